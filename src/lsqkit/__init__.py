@@ -1,0 +1,1 @@
+"""Linear least squares to every digit, at any number of rows."""
