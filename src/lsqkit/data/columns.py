@@ -1,0 +1,237 @@
+"""Turn a typed column (NumPy, polars, pandas, Arrow or a list) into what a role asks for."""
+
+import datetime as dt
+from collections.abc import Callable, Sequence
+from decimal import Decimal
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from lsqkit.batch import Column, Labels, LevelOrder, Role, level_name
+from lsqkit.data.spelling import GAPS, is_number
+from lsqkit.errors import DataError
+
+Locate = Callable[[int], str]
+
+
+def comes_from(value: object, package: str) -> bool:
+    """Recognise an optional package's types, and their subclasses, without importing it."""
+    return any(base.__module__.partition(".")[0] == package for base in type(value).__mro__)
+
+
+def to_column(values: Any, role: Role, name: str, locate: Locate) -> Column:
+    held = _held(values, name)
+    if isinstance(held, Labels):
+        return _check_labels(held, role, name, locate)
+    if isinstance(held, np.ndarray):
+        return _label_array(held) if role == "label" else held
+    if held.dtype == pl.Boolean and role != "number":
+        return Labels(held.cast(pl.Int32).fill_null(-1).to_numpy(), ("False", "True"))
+    if role == "label" and held.dtype.is_integer():
+        return encode(held, "number")
+    if role == "label" and held.dtype.is_decimal() and not (held % 1).any(ignore_nulls=True):
+        return encode(held.cast(pl.Int128), "number")
+    if held.dtype in (pl.Boolean, pl.Null, pl.Int128, pl.UInt128) or held.dtype.is_decimal():
+        held = held.cast(pl.Float64)
+    elif held.dtype == pl.Time:
+        held = held.cast(pl.Int64).cast(pl.Duration("ns"))
+    elif held.dtype.is_integer() and held.has_nulls():
+        held = held.cast(pl.Float64)
+    return _label_array(held.to_numpy()) if role == "label" else held.to_numpy()
+
+
+def kind_of(column: Column) -> str:
+    if isinstance(column, Labels):
+        return "text"
+    return {"M": "dates", "m": "durations"}.get(column.dtype.kind, "numbers")
+
+
+def gaps(kind: str, size: int) -> Column:
+    """A column of that kind with no values, for a file that leaves empty what other files fill."""
+    if kind == "text":
+        return Labels(np.full(size, -1, np.int32), ())
+    return np.full(size, None, {"dates": "M8[D]", "durations": "m8[ns]", "numbers": "f8"}[kind])
+
+
+def encode(values: pl.Series, order: LevelOrder = "text") -> Labels:
+    """Label text or integers by their distinct values."""
+    distinct = values.drop_nulls().unique().sort()
+    if values.dtype == pl.String:
+        codes = values.cast(pl.Enum(distinct)).to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
+    else:
+        codes = distinct.search_sorted(values).cast(pl.Int32).to_numpy()
+        codes = np.where(values.is_null().to_numpy(), np.int32(-1), codes)
+    return Labels(codes, tuple(map(str, distinct.to_list())), order)
+
+
+def relabel(codes: NDArray[Any], names: Sequence[str | None], order: LevelOrder) -> Labels:
+    """Code i takes `names[i]`. Equal names become one level, and None a gap."""
+    levels: dict[str, int] = {}
+    recoded = [-1 if name is None else levels.setdefault(name, len(levels)) for name in names]
+    return Labels(np.array([*recoded, -1], np.int32)[codes], tuple(levels), order)
+
+
+def _label_array(values: NDArray[Any]) -> Labels:
+    if values.dtype.kind in "iu":
+        return encode(pl.Series(values), "number")
+    if values.dtype.kind == "f":
+        return Labels.of(values + 0)  # -0.0 + 0 is 0.0
+    labels = Labels.of(values.astype("m8[ns]") if values.dtype.kind == "m" else values)
+    if values.dtype.kind == "m":
+        return labels
+    # The shortest spelling of a time does not depend on the column's resolution.
+    shortest = np.datetime_as_string(np.array(labels.levels, values.dtype), unit="auto")
+    return Labels(labels.codes, tuple(shortest.tolist()))
+
+
+class _Text(Labels):
+    """Strings, which may be numbers that were read badly, as opposed to declared categories."""
+
+
+def _check_labels(labels: Labels, role: Role, name: str, locate: Locate) -> Column:
+    plain = Labels(labels.codes, labels.levels, labels.order)
+    if role == "label" or (role == "any" and not isinstance(labels, _Text)):
+        return plain
+    numeric = np.array([is_number(level.strip()) for level in labels.levels] + [False])
+    if role == "any" and not numeric.any():
+        return plain
+    present, numbers = labels.codes >= 0, numeric[labels.codes]
+    words = present & ~numbers
+    if role == "any":
+        blank = np.array([level.strip().lower() in GAPS for level in labels.levels] + [True])
+        mostly = 2 * numeric.sum() > (~blank).sum() or 2 * numbers.sum() > (~blank[labels.codes]).sum()
+        if not (mostly and words.any()):
+            return plain
+    if not present.any():
+        return np.full(len(labels), np.nan)
+    row = int(np.argmax(words if words.any() else present))
+    found = f"{labels.levels[labels.codes[row]]!r} at {locate(row)}"
+    if role == "number":
+        raise DataError(f"Column {name!r} must hold numbers, but it holds text: {found}.")
+    raise DataError(
+        f"Column {name!r} is text that mostly spells numbers, but it has {found}. "
+        f"Convert it to numbers, or write {as_factor(name)} if it really is categorical."
+    )
+
+
+def as_factor(name: str) -> str:
+    return f"C({name})" if name.isidentifier() else f"C(`{name}`)"
+
+
+def _held(values: Any, name: str) -> NDArray[Any] | pl.Series | Labels:
+    """Reduce any container to an array of numbers or times, a Series of those or booleans, or labels."""
+    if isinstance(values, pl.Series):
+        return _from_polars(values, name)
+    if isinstance(values, np.ndarray):
+        return _from_numpy(values, name)
+    if comes_from(values, "pandas"):
+        return _from_pandas(values, name)
+    if comes_from(values, "pyarrow"):
+        series = pl.Series(values)
+        if getattr(values.type, "ordered", False):
+            chunks = getattr(values, "chunks", [values])
+            levels = dict.fromkeys(level for chunk in chunks for level in chunk.dictionary.to_pylist())
+            series = series.cast(pl.String).cast(pl.Enum(list(map(str, levels))))
+        return _from_polars(series, name)
+    if hasattr(values, "__array__"):
+        return _from_numpy(np.asarray(values), name)
+    return _from_objects(list(values), name)
+
+
+def _from_polars(values: pl.Series, name: str) -> NDArray[Any] | pl.Series | Labels:
+    dtype = values.dtype
+    if dtype.is_numeric() or dtype.is_temporal() or dtype in (pl.Boolean, pl.Null):
+        return values
+    if isinstance(dtype, pl.Enum):
+        codes = values.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
+        return Labels(codes, tuple(dtype.categories), "given")
+    if dtype in (pl.String, pl.Categorical):
+        labels = encode(values.cast(pl.String))
+        return _Text(labels.codes, labels.levels) if dtype == pl.String else labels
+    if dtype == pl.Object:
+        return _from_objects(values.to_list(), name)
+    raise DataError(f"Column {name!r} has the type {dtype}, which is not numbers, times or labels.")
+
+
+def _from_numpy(values: NDArray[Any], name: str) -> NDArray[Any] | pl.Series | Labels:
+    if values.ndim == 2 and values.shape[1] == 1:
+        values = values[:, 0]
+    if values.ndim != 1:
+        raise DataError(f"Column {name!r} must have one value per row, but its shape is {values.shape}.")
+    if np.ma.is_masked(values) or values.dtype.kind in "OT":
+        return _from_objects(values.tolist(), name)
+    values = np.asarray(values, values.dtype.newbyteorder("="))
+    if values.dtype.kind in "iufMm":
+        return values
+    if values.dtype.kind in "bUS":
+        return _from_polars(pl.Series(values.astype(str) if values.dtype.kind == "S" else values), name)
+    raise DataError(
+        f"Column {name!r} has the type {values.dtype}, which is not real numbers, times or labels."
+    )
+
+
+def _from_pandas(values: Any, name: str) -> NDArray[Any] | pl.Series | Labels:
+    dtype = values.dtype
+    if isinstance(dtype, np.dtype) and dtype.kind != "O":
+        return _from_numpy(values.to_numpy(), name)
+    array = getattr(values, "array", values)
+    if dtype.name == "category":
+        return relabel(array.codes, [level_name(level) for level in dtype.categories], "given")
+    if dtype.name.startswith("period"):
+        return _from_numpy(array.to_timestamp().to_numpy(), name)
+    if dtype.name.endswith("[pyarrow]") and hasattr(dtype, "pyarrow_dtype"):
+        return _held(array.__arrow_array__(), name)
+    if dtype.kind == "M":
+        return _from_numpy(array.tz_convert(None).to_numpy(), name)
+    if dtype.kind in "iufb":
+        plain = getattr(dtype, "numpy_dtype", None) or dtype.subtype
+        return pl.Series(array.to_numpy(plain, na_value=0)).scatter(np.flatnonzero(array.isna()), None)
+    try:
+        codes, distinct = array.factorize()
+    except TypeError as error:
+        raise DataError(f"Column {name!r} must have one value per row: {error}.") from error
+    held = _from_objects(np.asarray(distinct, object).tolist(), name, text=dtype.name.startswith("str"))
+    if isinstance(held, Labels):
+        return _Text(np.append(held.codes, np.int32(-1))[codes], held.levels)
+    return held.extend_constant(None, 1).gather(codes)
+
+
+def _from_objects(values: list[Any], name: str, text: bool = False) -> pl.Series | Labels:
+    types = set(map(type, values))
+    if types == {float} or types == {float, type(None)}:
+        return pl.Series(values, dtype=pl.Float64)
+    if types != {str}:
+        values = [_plain(value, name) for value in values]
+        types = set(map(type, values)) - {type(None)}
+    if not text and str not in types:
+        if types <= {int, bool} and all(abs(value or 0) < 2**127 for value in values):
+            return pl.Series(values, strict=False)
+        if types <= {int, bool, float}:
+            return pl.Series([None if value is None else float(value) for value in values], dtype=pl.Float64)
+        if all(issubclass(each, dt.date | dt.time | dt.timedelta) for each in types):
+            series = pl.Series(values, strict=False)
+            if series.dtype.is_temporal() and series.null_count() == values.count(None):
+                return series
+    spelt = values if types == {str} else [None if value is None else level_name(value) for value in values]
+    labels = encode(pl.Series(spelt, dtype=pl.String))
+    return _Text(labels.codes, labels.levels)
+
+
+def _plain(value: Any, name: str) -> Any:
+    """A value of a built-in type, or None for any library's gap."""
+    if isinstance(value, complex | list | tuple | dict | set | np.ndarray):
+        raise DataError(f"Column {name!r} must have one real number, time or label per row, not {value!r}.")
+    if value is None or type(value).__name__ == "NAType" or value != value:
+        return None
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        return value.astype(f"{value.dtype.kind}8[us]").item()
+    if isinstance(value, bool | np.bool_):
+        return bool(value)
+    if isinstance(value, Integral):
+        return int(value)
+    if isinstance(value, Real | Decimal):
+        return float(value)
+    return value if isinstance(value, dt.date | dt.time | dt.timedelta) else str(value)

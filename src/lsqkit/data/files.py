@@ -1,0 +1,74 @@
+"""One or more files, of any formats, as a single source."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from lsqkit.batch import Partition, Role, Scan
+from lsqkit.data.blocks import Text
+from lsqkit.data.columnar import ColumnarFile
+from lsqkit.data.columns import as_factor
+from lsqkit.data.options import ReadOptions
+from lsqkit.data.paths import File, Format
+from lsqkit.data.source import FileScan, Selection, Source
+from lsqkit.data.text_file import TextFile
+from lsqkit.data.workbook import open_sheet
+from lsqkit.errors import DataError
+
+_CELL_OPTIONS = ("decimal", "skip_rows", "date_format", "na_values", "skip_footer", "units_row")
+_TEXT_OPTIONS = (*_CELL_OPTIONS, "encoding", "separator")
+OPTIONS: dict[Format, tuple[str, ...]] = {
+    "text": _TEXT_OPTIONS,
+    "gzip": _TEXT_OPTIONS,
+    "workbook": (*_CELL_OPTIONS, "sheet"),
+}
+# A thousand files that all use semicolons should not give a thousand notes.
+MOST_NOTES = 20
+
+
+class Files(Source):
+    """The names are the first file's. Each file finds the requested columns in its own header."""
+
+    def __init__(self, files: Sequence[File], notes: Sequence[str], options: ReadOptions) -> None:
+        allowed = {name for file in files for name in OPTIONS.get(file.format, ())}
+        options.allow_only(allowed, f"the {files[0].format} file {files[0].title}")
+        self._files, self._options = files, options
+        self._first = self._open(files[0])
+        super().__init__(self._first.header, self._first.title)
+        self.notes = tuple(notes)
+
+    def resolve(self, name: str) -> str:
+        return self._first.resolve(name)
+
+    def _open(self, file: File) -> TextFile | ColumnarFile:
+        if file.format == "workbook":
+            return open_sheet(file, self._options)
+        if file.format in ("text", "gzip"):
+            return TextFile(Text(file, file.title, self._options.encoding), self._options)
+        return ColumnarFile(file)
+
+    def scan(self, roles: Mapping[str, Role]) -> Scan:
+        scans = [self._first.scan(roles), *(self._open(file).scan(roles) for file in self._files[1:])]
+        kinds = self._shared_kinds(scans)
+        notes = [*self.notes, *(note for scan in scans for note in scan.notes)]
+        if len(notes) > MOST_NOTES + 1 and len(scans) > 1:
+            notes[MOST_NOTES:] = [
+                f"{len(notes) - MOST_NOTES:,} more notes on reading the files are not shown."
+            ]
+
+        def split() -> Iterator[Partition]:
+            for scan in scans:
+                yield from scan.partitions(kinds)
+
+        counts = [scan.count for scan in scans if scan.count is not None]
+        return Selection(tuple(notes), sum(counts) if len(counts) == len(scans) else None, split)
+
+    def _shared_kinds(self, scans: Sequence[FileScan]) -> dict[str, str]:
+        first: dict[str, tuple[str, str]] = {}
+        for file, scan in zip(self._files, scans, strict=True):
+            for name, kind in scan.kinds.items():
+                expected, title = first.setdefault(name, (kind, file.title))
+                if kind != expected:
+                    raise DataError(
+                        f"Column {name!r} holds {expected} in {title} but {kind} in {file.title}. "
+                        f"Correct it, or write {as_factor(name)} if it is categorical."
+                    )
+        return {name: kind for name, (kind, _) in first.items()}

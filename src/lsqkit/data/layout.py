@@ -1,0 +1,209 @@
+"""Find the separator and the header from the first lines of a text file."""
+
+import re
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import pairwise
+
+from lsqkit.data.blocks import Record, Text, is_blank, records
+from lsqkit.data.dates import looks_like_time
+from lsqkit.data.options import ReadOptions
+from lsqkit.data.spelling import GAP_WORDS, is_number
+from lsqkit.errors import DataError
+
+SEPARATORS = {",": "commas", "\t": "tabs", ";": "semicolons", "|": "bars", " ": "spaces"}
+# One column has no separator, so it is given one that text never holds.
+UNSEPARATED = "\x1f"
+# Enough of a row to tell names from values.
+GLANCE = 30
+
+
+@dataclass(frozen=True)
+class Layout:
+    """`names` has "" for an unnamed column. Rows have `width` cells, counting any trailing empty ones."""
+
+    separator: str
+    names: tuple[str, ...]
+    width: int
+    header_line: int
+    body_line: int
+    sample: list[Record]
+    headless: bool
+
+
+def find_layout(lines: list[str], text: Text, options: ReadOptions) -> tuple[Layout, list[str]]:
+    """The layout and the notes on it. `lines` are the first of the file."""
+    separator, skip = options.separator, options.skip_rows or 0
+    if declared := re.fullmatch(r'"?sep=(.)"?\s*', lines[0]):
+        separator, skip = separator or declared[1], max(skip, 1)
+    marks = [separator] if separator else _candidates(lines[skip:])
+    layouts = [layout for mark in marks if (layout := _read_as(mark, lines, skip, text, options))]
+    if not layouts:
+        beyond = f" after the {skip} that skip_rows= skips" if options.skip_rows else ""
+        raise DataError(f"{text.title} has no rows{beyond}.")
+    layout = max(layouts, key=_plausibility) if len(layouts) > 1 else layouts[0]
+    if layout.headless:
+        raise DataError(
+            f"Found values instead of column names at {text.place(layout.header_line)}. Add a header, "
+            f"or pass skip_rows={layout.header_line - 1} if these are the names."
+        )
+    notes = []
+    if options.separator is None and layout.separator not in (",", UNSEPARATED):
+        mark = SEPARATORS.get(layout.separator, repr(layout.separator))
+        notes.append(f"Read {text.title} as separated by {mark}.")
+    if options.skip_rows is None and layout.header_line > 1:
+        notes.append(f"Skipped what is above the header at {text.place(layout.header_line)}.")
+    for position, name in enumerate(layout.names):
+        if not name and any("".join(row.cells[position : position + 1]).strip() for row in layout.sample):
+            which = f"column {position + 1}" if position else "first column (an index)"
+            notes.append(f"The unnamed {which} of {text.title} was left out.")
+    return layout, notes
+
+
+def is_comment(cells: list[str]) -> bool:
+    """A line that starts with #, other than with a spreadsheet's error value such as #N/A or #DIV/0!."""
+    return (
+        bool(cells) and cells[0].startswith("#") and not re.fullmatch(r"#(N/?A|[A-Z/0]+[!?]|#+)\s*", cells[0])
+    )
+
+
+def _candidates(lines: list[str]) -> list[str]:
+    filled = [line.strip() for line in lines[:200] if line.strip() and not line.startswith("#")]
+    # Under a header with no comma, lines such as 1,5 are one column of numbers.
+    start = next((row for row, line in enumerate(filled) if is_number(line)), 0)
+    if (
+        start
+        and "," not in filled[start - 1]
+        and all(_is_value(line) and " " not in line for line in filled[start:])
+    ):
+        return [UNSEPARATED]
+    found = [mark for mark in SEPARATORS if any(mark in line for line in filled)]
+    return found if found == [","] else [*found, UNSEPARATED]
+
+
+def _is_value(cell: str) -> bool:
+    cell = cell.strip()
+    return is_number(cell) or cell.lower() in GAP_WORDS or looks_like_time(cell)
+
+
+def _values(cells: list[str]) -> list[bool]:
+    return [_is_value(cell) for cell in cells[:GLANCE]]
+
+
+def _filled(cells: list[str]) -> int:
+    return sum(map(bool, map(str.strip, cells)))
+
+
+def _plausibility(layout: Layout) -> tuple[bool, bool, bool, bool, float, int]:
+    """Splitting is right when it gives even rows under a header, and cells that are whole values."""
+    rows = [row.cells for row in layout.sample[:GLANCE]]
+    even = sum(len(cells) == layout.width for cells in rows)
+    split = layout.width > 1 and 2 * even >= len(rows)
+    values = [value for cells in rows[:10] for value in _values(cells)]
+    # Words have spaces between them too, so spaces separate columns only where some are values.
+    credible = layout.separator != " " or any(values)
+    marked = layout.width > 1 and layout.separator != " "
+    share = sum(values) / max(len(values), 1)
+    return (
+        credible and (split or (marked and layout.header_line == 1)),
+        split and not layout.headless,
+        marked,
+        split,
+        share,
+        -layout.header_line,
+    )
+
+
+def _read_as(separator: str, lines: list[str], skip: int, text: Text, options: ReadOptions) -> Layout | None:
+    rows: list[Record] = []
+    # The sample may end inside quotes. A real fault is reported when its block is read.
+    with suppress(DataError):
+        rows.extend(records("".join(lines[skip:]), separator, skip + 1, text))
+    filled = [row for row in rows if not is_blank(row.cells)]
+    if not filled:
+        return None
+    body = [row for row in filled if not is_comment(row.cells)] or filled
+    widths = Counter(len(row.cells) for row in reversed(body) if len(row.cells) > 1)
+    width = widths.most_common(1)[0][0] if widths else 1
+    header, headless = (
+        (filled[0], False) if options.skip_rows is not None else _find_header(filled, body, width, lines)
+    )
+    names = [cell.strip() for cell in header.cells]
+    if is_comment(names):
+        bare = names[0].lstrip("# ")
+        names = names[1:] if not bare and separator == " " else [bare or names[0], *names[1:]]
+    below = [row for row in rows if row.line > header.line]
+    if options.units_row:
+        units = next((row.line for row in below if not is_blank(row.cells)), header.line)
+        below = [row for row in below if row.line > units]
+    sample = [row for row in below if not is_blank(row.cells)]
+    full = [row for row in sample if len(row.cells) == width]
+    trailing = all(is_blank(row.cells[len(names) :]) for row in full)
+    if len(names) == width - 1 and not trailing and _are_row_names(full, lines, separator):
+        names.insert(0, "")
+    elif not (trailing and full and any(names) and not any(names[width:])):
+        width = len(names)
+    body_line = below[0].line if below else len(lines) + 1
+    if not below and len(lines) > rows[-1].line + "".join(rows[-1].cells).count("\n"):
+        body_line = rows[-1].line + "".join(rows[-1].cells).count("\n") + 1
+    return Layout(separator, tuple(names[:width]), width, header.line, body_line, sample, headless)
+
+
+def _are_row_names(rows: list[Record], lines: list[str], separator: str) -> bool:
+    """R's write.table gives row names no header. With commas, an extra cell is as likely a decimal comma."""
+    quoted = all(lines[row.line - 1].startswith('"') for row in rows)
+    return (quoted or separator in " \t") and len({row.cells[0] for row in rows}) == len(rows)
+
+
+def _find_header(
+    filled: list[Record], body: list[Record], width: int, lines: list[str]
+) -> tuple[Record, bool]:
+    """The row that best names the columns, and whether it looks like data itself."""
+    usual = max(_filled(row.cells) for row in body[-GLANCE:] if len(row.cells) == width or row is body[-1])
+
+    def is_data(row: Record) -> bool:
+        return _filled(row.cells) >= min(usual, 3) and len(row.cells) >= width - 1 and any(_values(row.cells))
+
+    # One row of values may be "Year, 2024" in a title, but two in succession are the table.
+    data = next((row for row, after in pairwise([*body, body[-1]]) if is_data(row) and is_data(after)), None)
+    above = [row for row in body if data is None or row.line < data.line]
+    fitting = [
+        row
+        for row in above
+        if len(row.cells) >= width - 1
+        and is_blank(row.cells[width:])
+        and 2 * _filled(row.cells[1:]) >= usual - 1
+    ]
+    if data is None:
+        return (fitting or body)[0], False
+    comments = [row for row in filled if row.line < data.line and is_comment(row.cells)]
+    if (
+        not fitting
+        and comments
+        and len(comments[-1].cells) - (comments[-1].cells[0] == "#") in (width - 1, width)
+    ):
+        return comments[-1], False
+    if not fitting:
+        # Names may be numbers, such as wavelengths, if some name stands over values and is not one.
+        after = next((row for row in body if row.line > data.line), data)
+        if any(
+            value and cell.strip() and not _is_value(cell)
+            for cell, value in zip(data.cells, _values(after.cells), strict=False)
+        ):
+            return data, False
+        return (above[-1], False) if above and len(above[-1].cells) < width else (data, True)
+    taken = {row.line for row in fitting}
+
+    def rank(row: Record) -> tuple[bool, int, bool, int]:
+        spaced_alike = (", " in lines[row.line - 1]) <= (", " in lines[data.line - 1])
+        # Of equals, the header opens the last run: titles are set apart from it, and units follow it.
+        opens_run = row.line - 1 not in taken and bool(row.cells[0].strip())
+        return (
+            not any(_values(row.cells)),
+            _filled(row.cells[1:]),
+            spaced_alike,
+            row.line if opens_run else -row.line,
+        )
+
+    return max(fitting, key=rank), False

@@ -1,0 +1,91 @@
+"""What every source shares: its column names, and how a requested name finds its column."""
+
+import unicodedata
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from lsqkit.batch import Partition, Role, Scan
+from lsqkit.errors import DataError, listing, suggestion
+
+
+def _folded(name: str) -> str:
+    # A leading # may or may not be part of a header's first name, so both spellings find it.
+    return unicodedata.normalize("NFC", " ".join(name.lstrip("# ").split()).casefold())
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Chosen columns, as a `Scan`."""
+
+    notes: tuple[str, ...]
+    count: int | None
+    split: Callable[[], Iterable[Partition]]
+
+    def partitions(self) -> Iterator[Partition]:
+        return iter(self.split())
+
+
+@dataclass(frozen=True)
+class FileScan:
+    """Chosen columns of one file among several.
+
+    `kinds` says what each holds, unless it is empty here. `partitions` takes the kinds of all the files.
+    """
+
+    notes: tuple[str, ...]
+    count: int | None
+    kinds: Mapping[str, str]
+    partitions: Callable[[Mapping[str, str]], Iterable[Partition]]
+
+
+class Header:
+    """The column names of a table or file. `advice` ends the message for an unknown name."""
+
+    def __init__(self, header: Iterable[object], title: str = "the data", advice: str = "") -> None:
+        self.header = tuple(map(str, header))
+        self.title = title
+        self._advice = advice
+        self._positions: dict[str, list[int]] = {}
+        for position, name in enumerate(self.header):
+            if name and not name.startswith("__index_level_"):
+                self._positions.setdefault(name, []).append(position)
+        self.names = tuple(self._positions)
+
+    def resolve(self, name: str) -> str:
+        """The column that `name` means: itself, or else the one that differs in case, spaces or accent form."""
+        if name in self._positions:
+            return name
+        matches = self._loosely.get(_folded(name), [])
+        if len(matches) > 1:
+            choices = listing(map(repr, matches))
+            raise DataError(f"{name!r} matches the columns {choices} of {self.title}. Spell it exactly.")
+        if not matches:
+            nearest = suggestion(name, self.names) if self.names else "It has no named columns."
+            raise DataError(f"There is no column {name!r} in {self.title}. {nearest}{self._advice}")
+        return matches[0]
+
+    def position(self, name: str) -> int:
+        first, *others = self._positions[self.resolve(name)]
+        if others:
+            raise DataError(f"{len(others) + 1} columns of {self.title} are named {name!r}. Rename them.")
+        return first
+
+    @cached_property
+    def _loosely(self) -> dict[str, list[str]]:
+        groups: dict[str, list[str]] = {}
+        for name in self.names:
+            groups.setdefault(_folded(name), []).append(name)
+        return groups
+
+
+class Source(Header, ABC):
+    """Named columns that can be scanned. `index` is the index of a pandas frame."""
+
+    index: Any = None
+
+    @abstractmethod
+    def scan(self, roles: Mapping[str, Role]) -> Scan:
+        """The columns that `roles` names, keyed as it spells them."""

@@ -1,0 +1,135 @@
+"""Split a block into columns: with polars if every line is a full row, otherwise record by record."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from lsqkit.data.blocks import NEWLINE, Record, Text, is_blank, paired_quotes, records
+from lsqkit.data.layout import is_comment
+from lsqkit.errors import DataError, counted
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Rows have `width` cells, of which the header covers `named`. Those past `needed` may be absent."""
+
+    text: Text
+    separator: str
+    width: int
+    named: int
+    needed: int
+    starts_with_number: bool
+
+    def records(self, data: bytes, line: int) -> Iterator[Record]:
+        return records(self.text.decode(data, line), self.separator, line, self.text)
+
+    def rows(self, data: bytes, line: int, notes: list[str]) -> Iterator[Record]:
+        """The records that are data, each checked for its number of cells."""
+        skipped = set()
+        for record in self.records(data, line):
+            cells = record.cells
+            if is_blank(cells):
+                if self.width == 1:  # With one column, this is how a gap is written.
+                    yield Record(record.line, [""])
+                else:
+                    skipped.add("Blank rows")
+            elif is_comment(cells) and (self.starts_with_number or len(cells) != self.width):
+                skipped.add("Lines that start with #")
+            elif self.needed <= len(cells) <= self.width and is_blank(cells[self.named :]):
+                yield record
+            else:
+                raise DataError(
+                    f"Found {counted(len(cells), 'cell')} at {self.text.place(record.line)}, but the header has "
+                    f"{self.named}. Correct the row, or see separator=, skip_rows= (for lines above the "
+                    "header) and skip_footer= (for lines under the table)."
+                )
+        notes += [f"{what} in {self.text.title} were skipped." for what in sorted(skipped)]
+
+    def split(
+        self, data: bytes, line: int, floats: Mapping[int, bool], notes: list[str]
+    ) -> tuple[dict[int, pl.Series], int]:
+        """The columns at the keys of `floats`, and the row count. A column is text unless it may be floats."""
+        if quick := self._split_regular(data, floats):
+            return quick
+        positions = list(floats)
+        rows = [[record.cells[each] for each in positions] for record in self.rows(data, line, notes)]
+        cells: Sequence[Sequence[str]] = list(zip(*rows, strict=True)) or [()] * len(positions)
+        return {
+            each: pl.Series(column, dtype=pl.String) for each, column in zip(positions, cells, strict=True)
+        }, len(rows)
+
+    def _split_regular(
+        self, data: bytes, floats: Mapping[int, bool]
+    ) -> tuple[dict[int, pl.Series], int] | None:
+        if self.separator == " ":
+            data = _single_spaced(data)
+        quotes = paired_quotes(data, self.separator)
+        if (
+            quotes is None
+            or len(quotes) % 2
+            or not data
+            or (b"#" in data and re.search(rb"(?m)^ *#(?!N/A)", data))
+        ):
+            return None
+        wanted = dict(sorted({**floats, **dict.fromkeys(range(self.named, self.width), False)}.items())) or {
+            0: False
+        }
+        frame = self._parse(data, wanted)
+        if frame is None and any(wanted.values()):
+            frame = self._parse(data, dict.fromkeys(wanted, False))
+        if frame is None:
+            return None
+        columns = dict(zip(wanted, frame.get_columns(), strict=True))
+        if any(columns[each].null_count() < frame.height for each in range(self.named, self.width)):
+            return None
+        # polars pads short rows with nulls, and sees long ones only when it reads every column.
+        proven = len(wanted) == self.width and not columns[self.width - 1].has_nulls()
+        if not proven and not self._has_even_rows(data, quotes, frame.height):
+            return None
+        maybe_blank = all(each.has_nulls() or each.dtype == pl.String for each in columns.values())
+        blank = rb'[\s"' + re.escape(self.separator).encode() + rb"]*?\n"
+        if maybe_blank and self.width > 1 and (re.match(blank, data) or re.search(rb"\n" + blank, data)):
+            return None
+        return columns, frame.height
+
+    def _parse(self, data: bytes, floats: Mapping[int, bool]) -> pl.DataFrame | None:
+        number, text = pl.Float64(), pl.String()
+        schema = {f"column_{each}": number if floats.get(each) else text for each in range(self.width)}
+        columns = list(floats) if len(floats) < self.width else None
+        gaps = (
+            {f"column_{each}": "NA" for each, is_float in floats.items() if is_float}
+            if b"N" in data
+            else None
+        )
+        try:
+            return pl.read_csv(
+                data,
+                has_header=False,
+                separator=self.separator,
+                schema=schema,
+                columns=columns,
+                null_values=gaps or None,
+            )
+        except (pl.exceptions.PolarsError, OSError):
+            return None
+
+    def _has_even_rows(self, data: bytes, quotes: np.ndarray, height: int) -> bool:
+        codes = np.frombuffer(data, np.uint8)
+        ends = np.flatnonzero((codes == ord(self.separator)) | (codes == NEWLINE))
+        if len(quotes):
+            ends = ends[np.searchsorted(quotes, ends) % 2 == 0]
+        return len(ends) == height * self.width and bool(
+            (codes[ends[self.width - 1 :: self.width]] == NEWLINE).all()
+        )
+
+
+def _single_spaced(data: bytes) -> bytes:
+    """One space between cells and none around a row, or nothing if that would alter quoted text."""
+    tidy = data.replace(b"\t", b" ").replace(b"\r\n", b"\n")
+    while b"  " in tidy:
+        tidy = tidy.replace(b"  ", b" ")
+    tidy = tidy.replace(b"\n ", b"\n").replace(b" \n", b"\n").lstrip(b" ")
+    return tidy if b'"' not in data or tidy == data else b""

@@ -1,0 +1,165 @@
+"""A delimited text file: settle how it is written, then hand out its blocks."""
+
+import codecs
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property
+
+from lsqkit.batch import Partition, Role
+from lsqkit.data import blocks
+from lsqkit.data.blocks import Block, Text
+from lsqkit.data.dates import TIME_OF_DAY
+from lsqkit.data.layout import GLANCE, find_layout, is_comment
+from lsqkit.data.options import ReadOptions
+from lsqkit.data.source import FileScan, Header
+from lsqkit.data.spelling import GAPS, decimal_mark, is_number
+from lsqkit.data.splitting import Grid
+from lsqkit.data.styles import Style, infer_style
+from lsqkit.data.text_partition import TextPartition
+from lsqkit.errors import DataError
+
+SAMPLE_LINES = 500
+SAMPLE_BYTES = 1 << 20
+
+
+def _head(text: Text, skip: int) -> list[bytes]:
+    """The first lines: fewer if they are long, and more if they are comments."""
+    head = b""
+    for chunk in text.chunks(1 << 16):
+        head += chunk
+        lines = head.count(b"\n") or head.count(b"\r")
+        lines -= skip + head.count(b"\n#")
+        if lines > SAMPLE_LINES or (lines > 5 and len(head) > SAMPLE_BYTES) or b"\0" in chunk:
+            return head.splitlines(keepends=True)[:-1][: skip + head.count(b"\n#") + SAMPLE_LINES] or [head]
+    return head.splitlines(keepends=True)
+
+
+class TextFile(Header):
+    def __init__(self, text: Text, options: ReadOptions, notes: tuple[str, ...] = ()) -> None:
+        head = _head(text, options.skip_rows or 0)
+        if 2 * sum(line.endswith(b"\r") for line in head) > len(head) + 1:
+            text = replace(text, bare_returns=True)
+            head = _head(text, options.skip_rows or 0)
+        if not head:
+            raise DataError(f"{text.title} is empty.")
+        if any(b"\0" in line for line in head):
+            raise text.not_text(text.title)
+        self._lines = [text.decode(line, number) for number, line in enumerate(head, 1)]
+        self._lines[0] = self._lines[0].removeprefix(codecs.BOM_UTF8.decode())
+        layout, found = find_layout(self._lines, text, options)
+        advice = f" The header was taken from {text.unit} {layout.header_line}; see skip_rows="
+        super().__init__(
+            layout.names, text.title, advice + (" and separator=." if text.unit == "line" else ".")
+        )
+        self._text, self._options, self._notes = text, options, (*notes, *found)
+        self._body = sum(map(len, head[: layout.body_line - 1])), layout.body_line
+        needed = max((position + 1 for position, name in enumerate(layout.names) if name), default=1)
+        self._sample = [row.cells for row in layout.sample if needed <= len(row.cells) <= layout.width]
+        firsts = [row[0].strip() for row in self._sample[:GLANCE] if not is_comment(row)]
+        numbered = (
+            bool(firsts)
+            and all(is_number(cell) or cell.lower() in GAPS for cell in firsts)
+            and any(map(is_number, firsts))
+        )
+        if numbered:
+            self._sample = [row for row in self._sample if not is_comment(row)]
+        self._grid = Grid(
+            replace(text, content=None), layout.separator, layout.width, len(layout.names), needed, numbered
+        )
+
+    def scan(self, roles: Mapping[str, Role]) -> FileScan:
+        grid, options = self._grid, self._options
+        # Each block costs something per column, so wide files get longer blocks.
+        size = blocks.BLOCK_BYTES * (1 + grid.width // 2000)
+        cuts = _Cuts(self._text, grid.separator, *self._body, size)
+        positions = {name: self.position(name) for name in roles}
+        styles = {
+            name: infer_style([row[positions[name]] for row in self._sample], role, options)
+            for name, role in roles.items()
+        }
+        self._look_further(styles, positions, cuts)
+        wanted = {
+            name: (positions[name], self._in_context(style, positions[name]))
+            for name, style in styles.items()
+        }
+
+        def partitions(kinds: Mapping[str, str]) -> Iterator[Partition]:
+            borrowed = {name: kinds[name] for name in kinds if wanted[name][1].kind is None}
+            return (TextPartition(grid, block, wanted, borrowed, options) for block in cuts)
+
+        count = None if grid.text.file.format == "gzip" else max(1, -(-grid.text.file.size // size) - 1)
+        kinds = {name: style.kind for name, style in styles.items() if style.kind}
+        notes = (*self._notes, *self._style_notes({name: style for name, (_, style) in wanted.items()}))
+        return FileScan(notes, count, kinds, partitions)
+
+    def _look_further(self, styles: dict[str, Style], positions: Mapping[str, int], cuts: "_Cuts") -> None:
+        """Read on while some column has shown no value, or no date that settles day and month."""
+        undecided = [name for name, style in styles.items() if style.undecided]
+        for block in cuts if undecided else ():
+            data = TextPartition(self._grid, block, {}, {}, self._options).body([])
+            cells, _ = self._grid.split(data, block.line, {positions[name]: False for name in undecided}, [])
+            for name in undecided:
+                distinct = cells[positions[name]].drop_nulls().unique(maintain_order=True).to_list()
+                style = infer_style(distinct, styles[name].role, self._options)
+                if styles[name].holds == "nothing" or style.holds == "times":
+                    styles[name] = style
+            undecided = [name for name in undecided if styles[name].undecided]
+            if not undecided:
+                return
+
+    def _in_context(self, style: Style, position: int) -> Style:
+        """Add what the rest of the file says about a column."""
+        if style.holds == "numbers" and style.decimal is None:
+            return replace(style, decimal=self._decimal)
+        if style.holds in ("text", "nothing") and self._quoted:
+            # Only a value that needs no quotes shows that the writer quotes all text, as R does.
+            cells = {row[position] for row in self._sample if re.fullmatch(r"[\w .-]+", row[position])} - {
+                "NA"
+            }
+            return replace(style, bare_na_is_gap=(cells or {self.header[position]}) <= self._quoted)
+        return style
+
+    @cached_property
+    def _quoted(self) -> set[str]:
+        return set(re.findall(r'"([^"]*)"', "".join(self._lines)))
+
+    @cached_property
+    def _decimal(self) -> str | None:
+        """The decimal mark that the file's columns show, if they agree."""
+        columns = zip(*(row[:200] for row in self._sample[:100]), strict=False)
+        marks = {decimal_mark(map(str.strip, column)) for column in columns} - {None}
+        return marks.pop() if len(marks) == 1 else None
+
+    def _style_notes(self, styles: Mapping[str, Style]) -> Iterator[str]:
+        given = self._options.date_format
+        if self._options.decimal is None and any(style.decimal == "," for style in styles.values()):
+            yield f"Read the comma as the decimal mark in {self.title}."
+        if given and styles and not any(given in style.formats for style in styles.values()):
+            yield f"date_format= matches none of the columns used from {self.title}."
+        for name, style in styles.items():
+            if style.role == "label":
+                continue
+            if style.unit:
+                yield f"In column {name!r} of {self.title}, the sign {style.unit} was dropped and the numbers kept as written."
+            if len(style.formats) == 1 and style.formats[0] not in ("%Y-%m-%d", TIME_OF_DAY, given):
+                yield f"In column {name!r} of {self.title}, dates were read as {style.formats[0]}."
+
+
+class _Cuts:
+    """A file's blocks. Byte ranges are remembered after the first pass, but held bytes are not."""
+
+    def __init__(self, text: Text, separator: str, start: int, line: int, size: int) -> None:
+        self._arguments = text, separator, start, line, size
+        self._known: list[Block] = []
+
+    def __iter__(self) -> Iterator[Block]:
+        if self._known:
+            yield from self._known
+            return
+        found = []
+        for block in blocks.blocks(*self._arguments):
+            if block.held is None:
+                found.append(block)
+            yield block
+        self._known = found

@@ -1,0 +1,61 @@
+"""A worksheet, rewritten as CSV so that titles, gaps, typos and totals are treated as in any text file."""
+
+from dataclasses import replace
+
+import fastexcel
+import polars as pl
+
+from lsqkit.data.blocks import Text
+from lsqkit.data.options import ReadOptions
+from lsqkit.data.paths import File
+from lsqkit.data.text_file import TextFile
+from lsqkit.errors import DataError, OptionError, listing
+
+
+def open_sheet(file: File, options: ReadOptions) -> TextFile:
+    try:
+        with file.reading():
+            book = fastexcel.read_excel(file.path.read_bytes())
+        name = _choose(book, options.sheet, file.title)
+        # Read as text, numbers lose digits. Read as numbers, text is lost. So the sheet is read both ways.
+        words = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string").to_polars()
+        numbers = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="float").to_polars()
+    except fastexcel.FastExcelError as error:
+        cause = str(error).partition("\n")[0]
+        raise DataError(f"Cannot read {file.title} as a workbook: {cause}.") from error
+    cells = [
+        _spell(word, number, options.decimal or ".") for word, number in zip(words, numbers, strict=True)
+    ]
+    content = pl.DataFrame(cells).write_csv(include_header=False).encode() if cells else b""
+    notes = []
+    title = f"sheet {name!r} of {file.title}" if len(book.sheet_names) > 1 else file.title
+    if options.sheet is None and (others := [repr(each) for each in book.sheet_names if each != name]):
+        notes.append(f"Read {title}. Pass sheet= for {listing(others)}.")
+    text = Text(file, title, content=content, unit="row")
+    return TextFile(text, replace(options, separator=",", encoding=None), tuple(notes))
+
+
+def _choose(book: fastexcel.ExcelReader, sheet: str | int | None, title: str) -> str:
+    names = book.sheet_names
+    if sheet is None:
+        sheets = (book.load_sheet(name, header_row=None) for name in names if len(names) > 1)
+        return next((each.name for each in sheets if each.visible == "visible" and each.height), names[0])
+    # A number typed on the command line arrives as text, so names are tried first.
+    choices = {str(number): name for number, name in enumerate(names, 1)}
+    if isinstance(sheet, str):
+        choices |= {name.casefold(): name for name in names}
+    if str(sheet).casefold() not in choices:
+        raise OptionError(f"sheet={sheet!r} is not in {title}, which has {listing(map(repr, names))}.")
+    return choices[str(sheet).casefold()]
+
+
+def _spell(words: pl.Series, numbers: pl.Series, decimal: str) -> pl.Series:
+    rounded = words.cast(pl.Float64, strict=False)
+    exact = numbers.cast(pl.String).zip_with((rounded != numbers).fill_null(False), words)
+    exact = exact.str.replace(".", decimal, literal=True).zip_with(rounded.is_not_null(), words)
+    # Line breaks would put the row numbers out. A cell with only a date comes with a time of midnight.
+    return (
+        exact.str.replace_all(r"[\r\n]+", " ")
+        .str.replace(r"^(\d{4}-\d\d-\d\d) 00:00:00$", "$1")
+        .alias(words.name)
+    )
