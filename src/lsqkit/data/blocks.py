@@ -6,6 +6,7 @@ import io
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -14,14 +15,16 @@ from numpy.typing import NDArray
 from lsqkit.data.paths import File
 from lsqkit.errors import DataError
 
-BLOCK_BYTES = 4 << 20
+BLOCK_BYTES = 8 << 20
 # A record longer than this is taken to be a quote that never closes.
 LONGEST_RECORD = 64 << 20
+END = "\x04\x04"
 NEWLINE, RETURN, QUOTE = b'\n\r"'
 
 
 class Record(NamedTuple):
     line: int
+    next_line: int
     cells: list[str]
 
 
@@ -95,7 +98,7 @@ class Block:
 
 
 def blocks(text: Text, separator: str, start: int, line: int, size: int) -> Iterator[Block]:
-    """Blocks of about `size` bytes from `start` on. The last is never a sliver, so it has the whole footer."""
+    """Blocks of about `size` bytes from `start` on. The last is never a sliver, so it has any footer."""
     hold = not text.in_place
     ready: list[Block] = []
     rest, skip = b"", start
@@ -145,22 +148,22 @@ def records_end(data: bytes, separator: str) -> int:
 
 def records(content: str, separator: str, line: int, text: Text) -> Iterator[Record]:
     """Each record with its first line. This is the slow reader, which accepts any spacing and quoting."""
-    lines = list(io.StringIO(content, newline=None))
+    lines: Iterator[str] = io.StringIO(content, newline=None)
     if separator == " ":
-        lines = [each.replace("\t", " ").strip() + "\n" for each in lines]
-    # The extra blank line is a record of its own, unless an open quote swallows it.
-    reader = csv.reader([*lines, "\n"], delimiter=separator, skipinitialspace=True)
+        lines = (each.replace("\t", " ").strip() + "\n" for each in lines)
+    # The extra line is a record of its own, unless an open quote swallows it.
+    reader = csv.reader(chain(lines, [END]), delimiter=separator, skipinitialspace=True)
     done = 0
     try:
         for cells in reader:
-            if reader.line_num > len(lines):
-                break
-            yield Record(line + done, cells)
+            if cells == [END]:
+                return
+            if cells and cells[-1].endswith(END):
+                raise DataError(f"A quote opens at {text.place(line + done)} and never closes.")
+            yield Record(line + done, line + reader.line_num, cells)
             done = reader.line_num
     except csv.Error as error:
         raise DataError(f"Cannot read {text.place(line + done)}: {error}. Is a quote left open?") from error
-    if done < len(lines):
-        raise DataError(f"A quote opens at {text.place(line + done)} and never closes.")
 
 
 def is_blank(cells: list[str]) -> bool:

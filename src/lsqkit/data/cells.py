@@ -170,11 +170,8 @@ def _labels(raw: pl.Series, reading: Reading) -> Labels:
     count = len(names) - names.count(None)
     if style.role == "any" and numbers > max(20, 0.9 * count):
         row = raw.str.contains(r"^\s*[-+]?\d").arg_max() or 0
-        raise reading.fault(
-            raw,
-            row,
-            f"and many more numbers, after rows of text. If that text marks gaps, add it to na_values=.{reading.or_factor}",
-        )
+        problem = "and many more numbers, after rows of text. If that text marks gaps, add it to na_values=."
+        raise reading.fault(raw, row, problem + reading.or_factor)
     labels = relabel(found.codes, names, "number" if numbers == count and style.role == "label" else "text")
     if style.holds == "truths" and set(labels.levels) <= set(TRUTHS.values()):
         return relabel(

@@ -32,7 +32,7 @@ def to_column(values: Any, role: Role, name: str, locate: Locate) -> Column:
         return Labels(held.cast(pl.Int32).fill_null(-1).to_numpy(), ("False", "True"))
     if role == "label" and held.dtype.is_integer():
         return encode(held, "number")
-    if role == "label" and held.dtype.is_decimal() and not (held % 1).any(ignore_nulls=True):
+    if role == "label" and held.dtype.is_decimal() and (held % 1 == 0).all():
         return encode(held.cast(pl.Int128), "number")
     if held.dtype in (pl.Boolean, pl.Null, pl.Int128, pl.UInt128) or held.dtype.is_decimal():
         held = held.cast(pl.Float64)
@@ -216,7 +216,13 @@ def _from_objects(values: list[Any], name: str, text: bool = False) -> pl.Series
             if series.dtype.is_temporal() and series.null_count() == values.count(None):
                 return series
     spelt = values if types == {str} else [None if value is None else level_name(value) for value in values]
-    labels = encode(pl.Series(spelt, dtype=pl.String))
+    strings = pl.Series(spelt, dtype=pl.String)
+    if types & {int, float}:
+        # Numbers among which some are stored as text, as spreadsheets leave them, are still numbers.
+        for dtype in (pl.Int64, pl.Float64):
+            if (numbers := strings.cast(dtype, strict=False)).null_count() == strings.null_count():
+                return numbers
+    labels = encode(strings)
     return _Text(labels.codes, labels.levels)
 
 

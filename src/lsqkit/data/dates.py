@@ -26,7 +26,7 @@ def looks_like_time(cell: str) -> bool:
 
 
 def possible_formats(cells: Iterable[str]) -> tuple[str, ...]:
-    """The format of the date part, or two formats if no cell shows whether the day or the month is first."""
+    """The format of the date part, or two if no cell shows whether the day or the month is first."""
     formats: tuple[str, ...] = ()
     for shape in filter(None, map(_SHAPE.fullmatch, cells)):
         if shape["clock"]:

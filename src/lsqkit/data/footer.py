@@ -11,10 +11,9 @@ from lsqkit.data.dates import looks_like_time
 from lsqkit.data.spelling import is_number
 from lsqkit.errors import DataError
 
-_TOTAL = re.compile(
-    r"(?:(?:grand |sub-?)?totals?|sum|summe|gesamt|totale|totaal|mean|average|avg)\b\W*(?:\(.*\))?|totals? .*",
-    re.IGNORECASE,
-)
+_TOTAL = re.compile(r"(grand |sub-?)?totals?\b.*|(summe|gesamt|totale|totaal)\W*", re.IGNORECASE)
+# These are also ordinary levels, so they count only if no earlier row has them.
+_SUMMARY = re.compile(r"(sum|mean|average|avg)\W*", re.IGNORECASE)
 _REMARK = re.compile(r"(?:sources?|notes?)\s*:|[*†©]", re.IGNORECASE)
 
 
@@ -27,7 +26,7 @@ def footer_start(rows: list[Record], width: int, text: Text) -> int:
     end = next((row for row in range(start, end) if _is_set_apart(rows[row].cells, width)), end)
     filled = [row for row in rows[:end] if not is_blank(row.cells)]
     total = None
-    while width > 1 and filled and _is_total(filled[-1].cells):
+    while width > 1 and filled and _is_total(filled[-1].cells, filled[:-1]):
         total = filled.pop()
     if total:
         raise totals_error(
@@ -65,6 +64,7 @@ def _is_set_apart(cells: list[str], width: int) -> bool:
     return is_blank(cells) or len(cells) != width or bool(_REMARK.match(cells[0]))
 
 
-def _is_total(cells: list[str]) -> bool:
-    label = next((cell for cell in map(str.strip, cells) if cell and not is_number(cell)), "")
-    return bool(_TOTAL.fullmatch(label))
+def _is_total(cells: list[str], above: list[Record]) -> bool:
+    label = next((cell for cell in cells if cell.strip() and not is_number(cell.strip())), "")
+    summary = _SUMMARY.fullmatch(label.strip()) and not any(label in row.cells for row in above)
+    return bool(summary or _TOTAL.fullmatch(label.strip())) and any(map(is_number, map(str.strip, cells)))

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import compress, islice, pairwise
 
 from lsqkit.data.blocks import Record, Text, is_blank, records
 from lsqkit.data.dates import looks_like_time
@@ -69,14 +69,11 @@ def is_comment(cells: list[str]) -> bool:
 
 
 def _candidates(lines: list[str]) -> list[str]:
-    filled = [line.strip() for line in lines[:200] if line.strip() and not line.startswith("#")]
-    # Under a header with no comma, lines such as 1,5 are one column of numbers.
+    filled = list(islice((line.strip(" \r\n") for line in lines if line.strip() and line[0] != "#"), 200))
+    # Under a header with no separator, lines such as 1,5 are one column of numbers.
     start = next((row for row, line in enumerate(filled) if is_number(line)), 0)
-    if (
-        start
-        and "," not in filled[start - 1]
-        and all(_is_value(line) and " " not in line for line in filled[start:])
-    ):
+    alone = start and not re.search(r"[,;\t|]", filled[start - 1])
+    if alone and all(_is_value(line) and not re.search(r"[ \t]", line) for line in filled[start:]):
         return [UNSEPARATED]
     found = [mark for mark in SEPARATORS if any(mark in line for line in filled)]
     return found if found == [","] else [*found, UNSEPARATED]
@@ -98,21 +95,14 @@ def _filled(cells: list[str]) -> int:
 def _plausibility(layout: Layout) -> tuple[bool, bool, bool, bool, float, int]:
     """Splitting is right when it gives even rows under a header, and cells that are whole values."""
     rows = [row.cells for row in layout.sample[:GLANCE]]
-    even = sum(len(cells) == layout.width for cells in rows)
-    split = layout.width > 1 and 2 * even >= len(rows)
     values = [value for cells in rows[:10] for value in _values(cells)]
+    spaced, on_top = layout.separator == " ", layout.header_line == 1
+    even = 2 * sum(len(cells) == layout.width for cells in rows) >= len(rows) if rows else on_top
     # Words have spaces between them too, so spaces separate columns only where some are values.
-    credible = layout.separator != " " or any(values)
-    marked = layout.width > 1 and layout.separator != " "
-    share = sum(values) / max(len(values), 1)
-    return (
-        credible and (split or (marked and layout.header_line == 1)),
-        split and not layout.headless,
-        marked,
-        split,
-        share,
-        -layout.header_line,
-    )
+    splits = layout.width > 1 and even and (any(values) or not spaced)
+    marked = layout.width > 1 and not spaced and (on_top or (even and any(values)))
+    share = sum(values) / max(len(values), 1) if splits else 0
+    return splits and not layout.headless, marked, splits, not spaced, share, -layout.header_line
 
 
 def _read_as(separator: str, lines: list[str], skip: int, text: Text, options: ReadOptions) -> Layout | None:
@@ -133,77 +123,62 @@ def _read_as(separator: str, lines: list[str], skip: int, text: Text, options: R
     if is_comment(names):
         bare = names[0].lstrip("# ")
         names = names[1:] if not bare and separator == " " else [bare or names[0], *names[1:]]
-    below = [row for row in rows if row.line > header.line]
-    if options.units_row:
-        units = next((row.line for row in below if not is_blank(row.cells)), header.line)
-        below = [row for row in below if row.line > units]
-    sample = [row for row in below if not is_blank(row.cells)]
+    sample = [row for row in filled if row.line > header.line]
+    body_line = sample.pop(0).next_line if options.units_row and sample else header.next_line
     full = [row for row in sample if len(row.cells) == width]
     trailing = all(is_blank(row.cells[len(names) :]) for row in full)
     if len(names) == width - 1 and not trailing and _are_row_names(full, lines, separator):
         names.insert(0, "")
     elif not (trailing and full and any(names) and not any(names[width:])):
         width = len(names)
-    body_line = below[0].line if below else len(lines) + 1
-    if not below and len(lines) > rows[-1].line + "".join(rows[-1].cells).count("\n"):
-        body_line = rows[-1].line + "".join(rows[-1].cells).count("\n") + 1
     return Layout(separator, tuple(names[:width]), width, header.line, body_line, sample, headless)
 
 
 def _are_row_names(rows: list[Record], lines: list[str], separator: str) -> bool:
     """R's write.table gives row names no header. With commas, an extra cell is as likely a decimal comma."""
     quoted = all(lines[row.line - 1].startswith('"') for row in rows)
-    return (quoted or separator in " \t") and len({row.cells[0] for row in rows}) == len(rows)
+    bare = separator in " \t" and len(rows[0].cells) > 2
+    return (quoted or bare) and len({row.cells[0] for row in rows}) == len(rows)
 
 
 def _find_header(
     filled: list[Record], body: list[Record], width: int, lines: list[str]
 ) -> tuple[Record, bool]:
-    """The row that best names the columns, and whether it looks like data itself."""
+    """The row that best names the columns, and whether it looks like data itself. `body` omits comments."""
     usual = max(_filled(row.cells) for row in body[-GLANCE:] if len(row.cells) == width or row is body[-1])
 
-    def is_data(row: Record) -> bool:
-        return _filled(row.cells) >= min(usual, 3) and len(row.cells) >= width - 1 and any(_values(row.cells))
+    def is_data(cells: list[str]) -> bool:
+        return _filled(cells) >= min(usual, 3) and len(cells) >= width - 1 and any(_values(cells))
+
+    def could_name(cells: list[str]) -> bool:
+        return len(cells) >= width - 1 and is_blank(cells[width:]) and 2 * _filled(cells[1:]) >= usual - 1
 
     # One row of values may be "Year, 2024" in a title, but two in succession are the table.
-    data = next((row for row, after in pairwise([*body, body[-1]]) if is_data(row) and is_data(after)), None)
-    above = [row for row in body if data is None or row.line < data.line]
-    fitting = [
-        row
-        for row in above
-        if len(row.cells) >= width - 1
-        and is_blank(row.cells[width:])
-        and 2 * _filled(row.cells[1:]) >= usual - 1
-    ]
-    if data is None:
-        return (fitting or body)[0], False
+    pairs = (pair for pair in pairwise([*body, body[-1]]) if all(is_data(row.cells) for row in pair))
+    data, following = next(pairs, (None, None))
+    if data is None or following is None:
+        return next((row for row in body if could_name(row.cells)), body[0]), False
+    above = [row for row in body if row.line < data.line]
+    if candidates := [row for row in above if could_name(row.cells)]:
+        return _best_header(candidates, data, lines), False
     comments = [row for row in filled if row.line < data.line and is_comment(row.cells)]
-    if (
-        not fitting
-        and comments
-        and len(comments[-1].cells) - (comments[-1].cells[0] == "#") in (width - 1, width)
-    ):
+    if comments and len(comments[-1].cells) in (width, width + (comments[-1].cells[0] == "#")):
         return comments[-1], False
-    if not fitting:
-        # Names may be numbers, such as wavelengths, if some name stands over values and is not one.
-        after = next((row for row in body if row.line > data.line), data)
-        if any(
-            value and cell.strip() and not _is_value(cell)
-            for cell, value in zip(data.cells, _values(after.cells), strict=False)
-        ):
-            return data, False
-        return (above[-1], False) if above and len(above[-1].cells) < width else (data, True)
-    taken = {row.line for row in fitting}
+    # Names may be numbers, such as wavelengths, provided that some word stands over values.
+    over_values = compress(data.cells, _values(following.cells))
+    if any(cell.strip() and not _is_value(cell) for cell in over_values):
+        return data, False
+    return (above[-1], False) if above and len(above[-1].cells) < width else (data, True)
+
+
+def _best_header(candidates: list[Record], data: Record, lines: list[str]) -> Record:
+    ends = {row.next_line for row in candidates}
 
     def rank(row: Record) -> tuple[bool, int, bool, int]:
-        spaced_alike = (", " in lines[row.line - 1]) <= (", " in lines[data.line - 1])
+        is_prose = ", " in lines[row.line - 1] and ", " not in lines[data.line - 1]
         # Of equals, the header opens the last run: titles are set apart from it, and units follow it.
-        opens_run = row.line - 1 not in taken and bool(row.cells[0].strip())
-        return (
-            not any(_values(row.cells)),
-            _filled(row.cells[1:]),
-            spaced_alike,
-            row.line if opens_run else -row.line,
-        )
+        opens_run = row.line not in ends and bool(row.cells[0].strip())
+        order = row.line if opens_run else -row.line
+        return not any(_values(row.cells)), _filled(row.cells[1:]), not is_prose, order
 
-    return max(fitting, key=rank), False
+    return max(candidates, key=rank)

@@ -73,7 +73,7 @@ def find_files(paths: Sequence[str | os.PathLike[str]]) -> tuple[list[File], lis
         raise DataError("The list of files is empty.")
     files: list[File] = []
     notes: list[str] = []
-    for typed in map(os.fspath, paths):
+    for typed in (os.fspath(path) for path in paths):
         if re.match(r"[a-zA-Z][\w+.-]+://", typed):
             raise DataError(f"{typed} is a URL, and only local files are read. Download it first.")
         try:
@@ -124,7 +124,7 @@ def _contents(path: Path, notes: list[str]) -> list[Path]:
 
 
 def _file(path: Path) -> File:
-    if path.is_file():
+    if path.resolve().is_file():
         return _identify(path.resolve(), str(path))
     with path.open("rb") as pipe:
         return _spool(pipe, str(path))

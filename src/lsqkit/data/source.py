@@ -55,7 +55,7 @@ class Header:
         self.names = tuple(self._positions)
 
     def resolve(self, name: str) -> str:
-        """The column that `name` means: itself, or else the one that differs in case, spaces or accent form."""
+        """The column `name` itself, or else the same but for case, spaces and Unicode form."""
         if name in self._positions:
             return name
         matches = self._loosely.get(_folded(name), [])

@@ -1,8 +1,9 @@
 """Split a block into columns: with polars if every line is a full row, otherwise record by record."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 import polars as pl
@@ -33,7 +34,7 @@ class Grid:
             cells = record.cells
             if is_blank(cells):
                 if self.width == 1:  # With one column, this is how a gap is written.
-                    yield Record(record.line, [""])
+                    yield record._replace(cells=[""])
                 else:
                     skipped.add("Blank rows")
             elif is_comment(cells) and (self.starts_with_number or len(cells) != self.width):
@@ -42,8 +43,8 @@ class Grid:
                 yield record
             else:
                 raise DataError(
-                    f"Found {counted(len(cells), 'cell')} at {self.text.place(record.line)}, but the header has "
-                    f"{self.named}. Correct the row, or see separator=, skip_rows= (for lines above the "
+                    f"Found {counted(len(cells), 'cell')} at {self.text.place(record.line)}, but the header "
+                    f"has {self.named}. Correct the row, or see separator=, skip_rows= (for lines above the "
                     "header) and skip_footer= (for lines under the table)."
                 )
         notes += [f"{what} in {self.text.title} were skipped." for what in sorted(skipped)]
@@ -51,15 +52,17 @@ class Grid:
     def split(
         self, data: bytes, line: int, floats: Mapping[int, bool], notes: list[str]
     ) -> tuple[dict[int, pl.Series], int]:
-        """The columns at the keys of `floats`, and the row count. A column is text unless it may be floats."""
+        """The columns at the keys of `floats`, as floats where allowed and possible, and the row count."""
         if quick := self._split_regular(data, floats):
             return quick
-        positions = list(floats)
-        rows = [[record.cells[each] for each in positions] for record in self.rows(data, line, notes)]
-        cells: Sequence[Sequence[str]] = list(zip(*rows, strict=True)) or [()] * len(positions)
-        return {
-            each: pl.Series(column, dtype=pl.String) for each, column in zip(positions, cells, strict=True)
-        }, len(rows)
+        columns = {position: pl.Series(dtype=pl.String) for position in floats}
+        rows, height = self.rows(data, line, notes), 0
+        # A few rows at a time, as Python strings take ten times the room.
+        while some := [record.cells for record in islice(rows, 10_000)]:
+            height += len(some)
+            for position, column in columns.items():
+                column.append(pl.Series([cells[position] for cells in some], dtype=pl.String))
+        return columns, height
 
     def _split_regular(
         self, data: bytes, floats: Mapping[int, bool]

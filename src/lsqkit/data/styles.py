@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import polars as pl
@@ -39,6 +39,16 @@ class Style:
         if self.holds == "times":
             return "durations" if self.formats == (dates.TIME_OF_DAY,) else "dates"
         return None if self.holds == "nothing" else "numbers"
+
+    def borrowing(self, kind: str | None) -> "Style":
+        """A column with no values in this file takes the kind that it has in the others."""
+        if self.kind is not None:
+            return self
+        if kind in ("dates", "durations"):
+            return replace(
+                self, holds="times", formats=("%Y-%m-%d" if kind == "dates" else dates.TIME_OF_DAY,)
+            )
+        return replace(self, holds="text" if kind == "text" else "numbers")
 
 
 def infer_style(cells: Sequence[str], role: Role, options: ReadOptions) -> Style:

@@ -203,5 +203,5 @@ class DaskTable(Source):
         if column.dtype != object or role == "label":
             return None
         pieces = (piece.compute().dropna() for piece in column.to_delayed())
-        first = next((piece for piece in pieces if len(piece)), [])
+        first: Any = next((piece for piece in pieces if len(piece)), [])
         return kind_of(to_column(first, role, str(key), RowNames()))

@@ -25,14 +25,16 @@ SAMPLE_BYTES = 1 << 20
 
 def _head(text: Text, skip: int) -> list[bytes]:
     """The first lines: fewer if they are long, and more if they are comments."""
-    head = b""
+    head, lines, comments = bytearray(), 0, 0
     for chunk in text.chunks(1 << 16):
         head += chunk
-        lines = head.count(b"\n") or head.count(b"\r")
-        lines -= skip + head.count(b"\n#")
-        if lines > SAMPLE_LINES or (lines > 5 and len(head) > SAMPLE_BYTES) or b"\0" in chunk:
-            return head.splitlines(keepends=True)[:-1][: skip + head.count(b"\n#") + SAMPLE_LINES] or [head]
-    return head.splitlines(keepends=True)
+        lines += chunk.count(b"\n") or chunk.count(b"\r")
+        comments += chunk.count(b"\n#")
+        enough = lines - skip - comments > (5 if len(head) > SAMPLE_BYTES else SAMPLE_LINES)
+        if enough or b"\0" in chunk or len(head) > blocks.LONGEST_RECORD:
+            whole = bytes(head).splitlines(keepends=True)[:-1]
+            return whole[: skip + comments + SAMPLE_LINES] or [bytes(head)]
+    return bytes(head).splitlines(keepends=True)
 
 
 class TextFile(Header):
@@ -70,8 +72,8 @@ class TextFile(Header):
 
     def scan(self, roles: Mapping[str, Role]) -> FileScan:
         grid, options = self._grid, self._options
-        # Each block costs something per column, so wide files get longer blocks.
-        size = blocks.BLOCK_BYTES * (1 + grid.width // 2000)
+        # Narrow files have more rows per byte, and very wide ones pay for each column in each block.
+        size = blocks.BLOCK_BYTES * min(grid.width, 8) // 8 * (1 + grid.width // 4000)
         cuts = _Cuts(self._text, grid.separator, *self._body, size)
         positions = {name: self.position(name) for name in roles}
         styles = {
@@ -85,8 +87,8 @@ class TextFile(Header):
         }
 
         def partitions(kinds: Mapping[str, str]) -> Iterator[Partition]:
-            borrowed = {name: kinds[name] for name in kinds if wanted[name][1].kind is None}
-            return (TextPartition(grid, block, wanted, borrowed, options) for block in cuts)
+            filled = {name: (at, style.borrowing(kinds.get(name))) for name, (at, style) in wanted.items()}
+            return (TextPartition(grid, block, filled, options) for block in cuts)
 
         count = None if grid.text.file.format == "gzip" else max(1, -(-grid.text.file.size // size) - 1)
         kinds = {name: style.kind for name, style in styles.items() if style.kind}
@@ -97,7 +99,7 @@ class TextFile(Header):
         """Read on while some column has shown no value, or no date that settles day and month."""
         undecided = [name for name, style in styles.items() if style.undecided]
         for block in cuts if undecided else ():
-            data = TextPartition(self._grid, block, {}, {}, self._options).body([])
+            data = TextPartition(self._grid, block, {}, self._options).body([])
             cells, _ = self._grid.split(data, block.line, {positions[name]: False for name in undecided}, [])
             for name in undecided:
                 distinct = cells[positions[name]].drop_nulls().unique(maintain_order=True).to_list()
@@ -129,7 +131,8 @@ class TextFile(Header):
         """The decimal mark that the file's columns show, if they agree."""
         columns = zip(*(row[:200] for row in self._sample[:100]), strict=False)
         marks = {decimal_mark(map(str.strip, column)) for column in columns} - {None}
-        return marks.pop() if len(marks) == 1 else None
+        # Between commas, a quoted 1,2 is as likely a list, which says nothing about other columns.
+        return marks.pop() if len(marks) == 1 and self._grid.separator not in marks else None
 
     def _style_notes(self, styles: Mapping[str, Style]) -> Iterator[str]:
         given = self._options.date_format
@@ -140,10 +143,11 @@ class TextFile(Header):
         for name, style in styles.items():
             if style.role == "label":
                 continue
+            column = f"In column {name!r} of {self.title}"
             if style.unit:
-                yield f"In column {name!r} of {self.title}, the sign {style.unit} was dropped and the numbers kept as written."
+                yield f"{column}, the sign {style.unit} was dropped and the numbers were kept as written."
             if len(style.formats) == 1 and style.formats[0] not in ("%Y-%m-%d", TIME_OF_DAY, given):
-                yield f"In column {name!r} of {self.title}, dates were read as {style.formats[0]}."
+                yield f"{column}, dates were read as {style.formats[0]}."
 
 
 class _Cuts:

@@ -10,7 +10,6 @@ import polars as pl
 from lsqkit.batch import Batch, Column
 from lsqkit.data.blocks import Block, is_blank, records_end
 from lsqkit.data.cells import Reading, convert
-from lsqkit.data.columns import gaps
 from lsqkit.data.footer import ends_with_sums, footer_start, totals_error
 from lsqkit.data.options import ReadOptions
 from lsqkit.data.splitting import Grid
@@ -23,12 +22,11 @@ TAIL_BYTES = 1 << 14
 
 @dataclass(frozen=True)
 class TextPartition:
-    """`wanted` gives each column's position and style. `kinds` stands in where this file has no values."""
+    """`wanted` gives each column's position and style."""
 
     grid: Grid
     block: Block
     wanted: Mapping[str, tuple[int, Style]]
-    kinds: Mapping[str, str]
     options: ReadOptions
     size: None = None
 
@@ -57,8 +55,6 @@ class TextPartition:
         for name, (position, style) in self.wanted.items():
             if cells[position].dtype == pl.Float64:
                 columns[name] = cells[position].to_numpy()
-            elif style.kind is None:
-                columns[name] = gaps(self.kinds.get(name, "numbers"), size)
             else:
                 extra, point = tuple(self.options.na_values or ()), self.grid.separator != ";"
                 reading = Reading(name, self.grid.text.title, style, extra, point, locate, advise, notes)

@@ -17,15 +17,10 @@ def open_sheet(file: File, options: ReadOptions) -> TextFile:
         with file.reading():
             book = fastexcel.read_excel(file.path.read_bytes())
         name = _choose(book, options.sheet, file.title)
-        # Read as text, numbers lose digits. Read as numbers, text is lost. So the sheet is read both ways.
-        words = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="string").to_polars()
-        numbers = book.load_sheet(name, header_row=None, skip_rows=0, dtypes="float").to_polars()
+        cells = _cells(book, name, options.decimal)
     except fastexcel.FastExcelError as error:
         cause = str(error).partition("\n")[0]
         raise DataError(f"Cannot read {file.title} as a workbook: {cause}.") from error
-    cells = [
-        _spell(word, number, options.decimal or ".") for word, number in zip(words, numbers, strict=True)
-    ]
     content = pl.DataFrame(cells).write_csv(include_header=False).encode() if cells else b""
     notes = []
     title = f"sheet {name!r} of {file.title}" if len(book.sheet_names) > 1 else file.title
@@ -49,13 +44,25 @@ def _choose(book: fastexcel.ExcelReader, sheet: str | int | None, title: str) ->
     return choices[str(sheet).casefold()]
 
 
-def _spell(words: pl.Series, numbers: pl.Series, decimal: str) -> pl.Series:
+def _cells(book: fastexcel.ExcelReader, sheet: str, decimal: str | None) -> list[pl.Series]:
+    def read_as(dtype: fastexcel.DType) -> pl.DataFrame:
+        return book.load_sheet(sheet, header_row=None, skip_rows=0, dtypes=dtype).to_polars()
+
+    # Read as text, numbers lose digits. Read as numbers, text is lost. So the sheet is read both ways.
+    cells = [_spell(*both) for both in zip(read_as("string"), read_as("float"), strict=True)]
+    if decimal != "," and not any(column.str.contains(r"\d,\d").any() for column in cells):
+        return cells
+    # Among text such as 1,5, the number 2.125 must not pass for 2125. Only text has no truth value.
+    return [
+        column.str.replace(r"\.(\d{3})$", ".${1}0")
+        .str.replace(".", decimal or ".", literal=True)
+        .zip_with(truths.is_not_null(), column)
+        for column, truths in zip(cells, read_as("boolean"), strict=True)
+    ]
+
+
+def _spell(words: pl.Series, numbers: pl.Series) -> pl.Series:
     rounded = words.cast(pl.Float64, strict=False)
-    exact = numbers.cast(pl.String).zip_with((rounded != numbers).fill_null(False), words)
-    exact = exact.str.replace(".", decimal, literal=True).zip_with(rounded.is_not_null(), words)
+    exact = numbers.cast(pl.String).zip_with((rounded != numbers).fill_null(False), words).alias(words.name)
     # Line breaks would put the row numbers out. A cell with only a date comes with a time of midnight.
-    return (
-        exact.str.replace_all(r"[\r\n]+", " ")
-        .str.replace(r"^(\d{4}-\d\d-\d\d) 00:00:00$", "$1")
-        .alias(words.name)
-    )
+    return exact.str.replace_all(r"[\r\n]+", " ").str.replace(r"^(\d{4}-\d\d-\d\d) 00:00:00$", "$1")

@@ -24,9 +24,7 @@ FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 def write_table(frames: Iterable[pl.DataFrame], path: str | os.PathLike[str] | None) -> None:
     """Write CSV to standard output, or a whole file or none in the format of the path's extension."""
     if path is None:
-        for text in _delimited(frames, ","):
-            sys.stdout.write(text)
-        sys.stdout.flush()
+        _print(frames)
         return
     name = Path(path).name.lower()
     zipped, suffix = name.endswith(".gz"), Path(name.removesuffix(".gz")).suffix
@@ -39,6 +37,17 @@ def write_table(frames: Iterable[pl.DataFrame], path: str | os.PathLike[str] | N
         with draft.open("wb") as raw, gzip.GzipFile("", "wb", 6, raw, mtime=0) if zipped else raw as stream:
             for text in _delimited(frames, "\t" if suffix == ".tsv" else ","):
                 stream.write(text.encode())
+
+
+def _print(frames: Iterable[pl.DataFrame]) -> None:
+    sys.stdout.flush()
+    for text in _delimited(frames, ","):
+        # UTF-8 whatever the locale, except in a notebook, whose output takes only text.
+        if hasattr(sys.stdout, "buffer"):
+            sys.stdout.buffer.write(text.encode())
+        else:
+            sys.stdout.write(text)
+    sys.stdout.flush()
 
 
 def _delimited(frames: Iterable[pl.DataFrame], separator: str) -> Iterator[str]:

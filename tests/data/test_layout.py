@@ -1,0 +1,185 @@
+import gzip
+
+import pytest
+
+from lsqkit.data import ReadOptions, open_source
+from lsqkit.errors import DataError, OptionError
+
+CLEAN = "x,y,g\n1,2.5,a\n2,-3.25,b\n3,4,a\n"
+VALUES = {"x": [1, 2, 3], "y": [2.5, -3.25, 4], "g": ["a", "b", "a"]}
+SEMICOLONS = CLEAN.replace(",", ";")
+
+FORMS = {
+    "clean": (CLEAN, ""),
+    "no final newline": (CLEAN.rstrip(), ""),
+    "crlf": (CLEAN.replace("\n", "\r\n"), ""),
+    "cr": (CLEAN.replace("\n", "\r"), ""),
+    "doubled cr": (CLEAN.replace("\n", "\r\r\n"), "Blank rows"),
+    "mixed line ends": ("x,y,g\r\n1,2.5,a\r2,-3.25,b\n3,4,a\n", ""),
+    "byte-order mark": ("\ufeff" + CLEAN, ""),
+    "gzip": (gzip.compress(CLEAN.encode()), ""),
+    "semicolons": (SEMICOLONS, "semicolons"),
+    "decimal commas": (SEMICOLONS.replace(".", ","), "comma as the decimal mark"),
+    "quoted decimal commas": ('x,y,g\n1,"2,5",a\n2,"-3,25",b\n3,4,a\n', "comma as the decimal mark"),
+    "tabs": (CLEAN.replace(",", "\t"), "tabs"),
+    "bars": (CLEAN.replace(",", "|"), "bars"),
+    "aligned": ("  x      y  g\n  1    2.5  a\n  2  -3.25\tb \n  3      4  a\n", "spaces"),
+    "spaces and decimal commas": (CLEAN.replace(",", " ").replace(".", ","), "spaces"),
+    "sep line": ("sep=;\n" + SEMICOLONS, "semicolons"),
+    "title": ("Trial results\n\n" + CLEAN, "header at line 3"),
+    "padded title": ("Trial results,,\nRun,7,\n,,\n" + CLEAN, "header at line 4"),
+    "title with commas": ("Mass, by site, in spring\n" + CLEAN, "header at line 2"),
+    "title with commas over semicolons": ("Mass, by site\n" + SEMICOLONS.replace(".", ","), "line 2"),
+    "comments": ("# made by a, b, c\n# today\n" + CLEAN, "header at line 3"),
+    "many comments": ("# remark\n" * 9000 + CLEAN, "header at line 9001"),
+    "header in a comment": ("# made today\n# " + CLEAN, "header at line 2"),
+    "savetxt": ("# " + CLEAN.replace(",", " "), "spaces"),
+    "row commented out": (CLEAN.replace("\n2", "\n#9,9,z\n2"), "start with #"),
+    "blank rows": (CLEAN.replace("\n", "\n\n"), "Blank rows"),
+    "bare separators": (CLEAN.replace("\n2", "\n,,\n2") + ",,\n", "Blank rows"),
+    "trailing separators": (CLEAN.replace("\n", ",\n"), ""),
+    "trailing separators in rows only": ("x,y,g\n1,2.5,a,\n2,-3.25,b,\n3,4,a,\n", ""),
+    "trailing separator in header only": (CLEAN.replace("g\n", "g,\n"), ""),
+    "spaces around": (CLEAN.replace(",", " , ").replace("\n", " \n"), ""),
+    "space before quotes": ('x, y, "g"\n1, 2.5, "a"\n2, -3.25, "b"\n3, 4, "a"\n', ""),
+    "unicode minus": (CLEAN.replace("-", "−"), ""),
+    "write.csv": ('"","x","y","g"\n"1",1,2.5,"a"\n"2",2,-3.25,"b"\n"3",3,4,"a"\n', "index"),
+    "to_csv": (",x,y,g\n0,1,2.5,a\n1,2,-3.25,b\n2,3,4,a\n", "index"),
+    "write.table": ('"x" "y" "g"\n"1" 1 2.5 "a"\n"2" 2 -3.25 "b"\n"3" 3 4 "a"\n', "index"),
+    "footnotes": (CLEAN + "\nMeasured twice\nSource: census, 2020\n", "from line 6"),
+    "padded footnote": (CLEAN + ",,\nMeasured twice,,\n", "from line 6"),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_forms_of_one_table(form, read, save):
+    content, note = FORMS[form]
+    result = read(save(content))
+    assert result.values == VALUES
+    assert note in result.notes if note else not result.notes
+
+
+@pytest.mark.parametrize(
+    ("content", "message", "options"),
+    [
+        (CLEAN.replace("g\n", "g\ns,kg,\n"), "'s' at line 2 of a.csv.*units_row=", {"units_row": True}),
+        (CLEAN + "6,3.25,Total\n", "line 5 of a.csv.*totals.*skip_footer=1", {"skip_footer": 1}),
+        (CLEAN + "\nSum,3.25,\nMean,1.08,\nSource: us\n", "line 6.*skip_footer=3", {"skip_footer": 3}),
+        (CLEAN + "made by us, today\n", "2 cells at line 5.*skip_footer=", {"skip_footer": 1}),
+        ("p,q,r\n" + CLEAN, "'x' at line 2", {"skip_rows": 1}),
+        (CLEAN.encode("utf-16"), "not UTF-8.*encoding=", {"encoding": "utf-16"}),
+        (CLEAN.encode("utf-16-le"), "not UTF-8.*encoding=", {"encoding": "utf-16-le"}),
+        (("Größe\n" + CLEAN).encode("cp1252"), "line 1 of a.csv.*UTF-8.*encoding=", {"encoding": "cp1252"}),
+    ],
+)
+def test_an_option_settles_the_refusal(content, message, options, read, save):
+    with pytest.raises(DataError, match=message):
+        read(save(content))
+    assert read("a.csv", **options).values == VALUES
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (CLEAN.replace("-3.25,b", "-3.25"), "2 cells at line 3 of a.csv, but the header has 3"),
+        (CLEAN.replace("-3.25", "-3,25"), "4 cells at line 3"),
+        ("x,y,g\n1,2,a\n1,2,5,a\n2,b\n3,4,c\n", "4 cells at line 3"),
+        ("x,y\n1,2,5\n2,3,5\n", "3 cells at line 2"),
+        (CLEAN.replace(",b", ',"b'), "quote opens at line 3"),
+        ("1,2.5\n2,3.5\n3,4\n", "instead of column names at line 1.*skip_rows=0"),
+        ("", "a.csv is empty"),
+        ("\n\n", "a.csv has no rows"),
+    ],
+)
+def test_malformed_files_are_refused_whichever_columns_are_used(content, message, read, save):
+    with pytest.raises(DataError, match=message):
+        read(save(content), {"x": "any"})
+
+
+def test_a_row_called_total_can_be_data(read, save):
+    assert read(save(CLEAN + "6,1,Total\n"), skip_footer=0).values["g"] == ["a", "b", "a", "Total"]
+
+
+def test_average_as_an_ordinary_level_is_not_a_summary(read, save):
+    assert read(save("g,y\nAverage,1\nGood,2\nAverage,3\n")).values["y"] == [1, 2, 3]
+
+
+def test_unlabelled_totals(read, save):
+    save("x,y\n" + "".join(f"{x},{x * x}\n" for x in range(1, 9)) + "36,204\n")
+    with pytest.raises(DataError, match=r"line 10.*skip_footer=1"):
+        read("a.csv")
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("x\n1\n\n3\n\n", {"x": [1, None, 3]}),
+        ('x\n\n1\n""\n', {"x": [None, 1, None]}),
+        ("x\n1,5\n2,25\n", {"x": [1.5, 2.25]}),
+        ("body mass\n1.5\n2\n", {"body mass": [1.5, 2]}),
+        ("site\nNew York\nSan Jose\n", {"site": ["New York", "San Jose"]}),
+        ("site\nPlot 1\nLot 2\n", {"site": ["Plot 1", "Lot 2"]}),
+        ("t\n2024-01-05 10:00\n2024-01-06 11:00\n", {"t": ["2024-01-05T10:00:00", "2024-01-06T11:00:00"]}),
+        ("g\na\nb;c\n", {"g": ["a", "b;c"]}),
+        ("x,y\n", {"x": [], "y": []}),
+        ("g,h\na,b\n\nc,d\n", {"g": ["a", "c"], "h": ["b", "d"]}),
+        ("y,400,402\n1,2,3\n4,5,6\n", {"y": [1, 4], "400": [2, 5], "402": [3, 6]}),
+        ("#,y\n1,2\n2,3\n", {"#": [1, 2], "y": [2, 3]}),
+        ("c,y\n#ff0000,1\n#00ff00,2\n", {"c": ["#ff0000", "#00ff00"], "y": [1, 2]}),
+        ("x,y\n#N/A,1\n2,3\n", {"x": [None, 2], "y": [1, 3]}),
+        ("x,g\n1,a;b\n2,c;d\n", {"x": [1, 2], "g": ["a;b", "c;d"]}),
+        ('x,g\n1,5" pipe\n2,6" pipe\n', {"x": [1, 2], "g": ['5" pipe', '6" pipe']}),
+        ("Author,Me\n\nx,y\n1,2\n3,4\n", {"x": [1, 3], "y": [2, 4]}),
+        ("x\ty\tz\n1\t\t3\n4\t5\t\n", {"x": [1, 4], "y": [None, 5], "z": [3, None]}),
+        ("x,y,z\n1,,\n2,,\n3,4,5\n", {"x": [1, 2, 3], "y": [None, None, 4], "z": [None, None, 5]}),
+        ("g,y\na,1\nb,\n", {"g": ["a", "b"], "y": [1, None]}),
+    ],
+)
+def test_shapes_that_could_mislead(content, expected, read, save):
+    assert read(save(content)).values == expected
+
+
+def test_options_override_and_are_not_noted(read, save):
+    result = read(save("1:2\n3:4,5\n"), separator=":", decimal=",", skip_rows=0)
+    assert (result.values, result.notes) == ({"1": [3], "2": [4.5]}, "")
+
+
+def test_names_resolve_exactly_and_then_loosely(read, save):
+    source = open_source(save("Mass,mass, Café ,d,d\n1,2,3,4,5\n"))
+    assert [source.resolve(name) for name in ("Mass", "mass", "cafe\u0301")] == ["Mass", "mass", "Café"]
+    assert read("a.csv", {"CAFÉ": "any"}).values == {"CAFÉ": [3]}
+    for name, message in {
+        "MASS": "'Mass' and 'mass'",
+        "cafe": "Did you mean 'Café'",
+        "d": "2 columns",
+    }.items():
+        with pytest.raises(DataError, match=message):
+            source.scan({name: "any"})
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        {"encoding": "klingon"},
+        {"separator": ";;"},
+        {"decimal": ";"},
+        {"skip_rows": -1},
+        {"skip_footer": 1.5},
+        {"sheet": 0},
+        {"date_format": "dd/mm/yyyy"},
+        {"units_row": "yes"},
+    ],
+)
+def test_bad_options(option):
+    with pytest.raises(OptionError, match=f"{next(iter(option))}= must be"):
+        ReadOptions(**option)
+
+
+def test_options_that_cannot_apply(read, save):
+    with pytest.raises(OptionError, match="sheet= does not apply"):
+        read(save(CLEAN), sheet=1)
+    with pytest.raises(OptionError, match="separator= does not apply"):
+        read(VALUES, separator=";")
+    with pytest.raises(OptionError, match="skip_footer=9"):
+        read("a.csv", skip_footer=9)
+    assert "date_format= matches none" in read("a.csv", date_format="%d/%m/%Y").notes
