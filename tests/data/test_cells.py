@@ -98,6 +98,7 @@ def test_a_point_between_semicolons_needs_evidence(column, read, save):
 
 
 def test_junk_in_unused_columns_does_not_matter(read, save):
+    assert read(save(f"v,w\n1,{'a' * 200_000}\n"), {"v": "any"}).values == {"v": [1]}
     assert read(save('v,w\n1.234,"1,2"\n2.345,4.o5\n'), {"v": "any"}).values == {"v": [1.234, 2.345]}
 
 

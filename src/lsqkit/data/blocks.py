@@ -16,6 +16,8 @@ from lsqkit.data.paths import File
 from lsqkit.errors import DataError
 
 BLOCK_BYTES = 8 << 20
+# Looking for the ends of blocks is quickest in pieces that fit the processor's cache.
+CHUNK_BYTES = 1 << 19
 # A record longer than this is taken to be a quote that never closes.
 LONGEST_RECORD = 64 << 20
 END = "\x04\x04"
@@ -99,24 +101,26 @@ class Block:
 
 def blocks(text: Text, separator: str, start: int, line: int, size: int) -> Iterator[Block]:
     """Blocks of about `size` bytes from `start` on. The last is never a sliver, so it has any footer."""
-    hold = not text.in_place
-    ready: list[Block] = []
-    rest, skip = b"", start
-    for chunk in text.chunks(size):
+    ready: Block | None = None
+    pieces: list[bytes] = []
+    rest, skip, stop, next_line = b"", start, start, line
+    for chunk in text.chunks(min(size, CHUNK_BYTES)):
         data, skip = rest + chunk[skip:], max(0, skip - len(chunk))
         end = records_end(data, separator)
         if not end and len(data) > LONGEST_RECORD:
-            raise DataError(f"A quote opens at {text.place(line)} and never closes.")
-        rest = data[end:]
-        if end:
-            ready.append(Block(start, start + end, line, data[:end] if hold else None, first=not ready))
-            start += end
-            line += int(np.count_nonzero(np.frombuffer(data, np.uint8, end) == NEWLINE))
-        if len(ready) > 2:
-            yield ready.pop(0)
-    tail = b"".join([*(block.held or b"" for block in ready), rest]) if hold else None
-    opening = ready[0] if ready else Block(start, start, line, None, first=True)
-    yield replace(opening, stop=start + len(rest), held=tail, last=True)
+            raise DataError(f"A quote opens at {text.place(next_line)} and never closes.")
+        rest, stop = data[end:], stop + end
+        next_line += int(np.count_nonzero(np.frombuffer(data, np.uint8, end) == NEWLINE))
+        if not text.in_place:
+            pieces.append(data[:end])
+        if stop - start >= size:
+            if ready:
+                yield ready
+            ready = Block(start, stop, line, None if text.in_place else b"".join(pieces), first=not ready)
+            start, line, pieces = stop, next_line, []
+    last = ready or Block(start, stop, line, None, first=True)
+    held = None if text.in_place else b"".join([last.held or b"", *pieces, rest])
+    yield replace(last, stop=stop + len(rest), held=held, last=True)
 
 
 def paired_quotes(data: bytes, separator: str) -> NDArray[np.intp] | None:
@@ -148,6 +152,7 @@ def records_end(data: bytes, separator: str) -> int:
 
 def records(content: str, separator: str, line: int, text: Text) -> Iterator[Record]:
     """Each record with its first line. This is the slow reader, which accepts any spacing and quoting."""
+    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_RECORD))
     lines: Iterator[str] = io.StringIO(content, newline=None)
     if separator == " ":
         lines = (each.replace("\t", " ").strip() + "\n" for each in lines)

@@ -30,9 +30,14 @@ class RowRange:
     def read(self) -> Batch:
         locate = RowNames(self.start, f" of {self.file.title}")
         positions = sorted({position for position, _ in self.wanted.values()})
+        series: dict[int, pl.Series] = {}
+        # polars holds whole row groups of the columns it reads, so it is given a few at a time.
+        step = max(1, len(positions) if self.size < 10_000 else len(positions) // 4)
         with self.file.reading():
-            frame = _query(self.file).select(pl.nth(positions)).slice(self.start, self.size).collect()
-        series = dict(zip(positions, frame.get_columns(), strict=True))
+            rows = _query(self.file).slice(self.start, self.size)
+            for first in range(0, len(positions), step):
+                some = positions[first : first + step]
+                series.update(zip(some, rows.select(pl.nth(some)).collect().rechunk(), strict=True))
         columns = {
             name: gaps(self.borrowed_kinds[name], self.size)
             if name in self.borrowed_kinds

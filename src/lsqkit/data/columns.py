@@ -209,8 +209,10 @@ def _from_objects(values: list[Any], name: str, text: bool = False) -> pl.Series
     if not text and str not in types:
         if types <= {int, bool} and all(abs(value or 0) < 2**127 for value in values):
             return pl.Series(values, strict=False)
-        if types <= {int, bool, float}:
-            return pl.Series([None if value is None else float(value) for value in values], dtype=pl.Float64)
+        if types <= {int, bool, float}:  # Through Decimal, an integer too big for a float is infinite.
+            return pl.Series(
+                [None if value is None else float(Decimal(value)) for value in values], dtype=pl.Float64
+            )
         if all(issubclass(each, dt.date | dt.time | dt.timedelta) for each in types):
             series = pl.Series(values, strict=False)
             if series.dtype.is_temporal() and series.null_count() == values.count(None):
@@ -236,6 +238,8 @@ def _plain(value: Any, name: str) -> Any:
         return value.astype(f"{value.dtype.kind}8[us]").item()
     if isinstance(value, bool | np.bool_):
         return bool(value)
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
     if isinstance(value, Integral):
         return int(value)
     if isinstance(value, Real | Decimal):

@@ -45,7 +45,7 @@ def possible_formats(cells: Iterable[str]) -> tuple[str, ...]:
 
 
 def parse_times(cells: pl.Series, format: str) -> pl.Series:
-    """Instants in UTC, or durations since midnight. A date may have a time after it. Null where unreadable."""
+    """Instants in UTC, or durations since midnight; null where unreadable. A time may follow a date."""
     if format == TIME_OF_DAY:
         clocks = pl.select(
             pl.coalesce(cells.str.to_time(clock, strict=False) for clock in _CLOCKS)

@@ -15,6 +15,7 @@ from lsqkit.errors import DataError
 SEPARATORS = {",": "commas", "\t": "tabs", ";": "semicolons", "|": "bars", " ": "spaces"}
 # One column has no separator, so it is given one that text never holds.
 UNSEPARATED = "\x1f"
+_PUNCTUATION = re.compile(r"[,;\t|]")
 # Enough of a row to tell names from values.
 GLANCE = 30
 
@@ -27,6 +28,7 @@ class Layout:
     names: tuple[str, ...]
     width: int
     header_line: int
+    header_text: str
     body_line: int
     sample: list[Record]
     headless: bool
@@ -43,7 +45,7 @@ def find_layout(lines: list[str], text: Text, options: ReadOptions) -> tuple[Lay
         beyond = f" after the {skip} that skip_rows= skips" if options.skip_rows else ""
         raise DataError(f"{text.title} has no rows{beyond}.")
     layout = max(layouts, key=_plausibility) if len(layouts) > 1 else layouts[0]
-    if layout.headless:
+    if layout.headless and all(_is_value(name) for name in layout.names if name):
         raise DataError(
             f"Found values instead of column names at {text.place(layout.header_line)}. Add a header, "
             f"or pass skip_rows={layout.header_line - 1} if these are the names."
@@ -69,10 +71,12 @@ def is_comment(cells: list[str]) -> bool:
 
 
 def _candidates(lines: list[str]) -> list[str]:
-    filled = list(islice((line.strip(" \r\n") for line in lines if line.strip() and line[0] != "#"), 200))
+    filled = list(
+        islice((line.strip(" \r\n") for line in lines if line.strip('" \r\n') and line[0] != "#"), 200)
+    )
     # Under a header with no separator, lines such as 1,5 are one column of numbers.
     start = next((row for row, line in enumerate(filled) if is_number(line)), 0)
-    alone = start and not re.search(r"[,;\t|]", filled[start - 1])
+    alone = start and not _PUNCTUATION.search(filled[start - 1])
     if alone and all(_is_value(line) and not re.search(r"[ \t]", line) for line in filled[start:]):
         return [UNSEPARATED]
     found = [mark for mark in SEPARATORS if any(mark in line for line in filled)]
@@ -92,17 +96,22 @@ def _filled(cells: list[str]) -> int:
     return sum(map(bool, map(str.strip, cells)))
 
 
-def _plausibility(layout: Layout) -> tuple[bool, bool, bool, bool, float, int]:
+def _plausibility(layout: Layout) -> tuple[bool, bool, bool, float, bool, int]:
     """Splitting is right when it gives even rows under a header, and cells that are whole values."""
     rows = [row.cells for row in layout.sample[:GLANCE]]
     values = [value for cells in rows[:10] for value in _values(cells)]
+    even = sum(len(cells) == layout.width for cells in rows)
     spaced, on_top = layout.separator == " ", layout.header_line == 1
-    even = 2 * sum(len(cells) == layout.width for cells in rows) >= len(rows) if rows else on_top
-    # Words have spaces between them too, so spaces separate columns only where some are values.
-    splits = layout.width > 1 and even and (any(values) or not spaced)
-    marked = layout.width > 1 and not spaced and (on_top or (even and any(values)))
+    splits = layout.width > 1 and (2 * even >= len(rows) if rows else on_top)
+    if spaced:
+        # Words have spaces between them too, so spaces need better evidence than punctuation does.
+        tidy = on_top and even == len(rows) > 1 and not _PUNCTUATION.search(layout.header_text)
+        splits = splits and (tidy or any(values))
+        likely = splits and tidy and any(values)
+    else:
+        likely = layout.width > 1 and (on_top or (splits and any(values)))
     share = sum(values) / max(len(values), 1) if splits else 0
-    return splits and not layout.headless, marked, splits, not spaced, share, -layout.header_line
+    return splits and not layout.headless, likely, splits, share, not spaced, -layout.header_line
 
 
 def _read_as(separator: str, lines: list[str], skip: int, text: Text, options: ReadOptions) -> Layout | None:
@@ -131,7 +140,16 @@ def _read_as(separator: str, lines: list[str], skip: int, text: Text, options: R
         names.insert(0, "")
     elif not (trailing and full and any(names) and not any(names[width:])):
         width = len(names)
-    return Layout(separator, tuple(names[:width]), width, header.line, body_line, sample, headless)
+    return Layout(
+        separator,
+        tuple(names[:width]),
+        width,
+        header.line,
+        lines[header.line - 1],
+        body_line,
+        sample,
+        headless,
+    )
 
 
 def _are_row_names(rows: list[Record], lines: list[str], separator: str) -> bool:

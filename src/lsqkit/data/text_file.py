@@ -59,11 +59,8 @@ class TextFile(Header):
         needed = max((position + 1 for position, name in enumerate(layout.names) if name), default=1)
         self._sample = [row.cells for row in layout.sample if needed <= len(row.cells) <= layout.width]
         firsts = [row[0].strip() for row in self._sample[:GLANCE] if not is_comment(row)]
-        numbered = (
-            bool(firsts)
-            and all(is_number(cell) or cell.lower() in GAPS for cell in firsts)
-            and any(map(is_number, firsts))
-        )
+        # Where the first column is numbers, a row that starts with # was commented out.
+        numbered = {is_number(cell) for cell in firsts if cell.lower() not in GAPS} == {True}
         if numbered:
             self._sample = [row for row in self._sample if not is_comment(row)]
         self._grid = Grid(
@@ -90,7 +87,7 @@ class TextFile(Header):
             filled = {name: (at, style.borrowing(kinds.get(name))) for name, (at, style) in wanted.items()}
             return (TextPartition(grid, block, filled, options) for block in cuts)
 
-        count = None if grid.text.file.format == "gzip" else max(1, -(-grid.text.file.size // size) - 1)
+        count = None if grid.text.file.format == "gzip" else max(1, grid.text.file.size // size)
         kinds = {name: style.kind for name, style in styles.items() if style.kind}
         notes = (*self._notes, *self._style_notes({name: style for name, (_, style) in wanted.items()}))
         return FileScan(notes, count, kinds, partitions)
@@ -116,10 +113,9 @@ class TextFile(Header):
             return replace(style, decimal=self._decimal)
         if style.holds in ("text", "nothing") and self._quoted:
             # Only a value that needs no quotes shows that the writer quotes all text, as R does.
-            cells = {row[position] for row in self._sample if re.fullmatch(r"[\w .-]+", row[position])} - {
-                "NA"
-            }
-            return replace(style, bare_na_is_gap=(cells or {self.header[position]}) <= self._quoted)
+            cells = {row[position] for row in self._sample} - {"NA"}
+            plain = {cell for cell in cells if re.fullmatch(r"[\w .-]+", cell)} or {self.header[position]}
+            return replace(style, bare_na_is_gap=plain <= self._quoted)
         return style
 
     @cached_property
