@@ -1,0 +1,72 @@
+// What the bindings ask of each build of the kernel. Strides count doubles, not bytes.
+#pragma once
+#include <cstddef>
+#include <cstdint>
+
+using Index = std::ptrdiff_t;
+
+// A matrix of hi + lo. A null lo is zero, and a stride of 0 repeats a row or a column.
+template <class T>
+struct Strided {
+    T* hi;
+    T* lo;
+    Index row_stride, column_stride;
+};
+using Input = Strided<const double>;
+using Output = Strided<double>;
+
+// Columns need not share an array, so a table is read where it lies.
+struct Column {
+    const double* hi;
+    const double* lo;
+    Index stride;
+};
+struct Table {
+    const Column* columns;
+    Index rows, width;
+};
+
+// Compressed sparse rows, without duplicates. Null values are all 1.
+struct Sparse {
+    const std::int64_t* starts;
+    const std::int32_t* indices;
+    const double* hi;
+    const double* lo;
+    Index width;
+};
+
+// Z'WZ for Z = ([first `leading` dense columns, sparse columns, other dense columns] - shift) * scale.
+struct Accumulation {
+    Table dense;
+    Sparse sparse;
+    Index leading;
+    const double* weights;  // null is all 1
+    const double* scale;    // powers of two
+    double* shift;          // out; column 0 and the sparse columns are never shifted
+    Output gram;            // out, zeroed: the first `gram_rows` rows, with a column stride of 1
+    Index gram_rows;
+    Output squares;  // out: the whole diagonal
+    double* extent;  // out: the least of each dense column, then the greatest
+};
+
+// Eliminates [G | I] to [R | inverse of R'] in place. An aliased row ends as [0 | its null vector].
+struct Elimination {
+    Output work;  // column stride 1; both halves are padded to a multiple of kPadding
+    Index identity_at;
+    Index first, last;  // the rows to do now; those before are finished
+    const double* data_error;  // what rounding of the data, and of the sums, can move each column by
+    const double* sum_error;
+    const bool* keep;    // columns known not to be aliased
+    double* tolerance;   // out: how far from the earlier columns each must be to be kept
+};
+constexpr Index kPadding = 64;
+
+enum class Operation { add, subtract, multiply, divide, sqrt };
+
+struct Kernel {
+    void (*accumulate)(const Accumulation&);
+    void (*eliminate)(const Elimination&);
+    // out = (table - shift) @ matrix, in float64 alone when out.lo is null. out.row_stride is 1.
+    void (*multiply)(const Table&, const double* shift, Input matrix, Index outputs, Output out);
+    void (*elementwise)(Operation, Input a, Input b, Output out, Index rows, Index columns);
+};

@@ -1,0 +1,142 @@
+// Python bindings: pick the build that this CPU runs, describe the arrays to it, release the GIL.
+// Only lsqkit.linalg calls these, and it sizes the arrays to match.
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "kernel.h"
+#if defined(X86_VARIANTS) && defined(_MSC_VER)
+#include <intrin.h>
+#endif
+
+namespace nb = nanobind;
+using namespace nb::literals;
+
+extern const Kernel portable, avx2, avx512;
+
+namespace {
+
+template <class T>
+using Flat = nb::ndarray<T, nb::c_contig, nb::device::cpu>;
+using In = nb::ndarray<const double, nb::device::cpu>;
+using Out = nb::ndarray<double, nb::device::cpu>;
+
+std::vector<std::pair<std::string, const Kernel*>> runnable() {
+    std::vector<std::pair<std::string, const Kernel*>> found;
+#if defined(X86_VARIANTS)
+#if defined(_MSC_VER)
+    int basic[4], extended[4];
+    __cpuid(basic, 1);
+    __cpuidex(extended, 7, 0);
+    const auto saved = (basic[2] >> 27 & 1) ? _xgetbv(0) : 0;
+    const bool has_avx2 = (saved & 0x06) == 0x06 && (basic[2] >> 12 & 1) && (extended[1] >> 5 & 1);
+    const bool has_avx512 = (saved & 0xe6) == 0xe6 && (extended[1] >> 16 & 1) && (extended[1] >> 31 & 1);
+#else
+    __builtin_cpu_init();
+    const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+    const bool has_avx512 = __builtin_cpu_supports("avx512f");
+#endif
+    if (has_avx512) found.emplace_back("avx512", &avx512);
+    if (has_avx2) found.emplace_back("avx2", &avx2);
+#endif
+    found.emplace_back("portable", &portable);
+    return found;
+}
+
+const Kernel* kernel = runnable().front().second;
+
+// The stride along an axis counted from the end; 0 where NumPy would broadcast.
+template <class Array>
+Index stride(const Array& array, size_t from_end) {
+    if (array.ndim() < from_end || array.shape(array.ndim() - from_end) == 1) return 0;
+    return array.stride(array.ndim() - from_end);
+}
+
+Input input(const In& hi, const In& lo) {
+    if (lo.is_valid() && hi.size() && (lo.size() != hi.size() || stride(lo, 1) != stride(hi, 1) || stride(lo, 2) != stride(hi, 2)))
+        throw nb::value_error("high and low parts differ in layout");
+    return {hi.data(), lo.is_valid() ? lo.data() : nullptr, stride(hi, 2), stride(hi, 1)};
+}
+
+// Outputs come as one array, with hi and lo along the first axis.
+Output output(const Out& both, Index row_stride, Index column_stride) {
+    return {both.data(), both.shape(0) == 2 ? both.data() + both.stride(0) : nullptr, row_stride, column_stride};
+}
+
+// Flattens a list of (hi, lo or None), each a column or a matrix. The caller's list keeps them alive.
+std::vector<Column> columns_of(const nb::list& blocks, Index rows) {
+    std::vector<Column> columns;
+    for (nb::handle block : blocks) {
+        const In hi = nb::cast<In>(block[0], false), lo = block[1].is_none() ? In() : nb::cast<In>(block[1], false);
+        if (Index(hi.shape(0)) != rows && hi.shape(0) != 1) throw nb::value_error("columns differ in length");
+        const Input m = input(hi, lo);
+        if (hi.ndim() == 1) columns.push_back({m.hi, m.lo, m.column_stride});
+        for (Index j = 0; hi.ndim() == 2 && j < Index(hi.shape(1)); ++j)
+            columns.push_back({m.hi + j * m.column_stride, m.lo ? m.lo + j * m.column_stride : nullptr, m.row_stride});
+    }
+    return columns;
+}
+
+}  // namespace
+
+NB_MODULE(_kernel, m) {
+    m.attr("PADDING") = kPadding;
+
+    m.def("variants", [] {
+        std::vector<std::string> names;
+        for (const auto& variant : runnable()) names.push_back(variant.first);
+        return names;
+    });
+
+    m.def("use", [](const std::string& name) {
+        for (const auto& variant : runnable())
+            if (variant.first == name) return void(kernel = variant.second);
+        throw nb::value_error("this CPU cannot run that variant");
+    });
+
+    m.def(
+        "accumulate",
+        [](nb::list blocks, Index rows, Index leading, Flat<const double> weights, Flat<const double> scale,
+           Flat<double> shift, Out gram, Out squares, Flat<double> extent, Flat<const std::int64_t> starts,
+           Flat<const std::int32_t> indices, Flat<const double> hi, Flat<const double> lo) {
+            const auto columns = columns_of(blocks, rows);
+            const Index dense = columns.size(), width = scale.size();
+            nb::gil_scoped_release released;
+            kernel->accumulate({{columns.data(), rows, dense}, {starts.data(), indices.data(), hi.data(), lo.data(), width - dense},
+                                leading, weights.data(), scale.data(), shift.data(), output(gram, width, 1),
+                                Index(gram.shape(1)), output(squares, 1, 0), extent.data()});
+        },
+        "blocks"_a, "rows"_a, "leading"_a, "weights"_a.none(), "scale"_a, "shift"_a, "gram"_a, "squares"_a, "extent"_a,
+        "starts"_a = nb::none(), "indices"_a = nb::none(), "hi"_a = nb::none(), "lo"_a = nb::none());
+
+    m.def("eliminate", [](Out work, Index identity_at, Index first, Index last, Flat<const double> data_error, Flat<const double> sum_error,
+                          Flat<const bool> keep, Flat<double> tolerance) {
+        nb::gil_scoped_release released;
+        kernel->eliminate({output(work, work.shape(2), 1), identity_at, first, last, data_error.data(),
+                           sum_error.data(), keep.data(), tolerance.data()});
+    });
+
+    m.def(
+        "multiply",
+        [](nb::list blocks, Flat<const double> shift, In hi, In lo, Out transposed) {
+            const Index outputs = transposed.shape(1), rows = transposed.shape(2);
+            const auto columns = columns_of(blocks, rows);
+            if (columns.size() != hi.shape(0)) throw nb::value_error("shapes do not match");
+            const Input matrix = input(hi, lo);
+            nb::gil_scoped_release released;
+            kernel->multiply({columns.data(), rows, Index(columns.size())}, shift.data(), matrix, outputs, output(transposed, 1, rows));
+        },
+        "blocks"_a, "shift"_a.none(), "hi"_a, "lo"_a.none(), "transposed"_a);
+
+    m.def(
+        "elementwise",
+        [](int operation, In a_hi, In a_lo, In b_hi, In b_lo, Out out) {
+            const Index rows = out.ndim() == 3 ? out.shape(1) : 1, columns = out.ndim() > 1 ? out.shape(out.ndim() - 1) : 1;
+            const Input a = input(a_hi, a_lo), b = input(b_hi, b_lo);
+            nb::gil_scoped_release released;
+            kernel->elementwise(Operation(operation), a, b, output(out, columns, 1), rows, columns);
+        },
+        "operation"_a, "a_hi"_a, "a_lo"_a.none(), "b_hi"_a, "b_lo"_a.none(), "out"_a);
+}

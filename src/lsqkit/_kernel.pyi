@@ -1,0 +1,46 @@
+"""The compiled kernel; src/kernel/kernel.h says what each call does."""
+
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats: TypeAlias = NDArray[np.float64]
+Blocks: TypeAlias = list[tuple[Floats, Floats | None]]
+
+PADDING: int
+
+def variants() -> list[str]: ...
+def use(name: str, /) -> None: ...
+def accumulate(
+    blocks: Blocks,
+    rows: int,
+    leading: int,
+    weights: Floats | None,
+    scale: Floats,
+    shift: Floats,
+    gram: Floats,
+    squares: Floats,
+    extent: Floats,
+    starts: NDArray[np.int64] | None = None,
+    indices: NDArray[np.int32] | None = None,
+    hi: Floats | None = None,
+    lo: Floats | None = None,
+) -> None: ...
+def eliminate(
+    work: Floats,
+    identity_at: int,
+    first: int,
+    last: int,
+    data_error: Floats,
+    sum_error: Floats,
+    keep: NDArray[np.bool_],
+    tolerance: Floats,
+    /,
+) -> None: ...
+def multiply(
+    blocks: Blocks, shift: Floats | None, hi: Floats, lo: Floats | None, transposed: Floats
+) -> None: ...
+def elementwise(
+    operation: int, a_hi: Floats, a_lo: Floats | None, b_hi: Floats, b_lo: Floats | None, out: Floats
+) -> None: ...
