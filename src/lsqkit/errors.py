@@ -1,5 +1,6 @@
 """What lsqkit raises and warns, and the wording that the messages share."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -55,3 +56,11 @@ def suggestion(name: str, choices: Iterable[str]) -> str:
     if nearest:
         return f"Did you mean {folded[nearest[0]]!r}?"
     return f"The choices are {listing(map(repr, folded.values()), most=12)}."
+
+
+def pointing(message: str, source: str, at: int) -> str:
+    """The message, then the text around a position with a caret under it."""
+    start, end = max(0, at - 50), at + 22
+    before = ("…" if start else "") + source[start:at]
+    line = re.sub(r"\s", " ", before + source[at:end] + ("…" if end < len(source) else ""))
+    return f"{message.removesuffix('.')} (character {at + 1})\n  {line}\n  {' ' * len(before)}^"

@@ -1,0 +1,13 @@
+"""The stated limits. Input past one is refused before anything of that size is allocated."""
+
+FORMULA_LENGTH = 1_000_000
+NESTING = 50
+TERMS = 100_000
+DEGREE = 100
+BASIS_COLUMNS = 1_000
+# The moments take 16 bytes for each pair of columns, and the dual 8 for each pair of rows.
+COLUMNS = 10_000
+WIDE_ROWS = 10_000
+WIDE_COLUMNS = 5_000_000
+# From this many outputs on, their covariance is kept only on request.
+COVARIED_OUTPUTS = 200

@@ -1,0 +1,108 @@
+"""The ridge spectrum with fewer rows than columns. Time and memory follow the rows.
+
+The rows × rows matrix X X' is the quick way, but its rounding buries small columns under large ones.
+Where that could cost digits, the columns go through `graded_svd` instead: all of them if they are
+dense, and only the outsized ones if they are sparse, which keeps the rest sparse.
+"""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from lsqkit.linalg.extended import ROUNDING, Floats, Indices, column_norms
+from lsqkit.linalg.spectrum import Spectrum, graded_svd
+from lsqkit.linalg.wide import Wide
+
+if TYPE_CHECKING:
+    from scipy.sparse import csc_array
+
+# The condition of X X' + λI up to which its eigenvectors leave 10 digits.
+_QUICK_CONDITION = 1e5
+# Below this many multiplications the careful way takes milliseconds.
+_SMALL = 1e8
+
+
+@dataclass(frozen=True)
+class Dual:
+    """`left` (n, r) is U. Columns in `explicit` have their rows of V in `right`; the rest went through
+    their own X X', whose largest eigenvalue is `bulk`."""
+
+    wide: Wide
+    left: Floats
+    values: Floats
+    explicit: Indices
+    right: Floats
+    bulk: float
+
+    @property
+    def left_with_constant(self) -> Floats:
+        return self.left if self.wide.constant is None else np.column_stack([self.wide.constant, self.left])
+
+    def spectrum(self) -> Spectrum:
+        free, outputs = int(self.wide.constant is not None), self.wide.outputs
+        return Spectrum(
+            np.concatenate([[np.inf] * free, self.values]),
+            self.left_with_constant.T @ outputs,
+            lambda amounts: self.wide.working(self._combine(amounts[free:])),
+            self.wide.level,
+            free / self.wide.weight,
+            np.zeros(outputs.shape[1]),
+        )
+
+    def _combine(self, amounts: Floats) -> Floats:
+        coef = self.wide.transposed_times(self.left @ amounts)
+        coef[self.explicit] = self.right @ (amounts * self.values[:, None])
+        return coef
+
+    def error(self, ridges: Floats, coef: Floats) -> Floats:
+        """In the working coefficients: a bound for the bulk, else 100 times what a nudge of the data changes."""
+        spectrum, wide = self.spectrum(), self.wide
+        gains = spectrum.gains(ridges)
+        lost = 8 * ROUNDING * (np.sqrt(len(coef)) + self.bulk * gains.max(axis=0, initial=0.0))
+        bound = np.outer(wide.norms, lost * column_norms(spectrum.effects * gains))
+        bound[self.explicit] = 0.0
+        error = wide.working(bound, errors=True) + 100 * ROUNDING * np.abs(coef)
+        if self.explicit.size:
+            noise = np.random.default_rng(0).uniform(-4 * ROUNDING, 4 * ROUNDING, wide.dense.shape)
+            nudged = replace(
+                wide, dense=wide.dense + wide.dense * noise, sparse=wide.sparse * (1 + 6 * ROUNDING)
+            )
+            error += 100 * np.abs(_careful(nudged, self.explicit).spectrum().coefficients(ridges) - coef)
+        return error
+
+
+def decompose(wide: Wide, least_ridge: float) -> Dual:
+    """Accurate for penalties from `least_ridge` up."""
+    n, dense_width = wide.dense.shape
+    width = dense_width + wide.sparse.shape[1]
+    if n * n * width < _SMALL:
+        return _careful(wide, np.arange(width))
+    squares, vectors, bulk = _eigen(wide, wide.dense, wide.sparse)
+    if bulk <= _QUICK_CONDITION * (squares.min(initial=bulk) + least_ridge):
+        return Dual(
+            wide, wide.inflate(vectors), np.sqrt(squares), np.arange(0), np.empty((0, len(squares))), bulk
+        )
+    norms = wide.norms[dense_width:]
+    outsized = np.flatnonzero(norms > 100 * np.median(norms[norms > 0])) if norms.any() else np.arange(0)
+    return _careful(wide, np.concatenate([np.arange(dense_width), dense_width + outsized]))
+
+
+def _eigen(wide: Wide, dense: Floats, sparse: "csc_array[np.float64]") -> tuple[Floats, Floats, float]:
+    gram = dense @ dense.T + (sparse @ sparse.T).toarray()
+    squares, vectors = np.linalg.eigh(wide.deflate(wide.deflate(gram).T))
+    bulk = max(squares.max(initial=0.0), gram.diagonal().max())
+    return np.where(squares > 16 * ROUNDING * bulk, squares, 0.0), vectors, bulk
+
+
+def _careful(wide: Wide, explicit: Indices) -> Dual:
+    dense_width, bulk = wide.dense.shape[1], 0.0
+    chosen = np.isin(dense_width + np.arange(wide.sparse.shape[1]), explicit)
+    matrix = wide.deflate(np.hstack([wide.dense, wide.sparse[:, chosen].toarray()]))
+    if not chosen.all():
+        squares, vectors, bulk = _eigen(wide, wide.dense[:, :0], wide.sparse[:, ~chosen])
+        matrix = np.hstack([matrix, vectors * np.sqrt(squares)])
+    left, values, right = graded_svd(matrix)
+    # A singular value within the rounding of the columns that make it is 0.
+    values = np.where(values > 64 * ROUNDING * (column_norms(matrix) @ np.abs(right)), values, 0.0)
+    return Dual(wide, wide.inflate(left), values, explicit, right[: len(explicit)], bulk)

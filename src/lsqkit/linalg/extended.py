@@ -1,0 +1,159 @@
+"""Double-double arrays: each number is hi + lo, good to about 32 digits."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lsqkit import _kernel
+
+Floats: TypeAlias = NDArray[np.float64]
+Indices: TypeAlias = NDArray[np.intp]
+Mask: TypeAlias = NDArray[np.bool_]
+Operand: TypeAlias = "Extended | NDArray[Any] | float"
+
+ROUNDING = 2.0**-53
+_ADD, _SUBTRACT, _MULTIPLY, _DIVIDE, _SQRT = range(5)
+
+
+class Extended:
+    """An array of at most two dimensions. `hi` is the value rounded to float64; a `lo` of None is 0."""
+
+    __slots__ = ("hi", "lo")
+    __array_ufunc__ = None
+
+    def __init__(self, hi: Floats, lo: Floats | None = None) -> None:
+        self.hi = hi
+        self.lo = lo
+
+    @staticmethod
+    def of(values: Operand) -> "Extended":
+        """The exact value of any real array, without a copy if it is float64."""
+        if isinstance(values, Extended):
+            return values
+        array = np.asarray(values)
+        if array.dtype == np.float64 and array.flags.aligned:
+            return Extended(array)
+        hi = array.astype(np.float64)
+        if array.dtype.kind == "f" and array.itemsize > 8:
+            with np.errstate(invalid="ignore"):
+                return Extended(hi, (array - hi).astype(np.float64))
+        if array.dtype.kind in "iu" and array.size and max(hi.max(), -hi.min()) >= 2.0**53:
+            low_bits = array % 2048
+            return Extended((array - low_bits).astype(np.float64)) + low_bits.astype(np.float64)
+        return Extended(hi)
+
+    @staticmethod
+    def zeros(*shape: int) -> "Extended":
+        return Extended(*np.zeros((2, *shape)))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.hi.shape
+
+    @property
+    def low(self) -> Floats:
+        return np.zeros_like(self.hi) if self.lo is None else self.lo
+
+    @property
+    def T(self) -> "Extended":
+        return Extended(self.hi.T, None if self.lo is None else self.lo.T)
+
+    def copy(self) -> "Extended":
+        return Extended(self.hi.copy(), self.low.copy())
+
+    def ldexp(self, exponent: NDArray[Any] | int) -> "Extended":
+        return Extended(np.ldexp(self.hi, exponent), np.ldexp(self.low, exponent))
+
+    def sqrt(self) -> "Extended":
+        return _elementwise(_SQRT, self, self)
+
+    def sum(self) -> "Extended":
+        """Add up the rows of a matrix."""
+        return (self.T @ np.ones((len(self), 1)))[:, 0]
+
+    def __len__(self) -> int:
+        return len(self.hi)
+
+    def __getitem__(self, index: Any) -> "Extended":
+        return Extended(np.asarray(self.hi[index]), None if self.lo is None else np.asarray(self.lo[index]))
+
+    def __setitem__(self, index: Any, value: Operand) -> None:
+        value = Extended.of(value)
+        if self.lo is None:
+            self.lo = self.low
+        self.hi[index] = value.hi
+        self.lo[index] = 0.0 if value.lo is None else value.lo
+
+    def __neg__(self) -> "Extended":
+        return Extended(-self.hi, None if self.lo is None else -self.lo)
+
+    def __add__(self, other: Operand) -> "Extended":
+        return _elementwise(_ADD, self, Extended.of(other))
+
+    def __sub__(self, other: Operand) -> "Extended":
+        return _elementwise(_SUBTRACT, self, Extended.of(other))
+
+    def __mul__(self, other: Operand) -> "Extended":
+        return _elementwise(_MULTIPLY, self, Extended.of(other))
+
+    def __truediv__(self, other: Operand) -> "Extended":
+        return _elementwise(_DIVIDE, self, Extended.of(other))
+
+    def __pow__(self, power: int) -> "Extended":
+        if power < 0:
+            return Extended.of(1.0) / self**-power
+        if power <= 1:
+            return self if power else Extended(np.ones_like(self.hi))
+        half = self ** (power // 2)
+        return half * half * self if power % 2 else half * half
+
+    def __matmul__(self, other: Operand) -> "Extended":
+        right = Extended.of(other)
+        product = np.empty((2, right.shape[1], len(self)))
+        _kernel.multiply([(self.hi, self.lo)], None, right.hi, right.lo, product)
+        return Extended(product[0].T, product[1].T)
+
+
+def _elementwise(operation: int, a: Extended, b: Extended) -> Extended:
+    result = np.empty((2, *np.broadcast(a.hi, b.hi).shape))
+    _kernel.elementwise(operation, a.hi, a.lo, b.hi, b.lo, result)
+    return Extended(result[0, ...], result[1, ...])
+
+
+def side_by_side(parts: Sequence[Extended]) -> Extended:
+    """Join vectors and matrices of equal length into one matrix."""
+    if len(parts) == 1:
+        return parts[0] if parts[0].hi.ndim == 2 else parts[0][:, None]
+    # Stacking the transposes leaves each column contiguous, and hi and lo laid out alike.
+    hi = np.ascontiguousarray(np.vstack([part.hi.T for part in parts])).T
+    if all(part.lo is None for part in parts):
+        return Extended(hi)
+    return Extended(hi, np.ascontiguousarray(np.vstack([part.low.T for part in parts])).T)
+
+
+def column_norms(matrix: Floats) -> Floats:
+    """The 2-norm of each column, without overflow or underflow in the squares."""
+    unit = np.ldexp(0.5, np.frexp(np.abs(matrix).max(axis=0, initial=0.0))[1])
+    scaled = matrix / unit
+    norms: Floats = np.sqrt((scaled * scaled).sum(axis=0)) * unit
+    return norms
+
+
+def orthonormalise(rows: Extended, width: int | None = None) -> tuple[Extended, Floats]:
+    """Gram-Schmidt, twice over, on independent rows. Also gives each row's distance from the earlier ones.
+
+    The inner product uses the first `width` entries; the others are carried along.
+    """
+    basis, distances = rows.copy(), np.empty(len(rows))
+    for i in range(len(rows)):
+        row = basis[i : i + 1]
+        for _ in range(2 if i else 0):
+            row = row - (basis[:i].T @ (basis[:i, :width] @ row[:, :width].T)).T
+        exponent = int(np.frexp(np.abs(row.hi[0, :width]).max())[1])
+        row = row.ldexp(-exponent)
+        length = (row[:, :width] @ row[:, :width].T).sqrt()
+        basis[i : i + 1] = row / length
+        distances[i] = np.ldexp(length.hi[0, 0], exponent)
+    return basis, distances

@@ -1,0 +1,192 @@
+"""The cross products of the rows, in extended precision. They add, so any split gives one answer."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lsqkit import _kernel
+from lsqkit.linalg.extended import Extended, Floats, Indices
+from lsqkit.linalg.rows import Rows
+
+# An entry's error relative to the product of its columns' norms, with a margin of about 25.
+SUM_ERROR = 1e-27
+# Norms within 2^±200 need no scaling: their squares and low parts fit in float64.
+_SAFE_EXPONENT = 200
+
+
+class NotFinite(ArithmeticError):
+    """The rows hold NaN or infinity."""
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Z'WZ for Z = ([1, design, outputs] − shift) / 2^exponent.
+
+    `gram` has a column for each column of Z, but no rows for the outputs when the products between
+    them are not wanted. `squares` is the whole diagonal either way.
+    """
+
+    gram: Extended
+    squares: Extended
+    shift: Floats
+    exponent: NDArray[np.int64]
+    outputs: int
+
+    @property
+    def width(self) -> int:
+        """The number of columns before the outputs."""
+        return len(self.shift) - self.outputs
+
+    @property
+    def has_output_products(self) -> bool:
+        return len(self.gram) > self.width
+
+    @property
+    def norms(self) -> Floats:
+        """Of the shifted columns, in the data's units."""
+        return np.ldexp(np.sqrt(np.abs(self.squares.hi)), self.exponent)
+
+    def spread(self) -> Floats:
+        """The norms of the columns about their means."""
+        sums = self.gram[0]
+        centred = self.squares - sums * sums / sums[:1]
+        floor = SUM_ERROR * self.squares.hi
+        return np.ldexp(np.sqrt(np.where(centred.hi > floor, centred.hi, 0.0)), self.exponent)
+
+    def means(self) -> Extended:
+        """Of the shifted columns."""
+        return (self.gram[0] / self.gram[0, :1]).ldexp(self.exponent - self.exponent[0])
+
+    def norms_of(self, combinations: Extended) -> Floats:
+        """‖W^½ Z c‖ for each column c, where there is one output."""
+        scaled = combinations.ldexp(self.exponent[:, None] - self.exponent[-1])
+        design, output = scaled[:-1], scaled[-1]
+        cross = self.gram[: self.width, -1:] * (output + output)
+        squares = (design * (self.gram[: self.width, :-1] @ design + cross)).sum() + self.squares[
+            -1:
+        ] * output * output
+        return np.ldexp(np.sqrt(np.maximum(squares.hi, 0.0)), self.exponent[-1])
+
+    def select(self, columns: Indices, outputs: Indices | None = None) -> "Moments":
+        """The moments of some design columns, in that order, and some or all outputs."""
+        if outputs is None and len(columns) == self.width and (columns[1:] > columns[:-1]).all():
+            return self
+        chosen = self.width + (np.arange(self.outputs) if outputs is None else outputs)
+        both = np.concatenate([columns, chosen])
+        gram = self.gram[np.ix_(both if self.has_output_products else columns, both)]
+        return Moments(gram, self.squares[both], self.shift[both], self.exponent[both], len(chosen))
+
+    def widened(self, positions: Indices, width: int) -> "Moments":
+        """Move the design columns to `positions` among `width`. The others are zero."""
+        if width == self.width and (positions[1:] > positions[:-1]).all():
+            return self
+        both = np.concatenate([positions, width + np.arange(self.outputs)])
+        size = width + self.outputs
+        gram, squares = Extended.zeros(len(self.gram) + width - self.width, size), Extended.zeros(size)
+        shift, exponent = np.zeros(size), np.zeros(size, np.int64)
+        gram[np.ix_(both[: len(self.gram)], both)] = self.gram
+        squares[both], shift[both], exponent[both] = self.squares, self.shift, self.exponent
+        return Moments(gram, squares, shift, exponent, self.outputs)
+
+    def shifted_to(self, shift: Floats) -> "Moments":
+        """With z + d for z, the entry for a and b gains d_a Σz_b + d_b Σ(z_a + d_a)."""
+        moved = np.flatnonzero(self.shift != shift)
+        if not moved.size:
+            return self
+        step = Extended(self.shift[moved]) - shift[moved]
+        magnitude = self.magnitude()
+        magnitude[moved] = np.maximum(magnitude[moved], np.log2(np.abs(step.hi)) + magnitude[0])
+        scaled = self.rescaled(magnitude)
+        step = step.ldexp(scaled.exponent[0] - scaled.exponent[moved])
+
+        gram, squares = scaled.gram.copy(), scaled.squares.copy()
+        gram[:, moved] = gram[:, moved] + gram[:, :1] * step
+        squares[moved] = squares[moved] + step * (scaled.gram[0, moved] + gram[0, moved])
+        listed = moved < len(gram)
+        gram[moved[listed]] = gram[moved[listed]] + step[listed, None] * gram[0]
+        return Moments(gram, squares, shift, scaled.exponent, self.outputs)
+
+    def with_ridge(self, roots: Extended) -> "Moments":
+        """Add the square of each root to its design column's diagonal entry."""
+        at = roots.hi.nonzero()[0]
+        magnitude = self.magnitude()
+        magnitude[at] = np.maximum(magnitude[at], np.log2(roots.hi[at]))
+        scaled = self.rescaled(magnitude)
+        gram, squares = scaled.gram.copy(), scaled.squares.copy()
+        gram[at, at] = squares[at] = squares[at] + roots[at].ldexp(-scaled.exponent[at]) ** 2
+        return replace(scaled, gram=gram, squares=squares)
+
+    def magnitude(self) -> Floats:
+        """log₂ of the norms, which may themselves be out of range."""
+        with np.errstate(divide="ignore"):
+            return np.log2(np.abs(self.squares.hi)) / 2 + self.exponent
+
+    def rescaled(self, magnitude: Floats) -> "Moments":
+        """Scaled to hold columns whose norms are about 2^magnitude."""
+        exponent = _exponent_for(magnitude)
+        change = self.exponent - exponent
+        if not change.any():
+            return self
+        gram = self.gram.ldexp(change[: len(self.gram), None] + change)
+        return replace(self, gram=gram, squares=self.squares.ldexp(2 * change), exponent=exponent)
+
+    def __add__(self, other: "Moments") -> "Moments":
+        # A shift survives only if both sides agree on it roughly, so no norm shrinks by cancelling.
+        mine, theirs = self.magnitude(), other.magnitude()
+        shift = self.shift if mine[0] >= theirs[0] else other.shift
+        shift = np.where(np.abs(self.shift / 2 - other.shift / 2) <= np.abs(shift) / 4, shift, 0.0)
+        a, b = self.shifted_to(shift), other.shifted_to(shift)
+        magnitude = np.maximum(mine if a is self else a.magnitude(), theirs if b is other else b.magnitude())
+        a, b = a.rescaled(magnitude), b.rescaled(magnitude)
+        return Moments(a.gram + b.gram, a.squares + b.squares, shift, a.exponent, self.outputs)
+
+
+def _exponent_for(magnitude: Floats) -> NDArray[np.int64]:
+    extreme = np.isfinite(magnitude) & (np.abs(magnitude) > _SAFE_EXPONENT)
+    return np.where(extreme, magnitude, 0).astype(np.int64)
+
+
+def accumulate(rows: Rows, output_products: bool = True) -> tuple[Moments, Floats]:
+    """The moments of at least one row, and the least and greatest of each dense design column."""
+    leading, outputs = rows.leading, rows.observed.shape[1]
+    sparse = rows.sparse
+    width = leading + (sparse.width if sparse else 0)
+    size = width + outputs
+    blocks = [*rows.blocks(), (rows.observed.hi, rows.observed.lo)]
+    entries: tuple[Any, ...] = ()
+    if sparse:
+        values = (sparse.values.hi, sparse.values.lo) if sparse.values is not None else ()
+        entries = (sparse.starts, sparse.indices, *values)
+
+    weights, weight_exponent = rows.weights, 0
+    if weights is not None:
+        heaviest = int(np.frexp(weights.max())[1]) // 2
+        weight_exponent = heaviest if abs(heaviest) > _SAFE_EXPONENT // 4 else 0
+        weights = (
+            np.ldexp(weights, -2 * weight_exponent) if weight_exponent else np.ascontiguousarray(weights)
+        )
+
+    extent = np.empty((2, leading + outputs))
+
+    def summed(exponent: NDArray[np.int64]) -> Moments:
+        gram = np.zeros((2, size if output_products else width, size))
+        squares, shift, scale = np.zeros((2, size)), np.zeros(size), np.ldexp(1.0, -exponent)
+        _kernel.accumulate(blocks, rows.size, leading, weights, scale, shift, gram, squares, extent, *entries)
+        return Moments(Extended(*gram), Extended(*squares), shift, exponent + weight_exponent, outputs)
+
+    # Extreme units are rare, so try without scaling first.
+    moments = summed(np.zeros(size, np.int64))
+    squares = moments.squares.hi
+    if not (squares.min() > 4.0**-_SAFE_EXPONENT and squares.max() < 4.0**_SAFE_EXPONENT):
+        peaks = np.zeros(size)
+        peaks[:leading], peaks[width:] = np.split(np.abs(extent).max(axis=0), [leading])
+        if sparse and sparse.values is not None:
+            np.fmax.at(peaks, leading + sparse.indices, np.abs(sparse.values.hi))
+        exponent = _exponent_for(np.frexp(peaks)[1].clip(-1000, 1000).astype(np.float64))
+        if exponent.any():
+            moments = summed(exponent)
+        if not np.isfinite(moments.squares.hi).all():
+            raise NotFinite
+    return moments, extent[:, 1:leading]

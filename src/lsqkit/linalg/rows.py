@@ -1,0 +1,109 @@
+"""A batch of design rows, laid out as [1, dense columns, sparse columns], with outputs and weights."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lsqkit import _kernel
+from lsqkit.linalg.extended import Extended, Floats, Indices
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+_CONSTANT = np.ones(1)
+_CACHED_CELLS = 1 << 17
+
+
+@dataclass(frozen=True)
+class Sparse:
+    """Compressed sparse rows without duplicates. Values of None are all 1."""
+
+    starts: NDArray[np.int64]
+    indices: NDArray[np.int32]
+    values: Extended | None
+    width: int
+
+    def take(self, rows: slice | Indices) -> "Sparse":
+        first, lengths = self.starts[:-1][rows], self.starts[1:][rows] - self.starts[:-1][rows]
+        starts = np.concatenate([[0], np.cumsum(lengths)])
+        entries = np.repeat(first - starts[:-1], lengths) + np.arange(starts[-1])
+        values = None if self.values is None else self.values[entries]
+        return Sparse(starts, self.indices[entries], values, self.width)
+
+    def rounded(self) -> "csr_array[np.float64]":
+        from scipy.sparse import csr_array
+
+        values = np.ones(len(self.indices)) if self.values is None else self.values.hi
+        return csr_array((values, self.indices, self.starts), shape=(len(self.starts) - 1, self.width))
+
+    def add_product(self, total: Extended, matrix: Extended) -> None:
+        """total += self @ matrix, taking the k-th non-zero of every row at once."""
+        lengths = np.diff(self.starts)
+        for k in range(lengths.max(initial=0)):
+            rows = slice(None) if k < lengths.min() else np.flatnonzero(lengths > k)
+            entries = self.starts[:-1][rows] + k
+            term = matrix[self.indices[entries]]
+            total[rows] = total[rows] + (term if self.values is None else term * self.values[entries, None])
+
+
+@dataclass(frozen=True)
+class Rows:
+    """`dense` holds vectors and matrices. Row i has variance σ²/precision[i] and occurs counts[i] times."""
+
+    size: int
+    dense: tuple[Extended, ...]
+    sparse: Sparse | None = None
+    outputs: Extended | None = None
+    precision: Floats | None = None
+    counts: Floats | None = None
+
+    @property
+    def leading(self) -> int:
+        """The number of columns before the sparse ones."""
+        return 1 + sum(part.hi.shape[1] if part.hi.ndim == 2 else 1 for part in self.dense)
+
+    @property
+    def weights(self) -> Floats | None:
+        if self.precision is None or self.counts is None:
+            return self.counts if self.precision is None else self.precision
+        return self.precision * self.counts
+
+    @property
+    def observed(self) -> Extended:
+        assert self.outputs is not None
+        return self.outputs
+
+    def blocks(self) -> list[tuple[Floats, Floats | None]]:
+        return [(_CONSTANT, None), *((part.hi, part.lo) for part in self.dense)]
+
+    def take(self, rows: slice | Indices) -> "Rows":
+        return Rows(
+            len(range(self.size)[rows]) if isinstance(rows, slice) else len(rows),
+            tuple(part[rows] for part in self.dense),
+            None if self.sparse is None else self.sparse.take(rows),
+            None if self.outputs is None else self.outputs[rows],
+            None if self.precision is None else self.precision[rows],
+            None if self.counts is None else self.counts[rows],
+        )
+
+    def pieces(self, width: int, cells: int = _CACHED_CELLS) -> Iterator[tuple[slice, "Rows"]]:
+        """Runs of rows short enough that `width` numbers for each stay in the cache."""
+        step = max(cells // max(width, 1) // 64, 8) * 64
+        for start in range(0, self.size, step):
+            yield slice(start, start + step), self.take(slice(start, start + step))
+
+    def times(self, matrix: Extended, shift: Floats, exact: bool = True) -> Extended:
+        """(rows − shift) @ matrix. Only dense columns may have a shift. Inexact means float64."""
+        leading = self.leading
+        product = np.empty((2 if exact else 1, matrix.shape[1], self.size))
+        head = matrix[:leading]
+        _kernel.multiply(self.blocks(), shift, head.hi, head.lo, product)
+        total = Extended(*(part.T for part in product))
+        if self.sparse is not None and exact:
+            self.sparse.add_product(total, matrix[leading:])
+        elif self.sparse is not None:
+            total.hi += self.sparse.rounded() @ matrix.hi[leading:]
+        return total

@@ -1,0 +1,74 @@
+"""Coefficients with a bound on their error, and the residual sums that go with them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from lsqkit.linalg.basis import Basis, Projection
+from lsqkit.linalg.extended import Extended, Floats, side_by_side
+from lsqkit.linalg.moments import Moments
+
+MOST_DIGITS = 15.0
+
+
+@dataclass(frozen=True)
+class Residuals:
+    """R'WR as norms and cosines, since the squares themselves can overflow."""
+
+    norm: Floats
+    correlation: Floats | None
+
+    @staticmethod
+    def left_by(moments: Moments, left: Extended, right: Extended) -> "Residuals":
+        """Y'WY − left' right, where both are in the moments' scaled units."""
+        p = moments.width
+        if moments.outputs == 1 or moments.has_output_products:
+            total = moments.gram[p:, p:] if moments.outputs > 1 else moments.squares[p:]
+            products = (total - left.T @ right).hi
+            norm = np.sqrt(np.maximum(products.diagonal(), 0.0))
+        else:
+            products, norm = None, np.sqrt(np.maximum((moments.squares[p:] - (left * right).sum()).hi, 0.0))
+        return Residuals(np.ldexp(norm, moments.exponent[p:]), cosines(products, norm))
+
+    @staticmethod
+    def at(moments: Moments, working: Extended) -> "Residuals":
+        """For any coefficients of the shifted outputs: Y'Y − B'(X'Y − X'XB) − (X'Y)'B."""
+        p, exponent = moments.width, moments.exponent
+        coef, cross = working.ldexp(exponent[:p, None] - exponent[p:]), moments.gram[:p, p:]
+        gradient = cross - moments.gram[:p, :p] @ coef
+        return Residuals.left_by(
+            moments, side_by_side([coef.T, cross.T]).T, side_by_side([gradient.T, coef.T]).T
+        )
+
+
+def cosines(products: Floats | None, norm: Floats) -> Floats | None:
+    if products is None:
+        return None
+    if len(norm) == 1:
+        return np.ones((1, 1))
+    unit = np.where(norm > 0, norm, np.inf)
+    correlation: Floats = np.clip((products + products.T) / 2 / unit / unit[:, None], -1.0, 1.0)
+    np.fill_diagonal(correlation, 1.0)
+    return correlation
+
+
+@dataclass(frozen=True)
+class Solution:
+    """`working` keeps its low parts, as predictions cancel. `coef` and `error` are the user's, (p, m)."""
+
+    basis: Basis
+    working: Extended
+    coef: Floats
+    error: Floats
+    residuals: Residuals
+
+    @cached_property
+    def predict(self) -> Projection:
+        return self.basis.spread(self.working)
+
+    def digits(self, std_error: Floats) -> float:
+        """Of the worst coefficient, against the larger of its size and its standard error."""
+        scale = np.maximum(np.fmax(np.abs(self.coef), std_error), np.maximum(self.error, 5e-324))
+        worst = float((self.error / scale).max(initial=10**-MOST_DIGITS))
+        return abs(float(np.floor(-10 * np.log10(worst)))) / 10

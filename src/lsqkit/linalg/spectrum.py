@@ -1,0 +1,114 @@
+"""One singular value decomposition that serves every ridge penalty and output.
+
+With X = U S V' (centred, if the intercept is free) and c = U'y, a penalty λ takes the share
+λ / (s² + λ) of each component out of the fit. Residuals and 1 − h are then sums of such shares
+on top of their unpenalised values, so nothing cancels.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from lsqkit.linalg.extended import Extended, Floats, column_norms
+from lsqkit.linalg.span import Span, Whitening
+
+_PER_DECADE = 6
+_FEWEST, _MOST = 50, 300
+
+
+@dataclass(frozen=True)
+class Spectrum:
+    """`values` (r,) are the s, infinite for a free intercept, and `effects` (r, m) the c.
+
+    `combine(A)` gives V S A as working coefficients, leaving out the outputs' mean; `level` (m,) is
+    that mean, with the variance `level_variance` · σ². `floor` (m,) is the residual norm without a penalty.
+    """
+
+    values: Floats
+    effects: Floats
+    combine: Callable[[Floats], Floats]
+    level: Floats
+    level_variance: float
+    floor: Floats
+
+    def shares(self, ridges: Floats) -> Floats:
+        """(r, penalties): how much of each component a penalty removes."""
+        with np.errstate(over="ignore", divide="ignore", invalid="ignore"):
+            shares = 1 / (1 + (self.values[:, None] / np.sqrt(ridges)) ** 2)
+        return np.nan_to_num(shares, nan=1.0)
+
+    def gains(self, ridges: Floats) -> Floats:
+        """(r, penalties): 1 / (s² + λ), or 0 where both vanish."""
+        with np.errstate(over="ignore"):
+            total = self.values[:, None] ** 2 + ridges
+        return np.divide(1, total, out=np.zeros_like(total), where=total > 0)
+
+    def coefficients(self, ridges: Floats) -> Floats:
+        """(p, m) working coefficients, for one penalty per output."""
+        coef = self.combine(self.effects * self.gains(ridges))
+        coef[:1] += self.level
+        return coef
+
+    def path(self, output: int, ridges: Floats) -> Floats:
+        """(p, penalties) working coefficients of one output."""
+        return replace(self, effects=self.effects[:, [output]], level=self.level[[output]]).coefficients(
+            ridges
+        )
+
+    def df(self, ridges: Floats) -> Floats:
+        return (1 - self.shares(ridges)).sum(axis=0)  # type: ignore[no-any-return]
+
+    def rss(self, ridges: Floats) -> Floats:
+        """(penalties, m)"""
+        return self.floor**2 + (self.shares(ridges) ** 2).T @ self.effects**2
+
+    def grid(self, most: int = _MOST) -> Floats:
+        """Penalties from too small to matter up to large enough to flatten the fit."""
+        values = self.values[np.isfinite(self.values) & (self.values > 0)]
+        low, high = 2 * np.log10([values.min(), values.max()]) if values.size else (0.0, 0.0)
+        low, high = np.clip([low - 4, high + 4], -305, 305)
+        return np.logspace(low, high, int(np.clip((high - low) * _PER_DECADE, _FEWEST, most)))
+
+
+def graded_svd(matrix: Floats) -> tuple[Floats, Floats, Floats]:
+    """U, s, V of a matrix with no more rows than columns, right even if its columns differ by 1e±10.
+
+    The usual drivers lose the small singular values there. Sorting the columns by size, a pivoted QR
+    of the transpose and QR iteration on its factor keep them.
+    """
+    from scipy import linalg
+
+    sizes = column_norms(matrix)
+    if not sizes.any() or sizes.max() < 100 * sizes[sizes > 0].min():
+        left, values, right = np.linalg.svd(matrix.T, full_matrices=False)
+        return right.T, values, left
+    order = np.argsort(-sizes, kind="stable")
+    orthogonal, triangle, pivots = linalg.qr(matrix.T[order], mode="economic", pivoting=True)
+    left, values, right = linalg.svd(triangle.T, lapack_driver="gesvd")
+    return left[np.argsort(pivots)], values, (orthogonal @ right.T)[np.argsort(order)]
+
+
+def tall_spectrum(span: Span, scale: Floats, floor: Floats) -> tuple[Spectrum, Whitening]:
+    """From the unpenalised factor, with the map from rows to U. The penalty is λ ‖scale · β‖².
+
+    A scale of 0, for the first column only, marks a free intercept. Powers must not be centred.
+    """
+    factor, free = span.factor, int(scale[0] == 0)
+    left, values, right = graded_svd(factor.root.hi[free:, free:] / scale[free:])
+    rotation = np.eye(factor.rank)
+    rotation[free:, free:] = left
+    effects = (Extended(rotation.T) @ factor.effects).hi
+    means = factor.root.hi[0, 1:] / factor.root.hi[0, 0] if free else None
+    level = effects[0] / factor.root.hi[0, 0] if free else np.zeros(effects.shape[1])
+    loadings = right * values / scale[free:, None]
+
+    def combine(amounts: Floats) -> Floats:
+        slopes = loadings @ amounts[free:]
+        return slopes if means is None else np.vstack([-means @ slopes, slopes])
+
+    level_variance = float(factor.root.hi[0, 0] ** -2) if free else 0.0
+    spectrum = Spectrum(
+        np.concatenate([[np.inf] * free, values]), effects, combine, level, level_variance, floor
+    )
+    return spectrum, Whitening(span.basis.spread(factor.whitener.T @ rotation), span.condition)
