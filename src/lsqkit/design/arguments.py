@@ -1,0 +1,100 @@
+"""The constant arguments of a function in a formula, checked and with errors that point at them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from lsqkit.design.syntax import Node
+from lsqkit.errors import LimitError, pointing, suggestion
+
+TRUTHS = {"True": True, "TRUE": True, "T": True, "False": False, "FALSE": False, "F": False}
+
+
+def constant(node: Node) -> float | None:
+    """The value of arithmetic on numbers and pi, or None if it is anything else."""
+    if node.kind == "number":
+        return float(node.text)
+    if node.kind == "name":
+        return math.pi if node.text == "pi" else None
+    parts = [value for child in node.children if (value := constant(child)) is not None]
+    if node.kind not in ("group", "sign", "chain") or len(parts) < len(node.children):
+        return None
+    value = -parts[0] if node.text == "-" else parts[0]
+    for operator, part in zip(node.operators, parts[1:], strict=True):
+        if operator not in "+-*/" or (operator == "/" and not part):
+            return None
+        value = (
+            value / part
+            if operator == "/"
+            else {"+": value + part, "-": value - part, "*": value * part}[operator]
+        )
+    return value
+
+
+@dataclass(frozen=True)
+class Arguments:
+    call: Node
+    inputs: tuple[Node, ...]
+    given: dict[str, Node]
+
+    @staticmethod
+    def of(call: Node, names: Sequence[str], inputs: int = 1) -> "Arguments":
+        """The first `inputs` arguments are data. The rest are `names`, in that order or by keyword."""
+        positional = [child for child in call.children if child.kind != "keyword"]
+        if not 1 <= inputs <= len(positional):
+            raise call.error(f"{call.text}() needs a column")
+        if len(positional) > inputs + len(names):
+            raise positional[inputs + len(names)].error(f"{call.text}() has too many arguments")
+        given = dict(zip(names, positional[inputs:], strict=False))
+        for child in call.children:
+            if child.kind == "keyword":
+                name = child.text.lower().replace(".", "_")
+                if name not in names:
+                    hint = suggestion(name, names) if names else ""
+                    raise child.error(f"{call.text}() has no argument {child.text!r}. {hint}".strip())
+                if name in given:
+                    raise child.error(f"{name} is given twice")
+                given[name] = child.children[0]
+        return Arguments(call, tuple(positional[:inputs]), given)
+
+    def whole(self, name: str, default: int | None, most: int, least: int = 1) -> int:
+        if name not in self.given:
+            if default is None:
+                raise self.call.error(f"{self.call.text}() needs {name}, as in {self.call.text}(x, {name}=4)")
+            return default
+        node = self.given[name]
+        value = constant(node)
+        if value is not None and value > most:
+            raise LimitError(pointing(f"{name} is past the limit of {most:,}", node.source, node.at))
+        if value is None or not value.is_integer() or value < least:
+            raise node.error(f"{name} must be a whole number, at least {least}")
+        return int(value)
+
+    def positive(self, name: str) -> float | None:
+        if name not in self.given:
+            return None
+        value = constant(self.given[name])
+        if value is None or not 0 < value < math.inf:
+            raise self.given[name].error(f"{name} must be a positive number")
+        return value
+
+    def flag(self, name: str) -> bool:
+        node = self.given.get(name)
+        if node is not None and (node.kind != "name" or node.text not in TRUTHS):
+            raise node.error(f"{name} must be True or False")
+        return node is not None and TRUTHS[node.text]
+
+    def numbers(self, name: str) -> list[float] | None:
+        """A list written c(1, 2) or [1, 2], sorted."""
+        if name not in self.given:
+            return None
+        node = self.given[name]
+        items = node.children if node.is_call("c") else (node,)
+        values = [value for item in items if (value := constant(item)) is not None and math.isfinite(value)]
+        if not values or len(values) < len(items):
+            raise node.error(f"{name} must be numbers, as in c(1, 2.5)")
+        return sorted(values)
+
+    def one_of(self, *names: str) -> None:
+        if all(name in self.given for name in names):
+            raise self.given[names[-1]].error(f"Give {' or '.join(names)}, not both")

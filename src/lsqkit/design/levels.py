@@ -1,0 +1,59 @@
+"""The levels of a factor: found batch by batch, merged, and put in order."""
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lsqkit.batch import Labels, LevelOrder
+
+
+@dataclass(frozen=True)
+class LevelSet:
+    """The levels in use, in order. `listed` is all that the column's type lists, used or not."""
+
+    names: tuple[str, ...]
+    order: LevelOrder
+    listed: tuple[str, ...] = ()
+
+    @staticmethod
+    def of(labels: Labels) -> "LevelSet":
+        used = np.flatnonzero(np.bincount(labels.codes, minlength=1))
+        listed = labels.levels if labels.order == "given" else ()
+        return LevelSet(tuple(labels.levels[code] for code in used), labels.order, listed)._sorted()
+
+    def __or__(self, other: "LevelSet") -> "LevelSet":
+        if self.names == other.names and self.order == other.order:
+            return self
+        orders = {self.order, other.order}
+        order: LevelOrder = "given" if "given" in orders else "text" if "text" in orders else "number"
+        lists = sorted([self.listed or self.names, other.listed or other.names], key=len, reverse=True)
+        if len(orders) > 1:
+            lists = [
+                part.listed or part.names
+                for part in sorted([self, other], key=lambda part: part.order != "given")
+            ]
+        listed = tuple(dict.fromkeys(lists[0] + lists[1])) if order == "given" else ()
+        return LevelSet(tuple({*self.names, *other.names}), order, listed)._sorted()
+
+    def _sorted(self) -> "LevelSet":
+        names = sorted(self.names)
+        if self.order == "number":
+            names.sort(key=float)
+        elif self.order == "given":
+            names.sort(key={name: k for k, name in enumerate(self.listed)}.__getitem__)
+        return LevelSet(tuple(names), self.order, self.listed)
+
+    def index(self, names: tuple[str, ...]) -> NDArray[np.int32]:
+        """Where each name is among these levels, or −1."""
+        places = {name: k for k, name in enumerate(self.names)}
+        return np.array([places.get(name, -1) for name in names], np.int32)
+
+
+# By the label of the variable.
+Levels: TypeAlias = dict[str, LevelSet]
+
+
+def united(first: Levels, second: Levels) -> Levels:
+    return {name: levels | second[name] for name, levels in first.items()}

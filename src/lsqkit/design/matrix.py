@@ -1,0 +1,74 @@
+"""The design of `fit_arrays`: a dense or sparse matrix taken as it is."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from lsqkit.batch import Batch, Role
+from lsqkit.design.levels import Levels
+from lsqkit.design.protocol import FLOAT32_ROUNDING, FLOAT64_ROUNDING, INTERCEPT, Columns, Encoded, Term
+from lsqkit.linalg.basis import Layout
+from lsqkit.linalg.extended import Extended, Floats, Indices, Mask
+from lsqkit.linalg.rows import Rows, Sparse
+
+
+@dataclass(frozen=True)
+class MatrixDesign:
+    """Batches hold the matrices "X" and "y". `named` says that the names came from a table."""
+
+    measured: tuple[str, ...]
+    outputs: tuple[str, ...]
+    intercept: bool
+    float32: tuple[int, ...]
+    named: bool
+
+    def roles(self, outputs: bool = True) -> dict[str, Role]:
+        return {"X": "number", "y": "number"} if outputs else {"X": "number"}
+
+    def levels_in(self, batch: Batch) -> Levels:
+        return {}
+
+    def width(self, levels: Levels) -> int:
+        return 1 + len(self.measured)
+
+    def relocate(self, old: Levels, new: Levels) -> Indices:
+        return np.arange(self.width(old))
+
+    def columns(self, levels: Levels) -> Columns:
+        width, first = self.width(levels), int(self.intercept)
+        rounding = np.full(width, FLOAT64_ROUNDING)
+        rounding[0] = 0.0
+        if self.float32:
+            rounding[1:][list(self.float32)] = FLOAT32_ROUNDING
+        layout = Layout(np.arange(1 - first, width), width, rounding[1 - first :])
+        terms = [
+            Term(name, range(first + k, first + k + 1), frozenset([k]))
+            for k, name in enumerate(self.measured)
+        ]
+        return Columns((INTERCEPT,) * first + self.measured, layout, terms)
+
+    def encode(self, batch: Batch, levels: Levels, outputs: bool = True, strict: bool = True) -> Encoded:
+        matrix: Any = batch.columns["X"]
+        rows = Rows(batch.size, (), None, Extended.of(np.asarray(batch.columns["y"])) if outputs else None)
+        if isinstance(matrix, np.ndarray):
+            return Encoded(replace(rows, dense=(Extended.of(matrix),)))
+        starts, indices = matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32, copy=False)
+        return Encoded(
+            replace(rows, sparse=Sparse(starts, indices, Extended.of(matrix.data), matrix.shape[1]))
+        )
+
+    def extent(self, batch: Batch, dense: Floats | None = None) -> Floats:
+        matrix: Any = batch.columns["X"]
+        if not isinstance(matrix, np.ndarray):
+            return np.array(
+                [matrix.min(axis=0).toarray().ravel(), matrix.max(axis=0).toarray().ravel()], float
+            )
+        return np.array([matrix.min(axis=0), matrix.max(axis=0)], float) if dense is None else dense
+
+    def outside(self, batch: Batch, extent: Floats) -> dict[str, Mask]:
+        matrix: Any = batch.columns["X"]
+        if not isinstance(matrix, np.ndarray):
+            return {}
+        beyond = (matrix < extent[0]) | (matrix > extent[1])
+        return {self.measured[k]: beyond[:, k] for k in np.flatnonzero(beyond.any(axis=0))}

@@ -1,0 +1,71 @@
+"""What the passes need of a design, whether it comes from a formula or a matrix."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from lsqkit.batch import Batch, Role
+from lsqkit.design.levels import Levels
+from lsqkit.linalg.basis import Layout
+from lsqkit.linalg.extended import ROUNDING, Extended, Floats, Indices, Mask
+from lsqkit.linalg.rows import Rows
+
+INTERCEPT = "Intercept"
+# The relative error that a column may carry from the steps that made it.
+FLOAT64_ROUNDING, FLOAT32_ROUNDING = 64 * ROUNDING, 2.0**-22
+
+
+@dataclass(frozen=True)
+class Term:
+    name: str
+    columns: range
+    variables: frozenset[int]
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The design's columns as the user sees them. The intercept is not among `terms`."""
+
+    names: tuple[str, ...]
+    layout: Layout
+    terms: Sequence[Term]
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """The outputs in `rows` already have the offset taken off. `faults` maps a reason to unusable rows."""
+
+    rows: Rows
+    offset: Extended | None = None
+    faults: dict[str, Mask] = field(default_factory=dict)
+
+
+class Design(Protocol):
+    @property
+    def outputs(self) -> tuple[str, ...]: ...
+
+    @property
+    def measured(self) -> tuple[str, ...]:
+        """The numeric predictors, whose range is recorded."""
+
+    def roles(self, outputs: bool = True) -> dict[str, Role]:
+        """The columns to read."""
+
+    def levels_in(self, batch: Batch) -> Levels: ...
+
+    def width(self, levels: Levels) -> int:
+        """Of `Rows`, which has a column for every level and a constant."""
+
+    def relocate(self, old: Levels, new: Levels) -> Indices:
+        """Where each column of `Rows` goes when levels are added."""
+
+    def columns(self, levels: Levels) -> Columns: ...
+
+    def encode(self, batch: Batch, levels: Levels, outputs: bool = True, strict: bool = True) -> Encoded:
+        """The batch must have no gaps. Unless `strict`, rows that cannot be encoded are marked."""
+
+    def extent(self, batch: Batch, dense: Floats | None = None) -> Floats:
+        """(2, measured) least and greatest values. `dense` gives them for the dense columns of `Rows`."""
+
+    def outside(self, batch: Batch, extent: Floats) -> dict[str, Mask]:
+        """For each predictor that leaves the extent, the rows where it does."""

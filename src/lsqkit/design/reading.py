@@ -1,0 +1,73 @@
+"""A formula set against a table's header: what `.` stands for, and which columns to read."""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+
+from lsqkit.batch import Role
+from lsqkit.design.arguments import TRUTHS
+from lsqkit.design.expressions import FACTORS, data_nodes, inputs_of
+from lsqkit.design.syntax import Node, parse_formula
+from lsqkit.design.terms import Formula, expand
+from lsqkit.errors import DataError, pointing
+
+
+def _mentioned(node: Node) -> Iterable[Node]:
+    """The names in one side of a formula, including those of terms that it removes."""
+    if node.kind == "call" and not node.is_call("offset", "cbind"):
+        return (part for part in data_nodes(node) if part.kind == "name")
+    return [node] if node.kind == "name" else (name for child in node.children for name in _mentioned(child))
+
+
+def resolved(nodes: Iterable[Node], header: Collection[str], resolve: Callable[[str], str]) -> dict[str, str]:
+    """The header's spelling of each name. pi and the like are constants, unless they are columns."""
+    found = {}
+    for node in nodes:
+        for name in _mentioned(node):
+            if name.text in header or not (name.text == "pi" or (name.text in TRUTHS and len(name.text) > 1)):
+                try:
+                    found[name.text] = resolve(name.text)
+                except DataError as error:
+                    raise DataError(pointing(str(error), name.source, name.at)) from None
+    return found
+
+
+def roles_of(nodes: Iterable[Node], columns: Collection[str]) -> dict[str, Role]:
+    """A column that appears only as C(column) is read as labels, whatever it looks like."""
+    roles: dict[str, Role] = {}
+    for node in nodes:
+        if node.is_call(*FACTORS) and (inner := inputs_of(node)[0]).kind == "name":
+            roles.setdefault(inner.text, "label")
+        else:
+            roles |= {part.text: "any" for part in data_nodes(node) if part.kind == "name"}
+    return {name: role for name, role in roles.items() if name in columns}
+
+
+def read_formula(
+    text: str,
+    header: Sequence[str],
+    resolve: Callable[[str], str],
+    reserved: Iterable[str],
+    outputs: bool = True,
+) -> tuple[tuple[str, ...], dict[str, Role]]:
+    """The columns of `.`, which leaves out the outputs and `reserved`, and the role of each column used."""
+    left, right = parse_formula(text)
+    if left is None and outputs:
+        raise right.error("The formula needs an output before the ~")
+    names = set(header)
+    on_right = resolved([right], names, resolve)
+    if outputs and left:
+        on_left = resolved([left], names, resolve)
+    else:
+        on_left = {node.text: node.text for node in (left.walk() if left else ()) if node.kind == "name"}
+
+    dot: tuple[str, ...] = ()
+    if any(node.kind == "dot" for node in right.walk()):
+        taken, spelling = {*on_left.values(), *map(resolve, reserved)}, {v: k for k, v in on_right.items()}
+        dot = tuple(spelling.get(name, name) for name in header if name not in taken)
+    formula: Formula = expand(left if outputs else None, right, dot)
+    roles = roles_of([*formula.variables, *formula.offsets], {*on_right, *dot})
+    for name in roles_of(formula.outputs, on_left):
+        plain = name not in roles and any(
+            node.kind == "name" and node.text == name for node in formula.outputs
+        )
+        roles[name] = "number" if plain else "any"
+    return dot, roles

@@ -1,0 +1,159 @@
+"""Expand a formula's operators into outputs, terms and offsets, in R's order."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+from lsqkit import limits
+from lsqkit.design.syntax import Node
+from lsqkit.errors import LimitError, pointing
+
+# Ordered sets of terms, each a set of indices of variables. The empty term is the intercept.
+_Terms: TypeAlias = dict[frozenset[int], None]
+
+
+@dataclass(frozen=True)
+class Formula:
+    """A term is the ascending indices of the variables that it multiplies.
+
+    `bound_outputs` says that the outputs came in cbind(), and so are a matrix even if there is one.
+    """
+
+    outputs: tuple[Node, ...]
+    variables: tuple[Node, ...]
+    terms: tuple[tuple[int, ...], ...]
+    offsets: tuple[Node, ...]
+    intercept: bool
+    bound_outputs: bool
+
+
+def output_nodes(left: Node | None) -> tuple[Node, ...]:
+    if left is None:
+        return ()
+    outputs: tuple[Node, ...] = (left,)
+    if left.is_call("cbind"):
+        outputs = left.children
+    elif "+" in left.operators:
+        if "-" in left.operators:
+            raise left.error("A + on the left separates outputs. Put arithmetic in I()")
+        outputs = left.children
+    if not outputs or len(set(outputs)) < len(outputs):
+        raise left.error("Name each output once")
+    return outputs
+
+
+def expand(left: Node | None, right: Node, dot: Iterable[str], factors: Collection[str] = ()) -> Formula:
+    """`dot` is the columns that `.` stands for. A power of one of `factors` is the factor itself."""
+    expansion = _Expansion(tuple(dot), factors)
+    terms = sorted(expansion.terms(right), key=len)
+    used = sorted({index for term in terms for index in term})
+    variables, renumbered = list(expansion.variables), {old: new for new, old in enumerate(used)}
+    outputs = output_nodes(left)
+    for output in outputs:
+        if frozenset([expansion.variables.get(output, -1)]) in terms:
+            raise variables[expansion.variables[output]].error(f"{output.label()} is on both sides of the ~")
+    return Formula(
+        outputs,
+        tuple(variables[index] for index in used),
+        tuple(tuple(sorted(renumbered[index] for index in term)) for term in terms),
+        tuple(expansion.offsets),
+        expansion.intercept,
+        left is not None and left.is_call("cbind"),
+    )
+
+
+class _Expansion:
+    def __init__(self, dot: tuple[str, ...], factors: Collection[str]) -> None:
+        self.dot, self.factors = dot, factors
+        self.variables: dict[Node, int] = {}
+        self.offsets: list[Node] = []
+        self.intercept = True
+
+    def variable(self, node: Node) -> frozenset[int]:
+        return frozenset([self.variables.setdefault(node, len(self.variables))])
+
+    def terms(self, node: Node, adding: bool = True, crossed: bool = False) -> _Terms:
+        match node.kind:
+            case "group":
+                return self.terms(node.children[0], adding, crossed)
+            case "dot":
+                self.check(len(self.dot), node)
+                return {self.variable(replace(node, kind="name", text=name)): None for name in self.dot}
+            case "number" if float(node.text) in (0, 1) and not crossed:
+                self.intercept = adding == bool(float(node.text))
+                return {}
+            case "number" | "text":
+                hint = (
+                    "Arithmetic goes in I()" if node.kind == "number" else "Quote a column with `backticks`"
+                )
+                raise node.error(f"{node.label()} cannot be a term. {hint}")
+            case "sign" if not crossed:
+                terms = self.terms(node.children[0], adding == (node.text == "+"))
+                return terms if node.text == "+" else {}
+            case "call" if node.text == "offset":
+                if crossed or not adding or len(node.children) != 1:
+                    raise node.error("An offset takes one expression, and can only be added")
+                self.offsets.append(node.children[0])
+                return {}
+            case "chain" if node.operators[0] in "+-":
+                return self.sum(node, adding, crossed)
+            case "chain" if node.operators[0] in "*/:":
+                return self.product(node)
+            case "chain" if node.operators[0] == "^":
+                return self.power(node)
+            case "chain" | "sign":
+                raise node.error(
+                    f"{(node.text or node.operators[0])!r} has no meaning between terms. Use I()"
+                )
+        return {self.variable(node): None}
+
+    def sum(self, node: Node, adding: bool, crossed: bool) -> _Terms:
+        terms: _Terms = {}
+        for operator, child in zip(("+", *node.operators), node.children, strict=True):
+            more = self.terms(child, adding == (operator == "+"), crossed)
+            if operator == "+":
+                terms |= more
+            else:
+                for term in more:
+                    terms.pop(term, None)
+            self.check(len(terms), child)
+        return terms
+
+    def product(self, node: Node) -> _Terms:
+        terms = self.terms(node.children[0], crossed=True)
+        for operator, child in zip(node.operators, node.children[1:], strict=True):
+            more = self.terms(child, crossed=True)
+            if operator == "/":
+                terms |= self.cross({frozenset[int]().union(*terms): None}, more, child)
+            else:
+                crossed = self.cross(terms, more, child)
+                terms = crossed if operator == ":" else terms | more | crossed
+            self.check(len(terms), child)
+        return terms
+
+    def power(self, node: Node) -> _Terms:
+        base, exponent = node.children
+        inner = base
+        while inner.kind == "group":
+            inner = inner.children[0]
+        is_factor = inner.is_call("C", "factor") or (inner.kind == "name" and inner.text in self.factors)
+        if inner.kind in ("name", "call") and not is_factor:
+            power = replace(node, children=(inner, exponent))
+            return {self.variable(Node("call", "I", (power,), (), node.at, node.source)): None}
+        if not exponent.text.isdecimal() or exponent.kind != "number" or float(exponent.text) < 1:
+            raise exponent.error("Terms can be crossed only to a whole power. Arithmetic goes in I()")
+        terms = single = self.terms(base, crossed=True)
+        for _ in range(int(min(float(exponent.text), len(single))) - 1):
+            terms = self.cross(single, terms, exponent)
+        return terms
+
+    def cross(self, first: _Terms, second: _Terms, node: Node) -> _Terms:
+        self.check(len(first) * len(second) // 4, node)
+        terms = {a | b: None for a in first for b in second}
+        self.check(len(terms), node)
+        return terms
+
+    def check(self, count: int, node: Node) -> None:
+        if count > limits.TERMS:
+            message = f"The formula expands past the limit of {limits.TERMS:,} terms"
+            raise LimitError(pointing(message, node.source, node.at))

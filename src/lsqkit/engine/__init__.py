@@ -1,0 +1,1 @@
+"""Passes over the batches of a source: who runs them, and what each one sums."""

@@ -1,0 +1,122 @@
+"""Scans over arrays in memory, and wrappers that add to the scan of a file or table."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from lsqkit import batch as batches
+from lsqkit.batch import Batch, Column, Partition, Scan
+from lsqkit.errors import OptionError
+
+
+@dataclass(frozen=True)
+class Loaded:
+    batch: Batch
+
+    @property
+    def size(self) -> int:
+        return self.batch.size
+
+    def read(self) -> Batch:
+        return self.batch
+
+
+def _row_name(start: int, row: int) -> str:
+    return f"row {start + row}"
+
+
+@dataclass(frozen=True)
+class ArrayScan:
+    """Slices of arrays of one length, among them a matrix "X"."""
+
+    columns: Mapping[str, Any]
+    notes: tuple[str, ...] = ()
+
+    @property
+    def _starts(self) -> range:
+        matrix = self.columns["X"]
+        rows, width = matrix.shape
+        # Other types are converted a batch at a time, so their batches are smaller.
+        cells = batches.BATCH_CELLS // (1 if matrix.dtype == np.float64 else 4)
+        per_row = width if isinstance(matrix, np.ndarray) else matrix.nnz // max(rows, 1)
+        pieces = -(-rows // max(cells // (per_row + 2), 8 * width, 1))
+        # Equal batches, and an even number of them, keep the cores busy to the end.
+        return range(0, rows, max(-(-rows // max(pieces + pieces % 2 * (pieces > 1), 1)), 1))
+
+    @property
+    def count(self) -> int:
+        return len(self._starts)
+
+    def partitions(self) -> Iterator[Partition]:
+        starts = self._starts
+        for start in starts:
+            columns = {name: column[start : start + starts.step] for name, column in self.columns.items()}
+            yield Loaded(Batch(columns, min(starts.step, starts.stop - start), partial(_row_name, start)))
+
+
+@dataclass(frozen=True)
+class _Wrapper:
+    scan: Scan
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return self.scan.notes
+
+    @property
+    def count(self) -> int | None:
+        return self.scan.count
+
+
+@dataclass(frozen=True)
+class Remembered(_Wrapper):
+    """Keeps the first batch, so that small data is read once however many passes there are."""
+
+    @cached_property
+    def _head(self) -> list[Partition]:
+        first = next(self.scan.partitions(), None)
+        return [] if first is None else [Loaded(first.read())]
+
+    def partitions(self) -> Iterator[Partition]:
+        yield from self._head
+        rest = self.scan.partitions()
+        next(rest, None)
+        yield from rest
+
+
+@dataclass(frozen=True)
+class _Extended:
+    partition: Partition
+    size: int
+    columns: Mapping[str, Column]
+
+    def read(self) -> Batch:
+        batch = self.partition.read()
+        return replace(batch, columns={**batch.columns, **self.columns})
+
+
+@dataclass(frozen=True)
+class WithArrays(_Wrapper):
+    """Adds columns given as arrays. Partitions of unknown length are read here, to line the rows up."""
+
+    arrays: Mapping[str, Column]
+
+    def partitions(self) -> Iterator[Partition]:
+        start = 0
+        for partition in self.scan.partitions():
+            sized = Loaded(partition.read()) if partition.size is None else partition
+            end = start + (sized.size or 0)
+            if all(len(array) >= end for array in self.arrays.values()):
+                yield _Extended(
+                    sized, end - start, {name: array[start:end] for name, array in self.arrays.items()}
+                )
+            start = end
+        check_lengths(self.arrays, start)
+
+
+def check_lengths(arrays: Mapping[str, Column], rows: int) -> None:
+    for name, array in arrays.items():
+        if len(array) != rows:
+            raise OptionError(f"{name} has {len(array):,} values, but the data has {rows:,} rows.")

@@ -1,0 +1,123 @@
+"""The main pass: the moments, and the levels that lay them out, found together."""
+
+import zlib
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from operator import add
+
+import numpy as np
+
+from lsqkit import limits
+from lsqkit.batch import Batch
+from lsqkit.design.levels import Levels, united
+from lsqkit.design.protocol import Design
+from lsqkit.engine.census import Census, no_rows
+from lsqkit.engine.executors import Passes
+from lsqkit.engine.recipe import Recipe, Sample
+from lsqkit.errors import DataError, LimitError
+from lsqkit.linalg.extended import Floats
+from lsqkit.linalg.moments import Moments, NotFinite, accumulate
+from lsqkit.linalg.rows import Rows
+
+
+@dataclass(frozen=True)
+class Tally:
+    """`folds` maps a fold's number to its moments. Without cross-validation there is one, numbered 0."""
+
+    census: Census
+    levels: Levels
+    folds: dict[int, Moments]
+
+    @property
+    def moments(self) -> Moments:
+        return reduce(add, (self.folds[fold] for fold in sorted(self.folds)))
+
+
+def check_width(design: Design, levels: Levels, most: int = limits.COLUMNS) -> int:
+    width = design.width(levels)
+    if width <= most + 1:
+        return width
+    message = f"The model needs {width - 1:,} columns or more, past the limit of {most:,}."
+    name, largest = max(levels.items(), key=lambda item: len(item[1].names), default=("", None))
+    if largest and len(largest.names) > 100:
+        count = len(largest.names)
+        raise LimitError(
+            f"{message} {name} has at least {count:,} levels: is it an ID column, used as a factor?"
+        )
+    raise LimitError(f"{message} With ridge= and at most {limits.WIDE_ROWS:,} rows, there can be more.")
+
+
+@dataclass(frozen=True)
+class Summing:
+    """With several `folds`, copy i of the rows used goes to fold i mod `folds`, or a cluster to one by its hash."""
+
+    recipe: Recipe
+    output_products: bool
+    folds: int = 1
+
+    def over(self, passes: Passes, earlier: Tally | None = None) -> Tally:
+        tally = passes.reduce(self.batch, "Summing", self.merge)
+        if earlier is not None:
+            return earlier if tally is None else self.merge(earlier, tally)
+        if tally is None or not tally.folds:
+            raise no_rows(tally and tally.census, self.recipe.weighting)
+        return tally
+
+    def batch(self, batch: Batch) -> Tally:
+        for trusting in (True, False):
+            try:
+                return self._tally(batch, replace(self.recipe, trusting=trusting).sample(batch))
+            except NotFinite:
+                continue
+        raise DataError(
+            f"A product of columns or weights is too large for float64, from {batch.locate(0)} on."
+        )
+
+    def _tally(self, batch: Batch, sample: Sample) -> Tally:
+        design = self.recipe.design
+        if not sample.batch.size:
+            return Tally(Census.of(batch, sample, None), {}, {})
+        levels = design.levels_in(sample.batch)
+        check_width(design, levels)
+        rows = self.recipe.rows(sample, levels)
+        if self.folds == 1:
+            moments, dense_extent = accumulate(rows, self.output_products)
+            folds = {0: moments}
+        else:
+            shares = map(partial(self._share, sample), range(self.folds))
+            folds = {k: self._sum(rows, share) for k, share in enumerate(shares) if share.any()}
+            dense_extent = None
+        return Tally(Census.of(batch, sample, design.extent(sample.batch, dense_extent)), levels, folds)
+
+    def _share(self, sample: Sample, fold: int) -> Floats:
+        """How many copies of each row are in a fold."""
+        copies = sample.copies
+        if self.recipe.weighting.cluster is not None:
+            clusters = self.recipe.clusters(sample)
+            hashes = np.array([zlib.crc32(name.encode()) for name in clusters.levels])
+            return np.where(hashes[clusters.codes] % self.folds == fold, copies, 0.0)
+        return np.diff((np.cumsum(copies) + (self.folds - 1 - fold)) // self.folds, prepend=0.0)
+
+    def _sum(self, rows: Rows, copies: Floats) -> Moments:
+        return accumulate(replace(rows, counts=copies).take(np.flatnonzero(copies)), self.output_products)[0]
+
+    def merge(self, first: Tally, second: Tally) -> Tally:
+        census, design = first.census + second.census, self.recipe.design
+        if not (first.folds and second.folds):
+            return replace(first if first.folds else second, census=census)
+        levels = united(first.levels, second.levels)
+        width = check_width(design, levels)
+        folds: dict[int, Moments] = {}
+        # Each part numbered its rows from 0, so the later one's folds turn to carry on the count.
+        for part, turn in (first, 0), (second, 0 if self.recipe.weighting.cluster else first.census.n):
+            positions = design.relocate(part.levels, levels)
+            for number, moments in part.folds.items():
+                fold, moved = (number + turn) % self.folds, moments.widened(positions, width)
+                folds[fold] = folds[fold] + moved if fold in folds else moved
+        return Tally(census, levels, folds)
+
+
+def settled(recipe: Recipe, census: Census, levels: Levels) -> Recipe:
+    """The recipe for later passes. Levels that a type lists but no row uses are forgotten."""
+    used = {name: replace(found, listed=()) for name, found in levels.items()}
+    return Recipe(recipe.design, recipe.weighting, used, trusting=not census.incomplete)
