@@ -1,1 +1,72 @@
 """Linear least squares to every digit, at any number of rows."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from lsqkit.errors import (
+    DataError,
+    FormulaError,
+    LimitError,
+    LsqkitError,
+    LsqkitWarning,
+    ModelFileError,
+    OptionError,
+    SolveError,
+)
+
+if TYPE_CHECKING:
+    from lsqkit.api import fit, fit_arrays, load
+    from lsqkit.report.plots import plot_bias_variance, plot_path
+    from lsqkit.result import Fit
+    from lsqkit.selection.comparison import compare
+    from lsqkit.selection.decomposition import bias_variance
+    from lsqkit.selection.paths import lasso_path, ridge_path
+
+__version__ = "0.1.0"
+__all__ = [
+    "DataError",
+    "Fit",
+    "FormulaError",
+    "LimitError",
+    "LsqkitError",
+    "LsqkitWarning",
+    "ModelFileError",
+    "OptionError",
+    "SolveError",
+    "bias_variance",
+    "compare",
+    "fit",
+    "fit_arrays",
+    "lasso_path",
+    "load",
+    "plot_bias_variance",
+    "plot_path",
+    "ridge_path",
+]
+
+# Each name is imported on first use, so that `import lsqkit` costs next to nothing.
+_HOMES = {
+    "fit": "api",
+    "fit_arrays": "api",
+    "load": "api",
+    "Fit": "result",
+    "compare": "selection.comparison",
+    "bias_variance": "selection.decomposition",
+    "lasso_path": "selection.paths",
+    "ridge_path": "selection.paths",
+    "plot_bias_variance": "report.plots",
+    "plot_path": "report.plots",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name == "sklearn":
+            return import_module("lsqkit.sklearn")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'lsqkit' has no attribute {name!r}")
+        return globals().setdefault(name, getattr(import_module(f"lsqkit.{_HOMES[name]}"), name))
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,52 @@
+"""Tables on standard output, for people or for programs."""
+
+import json
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import polars as pl
+
+from lsqkit.cli import as_flags
+from lsqkit.report.summary import number, summarise
+from lsqkit.report.text import WIDTH, as_text, table_lines
+from lsqkit.result import Fit
+
+
+def width() -> int:
+    return max(shutil.get_terminal_size((WIDTH, 24)).columns, 60)
+
+
+def print_json(parts: Mapping[str, pl.DataFrame | Sequence[str]]) -> None:
+    """At full precision, with null for what is not finite."""
+
+    def rows(table: pl.DataFrame) -> list[dict[str, Any]]:
+        floats = [pl.col(name) for name, dtype in table.schema.items() if dtype.is_float()]
+        return table.with_columns(pl.when(column.is_finite()).then(column) for column in floats).to_dicts()
+
+    print(
+        json.dumps(
+            {name: rows(part) if isinstance(part, pl.DataFrame) else part for name, part in parts.items()},
+            indent=2,
+        )
+    )
+
+
+def print_summary(fit: Fit, full: bool) -> None:
+    summary = summarise(fit._model, full)
+    print(as_text(replace(summary, notes=tuple(map(as_flags, summary.notes))), width()))
+
+
+def print_table(table: pl.DataFrame, title: str = "") -> None:
+    def cell(name: str, value: Any) -> str:
+        if isinstance(value, float):
+            return (
+                f"{value:g}"
+                if name in ("ridge", "df_num", "df_den")
+                else number(value, 3 if name == "p" else 5)
+            )
+        return "" if value is None else str(value)
+
+    rows = [[cell(name, value) for name, value in row.items()] for row in table.iter_rows(named=True)]
+    print(*(["", title] if title else []), *table_lines(table.columns, rows, width()), sep="\n")

@@ -1,0 +1,1 @@
+"""Statistics from a factor and its residuals. Everything works in orthonormal coordinates."""

@@ -1,0 +1,30 @@
+"""Upper tails and quantiles. Infinite degrees of freedom give the normal and χ² limits."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from lsqkit.errors import OptionError
+from lsqkit.linalg.extended import Floats
+
+
+def f_tail(f: ArrayLike, df_num: ArrayLike, df_den: ArrayLike) -> Floats:
+    from scipy import special
+
+    f, df_num, df_den = (np.asarray(value, float) for value in (f, df_num, df_den))
+    return np.where(np.isinf(df_den), special.chdtrc(df_num, f * df_num), special.fdtrc(df_num, df_den, f))
+
+
+def two_sided(t: Floats, df: float) -> Floats:
+    from scipy import special
+
+    return 2 * (special.ndtr(-np.abs(t)) if np.isinf(df) else special.stdtr(df, -np.abs(t)))  # type: ignore[no-any-return]
+
+
+def critical(level: float, df: ArrayLike) -> Floats:
+    """The half-width, in standard errors, of a central interval."""
+    from scipy import special
+
+    if not (isinstance(level, float | np.floating) and 0 < level < 1):
+        raise OptionError(f"level= must lie between 0 and 1, as in 0.95, but is {level!r}.")
+    df, tail = np.asarray(df, float), (1 - float(level)) / 2
+    return -np.where(np.isinf(df), special.ndtri(tail), special.stdtrit(df, tail))

@@ -1,0 +1,107 @@
+"""What each term adds to a model, as directions among the effects: ANOVA, MANOVA and VIF."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from lsqkit.inference.distributions import f_tail
+from lsqkit.linalg.extended import Extended, Floats, Indices, orthonormalise, side_by_side
+from lsqkit.linalg.span import Span
+
+
+@dataclass(frozen=True)
+class Contribution:
+    """Orthonormal directions (k, r) and the effects along them (k, m).
+
+    The first `given` belong to terms that contain this one; the rest are what it adds.
+    """
+
+    directions: Floats
+    values: Floats
+    given: int = 0
+
+    @property
+    def df(self) -> int:
+        return len(self.values) - self.given
+
+    @property
+    def own(self) -> Floats:
+        return self.values[self.given :]
+
+
+def sequential(span: Span, columns: range) -> Contribution:
+    """Type 1: what the columns add to those before them."""
+    kept = span.factor.kept
+    first, count = int(kept[: columns.start].sum()), int(kept[columns.start : columns.stop].sum())
+    return Contribution(np.eye(count, span.factor.rank, first), span.factor.effects.hi[first : first + count])
+
+
+def marginal(span: Span, columns: range, containing: Sequence[range]) -> Contribution:
+    """Type 2: what the columns add to every term but those that contain theirs."""
+    outer = np.array([column for term in containing for column in term], np.intp)
+    both = np.concatenate([outer, np.array(columns, np.intp)])
+    given, whole = _lost_without(span, outer), _lost_without(span, both)
+    # The second set of combinations spans the first, so take only what it has beyond that.
+    given = np.pad(given, ((0, 0), (0, len(columns))))
+    extra = np.eye(len(both))[len(outer) :]
+    if not span.factor.kept.all():
+        extra = np.linalg.svd(whole - whole @ given.T @ given)[2][: len(whole) - len(given)]
+    rows = span.sensitivity[both] * span.user_norms[both, None]
+    directions = orthonormalise(Extended(np.vstack([given, extra])) @ rows)[0]
+    return Contribution(directions.hi, (directions @ span.factor.effects).hi, len(given))
+
+
+def _lost_without(span: Span, columns: Indices) -> Floats:
+    """Orthonormal combinations of these columns' scaled coefficients that the other columns cannot mimic.
+
+    They are the combinations that no aliasing relation can change.
+    """
+    if span.factor.kept.all() or not columns.size:
+        return np.eye(len(columns))
+    left, values, _ = np.linalg.svd(span.relation_shares[columns])
+    return left[:, int((values > 1e-10).sum()) :].T  # type: ignore[no-any-return]
+
+
+def inflation_factors(span: Span, terms: Sequence[range]) -> Iterator[float]:
+    """Fox and Monette's GVIF, det(X_t'X_t) det(C_tt), with the columns centred if there is an intercept."""
+    centred = span.basis.user_columns(span.factor.root)[int(span.basis.layout.intercept) :].T
+    for columns in terms:
+        at = slice(columns.start, columns.stop)
+        yield float(np.prod(orthonormalise(centred[at])[1] * orthonormalise(span.sensitivity[at])[1]))
+
+
+def multivariate_tests(roots: Floats, outputs: int, df: int, df_resid: float) -> dict[str, tuple[float, ...]]:
+    """Statistic, F, its two degrees of freedom and p, from the eigenvalues of E⁻¹H, with R's approximations.
+
+    With a known covariance for E, and so infinite `df_resid`, their sum is χ² and is the one test.
+    """
+    if np.isinf(df_resid):
+        f = roots.sum() / (outputs * df)
+        return {"wald": (roots.sum(), f, outputs * df, df_resid, float(f_tail(f, outputs * df, df_resid)))}
+    s, m, n = min(outputs, df), (abs(outputs - df) - 1) / 2, (df_resid - outputs - 1) / 2
+    pillai, trace, largest = (roots / (1 + roots)).sum(), roots.sum(), roots.max()
+    unexplained = (1 / (1 + roots)).sum()
+    log_wilks = -np.log1p(roots).sum()
+    spread = outputs**2 + df**2 - 5
+    power = np.sqrt(((outputs * df) ** 2 - 4) / spread) if spread > 0 else 1.0
+    wilks_df = (df_resid - (outputs - df + 1) / 2) * power - (outputs * df - 2) / 2
+    greater = max(outputs, df)
+    ratios = {
+        "pillai": (pillai, pillai / unexplained, s * (2 * m + s + 1), s * (2 * n + s + 1)),
+        "wilks": (np.exp(log_wilks), np.expm1(-log_wilks / power), outputs * df, wilks_df),
+        "hotelling_lawley": (trace, trace / s, s * (2 * m + s + 1), 2 * (s * n + 1)),
+        "roy": (largest, largest, greater, df_resid - greater + df),
+    }
+    tests = {}
+    for name, (statistic, ratio, df_num, df_den) in ratios.items():
+        f = ratio * df_den / df_num if df_den > 0 else np.nan
+        tests[name] = tuple(map(float, (statistic, f, df_num, df_den, f_tail(f, df_num, df_den))))
+    return tests
+
+
+def restricted(span: Span, weights: Floats, targets: Floats) -> Contribution:
+    """The hypothesis weights @ β = targets, whose rows must be independent."""
+    rank = span.factor.rank
+    rows = orthonormalise(side_by_side([Extended(weights) @ span.sensitivity, Extended(targets)]), rank)[0]
+    return Contribution(rows.hi[:, :rank], (rows[:, :rank] @ span.factor.effects - rows[:, rank:]).hi)

@@ -1,0 +1,108 @@
+"""The sentences that a user should read about a fit."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import islice
+
+import numpy as np
+
+from lsqkit.errors import counted, listing
+from lsqkit.linalg.extended import Floats
+from lsqkit.linalg.span import Span
+from lsqkit.model.state import Model
+
+_MOST_OF_A_KIND = 10
+_FEW_CLUSTERS = 30
+# A column this much nearer to the earlier ones than their size has a variance inflation of 1e8 or so.
+_NEAR_COLLINEAR = 1e4
+
+
+def about(model: Model) -> Iterator[str]:
+    yield from _rows(model)
+    if model.recipe.levels:
+        yield from _levels(model)
+    if model.span is not None:
+        yield from _rank(model, model.span)
+        yield from _near_collinearity(model, model.span)
+    yield from _errors(model)
+
+
+def on_update(model: Model) -> Iterator[str]:
+    learned = getattr(model.recipe.design, "learned", {})
+    if learned:
+        yield f"The knots and centres of {listing(learned)} stay as they were learned from the first rows."
+
+
+def _rows(model: Model) -> Iterator[str]:
+    census = model.census
+    yield from census.notes
+    if census.incomplete:
+        yield f"Dropped {counted(census.incomplete, 'row')} of {census.read:,} for a missing value, in {census.gap_list()}."
+    if census.weightless:
+        yield f"Dropped {counted(census.weightless, 'row')} with a weight or count of 0."
+
+
+def _levels(model: Model) -> Iterator[str]:
+    for name, levels in model.recipe.levels.items():
+        if len(levels.names) == 1:
+            yield f"{name} has one level, {levels.names[0]!r}, in the rows used, so there is nothing to compare."
+        alike = defaultdict(list)
+        for level in levels.names:
+            alike[level.strip().casefold()].append(repr(level))
+        for spellings in islice((found for found in alike.values() if len(found) > 1), _MOST_OF_A_KIND):
+            yield f"The levels {listing(spellings)} of {name} differ only in case or spacing, and are kept apart."
+
+
+def _partners(model: Model, shares: Floats, column: int, least: float) -> str:
+    names = model.columns.names
+    return listing(
+        names[k] for k in np.flatnonzero(np.abs(shares) > least * np.abs(shares).max()) if k != column
+    )
+
+
+def _rank(model: Model, span: Span) -> Iterator[str]:
+    names, n = model.columns.names, model.census.n
+    if model.rank < len(names):
+        aliased = np.flatnonzero(~span.factor.kept)
+        outcome = (
+            "the coefficients of least norm are shown" if model.settings.min_norm else "it has no coefficient"
+        )
+        for k, column in enumerate(aliased[:_MOST_OF_A_KIND]):
+            if partners := _partners(model, span.relation_shares[:, k], column, 1e-8):
+                cause = f"it is a linear combination of {partners}"
+            else:
+                cause = (
+                    "it is constant" if span.user_relations.hi[0, k] and column else "it is 0 in every row"
+                )
+            yield f"{names[column]} is aliased: {cause}, so {outcome}."
+        if len(aliased) > _MOST_OF_A_KIND:
+            yield f"Also aliased: {listing(names[column] for column in aliased[_MOST_OF_A_KIND:])}."
+    if len(names) > n:
+        yield f'There are more columns ({len(names):,}) than rows ({n:,}). Consider ridge="auto".'
+    if n == model.rank and model.known_sd is None:
+        yield "No degrees of freedom are left: the fit passes through every row, and has no standard errors."
+
+
+def _near_collinearity(model: Model, span: Span) -> Iterator[str]:
+    if span.condition < _NEAR_COLLINEAR:
+        return
+    kept = np.flatnonzero(span.factor.kept)
+    for k in np.flatnonzero(span.inflation > _NEAR_COLLINEAR)[:_MOST_OF_A_KIND]:
+        partners = _partners(model, span.factor.whitener.hi[k] * span.norms, kept[k], 1e-3)
+        yield (
+            f"{model.columns.names[kept[k]]} is nearly collinear with {partners} (to "
+            f"{np.log10(span.inflation[k]):.0f} digits), so their coefficients are sensitive to small changes in the data."
+        )
+
+
+def _errors(model: Model) -> Iterator[str]:
+    if (sandwich := model.sandwich) is not None:
+        if 0 < sandwich.clusters < _FEW_CLUSTERS:
+            yield f"There are few clusters ({sandwich.clusters}), so the clustered errors may be too small."
+        if np.isnan(sandwich.meat).any() and model.census.n > model.rank:
+            yield (
+                f"A row has leverage 1 (it alone determines a coefficient), so the {model.settings.se} errors "
+                'are NaN. se="hc1" does not divide by 1 − h.'
+            )
+    if model.solution.digits(np.zeros(1)) < 6 and (digits := model.solution.digits(model.std_error)) < 6:
+        yield f"The arithmetic vouches for only {digits:.0f} digits of the worst coefficient."

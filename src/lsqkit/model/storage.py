@@ -1,0 +1,197 @@
+"""Saved models: versioned JSON with a checksum. docs/saved-models.md describes each field.
+
+The names written here are the format. They stay as they are when the classes behind them change.
+"""
+
+import hashlib
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lsqkit.atomic import replacing
+from lsqkit.design.formula import FormulaDesign
+from lsqkit.design.levels import LevelSet
+from lsqkit.design.matrix import MatrixDesign
+from lsqkit.design.protocol import Design
+from lsqkit.engine.census import Census
+from lsqkit.engine.recipe import Recipe
+from lsqkit.engine.tally import check_width
+from lsqkit.engine.weighting import OPTIONS, Weighting
+from lsqkit.errors import ModelFileError
+from lsqkit.limits import WIDE_COLUMNS
+from lsqkit.linalg.basis import Basis
+from lsqkit.linalg.extended import Extended, Floats
+from lsqkit.linalg.factor import Factor
+from lsqkit.linalg.moments import Moments
+from lsqkit.linalg.solution import Residuals, Solution
+from lsqkit.linalg.span import Span
+from lsqkit.model.settings import Auto, Settings
+from lsqkit.model.state import Model, Penalty, Sandwich
+
+FORMAT, VERSION = "lsqkit model", 1
+
+_FORMULA = ("text", "dot", "kinds", "learned", "centres")
+_MATRIX = ("measured", "outputs", "intercept", "float32", "named")
+_FLAGS = ("vector", "se", "penalize_intercept", "standardize", "min_norm", "output_products")
+_CENSUS = ("n", "read", "incomplete", "weightless", "gaps", "log_precision", "lightest", "heaviest")
+
+
+def save(model: Model, path: str | os.PathLike[str]) -> None:
+    content = _plain(_content(model))
+    text = json.dumps({"format": FORMAT, "version": VERSION, "sha256": _checksum(content), "model": content})
+    with replacing(path) as draft:
+        draft.write_text(text + "\n", encoding="ascii")
+
+
+def load(path: str | os.PathLike[str]) -> Model:
+    name = os.fspath(path)
+    try:
+        document = json.loads(Path(path).expanduser().read_bytes())
+    except OSError as error:
+        raise ModelFileError(f"Cannot read the model {name}: {error.strerror}.") from None
+    except (ValueError, RecursionError):
+        raise ModelFileError(f"{name} is not valid JSON: it is truncated, or is not a saved model.") from None
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise ModelFileError(f"{name} is not a model saved by lsqkit.")
+    version = document.get("version")
+    if isinstance(version, int) and version > VERSION:
+        raise ModelFileError(
+            f"{name} has format version {version}, newer than this lsqkit's {VERSION}. Upgrade lsqkit."
+        )
+    if version != VERSION or len(document) != 4 or document.get("sha256") != _checksum(document.get("model")):
+        raise ModelFileError(
+            f"{name} was edited or damaged after it was saved: it does not match its checksum."
+        )
+    try:
+        return _model(document["model"])
+    except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
+        raise ModelFileError(f"{name} does not hold a valid model: {error}") from None
+
+
+def _checksum(content: Any) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Extended):
+        return {"hi": _plain(value.hi), "lo": _plain(value.low)}
+    if isinstance(value, np.ndarray):
+        return (value if np.isfinite(value).all() else np.where(np.isfinite(value), value, None)).tolist()  # type: ignore[call-overload]
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    return "auto" if isinstance(value, Auto) else value
+
+
+def _fields(source: object, *names: str) -> dict[str, Any] | None:
+    return None if source is None else {name: getattr(source, name) for name in names}
+
+
+def _content(model: Model) -> dict[str, Any]:
+    design, solution = model.recipe.design, model.solution
+    return {
+        "terms": model.columns.names,
+        "coef": solution.coef,
+        "notes": model.notes,
+        "formula": _fields(design, *_FORMULA) if isinstance(design, FormulaDesign) else None,
+        "matrix": _fields(design, *_MATRIX) if isinstance(design, MatrixDesign) else None,
+        "levels": {name: _fields(found, "names", "order") for name, found in model.recipe.levels.items()},
+        "weighting": _fields(model.recipe.weighting, *OPTIONS),
+        "settings": _fields(model.settings, *_FLAGS, "noise_cov", "ridge", "lasso"),
+        "rows": _fields(model.census, *_CENSUS, "extent", "notes"),
+        "rank": model.rank,
+        "shift": solution.basis.shift,
+        "working": solution.working,
+        "error": solution.error,
+        "residuals": _fields(solution.residuals, "norm", "correlation"),
+        "moments": _fields(model.moments, "gram", "squares", "shift", "exponent"),
+        "factor": _fields(
+            model.span and model.span.factor, "kept", "root", "whitener", "null", "effects", "tolerance"
+        ),
+        "span": _fields(model.span, "norms", "norm_scale"),
+        "sandwich": _fields(model.sandwich, "scale", "meat", "clusters"),
+        "penalty": _fields(
+            model.penalty, "ridge", "lasso", "df", "total", "scale", "spread", "loo_rmse", "holdout_sd"
+        ),
+    }
+
+
+def _array(value: Any, *shape: int) -> Floats:
+    """The shape is checked here, since the kernel trusts it."""
+    return np.array(value, np.float64).reshape(shape)
+
+
+def _optional(value: Any, *shape: int) -> Floats | None:
+    return None if value is None else _array(value, *shape)
+
+
+def _extended(value: Any, *shape: int) -> Extended:
+    return Extended(_array(value["hi"], *shape), _array(value["lo"], *shape))
+
+
+def _recipe(saved: dict[str, Any]) -> Recipe:
+    design: Design
+    if formula := saved["formula"]:
+        design = FormulaDesign(
+            formula["text"], tuple(formula["dot"]), *(formula[name] for name in _FORMULA[2:])
+        )
+    else:
+        values = (saved["matrix"][name] for name in _MATRIX)
+        design = MatrixDesign(*(tuple(value) if isinstance(value, list) else value for value in values))  # type: ignore[arg-type]
+    levels = {
+        name: LevelSet(tuple(found["names"]), found["order"]) for name, found in saved["levels"].items()
+    }
+    check_width(design, levels, WIDE_COLUMNS)
+    recipe = Recipe(design, Weighting(*(saved["weighting"][name] for name in OPTIONS)), levels)
+    if list(recipe.columns.names) != saved["terms"]:
+        raise ValueError("its terms are not those of its formula.")
+    return recipe
+
+
+def _model(saved: dict[str, Any]) -> Model:
+    recipe, rows, chosen = _recipe(saved), saved["rows"], saved["settings"]
+    layout, rank = recipe.columns.layout, int(saved["rank"])
+    p, m, size = len(layout.positions), len(recipe.design.outputs), layout.width + len(recipe.design.outputs)
+    ridge, lasso = (
+        Auto() if chosen[name] == "auto" else _optional(chosen[name], m) for name in ("ridge", "lasso")
+    )
+    flags = {name: chosen[name] for name in _FLAGS}
+    settings = Settings(**flags, noise_cov=_optional(chosen["noise_cov"], m, m), ridge=ridge, lasso=lasso)
+    extent = _array(rows["extent"], 2, len(recipe.design.measured))
+    census = Census(**{name: rows[name] for name in _CENSUS}, extent=extent, notes=tuple(rows["notes"]))
+
+    basis = Basis(layout, _array(saved["shift"], layout.width))
+    residuals = Residuals(
+        _array(saved["residuals"]["norm"], m), _optional(saved["residuals"]["correlation"], m, m)
+    )
+    working = _extended(saved["working"], p, m)
+    solution = Solution(basis, working, _array(saved["coef"], p, m), _array(saved["error"], p, m), residuals)
+
+    moments = span = sandwich = penalty = None
+    if part := saved["moments"]:
+        gram = _extended(part["gram"], size if settings.output_products else layout.width, size)
+        exponent = _array(part["exponent"], size).astype(np.int64)
+        moments = Moments(gram, _extended(part["squares"], size), _array(part["shift"], size), exponent, m)
+    if part := saved["factor"]:
+        shapes = {"root": (rank, p), "whitener": (rank, p), "null": (p - rank, p), "effects": (rank, m)}
+        arrays = {name: _extended(part[name], *shape) for name, shape in shapes.items()}
+        factor = Factor(_array(part["kept"], p) > 0, **arrays, tolerance=_array(part["tolerance"], p))
+        span = Span(
+            basis, factor, _array(saved["span"]["norms"], p), _optional(saved["span"]["norm_scale"], p)
+        )
+    else:
+        part = saved["penalty"]
+        by_output = {
+            name: _array(part[name], m)
+            for name in ("ridge", "lasso", "df", "total", "loo_rmse", "holdout_sd")
+        }
+        penalty = Penalty(**by_output, scale=_array(part["scale"], p), spread=_array(part["spread"], p, m))
+    if part := saved["sandwich"]:
+        sandwich = Sandwich(
+            _array(part["scale"], m), _array(part["meat"], m, rank, rank), int(part["clusters"])
+        )
+    return Model(
+        recipe, settings, census, moments, solution, rank, span, sandwich, penalty, tuple(saved["notes"])
+    )

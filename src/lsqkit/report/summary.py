@@ -1,0 +1,209 @@
+"""What a summary says, as strings that the terminal and the page lay out in their own ways."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lsqkit.design.formula import FormulaDesign
+from lsqkit.engine.weighting import array_key
+from lsqkit.errors import counted
+from lsqkit.model import tables
+from lsqkit.model.settings import Auto
+from lsqkit.model.state import Model
+
+_MOST_TERMS, _MOST_OUTPUTS, _MOST_LISTED_OUTPUTS = 40, 4, 60
+
+
+@dataclass(frozen=True)
+class Section:
+    """A table whose first column is names and the rest numbers, with lines under it."""
+
+    title: str
+    header: tuple[str, ...]
+    rows: list[tuple[str, ...]]
+    footer: list[str]
+
+
+@dataclass(frozen=True)
+class Summary:
+    title: str
+    method: str
+    sections: list[Section]
+    notes: tuple[str, ...]
+
+
+def number(value: float | None, digits: int = 5) -> str:
+    """At least `digits` significant digits, without an exponent where that is no longer."""
+    if value is None or math.isnan(value):
+        return "NA"
+    if value == 0 or math.isinf(value):
+        return f"{value + 0.0:g}"
+    if not 1e-3 <= abs(value) < 1e8:
+        mantissa, exponent = f"{value:.{max(digits - 2, 1)}e}".split("e")
+        return f"{mantissa}e{int(exponent)}"
+    return f"{value:.{max(digits - 1 - int(f'{value:.{digits - 1}e}'.split('e')[1]), 0)}f}"
+
+
+def _p_value(p: float | None) -> str:
+    if p is None or math.isnan(p):
+        return "NA"
+    return "<1e-300" if p < 1e-300 else f"{p:.3f}" if p >= 1e-3 else number(p, 3)
+
+
+def _p_is(p: float | None) -> str:
+    return f"p = {_p_value(p)}".replace("= <", "< ")
+
+
+def _method(model: Model) -> str:
+    settings, weighting = model.settings, model.recipe.weighting
+
+    def source(option: str) -> str:
+        value = getattr(weighting, option)
+        return (
+            ""
+            if value == array_key(option)
+            else f" from {value}"
+            if isinstance(value, str)
+            else f" of {value:g}"
+        )
+
+    kind = "Least squares"
+    if settings.penalised:
+        kind = "Ridge" if settings.lasso is None else "Lasso" if settings.ridge is None else "Elastic net"
+    parts = [f"{kind} on {counted(model.census.n, 'row')}"]
+    meanings = {"weights": "precision weights", "sigma": "known sigma", "counts": "frequency counts"}
+    parts += [
+        meaning + source(option)
+        for option, meaning in meanings.items()
+        if getattr(weighting, option) is not None
+    ]
+    if settings.penalised:
+        held_out = f"whole clusters{source('cluster')}" if weighting.cluster else ""
+        if isinstance(settings.ridge, Auto):
+            parts.append(f"penalty chosen by leaving out {held_out or 'one row at a time'}")
+        elif settings.automatic:
+            parts.append("penalty chosen by 10-fold cross-validation" + (held_out and f" on {held_out}"))
+        parts += ["standardized columns"] * settings.standardize + [
+            "intercept penalised"
+        ] * settings.penalize_intercept
+    elif model.sandwich and model.sandwich.clusters:
+        parts.append(f"clustered errors{source('cluster')} ({model.sandwich.clusters:,} clusters)")
+    elif model.sandwich:
+        parts.append(f"robust {settings.se.upper()} errors")
+    else:
+        parts.append(
+            "classical errors" if settings.noise_cov is None else "errors from the known noise covariance"
+        )
+    return "; ".join(parts)
+
+
+def _statistics(model: Model, output: int, row: Mapping[str, Any]) -> Iterator[str]:
+    df = number(row["df_resid"], 4) if model.penalty else f"{row['df_resid']:,}"
+    r2_digits = 4 if not 1e-12 < 1 - row["r2"] < 1e-3 else 2 - math.floor(math.log10(1 - row["r2"]))
+    r2, adjusted = (f"{row[name]:.{r2_digits}f}".replace("nan", "NA") for name in ("r2", "adj_r2"))
+    yield f"Residual SD {number(row['sigma'], 4)} on {df} df    R² {r2} (adjusted {adjusted})"
+    if (penalty := model.penalty) is not None:
+        sizes = {"Ridge": penalty.ridge[output], "Lasso": penalty.lasso[output]}
+        shown = [f"{name} penalty {value:.5g}" for name, value in sizes.items() if value]
+        yield "    ".join([*shown, f"Effective df {penalty.df[output]:.4g}"])
+    if "chi2" in row:
+        yield f"χ² = {number(row['chi2'], 4)} on {df} df, {_p_is(row['chi2_pvalue'])}"
+    criteria = f"AIC {row['aic']:.1f}    BIC {row['bic']:.1f}"
+    if row["f_statistic"] is not None:
+        slopes, df_den = model.rank - model.columns.layout.intercept, model.uncertainty.df
+        limit = "∞" if math.isinf(df_den) else f"{df_den:.0f}"
+        criteria = (
+            f"F({slopes}, {limit}) = {number(row['f_statistic'], 4)}, {_p_is(row['f_pvalue'])}    {criteria}"
+        )
+    yield criteria
+
+
+def _coefficient(model: Model, row: Mapping[str, Any]) -> tuple[str, ...]:
+    if math.isnan(row["estimate"]):
+        return row["term"], "aliased"
+    if model.penalty:
+        return (
+            row["term"],
+            number(row["estimate"]),
+            "" if row["std_error"] is None else number(row["std_error"], 4),
+        )
+    t = f"{row['t']:.2f}" if abs(row["t"]) < 1e4 else number(row["t"], 3)
+    limits = number(row["conf_low"]), number(row["conf_high"])
+    return row["term"], number(row["estimate"]), number(row["std_error"], 4), t, _p_value(row["p"]), *limits
+
+
+def _cut(count: int, most: int | None, noun: str) -> tuple[int, list[str]]:
+    if most is None or count <= most:
+        return count, []
+    return most - 10, [
+        f"… and {count - most + 10:,} more {noun}; summary(full=True) or --full shows them all.",
+        "",
+    ]
+
+
+def _by_term(model: Model, full: bool) -> Iterator[Section]:
+    header: tuple[str, ...] = ("Term", "Estimate", "Std. error")
+    if model.penalty is None:
+        header += ("t" if math.isfinite(model.uncertainty.df) else "z", "p", "2.5%", "97.5%")
+    elif np.isnan(model.penalty.spread).all():
+        header = header[:2]
+    coefficients, p = tables.coefficients(model, 0.95), len(model.columns.names)
+    shown, more = _cut(p, None if full else _MOST_TERMS, "terms")
+    for k, row in enumerate(tables.statistics(model).iter_rows(named=True)):
+        terms = coefficients.slice(k * p, shown).iter_rows(named=True)
+        rows = [(*_coefficient(model, term), *[""] * len(header))[: len(header)] for term in terms]
+        yield Section(
+            row["output"] if len(model.outputs) > 1 else "",
+            header,
+            rows,
+            [*more, *_statistics(model, k, row)],
+        )
+
+
+def _by_output(model: Model) -> Section:
+    shown, more = _cut(len(model.outputs), _MOST_LISTED_OUTPUTS, "outputs")
+    rows = []
+    for k, row in enumerate(tables.statistics(model).head(shown).iter_rows(named=True)):
+        last = number(row["f_statistic"], 4), _p_value(row["f_pvalue"])
+        if model.penalty:
+            last = number(model.penalty.lasso[k] or model.penalty.ridge[k], 4), number(model.penalty.df[k], 4)
+        rows.append(
+            (row["output"], number(row["sigma"], 4), f"{row['r2']:.4f}", f"{row['adj_r2']:.4f}", *last)
+        )
+    header = (
+        "Output",
+        "Residual SD",
+        "R²",
+        "Adjusted",
+        *(("Penalty", "df") if model.penalty else ("F", "p")),
+    )
+    terms = counted(len(model.columns.names), "term")
+    return Section(
+        "", header, rows, [*more, f"Each output has {terms}; summary(full=True) or --full shows them."]
+    )
+
+
+def _correlations(model: Model) -> Section:
+    rows = [
+        (name, *(f"{r:.3f}" for r in row))
+        for name, row in zip(model.outputs, model.residual_correlation(), strict=True)
+    ]
+    return Section("Residual correlation", ("", *model.outputs), rows, [])
+
+
+def summarise(model: Model, full: bool = False) -> Summary:
+    """Unless `full`, long lists of terms are cut short, and many outputs get a row each."""
+    design, m = model.recipe.design, len(model.outputs)
+    if isinstance(design, FormulaDesign):
+        title = " ".join(design.text.split())
+    else:
+        title = f"{model.outputs[0] if m == 1 else counted(m, 'output')} on {counted(len(design.measured), 'column')}"
+    sections = list(_by_term(model, full)) if full or m <= _MOST_OUTPUTS else [_by_output(model)]
+    if 1 < m <= _MOST_OUTPUTS:
+        sections.append(_correlations(model))
+    digits = int(model.solution.digits(model.std_error))
+    sections[-1].footer.append(f"Rounding leaves at least {digits} correct digits in every coefficient.")
+    return Summary(title if len(title) <= 240 else title[:239] + "…", _method(model), sections, model.notes)

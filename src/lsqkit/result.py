@@ -1,0 +1,231 @@
+"""The `Fit`. Its methods delegate, and import what is heavy only when they are called."""
+
+import os
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Unpack
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from lsqkit.engine.executors import Passes
+from lsqkit.engine.recipe import Recipe
+from lsqkit.linalg.extended import Floats
+from lsqkit.model import streams, training
+from lsqkit.model.inputs import DIAGNOSING, INTERVALS, PREDICTING, UPDATING, Needs, new_rows
+from lsqkit.model.options import Reading, Weighing, check_known
+from lsqkit.model.state import Model
+
+if TYPE_CHECKING:
+    import polars as pl
+    from matplotlib.figure import Figure
+
+
+def _read_only(array: Floats) -> Floats:
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit:
+    """A fitted linear model. It is immutable, holds no training rows, and pickles.
+
+    Methods that take `data` accept whatever the fit did, with the same reading options. After
+    `fit_arrays`, `data` is X, followed by y where the outputs are needed.
+    """
+
+    _model: Model
+
+    @property
+    def terms(self) -> list[str]:
+        return list(self._model.columns.names)
+
+    @property
+    def outputs(self) -> list[str]:
+        return list(self._model.outputs)
+
+    @property
+    def notes(self) -> list[str]:
+        """Sentences to read: rows dropped and why, aliased terms and on what."""
+        return list(self._model.notes)
+
+    @property
+    def coef(self) -> Floats:
+        """(terms,), or (terms, outputs) if y was a matrix. NaN for an aliased term."""
+        return self._shaped(self._model.coef)
+
+    @property
+    def std_error(self) -> Floats:
+        return self._shaped(self._model.std_error)
+
+    @property
+    def n(self) -> int:
+        """The rows used, each as many times as its count."""
+        return self._model.census.n
+
+    @property
+    def rank(self) -> int:
+        return self._model.rank
+
+    @property
+    def df_resid(self) -> float | Floats:
+        """n − rank. Under a penalty it is n less the effective degrees of freedom, for each output."""
+        return self.n - self.rank if self._model.penalty is None else self._per_output(self._model.df_resid)
+
+    @property
+    def ridge(self) -> float | Floats:
+        penalty = self._model.penalty
+        return 0.0 if penalty is None else self._per_output(penalty.ridge)
+
+    @property
+    def lasso(self) -> float | Floats:
+        penalty = self._model.penalty
+        return 0.0 if penalty is None else self._per_output(penalty.lasso)
+
+    @property
+    def residual_cov(self) -> Floats:
+        """(outputs, outputs): the weighted residual products, divided by `df_resid`."""
+        sd = self._model.estimated_sd
+        return self.residual_corr * sd * sd[:, None]
+
+    @property
+    def residual_corr(self) -> Floats:
+        return _read_only(self._model.residual_correlation())
+
+    @property
+    def loglik(self) -> float:
+        """The normal log-likelihood, joint over the outputs."""
+        from lsqkit.model import tables
+
+        return tables.joint_loglik(self._model)
+
+    @property
+    def digits(self) -> float:
+        """The digits vouched for in the worst coefficient, against the larger of its size and its error."""
+        return self._model.solution.digits(self._model.std_error)
+
+    def coefficients(self, level: float = 0.95) -> "pl.DataFrame":
+        """output, term, estimate, std_error, t, p, conf_low, conf_high"""
+        from lsqkit.model import tables
+
+        return tables.coefficients(self._model, level)
+
+    def statistics(self) -> "pl.DataFrame":
+        """One row for each output: n, rank, sigma, R², F, the likelihood, and χ² if the noise is known."""
+        from lsqkit.model import tables
+
+        return tables.statistics(self._model)
+
+    def anova(self, type: int = 2) -> "pl.DataFrame":
+        """Each term after those before it (type 1), or after all that do not contain it (type 2)."""
+        from lsqkit.model import tables
+
+        return tables.anova(self._model, type)
+
+    def manova(self, type: int = 2) -> "pl.DataFrame":
+        """The four multivariate tests of each term, or Wald's χ² if the noise covariance is known."""
+        from lsqkit.model import tables
+
+        return tables.manova(self._model, type)
+
+    def vif(self) -> "pl.DataFrame":
+        """term, gvif, df"""
+        from lsqkit.model import tables
+
+        return tables.vif(self._model)
+
+    def test(self, *hypotheses: str) -> "pl.DataFrame":
+        """A joint Wald test, such as `test("a = b", "c = 0")`: output, f, df_num, df_den, p."""
+        from lsqkit.model import tables
+
+        return tables.wald_test(self._model, hypotheses)
+
+    def predict(self, data: Any, **options: Unpack[Reading]) -> Floats:
+        """One row out for each row in. NaN, with one warning, where the fit cannot say."""
+        check_known(options, Reading.__annotations__, "predict")
+        parts = streams.predictions(
+            self._model, *new_rows(self._model.recipe, data, None, options, PREDICTING)
+        )
+        fit = streams.joined(self._model, parts, ("fit",))["fit"]
+        return fit[:, 0] if self._model.settings.vector else fit
+
+    def intervals(self, data: Any, level: float = 0.95, **options: Unpack[Weighing]) -> "pl.DataFrame":
+        """output, fit, se_fit, conf_low, conf_high, pred_low, pred_high. A weighted fit needs new weights."""
+        parts = streams.intervals(
+            self._model, *self._rows("intervals", data, None, options, INTERVALS), level
+        )
+        return streams.as_table(self._model, streams.joined(self._model, parts, streams.INTERVAL_COLUMNS))
+
+    def diagnostics(
+        self, data: Any, y: ArrayLike | None = None, **options: Unpack[Weighing]
+    ) -> "pl.DataFrame":
+        """Of the training rows: output, fitted, residual, leverage, cooks_distance, rstudent, loo_residual."""
+        parts = streams.diagnostics(self._model, *self._rows("diagnostics", data, y, options, DIAGNOSING))
+        return streams.as_table(self._model, streams.joined(self._model, parts, streams.DIAGNOSTIC_COLUMNS))
+
+    def invert(
+        self,
+        y: ArrayLike,
+        level: float = 0.95,
+        *,
+        weights: ArrayLike | None = None,
+        sigma: ArrayLike | None = None,
+    ) -> "pl.DataFrame":
+        """Calibration: for each new reading y, the x that gives it, with conf_low and conf_high."""
+        from lsqkit.model import calibration
+
+        return calibration.invert(self._model, y, level, {"weights": weights, "sigma": sigma})
+
+    def update(self, data: Any, y: ArrayLike | None = None, **options: Unpack[Weighing]) -> "Fit":
+        """A new fit, equal to one fit of the old and the new rows."""
+        training.check_updatable(self._model)
+        return Fit(training.update(self._model, *self._rows("update", data, y, options, UPDATING)))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write versioned JSON, whole or not at all. It holds sums of the rows, which is not anonymity."""
+        from lsqkit.model import storage
+
+        storage.save(self._model, path)
+
+    def summary(self, full: bool = False, width: int = 80) -> str:
+        """What `print` shows. `full` lists every term of every output."""
+        from lsqkit.report import summary, text
+
+        return text.as_text(summary.summarise(self._model, full), width)
+
+    def plot(self, data: Any, y: ArrayLike | None = None, **options: Unpack[Weighing]) -> "Figure":
+        """Residual plots of the training rows and, for one variable, the curve with its bands."""
+        from lsqkit.report import plots
+
+        return plots.plot_fit(self._model, *self._rows("plot", data, y, options, DIAGNOSING))
+
+    def plot_coefficients(self, level: float = 0.95) -> "Figure":
+        from lsqkit.report import plots
+
+        return plots.plot_coefficients(self._model, level)
+
+    def report(
+        self, data: Any, path: str | os.PathLike[str], y: ArrayLike | None = None, **options: Unpack[Weighing]
+    ) -> None:
+        """Write one self-contained HTML page with the summary, the notes and the plots."""
+        from lsqkit.report import page
+
+        page.write_report(self._model, *self._rows("report", data, y, options, DIAGNOSING), path)
+
+    def _repr_html_(self) -> str:
+        from lsqkit.report import page
+
+        return page.summary_html(self._model)
+
+    def __repr__(self) -> str:
+        return self.summary()
+
+    def _shaped(self, matrix: Floats) -> Floats:
+        return _read_only(matrix[:, 0] if self._model.settings.vector else matrix)
+
+    def _per_output(self, values: Floats) -> float | Floats:
+        return float(values[0]) if self._model.settings.vector else _read_only(np.asarray(values))
+
+    def _rows(self, caller: str, data: Any, y: Any, options: Weighing, needs: Needs) -> tuple[Recipe, Passes]:
+        check_known(options, Weighing.__annotations__, caller)
+        return new_rows(self._model.recipe, data, y, options, needs)

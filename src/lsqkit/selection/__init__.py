@@ -1,0 +1,1 @@
+"""Choosing a model and a penalty, in closed form."""

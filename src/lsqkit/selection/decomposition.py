@@ -1,0 +1,180 @@
+"""Bias², variance and noise for each formula and ridge penalty, on a given design or on drawn ones."""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Unpack
+
+import numpy as np
+import polars as pl
+from numpy.typing import ArrayLike
+
+from lsqkit.batch import Batch, Role
+from lsqkit.data import Source
+from lsqkit.engine.executors import Passes
+from lsqkit.errors import DataError, LsqkitWarning, OptionError
+from lsqkit.linalg.extended import Floats
+from lsqkit.model.inputs import Job, formula_jobs, formula_list, opened
+from lsqkit.model.options import Reading, check_known
+from lsqkit.model.settings import penalties
+from lsqkit.model.state import Model
+from lsqkit.model.training import train
+from lsqkit.result import Fit
+from lsqkit.selection.smoothers import Smoother, smoothers
+from lsqkit.selection.truths import Truth, fitted_truth, truth_of
+
+
+def bias_variance(
+    formulas: str | Sequence[str],
+    data: Any,
+    truth: str | Callable[[pl.DataFrame], Any] | Fit | None = None,
+    sigma: float | None = None,
+    at: Any = None,
+    ridge: ArrayLike | None = None,
+    *,
+    standardize: bool = False,
+    penalize_intercept: bool = False,
+    draws: int = 200,
+    seed: int = 0,
+    **reading: Unpack[Reading],
+) -> pl.DataFrame:
+    """model, ridge, bias2, variance, noise, expected_error: exact, and averaged over the rows of `at`.
+
+    `truth` is an expression such as "x^3 - 2*x", a function of a polars table, or a `Fit`; `sigma` is the
+    noise's standard deviation. For whichever is missing, the formula of highest rank is fitted to the
+    data and stands in, and a column `estimated` says so.
+
+    If `data` is a function from a NumPy generator to a table, the results average over `draws` designs,
+    and `mc_error` is the standard error of `expected_error`.
+    """
+    check_known(reading, Reading.__annotations__, "bias_variance")
+    formulas, ridges = formula_list(formulas), penalties(0.0 if ridge is None else ridge, "ridge")
+    if (standardize or penalize_intercept) and ridge is None:
+        raise OptionError("standardize= and penalize_intercept= have no meaning without ridge=.")
+    if sigma is None and isinstance(truth, Fit):
+        sigma = float(truth._model.noise_sd[0])
+    if sigma is not None and not (isinstance(sigma, int | float | np.number) and 0 <= sigma < np.inf):
+        raise OptionError(f"sigma= must be one finite number, 0 or more, not {sigma!r}.")
+    options = {**reading, "standardize": standardize, "penalize_intercept": penalize_intercept, "ridge": 0.0}
+
+    estimated = truth is None or sigma is None
+    if callable(data):
+        if estimated:
+            raise OptionError("Drawn designs need both truth= and sigma=.")
+        if not isinstance(draws, int) or draws < 4:
+            raise OptionError(f"draws= must be a whole number, at least 4, not {draws!r}.")
+        generator = np.random.default_rng(seed)
+        source = opened(data(generator), reading)
+    else:
+        source = opened(data, reading)
+    roles: dict[str, Role] = {}
+    if estimated:
+        richest, roles = _richest(formulas, source, reading)
+        sigma = float(richest.estimated_sd[0]) if sigma is None else sigma
+    assert sigma is not None
+    true = fitted_truth(richest, with_errors=True) if truth is None else truth_of(truth, source)
+
+    study = _Study(formulas, true, roles, ridges, options, float(sigma) ** 2)
+    found = (
+        study.drawn(lambda: opened(data(generator), reading), at, draws)
+        if callable(data)
+        else study.fixed(source, at)
+    )
+    # Each formula's unpenalised rows were computed first.
+    order = np.argsort(np.argsort(ridges > 0, kind="stable"))
+    found = {name: values.reshape(len(formulas), -1)[:, order].ravel() for name, values in found.items()}
+    table = pl.DataFrame(
+        {
+            "model": [formula for formula in formulas for _ in ridges],
+            "ridge": np.tile(ridges, len(formulas)),
+            "bias2": found.pop("bias2"),
+            "variance": found.pop("variance"),
+        }
+    ).with_columns(
+        noise=study.noise, expected_error=pl.col("bias2") + pl.col("variance") + study.noise, **found
+    )
+    return table.with_columns(estimated=True) if estimated else table
+
+
+def _richest(
+    formulas: list[str], source: Source, reading: Mapping[str, Any]
+) -> tuple[Model, dict[str, Role]]:
+    """The fit of highest rank, and its output's columns, whose gaps then rule out the same rows."""
+    jobs = formula_jobs(formulas, source, reading)
+    if len({job.recipe.design.outputs for job in jobs}) > 1 or len(jobs[0].recipe.design.outputs) > 1:
+        raise OptionError("Without truth= and sigma=, the formulas must share one output.")
+    fits = zip(formulas, map(train, jobs), strict=True)
+    formula, model = max(fits, key=lambda pair: (pair[1].rank, -pair[1].solution.residuals.norm[0]))
+    if model.census.n <= model.rank:
+        raise OptionError(f"{formula} leaves no rows to estimate the noise from. Give truth= and sigma=.")
+    message = f"These figures are estimates: the richest model, {formula}, stands in for what was not given."
+    warnings.warn(message, LsqkitWarning, stacklevel=3)
+    design = model.recipe.design
+    return model, {
+        name: role for name, role in design.roles().items() if name not in design.roles(outputs=False)
+    }
+
+
+@dataclass(frozen=True)
+class _Study:
+    formulas: list[str]
+    truth: Truth
+    output_roles: Mapping[str, Role]
+    ridges: Floats
+    options: Mapping[str, Any]
+    noise: float
+
+    def jobs(self, source: Source) -> list[Job]:
+        return formula_jobs(
+            self.formulas, source, self.options, False, {**self.truth.roles, **self.output_roles}
+        )
+
+    def smoothers(self, jobs: Sequence[Job]) -> list[Smoother]:
+        return [smoother for job in jobs for smoother in smoothers(job, self.truth, self.ridges)]
+
+    def rows_of(self, source: Source, jobs: Sequence[Job]) -> Passes:
+        roles = {name: role for job in jobs for name, role in job.recipe.design.roles(outputs=False).items()}
+        wanted = {
+            name: role
+            for name, role in self.truth.roles.items()
+            if not self.truth.takes_any_columns or name in source.names
+        }
+        return Passes(source.scan(wanted | roles), self.options.get("executor"))
+
+    def fixed(self, source: Source, at: Any) -> dict[str, Floats]:
+        jobs = self.jobs(source)
+        passes = jobs[0].passes if at is None else self.rows_of(opened(at, {}), jobs)
+        parts = []
+        for smoother in self.smoothers(jobs):
+            if (sums := passes.reduce(smoother.sums, "Averaging")) is None:
+                raise DataError("at= has no complete rows.")
+            parts.append(sums[1:] / sums[0])
+        bias2, inherited, variance = np.hstack(parts)
+        return {"bias2": np.maximum(bias2 - self.noise * inherited, 0.0), "variance": self.noise * variance}
+
+    def drawn(self, draw: Callable[[], Source], at: Any, draws: int) -> dict[str, Floats]:
+        """Without `at`, each pair of designs is judged on a fresh draw, so the Monte Carlo error covers that too.
+
+        Two designs err independently, so the mean product of their mean errors is bias². The rest of
+        the mean square is the spread of the conditional means, which is variance.
+        """
+        products, totals = [], []
+        given = None if at is None else opened(at, {})
+        for _ in range(-(-draws // 2)):
+            pair = [self.jobs(draw()) for _ in range(2)]
+            batches = [part.read() for part in self.rows_of(given or draw(), pair[0]).scan.partitions()]
+            (first, variance), (second, other) = (_stacked(self.smoothers(jobs), batches) for jobs in pair)
+            products.append((first * second).mean(axis=1))
+            totals.append((first**2 + second**2 + self.noise * (variance + other)).mean(axis=1) / 2)
+        bias2 = np.maximum(np.mean(products, axis=0), 0.0)
+        error = np.std(totals, axis=0, ddof=1) / np.sqrt(len(totals))
+        return {"bias2": bias2, "variance": np.mean(totals, axis=0) - bias2, "mc_error": error}
+
+
+def _stacked(fits: Sequence[Smoother], batches: Sequence[Batch]) -> tuple[Floats, Floats]:
+    """(formulas × penalties, rows) mean errors, and variances over σ²."""
+    found = [[part for batch in batches if (part := fit.at(batch))] for fit in fits]
+    if not found[0]:
+        raise DataError("There are no complete rows to average over.")
+    errors = np.block([[part[0][..., 0] for part in row] for row in found])
+    return errors, np.block([[part[1] for part in row] for row in found])

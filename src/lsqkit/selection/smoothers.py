@@ -1,0 +1,98 @@
+"""The mean and variance of a fit's predictions, for one design.
+
+A fit is linear in y, so its mean is the fit of the noiseless truth, and its variance at a row is σ²
+times the squared length of that row's weights on y.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from lsqkit.batch import Batch
+from lsqkit.design.formula import FormulaDesign
+from lsqkit.engine.recipe import Recipe
+from lsqkit.errors import DataError
+from lsqkit.linalg.basis import Projection
+from lsqkit.linalg.extended import Extended, Floats
+from lsqkit.linalg.rows import Rows
+from lsqkit.model.inputs import Job
+from lsqkit.model.settings import Auto
+from lsqkit.model.state import Model
+from lsqkit.model.training import ridge_family, train
+from lsqkit.selection.truths import TrueDesign, Truth
+
+_ROWS_AT_ONCE = 4096
+
+
+@dataclass(frozen=True)
+class Smoother:
+    """One formula fitted to the truth. `evaluate` maps rows to (penalties, rows, truths) mean errors
+    and (penalties, rows) variances over σ²."""
+
+    recipe: Recipe
+    evaluate: Callable[[Rows], tuple[Floats, Floats]]
+
+    def at(self, batch: Batch) -> tuple[Floats, Floats] | None:
+        sample = self.recipe.sample(batch)
+        encoded = self.recipe.design.encode(sample.batch, self.recipe.levels)
+        if encoded.faults:
+            raise DataError(f"The rows to average over include {next(iter(encoded.faults))}.")
+        return self.evaluate(encoded.rows) if sample.batch.size else None
+
+    def sums(self, batch: Batch) -> Floats | None:
+        """(4, penalties): the rows, and the sums of bias², of its part due to the truth's errors, and of variance."""
+        total = None
+        for start in range(0, batch.size, _ROWS_AT_ONCE):
+            if found := self.at(batch.take(np.arange(start, min(start + _ROWS_AT_ONCE, batch.size)))):
+                squares, variance = found[0] ** 2, found[1]
+                part = np.array(
+                    [np.ones_like(variance), squares[..., 0], squares[..., 1:].sum(axis=2), variance]
+                )
+                total = part.sum(axis=2) + (0.0 if total is None else total)
+        return total
+
+
+def _unpenalised(model: Model, count: int, rows: Rows) -> tuple[Floats, Floats]:
+    span = model.unbiased("variance")
+    assert model.moments is not None
+    if span.undetermined(rows, model.moments.norms[0]).any():
+        raise DataError(
+            "An aliased model cannot predict some of the rows to average over. Give it a ridge penalty."
+        )
+    errors = (model.solution.predict(rows) - rows.observed).hi
+    return np.tile(errors, (count, 1, 1)), np.tile((span.whitening(rows) ** 2).sum(axis=1), (count, 1))
+
+
+def _penalised(
+    load: Projection, gains: Floats, effects: Floats, level: Floats, floor: float, rows: Rows
+) -> tuple[Floats, Floats]:
+    loadings = load(rows).hi
+    errors = loadings @ (gains.T[:, :, None] * effects) - (rows.observed - level).hi
+    return errors, (loadings**2 @ gains**2).T + floor
+
+
+def smoothers(job: Job, truth: Truth, ridges: Floats) -> Iterator[Smoother]:
+    """For the penalties that are 0, then for the others."""
+    design = job.recipe.design
+    assert isinstance(design, FormulaDesign)
+    true_design = TrueDesign(design.text, design.dot, design.kinds, has_outputs=False, truth=truth)
+    job = replace(job, recipe=replace(job.recipe, design=true_design))
+    plain = replace(job.settings, output_products=False, ridge=None, penalize_intercept=False)
+    if not ridges.all():
+        model = train(replace(job, settings=plain))
+        yield Smoother(model.recipe, partial(_unpenalised, model, int((ridges == 0).sum())))
+    if ridges.any():
+        family = ridge_family(
+            replace(
+                job, settings=replace(job.settings, output_products=False, ridge=Auto(ridges[ridges > 0]))
+            )
+        )
+        spectrum = family.spectrum
+        load = family.basis.spread(Extended(spectrum.combine(np.eye(len(spectrum.values)))))
+        gains = spectrum.gains(ridges[ridges > 0])
+        yield Smoother(
+            family.recipe,
+            partial(_penalised, load, gains, spectrum.effects, spectrum.level, spectrum.level_variance),
+        )
