@@ -1,0 +1,8 @@
+"""Plots, as matplotlib figures that need no display and leave matplotlib's settings alone."""
+
+from lsqkit.report.plots.coefficients import plot_coefficients
+from lsqkit.report.plots.fit import plot_fit
+from lsqkit.report.plots.path import plot_path
+from lsqkit.report.plots.tradeoff import plot_bias_variance
+
+__all__ = ["plot_bias_variance", "plot_coefficients", "plot_fit", "plot_path"]

@@ -1,0 +1,134 @@
+"""Coefficients: a row for each of a few, a profile of many, and a map for many outputs."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from lsqkit.inference.distributions import critical
+from lsqkit.linalg.extended import Floats, Indices
+from lsqkit.model.state import Model
+from lsqkit.report.plots.fit import MOST_OUTPUTS
+from lsqkit.report.plots.points import largest
+from lsqkit.report.plots.sheet import Panel, Sheet, in_rows, titled
+from lsqkit.report.plots.style import BLUE, INK, MUTED, label, name_ticks
+from lsqkit.report.summary import number
+
+_MOST_ROWS, _STRONGEST, _MOST_BARS = 40, 20, 1000
+# Sizes further apart than this cannot be read from one axis.
+_MIXED = 20
+
+
+@dataclass(frozen=True)
+class _Estimates:
+    """(terms, outputs). Dividing by `unit` makes terms comparable, and `meaning` names the result."""
+
+    names: list[str]
+    coef: Floats
+    margin: Floats
+    unit: Floats
+    meaning: str
+
+
+def plot_coefficients(model: Model, level: float = 0.95) -> Figure:
+    """The coefficients other than the intercept, with confidence intervals unless the fit is penalised."""
+    return coefficient_sheet(model, level).figure()
+
+
+def coefficient_sheet(model: Model, level: float = 0.95) -> Sheet:
+    first = int(model.columns.layout.intercept and len(model.columns.names) > 1)
+    found, m = _estimates(model, level, first), len(model.outputs)
+    p, captions = len(found.names), ["The intercept is left out."] * first
+    if m > MOST_OUTPUTS:
+        height = float(np.clip(2 + 0.2 * p, 3, 7))
+        return Sheet([[Panel("Coefficients", partial(_map, found, model.outputs), 8, height)]], captions)
+
+    if model.penalty:
+        captions.insert(0, "A penalised fit is biased, so it has no confidence intervals.")
+    elif np.isfinite(found.margin).any():
+        captions.insert(0, f"Bars are {100 * level:g}% confidence intervals.")
+    if p > _MOST_ROWS:
+        captions.append(f"The largest are chosen by |{found.meaning}|.")
+    profiles, listings = [], []
+    for k, output in enumerate(model.outputs):
+        terms, title = np.arange(p), "Coefficients"
+        if p > _MOST_ROWS:
+            profiles.append(Panel(titled(f"All {p:,} terms", output, m), partial(_profile, found, k), 6.4, 3))
+            terms = np.sort(largest(np.nan_to_num(np.abs(found.coef / found.unit)[:, k]), _STRONGEST))
+            title = f"The {_STRONGEST} largest"
+        height = 1.1 + 0.24 * len(terms)
+        listings.append(Panel(titled(title, output, m), partial(_listing, found, k, terms), 6.4, height))
+    return Sheet(in_rows(profiles, 2) + in_rows(listings, 2), captions)
+
+
+def _mixed(sizes: Floats) -> bool:
+    sizes = sizes[sizes > 0]
+    return bool(sizes.size and sizes.max() / _MIXED > sizes.min())
+
+
+def _estimates(model: Model, level: float, first: int) -> _Estimates:
+    coef, error = model.coef[first:], model.std_error[first:]
+    margin = critical(level, np.nan if model.penalty else model.uncertainty.df) * error
+    unit, meaning = np.ones_like(coef), "Estimate"
+    if _mixed(error[:, 0]) or (len(model.outputs) > MOST_OUTPUTS and _mixed(error[0])):
+        unit, meaning = np.where(error > 0, error, np.nan), "Estimate / standard error"
+    elif model.settings.lasso is not None and model.moments is not None:
+        sd = model.moments.spread()[model.columns.layout.positions[first:]] / model.moments.norms[0]
+        if _mixed(sd):
+            unit, meaning = unit / np.where(sd > 0, sd, np.nan)[:, None], "Estimate × SD of its column"
+    return _Estimates(list(model.columns.names[first:]), coef, margin, unit, meaning)
+
+
+def _listing(found: _Estimates, output: int, terms: Indices, axes: Axes) -> None:
+    coef, margin, rows = found.coef[terms, output], found.margin[terms, output], np.arange(len(terms))
+    reach = np.abs(coef) + np.nan_to_num(margin)
+    # A dot without a bar says nothing on a scale of its own.
+    bare = bool(np.isnan(margin).all())
+    apart = not bare and _mixed(reach)
+    unit = found.unit[terms, output] if bare else np.where(apart & (reach > 0), reach, 1.0)
+    axes.axvline(0, color=MUTED, linewidth=0.8)
+    axes.hlines(rows, (coef - margin) / unit, (coef + margin) / unit, BLUE, linewidth=1.8)
+    axes.scatter(coef / unit, rows, 24, BLUE, zorder=3)
+    axes.set_ylim(len(rows) - 0.4, -0.6)
+    name_ticks(axes.yaxis, [found.names[term] for term in terms], _MOST_ROWS)
+    label(axes, "Each row to its own scale" if apart else found.meaning if bare else "Estimate", "")
+    axes.locator_params(axis="x", nbins=5)
+    if apart:
+        axes.set(xticks=[0], xlim=(-1.08, 1.08))
+    for row, text in enumerate(map(_spelled, coef, margin)):
+        axes.text(1.02, row, text, transform=axes.get_yaxis_transform(), va="center", fontsize=8.5, color=INK)
+
+
+def _spelled(estimate: float, margin: float) -> str:
+    """To about the last digit of the margin."""
+    if np.isnan(estimate):
+        return "aliased"
+    if not 0 < margin < np.inf:
+        return number(estimate, 3)
+    digits = 2 + np.floor(np.log10(abs(estimate) or margin)) - np.floor(np.log10(margin))
+    return f"{number(estimate, int(np.clip(digits, 1, 6)))} ± {number(margin, 2)}"
+
+
+def _profile(found: _Estimates, output: int, axes: Axes) -> None:
+    coef, margin = (values[:, output] / found.unit[:, output] for values in (found.coef, found.margin))
+    terms = np.arange(len(coef))
+    axes.axhline(0, color=MUTED, linewidth=0.8)
+    if len(terms) <= _MOST_BARS:
+        axes.vlines(terms, coef - margin, coef + margin, BLUE, alpha=0.35, linewidth=1)
+    axes.plot(terms, coef, ".", color=BLUE, markersize=4 if len(terms) <= _MOST_BARS else 1.5)
+    name_ticks(axes.xaxis, found.names, 8, rotation=30, ha="right", rotation_mode="anchor")
+    label(axes, "", found.meaning)
+
+
+def _map(found: _Estimates, outputs: tuple[str, ...], axes: Axes) -> None:
+    values = found.coef / found.unit
+    reach = np.nan_to_num(np.abs(values)).max() or 1.0
+    image = axes.imshow(values, cmap="RdBu_r", vmin=-reach, vmax=reach, aspect="auto")
+    axes.set_xlim(-0.5, len(outputs) - 0.5)
+    bar = axes.figure.colorbar(image, ax=axes, label=found.meaning, aspect=30)
+    bar.ax.tick_params(labelsize=8.5)
+    name_ticks(axes.xaxis, outputs, 25, rotation=45, ha="right", rotation_mode="anchor")
+    name_ticks(axes.yaxis, found.names, 25)
+    label(axes, "Output", "Term")

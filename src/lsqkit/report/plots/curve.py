@@ -1,0 +1,77 @@
+"""A model of one variable: its rows, its curve and the bands around it."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from numpy.typing import NDArray
+
+from lsqkit.batch import Batch
+from lsqkit.design.formula import FormulaDesign
+from lsqkit.engine.weighting import Weighting
+from lsqkit.linalg.extended import Floats
+from lsqkit.model.prediction import Predictor, place
+from lsqkit.model.state import Model
+from lsqkit.report.plots.points import Cloud
+from lsqkit.report.plots.scatter import dots
+from lsqkit.report.plots.style import BLUE, RED, label, legend, shortened
+
+_LEVEL, _MOST_ERROR_BARS = 0.95, 100
+_SECONDS = {"date": 86400, "datetime": 1}
+
+
+def draw_curve(model: Model, output: int, cloud: Cloud, axes: Axes) -> None:
+    design, points = model.recipe.design, cloud.points
+    name, observed = design.measured[0], points.fitted + points.residual
+    kind = design.kinds[name] if isinstance(design, FormulaDesign) else "number"
+    # The quantiles add detail where the rows crowd, as they do under log(x).
+    even = np.linspace(points.x.min(), points.x.max(), 400)
+    grid = np.union1d(even, np.quantile(points.x, np.linspace(0, 1, 101)))
+    precision = float(np.quantile(points.precision[cloud.sampled], 0.5, method="lower"))
+    found = {column: values[:, output] for column, values in _intervals(model, grid, precision).items()}
+
+    x, along = _as_kind(points.x, kind), _as_kind(grid, kind)
+    dots(axes, cloud, x, observed)
+    if model.recipe.weighting.sigma is not None and len(x) <= _MOST_ERROR_BARS:
+        sigma = model.noise_sd[output] / np.sqrt(points.precision)
+        axes.vlines(x, observed - sigma, observed + sigma, BLUE, linewidth=0.9)
+    entries: list[tuple[Artist, str]] = [(axes.plot(along, found["fit"], color=RED, linewidth=1.5)[0], "Fit")]
+    bands = ("conf", "confidence", 0.32), ("pred", "prediction" + _assumed(model, cloud, precision), 0.12)
+    for prefix, meaning, alpha in bands:
+        low, high = found[f"{prefix}_low"], found[f"{prefix}_high"]
+        if np.isfinite(low).any():
+            band = axes.fill_between(along, low, high, color=RED, alpha=alpha, linewidth=0, zorder=1)
+            entries.append((band, f"{_LEVEL:.0%} {meaning}"))
+    legend(axes, entries, loc="best")
+    label(axes, shortened(name) + " (seconds)" * (kind == "duration"), shortened(model.outputs[output]))
+    if kind in _SECONDS:
+        locator = AutoDateLocator(minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
+        axes.xaxis.set_major_locator(locator)
+        axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
+
+
+def _as_kind(x: Floats, kind: str) -> NDArray[Any]:
+    return np.rint(x * _SECONDS[kind] * 1e6).astype("M8[us]") if kind in _SECONDS else x
+
+
+def _assumed(model: Model, cloud: Cloud, precision: float) -> str:
+    """The prediction band of a weighted fit holds only for new rows of one weight."""
+    median = "the median " if np.ptp(cloud.points.precision) else ""
+    if model.recipe.weighting.sigma is not None:
+        return f" at {median}sigma {precision**-0.5:.3g}"
+    return f" at {median}weight {precision:.3g}" if median or precision != 1 else ""
+
+
+def _intervals(model: Model, x: Floats, precision: float) -> dict[str, Floats]:
+    design = model.recipe.design
+    (name,), column = design.roles(outputs=False), x[:, None]
+    if isinstance(design, FormulaDesign):
+        # A time enters the design as its number of days or seconds.
+        design, column = replace(design, kinds=design.kinds | {name: "number"}), x
+    recipe = replace(model.recipe, design=design, weighting=Weighting(weights=precision))
+    placed = place(model, recipe, Batch({name: column}, len(x), lambda row: "a point of the curve"))
+    found = Predictor.with_leverage(model).intervals(_LEVEL, placed)
+    return {name: placed.spread(values) for name, values in found.items()}

@@ -1,0 +1,115 @@
+"""Coefficients and held-out error along a ridge or lasso path."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import polars as pl
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
+
+from lsqkit.design.protocol import INTERCEPT
+from lsqkit.errors import DataError, OptionError, counted
+from lsqkit.linalg.extended import Floats
+from lsqkit.model.settings import penalties
+from lsqkit.report.plots.fit import MOST_OUTPUTS
+from lsqkit.report.plots.sheet import Panel, Sheet, titled
+from lsqkit.report.plots.style import BLUE, INK, MUTED, PALETTE, label, legend, penalty_axis, shortened
+
+_LEADING = {
+    "ridge": ["output", "ridge", "df", "loo_mse", "gcv"],
+    "lasso": ["output", "lasso", "df", "cv_mse"],
+}
+_MOST_LINES = 200
+
+
+@dataclass(frozen=True)
+class Trace:
+    """Of one output. `kind` is "ridge" or "lasso", the penalties rise, and `coef` is (terms, penalties)."""
+
+    kind: str
+    output: str
+    penalties: Floats
+    errors: Floats
+    terms: Sequence[str]
+    coef: Floats
+    chosen: float | None
+
+
+def plot_path(table: pl.DataFrame, chosen: ArrayLike | None = None) -> Figure:
+    """Plot a table from `ridge_path` or `lasso_path`.
+
+    `chosen` is the penalty to mark, or one for each output. By default it has the least held-out error.
+    """
+    columns = table.columns if isinstance(table, pl.DataFrame) and table.height else []
+    kind = next((kind for kind, leading in _LEADING.items() if columns[: len(leading)] == leading), None)
+    if kind is None:
+        raise DataError("plot_path() needs a table from ridge_path() or lasso_path(), with at least one row.")
+    outputs = table["output"].unique(maintain_order=True).to_list()
+    marks = None if chosen is None else penalties(chosen, "chosen")
+    if marks is not None and len(marks) not in (1, len(outputs)):
+        raise OptionError(
+            f"chosen= has {len(marks)} values, but the path has {counted(len(outputs), 'output')}."
+        )
+
+    terms, traces = columns[len(_LEADING[kind]) :], []
+    for k, output in enumerate(outputs[:MOST_OUTPUTS]):
+        own = table.filter(pl.col("output") == output).sort(kind)
+        grid, errors = own[kind].to_numpy(), own[_LEADING[kind][3]].to_numpy()
+        best = None if np.isnan(errors).all() else float(grid[np.nanargmin(errors)])
+        coef = own[:, len(_LEADING[kind]) :].to_numpy().T
+        mark = best if marks is None else float(marks[k % len(marks)])
+        traces.append(Trace(kind, output, grid, errors, terms, coef, mark))
+    rest = f"These are the first {len(traces)} of {len(outputs):,} outputs. Filter the table to see others."
+    return Sheet(
+        [path_panels(t, len(outputs)) for t in traces], [rest] * (len(traces) < len(outputs))
+    ).figure()
+
+
+def path_panels(trace: Trace, outputs: int) -> list[Panel]:
+    drawings = {"Coefficients along the path": _coefficients, "Held-out error": _errors}
+    return [
+        Panel(titled(title, trace.output, outputs), partial(draw, trace), 5)
+        for title, draw in drawings.items()
+    ]
+
+
+def _frame(trace: Trace, axes: Axes, quantity: str) -> list[tuple[Artist, str]]:
+    penalty_axis(axes, np.append(trace.penalties, [] if trace.chosen is None else trace.chosen))
+    label(axes, f"{trace.kind.capitalize()} penalty", quantity)
+    if trace.chosen is None:
+        return []
+    return [
+        (axes.axvline(trace.chosen, color=INK, linewidth=1, linestyle="--"), f"Chosen: {trace.chosen:.3g}")
+    ]
+
+
+def _coefficients(trace: Trace, axes: Axes) -> None:
+    """The terms that are largest at the chosen penalty get a colour and a name."""
+    _frame(trace, axes, "Coefficient")
+    sizes, at = np.abs(trace.coef), int(np.searchsorted(trace.penalties[:-1], trace.chosen or 0.0))
+    order = np.lexsort((-sizes.max(axis=1), -sizes[:, at]))
+    order = np.array([k for k in order if trace.terms[k] != INTERCEPT] or order)
+    named, others = order[: len(PALETTE)], order[len(PALETTE) : _MOST_LINES]
+    marker, entries = "o" if len(trace.penalties) == 1 else "", list[tuple[Artist, str]]()
+    for term, colour in zip(named, PALETTE, strict=False):
+        (line,) = axes.plot(trace.penalties, trace.coef[term], color=colour, marker=marker, zorder=3)
+        entries.append((line, shortened(trace.terms[term], 24)))
+    if others.size:
+        lines = axes.plot(trace.penalties, trace.coef[others].T, color=MUTED, alpha=0.3, linewidth=0.7)
+        left_out = f" of {len(order) - len(named):,}" * (len(order) > _MOST_LINES)
+        entries.append((lines[0], f"{len(others)}{left_out} more"))
+    legend(axes, entries, loc="upper left", bbox_to_anchor=(1, 1), handlelength=1.2, borderaxespad=0.2)
+
+
+def _errors(trace: Trace, axes: Axes) -> None:
+    entries = _frame(trace, axes, "Held-out mean squared error")
+    axes.plot(trace.penalties, trace.errors, color=BLUE, marker="o" if len(trace.penalties) < 30 else "")
+    known = trace.errors[np.isfinite(trace.errors)]
+    if known.size and known.max() > 30 * known.min() > 0:
+        axes.set_yscale("log")
+    if entries:
+        legend(axes, entries, loc="best")

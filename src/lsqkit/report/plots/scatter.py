@@ -1,0 +1,57 @@
+"""Rows as dots, with their trend and the numbers of those that stand out."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from numpy.typing import NDArray
+
+from lsqkit.linalg.extended import Floats
+from lsqkit.report.plots.points import Cloud, largest
+from lsqkit.report.plots.style import AMBER, BLUE, INK, RED
+
+_FEWEST_FOR_TREND = 20
+
+
+def dots(axes: Axes, cloud: Cloud, x: NDArray[np.generic], y: Floats) -> None:
+    """A row that stands for more copies gets a larger dot."""
+    copies, crowding = cloud.points.copies, max(len(y) / 100, 1.0)
+    area = 20 * crowding**-0.35 * np.clip(copies / np.median(copies), 0.3, 8)
+    layers = (cloud.sampled, BLUE, 0.8 * crowding**-0.25), (~cloud.sampled, AMBER, 0.8)
+    for rows, colour, alpha in layers:
+        if rows.any():
+            axes.scatter(x[rows], y[rows], area[rows], colour, alpha=alpha, linewidths=0, zorder=2)
+
+
+def number_rows(axes: Axes, cloud: Cloud, x: Floats, y: Floats, size: Floats) -> None:
+    """The three of greatest size, less any whose number would be printed over another."""
+    (left, right), (bottom, top) = axes.get_xlim(), axes.get_ylim()
+    taken: list[tuple[float, float]] = []
+    for k in sorted(largest(np.where(np.isnan(y), np.nan, size), 3), key=lambda k: -size[k]):
+        across, up, text = (
+            (x[k] - left) / (right - left),
+            (y[k] - bottom) / (top - bottom),
+            cloud.points.row[k],
+        )
+        if all(abs(across - a) > 0.04 * len(str(text)) or abs(up - b) > 0.05 for a, b in taken):
+            taken.append((across, up))
+            shift, side = (-4, "right") if across > 0.8 else (4, "left")
+            placing: dict[str, Any] = {"textcoords": "offset points", "ha": side, "va": "center"}
+            axes.annotate(str(text), (x[k], y[k]), (shift, 0), fontsize=7.5, color=INK, **placing)
+
+
+def trend(axes: Axes, cloud: Cloud, x: Floats, y: Floats) -> None:
+    """Local lines with tricube weights over the nearest two thirds of the sample, as in lowess."""
+    usable = cloud.sampled & ~np.isnan(y)
+    x, y, copies = x[usable], y[usable], cloud.points.copies[usable]
+    if len(x) < _FEWEST_FOR_TREND or not np.ptp(x):
+        return
+    grid = np.unique(np.quantile(x, np.linspace(0.01, 0.99, 50), method="nearest"))
+    gap = (x - grid[:, None]) / np.ptp(x)
+    gap /= np.maximum(np.quantile(np.abs(gap), 2 / 3, axis=1, keepdims=True), 1e-9)
+    weights = copies * np.maximum(1 - np.abs(gap) ** 3, 0) ** 3
+    weights /= weights.sum(axis=1, keepdims=True)
+    centre = (weights * gap).sum(axis=1)
+    gap -= centre[:, None]
+    slope = (weights * gap) @ y / np.maximum((weights * gap**2).sum(axis=1), 1e-9)
+    axes.plot(grid, weights @ y - slope * centre, color=RED, linewidth=1.4, zorder=3)

@@ -1,0 +1,81 @@
+"""Colours, axes and legends, set on each artist because matplotlib's own settings are global."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.ticker import FixedLocator, NullLocator
+
+from lsqkit.linalg.extended import Floats
+from lsqkit.report.printable import printable
+
+# Okabe and Ito's colours, which stay distinct under the common kinds of colour blindness.
+PALETTE = BLUE, RED, GREEN, AMBER, *_ = "#0072b2", "#d55e00", "#009e73", "#e69f00", "#cc79a7", "#56b4e9"
+INK, MUTED, FAINT = "#1f2933", "#66707a", "#e6e9ec"
+
+# For any text that may hold a user's name: without it, "$5 to $_10" is parsed as mathematics.
+LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
+
+
+def shortened(name: str, most: int = 36) -> str:
+    """Cut in the middle, since the levels of one factor differ only at the end."""
+    name = printable(name)
+    return name if len(name) <= most else f"{name[: most // 2 - 1]}…{name[-(most // 2) :]}"
+
+
+def dress(axes: Axes) -> None:
+    axes.set_facecolor("white")
+    axes.set_axisbelow(True)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.spines[["left", "bottom"]].set_color(MUTED)
+    axes.tick_params(which="both", labelsize=8.5, color=MUTED, labelcolor=INK)
+    if not axes.images:
+        axes.grid(color=FAINT, linewidth=0.6)
+    for axis in axes.xaxis, axes.yaxis:
+        axis.get_offset_text().set_fontsize(8.5)
+
+
+def label(axes: Axes, x: str, y: str) -> None:
+    axes.set_xlabel(x, fontsize=9.5, color=INK, **LITERAL)
+    axes.set_ylabel(y, fontsize=9.5, color=INK, **LITERAL)
+
+
+def name_ticks(axis: Axis, names: Sequence[str], most: int, **text: Any) -> None:
+    """At 0, 1, 2 and so on, skipping evenly if there are more than `most`."""
+    step = -(-len(names) // most)
+    axis.set_ticks(range(0, len(names), step), [shortened(name) for name in names[::step]], **LITERAL, **text)
+
+
+def legend(axes: Axes, entries: Sequence[tuple[Artist, str]], **placing: Any) -> None:
+    # The names go in afterwards, as matplotlib drops any that starts with an underscore.
+    handles, blanks = [artist for artist, _ in entries], ["-"] * len(entries)
+    box = axes.legend(handles, blanks, fontsize=8, framealpha=0.85, edgecolor="none", **placing)
+    for text, (_, name) in zip(box.get_texts(), entries, strict=True):
+        text.set(text=name, **LITERAL)
+
+
+def explain(axes: Axes, reason: str) -> None:
+    """In place of a plot that would have nothing on it."""
+    axes.set(xticks=[], yticks=[])
+    axes.text(0.5, 0.5, reason, transform=axes.transAxes, ha="center", va="center", fontsize=9, color=MUTED)
+
+
+def decades_from_zero(axes: Axes, which: str, least: float, most: float) -> None:
+    """A logarithmic axis from about `least` up to `most`, with a short linear stretch down to 0."""
+    low, high = int(np.floor(np.log10(least))), int(np.ceil(np.log10(most)))
+    step = (high - low) // 7 + 1
+    axis, set_scale = (axes.xaxis, axes.set_xscale) if which == "x" else (axes.yaxis, axes.set_yscale)
+    set_scale("symlog", linthresh=10.0**low, linscale=0.7 * step)
+    axis.set_major_locator(FixedLocator([0.0, *(10.0**power for power in range(low, high + 1, step))]))
+    axis.set_minor_locator(NullLocator())
+
+
+def penalty_axis(axes: Axes, penalties: Floats) -> None:
+    positive = penalties[penalties > 0]
+    if len(positive) == len(penalties):
+        axes.set_xscale("log")
+    elif positive.size:
+        decades_from_zero(axes, "x", positive.min(), positive.max())

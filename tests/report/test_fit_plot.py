@@ -1,0 +1,206 @@
+"""What `Fit.plot` draws, against statsmodels and NumPy."""
+
+import pickle
+
+import matplotlib.dates
+import numpy as np
+import polars as pl
+import pytest
+import statsmodels.api as sm
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse, stats
+
+import lsqkit
+
+
+def dots(axes, layer=0):
+    return np.asarray(axes.collections[layer].get_offsets()).T
+
+
+def edges(band):
+    """x, and the lower and upper edges there."""
+    x, y = band.get_paths()[0].vertices.T
+    grid = np.unique(x)
+    return grid, np.array([(y[x == at].min(), y[x == at].max()) for at in grid])
+
+
+def legend(axes):
+    return [text.get_text() for text in axes.get_legend().get_texts()]
+
+
+def whitened(data):
+    root = np.sqrt(data["w"])
+    return sm.OLS(data["y"] * root, sm.add_constant(data["x"]) * root[:, None]).fit()
+
+
+def test_weighted_residual_panels(data, panel):
+    figure = lsqkit.fit("y ~ x", data, weights="w").plot(data)
+    peer = whitened(data)
+    influence, fitted = peer.get_influence(), sm.add_constant(data["x"]) @ peer.params
+    standard = influence.resid_studentized_internal
+    assert_allclose(dots(panel(figure, "fitted values")), [fitted, peer.resid])
+    assert_allclose(dots(panel(figure, "Scale")), [fitted, np.sqrt(np.abs(standard))])
+    assert_allclose(dots(panel(figure, "leverage")), [influence.hat_matrix_diag, standard])
+    assert_allclose(
+        dots(panel(figure, "quantiles")), [stats.norm.ppf(np.arange(0.5, 40) / 40), np.sort(standard)]
+    )
+
+
+def test_known_sigma_is_not_rescaled(data, panel):
+    sigma, peer = data["w"] ** -0.5, whitened(data)
+    figure = lsqkit.fit("y ~ x", data, sigma=sigma).plot(data, sigma=sigma)
+    expected = peer.resid / np.sqrt(1 - peer.get_influence().hat_matrix_diag)
+    assert_allclose(dots(panel(figure, "leverage"))[1], expected)
+    assert legend(panel(figure, "Data"))[2].endswith(f"median sigma {np.sort(sigma)[20]:.3g}")
+
+
+def test_bands_and_the_weight_they_assume(data, panel):
+    axes = panel(lsqkit.fit("y ~ x", data, weights="w").plot(data), "Data")
+    (grid, confidence), (_, prediction) = map(edges, axes.collections[1:])
+    median = np.sort(data["w"])[19]
+    peer = sm.WLS(data["y"], sm.add_constant(data["x"]), data["w"]).fit()
+    expected = peer.get_prediction(sm.add_constant(grid), weights=median)
+    assert_allclose(dots(axes), [data["x"], data["y"]])
+    assert_allclose(axes.lines[0].get_ydata(), expected.predicted_mean)
+    assert_allclose(confidence, expected.conf_int())
+    assert_allclose(prediction, expected.conf_int(obs=True))
+    assert legend(axes)[2] == f"95% prediction at the median weight {median:.3g}"
+
+
+def test_robust_confidence_band_of_sparse_arrays(data, panel):
+    X = sparse.csr_array(data["x"][:, None])
+    axes = panel(lsqkit.fit_arrays(X, data["y"], se="hc3").plot(X, data["y"]), "Data")
+    grid, confidence = edges(axes.collections[1])
+    peer = sm.OLS(data["y"], sm.add_constant(data["x"])).fit(cov_type="HC3", use_t=True)
+    assert_allclose(confidence, peer.get_prediction(sm.add_constant(grid)).conf_int())
+
+
+def test_cooks_contours_and_the_row_beyond_them(data, panel):
+    data["x"][7], data["y"][3] = 15, np.nan
+    axes = panel(lsqkit.fit("y ~ x", data).plot(data), "leverage")
+    for line, distance in zip(axes.lines[1:], [0.5, 0.5, 1, 1], strict=True):
+        h, r = line.get_data()
+        assert_allclose(r**2 * h / (1 - h) / 2, distance)
+    assert axes.texts[0].get_text() == "7"
+    assert dots(axes).shape == (2, 39)
+
+
+@pytest.mark.parametrize("factor", [1, 500])
+def test_quantiles_under_counts_are_those_of_the_repeated_rows(data, panel, factor):
+    data["copies"] *= factor
+    x, y = (np.repeat(data[name], data["copies"]) for name in "xy")
+    expected = np.sort(sm.OLS(y, sm.add_constant(x)).fit().get_influence().resid_studentized_internal)
+    scores, values = dots(panel(lsqkit.fit("y ~ x", data, counts="copies").plot(data), "quantiles"))
+    ranks = np.rint(stats.norm.cdf(scores) * len(x) - 0.5).astype(int)
+    assert (ranks[0], ranks[-1]) == (0, len(x) - 1)
+    assert_allclose(values, expected[ranks])
+
+
+def test_many_rows_keep_their_tails_and_extremes_however_they_are_split(panel, tmp_path):
+    rng, n = np.random.default_rng(1), 60_000
+    x = rng.normal(size=n)
+    y = x + rng.standard_t(4, n)
+    x[41_234] = 30
+    for k, part in enumerate(pl.DataFrame({"x": x, "y": y}).iter_slices(17_000)):
+        part.write_parquet(tmp_path / f"{k}.parquet")
+    fit = lsqkit.fit("y ~ x", {"x": x, "y": y})
+    whole, split = fit.plot({"x": x, "y": y}), fit.plot(str(tmp_path / "*.parquet"))
+    influence = sm.OLS(y, sm.add_constant(x)).fit().get_influence()
+    standard = influence.resid_studentized_internal
+
+    scores, values = dots(panel(split, "quantiles"))
+    ranks = np.rint(stats.norm.cdf(scores) * n - 0.5).astype(int)
+    assert_allclose(values, np.sort(standard)[ranks], atol=1e-9)
+    assert {0, 1, 2, n - 3, n - 2, n - 1} <= set(ranks) and len(ranks) < 5000
+
+    axes = panel(split, "leverage")
+    sample, extremes = dots(axes), dots(axes, 1)
+    assert sample.shape == (2, 4000) and extremes.shape[1] < 260
+    drawn = np.append(sample[1], extremes[1])
+    for size in np.abs(standard), influence.cooks_distance[0]:
+        assert all(np.abs(drawn - standard[row]).min() < 1e-9 for row in np.argsort(size)[-100:])
+    assert axes.texts[0].get_text() == "41234"
+    assert_allclose(sample, dots(panel(whole, "leverage")))
+    assert "sample of 4,000 of the 60,000 rows" in split.get_supxlabel()
+
+
+@pytest.mark.parametrize("columns", [3, 50])
+def test_ridge_uses_its_own_leverages(panel, columns):
+    rng = np.random.default_rng(2)
+    X, y = rng.normal(size=(20, columns)), rng.normal(size=20)
+    hat = X @ np.linalg.solve(X.T @ X + 9 * np.eye(columns), X.T)
+    residual, h = y - hat @ y, hat.diagonal()
+    sd = np.sqrt(residual @ residual / (20 - h.sum()))
+    axes = panel(lsqkit.fit_arrays(X, y, intercept=False, ridge=9).plot(X, y), "leverage")
+    assert_allclose(dots(axes), [h, residual / sd / np.sqrt(1 - h)])
+    assert axes.get_legend() is None
+
+
+def test_lasso_has_row_order_in_place_of_leverage(data, panel):
+    figure = lsqkit.fit("y ~ x", data, lasso=1e9).plot(data)
+    assert_allclose(dots(panel(figure, "row order")), [np.arange(40), stats.zscore(data["y"], ddof=1)])
+    assert legend(panel(figure, "Data")) == ["Fit"]
+
+
+def test_dates_and_a_logged_output(data, panel):
+    days = np.datetime64("2024-03-01") + np.arange(40)
+    table = {"day": days, "y": data["y"]}
+    axes = panel(lsqkit.fit("log(y) ~ day", table).plot(table), "Data")
+    assert_allclose(dots(axes), [matplotlib.dates.date2num(days), np.log(data["y"])])
+    line = np.polyfit(np.arange(40), np.log(data["y"]), 1)
+    assert_allclose(axes.lines[0].get_ydata()[[0, -1]], np.polyval(line, [0, 39]))
+    assert (axes.get_xlabel(), axes.get_ylabel()) == ("day", "log(y)")
+
+
+def test_an_offset_is_in_the_fitted_values_and_aliased_terms_do_no_harm(data, panel):
+    figure = lsqkit.fit("y ~ x + I(2 * x) + offset(z)", data).plot(data)
+    peer = sm.OLS(data["y"] - data["z"], sm.add_constant(data["x"])).fit()
+    assert len(figure.axes) == 4
+    assert_allclose(dots(panel(figure, "fitted values")), [peer.fittedvalues + data["z"], peer.resid])
+
+
+def test_intercept_only(data, panel):
+    figure = lsqkit.fit("y ~ 1", data).plot(data)
+    assert_allclose(dots(panel(figure, "leverage")), [np.full(40, 1 / 40), stats.zscore(data["y"])])
+
+
+@pytest.mark.parametrize("y", [[3.0, 5, 7, 9], [0.0, 0, 0, 0], [1.0, 4], [2.0]])
+def test_an_exact_fit_says_so(panel, y):
+    table = {"x": np.arange(len(y)), "y": y}
+    figure = lsqkit.fit("y ~ x", table).plot(table)
+    assert "passes through every row" in panel(figure, "quantiles").texts[0].get_text()
+    assert_allclose(dots(panel(figure, "Data"))[1], y)
+
+
+def test_a_row_of_leverage_one_is_left_out_and_said_to_be(data, panel):
+    data["group"] = ["lone", *["rest"] * 39]
+    figure = lsqkit.fit("y ~ x + group", data).plot(data)
+    peer = sm.OLS(data["y"][1:], sm.add_constant(data["x"][1:])).fit().get_influence()
+    assert_allclose(dots(panel(figure, "quantiles"))[1], np.sort(peer.resid_studentized_internal))
+    assert "leverage 1" in figure.get_supxlabel()
+
+
+def test_of_many_outputs_the_worst_median_and_best_are_shown(panel):
+    rng = np.random.default_rng(3)
+    X = rng.normal(size=(30, 2))
+    Y = X @ rng.normal(size=(2, 50)) + rng.normal(size=(30, 50))
+    peers = [sm.OLS(y, sm.add_constant(X)).fit() for y in Y.T]
+    figure = lsqkit.fit_arrays(X, Y).plot(X, Y)
+    assert len(figure.axes) == 12
+    for k in np.argsort([peer.rsquared for peer in peers])[[0, 25, 49]]:
+        assert_allclose(dots(panel(figure, f"y{k}\nResiduals and fitted"))[1], peers[k].resid)
+
+
+def test_other_rows_than_those_fitted(data):
+    fit = lsqkit.fit("y ~ x", data)
+    assert "had 40 rows and these are 2" in fit.plot({"x": [1, 2], "y": [9, 15]}).get_supxlabel()
+    with pytest.raises(lsqkit.DataError, match="no rows to plot"):
+        fit.plot({"x": [1.0, np.nan], "y": [np.nan, 1.0]})
+
+
+def test_a_figure_shows_in_a_notebook_and_pickles(data, panel):
+    settings = repr(matplotlib.rcParams.copy())
+    figure = lsqkit.fit("y ~ x", data).plot(data)
+    assert figure._repr_png_().startswith(b"\x89PNG")
+    assert repr(matplotlib.rcParams.copy()) == settings
+    assert_array_equal(dots(panel(pickle.loads(pickle.dumps(figure)), "Data"))[0], data["x"])

@@ -1,0 +1,110 @@
+"""The plots of coefficients, paths, and bias and variance."""
+
+import numpy as np
+import polars as pl
+import pytest
+import statsmodels.api as sm
+from numpy.testing import assert_allclose
+
+import lsqkit
+
+
+def bars(axes):
+    return np.array(axes.collections[0].get_segments())[:, :, 0]
+
+
+def names(labels):
+    return [label.get_text() for label in labels]
+
+
+def test_intervals_at_a_level(data):
+    (axes,) = lsqkit.fit("y ~ x + z", data).plot_coefficients(0.9).axes
+    peer = sm.OLS(data["y"], sm.add_constant(np.column_stack([data["x"], data["z"]]))).fit()
+    assert names(axes.get_yticklabels()) == ["x", "z"]
+    assert_allclose(bars(axes), peer.conf_int(0.1)[1:])
+    assert_allclose(axes.collections[1].get_offsets()[:, 0], peer.params[1:])
+
+
+def test_mixed_units_get_a_scale_each(data):
+    X = np.column_stack([data["x"], 1e6 * data["z"]])
+    (axes,) = lsqkit.fit_arrays(X, data["y"]).plot_coefficients().axes
+    limits = sm.OLS(data["y"], sm.add_constant(X)).fit().conf_int()[1:]
+    assert_allclose(bars(axes), limits / np.abs(limits).max(axis=1, keepdims=True))
+    assert axes.get_xlabel() == "Each row to its own scale"
+
+
+def test_an_aliased_term_keeps_its_row_and_a_lone_intercept_is_shown(data):
+    assert lsqkit.fit("y ~ x + I(2*x)", data).plot_coefficients().axes[0].texts[1].get_text() == "aliased"
+    assert names(lsqkit.fit("y ~ 1", data).plot_coefficients().axes[0].get_yticklabels()) == ["Intercept"]
+
+
+def test_lasso_in_mixed_units_is_drawn_per_standard_deviation(data):
+    X = np.column_stack([data["x"], 1e6 * data["z"]])
+    (axes,) = lsqkit.fit_arrays(X, data["y"], lasso=1e-9).plot_coefficients().axes
+    slopes = sm.OLS(data["y"], sm.add_constant(X)).fit().params[1:]
+    assert_allclose(axes.collections[1].get_offsets()[:, 0], slopes * X.std(axis=0), rtol=1e-6)
+
+
+def test_two_hundred_terms_are_ranked_by_t():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(300, 200)) * np.logspace(-2, 2, 200), rng.normal(size=300)
+    profile, listing = lsqkit.fit_arrays(X, y).plot_coefficients().axes
+    t = sm.OLS(y, sm.add_constant(X)).fit().tvalues[1:]
+    assert_allclose(profile.lines[1].get_ydata(), t, atol=1e-8)
+    assert names(listing.get_yticklabels()) == [f"x{k}" for k in np.sort(np.argsort(np.abs(t))[-20:])]
+
+
+def test_many_outputs_make_a_map():
+    rng = np.random.default_rng(0)
+    X, Y = rng.normal(size=(30, 3)), rng.normal(size=(30, 50))
+    axes = lsqkit.fit_arrays(X, Y).plot_coefficients().axes[0]
+    assert_allclose(axes.images[0].get_array(), np.linalg.lstsq(sm.add_constant(X), Y)[0][1:])
+
+
+def test_ridge_path_with_a_penalty_of_zero(data):
+    ridges, X, y = np.array([0, 0.1, 10, 1000]), np.column_stack([data["x"], data["z"]]), data["y"]
+    inverses = [np.linalg.solve(X.T @ X + ridge * np.eye(2), X.T) for ridge in ridges]
+    errors = [np.mean(((y - X @ A @ y) / (1 - np.diag(X @ A))) ** 2) for A in inverses]
+    left, right = lsqkit.plot_path(lsqkit.ridge_path("y ~ 0 + x + z", data, ridges[::-1])).axes
+    assert_allclose([line.get_ydata() for line in left.lines[1:]], (np.array(inverses) @ y).T)
+    assert_allclose(right.lines[1].get_data(), [ridges, errors])
+    assert left.lines[0].get_xdata()[0] == right.lines[0].get_xdata()[0] == ridges[np.argmin(errors)]
+    assert left.get_xlim()[0] <= 0
+
+
+def test_a_chosen_penalty_for_each_output(data):
+    table = lsqkit.lasso_path("y + z ~ x", data, [0.1, 1, 10])
+    figure = lsqkit.plot_path(table, chosen=[0.5, 7])
+    assert [axes.lines[0].get_xdata()[0] for axes in figure.axes] == [0.5, 0.5, 7, 7]
+    with pytest.raises(lsqkit.OptionError, match="3 values, but the path has 2 outputs"):
+        lsqkit.plot_path(table, chosen=[1, 2, 3])
+
+
+@pytest.mark.parametrize("plot", [lsqkit.plot_path, lsqkit.plot_bias_variance])
+@pytest.mark.parametrize("table", [pl.DataFrame({"ridge": [1.0]}), None])
+def test_another_table_is_refused(plot, table):
+    with pytest.raises(lsqkit.DataError, match="needs a table from"):
+        plot(table)
+
+
+def test_bias_and_variance_over_models_reach_zero():
+    x, degrees = np.linspace(-2, 2, 25), np.arange(1, 6)
+    table = lsqkit.bias_variance([f"y ~ poly(x, {d})" for d in degrees], {"x": x}, truth="x^3", sigma=0.01)
+    (axes,) = lsqkit.plot_bias_variance(table).axes
+    bias2 = np.array([np.mean((np.polyval(np.polyfit(x, x**3, d), x) - x**3) ** 2) for d in degrees])
+    variance = 1e-4 * (degrees + 1) / 25
+    assert_allclose(
+        [line.get_ydata() for line in axes.lines[:3]], [bias2, variance, bias2 + variance], atol=1e-14
+    )
+    assert axes.lines[-1].get_xdata()[0] == 2
+    assert (axes.get_yscale(), axes.get_ylim()[0]) == ("symlog", 0)
+
+
+def test_bias_and_variance_over_penalties():
+    x, ridges = np.linspace(-2, 2, 25), np.array([0, 0.1, 10, 1000])
+    table = lsqkit.bias_variance(["y ~ 0 + x", "y ~ x"], {"x": x}, truth="3*x", sigma=1, ridge=ridges)
+    first, second = lsqkit.plot_bias_variance(table).axes
+    kept = x @ x / (x @ x + ridges)
+    assert_allclose(first.lines[0].get_data(), [ridges, 9 * np.mean(x**2) * (1 - kept) ** 2], atol=1e-14)
+    assert_allclose(first.lines[1].get_ydata(), kept**2 / 25)
+    assert first.get_ylim() == second.get_ylim()
