@@ -1,0 +1,62 @@
+"""The notebook's cells run in order, and bear out its text."""
+
+import json
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+NOTEBOOK = json.loads(
+    (Path(__file__).parents[2] / "examples/least_squares.ipynb").read_text(encoding="utf-8")
+)
+CODE = [cell for cell in NOTEBOOK["cells"] if cell["cell_type"] == "code"]
+
+
+@pytest.fixture(scope="module")
+def shown():
+    variables = {}
+    for cell in CODE:
+        exec("".join(cell["source"]), variables)
+    return SimpleNamespace(**variables)
+
+
+def test_it_is_stored_without_outputs():
+    assert CODE and all(not cell["outputs"] and cell["execution_count"] is None for cell in CODE)
+
+
+def test_weights(shown):
+    for first, second in (shown.weighted, shown.whitened), (shown.as_copies, shown.repeated):
+        assert_allclose([first.coef, first.std_error], [second.coef, second.std_error])
+    assert_allclose(shown.as_precisions.coef, shown.as_copies.coef)
+    ratio = np.sqrt((shown.times.sum() - 2) / (len(shown.times) - 2))
+    assert_allclose(shown.as_precisions.std_error, ratio * shown.as_copies.std_error)
+
+
+def test_ridge_is_added_rows(shown):
+    assert_allclose(shown.ridge.coef, shown.padded.coef)
+
+
+def test_what_rescaling_and_linear_maps_move(shown):
+    assert [name for name, change in shown.rescaling.items() if change > 1e-9] == ["ridge"]
+    assert (shown.mapping["least squares"] > 1e-9).to_list() == [False, False, True]
+    assert (shown.mapping["ridge"] > 1e-9).to_list() == [True, False, True]
+
+
+def test_sweeps_have_their_best_in_the_middle(shown):
+    assert shown.degrees["train_mse"].is_sorted(descending=True)
+    for table in shown.degrees, shown.sweep:
+        assert 0 < table["loo_mse"].arg_min() < table.height - 1
+
+
+def test_only_the_lasso_sets_coefficients_to_zero(shown):
+    terms = [f"x{k}" for k in range(10)]
+    assert shown.ridge_path[terms].to_numpy().all()
+    assert [True] * 3 + [False] * 7 in (shown.lasso_path[terms].to_numpy() != 0).tolist()
+
+
+def test_bias_and_variance(shown):
+    assert (shown.by_degree["bias2"] > 1e-20).to_list() == [True] * 2 + [False] * 7
+    assert_allclose(shown.by_degree["variance"], np.arange(2, 11) / 25)
+    assert 0 < shown.by_penalty["expected_error"].arg_min() < shown.by_penalty.height - 1

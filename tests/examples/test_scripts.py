@@ -1,0 +1,61 @@
+"""Each script runs from another directory, and shows what it says that it does."""
+
+import runpy
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from PIL import Image
+
+ROOT = Path(__file__).parents[2]
+pytestmark = pytest.mark.filterwarnings("error::lsqkit.LsqkitWarning")
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    def run(name, *arguments):
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr(sys, "argv", [name, *arguments])
+        variables = runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
+        assert {path.name for path in tmp_path.iterdir()} <= set(arguments)
+        return variables
+
+    return run
+
+
+def test_calibration(run, capsys):
+    shown = run("calibration.py")
+    standards, samples = shown["standards"], shown["samples"]
+    peer = np.polyfit(standards["concentration"], standards["signal"], 2, w=1 / standards["sd"])
+    assert_allclose(shown["curve"].coef, peer[::-1])
+    assert_allclose(np.polyval(peer, samples["x"].to_numpy()), samples["y"])
+    assert ((samples["conf_low"] < samples["truth"]) & (samples["truth"] < samples["conf_high"])).all()
+    assert shown["line"].statistics()["chi2_pvalue"][0] < 1e-6
+    assert shown["curve"].statistics()["chi2_pvalue"][0] > 0.05
+    assert "read off the curve" in capsys.readouterr().out
+
+
+def test_spectra(run, capsys):
+    errors = run("spectra.py")["errors"]
+    assert "60 rows, 701 terms, 3 outputs" in capsys.readouterr().out
+    assert (errors["train_rmse"] < errors["new_rmse"]).all()
+    assert_allclose(errors["loo_rmse"], errors["new_rmse"], rtol=0.3)
+    # The assays' own noise is 0.08, and guessing the mean would err by 0.3.
+    assert errors["new_rmse"].is_between(0.07, 0.11).all()
+
+
+def test_large_file(run):
+    shown = run("large_file.py", "30000")
+    fit = shown["fit"]
+    assert fit.n == 30_000
+    assert (np.abs(fit.coef - [3, 1.8, 0.4, 5, 2.5]) < 4 * fit.std_error).all()
+    assert not shown["path"].exists()
+
+
+def test_picture(run, tmp_path):
+    run("picture.py", "fit.png")
+    with Image.open(tmp_path / "fit.png") as made, Image.open(ROOT / "docs/images/fit.png") as kept:
+        assert made.size == kept.size
+    assert (ROOT / "docs/images/fit.png").stat().st_size < 150_000
