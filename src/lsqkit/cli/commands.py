@@ -1,5 +1,6 @@
 """The commands. Each imports the library when it runs, so that --help is instant."""
 
+import glob
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -31,9 +32,11 @@ def _version(asked: bool) -> None:
 
 
 def _protect(files: list[str], *written: Path | None) -> None:
-    for path in written:
-        if path and path.exists() and any(Path(file).exists() and path.samefile(file) for file in files):
-            raise OptionError(f"{path} is an input, and would be overwritten.")
+    inputs = (match for file in files for match in (file, *glob.glob(file, recursive=True)))  # noqa: PTH207
+    targets = {path.resolve() for path in written if path and path.is_file()}
+    for match in inputs if targets else ():
+        if Path(match).resolve() in targets:
+            raise OptionError(f"{match} is an input, and would be overwritten.")
 
 
 @app.callback(

@@ -1,6 +1,6 @@
 """Second passes, for what the moments cannot give: refinement, robust errors and leave-one-out."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
@@ -19,6 +19,8 @@ from lsqkit.linalg.rows import Rows
 from lsqkit.linalg.span import Whitening
 
 T = TypeVar("T")
+# Products whose eigenvalues are within this ratio leave 10 digits in every variance.
+_SAFE_TO_SQUARE = 1e-6
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,10 @@ def _summed(values: Floats, groups: Indices) -> tuple[Floats, Indices]:
     return csc_array((np.ones(len(index)), index, np.arange(len(index) + 1))) @ values, present
 
 
+def stacked_root(first: Floats, second: Floats) -> Floats:
+    return np.linalg.qr(np.concatenate([first, second], axis=-2), mode="r")
+
+
 @dataclass(frozen=True)
 class Fitted:
     """A linear fit as a second pass sees it. Residuals come in `unit`s, so that their squares are safe."""
@@ -55,9 +61,8 @@ class Fitted:
     def residuals(self, rows: Rows) -> Floats:
         return (rows.observed - self.predict(rows)).hi / self.unit
 
-    def meat(self, power: int, rows: Rows) -> Floats:
-        """(m, r, r): Σ (w e)² q q' / (1 − h)^power over the copies. NaN if that divides by 0."""
-        total = np.zeros((len(self.unit), self.whiten.rank, self.whiten.rank))
+    def _scaled_scores(self, power: int, rows: Rows) -> Iterator[tuple[int, Floats]]:
+        """For each piece and output, the rows w e q √(copies / (1 − h)^power). NaN if that divides by 0."""
         for _, piece in rows.pieces(self.whiten.rank):
             whitened, scores = self.whiten(piece), self.residuals(piece)
             if piece.precision is not None:
@@ -67,10 +72,25 @@ class Fitted:
             if power:
                 remainder = self.whiten.leverage(piece, whitened)[1]
                 scores /= (np.where(remainder > 0, remainder, np.nan) ** (power / 2))[:, None]
-            for meat, score in zip(total, scores.T, strict=True):
-                scaled = whitened * score[:, None]
-                meat += scaled.T @ scaled
+            for output, score in enumerate(scores.T):
+                yield (
+                    output,
+                    np.multiply(whitened, score[:, None], out=whitened if len(self.unit) == 1 else None),
+                )
+
+    def meat(self, power: int, rows: Rows) -> Floats:
+        """(m, r, r): the products of the scaled scores."""
+        total = np.zeros((len(self.unit), self.whiten.rank, self.whiten.rank))
+        for output, scores in self._scaled_scores(power, rows):
+            total[output] += scores.T @ scores
         return total
+
+    def meat_root(self, power: int, rows: Rows) -> Floats:
+        """(m, r, r): their QR factor, which is slower but does not square their condition."""
+        root = np.zeros((len(self.unit), self.whiten.rank, self.whiten.rank))
+        for output, scores in self._scaled_scores(power, rows):
+            root[output] = stacked_root(root[output], scores)
+        return root
 
     def scores(self, rows: Rows) -> Floats:
         """(n, m · r): each row's w e q, over all its copies."""
@@ -112,6 +132,17 @@ class Training:
 
     def total(self, task: Callable[[Rows], T], doing: str = "Refining") -> T:
         return _found(self.passes.reduce(partial(self.recipe.apply, task), doing))
+
+    def robust_root(self, fitted: Fitted, power: int) -> Floats:
+        """(m, r, r): F with F'F = Σ (w e)² q q' / (1 − h)^power. A second try is needed if a few rows dominate."""
+        meat = self.total(partial(fitted.meat, power), "Robust errors")
+        if not meat.size or np.isnan(meat).any():
+            return meat
+        variances = np.linalg.eigvalsh(meat)
+        if (variances[:, 0] > _SAFE_TO_SQUARE * variances[:, -1]).all():
+            return np.linalg.cholesky(meat).mT.copy()
+        task = partial(self.recipe.apply, partial(fitted.meat_root, power))
+        return _found(self.passes.reduce(task, "Robust errors", stacked_root))
 
     def cluster_scores(self, fitted: Fitted) -> Floats:
         """(clusters, m, r)"""

@@ -1,7 +1,7 @@
 """Scans over arrays in memory, and wrappers that add to the scan of a file or table."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -99,18 +99,20 @@ class _Extended:
 
 @dataclass(frozen=True)
 class WithArrays(_Wrapper):
-    """Adds columns given as arrays. Partitions of unknown length are read here, to line the rows up."""
+    """Adds columns given as arrays. To line the rows up, partitions of unknown length are counted here, once."""
 
     arrays: Mapping[str, Column]
+    _sizes: list[int] = field(default_factory=list)
 
     def partitions(self) -> Iterator[Partition]:
         start = 0
-        for partition in self.scan.partitions():
-            sized = Loaded(partition.read()) if partition.size is None else partition
-            end = start + (sized.size or 0)
+        for index, partition in enumerate(self.scan.partitions()):
+            if index == len(self._sizes):
+                self._sizes.append(partition.read().size if partition.size is None else partition.size)
+            end = start + self._sizes[index]
             if all(len(array) >= end for array in self.arrays.values()):
                 yield _Extended(
-                    sized, end - start, {name: array[start:end] for name, array in self.arrays.items()}
+                    partition, end - start, {name: array[start:end] for name, array in self.arrays.items()}
                 )
             start = end
         check_lengths(self.arrays, start)

@@ -68,7 +68,7 @@ def inflation_factors(span: Span, terms: Sequence[range]) -> Iterator[float]:
     centred = span.basis.user_columns(span.factor.root)[int(span.basis.layout.intercept) :].T
     for columns in terms:
         at = slice(columns.start, columns.stop)
-        yield float(np.prod(orthonormalise(centred[at])[1] * orthonormalise(span.sensitivity[at])[1]))
+        yield float(np.prod(orthonormalise(centred[at])[1] * orthonormalise(span.sensitivity[at])[1]) ** 2)
 
 
 def multivariate_tests(roots: Floats, outputs: int, df: int, df_resid: float) -> dict[str, tuple[float, ...]]:

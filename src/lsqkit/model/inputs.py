@@ -141,18 +141,18 @@ def _array_passes(X: Any, y: Any, options: Mapping[str, Any]) -> tuple[Weighting
     return weighting, ArrayScan({"X": design, **given})
 
 
-def array_job(X: Any, y: Any, intercept: bool, options: Mapping[str, Any]) -> Job:
+def array_job(X: Any, y: Any, intercept: bool, options: Mapping[str, Any], names: Any = None) -> Job:
     if y is None:
         raise DataError("y is None, but there must be an output to fit.")
     weighting, scan = _array_passes(X, y, options)
     design, outputs, vector = scan.columns["X"], scan.columns["y"].shape[1], np.ndim(y) == 1
     if not outputs:
         raise DataError("y has no columns.")
-    names = arrays.column_names(X)
-    if names is None:
+    if (own := arrays.column_names(X)) is None:
         types = [design.dtype] * design.shape[1] if design.dtype.itemsize < 8 else []
     else:
-        types = [np.asarray(X[name][:1]).dtype for name in names]
+        types = [np.asarray(X[name][:1]).dtype for name in own]
+    names = own if names is None else tuple(names)
     output_names = (
         [name] if isinstance(name := getattr(y, "name", None), str) and name else arrays.column_names(y)
     )

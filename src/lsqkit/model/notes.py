@@ -99,7 +99,7 @@ def _errors(model: Model) -> Iterator[str]:
     if (sandwich := model.sandwich) is not None:
         if 0 < sandwich.clusters < _FEW_CLUSTERS:
             yield f"There are few clusters ({sandwich.clusters}), so the clustered errors may be too small."
-        if np.isnan(sandwich.meat).any() and model.census.n > model.rank:
+        if np.isnan(sandwich.root).any() and model.census.n > model.rank:
             yield (
                 f"A row has leverage 1 (it alone determines a coefficient), so the {model.settings.se} errors "
                 'are NaN. se="hc1" does not divide by 1 − h.'

@@ -1,13 +1,12 @@
 """The unpenalised fit, with robust errors if they are asked for."""
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
 from lsqkit.engine.census import Census
 from lsqkit.engine.recipe import Recipe
-from lsqkit.engine.revisits import Fitted, Training
+from lsqkit.engine.revisits import Fitted, Training, stacked_root
 from lsqkit.engine.soundness import sound_columns
 from lsqkit.engine.tally import Tally
 from lsqkit.errors import OptionError, SolveError, listing
@@ -78,10 +77,11 @@ def _sandwich(model: Model, solved: Solved, training: Training) -> Sandwich:
     fitted = Fitted(solved.span.whitening, solved.solution.predict, np.where(norm > 0, norm, 1.0))
     inverse_df = 1 / (n - model.rank) if n > model.rank else np.nan
     if model.recipe.weighting.cluster is None:
-        meat = training.total(partial(fitted.meat, {"hc2": 1, "hc3": 2}.get(se, 0)), "Robust errors")
-        return Sandwich(norm, meat * (n * inverse_df if se == "hc1" or n == model.rank else 1.0), 0)
+        root = training.robust_root(fitted, {"hc2": 1, "hc3": 2}.get(se, 0))
+        return Sandwich(norm, root * np.sqrt(n * inverse_df if se == "hc1" or n == model.rank else 1.0), 0)
     scores = training.cluster_scores(fitted).transpose(1, 0, 2)
     clusters = scores.shape[1]
     if clusters < 2:
         raise OptionError("cluster= needs at least 2 clusters, but the rows used have 1.")
-    return Sandwich(norm, scores.mT @ scores * (clusters / (clusters - 1) * (n - 1) * inverse_df), clusters)
+    root = stacked_root(np.zeros((len(norm), model.rank, model.rank)), scores)
+    return Sandwich(norm, root * np.sqrt(clusters / (clusters - 1) * (n - 1) * inverse_df), clusters)

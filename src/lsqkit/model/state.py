@@ -22,7 +22,7 @@ class Sandwich:
     """A robust covariance of the effects, as in `Uncertainty`. `clusters` is 0 if there are none."""
 
     scale: Floats
-    meat: Floats
+    root: Floats
     clusters: int
 
 
@@ -101,8 +101,8 @@ class Model:
         if (sandwich := self.sandwich) is None:
             return Uncertainty(self.noise_sd, df)
         if not sandwich.clusters:
-            return Uncertainty(sandwich.scale, df, sandwich.meat)
-        return Uncertainty(sandwich.scale, sandwich.clusters - 1, sandwich.meat, sandwich.clusters - 1)
+            return Uncertainty(sandwich.scale, df, sandwich.root)
+        return Uncertainty(sandwich.scale, sandwich.clusters - 1, sandwich.root, sandwich.clusters - 1)
 
     @cached_property
     def coef(self) -> Floats:

@@ -111,7 +111,7 @@ def _content(model: Model) -> dict[str, Any]:
             model.span and model.span.factor, "kept", "root", "whitener", "null", "effects", "tolerance"
         ),
         "span": _fields(model.span, "norms", "norm_scale"),
-        "sandwich": _fields(model.sandwich, "scale", "meat", "clusters"),
+        "sandwich": _fields(model.sandwich, "scale", "root", "clusters"),
         "penalty": _fields(
             model.penalty, "ridge", "lasso", "df", "total", "scale", "spread", "loo_rmse", "holdout_sd"
         ),
@@ -190,7 +190,7 @@ def _model(saved: dict[str, Any]) -> Model:
         penalty = Penalty(**by_output, scale=_array(part["scale"], p), spread=_array(part["spread"], p, m))
     if part := saved["sandwich"]:
         sandwich = Sandwich(
-            _array(part["scale"], m), _array(part["meat"], m, rank, rank), int(part["clusters"])
+            _array(part["scale"], m), _array(part["root"], m, rank, rank), int(part["clusters"])
         )
     return Model(
         recipe, settings, census, moments, solution, rank, span, sandwich, penalty, tuple(saved["notes"])

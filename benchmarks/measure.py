@@ -1,0 +1,39 @@
+"""Timing, peak memory and tables."""
+
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+# BLAS threads spin for a while after a call, and would slow whichever tool is timed next.
+_SETTLE_SECONDS = 0.3
+
+
+def timed(call: Callable[[], Any], repeats: int = 7, budget: float = 6.0) -> tuple[float, Any]:
+    """The best of back-to-back calls, and a result. Slow tools get fewer calls, but at least two."""
+    time.sleep(_SETTLE_SECONDS)
+    times: list[float] = []
+    while len(times) < 2 or (len(times) < repeats and sum(times) < budget):
+        start = time.perf_counter()
+        result = call()
+        times.append(time.perf_counter() - start)
+    return min(times), result
+
+
+def peak_megabytes(code: str, before: str = "") -> float:
+    """How far `code` raises a new process's peak resident memory above what `before` leaves. Linux only."""
+    peak = "int(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
+    script = f"{before}\nfloor = {peak if before else 0}\ntry:\n    {code}\nfinally:\n    print(({peak} - floor) / 1024)"
+    return float(subprocess.check_output([sys.executable, "-c", script], text=True).split()[-1])
+
+
+def against(ratio: float, target: float, at_least: bool = False) -> str:
+    met = ratio >= target if at_least else ratio <= target
+    return f"{ratio:.2f}× ({'≥' if at_least else '≤'} {target:g}{'' if met else ', missed'})"
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    for row in (header, ["---"] * len(header), *rows):
+        print("| " + " | ".join(map(str, row)) + " |")
+    print(flush=True)

@@ -1,0 +1,28 @@
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
+settings.load_profile("seeded")
+
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.fixture(scope="session")
+def reference():
+    folder = ROOT.parent / "shared" / "reference"
+    if not folder.is_dir():
+        pytest.skip("the NIST and R reference data (../shared/reference) is absent")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def penguins():
+    return ROOT / "examples" / "penguins.csv"
+
+
+@pytest.fixture
+def small_batches(monkeypatch):
+    """Split even a small table into many batches."""
+    monkeypatch.setattr("lsqkit.batch.BATCH_CELLS", 64)

@@ -1,0 +1,48 @@
+"""Seeded tables, and comparisons of fits."""
+
+import numpy as np
+import polars as pl
+from polars.testing import assert_frame_equal
+
+
+def table(seed=0, rows=120):
+    """Numbers x, z and u; factors g, h and k; outputs y, y2 and y3; weights w, counts c and clusters id."""
+    rng = np.random.default_rng(seed)
+    x, z, u = rng.uniform(1, 5, rows), rng.standard_normal(rows), rng.uniform(-1, 1, rows)
+    g, h, k = (rng.permutation(np.resize(list(levels), rows)) for levels in ("abc", "pq", "rst"))
+    noise = rng.standard_normal((3, rows))
+    y = 1 + 2 * x - z + (g == "b") + noise[0] * (1 + u**2)
+    columns = {
+        "x": x,
+        "z": z,
+        "u": u,
+        "g": g,
+        "h": h,
+        "k": k,
+        "y": y,
+        "y2": z + noise[1] + noise[0],
+        "y3": x * z + noise[2],
+    }
+    return pl.DataFrame(
+        columns
+        | {"w": rng.uniform(0.2, 5, rows), "c": rng.integers(0, 4, rows), "id": rng.integers(0, 12, rows)}
+    )
+
+
+def close(found, expected, rtol=1e-10, atol=0.0):
+    np.testing.assert_allclose(np.asarray(found, float), np.asarray(expected, float), rtol=rtol, atol=atol)
+
+
+def same_table(found, expected, rtol=1e-10):
+    assert_frame_equal(found, expected, rel_tol=rtol, abs_tol=1e-14)
+
+
+def same_fit(found, expected, rtol=1e-11):
+    assert found.terms == expected.terms
+    close(found.coef, expected.coef, rtol)
+    close(found.std_error, expected.std_error, rtol)
+    same_table(found.statistics(), expected.statistics(), 100 * rtol)
+
+
+def noted(fit, *words):
+    return any(all(word in note for word in words) for note in fit.notes)

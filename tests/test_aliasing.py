@@ -1,0 +1,105 @@
+import numpy as np
+import polars as pl
+import pytest
+import statsmodels.api as sm
+from hypothesis import given
+from hypothesis import strategies as st
+from samples import close, noted, table
+
+import lsqkit
+
+DATA = table().with_columns(total=pl.col("x") + pl.col("z"))
+pytestmark = pytest.mark.filterwarnings("ignore:Extrapolating")
+
+
+@pytest.mark.parametrize("rows", [20, 1000, 100_000])
+def test_everyday_dependences_are_found(rows):
+    rng = np.random.default_rng(rows)
+    a, b = rng.integers(0, 10**5, (2, rows))
+    start = 1.7e9 + rng.uniform(0, 1e6, rows)
+    wait, parts = rng.uniform(0, 60, rows), rng.uniform(size=(rows, 3))
+    cases = {
+        "sum of decimals": np.c_[a / 100, b / 100, (a + b) / 100],
+        "two temperature scales": np.c_[wait, wait * 1.8 + 32],
+        "a difference of times": np.c_[start, start + wait, wait],
+        "shares": parts / parts.sum(axis=1, keepdims=True),
+        "dummies": np.eye(3)[np.arange(rows) % 3],
+        "float32": np.c_[parts[:, :2], parts[:, 0] + parts[:, 1]].astype(np.float32),
+        "a constant": np.c_[wait, np.full(rows, 0.1)],
+    }
+    for name, X in cases.items():
+        assert np.isnan(lsqkit.fit_arrays(X, rng.standard_normal(rows)).coef).tolist() == [False] * X.shape[
+            1
+        ] + [True], name
+
+
+def test_an_aliased_term_is_named_and_gets_no_p_value():
+    fit = lsqkit.fit("y ~ x + u + z + total", DATA)
+    assert noted(fit, "total is aliased", "of x and z")
+    assert np.isnan(fit.coefficients().row(-1)[2:]).all()
+    close(
+        fit.coef[:-1],
+        sm.OLS(DATA["y"].to_numpy(), sm.add_constant(DATA["x", "u", "z"].to_numpy())).fit().params,
+    )
+
+
+def test_a_dependence_rounded_to_10_digits_is_near_collinearity():
+    fit = lsqkit.fit("y ~ x + z + total", DATA.with_columns(pl.col("total").round(10)))
+    assert fit.rank == 4 and noted(fit, "total is nearly collinear with x and z")
+
+
+def test_centred_powers_with_an_aliased_rung():
+    data = DATA.with_columns(double=2 * pl.col("x"), year=pl.col("c") + 2000)
+    close(
+        lsqkit.fit("y ~ double + x + x^2", data).coef[[0, 1, 3]] * [1, 2, 1],
+        np.polyfit(data["x"], data["y"], 2)[::-1],
+    )
+    fit = lsqkit.fit("y ~ poly(year, 5, raw=True)", data)
+    close(fit.coef[:4], lsqkit.fit("y ~ poly(year, 3, raw=True)", data).coef, 1e-14)
+    assert np.isnan(fit.coef[4:]).all()
+
+
+def test_only_determined_rows_are_predicted():
+    fit = lsqkit.fit("y ~ x + z + total", DATA)
+    new = {"x": [2.1, 2.1], "z": [0.2, 0.2], "total": [2.3, 2.4]}
+    with pytest.warns(lsqkit.LsqkitWarning, match="1 row.*cannot determine"):
+        close(fit.predict(new), [fit.coef[:3] @ [1, 2.1, 0.2], np.nan])
+    holed = lsqkit.fit("y ~ g * h", DATA.filter((pl.col("g") != "a") | (pl.col("h") != "q")))
+    with pytest.warns(lsqkit.LsqkitWarning, match="cannot determine"):
+        assert np.isnan(holed.predict({"g": ["a", "b"], "h": ["q", "q"]})).tolist() == [True, False]
+
+
+@pytest.mark.parametrize("shape", [(40, 6), (5, 12), (20, 1100)])
+def test_minimum_norm_is_the_pseudoinverse(shape):
+    rng = np.random.default_rng(0)
+    X, y = rng.standard_normal(shape) + 3, rng.standard_normal(shape[0])
+    X[:, -1] = 2 * X[:, 0] + 1
+    ones = np.c_[np.ones(len(y)), X]
+    close(
+        lsqkit.fit_arrays(X, y, aliased="min_norm", penalize_intercept=True).coef,
+        np.linalg.pinv(ones, 1e-12) @ y,
+        1e-8,
+    )
+    fit, slopes = lsqkit.fit_arrays(X, y, aliased="min_norm"), np.linalg.pinv(X - X.mean(axis=0), 1e-12) @ y
+    close(fit.coef[1:], slopes, 1e-8)
+    close(fit.predict(X[:3] ** 2), y.mean() + (X[:3] ** 2 - X.mean(axis=0)) @ slopes, 1e-8)
+
+
+def test_more_columns_than_rows_suggests_ridge():
+    rng = np.random.default_rng(0)
+    fit = lsqkit.fit_arrays(rng.standard_normal((8, 30)), rng.standard_normal(8))
+    assert (fit.rank, fit.df_resid) == (8, 0) and noted(fit, "ridge")
+    assert "aliased" in str(fit)
+
+
+@given(st.integers(0, 2**32 - 1), st.integers(1, 5))
+def test_linear_feature_maps(seed, rank):
+    rng = np.random.default_rng(seed)
+    X, y, new = rng.standard_normal((30, 5)), rng.standard_normal(30), rng.standard_normal((4, 5))
+    A = np.linalg.qr(rng.standard_normal((5, 5))).Q[:, :rank] @ rng.standard_normal((rank, 5))
+    plain, mapped = lsqkit.fit_arrays(X, y), lsqkit.fit_arrays(X @ A, y)
+    if rank == 5:
+        close(mapped.predict(new @ A), plain.predict(new), atol=1e-9)
+    else:
+        assert mapped.rank == 1 + rank
+        assert mapped.statistics()["rss"][0] >= plain.statistics()["rss"][0]

@@ -1,0 +1,204 @@
+import io
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import polars as pl
+import pytest
+import statsmodels.formula.api as smf
+from samples import close, table
+
+import lsqkit
+from lsqkit.cli import main
+
+DATA = table()
+FORMULA = "body_mass_g ~ flipper_length_mm + species + sex"
+COMMAND = [sys.executable, "-m", "lsqkit"]
+
+
+@pytest.fixture
+def run(monkeypatch, capfd, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("COLUMNS", "80")
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+    DATA.write_csv("data.csv")
+
+    def run(*arguments, code=0):
+        monkeypatch.setattr("sys.argv", ["lsqkit", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        printed = capfd.readouterr()
+        assert ended.value.code == code, printed.err
+        return printed
+
+    return run
+
+
+def test_the_summary_of_the_penguins(run, penguins):
+    peer = smf.ols(FORMULA, pl.read_csv(penguins).to_pandas()).fit()
+    lines = run("fit", FORMULA, penguins).out.splitlines()
+    (male,) = (line.split()[1:] for line in lines if line.startswith("sex[male]"))
+    name = "sex[T.male]"
+    close(
+        male,
+        [
+            peer.params[name],
+            peer.bse[name],
+            peer.tvalues[name],
+            peer.pvalues[name],
+            *peer.conf_int().loc[name],
+        ],
+        0.02,
+    )
+    assert f"R² {peer.rsquared:.4f}" in "".join(lines) and "Dropped 11 rows" in "".join(lines)
+
+
+def test_json_has_full_precision_and_nulls(run):
+    found = json.loads(run("fit", "y ~ x + I(2 * x)", "data.csv", "--json").out)
+    assert list(found) == ["coefficients", "statistics", "notes"]
+    assert [row["estimate"] for row in found["coefficients"]] == [*lsqkit.fit("y ~ x", DATA).coef, None]
+
+
+@pytest.mark.parametrize(
+    "flags, options, words",
+    [
+        (
+            "--weights w --counts c --se hc3 --workers 2",
+            {"weights": "w", "counts": "c", "se": "hc3"},
+            "precision weights from w; frequency counts",
+        ),
+        ("--sigma 0.5", {"sigma": 0.5}, "χ² ="),
+        ("--cluster id --aliased min_norm", {"cluster": "id", "aliased": "min_norm"}, "12 clusters"),
+        ("--noise-cov 4,1;1,2", {"noise_cov": [[4, 1], [1, 2]]}, "known noise covariance"),
+        (
+            "--ridge 1,10 --penalize-intercept",
+            {"ridge": [1, 10], "penalize_intercept": True},
+            "Ridge penalty 10",
+        ),
+        ("--lasso auto --standardize", {"lasso": "auto", "standardize": True}, "cross-validation"),
+    ],
+)
+def test_every_option_reaches_the_fit_and_the_summary(run, flags, options, words):
+    arguments = ("fit", "y + y2 ~ x + g", "data.csv", *flags.split())
+    assert (
+        json.loads(run(*arguments, "--json").out)["coefficients"]
+        == lsqkit.fit(arguments[1], DATA, **options).coefficients().to_dicts()
+    )
+    assert words in run(*arguments).out
+
+
+def test_tables_on_request(run):
+    arguments = (
+        "fit",
+        "y + y2 ~ x + g",
+        "data.csv",
+        "--anova",
+        1,
+        "--manova",
+        "--vif",
+        "--test",
+        "g[b] = g[c]",
+    )
+    assert list(json.loads(run(*arguments, "--json").out))[3:] == ["anova", "manova", "vif", "test"]
+    assert all(word in run(*arguments).out for word in ("Residuals", "pillai", "gvif", "df_den"))
+
+
+def test_save_and_predict(run):
+    run("fit", "y ~ x + g", "data.csv", "--weights", "w", "--save", "m.json")
+    fit = lsqkit.fit("y ~ x + g", DATA, weights="w")
+    assert (
+        pl.read_csv(io.StringIO(run("predict", "m.json", "data.csv").out))["y"].to_list()
+        == fit.predict(DATA).tolist()
+    )
+    run("predict", "m.json", "data.csv", "--intervals", "--level", 0.9, "-o", "out.parquet")
+    assert pl.read_parquet("out.parquet").equals(fit.intervals(DATA, 0.9))
+    assert "overwritten" in run("predict", "m.json", "data.csv", "-o", "data.csv", code=2).err
+    assert "overwritten" in run("predict", "m.json", "d*.csv", "-o", "data.csv", code=2).err
+
+
+def test_compare_and_bias_variance(run):
+    formulas = ["y ~ x", "y ~ poly(x, 3)"]
+    assert (
+        json.loads(run("compare", "data.csv", *formulas, "--json").out)["models"]
+        == lsqkit.compare(formulas, DATA).to_dicts()
+    )
+    assert "loo_mse" in run("compare", "data.csv", *formulas).out
+    rows = run("bias-variance", "data.csv", *formulas, "--truth", "x^2", "--sigma", 2).out.splitlines()[2:]
+    close([float(row.split()[-3]) for row in rows], [4 * 2 / 120, 4 * 4 / 120], 1e-4)
+
+
+def test_errors_name_flags_and_show_no_traceback(run):
+    printed = run("fit", "y ~ x", "data.csv", "--weights", "z", code=2)
+    assert printed.err.startswith("Error: --weights must be") and "line " in printed.err and not printed.out
+    assert "Did you mean 'x'" in run("fit", "y ~ xx", "data.csv", code=2).err
+
+
+def test_help_and_version(run):
+    assert run("--version").out == f"lsqkit {lsqkit.__version__}\n"
+    for command in ([], ["fit"], ["predict"], ["compare"], ["bias-variance"]):
+        assert "Examples:" in run(*command, "--help").out
+
+
+def test_users_text_stays_text(run):
+    names = {"a": "[/bold]", "b": "\x1b[31mred", "c": "<script>"}
+    DATA.with_columns(pl.col("g").replace(names)).rename({"y": "=1+1"}).write_csv("odd.csv")
+    out = run("fit", "`=1+1` ~ 0 + g", "odd.csv", "--save", "m.json").out
+    assert "g[[/bold]]" in out and r"\x1b[31mred" in out and "\x1b" not in out
+    assert run("predict", "m.json", "odd.csv").out.startswith("'=1+1")
+
+
+@pytest.mark.parametrize("terms, outputs", [(200, 1), (3, 50), (3, 4)])
+def test_a_large_summary_stays_readable(terms, outputs):
+    rng = np.random.default_rng(0)
+    X = pl.DataFrame(
+        rng.standard_normal((300, terms)) * 1e-120,
+        [f"a_column_with_a_rather_long_name_{k}" for k in range(terms)],
+    )
+    fit = lsqkit.fit_arrays(X, rng.standard_normal((300, outputs)))
+    lines = str(fit).splitlines()
+    assert len(lines) < 90 and max(map(len, lines)) <= 80
+    assert fit.summary(full=True).count("long_name") == terms * outputs
+
+
+def test_a_real_process_reads_standard_input_and_warns_on_standard_error(tmp_path):
+    def run(*arguments, text):
+        return subprocess.run(
+            [*COMMAND, *arguments], input=text, cwd=tmp_path, capture_output=True, text=True, check=True
+        )
+
+    run("fit", "y ~ poly(x, 1)", "-", "--se", "hc1", "--save", "m.json", text="x;y\n1;3,5\n2;5,5\n4;9,5\n")
+    done = run("predict", "m.json", "-", text="x\n10\n")
+    close(float(done.stdout.split()[1]), 21.5)
+    assert done.stderr.startswith("Warning: Extrapolating")
+
+
+@pytest.mark.skipif(os.name != "posix", reason="sends a POSIX signal")
+def test_ctrl_c_leaves_no_partial_output(tmp_path):
+    lsqkit.fit("y ~ x", DATA).save(tmp_path / "m.json")
+    DATA.select("x").sample(100_000, with_replacement=True, seed=0).write_parquet(tmp_path / "part.parquet")
+    arguments = ["predict", "m.json", *["part.parquet"] * 1000, "--intervals", "-o", "out.csv.gz"]
+    with subprocess.Popen(
+        [*COMMAND, *arguments],
+        cwd=tmp_path,
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        while process.poll() is None and not any(file.stat().st_size for file in tmp_path.glob(".lsqkit-*")):
+            time.sleep(0.02)
+        process.send_signal(signal.SIGINT)
+        assert b"Traceback" not in process.communicate(timeout=60)[1]
+    assert process.returncode == 130
+    assert sorted(file.name for file in tmp_path.iterdir()) == ["m.json", "part.parquet"]
+
+
+def test_importing_loads_nothing_heavy():
+    script = "import sys, lsqkit; print(*sys.modules); lsqkit.fit_arrays([1, 2, 4], [1, 3, 2]).coef; print(*sys.modules)"
+    imported, fitted = (
+        set(line.split())
+        for line in subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()
+    )
+    assert "numpy" not in imported and not {"polars", "scipy", "matplotlib", "pandas"} & fitted

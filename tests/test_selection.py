@@ -1,0 +1,105 @@
+import numpy as np
+import polars as pl
+import pytest
+import statsmodels.formula.api as smf
+from samples import close, same_table, table
+
+import lsqkit
+
+X = np.random.default_rng(0).uniform(-10, 10, 50)
+DEGREES = [f"y ~ poly(x, {degree})" for degree in (1, 3, 10)]
+TRUTH = "x^3 - 2*x"
+
+
+def truth(x):
+    return x**3 - 2 * x
+
+
+def features(x, degree):
+    return np.polynomial.legendre.legvander(x / 10, degree)
+
+
+def test_compare_uses_the_rows_that_every_formula_can():
+    data = table().with_columns(pl.when(pl.col("c") > 0).then("z"))
+    formulas = ["y ~ x", "y ~ x + z", "y ~ x * g"]
+    for formula, row in zip(formulas, lsqkit.compare(formulas, data).iter_rows(), strict=True):
+        peer = smf.ols(formula, data.drop_nulls().to_pandas()).fit()
+        loo = (peer.get_influence().resid_press ** 2).mean()
+        assert row[:3] == (formula, peer.nobs, len(peer.params))
+        close(row[3:], [peer.ssr / peer.nobs, loo, peer.aic + 2, peer.bic + np.log(peer.nobs)])
+    with pytest.raises(lsqkit.OptionError, match="different outputs"):
+        lsqkit.compare(["y ~ x", "y2 ~ x"], data)
+
+
+def test_a_cubic_on_a_fixed_design():
+    found = lsqkit.bias_variance(DEGREES, {"x": X}, truth=TRUTH, sigma=1)
+    assert found.columns == ["model", "ridge", "bias2", "variance", "noise", "expected_error"]
+    close(found["variance"], np.array([2, 4, 11]) / 50, 1e-13)
+    assert found["bias2"][0] > 1e4 and found["bias2"][1:].max() < 1e-20
+    fitted = lsqkit.fit("y ~ poly(x, 3)", {"x": X, "y": truth(X)})
+    for other in (lambda rows: truth(rows["x"]), fitted):
+        same_table(lsqkit.bias_variance(DEGREES, {"x": X}, truth=other, sigma=1), found)
+
+
+@pytest.mark.parametrize("rows", [50, 5])
+def test_all_three_columns_agree_with_a_simulation(rows):
+    rng, x, at = np.random.default_rng(1), X[:rows] / 5, np.linspace(-1, 1, 9)
+    ridges = [3.0, 0.0, 0.1] if rows > 7 else [3.0, 0.1]
+    found = lsqkit.bias_variance("y ~ poly(x, 6, raw=True)", {"x": x}, TRUTH, 2.0, {"x": at}, ridges)
+    Z, new = np.vander(x, 7, True), np.vander(at, 7, True)
+    for ridge, row in zip(ridges, found.iter_rows(named=True), strict=True):
+        smoother = new @ np.linalg.solve(Z.T @ Z + ridge * np.diag([0] + [1] * 6), Z.T)
+        close(
+            [row["bias2"], row["variance"]],
+            [np.mean((smoother @ truth(x) - truth(at)) ** 2), 4 * (smoother**2).sum() / 9],
+            1e-8,
+            1e-20,
+        )
+        predictions = smoother @ (truth(x)[:, None] + 2 * rng.standard_normal((rows, 40_000)))
+        close(row["bias2"], np.mean((predictions.mean(axis=1) - truth(at)) ** 2), 0.05, 2e-3)
+        close(row["variance"], predictions.var(axis=1).mean(), 0.02)
+        close(
+            row["expected_error"],
+            np.mean((predictions - truth(at)[:, None] - 2 * rng.standard_normal((9, 40_000))) ** 2),
+            0.02,
+        )
+
+
+def test_drawn_designs_agree_with_a_simulation():
+    rng, at = np.random.default_rng(2), np.linspace(-9, 9, 37)
+    found = lsqkit.bias_variance(
+        DEGREES[:2], lambda rng: {"x": rng.uniform(-10, 10, 50)}, TRUTH, 1, {"x": at}, draws=100
+    )
+    for degree, row in zip((1, 3), found.iter_rows(named=True), strict=True):
+        x = rng.uniform(-10, 10, (3000, 50))
+        errors = (
+            features(at, degree)
+            @ np.linalg.pinv(features(x, degree))
+            @ (truth(x) + rng.standard_normal(x.shape))[..., None]
+        )[..., 0] - truth(at)
+        assert abs(row["expected_error"] - 1 - (errors**2).mean()) < 4 * row["mc_error"] + 0.003
+        close(
+            [row["bias2"], row["variance"]],
+            [(errors.mean(axis=0) ** 2).mean(), errors.var(axis=0).mean()],
+            0.3,
+            1e-3,
+        )
+
+
+def test_the_richest_model_stands_in_and_its_noise_is_not_called_bias():
+    y = truth(X) / 300 + np.random.default_rng(3).standard_normal(50)
+    with pytest.warns(lsqkit.LsqkitWarning, match="estimates"):
+        found = lsqkit.bias_variance(DEGREES, {"x": X, "y": y})
+    rss = np.array([np.linalg.lstsq(features(X, degree), y)[1][0] for degree in (1, 3, 10)])
+    noise = rss[-1] / 39
+    close(found["noise"], [noise] * 3)
+    close(found["bias2"], np.maximum(rss - rss[-1] - noise * np.array([9, 7, 0]), 0) / 50, atol=1e-14)
+    assert found["estimated"].all()
+
+
+@pytest.mark.parametrize(
+    "options", [{"sigma": -1}, {"truth": 3}, {"truth": "t^2"}, {"ridge": -1}, {"at": {"z": [1]}}]
+)
+def test_bad_arguments(options):
+    with pytest.raises(lsqkit.LsqkitError, match=r"sigma=|truth=|ridge=|no column"):
+        lsqkit.bias_variance(DEGREES, {"x": X}, **({"truth": TRUTH, "sigma": 1} | options))
