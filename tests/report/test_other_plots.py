@@ -61,6 +61,17 @@ def test_many_outputs_make_a_map():
     assert_allclose(axes.images[0].get_array(), np.linalg.lstsq(sm.add_constant(X), Y)[0][1:])
 
 
+def test_a_map_of_outputs_in_mixed_units_keeps_the_largest_terms():
+    rng = np.random.default_rng(0)
+    X, Y = rng.normal(size=(20, 500)), rng.normal(size=(20, 5)) * np.logspace(0, 8, 5)
+    figure = lsqkit.fit_arrays(X, Y, intercept=False, ridge=3).plot_coefficients()
+    coef = X.T @ np.linalg.solve(X @ X.T + 3 * np.eye(20), Y)
+    relative = coef / np.abs(coef).max(axis=0)
+    kept = np.sort(np.argsort(np.abs(relative).max(axis=1))[-400:])
+    assert_allclose(figure.axes[0].images[0].get_array(), relative[kept])
+    assert "400 largest of 500" in figure.get_supxlabel()
+
+
 def test_ridge_path_with_a_penalty_of_zero(data):
     ridges, X, y = np.array([0, 0.1, 10, 1000]), np.column_stack([data["x"], data["z"]]), data["y"]
     inverses = [np.linalg.solve(X.T @ X + ridge * np.eye(2), X.T) for ridge in ridges]

@@ -16,7 +16,7 @@ from lsqkit.report.plots.sheet import Panel, Sheet, in_rows, titled
 from lsqkit.report.plots.style import BLUE, INK, MUTED, label, name_ticks
 from lsqkit.report.summary import number
 
-_MOST_ROWS, _STRONGEST, _MOST_BARS = 40, 20, 1000
+_MOST_ROWS, _STRONGEST, _MOST_BARS, _MOST_MAPPED = 40, 20, 1000, 400
 # Sizes further apart than this cannot be read from one axis.
 _MIXED = 20
 
@@ -42,6 +42,8 @@ def coefficient_sheet(model: Model, level: float = 0.95) -> Sheet:
     found, m = _estimates(model, level, first), len(model.outputs)
     p, captions = len(found.names), ["The intercept is left out."] * first
     if m > MOST_OUTPUTS:
+        if p > _MOST_MAPPED:
+            captions.append(f"These are the {_MOST_MAPPED} largest of {p:,} terms.")
         height = float(np.clip(2 + 0.2 * p, 3, 7))
         return Sheet([[Panel("Coefficients", partial(_map, found, model.outputs), 8, height)]], captions)
 
@@ -72,7 +74,7 @@ def _estimates(model: Model, level: float, first: int) -> _Estimates:
     coef, error = model.coef[first:], model.std_error[first:]
     margin = critical(level, np.nan if model.penalty else model.uncertainty.df) * error
     unit, meaning = np.ones_like(coef), "Estimate"
-    if _mixed(error[:, 0]) or (len(model.outputs) > MOST_OUTPUTS and _mixed(error[0])):
+    if _mixed(error[:, 0]):
         unit, meaning = np.where(error > 0, error, np.nan), "Estimate / standard error"
     elif model.settings.lasso is not None and model.moments is not None:
         sd = model.moments.spread()[model.columns.layout.positions[first:]] / model.moments.norms[0]
@@ -123,12 +125,20 @@ def _profile(found: _Estimates, output: int, axes: Axes) -> None:
 
 
 def _map(found: _Estimates, outputs: tuple[str, ...], axes: Axes) -> None:
-    values = found.coef / found.unit
+    values, meaning = found.coef / found.unit, found.meaning
+    if _mixed(peaks := np.nan_to_num(np.abs(values)).max(axis=0)):
+        values, meaning = (
+            values / np.where(peaks > 0, peaks, 1.0),
+            f"{meaning}, relative to the output's largest",
+        )
+    # More terms than pixels would blur to nothing.
+    terms = np.sort(largest(np.nan_to_num(np.abs(values)).max(axis=1), _MOST_MAPPED))
     reach = np.nan_to_num(np.abs(values)).max() or 1.0
-    image = axes.imshow(values, cmap="RdBu_r", vmin=-reach, vmax=reach, aspect="auto")
-    axes.set_xlim(-0.5, len(outputs) - 0.5)
-    bar = axes.figure.colorbar(image, ax=axes, label=found.meaning, aspect=30)
+    image = axes.imshow(
+        values[terms], "RdBu_r", vmin=-reach, vmax=reach, aspect="auto", interpolation="nearest"
+    )
+    bar = axes.figure.colorbar(image, ax=axes, label=meaning, aspect=30)
     bar.ax.tick_params(labelsize=8.5)
-    name_ticks(axes.xaxis, outputs, 25, rotation=45, ha="right", rotation_mode="anchor")
-    name_ticks(axes.yaxis, found.names, 25)
+    name_ticks(axes.xaxis, outputs, 13, rotation=45, ha="right", rotation_mode="anchor")
+    name_ticks(axes.yaxis, [found.names[term] for term in terms], 25)
     label(axes, "Output", "Term")
