@@ -23,13 +23,11 @@ def main(names: list[str]) -> None:
     from threadpoolctl import threadpool_info
 
     from lsqkit import _kernel
-    from lsqkit.engine.executors import cores
+    from lsqkit.engine.threads import cores
 
     packages = ("numpy", "polars", "scikit-learn", "statsmodels", "polars-ds", "pyfixest")
     blas = {pool.get("architecture") for pool in threadpool_info()} - {None}
-    print(
-        f"{cores()} cores, {platform.machine()}, kernel {_kernel.variants()[0]}, BLAS kernel {', '.join(blas)}"
-    )
+    print(f"{cores()} {platform.machine()} cores, kernel {_kernel.variants()[0]}, BLAS {', '.join(blas)}")
     print(f"Python {platform.python_version()}, " + ", ".join(f"{name} {version(name)}" for name in packages))
     for name in names or NAMES:
         print(f"\n## {name}\n", flush=True)

@@ -37,6 +37,7 @@ def run() -> None:
     setup = "import lsqkit, numpy; X = numpy.random.default_rng(0).random((1_000_000, 100)); y = X[:, 0] ** 2"
     memory = peak_megabytes("lsqkit.fit_arrays(X, y).std_error", setup)
     print(
-        f"100 × 5: {ours * 1e6:.0f} µs beside {theirs * 1e6:.0f} µs for `LinearRegression`, {against(ours / theirs, 1)}."
+        f"100 × 5: {ours * 1e6:.0f} µs beside {theirs * 1e6:.0f} µs for `LinearRegression`, "
+        f"{against(ours / theirs, 1)}."
     )
     print(f"Memory beyond the input at 1,000,000 × 100: {memory:.0f} MB (≤ 100).")

@@ -1,4 +1,4 @@
-"""A large CSV file: time beside `polars.read_csv`, and the command's peak memory. Needs 5 GB of temporary disk."""
+"""A large CSV file: time beside `polars.read_csv`, and the command's peak memory. Writes 4.5 GB."""
 
 import tempfile
 from pathlib import Path

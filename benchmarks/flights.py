@@ -1,4 +1,4 @@
-"""Five factors on the nycflights13 flights, beside pyfixest, which absorbs them and so reports no errors for them."""
+"""Five factors on the nycflights13 flights, beside pyfixest, which absorbs them."""
 
 import numpy as np
 import pyfixest

@@ -24,7 +24,8 @@ def timed(call: Callable[[], Any], repeats: int = 7, budget: float = 6.0) -> tup
 def peak_megabytes(code: str, before: str = "") -> float:
     """How far `code` raises a new process's peak resident memory above what `before` leaves. Linux only."""
     peak = "int(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
-    script = f"{before}\nfloor = {peak if before else 0}\ntry:\n    {code}\nfinally:\n    print(({peak} - floor) / 1024)"
+    script = f"{before}\nfloor = {peak if before else 0}\n"
+    script += f"try:\n    {code}\nfinally:\n    print(({peak} - floor) / 1024)"
     return float(subprocess.check_output([sys.executable, "-c", script], text=True).split()[-1])
 
 

@@ -42,7 +42,8 @@ def lin_reg(X: np.ndarray, y: np.ndarray) -> Call:
     frame = pl.DataFrame(X, orient="row").rechunk()
     query = polars_ds.lin_reg(*frame.columns, target="y", add_bias=True)
     frame = frame.with_columns(y=y)
-    return lambda: np.roll(frame.select(query).item().to_numpy(), 1)
+    # It gives null for a problem that it takes to be singular.
+    return lambda: np.roll(np.array(frame.select(query).to_series().to_list()[0], float), 1)
 
 
 # Making a tool's preferred input is not timed. Ridge has no penalty, so that it solves the same problem.

@@ -14,6 +14,7 @@ from scipy import sparse
 import lsqkit
 from lsqkit import _kernel
 from lsqkit.linalg.extended import Extended
+from lsqkit.linalg.factor import factorise
 from lsqkit.linalg.moments import accumulate
 from lsqkit.linalg.rows import Rows
 
@@ -69,6 +70,19 @@ def test_each_variant_fits_factors_weights_and_robust_errors(variant):
     fit = lsqkit.fit("y ~ poly(x, 3, raw=True) + C(g)", {"x": x, "g": g, "y": y}, weights=w, se="hc0")
     assert exact.digits(fit.coef, truth.coef) >= 14.5
     assert exact.digits(fit.std_error, truth.robust_error(0)) >= 11
+
+
+def test_each_variant_factors_across_panels(variant):
+    rng = np.random.default_rng(0)
+    X = rng.integers(-64, 64, (400, 150)) / 32
+    X[:, 100] = X[:, 3] - X[:, 70]
+    moments = accumulate(Rows(400, (Extended(X),), None, Extended(X[:, :1])))[0]
+    factor = factorise(moments)
+    assert np.flatnonzero(~factor.kept).tolist() == [101]
+    assert not np.tril(factor.root.hi[:, factor.kept], -1).any()
+    assert np.abs((factor.root.T @ factor.root - moments.gram[:151, :151]).hi[factor.kept]).max() < 1e-26
+    assert np.abs((factor.whitener @ factor.root.T - np.eye(150)).hi).max() < 1e-28
+    np.testing.assert_allclose(factor.null.hi[0], np.eye(151)[[4, 71, 101]].T @ [-1, 1, 1], atol=1e-15)
 
 
 @given(seeds, st.floats(0, 11), st.integers(2, 9), st.booleans())

@@ -196,7 +196,8 @@ def test_ctrl_c_leaves_no_partial_output(tmp_path):
 
 
 def test_importing_loads_nothing_heavy():
-    script = "import sys, lsqkit; print(*sys.modules); lsqkit.fit_arrays([1, 2, 4], [1, 3, 2]).coef; print(*sys.modules)"
+    script = "import sys, lsqkit; print(*sys.modules)\n"
+    script += "lsqkit.fit_arrays([1, 2, 4], [1, 3, 2]).coef; print(*sys.modules)"
     imported, fitted = (
         set(line.split())
         for line in subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()

@@ -36,8 +36,8 @@ def test_ridge_is_exact(seed, shape, decades, log_ridge, intercept, penalized):
     )
     design = exact.with_intercept(X) if intercept else X
     truth = exact.solve(design, y, w, [ridge * penalized] * intercept + [ridge] * shape[1])
-    assert exact.digits(fit.coef, truth.coef) >= (14 if shape[0] > shape[1] else 9)
-    assert 7 <= fit.digits <= exact.digits(fit.coef, truth.coef, np.nan_to_num(fit.std_error))
+    assert exact.digits(fit.coef, truth.coef) >= 14
+    assert 11 <= fit.digits <= exact.digits(fit.coef, truth.coef, np.nan_to_num(fit.std_error))
 
 
 def test_ridge_on_raw_powers_of_timestamps():
@@ -113,9 +113,9 @@ def test_clusters_are_held_out_whole(shape, groups, small_batches):
     )
 
 
-@pytest.mark.parametrize("rows", [60, 10])
-def test_df_gcv_errors_and_standardize(rows):
-    X, y, _ = problem(2, (rows, 12), 1)
+@pytest.mark.parametrize("rows, columns", [(60, 12), (10, 12), (700, 140), (90, 140)])
+def test_df_gcv_errors_and_standardize(rows, columns):
+    X, y, _ = problem(2, (rows, columns), 1)
     Z = np.c_[np.ones(rows), X]
     smoother = np.linalg.solve(Z.T @ Z + 3 * np.diag(np.r_[0, X.var(axis=0)]), Z.T)
     df, rss = np.trace(Z @ smoother), ((y - Z @ smoother @ y) ** 2).sum()
@@ -126,8 +126,9 @@ def test_df_gcv_errors_and_standardize(rows):
         close(fit.std_error, np.sqrt(rss / (rows - df) * (smoother**2).sum(axis=1)), 1e-8)
         close(fit.statistics()["r2"], 1 - rss / y.var() / rows)
     path = lsqkit.ridge_path("y ~ .", as_table(X, y), 3, standardize=True)
-    close(path["df", "gcv"].row(0), [df, rows * rss / (rows - df) ** 2])
-    assert fit.coefficients()["t", "p", "conf_low", "conf_high"].null_count().row(0) == (13,) * 4
+    loo = np.mean(((y - Z @ smoother @ y) / (1 - (Z @ smoother).diagonal())) ** 2)
+    close(path["df", "gcv", "loo_mse"].row(0), [df, rows * rss / (rows - df) ** 2, loo])
+    assert fit.coefficients()["t", "p", "conf_low", "conf_high"].null_count().row(0) == (columns + 1,) * 4
 
 
 @pytest.mark.parametrize("rows", [80, 25])

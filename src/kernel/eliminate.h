@@ -36,7 +36,7 @@ void finish(const Elimination& job, Index j) {
     if (job.keep[j] && root.hi < ::sqrt(sums)) root = {::sqrt(sums), 0};
 
     const bool aliased = !(root.hi > (job.keep[j] ? 0 : job.tolerance[j]));
-    for (Index i = aliased ? 0 : j / kRun * kRun; i < (aliased ? job.identity_at : j); ++i) set(work, j, i, {0, 0});
+    for (Index i = 0; i < (aliased ? job.identity_at : j); ++i) set(work, j, i, {0, 0});
     if (aliased) return;
     const Scalar inverse = Scalar{1, 0} / root;
     for (Index i = j; i <= job.identity_at + j; ++i) set(work, j, i, get(work, j, i) * inverse);

@@ -159,7 +159,7 @@ class Fit:
     def diagnostics(
         self, data: Any, y: ArrayLike | None = None, **options: Unpack[Weighing]
     ) -> "pl.DataFrame":
-        """Of the training rows: output, fitted, residual, leverage, cooks_distance, rstudent, loo_residual."""
+        """For the training rows: fitted, residual, leverage, cooks_distance, rstudent, loo_residual."""
         parts = streams.diagnostics(self._model, *self._rows("diagnostics", data, y, options, DIAGNOSING))
         return streams.as_table(self._model, streams.joined(self._model, parts, streams.DIAGNOSTIC_COLUMNS))
 

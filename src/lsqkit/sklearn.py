@@ -132,6 +132,9 @@ class RidgeCV(_Linear):
     By default leave-one-out is judged by its squared error and splits by R², as in scikit-learn.
     """
 
+    alpha_: float | Floats
+    best_score_: float | Floats
+
     def __init__(
         self,
         alphas: Any = (0.1, 1.0, 10.0),

@@ -153,7 +153,7 @@ def _rbf(call: Node) -> BasisFunction:
         return {"centers": centres if len(centres) == count else centres[1:2], "width": [width or spacing]}
 
     def matrix(x: Floats, state: State) -> Floats:
-        return np.exp(-0.5 * ((x[:, None] - state["centers"]) / state["width"][0]) ** 2)  # type: ignore[no-any-return]
+        return np.asarray(np.exp(-0.5 * ((x[:, None] - state["centers"]) / state["width"][0]) ** 2))
 
     return _in_float64(arguments, _numbered(count), learn, matrix)
 

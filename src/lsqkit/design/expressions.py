@@ -148,10 +148,8 @@ class Evaluator:
             )
         if kind not in UNITS:
             return Extended.of(column)
-        unit, tick = (
-            np.timedelta64(1, "D" if kind == "date" else "s"),
-            np.timedelta64(1, np.datetime_data(column.dtype)),
-        )  # type: ignore[call-overload]
+        unit = np.timedelta64(1, "D" if kind == "date" else "s")
+        tick = np.ones((), column.dtype.str.replace("M", "m", 1))
         ticks = Extended.of(column.view(np.int64))
         return ticks / float(unit / tick) if tick < unit else ticks * float(tick / unit)
 

@@ -36,7 +36,7 @@ def learn_knots(
     return {"knots": knots.tolist(), "boundary": boundary}
 
 
-def _all_splines(degree: int, intercept: bool, state: dict[str, list[float]]) -> "BSpline[np.float64]":
+def _all_splines(degree: int, intercept: bool, state: dict[str, list[float]]) -> "BSpline":
     from scipy.interpolate import BSpline
 
     low, high = state["boundary"]
@@ -46,14 +46,14 @@ def _all_splines(degree: int, intercept: bool, state: dict[str, list[float]]) ->
 
 def b_splines(degree: int, intercept: bool, x: Floats, state: dict[str, list[float]]) -> Floats:
     """Beyond the boundary, the end pieces carry on."""
-    return _all_splines(degree, intercept, state)(x)
+    return np.asarray(_all_splines(degree, intercept, state)(x))
 
 
 def natural(intercept: bool, x: Floats, state: dict[str, list[float]]) -> Floats:
     """The cubic splines with no curvature at the boundary, straight beyond it."""
     splines, boundary = _all_splines(3, intercept, state), state["boundary"]
-    inside = np.clip(x, *boundary)
+    inside = np.clip(x, boundary[0], boundary[1])
     values = splines(inside) + (x - inside)[:, None] * splines(boundary, 1)[(x > inside).astype(int)]
     # Adding 0 turns -0 into 0, so that each reflection takes the sign that R's does.
     rotation = np.linalg.qr(splines(boundary, 2).T + 0.0, mode="complete").Q
-    return np.einsum("ij,jk->ik", values, rotation[:, 2:])  # type: ignore[no-any-return]
+    return np.asarray(np.einsum("ij,jk->ik", values, rotation[:, 2:]))

@@ -139,7 +139,7 @@ def quantiles(probabilities: Floats, bounds: tuple[float, float] = (-np.inf, np.
         found = np.searchsorted(ends, ranks, side="right")
         if not histogram.dropped_bits:
             below, above = np.split(histogram.values()[found], 2)
-            return below + (place - np.floor(place)) * (above - below)  # type: ignore[no-any-return]
+            return np.asarray(below + (place - np.floor(place)) * (above - below))
         wanted, index = np.unique(found, return_inverse=True)
         narrowed = Histogram(histogram.buckets[wanted], histogram.counts[wanted], histogram.dropped_bits)
         ranks = ranks - ends[found] + np.cumsum(narrowed.counts)[index]

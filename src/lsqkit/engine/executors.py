@@ -1,10 +1,10 @@
 """Run a task on every batch, here or on a cluster, and merge the results in a fixed tree."""
 
 import operator
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, islice
@@ -12,14 +12,10 @@ from typing import Any, TypeVar
 
 from lsqkit.batch import Batch, Partition, Scan
 from lsqkit.engine.progress import tracked
+from lsqkit.engine.threads import cores, thread_pool
 from lsqkit.errors import OptionError
 
 T = TypeVar("T")
-
-
-def cores() -> int:
-    """How many this process is allowed."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @dataclass(frozen=True)
@@ -60,24 +56,22 @@ class Passes:
         if not self._on_dask:
             return _fold(self.map(task, doing), join)
         future = _fold(self._dask_futures(task, doing), partial(self.executor.submit, join, pure=False))
-        return None if future is None else future.result()  # type: ignore[no-any-return]
+        return None if future is None else future.result()
 
     def _results(self, task: Callable[[Batch], T], partitions: Iterable[Partition]) -> Iterator[T]:
-        executor = self.executor or ThreadPoolExecutor(cores(), "lsqkit")
-        ahead = getattr(executor, "_max_workers", cores()) + 2
-        pending: deque[Future[T]] = deque()
-        try:
-            for partition in partitions:
-                pending.append(executor.submit(_run, task, partition))
-                if len(pending) >= ahead:
+        with thread_pool() if self.executor is None else nullcontext(self.executor) as executor:
+            ahead = getattr(executor, "_max_workers", cores()) + 2
+            pending: deque[Future[T]] = deque()
+            try:
+                for partition in partitions:
+                    pending.append(executor.submit(_run, task, partition))
+                    if len(pending) >= ahead:
+                        yield pending.popleft().result()
+                while pending:
                     yield pending.popleft().result()
-            while pending:
-                yield pending.popleft().result()
-        finally:
-            for future in pending:
-                future.cancel()
-            if self.executor is None:
-                executor.shutdown(wait=False)
+            finally:
+                for future in pending:
+                    future.cancel()
 
     def _dask_futures(self, task: Callable[[Batch], T], doing: str) -> Iterator[Any]:
         """Finished futures in row order. Their results stay on the workers."""

@@ -73,7 +73,7 @@ class Recipe:
         if isinstance(column, Labels):
             return column.codes < 0
         if column.dtype.kind in "mM":
-            return np.isnat(column)  # type: ignore[no-any-return]
+            return np.asarray(np.isnat(column))
         if column.dtype.kind != "f" or (self.trusting and column.ndim == 2):
             return None
         if np.isfinite(column if isinstance(column, np.ndarray) else column.data).all():
@@ -88,7 +88,7 @@ class Recipe:
             if column.ndim == 2:
                 name = (self.design.measured if name == "X" else self.design.outputs)[infinite[1][0]]
             raise DataError(f"Column {name!r} is infinite at {batch.locate(int(infinite[0][0]))}.")
-        return missing if missing.ndim == 1 else missing.any(axis=1)  # type: ignore[no-any-return]
+        return np.asarray(missing if missing.ndim == 1 else missing.any(axis=1))
 
     def rows(self, sample: Sample, levels: Levels | None = None) -> Rows:
         encoded = self.design.encode(sample.batch, self.levels if levels is None else levels)

@@ -1,8 +1,9 @@
 """Second passes, for what the moments cannot give: refinement, robust errors and leave-one-out."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
+from operator import add
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,8 +14,10 @@ from lsqkit.engine.executors import Passes
 from lsqkit.engine.recipe import Recipe
 from lsqkit.errors import DataError
 from lsqkit.linalg.basis import Projection
-from lsqkit.linalg.extended import Floats, Indices
+from lsqkit.linalg.extended import Extended, Floats, Indices
+from lsqkit.linalg.factor import factorise
 from lsqkit.linalg.holdout import Components, cluster_errors, compressed, row_errors
+from lsqkit.linalg.moments import accumulate
 from lsqkit.linalg.rows import Rows
 from lsqkit.linalg.span import Whitening
 
@@ -46,10 +49,6 @@ def _summed(values: Floats, groups: Indices) -> tuple[Floats, Indices]:
     return csc_array((np.ones(len(index)), index, np.arange(len(index) + 1))) @ values, present
 
 
-def stacked_root(first: Floats, second: Floats) -> Floats:
-    return np.linalg.qr(np.concatenate([first, second], axis=-2), mode="r")
-
-
 @dataclass(frozen=True)
 class Fitted:
     """A linear fit as a second pass sees it. Residuals come in `unit`s, so that their squares are safe."""
@@ -61,36 +60,37 @@ class Fitted:
     def residuals(self, rows: Rows) -> Floats:
         return (rows.observed - self.predict(rows)).hi / self.unit
 
-    def _scaled_scores(self, power: int, rows: Rows) -> Iterator[tuple[int, Floats]]:
-        """For each piece and output, the rows w e q √(copies / (1 − h)^power). NaN if that divides by 0."""
-        for _, piece in rows.pieces(self.whiten.rank):
-            whitened, scores = self.whiten(piece), self.residuals(piece)
-            if piece.precision is not None:
-                scores *= piece.precision[:, None]
-            if piece.counts is not None:
-                scores *= np.sqrt(piece.counts)[:, None]
-            if power:
-                remainder = self.whiten.leverage(piece, whitened)[1]
-                scores /= (np.where(remainder > 0, remainder, np.nan) ** (power / 2))[:, None]
-            for output, score in enumerate(scores.T):
-                yield (
-                    output,
-                    np.multiply(whitened, score[:, None], out=whitened if len(self.unit) == 1 else None),
-                )
+    def _factors(self, power: int, rows: Rows, whitened: Floats) -> Floats:
+        """(n, m): w e √(copies / (1 − h)^power), and NaN if that divides by 0."""
+        factors = self.residuals(rows)
+        if rows.precision is not None:
+            factors *= rows.precision[:, None]
+        if rows.counts is not None:
+            factors *= np.sqrt(rows.counts)[:, None]
+        if power:
+            remainder = self.whiten.leverage(rows, whitened)[1]
+            factors /= (np.where(remainder > 0, remainder, np.nan) ** (power / 2))[:, None]
+        return factors
 
     def meat(self, power: int, rows: Rows) -> Floats:
-        """(m, r, r): the products of the scaled scores."""
+        """(m, r, r): Σ factor² q q'."""
         total = np.zeros((len(self.unit), self.whiten.rank, self.whiten.rank))
-        for output, scores in self._scaled_scores(power, rows):
-            total[output] += scores.T @ scores
+        for _, piece in rows.pieces(self.whiten.rank):
+            whitened = self.whiten(piece)
+            for meat, factor in zip(total, self._factors(power, piece, whitened).T, strict=True):
+                scores = np.multiply(whitened, factor[:, None], out=whitened if len(total) == 1 else None)
+                meat += scores.T @ scores
         return total
 
-    def meat_root(self, power: int, rows: Rows) -> Floats:
-        """(m, r, r): their QR factor, which is slower but does not square their condition."""
-        root = np.zeros((len(self.unit), self.whiten.rank, self.whiten.rank))
-        for output, scores in self._scaled_scores(power, rows):
-            root[output] = stacked_root(root[output], scores)
-        return root
+    def precise_meat(self, power: int, rows: Rows) -> NDArray[np.object_]:
+        """The same as `Moments`, one for each output."""
+
+        def of(piece: Rows) -> NDArray[np.object_]:
+            whitened, nothing = self.whiten.projection(piece), Extended(np.zeros((piece.size, 1)))
+            scores = (whitened * factor[:, None] for factor in self._factors(power, piece, whitened.hi).T)
+            return np.array([accumulate(Rows(piece.size, (part,), None, nothing))[0] for part in scores])
+
+        return reduce(add, (of(piece) for _, piece in rows.pieces(self.whiten.rank)))
 
     def scores(self, rows: Rows) -> Floats:
         """(n, m · r): each row's w e q, over all its copies."""
@@ -133,16 +133,21 @@ class Training:
     def total(self, task: Callable[[Rows], T], doing: str = "Refining") -> T:
         return _found(self.passes.reduce(partial(self.recipe.apply, task), doing))
 
-    def robust_root(self, fitted: Fitted, power: int) -> Floats:
-        """(m, r, r): F with F'F = Σ (w e)² q q' / (1 − h)^power. A second try is needed if a few rows dominate."""
-        meat = self.total(partial(fitted.meat, power), "Robust errors")
-        if not meat.size or np.isnan(meat).any():
-            return meat
+    def robust_roots(self, fitted: Fitted, power: int) -> list[Extended]:
+        """For each output, F with F'F = `meat`. If a few rows dominate that, it is summed again precisely."""
+        meat, rank = self.total(partial(fitted.meat, power), "Robust errors"), fitted.whiten.rank
+        if not rank or np.isnan(meat).any():
+            return list(map(Extended, meat))
         variances = np.linalg.eigvalsh(meat)
         if (variances[:, 0] > _SAFE_TO_SQUARE * variances[:, -1]).all():
-            return np.linalg.cholesky(meat).mT.copy()
-        task = partial(self.recipe.apply, partial(fitted.meat_root, power))
-        return _found(self.passes.reduce(task, "Robust errors", stacked_root))
+            return list(map(Extended, np.linalg.cholesky(meat).mT.copy()))
+        roots = [Extended.zeros(rank, rank) for _ in meat]
+        for root, moments in zip(
+            roots, self.total(partial(fitted.precise_meat, power), "Robust errors"), strict=True
+        ):
+            factor = factorise(moments.shifted_to(np.zeros(rank + 2)).select(np.arange(1, rank + 1)))
+            root[: factor.rank] = factor.root
+        return roots
 
     def cluster_scores(self, fitted: Fitted) -> Floats:
         """(clusters, m, r)"""

@@ -99,7 +99,7 @@ class _Extended:
 
 @dataclass(frozen=True)
 class WithArrays(_Wrapper):
-    """Adds columns given as arrays. To line the rows up, partitions of unknown length are counted here, once."""
+    """Adds columns given as arrays. Partitions of unknown length are counted here, once, to line up."""
 
     arrays: Mapping[str, Column]
     _sizes: list[int] = field(default_factory=list)

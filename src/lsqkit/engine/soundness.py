@@ -46,4 +46,4 @@ def sound_columns(training: Training, kept: Mask, every_row: bool) -> Mask:
     distance[factor.kept] = factor.root.hi[:, factor.kept].diagonal()
     # Past a column that only these rows lose, the comparison is with a smaller span, and proves nothing.
     lost = kept & ~factor.kept & (moments.norms[: len(kept)] > 0)
-    return (distance > _MARGIN * factor.tolerance) & ~np.logical_or.accumulate(lost)  # type: ignore[no-any-return]
+    return np.asarray((distance > _MARGIN * factor.tolerance) & ~np.logical_or.accumulate(lost))

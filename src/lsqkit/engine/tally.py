@@ -49,7 +49,7 @@ def check_width(design: Design, levels: Levels, most: int = limits.COLUMNS) -> i
 
 @dataclass(frozen=True)
 class Summing:
-    """With several `folds`, copy i of the rows used goes to fold i mod `folds`, or a cluster to one by its hash."""
+    """Copy i of the rows used goes to fold i mod `folds`. Clusters go to folds by their hash."""
 
     recipe: Recipe
     output_products: bool
@@ -60,7 +60,7 @@ class Summing:
         if earlier is not None:
             return earlier if tally is None else self.merge(earlier, tally)
         if tally is None or not tally.folds:
-            raise no_rows(tally and tally.census, self.recipe.weighting)
+            raise no_rows(tally.census if tally else None, self.recipe.weighting)
         return tally
 
     def batch(self, batch: Batch) -> Tally:

@@ -11,13 +11,15 @@ def f_tail(f: ArrayLike, df_num: ArrayLike, df_den: ArrayLike) -> Floats:
     from scipy import special
 
     f, df_num, df_den = (np.asarray(value, float) for value in (f, df_num, df_den))
-    return np.where(np.isinf(df_den), special.chdtrc(df_num, f * df_num), special.fdtrc(df_num, df_den, f))
+    return np.asarray(
+        np.where(np.isinf(df_den), special.chdtrc(df_num, f * df_num), special.fdtrc(df_num, df_den, f))
+    )
 
 
 def two_sided(t: Floats, df: float) -> Floats:
     from scipy import special
 
-    return 2 * (special.ndtr(-np.abs(t)) if np.isinf(df) else special.stdtr(df, -np.abs(t)))  # type: ignore[no-any-return]
+    return np.asarray(2 * (special.ndtr(-np.abs(t)) if np.isinf(df) else special.stdtr(df, -np.abs(t))))
 
 
 def critical(level: float, df: ArrayLike) -> Floats:
@@ -27,4 +29,4 @@ def critical(level: float, df: ArrayLike) -> Floats:
     if not (isinstance(level, float | np.floating) and 0 < level < 1):
         raise OptionError(f"level= must lie between 0 and 1, as in 0.95, but is {level!r}.")
     df, tail = np.asarray(df, float), (1 - float(level)) / 2
-    return -np.where(np.isinf(df), special.ndtri(tail), special.stdtrit(df, tail))
+    return np.asarray(-np.where(np.isinf(df), special.ndtri(tail), special.stdtrit(df, tail)))

@@ -11,7 +11,7 @@ def marginal(norm: Floats, n: int, log_precision: float, known_sd: Floats | None
     with np.errstate(divide="ignore", over="ignore"):
         sd = norm / np.sqrt(n) if known_sd is None else known_sd
         misfit = n if known_sd is None else (norm / known_sd) ** 2
-        return (log_precision - misfit) / 2 - n * (np.log(2 * np.pi) / 2 + np.log(sd))  # type: ignore[no-any-return]
+        return np.asarray((log_precision - misfit) / 2 - n * (np.log(2 * np.pi) / 2 + np.log(sd)))
 
 
 def dependence(residuals: Residuals, n: int, df_resid: float, known: Floats | None) -> float:

@@ -60,7 +60,7 @@ def _lost_without(span: Span, columns: Indices) -> Floats:
     if span.factor.kept.all() or not columns.size:
         return np.eye(len(columns))
     left, values, _ = np.linalg.svd(span.relation_shares[columns])
-    return left[:, int((values > 1e-10).sum()) :].T  # type: ignore[no-any-return]
+    return np.asarray(left[:, int((values > 1e-10).sum()) :].T)
 
 
 def inflation_factors(span: Span, terms: Sequence[range]) -> Iterator[float]:

@@ -5,7 +5,7 @@ Where that could cost digits, the columns go through `graded_svd` instead: all o
 dense, and only the outsized ones if they are sparse, which keeps the rest sparse.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -34,6 +34,7 @@ class Dual:
     explicit: Indices
     right: Floats
     bulk: float
+    quick: bool = False
 
     @property
     def left_with_constant(self) -> Floats:
@@ -44,32 +45,33 @@ class Dual:
         return Spectrum(
             np.concatenate([[np.inf] * free, self.values]),
             self.left_with_constant.T @ outputs,
-            lambda amounts: self.wide.working(self._combine(amounts[free:])),
+            lambda amounts: self.wide.working(self.combine(amounts[free:])),
             self.wide.level,
-            free / self.wide.weight,
+            free / float(self.wide.weights.sum()),
             np.zeros(outputs.shape[1]),
         )
 
-    def _combine(self, amounts: Floats) -> Floats:
+    def combine(self, amounts: Floats) -> Floats:
+        """V S @ amounts"""
         coef = self.wide.transposed_times(self.left @ amounts)
         coef[self.explicit] = self.right @ (amounts * self.values[:, None])
         return coef
 
-    def error(self, ridges: Floats, coef: Floats) -> Floats:
-        """In the working coefficients: a bound for the bulk, else 100 times what a nudge of the data changes."""
-        spectrum, wide = self.spectrum(), self.wide
+    def project(self, coef: Floats) -> Floats:
+        """(V S)' @ coef"""
+        bulk = coef.copy()
+        bulk[self.explicit] = 0.0
+        return np.asarray(
+            self.values[:, None] * (self.right.T @ coef[self.explicit]) + self.left.T @ self.wide.times(bulk)
+        )
+
+    def quick_error(self, ridges: Floats, coef: Floats) -> Floats:
+        """A bound on the error of working coefficients that came from X X' alone."""
+        spectrum = self.spectrum()
         gains = spectrum.gains(ridges)
         lost = 8 * ROUNDING * (np.sqrt(len(coef)) + self.bulk * gains.max(axis=0, initial=0.0))
-        bound = np.outer(wide.norms, lost * column_norms(spectrum.effects * gains))
-        bound[self.explicit] = 0.0
-        error = wide.working(bound, errors=True) + 100 * ROUNDING * np.abs(coef)
-        if self.explicit.size:
-            noise = np.random.default_rng(0).uniform(-4 * ROUNDING, 4 * ROUNDING, wide.dense.shape)
-            nudged = replace(
-                wide, dense=wide.dense + wide.dense * noise, sparse=wide.sparse * (1 + 6 * ROUNDING)
-            )
-            error += 100 * np.abs(_careful(nudged, self.explicit).spectrum().coefficients(ridges) - coef)
-        return error
+        bound = np.outer(self.wide.norms, lost * column_norms(spectrum.effects * gains))
+        return self.wide.working(bound, errors=True) + 100 * ROUNDING * np.abs(coef)
 
 
 def decompose(wide: Wide, least_ridge: float) -> Dual:
@@ -81,14 +83,20 @@ def decompose(wide: Wide, least_ridge: float) -> Dual:
     squares, vectors, bulk = _eigen(wide, wide.dense, wide.sparse)
     if bulk <= _QUICK_CONDITION * (squares.min(initial=bulk) + least_ridge):
         return Dual(
-            wide, wide.inflate(vectors), np.sqrt(squares), np.arange(0), np.empty((0, len(squares))), bulk
+            wide,
+            wide.inflate(vectors),
+            np.sqrt(squares),
+            np.arange(0),
+            np.empty((0, len(squares))),
+            bulk,
+            quick=True,
         )
     norms = wide.norms[dense_width:]
     outsized = np.flatnonzero(norms > 100 * np.median(norms[norms > 0])) if norms.any() else np.arange(0)
     return _careful(wide, np.concatenate([np.arange(dense_width), dense_width + outsized]))
 
 
-def _eigen(wide: Wide, dense: Floats, sparse: "csc_array[np.float64]") -> tuple[Floats, Floats, float]:
+def _eigen(wide: Wide, dense: Floats, sparse: "csc_array") -> tuple[Floats, Floats, float]:
     gram = dense @ dense.T + (sparse @ sparse.T).toarray()
     squares, vectors = np.linalg.eigh(wide.deflate(wide.deflate(gram).T))
     bulk = max(squares.max(initial=0.0), gram.diagonal().max())

@@ -41,7 +41,8 @@ class Extended:
                 return Extended(hi, (array - hi).astype(np.float64))
         if array.dtype.kind in "iu" and array.size and max(hi.max(), -hi.min()) >= 2.0**53:
             low_bits = array % 2048
-            return Extended((array - low_bits).astype(np.float64)) + low_bits.astype(np.float64)
+            high = Extended((array - low_bits).astype(np.float64))
+            return high + Extended(low_bits.astype(np.float64))
         return Extended(hi)
 
     @staticmethod

@@ -56,7 +56,9 @@ def compressed(rows: Floats, groups: Indices) -> tuple[Floats, Indices]:
     """Replace each group that has more rows than columns by its QR factor, which has the same products."""
     parts, labels, width = [], [], rows.shape[1]
     for members in _by_size(groups):
-        block = np.linalg.qr(rows[members], mode="r") if members.shape[1] > width else rows[members]
+        block = (
+            np.asarray(np.linalg.qr(rows[members], mode="r")) if members.shape[1] > width else rows[members]
+        )
         parts.append(block.reshape(-1, width))
         labels.append(np.repeat(groups[members[:, 0]], block.shape[1]))
     return np.concatenate(parts), np.concatenate(labels)
@@ -102,7 +104,7 @@ def lowest(ridges: Floats, errors: Floats) -> tuple[Floats, Floats]:
         chosen[output], values[:, output] = ridges[best], curve[:, best]
         if 0 < best < len(ridges) - 1 and np.isfinite(curve[:, near]).all():
             spline = CubicSpline(np.log(ridges[near]), curve[:, near], axis=1)
-            between = np.linspace(*np.log(ridges[[best - 1, best + 1]]), 2001)
+            between = np.linspace(np.log(ridges[best - 1]), np.log(ridges[best + 1]), 2001)
             at = between[spline(between)[0].argmin()]
             chosen[output], values[:, output] = np.exp(at), spline(at)
     return chosen, values

@@ -1,8 +1,10 @@
 """The lasso and the elastic net on the moments, by an active set."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lsqkit.errors import SolveError
 from lsqkit.linalg.extended import ROUNDING, Extended, Floats, Indices
@@ -108,7 +110,7 @@ class _ActiveSet:
         self.gram, self.cross = gram, cross
         self.coef, self.signs = np.zeros((2, len(cross)))
         self.active: Indices = np.arange(0)
-        self.root = np.empty((0, 0))
+        self.root: NDArray[Any] = np.empty((0, 0))
 
     def minimise(self, costs: Floats) -> Floats:
         from scipy.linalg import cho_solve

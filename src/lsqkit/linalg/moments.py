@@ -67,7 +67,7 @@ class Moments:
         squares = (design * (self.gram[: self.width, :-1] @ design + cross)).sum() + self.squares[
             -1:
         ] * output * output
-        return np.ldexp(np.sqrt(np.maximum(squares.hi, 0.0)), self.exponent[-1])
+        return np.asarray(np.ldexp(np.sqrt(np.maximum(squares.hi, 0.0)), self.exponent[-1]))
 
     def select(self, columns: Indices, outputs: Indices | None = None) -> "Moments":
         """The moments of some design columns, in that order, and some or all outputs."""

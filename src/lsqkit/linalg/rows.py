@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lsqkit import _kernel
-from lsqkit.linalg.extended import Extended, Floats, Indices
+from lsqkit.linalg.extended import Extended, Floats, Indices, side_by_side
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -33,7 +33,7 @@ class Sparse:
         values = None if self.values is None else self.values[entries]
         return Sparse(starts, self.indices[entries], values, self.width)
 
-    def rounded(self) -> "csr_array[np.float64]":
+    def rounded(self) -> "csr_array":
         from scipy.sparse import csr_array
 
         values = np.ones(len(self.indices)) if self.values is None else self.values.hi
@@ -41,12 +41,18 @@ class Sparse:
 
     def add_product(self, total: Extended, matrix: Extended) -> None:
         """total += self @ matrix, taking the k-th non-zero of every row at once."""
-        lengths = np.diff(self.starts)
+        lengths, rows = np.diff(self.starts), np.arange(len(total))
         for k in range(lengths.max(initial=0)):
-            rows = slice(None) if k < lengths.min() else np.flatnonzero(lengths > k)
-            entries = self.starts[:-1][rows] + k
+            rows = rows[lengths[rows] > k]
+            entries, at = self.starts[rows] + k, slice(None) if len(rows) == len(total) else rows
             term = matrix[self.indices[entries]]
-            total[rows] = total[rows] + (term if self.values is None else term * self.values[entries, None])
+            total[at] = total[at] + (term if self.values is None else term * self.values[entries, None])
+
+    def transposed(self) -> "Sparse":
+        order, lengths = np.argsort(self.indices, kind="stable"), np.diff(self.starts)
+        starts = np.concatenate([[0], np.cumsum(np.bincount(self.indices, minlength=self.width))])
+        rows = np.repeat(np.arange(len(lengths), dtype=np.int32), lengths)
+        return Sparse(starts, rows[order], None if self.values is None else self.values[order], len(lengths))
 
 
 @dataclass(frozen=True)
@@ -107,3 +113,11 @@ class Rows:
         elif self.sparse is not None:
             total.hi += self.sparse.rounded() @ matrix.hi[leading:]
         return total
+
+    def transposed_times(self, matrix: Extended) -> Extended:
+        """rows' @ matrix, with no shift."""
+        products = [matrix.sum()[None], *([side_by_side(self.dense).T @ matrix] if self.dense else [])]
+        if self.sparse is not None:
+            products.append(Extended.zeros(self.sparse.width, matrix.shape[1]))
+            self.sparse.transposed().add_product(products[-1], matrix)
+        return side_by_side([product.T for product in products]).T

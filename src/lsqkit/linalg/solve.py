@@ -92,7 +92,7 @@ def solve(problem: Problem, revisit: Revisit | None = None) -> Solved:
 def data_error(moments: Moments, basis: Basis) -> Floats:
     """How far rounding in the data can have moved each column, which depends on its unshifted size."""
     norms = moments.norms[: moments.width]
-    return basis.layout.rounding * (norms + np.abs(moments.shift[: moments.width]) * norms[:1])  # type: ignore[no-any-return]
+    return np.asarray(basis.layout.rounding * (norms + np.abs(moments.shift[: moments.width]) * norms[:1]))
 
 
 def _from_moments(problem: Problem) -> _Estimate:

@@ -33,7 +33,7 @@ class Span:
     def inflation(self) -> Floats:
         """For each kept column, the size of the terms that cancel in its distance from earlier ones."""
         scaled = self.factor.whitener.hi * self.norms
-        return np.sqrt(np.einsum("ij,ij->i", scaled, scaled))  # type: ignore[no-any-return]
+        return np.asarray(np.sqrt(np.einsum("ij,ij->i", scaled, scaled)))
 
     @cached_property
     def condition(self) -> float:

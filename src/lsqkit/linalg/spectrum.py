@@ -57,7 +57,7 @@ class Spectrum:
         )
 
     def df(self, ridges: Floats) -> Floats:
-        return (1 - self.shares(ridges)).sum(axis=0)  # type: ignore[no-any-return]
+        return np.asarray((1 - self.shares(ridges)).sum(axis=0))
 
     def rss(self, ridges: Floats) -> Floats:
         """(penalties, m)"""

@@ -17,15 +17,15 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Wide:
-    """The penalised columns are [dense, sparse] = W^½ (Z − shift) / scale, and `places` are theirs in the layout.
+    """The penalised columns are [dense, sparse] = W^½ (Z − shift) / scale, at `places` in the layout.
 
-    With a free intercept, `constant` is its column at unit length, `means` are those of the working
-    columns and `level` those of the outputs. `shift` is as in `Basis`, `weight` is Σw, and `total` is
-    the outputs' norms, about their means if there is an intercept.
+    With a free intercept, `constant` is its column at unit length, and `means` and `level` are the means
+    of the working columns and of the outputs. `total` is the outputs' norms, about their means if there
+    is an intercept. `parts` are the rows as given.
     """
 
     dense: Floats
-    sparse: "csc_array[np.float64]"
+    sparse: "csc_array"
     outputs: Floats
     counts: Floats | None
     constant: Floats | None
@@ -34,8 +34,9 @@ class Wide:
     shift: Floats
     means: Floats
     level: Floats
-    weight: float
+    weights: Floats
     total: Floats
+    parts: Sequence[Rows]
 
     def deflate(self, matrix: Floats) -> Floats:
         """Coordinates in a basis of what is orthogonal to the constant."""
@@ -48,7 +49,12 @@ class Wide:
         assert self.constant is not None
         normal = self.constant.copy()
         normal[0] += 1
-        return matrix - np.outer(normal / normal[0], normal @ matrix)
+        return np.asarray(matrix - np.outer(normal / normal[0], normal @ matrix))
+
+    def times(self, matrix: Floats) -> Floats:
+        return np.asarray(
+            self.dense @ matrix[: self.dense.shape[1]] + self.sparse @ matrix[self.dense.shape[1] :]
+        )
 
     def transposed_times(self, matrix: Floats) -> Floats:
         return np.vstack([(matrix.T @ self.dense).T, self.sparse.T @ matrix])
@@ -56,7 +62,7 @@ class Wide:
     @cached_property
     def norms(self) -> Floats:
         dense = np.einsum("ij,ij->j", self.dense, self.dense)
-        return np.sqrt(np.concatenate([dense, self.sparse.power(2).sum(axis=0)]))
+        return np.asarray(np.sqrt(np.concatenate([dense, self.sparse.power(2).sum(axis=0)])))
 
     def working(self, penalised: Floats, errors: bool = False) -> Floats:
         """Working coefficients from those of [dense, sparse], with the intercept that centres the fit."""
@@ -125,12 +131,13 @@ def wide_problem(parts: Sequence[Rows], layout: Layout, free_intercept: bool, st
         shift=shift,
         means=means,
         level=(origin + mean) * free,
-        weight=float(weights.sum()),
+        weights=weights,
+        parts=parts,
         total=column_norms((outputs - mean * layout.intercept) * roots),
     )
 
 
-def _deviations(dense: Floats, sparse: "csc_array[np.float64]", shares: Floats, means: Floats) -> Floats:
+def _deviations(dense: Floats, sparse: "csc_array", shares: Floats, means: Floats) -> Floats:
     """Weighted standard deviations, in two passes, as E[x²] − E[x]² cancels."""
     width, entries = dense.shape[1], sparse.tocoo()
     centre, count = means[width:], sparse.shape[1]
@@ -138,6 +145,5 @@ def _deviations(dense: Floats, sparse: "csc_array[np.float64]", shares: Floats, 
     zeros = np.where(
         np.diff(sparse.indptr) < len(shares), 1 - np.bincount(entries.col, shares[entries.row], count), 0
     )
-    return np.sqrt(
-        np.concatenate([shares @ (dense - means[:width]) ** 2, stored + np.abs(zeros) * centre**2])
-    )
+    variances = shares @ (dense - means[:width]) ** 2, stored + np.abs(zeros) * centre**2
+    return np.asarray(np.sqrt(np.concatenate(variances)))

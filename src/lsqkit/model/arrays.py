@@ -40,7 +40,7 @@ def numbers(name: str, values: Any) -> Any:
     else:
         try:
             if isinstance(values, np.ma.MaskedArray):
-                values = values.astype(np.float64).filled(np.nan)
+                values = np.ma.filled(values.astype(np.float64), np.nan)
             array = np.asarray(values)
             if array.dtype == object:
                 array = (
@@ -78,7 +78,7 @@ def option_column(option: str, values: Any) -> Column:
         raise OptionError(f"{option}= must be a column's name, or an array with one value for each row.")
     if option != "cluster":
         try:
-            return numbers(f"{option}=", values)  # type: ignore[no-any-return]
+            return np.asarray(numbers(f"{option}=", values))
         except DataError as error:
             raise OptionError(str(error)) from None
     array = np.asarray(

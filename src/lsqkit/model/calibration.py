@@ -2,19 +2,16 @@
 
 import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from lsqkit.batch import Batch
 from lsqkit.design.formula import FormulaDesign
 from lsqkit.errors import DataError, LsqkitWarning, OptionError, listing
 from lsqkit.linalg.extended import Floats
-from lsqkit.model import arrays
+from lsqkit.model import arrays, prediction
 from lsqkit.model.inputs import INTERVALS, new_rows
-from lsqkit.model.prediction import Predictor, place
 from lsqkit.model.state import Model
 from lsqkit.model.tables import table
 
@@ -57,21 +54,17 @@ def invert(model: Model, y: Any, level: float, options: Mapping[str, Any]) -> pl
 
 def _curve(model: Model, level: float, options: Mapping[str, float]) -> Callable[[Floats], Floats]:
     """From x to the fit and the half-width of its prediction interval."""
-    design, predictor = model.recipe.design, Predictor.with_leverage(model)
-    (name,), is_matrix = design.roles(outputs=False), not isinstance(design, FormulaDesign)
-    probe = np.zeros((1, 1)) if is_matrix else {name: np.zeros(1)}
-    recipe = new_rows(model.recipe, probe, None, options, INTERVALS)[0]
-    if isinstance(design, FormulaDesign):
-        # A time is searched as its number of days or seconds.
-        recipe = replace(recipe, design=replace(design, kinds=design.kinds | {name: "number"}))
+    design = model.recipe.design
+    probe = (
+        {name: np.zeros(1) for name in design.measured}
+        if isinstance(design, FormulaDesign)
+        else np.zeros((1, 1))
+    )
+    weighting = new_rows(model.recipe, probe, None, options, INTERVALS)[0].weighting
 
     def curve(x: Floats) -> Floats:
-        placed = place(
-            model, recipe, Batch({name: x[:, None] if is_matrix else x}, len(x), lambda row: "a reading")
-        )
-        with np.errstate(all="ignore"):
-            found = predictor.intervals(level, placed)
-            return placed.spread(np.hstack([found["fit"], found["pred_high"] - found["fit"]])).T
+        found = prediction.curve(model, weighting, level, x)
+        return np.hstack([found["fit"], found["pred_high"] - found["fit"]]).T
 
     return curve
 
@@ -95,7 +88,7 @@ def _solve(
 
     def excess(x: Floats) -> Floats:
         fit, margin = curve(x)
-        return np.abs(fit - y) - margin  # type: ignore[no-any-return]
+        return np.asarray(np.abs(fit - y) - margin)
 
     root, rejected = roots[0], np.abs(fit - y) > margin
     if np.isnan(curve(np.array([root]))[1, 0]):

@@ -13,7 +13,7 @@ from lsqkit.engine.tally import Tally
 from lsqkit.errors import DataError, OptionError
 from lsqkit.linalg.basis import Basis, working_moments
 from lsqkit.linalg.dual import Dual, decompose
-from lsqkit.linalg.extended import Floats, column_norms
+from lsqkit.linalg.extended import Extended, Floats, column_norms
 from lsqkit.linalg.holdout import Components, cluster_errors, compressed, lowest, row_errors
 from lsqkit.linalg.solve import Problem
 from lsqkit.linalg.spectrum import Spectrum, tall_spectrum
@@ -35,6 +35,14 @@ class RidgeFamily:
     holdout: Callable[[Floats], Floats]
     dual: Dual | None = None
     rows: Components | None = None
+
+    def loo_mse(self, ridges: Floats) -> Floats:
+        """(penalties, m)"""
+        return np.asarray(self.holdout(ridges)[0] * self.unit**2 / self.census.n)
+
+    def coefficients(self, output: int, ridges: Floats) -> Floats:
+        """(p, penalties), the user's."""
+        return self.basis.to_user(Extended(self.spectrum.path(output, ridges))).hi
 
     def choose(self, auto: Auto) -> tuple[Floats, Floats, tuple[str, ...]]:
         """Each output's best penalty, (2, m) root mean holdout errors there, and any notes."""

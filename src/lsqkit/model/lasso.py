@@ -44,8 +44,9 @@ class LassoFamily:
     def _one(self, working: Moments, output: int) -> Moments:
         return working.select(np.arange(working.width), np.array([output]))
 
-    def grid(self, problem: Lasso) -> Floats:
+    def grid(self, output: int) -> Floats:
         """Down from the penalty that leaves nothing, far enough for the smallest column to enter."""
+        problem = self.problem(output)
         sizes = (problem.unit / self.scale[problem.free :])[np.isfinite(problem.unit)]
         decades = np.log10(sizes.max() / sizes.min()) if sizes.size else 0.0
         decades = min(decades + (4 if self.tally.census.n > len(self.scale) else 2), 40)
@@ -71,6 +72,11 @@ class LassoFamily:
             squares += held_out.norms_of(Extended(np.vstack([-coef, np.ones(len(lassos))]))) ** 2
         return squares / self.tally.census.n
 
+    def coefficients(self, output: int, lassos: Floats) -> Floats:
+        """(p, penalties), the user's."""
+        shifted = Extended(self.problem(output).path(lassos))
+        return self.basis.to_user(self.unshifted(shifted, slice(output, output + 1))).hi
+
     def unshifted(self, coefficients: Extended, outputs: slice) -> Extended:
         working = coefficients.copy()
         working[0] = working[0] + self.working.shift[self.working.width :][outputs]
@@ -82,13 +88,12 @@ def fit(recipe: Recipe, tally: Tally, settings: Settings) -> Model:
     basis, shape = family.basis, (len(family.scale), moments.outputs)
     shifted, error, (lassos, df) = Extended.zeros(*shape), np.empty(shape), np.empty((2, shape[1]))
     for output in range(moments.outputs):
-        problem = family.problem(output)
         if isinstance(settings.lasso, np.ndarray):
             lassos[output] = settings.lasso[output]
         else:
-            grid = family.grid(problem)
+            grid = family.grid(output)
             lassos[output] = grid[family.cv_mse(output, grid).argmin()]
-        shifted[:, output], error[:, output], df[output] = problem.exact(lassos[output])
+        shifted[:, output], error[:, output], df[output] = family.problem(output).exact(lassos[output])
 
     working = family.unshifted(shifted, slice(None))
     coef = basis.to_user(working).hi

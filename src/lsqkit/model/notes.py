@@ -37,7 +37,8 @@ def _rows(model: Model) -> Iterator[str]:
     census = model.census
     yield from census.notes
     if census.incomplete:
-        yield f"Dropped {counted(census.incomplete, 'row')} of {census.read:,} for a missing value, in {census.gap_list()}."
+        dropped = counted(census.incomplete, "row")
+        yield f"Dropped {dropped} of {census.read:,} for a missing value, in {census.gap_list()}."
     if census.weightless:
         yield f"Dropped {counted(census.weightless, 'row')} with a weight or count of 0."
 
@@ -45,12 +46,12 @@ def _rows(model: Model) -> Iterator[str]:
 def _levels(model: Model) -> Iterator[str]:
     for name, levels in model.recipe.levels.items():
         if len(levels.names) == 1:
-            yield f"{name} has one level, {levels.names[0]!r}, in the rows used, so there is nothing to compare."
+            yield f"{name} has one level, {levels.names[0]!r}, so there is nothing to compare it with."
         alike = defaultdict(list)
         for level in levels.names:
             alike[level.strip().casefold()].append(repr(level))
         for spellings in islice((found for found in alike.values() if len(found) > 1), _MOST_OF_A_KIND):
-            yield f"The levels {listing(spellings)} of {name} differ only in case or spacing, and are kept apart."
+            yield f"The levels {listing(spellings)} of {name} differ only in case or spacing."
 
 
 def _partners(model: Model, shares: Floats, column: int, least: float) -> str:
@@ -91,7 +92,8 @@ def _near_collinearity(model: Model, span: Span) -> Iterator[str]:
         partners = _partners(model, span.factor.whitener.hi[k] * span.norms, kept[k], 1e-3)
         yield (
             f"{model.columns.names[kept[k]]} is nearly collinear with {partners} (to "
-            f"{np.log10(span.inflation[k]):.0f} digits), so their coefficients are sensitive to small changes in the data."
+            f"{np.log10(span.inflation[k]):.0f} digits), so their coefficients are sensitive "
+            "to small changes in the data."
         )
 
 
@@ -99,10 +101,10 @@ def _errors(model: Model) -> Iterator[str]:
     if (sandwich := model.sandwich) is not None:
         if 0 < sandwich.clusters < _FEW_CLUSTERS:
             yield f"There are few clusters ({sandwich.clusters}), so the clustered errors may be too small."
-        if np.isnan(sandwich.root).any() and model.census.n > model.rank:
+        if np.isnan(sandwich.roots[0].hi).any() and model.census.n > model.rank:
             yield (
-                f"A row has leverage 1 (it alone determines a coefficient), so the {model.settings.se} errors "
-                'are NaN. se="hc1" does not divide by 1 − h.'
+                f"A row has leverage 1 (it alone determines a coefficient), so the {model.settings.se} "
+                'errors are NaN. se="hc1" does not divide by 1 − h.'
             )
     if model.solution.digits(np.zeros(1)) < 6 and (digits := model.solution.digits(model.std_error)) < 6:
         yield f"The arithmetic vouches for only {digits:.0f} digits of the worst coefficient."

@@ -6,12 +6,12 @@ import numpy as np
 
 from lsqkit.engine.census import Census
 from lsqkit.engine.recipe import Recipe
-from lsqkit.engine.revisits import Fitted, Training, stacked_root
+from lsqkit.engine.revisits import Fitted, Training
 from lsqkit.engine.soundness import sound_columns
 from lsqkit.engine.tally import Tally
 from lsqkit.errors import OptionError, SolveError, listing
 from lsqkit.linalg.basis import Layout, working_moments
-from lsqkit.linalg.extended import Floats
+from lsqkit.linalg.extended import Extended, Floats
 from lsqkit.linalg.moments import Moments
 from lsqkit.linalg.solve import Problem, Solved, solve
 from lsqkit.model.settings import Settings
@@ -22,7 +22,7 @@ _STIFF = 1e12
 
 
 def norm_scale(moments: Moments, layout: Layout, settings: Settings) -> Floats:
-    """What multiplies each coefficient in a penalty: 1 or its column's standard deviation, and 0 if it is free."""
+    """What multiplies each coefficient in a penalty: 1, its column's deviation, or 0 if it is free."""
     scale = np.ones(len(layout.positions))
     if settings.standardize:
         sd = moments.spread()[layout.positions] / moments.norms[0]
@@ -77,11 +77,15 @@ def _sandwich(model: Model, solved: Solved, training: Training) -> Sandwich:
     fitted = Fitted(solved.span.whitening, solved.solution.predict, np.where(norm > 0, norm, 1.0))
     inverse_df = 1 / (n - model.rank) if n > model.rank else np.nan
     if model.recipe.weighting.cluster is None:
-        root = training.robust_root(fitted, {"hc2": 1, "hc3": 2}.get(se, 0))
-        return Sandwich(norm, root * np.sqrt(n * inverse_df if se == "hc1" or n == model.rank else 1.0), 0)
+        roots = training.robust_roots(fitted, {"hc2": 1, "hc3": 2}.get(se, 0))
+        return Sandwich(norm * np.sqrt(n * inverse_df if se == "hc1" or n == model.rank else 1.0), roots, 0)
     scores = training.cluster_scores(fitted).transpose(1, 0, 2)
     clusters = scores.shape[1]
     if clusters < 2:
         raise OptionError("cluster= needs at least 2 clusters, but the rows used have 1.")
-    root = stacked_root(np.zeros((len(norm), model.rank, model.rank)), scores)
-    return Sandwich(norm, root * np.sqrt(clusters / (clusters - 1) * (n - 1) * inverse_df), clusters)
+    square = np.linalg.qr(np.pad(scores, ((0, 0), (0, model.rank), (0, 0))), mode="r")
+    return Sandwich(
+        norm * np.sqrt(clusters / (clusters - 1) * (n - 1) * inverse_df),
+        list(map(Extended, square)),
+        clusters,
+    )

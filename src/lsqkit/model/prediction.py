@@ -6,7 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from lsqkit.batch import Batch
+from lsqkit.design.formula import FormulaDesign
 from lsqkit.engine.recipe import Recipe
+from lsqkit.engine.weighting import Weighting
 from lsqkit.inference.distributions import critical
 from lsqkit.linalg.extended import Extended, Floats, Indices, Mask, column_norms
 from lsqkit.linalg.rows import Rows
@@ -87,7 +89,7 @@ class Predictor:
                 own = (
                     column_norms(whitened.T)[:, None]
                     if model.penalty
-                    else model.uncertainty.std_error(whitened)
+                    else model.uncertainty.std_error(Extended(whitened))
                 )
                 distance[at, outputs] = own
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -147,3 +149,16 @@ class Predictor:
                 if weights is not None:
                     values[weights == 0] = np.nan
         return results
+
+
+def curve(model: Model, weighting: Weighting, level: float, x: Floats) -> dict[str, Floats]:
+    """The intervals of a model of one variable along x, with a time as its number of days or seconds."""
+    design = model.recipe.design
+    (name,), column = design.roles(outputs=False), x[:, None]
+    if isinstance(design, FormulaDesign):
+        design, column = replace(design, kinds=design.kinds | {name: "number"}), x
+    recipe = Recipe(design, weighting, model.recipe.levels)
+    placed = place(model, recipe, Batch({name: column}, len(x), lambda row: "a point of the curve"))
+    with np.errstate(all="ignore"):
+        found = Predictor.with_leverage(model).intervals(level, placed)
+    return {name: placed.spread(values) for name, values in found.items()}

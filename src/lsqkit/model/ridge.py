@@ -1,4 +1,4 @@
-"""Ridge at one penalty for each output: from the moments, or through the dual when the rows are few."""
+"""Ridge at one penalty for each output, from the moments."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -14,16 +14,13 @@ from lsqkit.linalg.extended import Extended, Floats, Indices, column_norms
 from lsqkit.linalg.factor import factorise
 from lsqkit.linalg.moments import Moments
 from lsqkit.linalg.rows import Rows
-from lsqkit.linalg.solution import Residuals, Solution, cosines
+from lsqkit.linalg.solution import Residuals, Solution
 from lsqkit.linalg.solve import Problem, Solved, data_error, solve
 from lsqkit.linalg.span import Span
-from lsqkit.model.families import RidgeFamily, tall_family
+from lsqkit.model.families import tall_family
 from lsqkit.model.ordinary import norm_scale
 from lsqkit.model.settings import Auto, Settings
 from lsqkit.model.state import Model, Penalty
-
-# The dual's standard errors need a matrix as large as the design, so only small designs get them.
-_DUAL_ERROR_CELLS = 1 << 22
 
 
 def by_penalty(ridges: Floats) -> Iterator[tuple[float, Indices]]:
@@ -146,46 +143,3 @@ def spans(model: Model) -> Iterator[tuple[Span, Indices]]:
             moments = working.with_ridge(Extended.of(ridge).sqrt() * penalty.scale)
             factor = factorise(moments, data_error(moments, basis), np.full(moments.width, ridge > 0))
             yield Span(basis, factor, moments.norms[: moments.width]), outputs
-
-
-def through_dual(family: RidgeFamily, settings: Settings) -> Model:
-    assert family.dual is not None
-    spectrum, basis, m = family.spectrum, family.basis, len(family.unit)
-    notes: tuple[str, ...] = ()
-    if isinstance(settings.ridge, Auto):
-        ridges, holdout, notes = family.choose(settings.ridge)
-        loo_rmse = holdout[0]
-    else:
-        ridges = np.zeros(m) if settings.ridge is None else settings.ridge
-        distinct, which = np.unique(ridges, return_inverse=True)
-        loo_rmse = np.sqrt(family.holdout(distinct)[0, which, np.arange(m)] / family.census.n) * family.unit
-
-    working = spectrum.coefficients(ridges)
-    error = basis.magnified(family.dual.error(ridges, working))
-    left_over = spectrum.effects * spectrum.shares(ridges) / family.unit
-    norm = column_norms(left_over)
-    residuals = Residuals(
-        norm * family.unit, cosines(left_over.T @ left_over if settings.output_products else None, norm)
-    )
-    solution = Solution(basis, Extended(working), basis.to_user(Extended(working)).hi, error, residuals)
-
-    spread = np.full(working.shape, np.nan)
-    if len(working) * len(spectrum.values) <= _DUAL_ERROR_CELLS:
-        loadings = basis.to_user(Extended(spectrum.combine(np.eye(len(spectrum.values))))).hi
-        variance = loadings**2 @ spectrum.gains(ridges) ** 2
-        variance[0] += spectrum.level_variance
-        spread = np.sqrt(variance)
-    else:
-        notes += ("Standard errors are left out of so large a fit with more columns than rows.",)
-    penalty = Penalty(
-        ridges,
-        np.zeros(m),
-        spectrum.df(ridges),
-        family.dual.wide.total,
-        family.scale,
-        spread,
-        loo_rmse,
-        loo_rmse,
-    )
-    rank = int((spectrum.values > 0).sum())
-    return Model(family.recipe, settings, family.census, None, solution, rank, penalty=penalty, notes=notes)

@@ -16,7 +16,7 @@ ERROR_KINDS = ("classical", "hc0", "hc1", "hc2", "hc3")
 
 @dataclass(frozen=True)
 class Auto:
-    """Choose the penalty by cross-validation: among `candidates` if given, and one for all outputs if `shared`."""
+    """Cross-validate the penalty: among `candidates` if given, and one for all outputs if `shared`."""
 
     candidates: Floats | None = None
     shared: bool = False

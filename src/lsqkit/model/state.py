@@ -10,7 +10,7 @@ from lsqkit.engine.census import Census
 from lsqkit.engine.recipe import Recipe
 from lsqkit.errors import OptionError
 from lsqkit.inference.uncertainty import Uncertainty
-from lsqkit.linalg.extended import Floats, Mask
+from lsqkit.linalg.extended import Extended, Floats, Mask
 from lsqkit.linalg.moments import Moments
 from lsqkit.linalg.solution import Solution
 from lsqkit.linalg.span import Span
@@ -22,7 +22,7 @@ class Sandwich:
     """A robust covariance of the effects, as in `Uncertainty`. `clusters` is 0 if there are none."""
 
     scale: Floats
-    root: Floats
+    roots: list[Extended]
     clusters: int
 
 
@@ -101,8 +101,8 @@ class Model:
         if (sandwich := self.sandwich) is None:
             return Uncertainty(self.noise_sd, df)
         if not sandwich.clusters:
-            return Uncertainty(sandwich.scale, df, sandwich.root)
-        return Uncertainty(sandwich.scale, sandwich.clusters - 1, sandwich.root, sandwich.clusters - 1)
+            return Uncertainty(sandwich.scale, df, sandwich.roots)
+        return Uncertainty(sandwich.scale, sandwich.clusters - 1, sandwich.roots, sandwich.clusters - 1)
 
     @cached_property
     def coef(self) -> Floats:
@@ -112,7 +112,7 @@ class Model:
     def std_error(self) -> Floats:
         if self.penalty is not None:
             return self.penalty.spread * self.noise_sd
-        errors = self.uncertainty.std_error(self.unbiased("std_error").sensitivity.hi)
+        errors = self.uncertainty.std_error(self.unbiased("std_error").sensitivity)
         return np.where(self.aliased[:, None], np.nan, errors)
 
     def unbiased(self, request: str) -> Span:

@@ -77,9 +77,11 @@ def _checksum(content: Any) -> str:
 
 def _plain(value: Any) -> Any:
     if isinstance(value, Extended):
-        return {"hi": _plain(value.hi), "lo": _plain(value.low)}
+        return {"hi": _plain(value.hi), "lo": _plain(value.lo)}
     if isinstance(value, np.ndarray):
         return (value if np.isfinite(value).all() else np.where(np.isfinite(value), value, None)).tolist()  # type: ignore[call-overload]
+    if isinstance(value, list):
+        return list(map(_plain, value))
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}
     return "auto" if isinstance(value, Auto) else value
@@ -111,7 +113,7 @@ def _content(model: Model) -> dict[str, Any]:
             model.span and model.span.factor, "kept", "root", "whitener", "null", "effects", "tolerance"
         ),
         "span": _fields(model.span, "norms", "norm_scale"),
-        "sandwich": _fields(model.sandwich, "scale", "root", "clusters"),
+        "sandwich": _fields(model.sandwich, "scale", "roots", "clusters"),
         "penalty": _fields(
             model.penalty, "ridge", "lasso", "df", "total", "scale", "spread", "loo_rmse", "holdout_sd"
         ),
@@ -128,7 +130,7 @@ def _optional(value: Any, *shape: int) -> Floats | None:
 
 
 def _extended(value: Any, *shape: int) -> Extended:
-    return Extended(_array(value["hi"], *shape), _array(value["lo"], *shape))
+    return Extended(_array(value["hi"], *shape), _optional(value["lo"], *shape))
 
 
 def _recipe(saved: dict[str, Any]) -> Recipe:
@@ -189,9 +191,8 @@ def _model(saved: dict[str, Any]) -> Model:
         }
         penalty = Penalty(**by_output, scale=_array(part["scale"], p), spread=_array(part["spread"], p, m))
     if part := saved["sandwich"]:
-        sandwich = Sandwich(
-            _array(part["scale"], m), _array(part["root"], m, rank, rank), int(part["clusters"])
-        )
+        roots = [_extended(part["roots"][output], rank, rank) for output in range(m)]
+        sandwich = Sandwich(_array(part["scale"], m), roots, int(part["clusters"]))
     return Model(
         recipe, settings, census, moments, solution, rank, span, sandwich, penalty, tuple(saved["notes"])
     )

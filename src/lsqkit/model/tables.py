@@ -168,7 +168,7 @@ def vif(model: Model) -> pl.DataFrame:
 def wald_test(model: Model, hypotheses: Sequence[str]) -> pl.DataFrame:
     span, names, uncertainty = model.unbiased("test()"), model.columns.names, model.uncertainty
     weights, targets = read_hypotheses([text.replace("(Intercept)", INTERCEPT) for text in hypotheses], names)
-    involved = weights.any(axis=0)
+    involved = np.asarray(weights.any(axis=0))
     scaled = weights[:, involved] / column_norms(weights[:, involved])
     if not scaled.any(axis=1).all() or np.linalg.matrix_rank(scaled / column_norms(scaled.T)[:, None]) < len(
         weights

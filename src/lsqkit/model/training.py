@@ -10,7 +10,7 @@ from lsqkit.engine.revisits import Training
 from lsqkit.engine.tally import Summing, Tally, settled
 from lsqkit.engine.weighting import OPTIONS
 from lsqkit.errors import FormulaError, OptionError, SolveError
-from lsqkit.model import lasso, notes, ordinary, ridge
+from lsqkit.model import lasso, notes, ordinary, ridge, wide_ridge
 from lsqkit.model.families import RidgeFamily, tall_family, wide_family
 from lsqkit.model.inputs import Job
 from lsqkit.model.settings import Auto, Settings
@@ -26,7 +26,7 @@ def train(job: Job, dual: bool = True) -> Model:
     wide_min_norm = settings.min_norm and len(recipe.design.measured) > _WIDE_MIN_NORM and not _is_robust(job)
     by_rows = dual and settings.lasso is None and (settings.ridge is not None or wide_min_norm)
     if by_rows and (gathered := gather(recipe, job.passes)):
-        model = ridge.through_dual(wide_family(gathered, settings), settings)
+        model = wide_ridge.fit(wide_family(gathered, settings), settings)
     else:
         training, tally = summed(replace(job, recipe=recipe))
         model = _from_moments(training.recipe, tally, settings, training)

@@ -7,7 +7,6 @@ import numpy as np
 
 from lsqkit.engine.executors import Passes
 from lsqkit.engine.recipe import Recipe
-from lsqkit.linalg.extended import Extended
 from lsqkit.model.inputs import Job
 from lsqkit.model.lasso import LassoFamily
 from lsqkit.model.settings import Auto
@@ -25,16 +24,15 @@ def traces(model: Model, recipe: Recipe, passes: Passes, outputs: Sequence[int])
         chosen = model.penalty.ridge
         ridge = ridge_family(Job(recipe, passes, replace(model.settings, ridge=Auto())))
         grid = np.union1d(ridge.spectrum.grid(_RIDGES), chosen[list(outputs)])
-        errors, terms = ridge.holdout(grid)[0] * ridge.unit**2 / ridge.census.n, ridge.recipe.columns.names
+        errors, terms = ridge.loo_mse(grid), ridge.recipe.columns.names
         for k in outputs:
-            coef = ridge.basis.to_user(Extended(ridge.spectrum.path(k, grid))).hi
+            coef = ridge.coefficients(k, grid)
             yield Trace("ridge", model.outputs[k], grid, errors[:, k], terms, coef, float(chosen[k]))
     else:
         chosen, settings = model.penalty.lasso, replace(model.settings, lasso=Auto())
         training, tally = summed(Job(recipe, passes, settings))
         lasso, terms = LassoFamily.of(training.recipe, tally, settings), training.recipe.columns.names
         for k in outputs:
-            problem = lasso.problem(k)
-            grid = np.union1d(lasso.grid(problem), chosen[k])
-            coef = lasso.basis.to_user(lasso.unshifted(Extended(problem.path(grid)), slice(k, k + 1))).hi
+            grid = np.union1d(lasso.grid(k), chosen[k])
+            coef = lasso.coefficients(k, grid)
             yield Trace("lasso", model.outputs[k], grid, lasso.cv_mse(k, grid), terms, coef, float(chosen[k]))

@@ -165,7 +165,7 @@ def _by_term(model: Model, full: bool) -> Iterator[Section]:
 
 def _by_output(model: Model) -> Section:
     shown, more = _cut(len(model.outputs), _MOST_LISTED_OUTPUTS, "outputs")
-    rows = []
+    rows: list[tuple[str, ...]] = []
     for k, row in enumerate(tables.statistics(model).head(shown).iter_rows(named=True)):
         last = number(row["f_statistic"], 4), _p_value(row["f_pvalue"])
         if model.penalty:
@@ -200,7 +200,8 @@ def summarise(model: Model, full: bool = False) -> Summary:
     if isinstance(design, FormulaDesign):
         title = " ".join(design.text.split())
     else:
-        title = f"{model.outputs[0] if m == 1 else counted(m, 'output')} on {counted(len(design.measured), 'column')}"
+        outputs = model.outputs[0] if m == 1 else counted(m, "output")
+        title = f"{outputs} on {counted(len(design.measured), 'column')}"
     sections = list(_by_term(model, full)) if full or m <= _MOST_OUTPUTS else [_by_output(model)]
     if 1 < m <= _MOST_OUTPUTS:
         sections.append(_correlations(model))

@@ -57,4 +57,4 @@ def _loo_mse(model: Model, job: Job) -> Floats:
     sums = Training(model.recipe, job.passes).total(
         partial(fitted.own_errors, everything), "Cross-validating"
     )
-    return sums[0] * fitted.unit**2 / model.census.n  # type: ignore[no-any-return]
+    return np.asarray(sums[0] * fitted.unit**2 / model.census.n)

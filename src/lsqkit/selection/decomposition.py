@@ -153,7 +153,7 @@ class _Study:
         return {"bias2": np.maximum(bias2 - self.noise * inherited, 0.0), "variance": self.noise * variance}
 
     def drawn(self, draw: Callable[[], Source], at: Any, draws: int) -> dict[str, Floats]:
-        """Without `at`, each pair of designs is judged on a fresh draw, so the Monte Carlo error covers that too.
+        """Without `at`, each pair of designs is judged on a fresh draw, which `mc_error` then covers.
 
         Two designs err independently, so the mean product of their mean errors is bias². The rest of
         the mean square is the spread of the conditional means, which is variance.

@@ -9,7 +9,7 @@ import polars as pl
 from numpy.typing import ArrayLike
 
 from lsqkit.engine.learning import learned
-from lsqkit.linalg.extended import Extended, Floats
+from lsqkit.linalg.extended import Floats
 from lsqkit.model.inputs import formula_jobs, opened
 from lsqkit.model.lasso import LassoFamily
 from lsqkit.model.options import Penalising, check_known
@@ -39,13 +39,13 @@ def ridge_path(
     )
     spectrum, n = family.spectrum, family.census.n
     ridges = spectrum.grid() if given is None else given
-    loo_mse = family.holdout(ridges)[0] * family.unit**2 / n
+    loo_mse = family.loo_mse(ridges)
     df_resid = n - len(spectrum.values) + spectrum.shares(ridges).sum(axis=0)
     gcv = n * spectrum.rss(ridges) / np.where(df_resid > 0, df_resid, np.nan)[:, None] ** 2
 
     tables = []
     for k, output in enumerate(family.recipe.design.outputs):
-        coef = family.basis.to_user(Extended(spectrum.path(k, ridges))).hi
+        coef = family.coefficients(k, ridges)
         leading = {"ridge": ridges, "df": spectrum.df(ridges), "loo_mse": loo_mse[:, k], "gcv": gcv[:, k]}
         tables.append(_table(output, leading, family.recipe.columns.names, coef))
     return pl.concat(tables)
@@ -69,12 +69,9 @@ def lasso_path(
     training, tally = summed(replace(job, recipe=learned(job.recipe, job.passes, centre_powers=False)))
     family, tables = LassoFamily.of(training.recipe, tally, job.settings), []
     for k, output in enumerate(training.recipe.design.outputs):
-        problem = family.problem(k)
-        grid = family.grid(problem) if given is None else given
-        working = family.unshifted(Extended(problem.path(grid)), slice(k, k + 1))
-        df = ((working.hi != 0) | (family.scale == 0)[:, None]).sum(axis=0)
+        grid = family.grid(k) if given is None else given
+        coef = family.coefficients(k, grid)
+        df = ((coef != 0) | (family.scale == 0)[:, None]).sum(axis=0)
         leading = {"lasso": grid, "df": df, "cv_mse": family.cv_mse(k, grid)}
-        tables.append(
-            _table(output, leading, training.recipe.columns.names, family.basis.to_user(working).hi)
-        )
+        tables.append(_table(output, leading, training.recipe.columns.names, coef))
     return pl.concat(tables)

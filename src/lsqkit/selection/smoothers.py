@@ -42,7 +42,7 @@ class Smoother:
         return self.evaluate(encoded.rows) if sample.batch.size else None
 
     def sums(self, batch: Batch) -> Floats | None:
-        """(4, penalties): the rows, and the sums of bias², of its part due to the truth's errors, and of variance."""
+        """(4, penalties): sums of 1, bias², its part due to the truth's errors, and variance."""
         total = None
         for start in range(0, batch.size, _ROWS_AT_ONCE):
             if found := self.at(batch.take(np.arange(start, min(start + _ROWS_AT_ONCE, batch.size)))):

@@ -1,6 +1,5 @@
 """A model of one variable: its rows, its curve and the bands around it."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,11 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from numpy.typing import NDArray
 
-from lsqkit.batch import Batch
 from lsqkit.design.formula import FormulaDesign
 from lsqkit.engine.weighting import Weighting
 from lsqkit.linalg.extended import Floats
-from lsqkit.model.prediction import Predictor, place
+from lsqkit.model.prediction import curve
 from lsqkit.model.state import Model
 from lsqkit.report.plots.points import Cloud
 from lsqkit.report.plots.scatter import dots
@@ -31,7 +29,10 @@ def draw_curve(model: Model, output: int, cloud: Cloud, axes: Axes) -> None:
     even = np.linspace(points.x.min(), points.x.max(), 400)
     grid = np.union1d(even, np.quantile(points.x, np.linspace(0, 1, 101)))
     precision = float(np.quantile(points.precision[cloud.sampled], 0.5, method="lower"))
-    found = {column: values[:, output] for column, values in _intervals(model, grid, precision).items()}
+    found = {
+        column: values[:, output]
+        for column, values in curve(model, Weighting(weights=precision), _LEVEL, grid).items()
+    }
 
     x, along = _as_kind(points.x, kind), _as_kind(grid, kind)
     dots(axes, cloud, x, observed)
@@ -63,15 +64,3 @@ def _assumed(model: Model, cloud: Cloud, precision: float) -> str:
     if model.recipe.weighting.sigma is not None:
         return f" at {median}sigma {precision**-0.5:.3g}"
     return f" at {median}weight {precision:.3g}" if median or precision != 1 else ""
-
-
-def _intervals(model: Model, x: Floats, precision: float) -> dict[str, Floats]:
-    design = model.recipe.design
-    (name,), column = design.roles(outputs=False), x[:, None]
-    if isinstance(design, FormulaDesign):
-        # A time enters the design as its number of days or seconds.
-        design, column = replace(design, kinds=design.kinds | {name: "number"}), x
-    recipe = replace(model.recipe, design=design, weighting=Weighting(weights=precision))
-    placed = place(model, recipe, Batch({name: column}, len(x), lambda row: "a point of the curve"))
-    found = Predictor.with_leverage(model).intervals(_LEVEL, placed)
-    return {name: placed.spread(values) for name, values in found.items()}
