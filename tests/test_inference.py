@@ -190,3 +190,12 @@ def test_few_clusters():
 def test_bad_hypotheses(hypotheses, words):
     with pytest.raises(lsqkit.LsqkitError, match=words):
         lsqkit.fit("y ~ x + z + I(2 * x)", DATA).test(*hypotheses)
+
+
+def test_type_2_on_raw_powers_of_years_is_the_square_of_t():
+    x = np.arange(1990.0, 2024)
+    y = np.random.default_rng(0).standard_normal(34)
+    truth = exact.solve(exact.powers(x, 7), y)
+    fit = lsqkit.fit("y ~ x + x^2 + x^3 + x^4 + x^5 + x^6 + x^7", {"x": x, "y": y})
+    close(fit.anova()["f"][:-1], (truth.coef / truth.std_error)[1:] ** 2)
+    close(fit.test(*fit.terms[1:])["f"], fit.statistics()["f_statistic"])

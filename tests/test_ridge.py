@@ -241,3 +241,11 @@ def test_bad_penalties(options, words):
 def test_a_penalised_fit_has_no_tests(request_):
     with pytest.raises(lsqkit.OptionError, match="biased"):
         getattr(lsqkit.fit("y ~ x", DATA, ridge=1), request_)()
+
+
+@pytest.mark.parametrize("shape", [(30, 6), (6, 30)])
+def test_a_constant_column_costs_no_digits(shape):
+    X, y, w = problem(7, shape)
+    X[:, 0], X[:, 3] = 0.0, 0.1
+    fit = lsqkit.fit_arrays(X, y, weights=w, ridge=1.0)
+    assert fit.coef[[1, 4]].tolist() == [0, 0] and fit.digits >= 14

@@ -70,7 +70,7 @@ def test_the_file_holds_no_rows_and_no_unused_column(tmp_path):
 
 def forged(text):
     document = json.loads(text)
-    document["model"]["working"]["hi"].pop()
+    document["model"]["shift"].pop()
     return json.dumps(document | {"sha256": storage._checksum(document["model"])})
 
 

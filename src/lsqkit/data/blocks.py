@@ -15,9 +15,11 @@ from numpy.typing import NDArray
 from lsqkit.data.paths import File
 from lsqkit.errors import DataError
 
-BLOCK_BYTES = 8 << 20
+BLOCK_BYTES = 16 << 20
 # Looking for the ends of blocks is quickest in pieces that fit the processor's cache.
 CHUNK_BYTES = 1 << 19
+# A newline with no quote this near is taken to end a record. If it does not, its block fails to parse.
+QUOTE_REACH = 1 << 16
 # A record longer than this is taken to be a quote that never closes.
 LONGEST_RECORD = 64 << 20
 END = "\x04\x04"
@@ -32,7 +34,10 @@ class Record(NamedTuple):
 
 @dataclass(frozen=True)
 class Text:
-    """A file as UTF-8 bytes. A worksheet brings its `content` along, and has rows instead of lines."""
+    """A file as UTF-8 bytes. A worksheet brings its `content` along, and has rows instead of lines.
+
+    Lines are numbered from byte `origin`. Those before it are counted only for a message.
+    """
 
     file: File
     title: str
@@ -40,6 +45,7 @@ class Text:
     bare_returns: bool = False
     content: bytes | None = None
     unit: str = "line"
+    origin: int = 0
 
     @property
     def in_place(self) -> bool:
@@ -51,6 +57,9 @@ class Text:
         return not codecs.lookup(self.encoding or "utf-8").name.startswith("utf-8")
 
     def place(self, line: int) -> str:
+        starts = range(0, self.origin, CHUNK_BYTES)
+        for start, chunk in zip(starts, self.chunks(CHUNK_BYTES), strict=False):
+            line += chunk.count(b"\n", 0, self.origin - start)
         return f"{self.unit} {line} of {self.title}"
 
     def chunks(self, size: int) -> Iterator[bytes]:
@@ -90,6 +99,7 @@ class Block:
     held: bytes | None
     first: bool
     last: bool = False
+    origin: int = 0  # as in `Text`
 
     def read(self, file: File) -> bytes:
         if self.held is not None:
@@ -97,6 +107,26 @@ class Block:
         with file.reading(), file.open() as stream:
             stream.seek(self.start)
             return stream.read(self.stop - self.start)
+
+
+def unquoted_blocks(text: Text, start: int, line: int, size: int) -> list[Block] | None:
+    """Blocks found without reading the whole file, or None if there is a quote near one of the cuts."""
+    if not text.in_place:
+        return None
+    cuts, count = [start], (text.file.size - start) // size
+    with text.file.reading(), text.file.open() as stream:
+        for number in range(1, count):
+            middle = start + number * (text.file.size - start) // count
+            before = stream.read(middle - stream.seek(max(start, middle - QUOTE_REACH)))
+            rest, after = stream.readline(size // 2), stream.read(QUOTE_REACH)
+            if QUOTE in before + rest + after or not rest.endswith(b"\n"):
+                return None
+            cuts.append(middle + len(rest))
+    stops = [*cuts[1:], text.file.size]
+    found = [
+        Block(at, stop, 1, None, False, stop == stops[-1], at) for at, stop in zip(cuts, stops, strict=True)
+    ]
+    return [replace(found[0], line=line, first=True, origin=0), *found[1:]]
 
 
 def blocks(text: Text, separator: str, start: int, line: int, size: int) -> Iterator[Block]:

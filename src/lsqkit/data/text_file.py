@@ -85,19 +85,23 @@ class TextFile(Header):
 
         def partitions(kinds: Mapping[str, str]) -> Iterator[Partition]:
             filled = {name: (at, style.borrowing(kinds.get(name))) for name, (at, style) in wanted.items()}
-            return (TextPartition(grid, block, filled, options) for block in cuts)
+            return (TextPartition(self._grid_for(block), block, filled, options) for block in cuts)
 
         count = None if grid.text.file.format == "gzip" else max(1, grid.text.file.size // size)
         kinds = {name: style.kind for name, style in styles.items() if style.kind}
         notes = (*self._notes, *self._style_notes({name: style for name, (_, style) in wanted.items()}))
         return FileScan(notes, count, kinds, partitions)
 
+    def _grid_for(self, block: Block) -> Grid:
+        return replace(self._grid, text=replace(self._grid.text, origin=block.origin))
+
     def _look_further(self, styles: dict[str, Style], positions: Mapping[str, int], cuts: "_Cuts") -> None:
         """Read on while some column has shown no value, or no date that settles day and month."""
         undecided = [name for name, style in styles.items() if style.undecided]
         for block in cuts if undecided else ():
-            data = TextPartition(self._grid, block, {}, self._options).body([])
-            cells, _ = self._grid.split(data, block.line, {positions[name]: False for name in undecided}, [])
+            grid = self._grid_for(block)
+            data = TextPartition(grid, block, {}, self._options).body([])
+            cells, _ = grid.split(data, block.line, {positions[name]: False for name in undecided}, [])
             for name in undecided:
                 distinct = cells[positions[name]].drop_nulls().unique(maintain_order=True).to_list()
                 style = infer_style(distinct, styles[name].role, self._options)
@@ -151,7 +155,7 @@ class _Cuts:
 
     def __init__(self, text: Text, separator: str, start: int, line: int, size: int) -> None:
         self._arguments = text, separator, start, line, size
-        self._known: list[Block] = []
+        self._known = blocks.unquoted_blocks(text, start, line, size) or []
 
     def __iter__(self) -> Iterator[Block]:
         if self._known:

@@ -46,7 +46,9 @@ class Passes:
         head = list(islice(partitions, 2))
         if self.executor is None and len(head) < 2:
             return (task(partition.read()) for partition in head)
-        return tracked(self._results(task, chain(head, partitions)), self.scan.count, doing)
+        # Parsing text leaves a core idle now and then, which a spare thread takes up.
+        spare = any(partition.size is None for partition in head)
+        return tracked(self._results(task, chain(head, partitions), spare), self.scan.count, doing)
 
     def reduce(
         self, task: Callable[[Batch], T | None], doing: str, merge: Callable[[T, T], T] = operator.add
@@ -58,8 +60,10 @@ class Passes:
         future = _fold(self._dask_futures(task, doing), partial(self.executor.submit, join, pure=False))
         return None if future is None else future.result()
 
-    def _results(self, task: Callable[[Batch], T], partitions: Iterable[Partition]) -> Iterator[T]:
-        with thread_pool() if self.executor is None else nullcontext(self.executor) as executor:
+    def _results(
+        self, task: Callable[[Batch], T], partitions: Iterable[Partition], spare: int
+    ) -> Iterator[T]:
+        with thread_pool(spare) if self.executor is None else nullcontext(self.executor) as executor:
             ahead = getattr(executor, "_max_workers", cores()) + 2
             pending: deque[Future[T]] = deque()
             try:

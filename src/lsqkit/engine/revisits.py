@@ -17,7 +17,7 @@ from lsqkit.linalg.basis import Projection
 from lsqkit.linalg.extended import Extended, Floats, Indices
 from lsqkit.linalg.factor import factorise
 from lsqkit.linalg.holdout import Components, cluster_errors, compressed, row_errors
-from lsqkit.linalg.moments import accumulate
+from lsqkit.linalg.moments import design_moments
 from lsqkit.linalg.rows import Rows
 from lsqkit.linalg.span import Whitening
 
@@ -86,9 +86,9 @@ class Fitted:
         """The same as `Moments`, one for each output."""
 
         def of(piece: Rows) -> NDArray[np.object_]:
-            whitened, nothing = self.whiten.projection(piece), Extended(np.zeros((piece.size, 1)))
-            scores = (whitened * factor[:, None] for factor in self._factors(power, piece, whitened.hi).T)
-            return np.array([accumulate(Rows(piece.size, (part,), None, nothing))[0] for part in scores])
+            whitened = self.whiten.projection(piece)
+            factors = self._factors(power, piece, whitened.hi).T
+            return np.array([design_moments(whitened * factor[:, None]) for factor in factors])
 
         return reduce(add, (of(piece) for _, piece in rows.pieces(self.whiten.rank)))
 
@@ -145,7 +145,7 @@ class Training:
         for root, moments in zip(
             roots, self.total(partial(fitted.precise_meat, power), "Robust errors"), strict=True
         ):
-            factor = factorise(moments.shifted_to(np.zeros(rank + 2)).select(np.arange(1, rank + 1)))
+            factor = factorise(moments)
             root[: factor.rank] = factor.root
         return roots
 
@@ -184,13 +184,14 @@ def _grouped(
         return None
     clusters = recipe.clusters(sample)
     used, groups = np.unique(clusters.codes, return_inverse=True)
+    spelt = np.array([clusters.levels[code] for code in used], np.dtypes.StringDType())
+    names, order = np.unique(spelt, return_inverse=True)
+    groups = order[groups]
     parts = [shrink(task(piece), groups[at]) for at, piece in recipe.rows(sample).pieces(width, 1 << 20)]
     values, groups = shrink(
         np.concatenate([part[0] for part in parts]), np.concatenate([part[1] for part in parts])
     )
-    return Grouped(
-        np.array([clusters.levels[code] for code in used], np.dtypes.StringDType()), groups, values, shrink
-    )
+    return Grouped(names, groups, values, shrink)
 
 
 def _found(result: T | None) -> T:

@@ -26,9 +26,9 @@ def _libraries() -> Any:
 
 
 @contextmanager
-def thread_pool() -> Iterator[ThreadPoolExecutor]:
+def thread_pool(spare: int = 0) -> Iterator[ThreadPoolExecutor]:
     """A thread for each core. BLAS keeps to one thread meanwhile, as its own would fight these."""
-    pool = ThreadPoolExecutor(cores(), "lsqkit")
+    pool = ThreadPoolExecutor(cores() + spare, "lsqkit")
     with _lock:
         if not _pools:
             _blas_limit.enter_context(_libraries().limit(limits=1, user_api="blas"))

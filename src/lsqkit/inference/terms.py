@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from lsqkit.inference.distributions import f_tail
-from lsqkit.linalg.extended import Extended, Floats, Indices, orthonormalise, side_by_side
+from lsqkit.linalg.extended import Extended, Floats, Indices, side_by_side
+from lsqkit.linalg.orthonormal import orthonormalise
 from lsqkit.linalg.span import Span
 
 
@@ -41,15 +42,19 @@ def marginal(span: Span, columns: range, containing: Sequence[range]) -> Contrib
     """Type 2: what the columns add to every term but those that contain theirs."""
     outer = np.array([column for term in containing for column in term], np.intp)
     both = np.concatenate([outer, np.array(columns, np.intp)])
+    if span.factor.kept.all():
+        return _along(span, span.sensitivity[both], len(outer))
     given, whole = _lost_without(span, outer), _lost_without(span, both)
     # The second set of combinations spans the first, so take only what it has beyond that.
     given = np.pad(given, ((0, 0), (0, len(columns))))
-    extra = np.eye(len(both))[len(outer) :]
-    if not span.factor.kept.all():
-        extra = np.linalg.svd(whole - whole @ given.T @ given)[2][: len(whole) - len(given)]
+    extra = np.linalg.svd(whole - whole @ given.T @ given)[2][: len(whole) - len(given)]
     rows = span.sensitivity[both] * span.user_norms[both, None]
-    directions = orthonormalise(Extended(np.vstack([given, extra])) @ rows)[0]
-    return Contribution(directions.hi, (directions @ span.factor.effects).hi, len(given))
+    return _along(span, Extended(np.vstack([given, extra])) @ rows, len(given))
+
+
+def _along(span: Span, rows: Extended, given: int) -> Contribution:
+    directions = orthonormalise(rows)[0]
+    return Contribution(directions.hi, (directions @ span.factor.effects).hi, given)
 
 
 def _lost_without(span: Span, columns: Indices) -> Floats:
@@ -57,8 +62,6 @@ def _lost_without(span: Span, columns: Indices) -> Floats:
 
     They are the combinations that no aliasing relation can change.
     """
-    if span.factor.kept.all() or not columns.size:
-        return np.eye(len(columns))
     left, values, _ = np.linalg.svd(span.relation_shares[columns])
     return np.asarray(left[:, int((values > 1e-10).sum()) :].T)
 

@@ -112,5 +112,7 @@ def _careful(wide: Wide, explicit: Indices) -> Dual:
         matrix = np.hstack([matrix, vectors * np.sqrt(squares)])
     left, values, right = graded_svd(matrix)
     # A singular value within the rounding of the columns that make it is 0.
-    values = np.where(values > 64 * ROUNDING * (column_norms(matrix) @ np.abs(right)), values, 0.0)
+    sizes = column_norms(matrix)
+    values = np.where(values > 64 * ROUNDING * (sizes @ np.abs(right)), values, 0.0)
+    right[sizes == 0] = 0.0
     return Dual(wide, wide.inflate(left), values, explicit, right[: len(explicit)], bulk)

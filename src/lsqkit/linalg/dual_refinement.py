@@ -40,7 +40,7 @@ def refined(dual: Dual, basis: Basis, ridges: Floats) -> tuple[Extended, Floats]
         misfit = misfit - multipliers * ridges / weights
         pull, start = Extended.zeros(basis.layout.width, len(ridges)), 0
         for part in wide.parts:
-            pull = pull + part.transposed_times(multipliers[start : start + part.size])
+            pull = pull + part.transposed_times(multipliers[start : start + part.size], basis.shift)
             start += part.size
         imbalance = (pull[basis.layout.positions[wide.places]] / scale - coef[wide.places] * scale).hi
     if not (column_norms(step) <= 1e-6 * column_norms(coef.hi) + 1e-300).all():

@@ -140,21 +140,3 @@ def column_norms(matrix: Floats) -> Floats:
     scaled = matrix / unit
     norms: Floats = np.sqrt((scaled * scaled).sum(axis=0)) * unit
     return norms
-
-
-def orthonormalise(rows: Extended, width: int | None = None) -> tuple[Extended, Floats]:
-    """Gram-Schmidt, twice over, on independent rows. Also gives each row's distance from the earlier ones.
-
-    The inner product uses the first `width` entries; the others are carried along.
-    """
-    basis, distances = rows.copy(), np.empty(len(rows))
-    for i in range(len(rows)):
-        row = basis[i : i + 1]
-        for _ in range(2 if i else 0):
-            row = row - (basis[:i].T @ (basis[:i, :width] @ row[:, :width].T)).T
-        exponent = int(np.frexp(np.abs(row.hi[0, :width]).max())[1])
-        row = row.ldexp(-exponent)
-        length = (row[:, :width] @ row[:, :width].T).sqrt()
-        basis[i : i + 1] = row / length
-        distances[i] = np.ldexp(length.hi[0, 0], exponent)
-    return basis, distances

@@ -190,3 +190,9 @@ def accumulate(rows: Rows, output_products: bool = True) -> tuple[Moments, Float
         if not np.isfinite(moments.squares.hi).all():
             raise NotFinite
     return moments, extent[:, 1:leading]
+
+
+def design_moments(matrix: Extended) -> Moments:
+    """Of a matrix's columns alone, unshifted, with an output of zeros."""
+    moments = accumulate(Rows(len(matrix), (matrix,), None, Extended(np.zeros((len(matrix), 1)))))[0]
+    return moments.shifted_to(np.zeros_like(moments.shift)).select(np.arange(1, moments.width))

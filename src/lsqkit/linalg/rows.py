@@ -114,9 +114,11 @@ class Rows:
             total.hi += self.sparse.rounded() @ matrix.hi[leading:]
         return total
 
-    def transposed_times(self, matrix: Extended) -> Extended:
-        """rows' @ matrix, with no shift."""
-        products = [matrix.sum()[None], *([side_by_side(self.dense).T @ matrix] if self.dense else [])]
+    def transposed_times(self, matrix: Extended, shift: Floats) -> Extended:
+        """(rows − shift)' @ matrix"""
+        products = [matrix.sum()[None]]
+        if self.dense:
+            products.append((side_by_side(self.dense) - shift[1 : self.leading]).T @ matrix)
         if self.sparse is not None:
             products.append(Extended.zeros(self.sparse.width, matrix.shape[1]))
             self.sparse.transposed().add_product(products[-1], matrix)

@@ -24,7 +24,10 @@ Revisit: TypeAlias = Callable[[Callable[[Rows], Moments]], Moments]
 
 _WANTED_DIGITS = 12
 _PRODUCT_ERROR = 1e-30
-_MOST_REFINEMENTS = 4
+_RESIDUAL_NOISE = 1e-28
+_MOST_REFINEMENTS = 5
+# Moments alone cannot tell residuals this small, relative to their terms, from none.
+_UNRESOLVED = 1e-13
 # The relative error of the factor past which an answer is refused.
 _UNSOUND = 1e-6
 
@@ -61,6 +64,7 @@ class _Estimate:
     error: Floats  # in the user's coefficients
     factor_error: float
     improvable: bool = True
+    measured: bool = False  # whether the residuals were summed themselves
 
 
 def solve(problem: Problem, revisit: Revisit | None = None) -> Solved:
@@ -77,7 +81,7 @@ def solve(problem: Problem, revisit: Revisit | None = None) -> Solved:
 
     unrefined = estimate.improvable and problem.ridge_roots is None and problem.n > estimate.span.factor.rank
     if revisit and unrefined and _residuals_cancel(problem, estimate):
-        estimate = replace(estimate, residuals=_measured_residuals(problem, estimate, revisit))
+        estimate = replace(estimate, residuals=_measured_residuals(problem, estimate, revisit), measured=True)
         solved = _finish(problem, estimate)
 
     if not estimate.factor_error < _UNSOUND:
@@ -106,18 +110,19 @@ def _from_moments(problem: Problem) -> _Estimate:
     residuals = Residuals.left_by(moments, effects, effects)
 
     span = Span(problem.basis, factor, norms[:p], problem.norm_scale)
-    reach = np.abs(span.sensitivity.hi @ (factor.whitener.hi * norms[:p])).sum(axis=1)
-    error = reach[:, None] * (SUM_ERROR * _size(problem, span, working))
+    reach = np.abs(span.sensitivity.hi @ (factor.whitener.hi * problem.moments.norms[:p])).sum(axis=1)
+    error = reach[:, None] * (SUM_ERROR * _size(problem, working))
     return _Estimate(span, working, residuals, error, SUM_ERROR * span.condition**2)
 
 
-def _size(problem: Problem, span: Span, working: Extended) -> Floats:
+def _size(problem: Problem, working: Extended) -> Floats:
     """‖y‖ + Σ |β| ‖z‖: how large the terms are that cancel in a residual."""
-    return problem.moments.norms[problem.moments.width :] + span.norms @ np.abs(working.hi)
+    norms, p = problem.moments.norms, problem.moments.width
+    return norms[p:] + norms[:p] @ np.abs(working.hi)
 
 
 def _residuals_cancel(problem: Problem, estimate: _Estimate) -> bool:
-    floor = (SUM_ERROR * 10.0**_WANTED_DIGITS) ** 0.5 * _size(problem, estimate.span, estimate.working)
+    floor = (SUM_ERROR * 10.0**_WANTED_DIGITS) ** 0.5 * _size(problem, estimate.working)
     return bool((estimate.residuals.norm < floor).any())
 
 
@@ -134,6 +139,9 @@ def _finish(problem: Problem, estimate: _Estimate) -> Solved:
     moments, factor = problem.moments, estimate.span.factor
     shift = moments.shift[moments.width :]
     rounding = 4 * ROUNDING * (moments.norms[moments.width :] + np.abs(shift) * span.norms[:1].sum())
+    size = _size(problem, working)
+    if not estimate.measured:
+        rounding = np.maximum(rounding, _UNRESOLVED * size)
     if shift.any():
         working, effects = working.copy(), factor.effects.copy()
         working[0], effects[0] = working[0] + shift, effects[0] + factor.root[0, :1] * shift
@@ -147,12 +155,15 @@ def _finish(problem: Problem, estimate: _Estimate) -> Solved:
     error = estimate.error + _PRODUCT_ERROR * terms + 2 * ROUNDING * np.abs(coef)
     if span.norm_scale is None:
         coef[~factor.kept] = error[~factor.kept] = 0.0
+    if problem.ridge_roots is not None:
+        # A column of zeros has a coefficient of exactly 0.
+        error[(moments.norms[: moments.width, None] == 0) & (coef == 0)] = 0.0
     perfect = residuals.norm <= rounding
     if perfect.any() and span.condition < 1e8:
         # With no noise to compare them with, exact zeros would otherwise read 1e-31, with no digits.
         zero = perfect & (np.abs(coef) <= error) & (not estimate.improvable or problem.n <= factor.rank)
         coef[zero] = error[zero] = 0.0
-        exact = residuals.norm <= 1e-12 * rounding
+        exact = residuals.norm <= _RESIDUAL_NOISE * size
         residuals = replace(residuals, norm=np.where(exact, 0.0, residuals.norm))
     return Solved(Solution(span.basis, working, coef, error, residuals), span, perfect)
 
@@ -220,11 +231,11 @@ def _refined(problem: Problem, estimate: _Estimate, revisit: Revisit) -> _Estima
 
     second_error = SUM_ERROR * float(np.sum((second.whitener.hi * moments.norms[: old.rank]) ** 2))
     from_sums = second_error * outputs.norms[old.rank :]
-    from_rows = _PRODUCT_ERROR * (_size(problem, span, working) + span.condition * residuals.norm)
+    size = _size(problem, working)
+    from_rows = _PRODUCT_ERROR * (size + span.condition * residuals.norm)
     error = column_norms(span.sensitivity.hi.T)[:, None] * (from_sums + from_rows)
-    settled = second_error < 1e-18 and bool(
-        (from_sums <= np.maximum(from_rows, 1e-18 * residuals.norm)).all()
-    )
-    return _Estimate(
-        span, working, residuals, error, second_error + _PRODUCT_ERROR * span.condition, not settled
-    )
+    before = outputs.norms[old.rank :]
+    cancelled = before > np.maximum(1e6 * residuals.norm, _RESIDUAL_NOISE * size)
+    improvable = second_error > 1e-18 or bool(cancelled.any() and problem.n > old.rank)
+    factor_error = second_error + _PRODUCT_ERROR * span.condition
+    return _Estimate(span, working, residuals, error, factor_error, improvable, measured=True)

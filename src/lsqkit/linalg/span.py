@@ -6,8 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from lsqkit.linalg.basis import Basis, Projection
-from lsqkit.linalg.extended import Extended, Floats, Mask, column_norms, orthonormalise, side_by_side
+from lsqkit.linalg.extended import Extended, Floats, Mask, column_norms, side_by_side
 from lsqkit.linalg.factor import Factor
+from lsqkit.linalg.orthonormal import orthonormalise
 from lsqkit.linalg.rows import Rows
 
 # Up to this condition number, whitening in float64 leaves 12 digits.

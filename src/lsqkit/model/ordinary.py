@@ -47,7 +47,9 @@ def unpenalised(problem: Problem, census: Census, training: Training | None) -> 
     sound = sound_columns(training, kept, every_row=stiff)
     if not (sound & ~kept).any():
         return solved
-    solved = solve(replace(problem, keep=sound | kept), training.total)
+    # A column after the first restored one may depend on it, so only the check can vouch for it.
+    settled = kept & ~np.logical_or.accumulate(sound & ~kept)
+    solved = solve(replace(problem, keep=sound | settled), training.total)
     if (lost := np.flatnonzero(sound & ~solved.span.factor.kept)).size:
         names = listing(training.recipe.columns.names[column] for column in lost)
         raise SolveError(

@@ -3,9 +3,12 @@
 The names written here are the format. They stay as they are when the classes behind them change.
 """
 
+import base64
 import hashlib
 import json
+import math
 import os
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -67,7 +70,7 @@ def load(path: str | os.PathLike[str]) -> Model:
         )
     try:
         return _model(document["model"])
-    except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
+    except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, zlib.error) as error:
         raise ModelFileError(f"{name} does not hold a valid model: {error}") from None
 
 
@@ -77,7 +80,7 @@ def _checksum(content: Any) -> str:
 
 def _plain(value: Any) -> Any:
     if isinstance(value, Extended):
-        return {"hi": _plain(value.hi), "lo": _plain(value.lo)}
+        return {"hi": _packed(value.hi), "lo": None if value.lo is None else _packed(value.lo)}
     if isinstance(value, np.ndarray):
         return (value if np.isfinite(value).all() else np.where(np.isfinite(value), value, None)).tolist()  # type: ignore[call-overload]
     if isinstance(value, list):
@@ -85,6 +88,16 @@ def _plain(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}
     return "auto" if isinstance(value, Auto) else value
+
+
+def _packed(array: Floats) -> str:
+    return base64.b64encode(zlib.compress(array.astype("<f8").tobytes(), 1)).decode()
+
+
+def _unpacked(text: str, shape: tuple[int, ...]) -> Floats:
+    # Nothing past the size that the shape calls for is ever inflated.
+    content = zlib.decompressobj().decompress(base64.b64decode(text), 8 * math.prod(shape) + 1)
+    return _array(np.frombuffer(content, "<f8"), *shape)
 
 
 def _fields(source: object, *names: str) -> dict[str, Any] | None:
@@ -130,7 +143,9 @@ def _optional(value: Any, *shape: int) -> Floats | None:
 
 
 def _extended(value: Any, *shape: int) -> Extended:
-    return Extended(_array(value["hi"], *shape), _optional(value["lo"], *shape))
+    return Extended(
+        _unpacked(value["hi"], shape), None if value["lo"] is None else _unpacked(value["lo"], shape)
+    )
 
 
 def _recipe(saved: dict[str, Any]) -> Recipe:
