@@ -256,3 +256,10 @@ def test_one_gap_does_not_empty_the_table():
     )
     assert fit.n == 5 and noted(fit, "Dropped 1 row", "x")
     close(fit.coef[0], 4)
+
+
+def test_a_small_id_column_gets_a_note():
+    assert noted(
+        lsqkit.fit("y ~ .", {name: column[:30] for name, column in IDS.items()}),
+        "id has a level for nearly every row",
+    )

@@ -40,8 +40,9 @@ void add_products(Panel a, Panel b, const double* norm_a, Vector norm_b, Index r
 template <Index Height>
 void add_tile(const Block& block, Index i, Index j, Tile& total) {
     const Panel a = block.plain[i], b = block.weighted[j];
-    auto add = a.has_low ? (b.has_low ? add_products<Height, true, true> : add_products<Height, true, false>)
-                         : (b.has_low ? add_products<Height, false, true> : add_products<Height, false, false>);
+    auto add = a.has_low
+                   ? (b.has_low ? add_products<Height, true, true> : add_products<Height, true, false>)
+                   : (b.has_low ? add_products<Height, false, true> : add_products<Height, false, false>);
     add(a, b, block.norm + i * kLanes, load(block.norm + j * kLanes), block.rows, total);
 }
 
@@ -58,7 +59,8 @@ double choose_shift(const Column& column, Index rows) {
 }
 
 // Adds one row's products that involve a sparse column. The cost follows its non-zeros.
-void add_sparse_row(const Accumulation& job, const Block& block, Index row, Index at, double* hi, double* lo) {
+void add_sparse_row(const Accumulation& job, const Block& block, Index row, Index at, double* hi,
+                    double* lo) {
     const Sparse& sparse = job.sparse;
     auto value = [&](Index k) {
         const double scale = job.scale[job.leading + sparse.indices[k]];
@@ -71,7 +73,8 @@ void add_sparse_row(const Accumulation& job, const Block& block, Index row, Inde
             const Panel& z = block.plain[p];
             const Index to = (column * block.panels + p) * kLanes;
             add_to(hi + to, lo + to,
-                   loose_product<Vector>({splat(a.hi), splat(a.lo)}, {load(z.hi + at), z.has_low ? load(z.lo + at) : splat(0)}));
+                   loose_product<Vector>({splat(a.hi), splat(a.lo)},
+                                         {load(z.hi + at), z.has_low ? load(z.lo + at) : splat(0)}));
         }
         for (Index other = k; other < sparse.starts[row + 1]; ++other) {
             const Index i = job.leading + least(column, sparse.indices[other]);
@@ -87,7 +90,8 @@ void accumulate(const Accumulation& job) {
     auto position = [&](Index column) { return column < job.leading ? column : column + sparse_width; };
 
     Block block(dense, job.weights);
-    for (Index j = 0; j < block.panels * kLanes; ++j) block.scale[j] = j < dense.width ? job.scale[position(j)] : 1;
+    for (Index j = 0; j < block.panels * kLanes; ++j)
+        block.scale[j] = j < dense.width ? job.scale[position(j)] : 1;
     for (Index j = 1; j < dense.width && dense.rows; ++j)
         job.shift[position(j)] = block.shift[j] = choose_shift(dense.columns[j], dense.rows);
 
@@ -102,7 +106,8 @@ void accumulate(const Accumulation& job) {
     Index tile_count = 0;
     each_tile([&](Index, Index, Index) { ++tile_count; });
     Buffer<Tile> tiles(tile_count);
-    Buffer<double> mixed_hi(sparse_width * block.panels * kLanes), mixed_lo(sparse_width * block.panels * kLanes);
+    Buffer<double> mixed_hi(sparse_width * block.panels * kLanes),
+        mixed_lo(sparse_width * block.panels * kLanes);
 
     for (Index start = 0; start < dense.rows; start += kBlockRows) {
         const Index count = least(kBlockRows, dense.rows - start);
@@ -110,10 +115,12 @@ void accumulate(const Accumulation& job) {
         each_tile([&](Index i, Index j, Index tile) {
             (2 * block.lanes(i) > kLanes ? add_tile<kLanes> : add_tile<kLanes / 2>)(block, i, j, tiles[tile]);
         });
-        for (Index r = 0; r < count && sparse_width; ++r) add_sparse_row(job, block, start + r, r * kLanes, mixed_hi, mixed_lo);
+        for (Index r = 0; r < count && sparse_width; ++r)
+            add_sparse_row(job, block, start + r, r * kLanes, mixed_hi, mixed_lo);
     }
 
-    for (Index j = 0; j < dense.width; ++j) job.extent[j] = block.lowest[j], job.extent[dense.width + j] = block.highest[j];
+    for (Index j = 0; j < dense.width; ++j)
+        job.extent[j] = block.lowest[j], job.extent[dense.width + j] = block.highest[j];
     auto write = [&](Index i, Index j, Scalar value) {
         if (i < job.gram_rows) set(job.gram, i, j, value);
         if (j < job.gram_rows) set(job.gram, j, i, value);
@@ -122,7 +129,8 @@ void accumulate(const Accumulation& job) {
     each_tile([&](Index i, Index j, Index tile) {
         for (Index a = 0; a < block.lanes(i); ++a)
             for (Index b = 0; b < (i == j ? a + 1 : kLanes); ++b)
-                write(position(i * kLanes + a), position(j * kLanes + b), {tiles[tile].hi[a][b], tiles[tile].lo[a][b]});
+                write(position(i * kLanes + a), position(j * kLanes + b),
+                      {tiles[tile].hi[a][b], tiles[tile].lo[a][b]});
     });
     for (Index k = 0; k < sparse_width; ++k) {
         const Index i = job.leading + k, at = k * block.panels * kLanes;

@@ -36,8 +36,13 @@ struct Register {
     double lane[kLanes];
 };
 #define SIMD(name) portable_##name
-#define LANEWISE(value) \
-    { Register r; UNROLL for (Index i = 0; i < kLanes; ++i) r.lane[i] = value; return r; }
+#define LANEWISE(value)                                              \
+    {                                                                \
+        Register r;                                                  \
+        UNROLL for (Index i = 0; i < kLanes; ++i) r.lane[i] = value; \
+        return r;                                                    \
+    }
+// clang-format off
 INLINE Register portable_set1(double x) LANEWISE(x)
 INLINE Register portable_loadu(const double* p) LANEWISE(p[i])
 INLINE Register portable_add(Register a, Register b) LANEWISE(a.lane[i] + b.lane[i])
@@ -47,7 +52,10 @@ INLINE Register portable_min(Register a, Register b) LANEWISE(a.lane[i] < b.lane
 INLINE Register portable_max(Register a, Register b) LANEWISE(a.lane[i] > b.lane[i] ? a.lane[i] : b.lane[i])
 INLINE Register portable_fmadd(Register a, Register b, Register c) LANEWISE(::fma(a.lane[i], b.lane[i], c.lane[i]))
 INLINE Register portable_fmsub(Register a, Register b, Register c) LANEWISE(::fma(a.lane[i], b.lane[i], -c.lane[i]))
-INLINE void portable_storeu(double* p, Register a) { memcpy(p, a.lane, sizeof a); }
+    // clang-format on
+    INLINE void portable_storeu(double* p, Register a) {
+    memcpy(p, a.lane, sizeof a);
+}
 #endif
 
 struct Vector {
@@ -87,7 +95,9 @@ INLINE Pair<T> two_sum(T a, T b) {
     return {sum, (a - (sum - moved)) + (b - moved)};
 }
 template <class T>
-INLINE Pair<T> normalised(Pair<T> a) { return two_sum(a.hi, a.lo); }
+INLINE Pair<T> normalised(Pair<T> a) {
+    return two_sum(a.hi, a.lo);
+}
 
 // The next two leave lo unnormalised, which is cheaper inside a short run of sums.
 template <class T>

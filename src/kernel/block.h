@@ -21,11 +21,19 @@ class Block {
     Buffer<double> shift, scale, norm, lowest, highest;
 
     Block(const Table& table, const double* weights)
-        : panels(pieces(table.width, kLanes)), plain(panels), weighted(panels), shift(panels * kLanes),
-          scale(panels * kLanes), norm(panels * kLanes), lowest(panels * kLanes), highest(panels * kLanes),
-          table_(table), weights_(weights),
+        : panels(pieces(table.width, kLanes)),
+          plain(panels),
+          weighted(panels),
+          shift(panels * kLanes),
+          scale(panels * kLanes),
+          norm(panels * kLanes),
+          lowest(panels * kLanes),
+          highest(panels * kLanes),
+          table_(table),
+          weights_(weights),
           panel_size_(least(kBlockRows, pieces(table.rows, kStripRows) * kStripRows) * kLanes + kLanes),
-          storage_(panels * panel_size_ * (weights ? 4 : 2)), adjacent_(panels) {
+          storage_(panels * panel_size_ * (weights ? 4 : 2)),
+          adjacent_(panels) {
         for (Index p = 0; p < panels; ++p) {
             auto part = [&](Index which) { return storage_ + (which * panels + p) * panel_size_; };
             plain[p] = {part(0), part(1), false};
@@ -67,7 +75,8 @@ class Block {
 
     void measure(Index p, Index start, Index count) {
         const double* values = plain[p].hi;
-        Vector low = load(start ? lowest + p * kLanes : values), high = load(start ? highest + p * kLanes : values);
+        Vector low = load(start ? lowest + p * kLanes : values),
+               high = load(start ? highest + p * kLanes : values);
         for (Index top = 0, bottom = (count - 1) * kLanes; top <= bottom; top += kLanes, bottom -= kLanes) {
             const Vector a = load(values + top), b = load(values + bottom);
             low = lesser(low, lesser(a, b));
@@ -116,7 +125,8 @@ class Block {
         }
         Vector sums[4] = {splat(0), splat(0), splat(0), splat(0)};
         for (Index at = 0; at < rows * kLanes;)
-            UNROLL for (Index i = 0; i < 4; ++i, at += kLanes) sums[i] = fused_add(load(wz.hi + at), load(z.hi + at), sums[i]);
+            UNROLL for (Index i = 0; i < 4; ++i, at += kLanes) sums[i] =
+                fused_add(load(wz.hi + at), load(z.hi + at), sums[i]);
         double* norms = norm + p * kLanes;
         store(norms, (sums[0] + sums[1]) + (sums[2] + sums[3]));
         for (Index i = 0; i < kLanes; ++i) norms[i] = ::sqrt(norms[i]);

@@ -16,8 +16,10 @@ void reduce(const Elimination& job, Index begin, Index end, Index first, Index l
                 add_combination(work.hi + at, work.lo + at, runs, k, least(last, k + kLooseTerms),
                                 [&](Index row) { return -get(work, row, j); });
     };
-    for (Index column = begin / kRun * kRun; column < job.identity_at; column += kRun) reduce_run(column, first);
-    for (Index column = 0; column < last; column += kRun) reduce_run(job.identity_at + column, column > first ? column : first);
+    for (Index column = begin / kRun * kRun; column < job.identity_at; column += kRun)
+        reduce_run(column, first);
+    for (Index column = 0; column < last; column += kRun)
+        reduce_run(job.identity_at + column, column > first ? column : first);
 }
 
 // Decides whether a fully reduced row is aliased, and if not divides it by its pivot's root.

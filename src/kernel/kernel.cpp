@@ -10,11 +10,16 @@ void elementwise(Operation operation, Input a, Input b, Output out, Index rows, 
             for (Index j = 0; j < columns; ++j) set(out, i, j, function(get(a, i, j), get(b, i, j)));
     };
     switch (operation) {
-        case Operation::add: return apply([](Scalar x, Scalar y) { return x + y; });
-        case Operation::subtract: return apply([](Scalar x, Scalar y) { return x + -y; });
-        case Operation::multiply: return apply([](Scalar x, Scalar y) { return x * y; });
-        case Operation::divide: return apply([](Scalar x, Scalar y) { return x / y; });
-        case Operation::sqrt: return apply([](Scalar x, Scalar) { return square_root(x); });
+        case Operation::add:
+            return apply([](Scalar x, Scalar y) { return x + y; });
+        case Operation::subtract:
+            return apply([](Scalar x, Scalar y) { return x + -y; });
+        case Operation::multiply:
+            return apply([](Scalar x, Scalar y) { return x * y; });
+        case Operation::divide:
+            return apply([](Scalar x, Scalar y) { return x / y; });
+        case Operation::sqrt:
+            return apply([](Scalar x, Scalar) { return square_root(x); });
     }
 }
 

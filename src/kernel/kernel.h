@@ -53,11 +53,11 @@ struct Accumulation {
 struct Elimination {
     Output work;  // column stride 1; both halves are padded to a multiple of kPadding
     Index identity_at;
-    Index first, last;  // the rows to do now; those before are finished
+    Index first, last;         // the rows to do now; those before are finished
     const double* data_error;  // what rounding of the data, and of the sums, can move each column by
     const double* sum_error;
-    const bool* keep;    // columns known not to be aliased
-    double* tolerance;   // out: how far from the earlier columns each must be to be kept
+    const bool* keep;   // columns known not to be aliased
+    double* tolerance;  // out: how far from the earlier columns each must be to be kept
 };
 constexpr Index kPadding = 64;
 

@@ -55,26 +55,30 @@ Index stride(const Array& array, size_t from_end) {
 }
 
 Input input(const In& hi, const In& lo) {
-    if (lo.is_valid() && hi.size() && (lo.size() != hi.size() || stride(lo, 1) != stride(hi, 1) || stride(lo, 2) != stride(hi, 2)))
+    if (lo.is_valid() && hi.size() &&
+        (lo.size() != hi.size() || stride(lo, 1) != stride(hi, 1) || stride(lo, 2) != stride(hi, 2)))
         throw nb::value_error("high and low parts differ in layout");
     return {hi.data(), lo.is_valid() ? lo.data() : nullptr, stride(hi, 2), stride(hi, 1)};
 }
 
 // Outputs come as one array, with hi and lo along the first axis.
 Output output(const Out& both, Index row_stride, Index column_stride) {
-    return {both.data(), both.shape(0) == 2 ? both.data() + both.stride(0) : nullptr, row_stride, column_stride};
+    return {both.data(), both.shape(0) == 2 ? both.data() + both.stride(0) : nullptr, row_stride,
+            column_stride};
 }
 
 // Flattens a list of (hi, lo or None), each a column or a matrix. The caller's list keeps them alive.
 std::vector<Column> columns_of(const nb::list& blocks, Index rows) {
     std::vector<Column> columns;
     for (nb::handle block : blocks) {
-        const In hi = nb::cast<In>(block[0], false), lo = block[1].is_none() ? In() : nb::cast<In>(block[1], false);
+        const In hi = nb::cast<In>(block[0], false),
+                 lo = block[1].is_none() ? In() : nb::cast<In>(block[1], false);
         if (Index(hi.shape(0)) != rows && hi.shape(0) != 1) throw nb::value_error("columns differ in length");
         const Input m = input(hi, lo);
         if (hi.ndim() == 1) columns.push_back({m.hi, m.lo, m.column_stride});
         for (Index j = 0; hi.ndim() == 2 && j < Index(hi.shape(1)); ++j)
-            columns.push_back({m.hi + j * m.column_stride, m.lo ? m.lo + j * m.column_stride : nullptr, m.row_stride});
+            columns.push_back(
+                {m.hi + j * m.column_stride, m.lo ? m.lo + j * m.column_stride : nullptr, m.row_stride});
     }
     return columns;
 }
@@ -104,15 +108,23 @@ NB_MODULE(_kernel, m) {
             const auto columns = columns_of(blocks, rows);
             const Index dense = columns.size(), width = scale.size();
             nb::gil_scoped_release released;
-            kernel->accumulate({{columns.data(), rows, dense}, {starts.data(), indices.data(), hi.data(), lo.data(), width - dense},
-                                leading, weights.data(), scale.data(), shift.data(), output(gram, width, 1),
-                                Index(gram.shape(1)), output(squares, 1, 0), extent.data()});
+            kernel->accumulate({{columns.data(), rows, dense},
+                                {starts.data(), indices.data(), hi.data(), lo.data(), width - dense},
+                                leading,
+                                weights.data(),
+                                scale.data(),
+                                shift.data(),
+                                output(gram, width, 1),
+                                Index(gram.shape(1)),
+                                output(squares, 1, 0),
+                                extent.data()});
         },
-        "blocks"_a, "rows"_a, "leading"_a, "weights"_a.none(), "scale"_a, "shift"_a, "gram"_a, "squares"_a, "extent"_a,
-        "starts"_a = nb::none(), "indices"_a = nb::none(), "hi"_a = nb::none(), "lo"_a = nb::none());
+        "blocks"_a, "rows"_a, "leading"_a, "weights"_a.none(), "scale"_a, "shift"_a, "gram"_a, "squares"_a,
+        "extent"_a, "starts"_a = nb::none(), "indices"_a = nb::none(), "hi"_a = nb::none(),
+        "lo"_a = nb::none());
 
-    m.def("eliminate", [](Out work, Index identity_at, Index first, Index last, Flat<const double> data_error, Flat<const double> sum_error,
-                          Flat<const bool> keep, Flat<double> tolerance) {
+    m.def("eliminate", [](Out work, Index identity_at, Index first, Index last, Flat<const double> data_error,
+                          Flat<const double> sum_error, Flat<const bool> keep, Flat<double> tolerance) {
         nb::gil_scoped_release released;
         kernel->eliminate({output(work, work.shape(2), 1), identity_at, first, last, data_error.data(),
                            sum_error.data(), keep.data(), tolerance.data()});
@@ -126,14 +138,16 @@ NB_MODULE(_kernel, m) {
             if (columns.size() != hi.shape(0)) throw nb::value_error("shapes do not match");
             const Input matrix = input(hi, lo);
             nb::gil_scoped_release released;
-            kernel->multiply({columns.data(), rows, Index(columns.size())}, shift.data(), matrix, outputs, output(transposed, 1, rows));
+            kernel->multiply({columns.data(), rows, Index(columns.size())}, shift.data(), matrix, outputs,
+                             output(transposed, 1, rows));
         },
         "blocks"_a, "shift"_a.none(), "hi"_a, "lo"_a.none(), "transposed"_a);
 
     m.def(
         "elementwise",
         [](int operation, In a_hi, In a_lo, In b_hi, In b_lo, Out out) {
-            const Index rows = out.ndim() == 3 ? out.shape(1) : 1, columns = out.ndim() > 1 ? out.shape(out.ndim() - 1) : 1;
+            const Index rows = out.ndim() == 3 ? out.shape(1) : 1,
+                        columns = out.ndim() > 1 ? out.shape(out.ndim() - 1) : 1;
             const Input a = input(a_hi, a_lo), b = input(b_hi, b_lo);
             nb::gil_scoped_release released;
             kernel->elementwise(Operation(operation), a, b, output(out, columns, 1), rows, columns);

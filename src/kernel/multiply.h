@@ -17,19 +17,21 @@ INLINE void add_combination(double* hi, double* lo, Input runs, Index first, Ind
         for (Index end = least(last, k + kLooseTerms); k < end; ++k) {
             const Scalar f = factor(k);
             if (f.hi == 0) continue;
-            UNROLL for (Index v = 0, at = k * runs.row_stride; v < kRunVectors; ++v, at += kLanes)
-                sums[v] = loose_sum(sums[v], loose_product<Vector>({splat(f.hi), splat(f.lo)}, {load(runs.hi + at), load(runs.lo + at)}));
+            UNROLL for (Index v = 0, at = k * runs.row_stride; v < kRunVectors; ++v, at += kLanes) sums[v] =
+                loose_sum(sums[v], loose_product<Vector>({splat(f.hi), splat(f.lo)},
+                                                         {load(runs.hi + at), load(runs.lo + at)}));
         }
         UNROLL for (Index v = 0; v < kRunVectors; ++v) add_to(hi + v * kLanes, lo + v * kLanes, sums[v]);
     }
 }
 
-INLINE void rounded_combination(double* out, const double* runs, Index count, const double* factors, Index stride) {
+INLINE void rounded_combination(double* out, const double* runs, Index count, const double* factors,
+                                Index stride) {
     Vector sums[kRunVectors];
     UNROLL for (Index v = 0; v < kRunVectors; ++v) sums[v] = splat(0);
     for (Index k = 0; k < count; ++k)
-        UNROLL for (Index v = 0; v < kRunVectors; ++v)
-            sums[v] = fused_add(splat(factors[k * stride]), load(runs + k * kRun + v * kLanes), sums[v]);
+        UNROLL for (Index v = 0; v < kRunVectors; ++v) sums[v] =
+            fused_add(splat(factors[k * stride]), load(runs + k * kRun + v * kLanes), sums[v]);
     UNROLL for (Index v = 0; v < kRunVectors; ++v) store(out + v * kLanes, sums[v]);
 }
 
@@ -60,13 +62,15 @@ void multiply(const Table& table, const double* shift, Input matrix, Index outpu
             const Index to = j * out.column_stride + start;
             if (out.lo) {
                 alignas(64) double sum_hi[kRun] = {}, sum_lo[kRun] = {};
-                add_combination(sum_hi, sum_lo, {hi, lo, kRun, 1}, 0, depth[j], [&](Index k) { return get(matrix, k, j); });
+                add_combination(sum_hi, sum_lo, {hi, lo, kRun, 1}, 0, depth[j],
+                                [&](Index k) { return get(matrix, k, j); });
                 memcpy(out.hi + to, sum_hi, count * sizeof(double));
                 memcpy(out.lo + to, sum_lo, count * sizeof(double));
             } else {
                 alignas(64) double spare[kRun];
                 double* sum = count == kRun ? out.hi + to : spare;
-                rounded_combination(sum, hi, depth[j], matrix.hi + j * matrix.column_stride, matrix.row_stride);
+                rounded_combination(sum, hi, depth[j], matrix.hi + j * matrix.column_stride,
+                                    matrix.row_stride);
                 if (count < kRun) memcpy(out.hi + to, spare, count * sizeof(double));
             }
         }

@@ -11,7 +11,7 @@ from lsqkit.engine.executors import Passes
 from lsqkit.engine.recipe import Recipe
 from lsqkit.linalg.extended import Floats
 from lsqkit.model import streams, training
-from lsqkit.model.inputs import DIAGNOSING, INTERVALS, PREDICTING, UPDATING, Needs, new_rows
+from lsqkit.model.new_data import DIAGNOSING, INTERVALS, PREDICTING, UPDATING, Needs, new_rows
 from lsqkit.model.options import Reading, Weighing, check_known
 from lsqkit.model.state import Model
 

@@ -16,7 +16,8 @@ except ImportError as error:
 from lsqkit.errors import OptionError
 from lsqkit.linalg.extended import Extended, Floats
 from lsqkit.model import streams
-from lsqkit.model.inputs import PREDICTING, Job, array_job, new_rows
+from lsqkit.model.inputs import Job, array_job
+from lsqkit.model.new_data import PREDICTING, new_rows
 from lsqkit.model.settings import Auto, penalties
 from lsqkit.model.training import ridge_family, train
 from lsqkit.result import Fit

@@ -204,3 +204,13 @@ def test_a_figure_shows_in_a_notebook_and_pickles(data, panel):
     assert figure._repr_png_().startswith(b"\x89PNG")
     assert repr(matplotlib.rcParams.copy()) == settings
     assert_array_equal(dots(panel(pickle.loads(pickle.dumps(figure)), "Data"))[0], data["x"])
+
+
+def test_the_sample_is_unrelated_to_data_from_a_common_seed():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(size=40_000)
+    y = x + rng.standard_normal(40_000)
+    dots = max(
+        lsqkit.fit_arrays(x, y).plot(x, y).axes[0].collections, key=lambda drawn: len(drawn.get_offsets())
+    )
+    assert abs(dots.get_offsets()[:, 0].mean() - 0.5) < 0.02

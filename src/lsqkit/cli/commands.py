@@ -147,14 +147,14 @@ def predict(
     import polars as pl
 
     from lsqkit.data import write_table
-    from lsqkit.model import inputs, storage, streams
+    from lsqkit.model import new_data, storage, streams
 
     if not intervals and (level is not None or {"weights", "sigma"} & options.keys()):
         raise OptionError("level=, weights= and sigma= have no meaning without --intervals.")
     _protect([*files, str(model)], out)
     saved = storage.load(model)
-    rows = inputs.new_rows(
-        saved.recipe, files, None, options, inputs.INTERVALS if intervals else inputs.PREDICTING
+    rows = new_data.new_rows(
+        saved.recipe, files, None, options, new_data.INTERVALS if intervals else new_data.PREDICTING
     )
     if intervals:
         parts = streams.intervals(saved, *rows, 0.95 if level is None else level)

@@ -9,7 +9,7 @@ from typing import Any
 import polars as pl
 
 from lsqkit.cli import as_flags
-from lsqkit.report.summary import number, summarise
+from lsqkit.report.summary import number, p_value, summarise
 from lsqkit.report.text import WIDTH, as_text, table_lines
 from lsqkit.result import Fit
 
@@ -41,11 +41,8 @@ def print_summary(fit: Fit, full: bool) -> None:
 def print_table(table: pl.DataFrame, title: str = "") -> None:
     def cell(name: str, value: Any) -> str:
         if isinstance(value, float):
-            return (
-                f"{value:g}"
-                if name in ("ridge", "df_num", "df_den")
-                else number(value, 3 if name == "p" else 5)
-            )
+            exact = name in ("ridge", "df_num", "df_den")
+            return f"{value:.7g}" if exact else p_value(value) if name == "p" else number(value)
         return "" if value is None else str(value)
 
     rows = [[cell(name, value) for name, value in row.items()] for row in table.iter_rows(named=True)]

@@ -11,7 +11,7 @@ from lsqkit.design.formula import FormulaDesign
 from lsqkit.errors import DataError, LsqkitWarning, OptionError, listing
 from lsqkit.linalg.extended import Floats
 from lsqkit.model import arrays, prediction
-from lsqkit.model.inputs import INTERVALS, new_rows
+from lsqkit.model.new_data import INTERVALS, new_rows
 from lsqkit.model.state import Model
 from lsqkit.model.tables import table
 

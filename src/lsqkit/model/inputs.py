@@ -1,15 +1,13 @@
 """From what the user passed to a recipe and the passes over its rows."""
 
-import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from lsqkit.batch import Column, Role, Scan
 from lsqkit.design.matrix import MatrixDesign
-from lsqkit.design.protocol import Design
 from lsqkit.engine.census import no_rows
 from lsqkit.engine.executors import Passes
 from lsqkit.engine.recipe import Recipe
@@ -38,7 +36,7 @@ def opened(data: Any, options: Mapping[str, Any]) -> "Source":
     return open_source(data, ReadOptions(**{name: options.get(name) for name in READING}))
 
 
-def _weighting(options: Mapping[str, Any], index: Any) -> tuple[Weighting, dict[str, Column]]:
+def weighting_of(options: Mapping[str, Any], index: Any) -> tuple[Weighting, dict[str, Column]]:
     """The weighting, and the columns of it that came as arrays."""
     sources: dict[str, Any] = {}
     given: dict[str, Column] = {}
@@ -61,7 +59,7 @@ def _weighting(options: Mapping[str, Any], index: Any) -> tuple[Weighting, dict[
     return Weighting(**sources), given
 
 
-def _table_passes(
+def table_passes(
     source: "Source",
     roles: Mapping[str, Role],
     weighting: Weighting,
@@ -99,12 +97,12 @@ def formula_jobs(
     from lsqkit.design.formula import FormulaDesign
     from lsqkit.design.reading import read_formula
 
-    weighting, given = _weighting(options, source.index)
+    weighting, given = weighting_of(options, source.index)
     read = [read_formula(text, source.names, source.resolve, weighting.roles(), outputs) for text in formulas]
     roles = dict(also or {})
     for _, own in read:
         roles |= {name: role if roles.get(name, role) == role else "any" for name, role in own.items()}
-    passes = _table_passes(source, roles, weighting, given, options.get("executor"))
+    passes = table_passes(source, roles, weighting, given, options.get("executor"))
     first = passes.first()
     if first is None:
         raise no_rows(None, weighting)
@@ -120,13 +118,13 @@ def formula_jobs(
     return jobs
 
 
-def _array_passes(X: Any, y: Any, options: Mapping[str, Any]) -> tuple[Weighting, ArrayScan]:
+def array_scan(X: Any, y: Any, options: Mapping[str, Any]) -> tuple[Weighting, ArrayScan]:
     for name in READING:
         if options.get(name) is not None:
             raise OptionError(f"{name}= does not apply to arrays.")
     index = arrays.pandas_index(X)
     arrays.check_aligned("y", y, index)
-    weighting, given = _weighting(options, arrays.pandas_index(y) if index is None else index)
+    weighting, given = weighting_of(options, arrays.pandas_index(y) if index is None else index)
     for option, name in weighting.columns().items():
         if name not in given:
             raise OptionError(f"With arrays, {option}= takes an array rather than a column's name.")
@@ -144,7 +142,7 @@ def _array_passes(X: Any, y: Any, options: Mapping[str, Any]) -> tuple[Weighting
 def array_job(X: Any, y: Any, intercept: bool, options: Mapping[str, Any], names: Any = None) -> Job:
     if y is None:
         raise DataError("y is None, but there must be an output to fit.")
-    weighting, scan = _array_passes(X, y, options)
+    weighting, scan = array_scan(X, y, options)
     design, outputs, vector = scan.columns["X"], scan.columns["y"].shape[1], np.ndim(y) == 1
     if not outputs:
         raise DataError("y has no columns.")
@@ -169,91 +167,3 @@ def array_job(X: Any, y: Any, intercept: bool, options: Mapping[str, Any], names
     return Job(
         recipe, Passes(scan, options.get("executor")), Settings.of(options, weighting, outputs, vector)
     )
-
-
-@dataclass(frozen=True)
-class Needs:
-    """What new rows must bring: the outputs or not, and which of the fit's options, surely or if they can."""
-
-    outputs: bool
-    required: tuple[str, ...] = ()
-    optional: tuple[str, ...] = ()
-
-
-PREDICTING = Needs(outputs=False)
-INTERVALS = Needs(outputs=False, required=("weights", "sigma"))
-DIAGNOSING = Needs(outputs=True, required=("weights", "sigma"), optional=("counts", "cluster"))
-UPDATING = Needs(outputs=True, required=("weights", "sigma", "counts"))
-
-
-def new_rows(
-    recipe: Recipe, data: Any, y: Any, options: Mapping[str, Any], needs: Needs
-) -> tuple[Recipe, Passes]:
-    """New data for a fitted recipe. An option is what the keyword says, or else what it was in the fit."""
-    design, fitted = recipe.design, recipe.weighting
-    source = None if isinstance(design, MatrixDesign) else opened(data, options)
-    if options.get("sigma" if fitted.sigma is None else "weights") is not None:
-        used, refused = ("did not use", "sigma") if fitted.sigma is None else ("used", "weights")
-        raise OptionError(f"The fit {used} sigma=, so new rows cannot have {refused}=.")
-
-    options = dict(options)
-    for option in (*needs.required, *needs.optional):
-        earlier = getattr(fitted, option)
-        if options.get(option) is None and earlier is not None:
-            if not isinstance(earlier, str) or (source is not None and _has(source, earlier)):
-                options[option] = earlier
-            elif option in needs.required:
-                column = "" if earlier == array_key(option) else f"a column {earlier!r}, or "
-                raise OptionError(
-                    f"The fit used {option}=, so new rows need their own: {column}the keyword {option}=."
-                )
-
-    if source is None:
-        weighting, passes = _new_arrays(design, data, y, options, needs.outputs)
-    else:
-        if y is not None:
-            raise OptionError("A formula finds its output in the data, so y cannot be given apart.")
-        weighting, given = _weighting(options, source.index)
-        passes = _table_passes(source, design.roles(needs.outputs), weighting, given, options.get("executor"))
-    return replace(recipe, weighting=weighting, trusting=False), passes
-
-
-def _has(source: "Source", name: str) -> bool:
-    try:
-        return bool(source.resolve(name))
-    except DataError:
-        return False
-
-
-def _new_arrays(
-    design: Design, X: Any, y: Any, options: Mapping[str, Any], outputs: bool
-) -> tuple[Weighting, Passes]:
-    assert isinstance(design, MatrixDesign)
-    if outputs and y is None:
-        if not (isinstance(X, tuple) and len(X) == 2):
-            raise DataError("A fit of arrays needs both X and y here.")
-        X, y = X
-    if isinstance(X, Mapping) or _is_path(X) or (isinstance(X, list) and X and _is_path(X[0])):
-        X = _read_matrix(opened(X, options), design.measured)
-        options = {name: value for name, value in options.items() if name not in READING}
-    elif (names := arrays.column_names(X)) and (design.named or set(design.measured) <= set(names)):
-        X = arrays.by_name(X, design.measured)
-    elif len(design.measured) > 1 and np.ndim(X) == 1:
-        X = np.asarray(X)[None]
-    if set(arrays.column_names(y) or ()) >= set(design.outputs):
-        y = arrays.by_name(y, design.outputs)
-    weighting, scan = _array_passes(X, y, options)
-    for name, expected in ("X", design.measured), ("y", design.outputs):
-        if name in scan.columns and (found := scan.columns[name].shape[1]) != len(expected):
-            raise DataError(f"{name} has {found:,} columns, but the fit had {len(expected):,}.")
-    return weighting, Passes(scan, options.get("executor"))
-
-
-def _is_path(data: Any) -> bool:
-    return isinstance(data, str | os.PathLike)
-
-
-def _read_matrix(source: "Source", names: Sequence[str]) -> Any:
-    batches = (partition.read() for partition in source.scan(dict.fromkeys(names, "number")).partitions())
-    parts = [np.column_stack([np.asarray(batch.columns[name]) for name in names]) for batch in batches]
-    return np.concatenate(parts) if parts else np.empty((0, len(names)))

@@ -12,7 +12,7 @@ from lsqkit.linalg.span import Span
 from lsqkit.model.state import Model
 
 _MOST_OF_A_KIND = 10
-_FEW_CLUSTERS = 30
+_FEW_LEVELS, _FEW_CLUSTERS = 10, 30
 # A column this much nearer to the earlier ones than their size has a variance inflation of 1e8 or so.
 _NEAR_COLLINEAR = 1e4
 
@@ -47,6 +47,8 @@ def _levels(model: Model) -> Iterator[str]:
     for name, levels in model.recipe.levels.items():
         if len(levels.names) == 1:
             yield f"{name} has one level, {levels.names[0]!r}, so there is nothing to compare it with."
+        elif len(levels.names) > max(_FEW_LEVELS, 0.9 * model.census.n):
+            yield f"{name} has a level for nearly every row. If it is an ID, leave it out of the formula."
         alike = defaultdict(list)
         for level in levels.names:
             alike[level.strip().casefold()].append(repr(level))

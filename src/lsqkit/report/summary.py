@@ -47,14 +47,14 @@ def number(value: float | None, digits: int = 5) -> str:
     return f"{value:.{max(digits - 1 - int(f'{value:.{digits - 1}e}'.split('e')[1]), 0)}f}"
 
 
-def _p_value(p: float | None) -> str:
+def p_value(p: float | None) -> str:
     if p is None or math.isnan(p):
         return "NA"
     return "<1e-300" if p < 1e-300 else f"{p:.3f}" if p >= 1e-3 else number(p, 3)
 
 
 def _p_is(p: float | None) -> str:
-    return f"p = {_p_value(p)}".replace("= <", "< ")
+    return f"p = {p_value(p)}".replace("= <", "< ")
 
 
 def _method(model: Model) -> str:
@@ -93,9 +93,11 @@ def _method(model: Model) -> str:
         parts.append(f"clustered errors{source('cluster')} ({model.sandwich.clusters:,} clusters)")
     elif model.sandwich:
         parts.append(f"robust {settings.se.upper()} errors")
+    elif model.known_sd is None:
+        parts.append("classical errors")
     else:
         parts.append(
-            "classical errors" if settings.noise_cov is None else "errors from the known noise covariance"
+            "errors not rescaled" if settings.noise_cov is None else "errors from the known noise covariance"
         )
     return "; ".join(parts)
 
@@ -132,7 +134,7 @@ def _coefficient(model: Model, row: Mapping[str, Any]) -> tuple[str, ...]:
         )
     t = f"{row['t']:.2f}" if abs(row["t"]) < 1e4 else number(row["t"], 3)
     limits = number(row["conf_low"]), number(row["conf_high"])
-    return row["term"], number(row["estimate"]), number(row["std_error"], 4), t, _p_value(row["p"]), *limits
+    return row["term"], number(row["estimate"]), number(row["std_error"], 4), t, p_value(row["p"]), *limits
 
 
 def _cut(count: int, most: int | None, noun: str) -> tuple[int, list[str]]:
@@ -167,7 +169,7 @@ def _by_output(model: Model) -> Section:
     shown, more = _cut(len(model.outputs), _MOST_LISTED_OUTPUTS, "outputs")
     rows: list[tuple[str, ...]] = []
     for k, row in enumerate(tables.statistics(model).head(shown).iter_rows(named=True)):
-        last = number(row["f_statistic"], 4), _p_value(row["f_pvalue"])
+        last = number(row["f_statistic"], 4), p_value(row["f_pvalue"])
         if model.penalty:
             last = number(model.penalty.lasso[k] or model.penalty.ridge[k], 4), number(model.penalty.df[k], 4)
         rows.append(

@@ -20,6 +20,8 @@ from lsqkit.model.state import Model
 from lsqkit.report.plots.quantiles import Ranks
 
 SAMPLED = 4000
+# Not a small number: data simulated from the same seed would be sampled by its own values.
+_SEED = 0x9E3779B97F4A7C15
 _OUTLYING, _AT_EACH_EDGE = 100, 10
 
 
@@ -110,7 +112,7 @@ def _thinned(points: Points) -> Points:
 def _points(model: Model, recipe: Recipe, passes: Passes, outputs: Sequence[int]) -> Iterator[list[Points]]:
     # The dual finds its leverages from all of its few rows at once.
     dual = None if model.moments is not None else next(streams.diagnostics(model, recipe, passes))
-    generator, start = np.random.default_rng(0), 0
+    generator, start = np.random.default_rng(_SEED), 0
     task = partial(_measure, Predictor.with_leverage(model), recipe, list(outputs))
     for size, places, shared, own in passes.map(task, "Plotting"):
         row, lot = start + places, generator.random(len(places))
