@@ -116,8 +116,9 @@ def test_save_and_predict(run):
     )
     run("predict", "m.json", "data.csv", "--intervals", "--level", 0.9, "-o", "out.parquet")
     assert pl.read_parquet("out.parquet").equals(fit.intervals(DATA, 0.9))
-    assert "overwritten" in run("predict", "m.json", "data.csv", "-o", "data.csv", code=2).err
-    assert "overwritten" in run("predict", "m.json", "d*.csv", "-o", "data.csv", code=2).err
+    for data in ("data.csv", "d*.csv", "."):
+        assert "overwritten" in run("predict", "m.json", data, "-o", "data.csv", code=2).err
+    assert "same file" in run("fit", "y ~ x", "data.csv", "--save", "z", "--report", "z", code=2).err
 
 
 def test_compare_and_bias_variance(run):

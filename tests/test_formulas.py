@@ -263,3 +263,19 @@ def test_a_small_id_column_gets_a_note():
         lsqkit.fit("y ~ .", {name: column[:30] for name, column in IDS.items()}),
         "id has a level for nearly every row",
     )
+
+
+def test_dates_in_comparisons_and_in_months():
+    months = np.datetime64("2020-01") + np.arange(24)
+    data = {"month": months, "at": months.astype("M8[us]"), "y": np.arange(24) // 12 * 5.0}
+    for name in ("month", "at"):
+        assert lsqkit.fit(f"y ~ I({name} >= '2021-01-01')", data).coef.tolist() == [0, 5]
+    close(
+        lsqkit.fit("y ~ month", data).coef[1], np.polyfit(months.astype("M8[D]").astype(int), data["y"], 1)[0]
+    )
+    with pytest.raises(lsqkit.FormulaError, match="mixes dates"):
+        lsqkit.fit("y ~ I(at - month)", data)
+
+
+def test_grades_in_a_text_column_are_levels():
+    assert lsqkit.fit("y ~ n", {"n": ["0", "1", "2+"] * 4, "y": range(12)}).terms[1:] == ["n[1]", "n[2+]"]

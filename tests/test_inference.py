@@ -182,6 +182,7 @@ def test_few_clusters():
         (["x * z = 0"], "linear"),
         (["x = 0", "2 * x = 1"], "contradict"),
         (["x ="], "Expected"),
+        (["x = 1 2"], "Expected"),
         (["1 = 1"], "involve a term"),
         (["I(2 * x) = 0"], "aliased"),
         ([], "one or more"),

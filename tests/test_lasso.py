@@ -1,3 +1,4 @@
+import exact
 import numpy as np
 import pytest
 from hypothesis import given
@@ -78,6 +79,20 @@ def test_clusters_stay_in_one_fold():
 
 
 def test_not_converging_is_an_error(monkeypatch):
-    monkeypatch.setattr("lsqkit.linalg.lasso._STEPS_PER_COLUMN", 0)
+    monkeypatch.setattr("lsqkit.linalg.active_set._STEPS_PER_COLUMN", 0)
     with pytest.raises(lsqkit.SolveError, match="converge"):
         lsqkit.fit_arrays(*problem(3, (30, 5))[:2], lasso=1)
+
+
+def test_an_ill_conditioned_design():
+    x = np.linspace(0, 10, 50)
+    fit = lsqkit.fit("y ~ poly(x, 12, raw=True)", {"x": x, "y": np.sin(x)}, lasso="auto")
+    assert np.abs(fit.predict({"x": x}) - np.sin(x)).max() < 0.02
+    X, y, _ = problem(4, (20, 3))
+    X += [1e9, 1e9, 0]
+    coef = lsqkit.fit_arrays(X, y, False, lasso=1).coef
+    design, signs = exact.matrix(X), exact.matrix(np.sign(coef))
+    close(
+        coef,
+        exact.floats((design.transpose() * design).solve(design.transpose() * exact.matrix(y) - signs))[:, 0],
+    )

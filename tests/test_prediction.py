@@ -153,3 +153,10 @@ def test_calibration_refuses_what_it_cannot_decide():
         weighted.invert(7.0)
     found = weighted.invert([6.0, 7.0], sigma=0.2)
     close(weighted.intervals({"x": found["conf_low"]}, sigma=0.2)["pred_high"], [6, 7])
+
+
+def test_results_in_slices_keep_their_order(monkeypatch):
+    fit = lsqkit.fit("y + y2 ~ x + g", DATA)
+    whole = fit.intervals(DATA)
+    monkeypatch.setattr("lsqkit.engine.executors._RESULT_CELLS", 100)
+    assert fit.intervals(DATA).equals(whole)

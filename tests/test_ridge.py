@@ -249,3 +249,43 @@ def test_a_constant_column_costs_no_digits(shape):
     X[:, 0], X[:, 3] = 0.0, 0.1
     fit = lsqkit.fit_arrays(X, y, weights=w, ridge=1.0)
     assert fit.coef[[1, 4]].tolist() == [0, 0] and fit.digits >= 14
+
+
+def extreme_cell(size, seed=0):
+    X, y, _ = problem(seed, (30, 3))
+    X[0, 1] = size
+    return X, y
+
+
+def saturated(size):
+    X, y, _ = problem(1, (10, 9))
+    return X * size, y
+
+
+def repeated_row(size):
+    X, y, _ = problem(2, (8, 14))
+    return X[[0, 0, *range(2, 8)]] * size, y
+
+
+def extreme_row(size):
+    X, y, _ = problem(3, (20, 6))
+    X[0] = size
+    return X, y
+
+
+@pytest.mark.parametrize("design", [extreme_cell, saturated, repeated_row, extreme_row])
+@pytest.mark.parametrize("size", [1e6, 1e9])
+def test_leave_one_out_where_leverage_is_nearly_1(design, size):
+    X, y = design(size)
+    expected = np.mean(refitted_errors(X, y, np.ones(len(y)), 1.0, np.arange(len(y))) ** 2)
+    close(lsqkit.ridge_path("y ~ .", as_table(X, y), [1.0])["loo_mse"], expected, 1e-8)
+    close(lsqkit.compare("y ~ .", as_table(X, y), ridge=1.0)["loo_mse"], expected, 1e-8)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_auto_finds_a_narrow_dip(seed):
+    X, y = extreme_cell(999, seed)
+    data = as_table(X, y + X[:, 0])
+    chosen = lsqkit.fit("y ~ .", data, ridge="auto").ridge
+    errors = lsqkit.ridge_path("y ~ .", data, np.r_[chosen, np.logspace(-2, 9, 3000)])["loo_mse"]
+    assert errors[0] <= errors.min() * 1.001

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
-from samples import close, table
+from samples import close, same_fit, same_table, table
 
 import lsqkit
 from lsqkit.model import storage
@@ -105,3 +105,28 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(lsqkit.DataError, match="No space"):
         lsqkit.fit("y ~ x", DATA).save(path)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+@pytest.mark.parametrize(
+    "path", sorted(SAVED.glob("v*/*.json")), ids=lambda path: f"{path.parent.name}-{path.stem}"
+)
+def test_models_of_every_released_format_open_whole(path):
+    """These files are never rewritten. Each must still behave as a new fit of the same rows does."""
+    data = pl.read_csv(SAVED / "data.csv")
+    loaded, (formula, _, options) = lsqkit.load(path), MODELS.get(path.stem, (None, None, {}))
+    if formula is None:
+        data, y = data["x", "z"], data["y"]
+        close(loaded.coef, np.linalg.lstsq(np.c_[np.ones(len(y)), data], y)[0])
+        fresh = lsqkit.fit_arrays(data, y)
+    else:
+        data = data.head(9) if path.stem == "dual" else data
+        fresh = lsqkit.fit(formula, data, **options)
+        same_table(loaded.diagnostics(data), fresh.diagnostics(data), 1e-6)
+    same_fit(loaded, fresh, 1e-8)
+    same_table(loaded.intervals(data), fresh.intervals(data), 1e-6)
+    if path.stem in ("bases", "known", "lasso"):
+        same_fit(loaded.update(data), fresh.update(data), 1e-8)
+
+
+def test_the_current_format_has_fixtures():
+    assert {path.stem for path in SAVED.glob(f"v{storage.VERSION}/*.json")} == {*MODELS, "arrays"}

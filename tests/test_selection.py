@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 import statsmodels.formula.api as smf
@@ -98,8 +99,33 @@ def test_the_richest_model_stands_in_and_its_noise_is_not_called_bias():
 
 
 @pytest.mark.parametrize(
-    "options", [{"sigma": -1}, {"truth": 3}, {"truth": "t^2"}, {"ridge": -1}, {"at": {"z": [1]}}]
+    "options",
+    [
+        {"sigma": -1},
+        {"truth": 3},
+        {"truth": "center(x)"},
+        {"truth": "t^2"},
+        {"ridge": -1},
+        {"at": {"z": [1]}},
+    ],
 )
 def test_bad_arguments(options):
-    with pytest.raises(lsqkit.LsqkitError, match=r"sigma=|truth=|ridge=|no column"):
+    with pytest.raises(lsqkit.LsqkitError, match=r"sigma=|truth=|ridge=|no column|cannot use"):
         lsqkit.bias_variance(DEGREES, {"x": X}, **({"truth": TRUTH, "sigma": 1} | options))
+
+
+@pytest.mark.parametrize("form", [dict, pl.DataFrame, pd.DataFrame])
+def test_a_function_sees_the_whole_table_once(form, small_batches):
+    x = np.linspace(0, 1, 200)
+    data = form({"x": x, "on": x > 0.5, "unused": np.where(x < 0.3, np.nan, 1)})
+    found = lsqkit.bias_variance(
+        "y ~ x", data, lambda rows: rows["x"] - rows["x"].mean() + 1.0 * rows["on"], 1
+    )
+    close(found.row(0)[2:4], [np.polyfit(x, x > 0.5, 1, full=True)[1][0] / 200, 2 / 200])
+
+
+def test_the_noise_of_a_fit_that_is_the_truth():
+    data = table()
+    close(lsqkit.bias_variance("y ~ x", data, lsqkit.fit("y ~ x + z", data, sigma=5.0))["noise"], 25)
+    with pytest.raises(lsqkit.OptionError, match="give sigma="):
+        lsqkit.bias_variance("y ~ x", data, lsqkit.fit("y ~ x + z", data, weights="w"))

@@ -92,3 +92,12 @@ def test_sparse_input_is_never_made_dense(shape):
     tracemalloc.stop()
     close(design.T @ residuals, model.coef_, 1e-7, 1e-12)
     assert peak < 8 * shape[0] * shape[1] / 3
+
+
+def test_solver_settings_are_accepted_but_constraints_are_not():
+    close(
+        ours.Ridge(solver="lsqr", tol=0.1, random_state=0).fit(X, Y).coef_,
+        linear_model.Ridge().fit(X, Y).coef_,
+    )
+    with pytest.raises(lsqkit.OptionError, match="positive"):
+        ours.LinearRegression(positive=True).fit(X, Y)

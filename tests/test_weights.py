@@ -220,3 +220,9 @@ def at_row_3(value):
 def test_bad_options(options, words):
     with pytest.raises(lsqkit.LsqkitError, match=words):
         lsqkit.fit("y + y2 ~ x", DATA.to_pandas(), **options)
+
+
+def test_series_in_a_dict_have_an_index_too():
+    frame = DATA.to_pandas()
+    with pytest.raises(lsqkit.OptionError, match="index"):
+        lsqkit.fit("y ~ x", {"y": frame.y, "x": frame.x}, weights=frame.w[::-1])

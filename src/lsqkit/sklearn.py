@@ -1,4 +1,8 @@
-"""scikit-learn estimators: thin wrappers that expose the `Fit` as `fit_`."""
+"""scikit-learn estimators: thin wrappers that expose the `Fit` as `fit_`.
+
+Parameters that choose or tune a solver are accepted, so that existing code runs. The exact solution
+satisfies any of them.
+"""
 
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Self
@@ -25,6 +29,13 @@ from lsqkit.result import Fit
 __all__ = ["LinearRegression", "Ridge", "RidgeCV"]
 
 
+def _sample_weights(weights: Any) -> Any:
+    values = None if weights is None else np.asarray(weights, float)[()]
+    if values is not None and np.isnan(values).any():
+        raise OptionError("sample_weight contains NaN.")
+    return values
+
+
 class _Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc]
     fit_intercept: bool
     # scikit-learn's ridge estimators drop the axis of a single output, and its LinearRegression does not.
@@ -40,7 +51,9 @@ class _Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[
         return validate_data(self, X, y, accept_sparse="csr", multi_output=True, y_numeric=True, **checks)  # type: ignore[no-any-return]
 
     def _job(self, X: Any, y: Any, weights: Any, **options: Any) -> Job:
-        weights = None if weights is None else np.asarray(weights, float)[()]
+        if getattr(self, "positive", False):
+            raise OptionError("positive=True is not supported: lsqkit has no constrained least squares.")
+        weights = _sample_weights(weights)
         names = getattr(self, "feature_names_in_", None)
         return array_job(X, y, self.fit_intercept, {"weights": weights, **options}, names)
 
@@ -67,10 +80,20 @@ class LinearRegression(_Linear):
 
     _keeps_single_output = True
 
-    def __init__(self, *, fit_intercept: bool = True, copy_X: bool = True, n_jobs: int | None = None) -> None:
+    def __init__(
+        self,
+        *,
+        fit_intercept: bool = True,
+        copy_X: bool = True,
+        tol: float = 1e-6,
+        n_jobs: int | None = None,
+        positive: bool = False,
+    ) -> None:
         self.fit_intercept = fit_intercept
         self.copy_X = copy_X
+        self.tol = tol
         self.n_jobs = n_jobs
+        self.positive = positive
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         return self._start(X, y, sample_weight, dual=True)
@@ -82,7 +105,11 @@ class LinearRegression(_Linear):
         if sample_weight is None and self.fit_._model.recipe.weighting.weights is not None:
             sample_weight = 1.0
         return self._adopt(
-            self.fit_.update(*self._checked(X, y, reset=False), weights=sample_weight, executor=self._pool())
+            self.fit_.update(
+                *self._checked(X, y, reset=False),
+                weights=_sample_weights(sample_weight),
+                executor=self._pool(),
+            )
         )
 
     def _start(self, X: Any, y: Any, weights: Any, dual: bool) -> Self:
@@ -105,15 +132,31 @@ class LinearRegression(_Linear):
 class Ridge(_Linear):
     """Minimises Σ w r² + alpha ‖β‖², with a free intercept. `alpha` is a number, or one for each output."""
 
-    def __init__(self, alpha: Any = 1.0, *, fit_intercept: bool = True, copy_X: bool = True) -> None:
+    def __init__(
+        self,
+        alpha: Any = 1.0,
+        *,
+        fit_intercept: bool = True,
+        copy_X: bool = True,
+        max_iter: int | None = None,
+        tol: float = 1e-4,
+        solver: str = "auto",
+        positive: bool = False,
+        random_state: Any = None,
+    ) -> None:
         self.alpha = alpha
         self.fit_intercept = fit_intercept
         self.copy_X = copy_X
+        self.max_iter = max_iter
+        self.tol = tol
+        self.solver = solver
+        self.positive = positive
+        self.random_state = random_state
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        return self._adopt(
-            Fit(train(self._job(*self._checked(X, y), sample_weight, **_penalised(self.alpha))))
-        )
+        job = self._job(*self._checked(X, y), sample_weight, **_penalised(self.alpha))
+        self.n_iter_ = 1
+        return self._adopt(Fit(train(job)))
 
 
 def _penalised(alpha: Any) -> dict[str, Any]:
@@ -143,6 +186,7 @@ class RidgeCV(_Linear):
         fit_intercept: bool = True,
         scoring: Any = None,
         cv: Any = None,
+        gcv_mode: str | None = None,
         store_cv_results: bool = False,
         alpha_per_target: bool = False,
     ) -> None:
@@ -150,12 +194,13 @@ class RidgeCV(_Linear):
         self.fit_intercept = fit_intercept
         self.scoring = scoring
         self.cv = cv
+        self.gcv_mode = gcv_mode
         self.store_cv_results = store_cv_results
         self.alpha_per_target = alpha_per_target
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         (X, y), alphas = self._checked(X, y, ensure_min_samples=2), penalties(self.alphas, "alphas")
-        weights = None if sample_weight is None else np.asarray(sample_weight, float)
+        weights = _sample_weights(sample_weight)
         apart = self.alpha_per_target and y.ndim == 2 and y.shape[1] > 1
         if self.store_cv_results and self.cv is not None:
             raise OptionError("store_cv_results= needs leave-one-out, so cv= must be None.")

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 from sklearn.linear_model import Lasso, Ridge
 
 import lsqkit
-from lsqkit.model.inputs import DIAGNOSING, new_rows
+from lsqkit.model.new_data import DIAGNOSING, new_rows
 from lsqkit.report.penalty_path import traces
 
 NAMES = ["<script>", "$5 to $_10", "[/bold]", "_hidden", "=1+1", '"><img src=x>']

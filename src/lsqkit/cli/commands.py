@@ -1,6 +1,6 @@
 """The commands. Each imports the library when it runs, so that --help is instant."""
 
-import glob
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -31,12 +31,22 @@ def _version(asked: bool) -> None:
         raise typer.Exit
 
 
-def _protect(files: list[str], *written: Path | None) -> None:
-    inputs = (match for file in files for match in (file, *glob.glob(file, recursive=True)))  # noqa: PTH207
-    targets = {path.resolve() for path in written if path and path.is_file()}
-    for match in inputs if targets else ():
-        if Path(match).resolve() in targets:
-            raise OptionError(f"{match} is an input, and would be overwritten.")
+def _protect(inputs: Iterable[Path], *written: Path | None) -> None:
+    targets = [path.expanduser().resolve() for path in written if path]
+    if len(set(targets)) < len(targets):
+        raise OptionError("--save and --report name the same file.")
+    for path in set(targets).intersection(inputs):
+        raise OptionError(f"{path} is an input, and would be overwritten.")
+
+
+def _paths(files: list[str]) -> list[Path]:
+    """The files that these names stand for. Pipes are left unread."""
+    from lsqkit.data.paths import find_files
+
+    names = [
+        name for name in files if name != "-" and not (Path(name).is_fifo() or Path(name).is_char_device())
+    ]
+    return [file.path for file in find_files(names)[0]] if names else []
 
 
 @app.callback(
@@ -85,10 +95,11 @@ def fit(
     **options: Any,
 ) -> None:
     """Fit a model and print its summary."""
-    from lsqkit.cli import as_flags, output
+    from lsqkit.cli import output
+    from lsqkit.cli.messages import as_flags
     from lsqkit.model import inputs, training
 
-    _protect(files, save, report)
+    _protect(_paths(files), save, report)
     # The report passes over the same source again, which standard input would not allow if reopened.
     (job,) = inputs.formula_jobs([formula], inputs.opened(files, options), options)
     model = training.train(job)
@@ -146,16 +157,20 @@ def predict(
     """Predict one row for each row in, as CSV on standard output."""
     import polars as pl
 
+    from lsqkit.cli.messages import complain
     from lsqkit.data import write_table
     from lsqkit.model import new_data, storage, streams
 
     if not intervals and (level is not None or {"weights", "sigma"} & options.keys()):
         raise OptionError("level=, weights= and sigma= have no meaning without --intervals.")
-    _protect([*files, str(model)], out)
+    out = None if str(out) in ("-", "/dev/stdout") else out
+    _protect([*_paths(files), model.resolve()], out)
     saved = storage.load(model)
     rows = new_data.new_rows(
         saved.recipe, files, None, options, new_data.INTERVALS if intervals else new_data.PREDICTING
     )
+    for note in rows[1].scan.notes:
+        complain("Note", note)
     if intervals:
         parts = streams.intervals(saved, *rows, 0.95 if level is None else level)
         frames = (streams.as_table(saved, part) for part in parts)

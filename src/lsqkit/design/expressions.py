@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lsqkit import limits
 from lsqkit.batch import Batch, Column, Labels, level_name
@@ -38,7 +39,7 @@ def kind_of(column: Column) -> Kind:
     if isinstance(column, Labels):
         return "label"
     if column.dtype.kind == "M":
-        return "date" if np.datetime_data(column.dtype)[0] == "D" else "datetime"
+        return "date" if np.datetime_data(column.dtype)[0] in ("Y", "M", "W", "D") else "datetime"
     if column.dtype.kind == "m":
         return "duration"
     return "float32" if column.dtype.kind == "f" and column.itemsize < 8 else "number"
@@ -84,6 +85,13 @@ def reference_level(node: Node) -> str | None:
     return level_name(number) if number is not None else str(TRUTHS.get(ref.label(), ref.text))
 
 
+def _in_units(times: NDArray[Any], kind: Kind) -> Extended:
+    times = times.astype("M8[D]") if kind_of(times) == "date" else times
+    unit = np.timedelta64(1, "D" if kind == "date" else "s")
+    tick, ticks = np.ones((), times.dtype.str.replace("M", "m", 1)), Extended.of(times.view(np.int64))
+    return ticks / float(unit / tick) if tick < unit else ticks * float(tick / unit)
+
+
 class Evaluator:
     """If `strict`, an undefined value such as log(−1) is an error; otherwise `undefined` marks its rows."""
 
@@ -105,6 +113,9 @@ class Evaluator:
     def number(self, node: Node) -> Extended:
         if node.kind == "name" and node.text in self.kinds:
             return self._column(node)
+        kinds = {self.kinds.get(part.text) for part in node.walk() if part.kind == "name"}
+        if "date" in kinds and kinds & {"datetime", "duration"}:
+            raise node.error("This mixes dates, which count days, with times, which count seconds")
         with np.errstate(all="ignore"):
             value = self._value(node)
         return self._finite(value if value.shape else value + np.zeros(self.batch.size), node)
@@ -148,10 +159,7 @@ class Evaluator:
             )
         if kind not in UNITS:
             return Extended.of(column)
-        unit = np.timedelta64(1, "D" if kind == "date" else "s")
-        tick = np.ones((), column.dtype.str.replace("M", "m", 1))
-        ticks = Extended.of(column.view(np.int64))
-        return ticks / float(unit / tick) if tick < unit else ticks * float(tick / unit)
+        return _in_units(column, kind)
 
     def _value(self, node: Node) -> Extended:
         match node.kind:
@@ -201,8 +209,15 @@ class Evaluator:
         if len(node.children) > 2:
             raise node.children[2].error("Join comparisons with &")
         compare, (left, right) = _ORDERINGS[node.operators[0]], node.children
+        if right.kind == "text" and left.kind == "name" and self.kinds.get(left.text) in ("date", "datetime"):
+            try:
+                moment = _in_units(np.array([right.text], "M8"), self.kinds[left.text])
+            except (ValueError, TypeError):
+                raise right.error("Write a date as 2024-01-31, or a time as 2024-01-31T12:00") from None
+            return Extended.of(compare((self.number(left) - moment).hi, 0))
         if right.kind == "text" and node.operators[0] in ("==", "!="):
             labels = self.labels(left)
-            matches = np.array([level == right.text for level in labels.levels], bool)
+            wanted = right.text.capitalize() if set(labels.levels) <= set(_BOOLEAN) else right.text
+            matches = np.array([level == wanted for level in labels.levels], bool)
             return Extended.of(compare(matches[labels.codes], True))
         return Extended.of(compare((self.number(left) - self.number(right)).hi, 0))

@@ -56,7 +56,7 @@ def expand(left: Node | None, right: Node, dot: Iterable[str], factors: Collecti
         outputs,
         tuple(variables[index] for index in used),
         tuple(tuple(sorted(renumbered[index] for index in term)) for term in terms),
-        tuple(expansion.offsets),
+        tuple(dict.fromkeys(expansion.offsets)),
         expansion.intercept,
         left is not None and left.is_call("cbind"),
     )

@@ -3,7 +3,7 @@
 import operator
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor, Future
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -12,10 +12,12 @@ from typing import Any, TypeVar
 
 from lsqkit.batch import Batch, Partition, Scan
 from lsqkit.engine.progress import tracked
+from lsqkit.engine.scans import Sliced
 from lsqkit.engine.threads import cores, thread_pool
 from lsqkit.errors import OptionError
 
 T = TypeVar("T")
+_RESULT_CELLS = 1 << 19
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,12 @@ class Passes:
     @property
     def _on_dask(self) -> bool:
         return hasattr(self.executor, "nthreads") and hasattr(self.executor, "submit")
+
+    def by_row(self, results_per_row: int) -> "Passes":
+        """On threads, the same passes in batches small enough for that many results a row."""
+        rows = max(_RESULT_CELLS // results_per_row, 1)
+        local = self.executor is None or isinstance(self.executor, ThreadPoolExecutor)
+        return Passes(Sliced(self.scan, rows), self.executor) if local else self
 
     def first(self) -> Batch | None:
         partition = next(self.scan.partitions(), None)

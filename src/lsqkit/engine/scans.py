@@ -87,6 +87,28 @@ class Remembered(_Wrapper):
 
 
 @dataclass(frozen=True)
+class Sliced(_Wrapper):
+    """Reads each batch here and hands it out `rows` at a time, for tasks whose results dwarf their input."""
+
+    rows: int
+
+    @property
+    def count(self) -> int | None:
+        first = next(self.scan.partitions(), None)
+        size = 0 if first is None else first.read().size
+        return self.scan.count and self.scan.count * max(-(-size // self.rows), 1)
+
+    def partitions(self) -> Iterator[Partition]:
+        for partition in self.scan.partitions():
+            batch = partition.read()
+            for start in range(0, max(batch.size, 1), self.rows):
+                whole = batch.size <= self.rows
+                yield Loaded(
+                    batch if whole else batch.take(np.arange(start, min(start + self.rows, batch.size)))
+                )
+
+
+@dataclass(frozen=True)
 class _Extended:
     partition: Partition
     size: int

@@ -34,7 +34,7 @@ class Weighting:
         named = (
             (option, name) for option, name in reversed(self.columns().items()) if name != array_key(option)
         )
-        return {name: "label" if option == "cluster" else "number" for option, name in named}
+        return {name: "verbatim" if option == "cluster" else "number" for option, name in named}
 
     def read(self, batch: Batch) -> tuple[Floats | None, Floats | None]:
         """The precisions and the counts, with NaN for a gap."""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -11,8 +12,9 @@ from lsqkit.linalg.extended import Floats
 _NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 
 
-def read_hypotheses(texts: Sequence[str], names: Sequence[str]) -> tuple[Floats, Floats]:
+def read_hypotheses(texts: Sequence[Any], names: Sequence[str]) -> tuple[Floats, Floats]:
     """L and c of L β = c. "a = b = 0" is two equations, and one without = is set to 0."""
+    texts = [text for item in texts for text in (item if isinstance(item, list | tuple) else [item])]
     if not texts or not all(isinstance(text, str) for text in texts):
         raise FormulaError('test() takes one or more hypotheses as text, such as "a = b".')
     # Term names hold spaces and signs of their own, so they are matched whole, the longest first.
@@ -22,7 +24,7 @@ def read_hypotheses(texts: Sequence[str], names: Sequence[str]) -> tuple[Floats,
     factor = re.compile(rf"\s*(?:`?(?P<name>{'|'.join(spelt)})`?(?![\w.\[:])|(?P<number>{_NUMBER}))\s*")
     rows = []
     for text in texts:
-        sides = _sides(text, factor, names)
+        sides = _sides(text.replace("(Intercept)", "Intercept"), factor, names)
         rows += [side - sides[-1] for side in sides[:-1]] or sides
     equations = np.array(rows)
     if not np.isfinite(equations).all():
@@ -48,6 +50,8 @@ def _sides(text: str, factor: re.Pattern[str], names: Sequence[str]) -> list[Flo
                 if word
                 else "Expected a term or a number"
             )
+            if word.startswith("("):
+                problem = "Multiply the brackets out"
             raise FormulaError(pointing(problem, text, signs.end()))
         weight *= (-1) ** signs[0].count("-")
         if match["name"] and (place >= 0 or dividing):
@@ -61,6 +65,9 @@ def _sides(text: str, factor: re.Pattern[str], names: Sequence[str]) -> list[Flo
         symbol, at = text[match.end() : match.end() + 1], match.end()
         dividing = symbol == "/"
         if symbol not in ("+", "-", "=", ""):
+            implied = match["number"] and (after := factor.match(text, at)) and after["name"]
+            if symbol not in "*/" and not implied:
+                raise FormulaError(pointing("Expected one of + - * / =", text, at))
             at += symbol in "*/"
             continue
         sides[-1][place] += weight

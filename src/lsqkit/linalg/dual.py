@@ -115,4 +115,8 @@ def _careful(wide: Wide, explicit: Indices) -> Dual:
     sizes = column_norms(matrix)
     values = np.where(values > 64 * ROUNDING * (sizes @ np.abs(right)), values, 0.0)
     right[sizes == 0] = 0.0
-    return Dual(wide, wide.inflate(left), values, explicit, right[: len(explicit)], bulk)
+    # Repeated rows give such values. Noise in their vectors would swamp the other rows' tiny residuals.
+    left = wide.inflate(left)
+    null = values == 0
+    left[np.ix_(column_norms(left[:, null].T) < 1e-11, null)] = 0.0
+    return Dual(wide, left, values, explicit, right[: len(explicit)], bulk)

@@ -87,24 +87,3 @@ def cluster_errors(rows: Floats, groups: Indices, shares: Floats, effects: Float
                     errors = np.full_like(residuals, np.nan)
                 sums[k] += (errors**2).sum(axis=(0, 1))
     return np.stack([sums, sums])
-
-
-def lowest(ridges: Floats, errors: Floats) -> tuple[Floats, Floats]:
-    """For each output, the penalty that minimises errors[0] and both errors there.
-
-    The errors are smooth in log λ, so a spline through a fine grid finds the minimum between points.
-    """
-    from scipy.interpolate import CubicSpline
-
-    chosen, values = np.empty(errors.shape[2]), np.empty((2, errors.shape[2]))
-    for output in range(errors.shape[2]):
-        curve = errors[:, :, output]
-        best = int(np.nan_to_num(curve[0], nan=np.inf).argmin())
-        near = slice(max(best - 4, 0), best + 5)
-        chosen[output], values[:, output] = ridges[best], curve[:, best]
-        if 0 < best < len(ridges) - 1 and np.isfinite(curve[:, near]).all():
-            spline = CubicSpline(np.log(ridges[near]), curve[:, near], axis=1)
-            between = np.linspace(np.log(ridges[best - 1]), np.log(ridges[best + 1]), 2001)
-            at = between[spline(between)[0].argmin()]
-            chosen[output], values[:, output] = np.exp(at), spline(at)
-    return chosen, values

@@ -8,6 +8,7 @@ import numpy as np
 from lsqkit.linalg.basis import Basis, Projection
 from lsqkit.linalg.extended import Extended, Floats, Mask, column_norms, side_by_side
 from lsqkit.linalg.factor import Factor
+from lsqkit.linalg.moments import SUM_ERROR
 from lsqkit.linalg.orthonormal import orthonormalise
 from lsqkit.linalg.rows import Rows
 
@@ -112,8 +113,12 @@ class Span:
 
     @cached_property
     def whitening(self) -> "Whitening":
-        projection = self.basis.spread(self._settled_whitener[0])
-        return Whitening(projection, self.condition)
+        return self.whitening_by(self._settled_whitener[0])
+
+    def whitening_by(self, matrix: Extended) -> "Whitening":
+        norms = np.zeros(self.basis.layout.width)
+        norms[self.basis.layout.positions] = self.norms
+        return Whitening(self.basis.spread(matrix), norms, self.condition)
 
     def undetermined(self, rows: Rows, root_weight: float) -> Mask:
         """Which rows break a relation that every training row obeys. `root_weight` is √Σw."""
@@ -132,6 +137,7 @@ class Whitening:
     """Rows in orthonormal coordinates, q = z R⁻¹, in which float64 statistics are safe."""
 
     projection: Projection
+    norms: Floats
     condition: float
 
     @property
@@ -152,8 +158,10 @@ class Whitening:
             exact = self.projection(rows.take(close))
             weighted = exact if rows.precision is None else exact * rows.precision[close, None]
             precise = -((weighted * exact).T.sum() - 1.0).hi
-            # Past a condition of 1e8 or so the factor has been refined, and its error stops growing.
-            floor = 1e-27 * min(self.condition, 1e8) ** 2
+            # The sums' error reaches h through the row's influence; past 1e8 the factor has been refined.
+            reach = self.norms @ np.abs(self.projection.matrix.hi @ exact.hi.T)
+            reach *= 1.0 if rows.precision is None else np.sqrt(rows.precision[close])
+            floor = SUM_ERROR * np.minimum(reach, 1e8) ** 2 + 1e-30 * self.condition
             remainder[close] = np.where(np.abs(precise) > floor, precise, 0.0)
             leverage[close] = 1 - remainder[close]
         return leverage, remainder

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from lsqkit.linalg.extended import Extended, Floats, column_norms
+from lsqkit.linalg.orthonormal import orthonormalise
 from lsqkit.linalg.span import Span, Whitening
 
 _PER_DECADE = 6
@@ -96,9 +97,10 @@ def tall_spectrum(span: Span, scale: Floats, floor: Floats) -> tuple[Spectrum, W
     """
     factor, free = span.factor, int(scale[0] == 0)
     left, values, right = graded_svd(factor.root.hi[free:, free:] / scale[free:])
-    rotation = np.eye(factor.rank)
-    rotation[free:, free:] = left
-    effects = (Extended(rotation.T) @ factor.effects).hi
+    rotation = Extended(np.eye(factor.rank))
+    # Orthogonal only to float64, it would put 1e-16 into 1 − h.
+    rotation[free:, free:] = orthonormalise(Extended(left.T))[0].T
+    effects = (rotation.T @ factor.effects).hi
     means = factor.root.hi[0, 1:] / factor.root.hi[0, 0] if free else None
     level = effects[0] / factor.root.hi[0, 0] if free else np.zeros(effects.shape[1])
     loadings = right * values / scale[free:, None]
@@ -111,4 +113,4 @@ def tall_spectrum(span: Span, scale: Floats, floor: Floats) -> tuple[Spectrum, W
     spectrum = Spectrum(
         np.concatenate([[np.inf] * free, values]), effects, combine, level, level_variance, floor
     )
-    return spectrum, Whitening(span.basis.spread(factor.whitener.T @ rotation), span.condition)
+    return spectrum, span.whitening_by(factor.whitener.T @ rotation)

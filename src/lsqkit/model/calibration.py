@@ -33,7 +33,7 @@ def invert(model: Model, y: Any, level: float, options: Mapping[str, Any]) -> pl
     readings = np.atleast_1d(arrays.numbers("y", y)).astype(np.float64)
     if readings.ndim != 1 or not np.isfinite(readings).all():
         raise DataError("y must be a finite number, or a list of them.")
-    given = {name: np.asarray(value, float) for name, value in options.items() if value is not None}
+    given = {name: arrays.numbers(f"{name}=", value) for name, value in options.items() if value is not None}
     for name in (name for name, value in given.items() if value.size not in (1, len(readings))):
         raise OptionError(f"{name}= must be one number, or one for each y.")
 

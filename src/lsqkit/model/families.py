@@ -14,7 +14,8 @@ from lsqkit.errors import DataError, OptionError
 from lsqkit.linalg.basis import Basis, working_moments
 from lsqkit.linalg.dual import Dual, decompose
 from lsqkit.linalg.extended import Extended, Floats, column_norms
-from lsqkit.linalg.holdout import Components, cluster_errors, compressed, lowest, row_errors
+from lsqkit.linalg.holdout import Components, cluster_errors, compressed, row_errors
+from lsqkit.linalg.search import lowest
 from lsqkit.linalg.solve import Problem
 from lsqkit.linalg.spectrum import Spectrum, tall_spectrum
 from lsqkit.linalg.wide import wide_problem
@@ -47,18 +48,18 @@ class RidgeFamily:
     def choose(self, auto: Auto) -> tuple[Floats, Floats, tuple[str, ...]]:
         """Each output's best penalty, (2, m) root mean holdout errors there, and any notes."""
         ridges = self.spectrum.grid() if auto.candidates is None else auto.candidates
-        errors = self.holdout(ridges)
-        if np.isnan(errors[0]).all():
-            what = "clusters" if self.recipe.weighting.cluster else "rows"
-            raise OptionError(f'ridge="auto" needs at least 2 {what} to hold out.')
         if auto.candidates is None:
-            chosen, errors = lowest(ridges, errors)
+            chosen, errors = lowest(ridges, self.holdout)
         else:
+            errors = self.holdout(ridges)
             scores = np.nan_to_num(errors[0] * self.unit**2, nan=np.inf)
             best = (
                 np.full(len(self.unit), scores.sum(axis=1).argmin()) if auto.shared else scores.argmin(axis=0)
             )
             chosen, errors = ridges[best], errors[:, best, np.arange(len(best))]
+        if np.isnan(errors[0]).any():
+            what = "clusters" if self.recipe.weighting.cluster else "rows"
+            raise OptionError(f'ridge="auto" needs at least 2 {what} to hold out.')
         flat = auto.candidates is None and (chosen == ridges[-1]).any()
         notes = ("The largest penalty tried did best: the terms do not help to predict.",) if flat else ()
         return chosen, np.sqrt(errors / self.census.n) * self.unit, notes

@@ -100,6 +100,8 @@ def _near_collinearity(model: Model, span: Span) -> Iterator[str]:
 
 
 def _errors(model: Model) -> Iterator[str]:
+    if model.penalty and model.settings.lasso is None and np.isnan(model.penalty.holdout_sd).any():
+        yield "A row has leverage 1, so there are no leave-one-out errors or prediction intervals."
     if (sandwich := model.sandwich) is not None:
         if 0 < sandwich.clusters < _FEW_CLUSTERS:
             yield f"There are few clusters ({sandwich.clusters}), so the clustered errors may be too small."

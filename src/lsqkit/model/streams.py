@@ -34,6 +34,7 @@ class _Results:
     faults: Counter[str]
     extrapolated: int
     outside: tuple[str, ...]
+    notes: tuple[str, ...]
 
 
 def _results(
@@ -43,17 +44,21 @@ def _results(
     values = {name: placed.spread(found) for name, found in task(placed).items()}
     outside = {name: rows for name, rows in placed.outside.items() if rows.any()}
     extrapolated = int(np.logical_or.reduce(list(outside.values())).sum()) if outside else 0
-    return _Results(values, placed.size - len(placed.places), placed.faults, extrapolated, tuple(outside))
+    return _Results(
+        values, placed.size - len(placed.places), placed.faults, extrapolated, tuple(outside), batch.notes
+    )
 
 
 def _warned(results: Iterator[_Results], ranges: bool) -> Iterator[dict[str, Floats]]:
     unusable, extrapolated, faults, outside = 0, 0, Counter[str](), dict[str, None]()
+    notes: dict[str, None] = {}
     for part in results:
+        notes |= dict.fromkeys(part.notes)
         unusable, extrapolated = unusable + part.unusable, extrapolated + part.extrapolated
         faults += part.faults
         outside |= dict.fromkeys(part.outside)
         yield part.values
-    sentences = []
+    sentences = list(notes)
     if unusable:
         reasons = listing(f"{count:,} with {reason}" for reason, count in faults.most_common())
         sentences.append(f"The prediction is NaN for {counted(unusable, 'row')}: {reasons}.")
@@ -69,13 +74,13 @@ def predictions(
     model: Model, recipe: Recipe, passes: Passes, ranges: bool = True
 ) -> Iterator[dict[str, Floats]]:
     task = partial(_results, model, recipe, Predictor(model).predictions, False)
-    return _warned(passes.map(task, "Predicting"), ranges)
+    return _warned(passes.by_row(len(model.outputs)).map(task, "Predicting"), ranges)
 
 
 def intervals(model: Model, recipe: Recipe, passes: Passes, level: float) -> Iterator[dict[str, Floats]]:
     critical(level, 1.0)
     task = partial(_results, model, recipe, partial(Predictor.with_leverage(model).intervals, level), False)
-    return _warned(passes.map(task, "Predicting"), ranges=True)
+    return _warned(passes.by_row(6 * len(model.outputs)).map(task, "Predicting"), ranges=True)
 
 
 def diagnostics(model: Model, recipe: Recipe, passes: Passes) -> Iterator[dict[str, Floats]]:

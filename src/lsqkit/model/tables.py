@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from lsqkit.design.protocol import INTERCEPT, Term
+from lsqkit.design.protocol import Term
 from lsqkit.errors import FormulaError, OptionError, listing
 from lsqkit.inference import likelihood, terms
 from lsqkit.inference.distributions import critical, f_tail, two_sided
@@ -167,7 +167,7 @@ def vif(model: Model) -> pl.DataFrame:
 
 def wald_test(model: Model, hypotheses: Sequence[str]) -> pl.DataFrame:
     span, names, uncertainty = model.unbiased("test()"), model.columns.names, model.uncertainty
-    weights, targets = read_hypotheses([text.replace("(Intercept)", INTERCEPT) for text in hypotheses], names)
+    weights, targets = read_hypotheses(hypotheses, names)
     involved = np.asarray(weights.any(axis=0))
     scaled = weights[:, involved] / column_norms(weights[:, involved])
     if not scaled.any(axis=1).all() or np.linalg.matrix_rank(scaled / column_norms(scaled.T)[:, None]) < len(

@@ -21,7 +21,7 @@ from lsqkit.model.state import Model
 from lsqkit.model.training import train
 from lsqkit.result import Fit
 from lsqkit.selection.smoothers import Smoother, smoothers
-from lsqkit.selection.truths import Truth, fitted_truth, truth_of
+from lsqkit.selection.truths import Truth, fitted_truth, source_for, truth_of
 
 
 def bias_variance(
@@ -40,7 +40,7 @@ def bias_variance(
 ) -> pl.DataFrame:
     """model, ridge, bias2, variance, noise, expected_error: exact, and averaged over the rows of `at`.
 
-    `truth` is an expression such as "x^3 - 2*x", a function of a polars table, or a `Fit`; `sigma` is the
+    `truth` is an expression such as "x^3 - 2*x", a function of the table, or a `Fit`; `sigma` is the
     noise's standard deviation. For whichever is missing, the formula of highest rank is fitted to the
     data and stands in, and a column `estimated` says so.
 
@@ -52,7 +52,10 @@ def bias_variance(
     if (standardize or penalize_intercept) and ridge is None:
         raise OptionError("standardize= and penalize_intercept= have no meaning without ridge=.")
     if sigma is None and isinstance(truth, Fit):
-        sigma = float(truth._model.noise_sd[0])
+        weighting = truth._model.recipe.weighting
+        if weighting.weights is not None or isinstance(weighting.sigma, str):
+            raise OptionError("A weighted Fit has no one level of noise, so give sigma= with it.")
+        sigma = float(truth._model.noise_sd[0]) * (weighting.sigma or 1.0)
     if sigma is not None and not (isinstance(sigma, int | float | np.number) and 0 <= sigma < np.inf):
         raise OptionError(f"sigma= must be one finite number, 0 or more, not {sigma!r}.")
     options = {**reading, "standardize": standardize, "penalize_intercept": penalize_intercept, "ridge": 0.0}
@@ -64,21 +67,22 @@ def bias_variance(
         if not isinstance(draws, int) or draws < 4:
             raise OptionError(f"draws= must be a whole number, at least 4, not {draws!r}.")
         generator = np.random.default_rng(seed)
-        source = opened(data(generator), reading)
+        source = source_for(truth, data(generator), reading)
     else:
-        source = opened(data, reading)
+        source = source_for(truth, data, reading)
     roles: dict[str, Role] = {}
     if estimated:
-        richest, roles = _richest(formulas, source, reading)
+        richest, roles = _richest(formulas, opened(data, reading) if callable(truth) else source, reading)
         sigma = float(richest.estimated_sd[0]) if sigma is None else sigma
     assert sigma is not None
     true = fitted_truth(richest, with_errors=True) if truth is None else truth_of(truth, source)
 
+    rows = None if at is None else source_for(truth, at, {})
     study = _Study(formulas, true, roles, ridges, options, float(sigma) ** 2)
     found = (
-        study.drawn(lambda: opened(data(generator), reading), at, draws)
+        study.drawn(lambda: source_for(truth, data(generator), reading), rows, draws)
         if callable(data)
-        else study.fixed(source, at)
+        else study.fixed(source, rows)
     )
     # Each formula's unpenalised rows were computed first.
     order = np.argsort(np.argsort(ridges > 0, kind="stable"))
@@ -134,16 +138,11 @@ class _Study:
 
     def rows_of(self, source: Source, jobs: Sequence[Job]) -> Passes:
         roles = {name: role for job in jobs for name, role in job.recipe.design.roles(outputs=False).items()}
-        wanted = {
-            name: role
-            for name, role in self.truth.roles.items()
-            if not self.truth.takes_any_columns or name in source.names
-        }
-        return Passes(source.scan(wanted | roles), self.options.get("executor"))
+        return Passes(source.scan({**self.truth.roles, **roles}), self.options.get("executor"))
 
-    def fixed(self, source: Source, at: Any) -> dict[str, Floats]:
+    def fixed(self, source: Source, at: Source | None) -> dict[str, Floats]:
         jobs = self.jobs(source)
-        passes = jobs[0].passes if at is None else self.rows_of(opened(at, {}), jobs)
+        passes = jobs[0].passes if at is None else self.rows_of(at, jobs)
         parts = []
         for smoother in self.smoothers(jobs):
             if (sums := passes.reduce(smoother.sums, "Averaging")) is None:
@@ -152,17 +151,16 @@ class _Study:
         bias2, inherited, variance = np.hstack(parts)
         return {"bias2": np.maximum(bias2 - self.noise * inherited, 0.0), "variance": self.noise * variance}
 
-    def drawn(self, draw: Callable[[], Source], at: Any, draws: int) -> dict[str, Floats]:
+    def drawn(self, draw: Callable[[], Source], at: Source | None, draws: int) -> dict[str, Floats]:
         """Without `at`, each pair of designs is judged on a fresh draw, which `mc_error` then covers.
 
         Two designs err independently, so the mean product of their mean errors is bias². The rest of
         the mean square is the spread of the conditional means, which is variance.
         """
         products, totals = [], []
-        given = None if at is None else opened(at, {})
         for _ in range(-(-draws // 2)):
             pair = [self.jobs(draw()) for _ in range(2)]
-            batches = [part.read() for part in self.rows_of(given or draw(), pair[0]).scan.partitions()]
+            batches = [part.read() for part in self.rows_of(at or draw(), pair[0]).scan.partitions()]
             (first, variance), (second, other) = (_stacked(self.smoothers(jobs), batches) for jobs in pair)
             products.append((first * second).mean(axis=1))
             totals.append((first**2 + second**2 + self.noise * (variance + other)).mean(axis=1) / 2)

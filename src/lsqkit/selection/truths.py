@@ -8,20 +8,24 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from lsqkit.batch import Batch, Labels, Role
+from lsqkit.batch import Batch, Column, Labels, Role
 from lsqkit.data import Source
+from lsqkit.design.bases import BASES
 from lsqkit.design.expressions import Evaluator, kind_of
 from lsqkit.design.formula import FormulaDesign
 from lsqkit.design.levels import Levels
 from lsqkit.design.protocol import Encoded
 from lsqkit.design.reading import resolved, roles_of
 from lsqkit.design.syntax import Node, parse_expression
-from lsqkit.engine.weighting import Weighting
+from lsqkit.engine.weighting import Weighting, array_key
 from lsqkit.errors import DataError, OptionError
 from lsqkit.linalg.extended import Extended, side_by_side
+from lsqkit.model.inputs import opened
 from lsqkit.model.prediction import place
 from lsqkit.model.state import Model
 from lsqkit.result import Fit
+
+_VALUES = array_key("truth")
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,6 @@ class Truth:
     roles: Mapping[str, Role]
     values: Callable[[Batch], Extended]
     columns: int = 1
-    takes_any_columns: bool = False
 
 
 @dataclass(frozen=True)
@@ -56,16 +59,52 @@ class TrueDesign(FormulaDesign):
 
 
 def truth_of(truth: Any, source: Source) -> Truth:
+    """A function's values are already a column of the source, from `source_for`."""
     if isinstance(truth, Fit):
         return fitted_truth(truth._model, with_errors=False)
-    if isinstance(truth, str):
-        node = Node("call", "I", (parse_expression(truth),))
-        return Truth(
-            roles_of([node], resolved([node], source.names, source.resolve)), partial(_expression, node)
+    if not (isinstance(truth, str) or callable(truth)):
+        raise OptionError(
+            'truth= must be an expression such as "x^3 - 2*x", a function of the table, or a Fit.'
         )
-    if callable(truth):
-        return Truth(dict.fromkeys(source.names, "any"), partial(_function, truth), takes_any_columns=True)
-    raise OptionError('truth= must be an expression such as "x^3 - 2*x", a function of the table, or a Fit.')
+    node = parse_expression(truth) if isinstance(truth, str) else Node("name", _VALUES)
+    for call in (part for part in node.walk() if part.is_call(*BASES)):
+        raise call.error(f"The truth cannot use {call.text}(), which depends on the rows")
+    whole = [Node("call", "I", (node,))]
+    return Truth(roles_of(whole, resolved(whole, source.names, source.resolve)), partial(_expression, node))
+
+
+def source_for(truth: Any, data: Any, reading: Mapping[str, Any]) -> Source:
+    """A function is called once, on the whole table: a pandas frame as it is, and anything else as polars."""
+    source = opened(data, reading)
+    if not callable(truth):
+        return source
+    table = (
+        data
+        if isinstance(data, pl.DataFrame) or (source.index is not None and hasattr(data, "iloc"))
+        else _whole(source)
+    )
+    result = truth(table)
+    values = np.asarray(table.select(result) if isinstance(result, pl.Expr) else result, np.float64)
+    if values.shape not in ((), (len(table),), (len(table), 1)):
+        raise DataError("truth= must return one number for each row of the table.")
+    column = {_VALUES: np.broadcast_to(values.ravel(), len(table)).copy()}
+    return opened(
+        table.with_columns(**column) if isinstance(table, pl.DataFrame) else table.assign(**column), {}
+    )
+
+
+def _whole(source: Source) -> pl.DataFrame:
+    def series(column: Column) -> pl.Series:
+        if not isinstance(column, Labels):
+            return pl.Series(column)
+        labels = pl.Series([*column.levels, None], dtype=pl.String).gather(column.codes)
+        return labels == "True" if set(column.levels) <= {"False", "True"} else labels
+
+    batches = (part.read() for part in source.scan(dict.fromkeys(source.names, "any")).partitions())
+    frames = [
+        pl.DataFrame({name: series(column) for name, column in batch.columns.items()}) for batch in batches
+    ]
+    return pl.concat(frames, how="vertical_relaxed")
 
 
 def fitted_truth(model: Model, with_errors: bool) -> Truth:
@@ -77,22 +116,7 @@ def fitted_truth(model: Model, with_errors: bool) -> Truth:
 
 def _expression(node: Node, batch: Batch) -> Extended:
     kinds = {name: kind_of(column) for name, column in batch.columns.items()}
-    return Evaluator(batch, kinds, {}).number(node.children[0])[:, None]
-
-
-def _function(truth: Callable[[pl.DataFrame], Any], batch: Batch) -> Extended:
-    columns = {
-        name: pl.Series(column.levels).gather(column.codes) if isinstance(column, Labels) else column
-        for name, column in batch.columns.items()
-    }
-    table = pl.DataFrame(columns)
-    result = truth(table)
-    values = np.asarray(
-        table.select(result).to_series() if isinstance(result, pl.Expr) else result, np.float64
-    )
-    if values.shape not in ((), (batch.size,), (batch.size, 1)) or not np.isfinite(values).all():
-        raise DataError("truth= must return one finite number for each row of the table.")
-    return Extended(np.broadcast_to(values.reshape(-1, 1), (batch.size, 1)))
+    return Evaluator(batch, kinds, {}).number(node)[:, None]
 
 
 def _prediction(model: Model, with_errors: bool, batch: Batch) -> Extended:

@@ -114,7 +114,7 @@ def _points(model: Model, recipe: Recipe, passes: Passes, outputs: Sequence[int]
     dual = None if model.moments is not None else next(streams.diagnostics(model, recipe, passes))
     generator, start = np.random.default_rng(_SEED), 0
     task = partial(_measure, Predictor.with_leverage(model), recipe, list(outputs))
-    for size, places, shared, own in passes.map(task, "Plotting"):
+    for size, places, shared, own in passes.by_row(6 * len(model.outputs)).map(task, "Plotting"):
         row, lot = start + places, generator.random(len(places))
         start += size
         if dual is not None:

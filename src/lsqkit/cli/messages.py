@@ -1,0 +1,24 @@
+"""Errors, warnings and notes on standard error, in the command's own terms."""
+
+import re
+import sys
+
+from lsqkit.model.options import Fitting
+from lsqkit.report.printable import printable
+
+_OPTION = re.compile(rf"""\b({"|".join([*Fitting.__annotations__, "truth", "at", "level"])})=(True\b)?""")
+
+
+def as_flags(message: str) -> str:
+    """The library names an option `skip_rows=2`, and the command `--skip-rows 2`."""
+
+    def flag(match: re.Match[str]) -> str:
+        has_value = not match[2] and re.match(r"""[\w"']""", match.string[match.end() :])
+        return f"--{match[1].replace('_', '-')}{' ' if has_value else ''}"
+
+    first, *pointer = message.split("\n")
+    return "\n".join([_OPTION.sub(flag, first), *pointer])
+
+
+def complain(kind: str, message: object) -> None:
+    print(f"{kind}:", "\n".join(map(printable, as_flags(str(message)).split("\n"))), file=sys.stderr)
