@@ -8,7 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 # What a model wants of a column: numbers or times, labels, or whatever the column holds.
-Role: TypeAlias = Literal["number", "label", "any"]
+# In a file, 4 and 4.0 are one "label", but two if they are wanted "verbatim".
+Role: TypeAlias = Literal["number", "label", "verbatim", "any"]
+LABEL_ROLES = ("label", "verbatim")
 # How levels sort: as text, as the numbers that they spell, or as the column's type lists them.
 LevelOrder: TypeAlias = Literal["text", "number", "given"]
 

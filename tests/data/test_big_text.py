@@ -88,7 +88,7 @@ def test_partitions_are_small_and_read_from_anywhere(save, monkeypatch):
 
 
 def test_no_columns_still_counts_rows(read, save):
-    assert sum(batch.size for batch in read(save(late("7\n\n,")), {}).batches) == 501
+    assert sum(batch.size for batch in read(save(late("7\n\n,")), {}).batches) == 502
 
 
 def test_truncated_gzip(read, save):

@@ -121,3 +121,48 @@ def test_numbers_are_required_of_the_number_role(column):
     assert column(["TRUE", "false", ""], "number").values["v"] == [1, 0, None]
     with pytest.raises(DataError, match="'v' has 'a' at line 2"):
         column(["a", "b"], "number")
+
+
+@pytest.mark.parametrize(
+    ("content", "line"),
+    [
+        ("plot;y\n1.1;2,125\n1.2;4,250\n", 2),
+        ("month;y\n01.2024;2,125\n02.2024;4,250\n", 2),
+        ("list\ty\n1,2\t2.125\n3,4\t4.250\n", 2),
+        ("x;y\n1;2,5\n2;4.250\n3;6,1\n", 3),
+        ('x,y\n1,2.5\n2,"4,250"\n3,6.1\n', 3),
+    ],
+)
+def test_thousands_need_evidence(content, line, read, save):
+    with pytest.raises(DataError, match=f"line {line} .*two ways.*decimal="):
+        read(save(content), {"y": "any"})
+    assert read("a.csv", {"y": "any"}, decimal="," if "4.250" in content else ".").values["y"][1] == 4250
+
+
+def test_a_list_among_decimal_points_is_not_a_number(read, save):
+    with pytest.raises(DataError, match=r"'20,22' at line 3.*C\(v\)"):
+        read(save('v,y\n11,1.5\n"20,22",2.5\n'))
+
+
+def test_two_digit_years(column):
+    with pytest.raises(DataError, match=r"day-first or year-first.*date_format='%y/%m/%d'"):
+        column(["23/12/05", "24/01/26"])
+    assert column(["23/12/05", "24/01/98"]).values["v"] == ["2005-12-23", "1998-01-24"]
+    assert column(["23/12/05", "98/01/24"]).values["v"] == ["2023-12-05", "1998-01-24"]
+
+
+@pytest.mark.parametrize(
+    ("cells", "role"),
+    [
+        (["3.1", "3.10", "beta", "rc", "true", "TRUE"], "any"),
+        (["3.1", "3.10", "beta"], "label"),
+        (["3.1", "3.10"], "verbatim"),
+        (["10", "20", "None"], "label"),
+    ],
+)
+def test_levels_kept_as_written(cells, role, column):
+    assert column(cells, role).values["v"] == cells
+
+
+def test_merged_spellings_are_noted(column):
+    assert "'3.1' and '3.10' were read as one level" in column(["3.1", "3.10"], "label").notes

@@ -164,3 +164,15 @@ def test_choosing_a_sheet(read):
         read("a.xlsx", sheet="Third")
     with pytest.raises(DataError, match=r"'Empty' of a\.xlsx is empty"):
         read("a.xlsx", sheet=1)
+
+
+@pytest.mark.parametrize("first", [2, 2.5])
+def test_text_in_a_sheet_is_not_taken_for_thousands(first, read):
+    with pytest.raises(DataError, match=r"'1,234' at row 4.*decimal="):
+        read(workbook(Data=[["x", "y"], [0.5, first], [1.5, 10], [2.5, "1,234"]]))
+
+
+def test_times_of_day_in_a_sheet(read):
+    with xlsxwriter.Workbook("a.xlsx", {"default_date_format": "hh:mm"}) as book:
+        book.add_worksheet().write_column(0, 0, ["t", dt.time(0, 0), dt.time(10, 30)])
+    assert read("a.xlsx").values == {"t": ["0 seconds", "37800 seconds"]}

@@ -36,7 +36,7 @@ FORMS = {
     "savetxt": ("# " + CLEAN.replace(",", " "), "spaces"),
     "row commented out": (CLEAN.replace("\n2", "\n#9,9,z\n2"), "start with #"),
     "blank rows": (CLEAN.replace("\n", "\n\n"), "Blank rows"),
-    "bare separators": (CLEAN.replace("\n2", "\n,,\n2") + ",,\n", "Blank rows"),
+    "bare separators": (CLEAN.replace("\n2", "\n,\n2") + ",,\n", "Blank rows"),
     "trailing separators": (CLEAN.replace("\n", ",\n"), ""),
     "trailing separators in rows only": ("x,y,g\n1,2.5,a,\n2,-3.25,b,\n3,4,a,\n", ""),
     "trailing separator in header only": (CLEAN.replace("g\n", "g,\n"), ""),
@@ -186,3 +186,12 @@ def test_options_that_cannot_apply(read, save):
     with pytest.raises(OptionError, match="skip_footer=9"):
         read("a.csv", skip_footer=9)
     assert "date_format= matches none" in read("a.csv", date_format="%d/%m/%Y").notes
+
+
+def test_a_full_row_that_starts_with_a_hash(read, save):
+    dated = read(save("d,y\n2024-01-08,1\n#2024-01-09,100\n2024-01-10,2\n"))
+    assert dated.values["y"] == [1, 2]
+    assert "start with # in a.csv were skipped" in dated.notes
+    named = read(save("g,y\na,1\n#a,100\nb,2\n"))
+    assert named.values["y"] == [1, 100, 2]
+    assert "start with # in a.csv were read as data" in named.notes

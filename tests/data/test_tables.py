@@ -5,6 +5,7 @@ import subprocess
 import sys
 from decimal import Decimal
 
+import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -163,3 +164,16 @@ for data in (pd.DataFrame(values), "a.xlsx", "a.parquet", "a.arrow"):
         [sys.executable, "-c", script], cwd=tmp_path, env=env, capture_output=True, text=True
     )
     assert done.stdout == "4.0 a b\n" * 4, done.stderr
+
+
+@pytest.mark.parametrize("dtype", [float, object])
+def test_a_dask_partition_that_fails_is_named(dtype, read):
+    def load(number):
+        if number:
+            raise OSError("bad page")
+        return pd.DataFrame({"x": [None]}, dtype=dtype)
+
+    with dask.config.set({"dataframe.convert-string": False}):
+        frame = dd.from_map(load, [0, 1], meta=load(0))
+        with pytest.raises(DataError, match=r"partition 1 .*bad page"):
+            read(frame)

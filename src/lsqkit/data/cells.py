@@ -1,6 +1,6 @@
 """Convert a block's cells of text to a column, or say which cell is at fault."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,9 +11,20 @@ from numpy.typing import NDArray
 from lsqkit.batch import Column, Labels
 from lsqkit.data import dates
 from lsqkit.data.columns import as_factor, encode, relabel
-from lsqkit.data.spelling import GAP_WORDS, GAPS, TRUTHS, decimal_mark, read_number, spell_level
+from lsqkit.data.spelling import (
+    GAP_WORDS,
+    GAPS,
+    TRUTHS,
+    decimal_mark,
+    read_number,
+    shows_grouping,
+    spell_level,
+    tidy_level,
+)
 from lsqkit.data.styles import Style
 from lsqkit.errors import DataError
+
+_FIRST = {"%d": "day-first", "%m": "month-first", "%y": "year-first"}
 
 
 @dataclass(frozen=True)
@@ -74,10 +85,10 @@ def _times(cells: pl.Series, reading: Reading) -> NDArray[Any]:
     format, *other = reading.style.formats
     times = dates.parse_times(cells, format)
     if other and times.null_count() < len(times):
-        choice = f"Pass date_format={format!r} or date_format={other[0]!r}.{reading.or_factor}"
-        raise reading.fault(
-            cells, times.is_not_null().arg_true()[0], f"which may be day-first or month-first. {choice}"
-        )
+        orders = " or ".join(_FIRST[each[:2]] for each in reading.style.formats)
+        choice = " or ".join(f"date_format={each!r}" for each in reading.style.formats)
+        problem = f"which may be {orders}. Pass {choice}.{reading.or_factor}"
+        raise reading.fault(cells, times.is_not_null().arg_true()[0], problem)
     expected = (
         "a time of day" if format == dates.TIME_OF_DAY else f"a date like {format!r} (see date_format=)"
     )
@@ -99,12 +110,16 @@ def _decimal(cells: pl.Series, reading: Reading) -> str:
         if mark == ",":
             reading.note("the comma was read as the decimal mark")
         return mark
-    for row in marked:
+    _refuse_two_ways(cells, marked, reading)
+    return "."
+
+
+def _refuse_two_ways(cells: pl.Series, rows: Iterable[int], reading: Reading) -> None:
+    for row in rows:
         point, comma = read_number(cells[row], "."), read_number(cells[row], ",")
         if point and comma:
             choice = f"Pass decimal='.' for {point[0]:.15g} or decimal=',' for {comma[0]:.15g}."
             raise reading.fault(cells, row, f"which can be read in two ways. {choice}")
-    return "."
 
 
 def _numbers(cells: pl.Series, reading: Reading) -> NDArray[np.float64]:
@@ -123,9 +138,11 @@ def _numbers(cells: pl.Series, reading: Reading) -> NDArray[np.float64]:
             if cell not in known:
                 known[cell] = np.nan if cell.lower() in GAPS else _dressed(cell, cells, row, decimal, reading)
         values[rows] = [known[cell] for cell in odd]
-        if any(
-            cell and cell.lower() not in GAPS and ("," if decimal == "." else ".") in cell for cell in known
-        ):
+        other = "," if decimal == "." else "."
+        if marked := [cell for cell in known if cell and cell.lower() not in GAPS and other in cell]:
+            # Among 2,5 and 6,1, the point of 4.250 is more likely a slip than a thousand.
+            if not (reading.style.grouped or shows_grouping(marked, decimal)):
+                _refuse_two_ways(cells, cells.str.contains(other, literal=True).arg_true(), reading)
             reading.note(f"{'commas' if decimal == '.' else 'points'} were read as thousands separators")
     for gap in reading.na_values:
         if number := read_number(gap, decimal):
@@ -141,9 +158,8 @@ def _dressed(cell: str, cells: pl.Series, row: int, decimal: str, reading: Readi
     if number:
         raise reading.fault(cells, row, f"but the other rows are not in {number[1]}.")
     if read_number(cell, "," if decimal == "." else "."):
-        raise reading.fault(
-            cells, row, f"but the decimal mark is {decimal!r}. Correct the cell, or pass decimal=."
-        )
+        advice = f"Correct the cell, or pass decimal=.{reading.or_factor}"
+        raise reading.fault(cells, row, f"but the decimal mark is {decimal!r}. {advice}")
     if cell.lower().lstrip("+-") == "nan":
         return np.nan
     advice = f"If it marks a gap, add it to na_values=.{reading.or_factor}"
@@ -156,23 +172,36 @@ def _labels(raw: pl.Series, reading: Reading) -> Labels:
     decimal = style.decimal or (decimal_mark(map(str.strip, found.levels)) if typed else None) or "."
     names: list[str | None] = []
     numbers = 0
+    # A dose of None beside 10 and 20 is a level.
+    gaps = GAPS - {"none"} if style.holds == "numbers" else GAPS
+    spellings: dict[str, str] = {}
+    merged: tuple[str, str] | None = None
     for level in found.levels:
         cell = level.strip()
-        gap = cell.lower() in GAPS if typed else style.bare_na_is_gap and level == "NA"
+        gap = cell.lower() in gaps if typed else style.bare_na_is_gap and level == "NA"
         if gap or not cell or cell in reading.na_values:
             names.append(None)
             continue
         name, numeric = spell_level(cell, decimal)
-        names.append(None if name in reading.na_values else name)
-        numbers += numeric and names[-1] is not None
-        if cell.lower() in GAP_WORDS:
+        if name in reading.na_values:
+            names.append(None)
+            continue
+        name = tidy_level(cell) if style.verbatim else name
+        names.append(name)
+        numbers += numeric
+        if spellings.setdefault(name, cell) != cell:
+            merged = merged or (spellings[name], cell)
+        if cell.lower() in (GAPS if typed else GAP_WORDS):
             reading.note(f"{cell!r} was kept as a level; if it marks a gap, pass na_values={cell!r}")
+    if merged and style.role == "label":
+        reading.note(f"spellings such as {merged[0]!r} and {merged[1]!r} were read as one level")
     count = len(names) - names.count(None)
     if style.role == "any" and numbers > max(20, 0.9 * count):
         row = raw.str.contains(r"^\s*[-+]?\d").arg_max() or 0
         problem = "and many more numbers, after rows of text. If that text marks gaps, add it to na_values=."
         raise reading.fault(raw, row, problem + reading.or_factor)
-    labels = relabel(found.codes, names, "number" if numbers == count and style.role == "label" else "text")
+    by_value = numbers == count and style.role == "label" and not style.verbatim
+    labels = relabel(found.codes, names, "number" if by_value else "text")
     if style.holds == "truths" and set(labels.levels) <= set(TRUTHS.values()):
         return relabel(
             np.where(labels.codes < 0, -1, labels.codes + 2), ["False", "True", *labels.levels], "text"

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from lsqkit.batch import Column, Labels, LevelOrder, Role, level_name
+from lsqkit.batch import LABEL_ROLES, Column, Labels, LevelOrder, Role, level_name
 from lsqkit.data.spelling import GAPS, is_number
 from lsqkit.errors import DataError
 
@@ -27,12 +27,12 @@ def to_column(values: Any, role: Role, name: str, locate: Locate) -> Column:
     if isinstance(held, Labels):
         return _check_labels(held, role, name, locate)
     if isinstance(held, np.ndarray):
-        return _label_array(held) if role == "label" else held
+        return _label_array(held) if role in LABEL_ROLES else held
     if held.dtype == pl.Boolean and role != "number":
         return Labels(held.cast(pl.Int32).fill_null(-1).to_numpy(), ("False", "True"))
-    if role == "label" and held.dtype.is_integer():
+    if role in LABEL_ROLES and held.dtype.is_integer():
         return encode(held, "number")
-    if role == "label" and held.dtype.is_decimal() and (held % 1 == 0).all():
+    if role in LABEL_ROLES and held.dtype.is_decimal() and (held % 1 == 0).all():
         return encode(held.cast(pl.Int128), "number")
     if held.dtype in (pl.Boolean, pl.Null, pl.Int128, pl.UInt128) or held.dtype.is_decimal():
         held = held.cast(pl.Float64)
@@ -40,7 +40,7 @@ def to_column(values: Any, role: Role, name: str, locate: Locate) -> Column:
         held = held.cast(pl.Int64).cast(pl.Duration("ns"))
     elif held.dtype.is_integer() and held.has_nulls():
         held = held.cast(pl.Float64)
-    return _label_array(held.to_numpy()) if role == "label" else held.to_numpy()
+    return _label_array(held.to_numpy()) if role in LABEL_ROLES else held.to_numpy()
 
 
 def kind_of(column: Column) -> str:
@@ -93,7 +93,7 @@ class _Text(Labels):
 
 def _check_labels(labels: Labels, role: Role, name: str, locate: Locate) -> Column:
     plain = Labels(labels.codes, labels.levels, labels.order)
-    if role == "label" or (role == "any" and not isinstance(labels, _Text)):
+    if role in LABEL_ROLES or (role == "any" and not isinstance(labels, _Text)):
         return plain
     numeric = np.array([is_number(level.strip()) for level in labels.levels] + [False])
     if role == "any" and not numeric.any():
@@ -103,14 +103,17 @@ def _check_labels(labels: Labels, role: Role, name: str, locate: Locate) -> Colu
     if role == "any":
         blank = np.array([level.strip().lower() in GAPS for level in labels.levels] + [True])
         mostly = 2 * numeric.sum() > (~blank).sum() or 2 * numbers.sum() > (~blank[labels.codes]).sum()
-        if not (mostly and words.any()):
+        # A few whole numbers that keep recurring, as in 1, 2 and 3+, are grades rather than measurements.
+        spelt = [level for level, number in zip(labels.levels, numeric, strict=False) if number]
+        grades = len(labels.levels) <= min(12, len(labels) / 2) and all(map(str.isdecimal, spelt))
+        if (grades and not (blank & ~numeric)[:-1].any()) or not (mostly and words.any()):
             return plain
     if not present.any():
         return np.full(len(labels), np.nan)
     row = int(np.argmax(words if words.any() else present))
     found = f"{labels.levels[labels.codes[row]]!r} at {locate(row)}"
     if role == "number":
-        raise DataError(f"Column {name!r} must hold numbers, but it holds text: {found}.")
+        raise DataError(f"Column {name!r} must hold numbers or times, but it holds text: {found}.")
     raise DataError(
         f"Column {name!r} is text that mostly spells numbers, but it has {found}. "
         f"Convert it to numbers, or write {as_factor(name)} if it really is categorical."

@@ -26,7 +26,7 @@ def looks_like_time(cell: str) -> bool:
 
 
 def possible_formats(cells: Iterable[str]) -> tuple[str, ...]:
-    """The format of the date part, or two if no cell shows whether the day or the month is first."""
+    """The format of the date part, or several if no cell shows whether day, month or year is first."""
     formats: tuple[str, ...] = ()
     for shape in filter(None, map(_SHAPE.fullmatch, cells)):
         if shape["clock"]:
@@ -38,9 +38,18 @@ def possible_formats(cells: Iterable[str]) -> tuple[str, ...]:
         join, year = shape["b"].join, "%Y" if len(shape["year"]) == 4 else "%y"
         if shape["second"].isalpha():
             return (join(("%d", "%B", year)),)
-        formats = join(("%d", "%m", year)), join(("%m", "%d", year))
-        if max(int(shape["first"]), int(shape["second"])) > 12:
-            return formats[:1] if int(shape["first"]) > 12 else formats[1:]
+        first, second, last = int(shape["first"]), int(shape["second"]), int(shape["year"])
+        fits = {
+            join(("%d", "%m", year)): 0 < first <= 31 and second <= 12,
+            join(("%m", "%d", year)): 0 < first <= 12,
+        }
+        if year == "%y" and len(shape["first"]) == 2:
+            fits[join(("%y", "%m", "%d"))] = second <= 12 and 0 < last <= 31
+        # A cell that fits none of them is reported when it is read.
+        formats = formats or tuple(fits)
+        formats = tuple(filter(fits.get, formats)) or formats
+        if len(formats) == 1:
+            break
     return formats
 
 

@@ -1,6 +1,8 @@
 """One or more files, of any formats, as a single source."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import chain
 
 from lsqkit.batch import Partition, Role, Scan
 from lsqkit.data.blocks import Text
@@ -31,22 +33,38 @@ class Files(Source):
         allowed = {name for file in files for name in OPTIONS.get(file.format, ())}
         options.allow_only(allowed, f"the {files[0].format} file {files[0].title}")
         self._files, self._options = files, options
-        self._first = self._open(files[0])
-        super().__init__(self._first.header, self._first.title)
         self.notes = tuple(notes)
+        self.expect(())
+
+    def expect(self, names: Iterable[str], every_row: bool = False) -> None:
+        self._expected, self._every_row = frozenset(names), every_row
+
+    @cached_property
+    def _first(self) -> TextFile | ColumnarFile:
+        return self._open(self._files[0])
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        return self._first.names
+
+    def position(self, name: str) -> int:
+        return self._first.position(name)
 
     def resolve(self, name: str) -> str:
         return self._first.resolve(name)
 
     def _open(self, file: File) -> TextFile | ColumnarFile:
         if file.format == "workbook":
-            return open_sheet(file, self._options)
+            return open_sheet(file, self._options, self._expected)
         if file.format in ("text", "gzip"):
-            return TextFile(Text(file, file.title, self._options.encoding), self._options)
+            return TextFile(Text(file, file.title, self._options.encoding), self._options, self._expected)
         return ColumnarFile(file)
 
     def scan(self, roles: Mapping[str, Role]) -> Scan:
-        scans = [self._first.scan(roles), *(self._open(file).scan(roles) for file in self._files[1:])]
+        scans = [
+            each.scan(roles, self._every_row) if isinstance(each, TextFile) else each.scan(roles)
+            for each in chain([self._first], map(self._open, self._files[1:]))
+        ]
         kinds = self._shared_kinds(scans)
         notes = [*self.notes, *(note for scan in scans for note in scan.notes)]
         if len(notes) > MOST_NOTES + 1 and len(scans) > 1:

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import compress, islice, pairwise
@@ -9,6 +10,7 @@ from itertools import compress, islice, pairwise
 from lsqkit.data.blocks import Record, Text, is_blank, records
 from lsqkit.data.dates import looks_like_time
 from lsqkit.data.options import ReadOptions
+from lsqkit.data.source import folded
 from lsqkit.data.spelling import GAP_WORDS, is_number
 from lsqkit.errors import DataError
 
@@ -32,15 +34,19 @@ class Layout:
     body_line: int
     sample: list[Record]
     headless: bool
+    matches: int  # how many of the expected names it has
 
 
-def find_layout(lines: list[str], text: Text, options: ReadOptions) -> tuple[Layout, list[str]]:
+def find_layout(
+    lines: list[str], text: Text, options: ReadOptions, expected: Collection[str]
+) -> tuple[Layout, list[str]]:
     """The layout and the notes on it. `lines` are the first of the file."""
+    wanted = set(map(folded, expected))
     separator, skip = options.separator, options.skip_rows or 0
     if declared := re.fullmatch(r'"?sep=(.)"?\s*', lines[0]):
         separator, skip = separator or declared[1], max(skip, 1)
     marks = [separator] if separator else _candidates(lines[skip:])
-    layouts = [layout for mark in marks if (layout := _read_as(mark, lines, skip, text, options))]
+    layouts = [layout for mark in marks if (layout := _read_as(mark, lines, skip, text, options, wanted))]
     if not layouts:
         beyond = f" after the {skip} that skip_rows= skips" if options.skip_rows else ""
         raise DataError(f"{text.title} has no rows{beyond}.")
@@ -96,7 +102,7 @@ def _filled(cells: list[str]) -> int:
     return sum(map(bool, map(str.strip, cells)))
 
 
-def _plausibility(layout: Layout) -> tuple[bool, bool, bool, float, bool, int]:
+def _plausibility(layout: Layout) -> tuple[int, bool, bool, bool, float, bool, int]:
     """Splitting is right when it gives even rows under a header, and cells that are whole values."""
     rows = [row.cells for row in layout.sample[:GLANCE]]
     values = [value for cells in rows[:10] for value in _values(cells)]
@@ -111,10 +117,14 @@ def _plausibility(layout: Layout) -> tuple[bool, bool, bool, float, bool, int]:
     else:
         likely = layout.width > 1 and (on_top or (splits and any(values)))
     share = sum(values) / max(len(values), 1) if splits else 0
-    return splits and not layout.headless, likely, splits, share, not spaced, -layout.header_line
+    # A title may hold the expected words too, but the rows under it do not split as it does.
+    matches = layout.matches if 2 * even >= len(rows) else 0
+    return matches, splits and not layout.headless, likely, splits, share, not spaced, -layout.header_line
 
 
-def _read_as(separator: str, lines: list[str], skip: int, text: Text, options: ReadOptions) -> Layout | None:
+def _read_as(
+    separator: str, lines: list[str], skip: int, text: Text, options: ReadOptions, wanted: set[str]
+) -> Layout | None:
     rows: list[Record] = []
     # The sample may end inside quotes. A real fault is reported when its block is read.
     with suppress(DataError):
@@ -128,10 +138,13 @@ def _read_as(separator: str, lines: list[str], skip: int, text: Text, options: R
     header, headless = (
         (filled[0], False) if options.skip_rows is not None else _find_header(filled, body, width, lines)
     )
-    names = [cell.strip() for cell in header.cells]
-    if is_comment(names):
-        bare = names[0].lstrip("# ")
-        names = names[1:] if not bare and separator == " " else [bare or names[0], *names[1:]]
+    names = _names(header, separator)
+    if options.skip_rows is None and _matches(names, wanted) < len(wanted):
+        rivals = _possible_headers(filled, separator, width)
+        best = max([header, *rivals], key=lambda row: _matches(_names(row, separator), wanted))
+        if best is not header:
+            header, names = best, _names(best, separator)
+            headless = all(_is_value(name) for name in names if name)
     sample = [row for row in filled if row.line > header.line]
     body_line = sample.pop(0).next_line if options.units_row and sample else header.next_line
     full = [row for row in sample if len(row.cells) == width]
@@ -149,7 +162,32 @@ def _read_as(separator: str, lines: list[str], skip: int, text: Text, options: R
         body_line,
         sample,
         headless,
+        _matches(names, wanted),
     )
+
+
+def _names(header: Record, separator: str) -> list[str]:
+    names = [cell.strip() for cell in header.cells]
+    if not is_comment(names):
+        return names
+    bare = names[0].lstrip("# ")
+    return names[1:] if not bare and separator == " " else [bare or names[0], *names[1:]]
+
+
+def _matches(names: list[str], wanted: set[str]) -> int:
+    return len(wanted.intersection(map(folded, names))) if wanted else 0
+
+
+def _possible_headers(filled: list[Record], separator: str, width: int) -> Iterator[Record]:
+    """Rows as wide as the table. Of those with values in them, only the first can be its header."""
+    seen_values = False
+    for row in filled[:-1]:
+        names = _names(row, separator)
+        if len(names) >= width - 1 and is_blank(names[width:]):
+            has_values = any(map(_is_value, names[:GLANCE]))
+            if not (has_values and seen_values):
+                yield row
+            seen_values |= has_values and len(names) >= width and not is_comment(row.cells)
 
 
 def _are_row_names(rows: list[Record], lines: list[str], separator: str) -> bool:

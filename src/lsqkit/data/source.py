@@ -11,7 +11,7 @@ from lsqkit.batch import Partition, Role, Scan
 from lsqkit.errors import DataError, listing, suggestion
 
 
-def _folded(name: str) -> str:
+def folded(name: str) -> str:
     # A leading # may or may not be part of a header's first name, so both spellings find it.
     return unicodedata.normalize("NFC", " ".join(name.lstrip("# ").split()).casefold())
 
@@ -52,13 +52,16 @@ class Header:
         for position, name in enumerate(self.header):
             if name and not name.startswith("__index_level_"):
                 self._positions.setdefault(name, []).append(position)
-        self.names = tuple(self._positions)
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        return tuple(self._positions)
 
     def resolve(self, name: str) -> str:
         """The column `name` itself, or else the same but for case, spaces and Unicode form."""
         if name in self._positions:
             return name
-        matches = self._loosely.get(_folded(name), [])
+        matches = self._loosely.get(folded(name), [])
         if len(matches) > 1:
             choices = listing(map(repr, matches))
             raise DataError(f"{name!r} matches the columns {choices} of {self.title}. Spell it exactly.")
@@ -77,7 +80,7 @@ class Header:
     def _loosely(self) -> dict[str, list[str]]:
         groups: dict[str, list[str]] = {}
         for name in self.names:
-            groups.setdefault(_folded(name), []).append(name)
+            groups.setdefault(folded(name), []).append(name)
         return groups
 
 
@@ -85,6 +88,12 @@ class Source(Header, ABC):
     """Named columns that can be scanned. `index` is the index of a pandas frame."""
 
     index: Any = None
+
+    def expect(self, names: Iterable[str], every_row: bool = False) -> None:
+        """Say, before anything else is asked, which names to look for in a file's header.
+
+        With `every_row`, a row that could be data is never taken for a comment or a footnote.
+        """
 
     @abstractmethod
     def scan(self, roles: Mapping[str, Role]) -> Scan:

@@ -50,19 +50,33 @@ def decimal_mark(cells: Iterable[str]) -> str | None:
     return None
 
 
+def shows_grouping(cells: Iterable[str], decimal: str) -> bool:
+    """Whether the other mark surely groups thousands in some cell, as in 1.234,5 or 1.234.567."""
+    other = "," if decimal == "." else "."
+    return any(other in cell and decimal_mark([cell]) == decimal for cell in cells)
+
+
 def mostly_numbers(counts: Mapping[str, int]) -> bool:
     """Whether most cells, or most distinct values, are numbers. Such a column is never a factor unasked."""
     numbers = [count for cell, count in counts.items() if is_number(cell)]
     return 2 * len(numbers) > len(counts) or 2 * sum(numbers) > sum(counts.values())
 
 
+def tidy_level(cell: str) -> str:
+    return unicodedata.normalize("NFC", cell.replace("\r\n", "\n"))
+
+
+def is_value_level(level: str) -> bool:
+    """Whether a level is a number or a truth value, as `spell_level` writes it."""
+    return level in TRUTHS.values() or spell_level(level, ".") == (level, True)
+
+
 def spell_level(cell: str, decimal: str) -> tuple[str, bool]:
-    """The level that a trimmed cell stands for, and whether it is a number."""
+    """The level that a trimmed cell stands for among numbers or truth values, and whether it is a number."""
     pointed = cell.replace("−", "-").replace(decimal, ".")
     match = _LEVEL_NUMBER.fullmatch(pointed)
     if match is None or (decimal == "," and "." in cell):
-        level = TRUTHS.get(cell.lower()) or unicodedata.normalize("NFC", cell.replace("\r\n", "\n"))
-        return level, cell.isascii() and cell.isdigit()
+        return TRUTHS.get(cell.lower()) or tidy_level(cell), cell.isascii() and cell.isdigit()
     whole, fraction, exponent = match.groups("")
     exact = not exponent and not fraction.strip(".0")
     return level_name(int(whole) if exact else float(pointed)), True

@@ -15,31 +15,39 @@ from lsqkit.errors import DataError, counted
 
 @dataclass(frozen=True)
 class Grid:
-    """Rows have `width` cells, of which the header covers `named`. Those past `needed` may be absent."""
+    """Rows have `width` cells, of which the header covers `named`. Those past `needed` may be absent.
+
+    `skips_comments` says that a full row is skipped if it starts with #, and `keeps_rows` that it is data
+    whatever it looks like.
+    """
 
     text: Text
     separator: str
     width: int
     named: int
     needed: int
-    starts_with_number: bool
+    skips_comments: bool
+    keeps_rows: bool = False
 
     def records(self, data: bytes, line: int) -> Iterator[Record]:
         return records(self.text.decode(data, line), self.separator, line, self.text)
 
     def rows(self, data: bytes, line: int, notes: list[str]) -> Iterator[Record]:
         """The records that are data, each checked for its number of cells."""
-        skipped = set()
+        skipped, hashed = set(), False
         for record in self.records(data, line):
             cells = record.cells
             if is_blank(cells):
                 if self.width == 1:  # With one column, this is how a gap is written.
                     yield record._replace(cells=[""])
+                elif len(cells) == self.width:  # With more, a row of gaps keeps its separators.
+                    yield record
                 else:
                     skipped.add("Blank rows")
-            elif is_comment(cells) and (self.starts_with_number or len(cells) != self.width):
+            elif is_comment(cells) and (self.skips_comments or len(cells) != self.width):
                 skipped.add("Lines that start with #")
             elif self.needed <= len(cells) <= self.width and is_blank(cells[self.named :]):
+                hashed = hashed or is_comment(cells)
                 yield record
             else:
                 raise DataError(
@@ -48,6 +56,8 @@ class Grid:
                     "header) and skip_footer= (for lines under the table)."
                 )
         notes += [f"{what} in {self.text.title} were skipped." for what in sorted(skipped)]
+        if hashed and not self.keeps_rows:
+            notes.append(f"Full rows that start with # in {self.text.title} were read as data.")
 
     def split(
         self, data: bytes, line: int, floats: Mapping[int, bool], notes: list[str]
@@ -91,10 +101,6 @@ class Grid:
         # polars pads short rows with nulls, and sees long ones only when it reads every column.
         proven = len(wanted) == self.width and not columns[self.width - 1].has_nulls()
         if not proven and not self._has_even_rows(data, quotes, frame.height):
-            return None
-        maybe_blank = all(each.has_nulls() or each.dtype == pl.String for each in columns.values())
-        blank = rb'[\s"' + re.escape(self.separator).encode() + rb"]*?\n"
-        if maybe_blank and self.width > 1 and (re.match(blank, data) or re.search(rb"\n" + blank, data)):
             return None
         return columns, frame.height
 

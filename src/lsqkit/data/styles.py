@@ -8,17 +8,25 @@ from typing import Literal
 
 import polars as pl
 
-from lsqkit.batch import Role
+from lsqkit.batch import LABEL_ROLES, Role
 from lsqkit.data import dates
 from lsqkit.data.options import ReadOptions
-from lsqkit.data.spelling import GAPS, TRUTHS, decimal_mark, is_number, mostly_numbers, read_number
+from lsqkit.data.spelling import (
+    GAPS,
+    TRUTHS,
+    decimal_mark,
+    is_number,
+    mostly_numbers,
+    read_number,
+    shows_grouping,
+)
 
 _PLAIN_NUMBERS = re.compile(r"(?:-?[0-9]++(?:\.[0-9]++)?+(?:[eE][-+]?[0-9]++)?+\n)++")
 
 
 @dataclass(frozen=True)
 class Style:
-    """`decimal` is None while no cell has shown it. Two `formats` leave the order of day and month open."""
+    """`decimal` is None while no cell has shown it. Several `formats` leave the order of a date open."""
 
     holds: Literal["nothing", "numbers", "truths", "times", "text"]
     role: Role
@@ -26,6 +34,13 @@ class Style:
     unit: str = ""
     formats: tuple[str, ...] = ()
     bare_na_is_gap: bool = False
+    grouped: bool = False  # the mark that is not `decimal` is known to group thousands
+    has_words: bool = False  # among numbers
+
+    @property
+    def verbatim(self) -> bool:
+        """Whether 3.1 and 3.10 are different levels."""
+        return self.role == "verbatim" or self.holds == "text" or self.has_words
 
     @property
     def undecided(self) -> bool:
@@ -34,7 +49,7 @@ class Style:
     @property
     def kind(self) -> str | None:
         """What a batch will hold, in the words of `columns.kind_of`."""
-        if self.role == "label" or (self.role == "any" and self.holds in ("truths", "text")):
+        if self.role in LABEL_ROLES or (self.role == "any" and self.holds in ("truths", "text")):
             return "text"
         if self.holds == "times":
             return "durations" if self.formats == (dates.TIME_OF_DAY,) else "dates"
@@ -59,14 +74,16 @@ def infer_style(cells: Sequence[str], role: Role, options: ReadOptions) -> Style
     values = {cell: count for cell, count in counts.items() if cell.lower() not in GAPS and cell not in extra}
     if not values:
         return Style("nothing", role, options.decimal)
-    if options.date_format and role != "label":
+    if options.date_format and role not in LABEL_ROLES:
         parsed = dates.parse_times(pl.Series(list(values)), options.date_format)
         if 2 * parsed.null_count() < len(values):
             return Style("times", role, formats=(options.date_format,))
     if all(cell.lower() in TRUTHS for cell in values):
         return Style("truths", role)
     if 2 * sum(map(dates.looks_like_time, values)) > len(values):
-        return Style("times", role, formats=dates.possible_formats(values)[: 1 if role == "label" else 2])
+        return Style(
+            "times", role, formats=dates.possible_formats(values)[: 1 if role in LABEL_ROLES else None]
+        )
     if not mostly_numbers(values) and role != "number":
         return Style("text", role, options.decimal)
     numbers = [cell for cell in values if is_number(cell)]
@@ -74,4 +91,6 @@ def infer_style(cells: Sequence[str], role: Role, options: ReadOptions) -> Style
     marks = Counter(filter(None, (decimal_mark([cell]) for cell in numbers[:50])))
     decimal = options.decimal or (marks.most_common(1)[0][0] if marks else decimal_mark(numbers))
     units = Counter(number[1] for cell in numbers[:50] if (number := read_number(cell, decimal or ".")))
-    return Style("numbers", role, decimal, units.most_common(1)[0][0] if units else "")
+    unit = units.most_common(1)[0][0] if units else ""
+    grouped = decimal is not None and shows_grouping(numbers, decimal)
+    return Style("numbers", role, decimal, unit, grouped=grouped, has_words=len(numbers) < len(values))

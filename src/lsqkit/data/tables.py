@@ -1,6 +1,7 @@
 """Tables that are in memory, or that another library produces a piece at a time."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from lsqkit import batch
-from lsqkit.batch import Batch, Column, Labels, Partition, Role, Scan
+from lsqkit.batch import LABEL_ROLES, Batch, Column, Labels, Partition, Role, Scan
 from lsqkit.data.columns import comes_from, kind_of, relabel, to_column
 from lsqkit.data.source import Selection, Source
 from lsqkit.errors import DataError, LsqkitError, counted, listing
@@ -45,7 +46,7 @@ class Rows:
 
 def convert(columns: Mapping[str, Any], roles: Mapping[str, Role], size: int, locate: RowNames) -> Rows:
     def prepared(name: str, values: Any) -> Column | pl.Series:
-        if isinstance(values, pl.Series) and roles[name] != "label" and values.dtype.is_numeric():
+        if isinstance(values, pl.Series) and roles[name] not in LABEL_ROLES and values.dtype.is_numeric():
             return values
         return to_column(values, roles[name], name, locate)
 
@@ -109,7 +110,9 @@ def from_mapping(columns: Mapping[Any, Any]) -> Table:
                 f"The Series {series[0][0]!r} and {name!r} have different indexes, so their rows may not "
                 "correspond. Put them in one DataFrame, or pass their values as arrays."
             )
-    return Table(columns, list(columns.values()).__getitem__, next(iter(lengths), 0))
+    table = Table(columns, list(columns.values()).__getitem__, next(iter(lengths), 0))
+    table.index = series[0][1].index if series else None
+    return table
 
 
 class LazyTable(Source):
@@ -143,21 +146,30 @@ class LazyTable(Source):
         return Selection((), None, split)
 
 
+@contextmanager
+def _reading_partition(number: int) -> Iterator[None]:
+    try:
+        yield
+    except LsqkitError:
+        raise
+    except Exception as error:  # The graph runs the user's own code, which may raise anything.
+        raise DataError(f"Cannot read partition {number} of the Dask DataFrame: {error}") from error
+
+
 @dataclass(frozen=True)
 class DaskPartition:
-    """`delayed` evaluates to a partition that holds its rows."""
+    """`delayed` evaluates to a partition that holds its rows. Whoever computes it does so in `reading()`."""
 
     delayed: Any
     number: int
     size: None = None
 
+    def reading(self) -> AbstractContextManager[None]:
+        return _reading_partition(self.number)
+
     def read(self) -> Batch:
-        try:
+        with self.reading():
             rows: Rows = self.delayed.compute(scheduler="synchronous")
-        except LsqkitError:
-            raise
-        except Exception as error:  # The graph runs the user's own code, which may raise anything.
-            raise DataError(f"Cannot read partition {self.number} of the Dask DataFrame: {error}") from error
         return rows.read()
 
 
@@ -200,8 +212,12 @@ class DaskTable(Source):
         column = self._frame[key]
         if column.dtype.name == "category" and not column.cat.known:
             return "unknown categories"
-        if column.dtype != object or role == "label":
+        if column.dtype != object or role in LABEL_ROLES:
             return None
-        pieces = (piece.compute().dropna() for piece in column.to_delayed())
-        first: Any = next((piece for piece in pieces if len(piece)), [])
-        return kind_of(to_column(first, role, str(key), RowNames()))
+        first: Any = []
+        for number, piece in enumerate(column.to_delayed()):
+            with _reading_partition(number):
+                first = piece.compute().dropna()
+            if len(first):
+                break
+        return kind_of(to_column(first if len(first) else [], role, str(key), RowNames()))

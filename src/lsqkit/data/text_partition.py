@@ -7,7 +7,7 @@ from functools import cache
 
 import polars as pl
 
-from lsqkit.batch import Batch, Column
+from lsqkit.batch import LABEL_ROLES, Batch, Column
 from lsqkit.data.blocks import Block, is_blank, records_end
 from lsqkit.data.cells import Reading, convert
 from lsqkit.data.footer import ends_with_sums, footer_start, totals_error
@@ -69,7 +69,7 @@ class TextPartition:
     def _is_plain(self, style: Style) -> bool:
         """Whether whatever polars accepts as a float in this column is read rightly."""
         point = style.decimal == "." or (style.decimal is None and self.grid.separator != ";")
-        numbers = style.holds == "numbers" and style.role != "label"
+        numbers = style.holds == "numbers" and style.role not in LABEL_ROLES
         return numbers and point and not style.unit and not self.options.na_values
 
     def body(self, notes: list[str]) -> bytes:
@@ -84,12 +84,13 @@ class TextPartition:
 
     def _without_footer(self, data: bytes, notes: list[str]) -> bytes:
         grid, skip = self.grid, self.options.skip_footer
-        start = 0 if skip else records_end(data[:-TAIL_BYTES], grid.separator)
+        unpadded = len(data.rstrip(b' \t\r\n"' + grid.separator.encode()))
+        start = 0 if skip else records_end(data[: max(unpadded - TAIL_BYTES, 0)], grid.separator)
         line = self.block.line + data.count(b"\n", 0, start)
         rows = list(grid.records(data[start:], line))
         filled = [number for number, row in enumerate(rows) if not is_blank(row.cells)]
         if skip is None:
-            end = footer_start(rows, grid.width, grid.text)
+            end = footer_start(rows, grid, whole=self.block.first and not start)
             if remarks := [number for number in filled if number >= end]:
                 notes.append(
                     f"Skipped the text under the table, from {grid.text.place(rows[remarks[0]].line)}."
@@ -103,6 +104,8 @@ class TextPartition:
             end = max((number + 1 for number, row in enumerate(rows) if row.cells), default=0)
             if end < len(rows):
                 notes.append(f"Blank lines at the end of {grid.text.title} were skipped.")
+        elif not skip and any(len(row.cells) == grid.width and is_blank(row.cells) for row in rows[end:]):
+            notes.append(f"Blank rows at the end of {grid.text.title} were skipped.")
         if end == len(rows):
             return data
         return data[:start] + b"".join(data[start:].splitlines(keepends=True)[: rows[end].line - line])

@@ -1,5 +1,6 @@
 """A worksheet, rewritten as CSV so that titles, gaps, typos and totals are treated as in any text file."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 import fastexcel
@@ -12,7 +13,7 @@ from lsqkit.data.text_file import TextFile
 from lsqkit.errors import DataError, OptionError, listing
 
 
-def open_sheet(file: File, options: ReadOptions) -> TextFile:
+def open_sheet(file: File, options: ReadOptions, expected: Collection[str]) -> TextFile:
     try:
         with file.reading():
             book = fastexcel.read_excel(file.path.read_bytes())
@@ -27,7 +28,7 @@ def open_sheet(file: File, options: ReadOptions) -> TextFile:
     if options.sheet is None and (others := [repr(each) for each in book.sheet_names if each != name]):
         notes.append(f"Read {title}. Pass sheet= for {listing(others)}.")
     text = Text(file, title, content=content, unit="row")
-    return TextFile(text, replace(options, separator=",", encoding=None), tuple(notes))
+    return TextFile(text, replace(options, separator=",", encoding=None), expected, tuple(notes))
 
 
 def _choose(book: fastexcel.ExcelReader, sheet: str | int | None, title: str) -> str:
@@ -64,5 +65,10 @@ def _cells(book: fastexcel.ExcelReader, sheet: str, decimal: str | None) -> list
 def _spell(words: pl.Series, numbers: pl.Series) -> pl.Series:
     rounded = words.cast(pl.Float64, strict=False)
     exact = numbers.cast(pl.String).zip_with((rounded != numbers).fill_null(False), words).alias(words.name)
-    # Line breaks would put the row numbers out. A cell with only a date comes with a time of midnight.
-    return exact.str.replace_all(r"[\r\n]+", " ").str.replace(r"^(\d{4}-\d\d-\d\d) 00:00:00$", "$1")
+    # A time of day comes with the date of day zero. Times that run past 24 hours need their dates.
+    if not exact.str.starts_with("1900-").any():
+        exact = exact.str.replace(r"^1899-12-3[01] (\d\d:\d\d:[\d.]+)$", "$1")
+    # A cell with only a date comes with a time of midnight.
+    exact = exact.str.replace(r"^(\d{4}-\d\d-\d\d) 00:00:00$", "$1")
+    # Line breaks would put the row numbers out.
+    return exact.str.replace_all(r"[\r\n]+", " ")

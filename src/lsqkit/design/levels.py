@@ -1,12 +1,25 @@
 """The levels of a factor: found batch by batch, merged, and put in order."""
 
+import re
+import unicodedata
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lsqkit.batch import Labels, LevelOrder
+
+_NUMBER = re.compile(r"[-+]?(?:[0-9]+[.,]?[0-9]*|\.[0-9]+)(?:[eE][-+][0-9]{1,3})?")
+
+
+def _meaning(name: str) -> str | Decimal:
+    """What is left of a level once another program has written it in its own way."""
+    name = unicodedata.normalize("NFC", name.strip().replace("\r\n", "\n"))
+    if _NUMBER.fullmatch(name):
+        return Decimal(name.replace(",", "."))
+    return name.lower() if name.lower() in ("true", "false") else name
 
 
 @dataclass(frozen=True)
@@ -46,9 +59,14 @@ class LevelSet:
         return LevelSet(tuple(names), self.order, self.listed)
 
     def index(self, names: tuple[str, ...]) -> NDArray[np.int32]:
-        """Where each name is among these levels, or −1."""
+        """Where each name is among these levels, or else the only level that means the same, or −1."""
         places = {name: k for k, name in enumerate(self.names)}
-        return np.array([places.get(name, -1) for name in names], np.int32)
+        if unknown := [name for name in names if name not in places]:
+            loosely: dict[str | Decimal, int] = {}
+            for k, meaning in enumerate(map(_meaning, self.names)):
+                loosely[meaning] = -1 if meaning in loosely else k
+            places |= {name: loosely.get(_meaning(name), -1) for name in unknown}
+        return np.array([places[name] for name in names], np.int32)
 
 
 # By the label of the variable.

@@ -96,9 +96,13 @@ def formula_jobs(
     from lsqkit.design.expressions import kind_of
     from lsqkit.design.formula import FormulaDesign
     from lsqkit.design.reading import read_formula
+    from lsqkit.design.syntax import parse_formula
 
     weighting, given = weighting_of(options, source.index)
-    read = [read_formula(text, source.names, source.resolve, weighting.roles(), outputs) for text in formulas]
+    sides = (side for text in formulas for side in parse_formula(text) if side)
+    source.expect(node.text for side in sides for node in side.walk() if node.kind == "name")
+    reserved = [*weighting.roles(), *{array_key("truth")} & set(also or ())]
+    read = [read_formula(text, source.names, source.resolve, reserved, outputs) for text in formulas]
     roles = dict(also or {})
     for _, own in read:
         roles |= {name: role if roles.get(name, role) == role else "any" for name, role in own.items()}
@@ -140,6 +144,8 @@ def array_scan(X: Any, y: Any, options: Mapping[str, Any]) -> tuple[Weighting, A
 
 
 def array_job(X: Any, y: Any, intercept: bool, options: Mapping[str, Any], names: Any = None) -> Job:
+    if not isinstance(intercept, int | np.bool_):
+        raise OptionError(f"intercept= must be True or False, not {intercept!r}.")
     if y is None:
         raise DataError("y is None, but there must be an output to fit.")
     weighting, scan = array_scan(X, y, options)
@@ -148,6 +154,8 @@ def array_job(X: Any, y: Any, intercept: bool, options: Mapping[str, Any], names
         raise DataError("y has no columns.")
     if (own := arrays.column_names(X)) is None:
         types = [design.dtype] * design.shape[1] if design.dtype.itemsize < 8 else []
+    elif len(set(own)) < len(own):
+        raise DataError("Several columns of X have one name. Rename them.")
     else:
         types = [np.asarray(X[name][:1]).dtype for name in own]
     names = own if names is None else tuple(names)

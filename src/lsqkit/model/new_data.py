@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from lsqkit.batch import Role
 from lsqkit.design.matrix import MatrixDesign
 from lsqkit.design.protocol import Design
 from lsqkit.engine.executors import Passes
@@ -42,6 +43,8 @@ def new_rows(
     """New data for a fitted recipe. An option is what the keyword says, or else what it was in the fit."""
     design, fitted = recipe.design, recipe.weighting
     source = None if isinstance(design, MatrixDesign) else opened(data, options)
+    if source is not None:
+        source.expect(design.roles(needs.outputs), every_row=not needs.outputs)
     if options.get("sigma" if fitted.sigma is None else "weights") is not None:
         used, refused = ("did not use", "sigma") if fitted.sigma is None else ("used", "weights")
         raise OptionError(f"The fit {used} sigma=, so new rows cannot have {refused}=.")
@@ -64,8 +67,25 @@ def new_rows(
         if y is not None:
             raise OptionError("A formula finds its output in the data, so y cannot be given apart.")
         weighting, given = weighting_of(options, source.index)
-        passes = table_passes(source, design.roles(needs.outputs), weighting, given, options.get("executor"))
+        passes = table_passes(
+            source, _roles(recipe, needs.outputs), weighting, given, options.get("executor")
+        )
     return replace(recipe, weighting=weighting, trusting=False), passes
+
+
+def _roles(recipe: Recipe, outputs: bool) -> dict[str, Role]:
+    """A factor whose levels are text is read as written, even where the new rows all look like numbers."""
+    from lsqkit.data.spelling import is_value_level
+    from lsqkit.design.formula import FormulaDesign
+
+    assert isinstance(recipe.design, FormulaDesign)
+    roles = recipe.design.roles(outputs)
+    for variable in recipe.design.variables:
+        levels = recipe.levels.get(variable.name)
+        if levels and levels.order != "number" and not all(map(is_value_level, levels.names)):
+            names = (node.text for node in variable.node.walk() if node.kind == "name")
+            roles |= {name: "verbatim" for name in names if roles.get(name) == "label"}
+    return roles
 
 
 def _has(source: "Source", name: str) -> bool:
@@ -83,8 +103,9 @@ def _new_arrays(
         if not (isinstance(X, tuple) and len(X) == 2):
             raise DataError("A fit of arrays needs both X and y here.")
         X, y = X
-    if isinstance(X, Mapping) or _is_path(X) or (isinstance(X, list) and X and _is_path(X[0])):
-        X = _read_matrix(opened(X, options), design.measured)
+    lazy = hasattr(X, "collect") or hasattr(X, "npartitions")
+    if lazy or isinstance(X, Mapping) or _is_path(X) or (isinstance(X, list) and X and _is_path(X[0])):
+        X = _read_matrix(opened(X, options), design.measured, every_row=not outputs)
         options = {name: value for name, value in options.items() if name not in READING}
     elif (names := arrays.column_names(X)) and (design.named or set(design.measured) <= set(names)):
         X = arrays.by_name(X, design.measured)
@@ -103,7 +124,8 @@ def _is_path(data: Any) -> bool:
     return isinstance(data, str | os.PathLike)
 
 
-def _read_matrix(source: "Source", names: Sequence[str]) -> Any:
+def _read_matrix(source: "Source", names: Sequence[str], every_row: bool) -> Any:
+    source.expect(names, every_row)
     batches = (partition.read() for partition in source.scan(dict.fromkeys(names, "number")).partitions())
     parts = [np.column_stack([np.asarray(batch.columns[name]) for name in names]) for batch in batches]
     return np.concatenate(parts) if parts else np.empty((0, len(names)))
