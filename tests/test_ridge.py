@@ -273,7 +273,19 @@ def extreme_row(size):
     return X, y
 
 
-@pytest.mark.parametrize("design", [extreme_cell, saturated, repeated_row, extreme_row])
+def lone_value(size, shape=(12, 4)):
+    X, y, _ = problem(4, shape)
+    X[:, 0] = size * np.eye(len(y))[2]
+    return X, y
+
+
+def lone_value_when_wide(size):
+    return lone_value(size, (7, 12))
+
+
+@pytest.mark.parametrize(
+    "design", [lone_value, lone_value_when_wide, extreme_cell, saturated, repeated_row, extreme_row]
+)
 @pytest.mark.parametrize("size", [1e6, 1e9])
 def test_leave_one_out_where_leverage_is_nearly_1(design, size):
     X, y = design(size)

@@ -19,7 +19,7 @@ from lsqkit.linalg.factor import factorise
 from lsqkit.linalg.holdout import Components, cluster_errors, compressed, row_errors
 from lsqkit.linalg.moments import design_moments
 from lsqkit.linalg.rows import Rows
-from lsqkit.linalg.span import Whitening
+from lsqkit.linalg.span import NEAR_ONE, Whitening
 
 T = TypeVar("T")
 # Products whose eigenvalues are within this ratio leave 10 digits in every variance.
@@ -100,6 +100,8 @@ class Fitted:
     def components(self, rows: Rows) -> Components:
         left, residuals = self.whiten(rows), self.residuals(rows)
         remainder = self.whiten.leverage(rows, left)[1]
+        if (close := np.flatnonzero(remainder < NEAR_ONE)).size:
+            left[close] = self.whiten.projection(rows.take(close)).hi
         if rows.precision is not None:
             left, residuals = (part * np.sqrt(rows.precision)[:, None] for part in (left, residuals))
         return Components(left, residuals, remainder, rows.counts)

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lsqkit.linalg.extended import ROUNDING, Floats, Indices, column_norms
-from lsqkit.linalg.spectrum import Spectrum, graded_svd
+from lsqkit.linalg.extended import ROUNDING, Extended, Floats, Indices, column_norms
+from lsqkit.linalg.spectrum import Spectrum, graded_svd, polished
 from lsqkit.linalg.wide import Wide
 
 if TYPE_CHECKING:
@@ -106,7 +106,8 @@ def _eigen(wide: Wide, dense: Floats, sparse: "csc_array") -> tuple[Floats, Floa
 def _careful(wide: Wide, explicit: Indices) -> Dual:
     dense_width, bulk = wide.dense.shape[1], 0.0
     chosen = np.isin(dense_width + np.arange(wide.sparse.shape[1]), explicit)
-    matrix = wide.deflate(np.hstack([wide.dense, wide.sparse[:, chosen].toarray()]))
+    whole = np.hstack([wide.dense, wide.sparse[:, chosen].toarray()])
+    matrix = wide.deflate(whole)
     if not chosen.all():
         squares, vectors, bulk = _eigen(wide, wide.dense[:, :0], wide.sparse[:, ~chosen])
         matrix = np.hstack([matrix, vectors * np.sqrt(squares)])
@@ -115,8 +116,13 @@ def _careful(wide: Wide, explicit: Indices) -> Dual:
     sizes = column_norms(matrix)
     values = np.where(values > 64 * ROUNDING * (sizes @ np.abs(right)), values, 0.0)
     right[sizes == 0] = 0.0
-    # Repeated rows give such values. Noise in their vectors would swamp the other rows' tiny residuals.
     left = wide.inflate(left)
+    if chosen.all() and values.size and values[0] > 1e3 * values[-1]:
+        constant = [] if wide.constant is None else [wide.constant]
+        left = polished(np.column_stack([*constant, left]), Extended(whole), len(constant)).hi[
+            :, len(constant) :
+        ]
+    # Repeated rows give values of 0. Noise in their vectors would swamp the other rows' tiny residuals.
     null = values == 0
     left[np.ix_(column_norms(left[:, null].T) < 1e-11, null)] = 0.0
     return Dual(wide, left, values, explicit, right[: len(explicit)], bulk)

@@ -14,6 +14,8 @@ from lsqkit.linalg.rows import Rows
 
 # Up to this condition number, whitening in float64 leaves 12 digits.
 _FLOAT64_CONDITION = 1e4
+# A leverage this close to 1 is recomputed in extended precision.
+NEAR_ONE = 1e-4
 # How far a new row may miss an aliasing relation, relative to the training rows' terms in it.
 _RELATION_SLACK = 1e-8
 
@@ -153,7 +155,7 @@ class Whitening:
         if rows.precision is not None:
             leverage *= rows.precision
         remainder = 1 - leverage
-        close = np.flatnonzero(remainder < 1e-4)
+        close = np.flatnonzero(remainder < NEAR_ONE)
         if close.size:
             exact = self.projection(rows.take(close))
             weighted = exact if rows.precision is None else exact * rows.precision[close, None]

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from lsqkit.linalg.extended import Extended, Floats, column_norms
+from lsqkit.linalg.moments import design_moments
 from lsqkit.linalg.orthonormal import orthonormalise
 from lsqkit.linalg.span import Span, Whitening
 
@@ -90,6 +91,26 @@ def graded_svd(matrix: Floats) -> tuple[Floats, Floats, Floats]:
     return left[np.argsort(pivots)], values, (orthogonal @ right.T)[np.argsort(order)]
 
 
+def polished(left: Floats, matrix: Extended, fixed: int = 0) -> Extended:
+    """U orthonormal in extended precision, and right in its tiny entries. The first `fixed` columns stay.
+
+    The residual of a row with leverage near 1 is made of such entries. One first-order rotation clears
+    what float64 left between singular values that are well apart.
+    """
+    vectors = orthonormalise(Extended(left.T))[0].copy()
+    if len(vectors) - fixed < 2:
+        return vectors.T
+    moments = design_moments((vectors[fixed:] @ matrix).T)
+    exponent = moments.exponent[:-1] - moments.exponent[:-1].max()
+    products = np.ldexp(moments.gram.hi[:-1, :-1], exponent + exponent[:, None])
+    squares = products.diagonal()
+    gaps = squares[:, None] - squares
+    apart = np.abs(gaps) > np.maximum(squares[:, None], squares) / 2
+    turn = np.divide(products, gaps, out=np.zeros_like(gaps), where=apart)
+    vectors[fixed:] = vectors[fixed:] + np.where(np.abs(turn) < 1e-10, turn, 0.0) @ vectors.hi[fixed:]
+    return orthonormalise(vectors)[0].T
+
+
 def tall_spectrum(span: Span, scale: Floats, floor: Floats) -> tuple[Spectrum, Whitening]:
     """From the unpenalised factor, with the map from rows to U. The penalty is λ ‖scale · β‖².
 
@@ -98,8 +119,7 @@ def tall_spectrum(span: Span, scale: Floats, floor: Floats) -> tuple[Spectrum, W
     factor, free = span.factor, int(scale[0] == 0)
     left, values, right = graded_svd(factor.root.hi[free:, free:] / scale[free:])
     rotation = Extended(np.eye(factor.rank))
-    # Orthogonal only to float64, it would put 1e-16 into 1 − h.
-    rotation[free:, free:] = orthonormalise(Extended(left.T))[0].T
+    rotation[free:, free:] = polished(left, factor.root[free:, free:] / scale[free:])
     effects = (rotation.T @ factor.effects).hi
     means = factor.root.hi[0, 1:] / factor.root.hi[0, 0] if free else None
     level = effects[0] / factor.root.hi[0, 0] if free else np.zeros(effects.shape[1])
