@@ -3,6 +3,8 @@
 import logging
 import multiprocessing
 import os
+import subprocess
+import sys
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import dask.dataframe
@@ -40,6 +42,22 @@ def client():
 def test_files_lazy_frames_and_dask_frames(parts):
     for data in (parts, pl.scan_parquet(parts), dask.dataframe.from_pandas(DATA.to_pandas(), 5)):
         same_fit(lsqkit.fit(FORMULA, data, se="hc3"), EXPECTED)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forking is the default only on Linux")
+def test_a_pool_of_forked_processes(tmp_path):
+    """In a process of its own, so that a deadlock is a failure rather than a hang."""
+    (tmp_path / "a.csv").write_text("x,y\n1,3\n2,5\n4,9\n")
+    script = """
+import concurrent.futures, multiprocessing, lsqkit
+with concurrent.futures.ProcessPoolExecutor(2, multiprocessing.get_context("fork")) as pool:
+    print(lsqkit.fit("y ~ x", ["a.csv"] * 3, executor=pool).coef)
+    lsqkit.fit("y ~ log(x - 2)", "a.csv", executor=pool)
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, timeout=60
+    )
+    assert done.stdout == "[1. 2.]\n" and "line 2 of a.csv" in done.stderr
 
 
 def test_a_process_pool(tmp_path):
@@ -121,6 +139,8 @@ def test_a_corrupt_partition_fails_the_fit_and_is_named(client, parts, damage):
     for executor in (None, client):
         with pytest.raises(lsqkit.DataError, match=r"part07\.parquet"):
             lsqkit.fit(FORMULA, parts, executor=executor)
+        with pytest.raises(lsqkit.DataError, match="partition 7"):
+            lsqkit.fit(FORMULA, dask.dataframe.read_parquet(parts), executor=executor)
 
 
 @pytest.mark.parametrize("terminal", [True, False])

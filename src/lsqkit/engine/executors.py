@@ -5,16 +5,16 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
 from typing import Any, TypeVar
 
 from lsqkit.batch import Batch, Partition, Scan
 from lsqkit.engine.progress import tracked
-from lsqkit.engine.scans import Sliced
+from lsqkit.engine.scans import Loaded, Sliced
 from lsqkit.engine.threads import cores, thread_pool
-from lsqkit.errors import OptionError
+from lsqkit.errors import LsqkitError, OptionError
 
 T = TypeVar("T")
 _RESULT_CELLS = 1 << 19
@@ -72,17 +72,27 @@ class Passes:
         self, task: Callable[[Batch], T], partitions: Iterable[Partition], spare: int
     ) -> Iterator[T]:
         with thread_pool(spare) if self.executor is None else nullcontext(self.executor) as executor:
-            ahead = getattr(executor, "_max_workers", cores()) + 2
-            pending: deque[Future[T]] = deque()
+            pending: deque[tuple[Partition, Future[T]]] = deque()
+            context = getattr(executor, "_mp_context", None)
+            forks = context is not None and context.get_start_method() == "fork"
+
+            def oldest() -> T:
+                partition, future = pending.popleft()
+                if forks and isinstance(future.exception(), LsqkitError):
+                    return _run(task, partition)  # Again here, where the error can name its line.
+                return future.result()
+
             try:
                 for partition in partitions:
-                    pending.append(executor.submit(_run, task, partition))
-                    if len(pending) >= ahead:
-                        yield pending.popleft().result()
+                    # polars deadlocks in a forked process, so such workers get rows that are already read.
+                    sent = Loaded(replace(partition.read(), locate=str)) if forks else partition
+                    pending.append((partition, executor.submit(_run, task, sent)))
+                    if len(pending) >= getattr(executor, "_max_workers", cores()) + 2:
+                        yield oldest()
                 while pending:
-                    yield pending.popleft().result()
+                    yield oldest()
             finally:
-                for future in pending:
+                for _, future in pending:
                     future.cancel()
 
     def _dask_futures(self, task: Callable[[Batch], T], doing: str) -> Iterator[Any]:
@@ -96,13 +106,15 @@ class Passes:
             return client.submit(partial(_run, task, partition), pure=False)
 
         def finished() -> Iterator[Any]:
-            futures = map(submit, self.scan.partitions())
-            pending = deque(islice(futures, 4 * max(sum(client.nthreads().values()), 8)))
+            submitted = ((partition, submit(partition)) for partition in self.scan.partitions())
+            pending = deque(islice(submitted, 4 * max(sum(client.nthreads().values()), 8)))
             while pending:
-                if pending[0].exception():
-                    pending[0].result()
-                yield pending.popleft()
-                pending.extend(islice(futures, 1))
+                partition, future = pending.popleft()
+                if future.exception():
+                    with getattr(partition, "reading", nullcontext)():
+                        future.result()
+                yield future
+                pending.extend(islice(submitted, 1))
 
         return tracked(finished(), self.scan.count, doing)
 
