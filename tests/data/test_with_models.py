@@ -92,3 +92,10 @@ def test_clusters_are_read_as_written(save):
     scores = (X * (y - X @ bread @ X.T @ y)[:, None]).reshape(2, 3, 2).sum(axis=0)
     variances = np.diag(bread @ scores.T @ scores @ bread) * 3 / 2 * 5 / 4
     assert lsqkit.fit("y ~ x", "a.csv", cluster="v").std_error == pytest.approx(np.sqrt(variances))
+
+
+def test_a_unit_in_every_cell_does_not_make_a_factor(save):
+    with pytest.raises(lsqkit.DataError, match=r"line 2.*Move 'mm'"):
+        lsqkit.fit("y ~ x", save("x,y\n" + "".join(f"{k / 2} mm,{k}\n" for k in range(8))))
+    doses = save("x,y\n" + "".join(f"{k % 3 + 1}0 mg,{k}\n" for k in range(9)))
+    assert lsqkit.fit("y ~ x", doses).terms[1:] == ["x[20 mg]", "x[30 mg]"]

@@ -17,6 +17,7 @@ from lsqkit.data.spelling import (
     TRUTHS,
     decimal_mark,
     read_number,
+    shared_unit,
     shows_grouping,
     spell_level,
     tidy_level,
@@ -200,6 +201,9 @@ def _labels(raw: pl.Series, reading: Reading) -> Labels:
         row = raw.str.contains(r"^\s*[-+]?\d").arg_max() or 0
         problem = "and many more numbers, after rows of text. If that text marks gaps, add it to na_values=."
         raise reading.fault(raw, row, problem + reading.or_factor)
+    if style.role == "any" and (unit := shared_unit(found.levels, len(raw))):
+        problem = f"a number with its unit. Move {unit!r} from the cells to the header.{reading.or_factor}"
+        raise reading.fault(raw, raw.str.contains(unit, literal=True).arg_max() or 0, problem)
     by_value = numbers == count and style.role == "label" and not style.verbatim
     labels = relabel(found.codes, names, "number" if by_value else "text")
     if style.holds == "truths" and set(labels.levels) <= set(TRUTHS.values()):

@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 
 from lsqkit.batch import level_name
 
@@ -21,6 +22,7 @@ _NUMBER = {
     )
     for mark, other in (".,", ",.")
 }
+_WITH_UNIT = re.compile(r"[-+−]?\d[\d.,]*\s?([^\d\s.,+:-]\S{0,9})")
 _GROUPING = {".": re.compile(r"[,\s'’]"), ",": re.compile(r"[.\s'’]")}
 # Codes such as 007 or 12e3 are not respelt: 7 or 12000 may be another code.
 _LEVEL_NUMBER = re.compile(r"([-+]?(?:0|[1-9][0-9]{0,99}))(\.[0-9]+)?([eE][-+][0-9]+)?")
@@ -60,6 +62,13 @@ def mostly_numbers(counts: Mapping[str, int]) -> bool:
     """Whether most cells, or most distinct values, are numbers. Such a column is never a factor unasked."""
     numbers = [count for cell, count in counts.items() if is_number(cell)]
     return 2 * len(numbers) > len(counts) or 2 * sum(numbers) > sum(counts.values())
+
+
+def shared_unit(levels: Sequence[str], rows: int) -> str | None:
+    """The unit, if these are measurements such as "39.1 mm". A few that recur, as doses do, are levels."""
+    units = Counter(match[1] for level in levels if (match := _WITH_UNIT.fullmatch(level.strip())))
+    unit, count = units.most_common(1)[0] if units else (None, 0)
+    return unit if 2 * count > len(levels) and count > max(min(12, rows // 2), 2) else None
 
 
 def tidy_level(cell: str) -> str:

@@ -200,7 +200,11 @@ class DaskTable(Source):
 
         keys = {name: self._frame.columns[self.position(name)] for name in roles}
         wanted = {name: (keys[name], role, self._kind(keys[name], role)) for name, role in roles.items()}
-        pieces = self._frame[list(dict.fromkeys(keys.values()))].to_delayed()
+        chosen = self._frame[list(dict.fromkeys(keys.values()))]
+        pieces = chosen.to_delayed()
+        if len(pieces) != self._frame.npartitions:
+            # Dask joins small partitions when it reads few columns, and messages would then misnumber them.
+            pieces = [piece for part in chosen.partitions for piece in part.to_delayed()]
         partitions = [
             DaskPartition(delayed(_dask_rows, pure=False)(piece, wanted, number), number)
             for number, piece in enumerate(pieces)
