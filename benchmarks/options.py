@@ -16,8 +16,13 @@ def run() -> None:
         "HC3": (lambda: lsqkit.fit_arrays(X, y, se="hc3").std_error, 4),
         "20 outputs": (lambda: lsqkit.fit_arrays(X, outputs).std_error, 3),
     }
-    plain = timed(lambda: lsqkit.fit_arrays(X, y).std_error, 25)[0]
-    times = {name: timed(call, 25)[0] for name, (call, _) in cases.items()}
+    calls = {"Plain": lambda: lsqkit.fit_arrays(X, y).std_error} | {
+        name: case[0] for name, case in cases.items()
+    }
+    # These take milliseconds, so each gets several turns, in case the machine is busy during one.
+    rounds = [{name: timed(call)[0] for name, call in calls.items()} for _ in range(5)]
+    times = {name: min(turn[name] for turn in rounds) for name in calls}
+    plain = times.pop("Plain")
     rows = [
         [name, f"{seconds:.3f}", against(seconds / plain, cases[name][1])] for name, seconds in times.items()
     ]

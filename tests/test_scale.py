@@ -12,6 +12,7 @@ import polars as pl
 import pytest
 from distributed import Client, LocalCluster, WorkerPlugin
 from samples import close, same_fit, table
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import lsqkit
 from lsqkit.engine import progress
@@ -151,3 +152,11 @@ def test_long_work_shows_progress_only_on_a_terminal(monkeypatch, capsys, termin
     assert list(progress.tracked(iter(range(5)), 5, "Summing")) == list(range(5))
     printed = capsys.readouterr()
     assert ("Summing" in printed.err) == terminal and not printed.out
+
+
+def test_blas_gets_its_threads_back(parts):
+    lsqkit.fit(FORMULA, parts, ridge="auto")
+    with threadpool_limits(2, "blas"):
+        before = threadpool_info()
+        lsqkit.fit(FORMULA, parts, ridge="auto")
+        assert threadpool_info() == before

@@ -25,14 +25,24 @@ INLINE void add_combination(double* hi, double* lo, Input runs, Index first, Ind
     }
 }
 
-INLINE void rounded_combination(double* out, const double* runs, Index count, const double* factors,
-                                Index stride) {
-    Vector sums[kRunVectors];
-    UNROLL for (Index v = 0; v < kRunVectors; ++v) sums[v] = splat(0);
-    for (Index k = 0; k < count; ++k)
-        UNROLL for (Index v = 0; v < kRunVectors; ++v) sums[v] =
-            fused_add(splat(factors[k * stride]), load(runs + k * kRun + v * kLanes), sums[v]);
-    UNROLL for (Index v = 0; v < kRunVectors; ++v) store(out + v * kLanes, sums[v]);
+// Several outputs at once, so that each run is loaded once for all of them.
+template <Index Outputs>
+void rounded_combinations(const double* runs, Index depth, Input factors, Output out, Index count) {
+    Vector sums[Outputs][kRunVectors];
+    UNROLL for (Index at = 0; at < Outputs * kRunVectors; ++at) sums[at / kRunVectors][at % kRunVectors] =
+        splat(0);
+    for (Index k = 0; k < depth; ++k) UNROLL for (Index v = 0; v < kRunVectors; ++v) {
+            const Vector values = load(runs + k * kRun + v * kLanes);
+            UNROLL for (Index j = 0; j < Outputs; ++j) sums[j][v] = fused_add(
+                splat(factors.hi[k * factors.row_stride + j * factors.column_stride]), values, sums[j][v]);
+        }
+    UNROLL for (Index j = 0; j < Outputs; ++j) {
+        alignas(64) double spare[kRun];
+        double* to = out.hi + j * out.column_stride;
+        UNROLL for (Index v = 0; v < kRunVectors; ++v)
+            store((count == kRun ? to : spare) + v * kLanes, sums[j][v]);
+        if (count < kRun) memcpy(to, spare, count * sizeof(double));
+    }
 }
 
 // Copies `count` rows of a column, less its shift, into a run.
@@ -58,21 +68,22 @@ void multiply(const Table& table, const double* shift, Input matrix, Index outpu
         const Index count = least(kRun, table.rows - start);
         for (Index k = 0; k < table.width; ++k)
             fill_run(table.columns[k], shift ? shift[k] : 0, start, count, hi + k * kRun, lo + k * kRun);
-        for (Index j = 0; j < outputs; ++j) {
-            const Index to = j * out.column_stride + start;
-            if (out.lo) {
-                alignas(64) double sum_hi[kRun] = {}, sum_lo[kRun] = {};
-                add_combination(sum_hi, sum_lo, {hi, lo, kRun, 1}, 0, depth[j],
-                                [&](Index k) { return get(matrix, k, j); });
-                memcpy(out.hi + to, sum_hi, count * sizeof(double));
-                memcpy(out.lo + to, sum_lo, count * sizeof(double));
-            } else {
-                alignas(64) double spare[kRun];
-                double* sum = count == kRun ? out.hi + to : spare;
-                rounded_combination(sum, hi, depth[j], matrix.hi + j * matrix.column_stride,
-                                    matrix.row_stride);
-                if (count < kRun) memcpy(out.hi + to, spare, count * sizeof(double));
-            }
+        for (Index j = 0; j < outputs && out.lo; ++j) {
+            alignas(64) double sum_hi[kRun] = {}, sum_lo[kRun] = {};
+            add_combination(sum_hi, sum_lo, {hi, lo, kRun, 1}, 0, depth[j],
+                            [&](Index k) { return get(matrix, k, j); });
+            memcpy(out.hi + j * out.column_stride + start, sum_hi, count * sizeof(double));
+            memcpy(out.lo + j * out.column_stride + start, sum_lo, count * sizeof(double));
+        }
+        for (Index j = 0; j < outputs && !out.lo; j += 2) {
+            const Input factors{matrix.hi + j * matrix.column_stride, nullptr, matrix.row_stride,
+                                matrix.column_stride};
+            const Output to{out.hi + j * out.column_stride + start, nullptr, 1, out.column_stride};
+            if (j + 1 == outputs)
+                rounded_combinations<1>(hi, depth[j], factors, to, count);
+            else
+                rounded_combinations<2>(hi, depth[j] > depth[j + 1] ? depth[j] : depth[j + 1], factors, to,
+                                        count);
         }
     }
 }

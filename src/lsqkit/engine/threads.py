@@ -9,7 +9,7 @@ from functools import cache
 from typing import Any
 
 _lock = threading.Lock()
-_pools: set[ThreadPoolExecutor] = set()
+_holders: set[object] = set()
 _blas_limit = ExitStack()
 
 
@@ -26,18 +26,27 @@ def _libraries() -> Any:
 
 
 @contextmanager
-def thread_pool(spare: int = 0) -> Iterator[ThreadPoolExecutor]:
-    """A thread for each core. BLAS keeps to one thread meanwhile, as its own would fight these."""
-    pool = ThreadPoolExecutor(cores() + spare, "lsqkit")
+def one_blas_thread() -> Iterator[None]:
+    """BLAS threads spin for a while after each call, on the cores that our own threads need."""
+    holder = object()
     with _lock:
-        if not _pools:
+        if not _holders:
             _blas_limit.enter_context(_libraries().limit(limits=1, user_api="blas"))
-        _pools.add(pool)
+        _holders.add(holder)
     try:
-        yield pool
+        yield
+    finally:
+        with _lock:
+            _holders.remove(holder)
+            if not _holders:
+                _blas_limit.close()
+
+
+@contextmanager
+def thread_pool(spare: int = 0) -> Iterator[ThreadPoolExecutor]:
+    pool = ThreadPoolExecutor(cores() + spare, "lsqkit")
+    try:
+        with one_blas_thread():
+            yield pool
     finally:
         pool.shutdown(wait=False)
-        with _lock:
-            _pools.remove(pool)
-            if not _pools:
-                _blas_limit.close()

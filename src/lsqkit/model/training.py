@@ -1,5 +1,6 @@
 """Which passes a model needs, in which order."""
 
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 
 from lsqkit.engine.executors import Passes
@@ -8,6 +9,7 @@ from lsqkit.engine.learning import learned
 from lsqkit.engine.recipe import Recipe
 from lsqkit.engine.revisits import Training
 from lsqkit.engine.tally import Summing, Tally, settled
+from lsqkit.engine.threads import one_blas_thread
 from lsqkit.engine.weighting import OPTIONS
 from lsqkit.errors import FormulaError, OptionError, SolveError
 from lsqkit.model import lasso, notes, ordinary, ridge, wide_ridge
@@ -29,7 +31,8 @@ def train(job: Job, dual: bool = True) -> Model:
         model = wide_ridge.fit(wide_family(gathered, settings), settings)
     else:
         training, tally = summed(replace(job, recipe=recipe))
-        model = _from_moments(training.recipe, tally, settings, training)
+        with _blas_for(tally):
+            model = _from_moments(training.recipe, tally, settings, training)
     return replace(model, notes=(*job.passes.scan.notes, *notes.about(model), *model.notes))
 
 
@@ -50,7 +53,15 @@ def ridge_family(job: Job) -> RidgeFamily:
     recipe = learned(job.recipe, job.passes, centre_powers=False)
     if gathered := gather(recipe, job.passes):
         return wide_family(gathered, job.settings)
-    return tall_family(*summed(replace(job, recipe=recipe)), job.settings)
+    training, tally = summed(replace(job, recipe=recipe))
+    with _blas_for(tally):
+        return tall_family(training, tally, job.settings)
+
+
+def _blas_for(tally: Tally) -> AbstractContextManager[None]:
+    """Where the rows far outnumber the columns, the next pass matters more than the small problem."""
+    width = next(iter(tally.folds.values())).width
+    return one_blas_thread() if tally.census.read > max(100 * width, 10_000) else nullcontext()
 
 
 def _is_robust(job: Job) -> bool:
