@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from lsqkit.data.paths import File
 from lsqkit.errors import DataError
 
-BLOCK_BYTES = 16 << 20
+BLOCK_BYTES = 12 << 20
 # Looking for the ends of blocks is quickest in pieces that fit the processor's cache.
 CHUNK_BYTES = 1 << 19
 # A newline with no quote this near is taken to end a record. If it does not, its block fails to parse.
