@@ -200,3 +200,11 @@ def test_type_2_on_raw_powers_of_years_is_the_square_of_t():
     fit = lsqkit.fit("y ~ x + x^2 + x^3 + x^4 + x^5 + x^6 + x^7", {"x": x, "y": y})
     close(fit.anova()["f"][:-1], (truth.coef / truth.std_error)[1:] ** 2)
     close(fit.test(*fit.terms[1:])["f"], fit.statistics()["f_statistic"])
+
+
+@pytest.mark.parametrize("offset, noise", [(0, 1), (1e12, 1), (0, 1e-11)])
+def test_robust_errors_where_the_residuals_cancel(offset, noise):
+    x = DATA["x"].to_numpy()[:40]
+    check_robust_errors(
+        {"x": x, "y": offset + 3 * x + noise * DATA["z"].to_numpy()[:40]}, "y ~ x", exact.powers(x, 1)
+    )

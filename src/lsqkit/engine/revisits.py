@@ -1,9 +1,8 @@
 """Second passes, for what the moments cannot give: refinement, robust errors and leave-one-out."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import partial, reduce
-from operator import add
+from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,13 +12,11 @@ from lsqkit.batch import Batch
 from lsqkit.engine.executors import Passes
 from lsqkit.engine.recipe import Recipe
 from lsqkit.errors import DataError
-from lsqkit.linalg.basis import Projection
 from lsqkit.linalg.extended import Extended, Floats, Indices
 from lsqkit.linalg.factor import factorise
-from lsqkit.linalg.holdout import Components, cluster_errors, compressed, row_errors
-from lsqkit.linalg.moments import design_moments
+from lsqkit.linalg.fitted import Fitted
+from lsqkit.linalg.holdout import cluster_errors, compressed
 from lsqkit.linalg.rows import Rows
-from lsqkit.linalg.span import NEAR_ONE, Whitening
 
 T = TypeVar("T")
 # Products whose eigenvalues are within this ratio leave 10 digits in every variance.
@@ -47,82 +44,6 @@ def _summed(values: Floats, groups: Indices) -> tuple[Floats, Indices]:
 
     present, index = np.unique(groups, return_inverse=True)
     return csc_array((np.ones(len(index)), index, np.arange(len(index) + 1))) @ values, present
-
-
-@dataclass(frozen=True)
-class Fitted:
-    """A linear fit as a second pass sees it. Residuals come in `unit`s, so that their squares are safe."""
-
-    whiten: Whitening
-    predict: Projection
-    unit: Floats
-
-    def residuals(self, rows: Rows) -> Floats:
-        return (rows.observed - self.predict(rows)).hi / self.unit
-
-    def _factors(self, power: int, rows: Rows, whitened: Floats) -> Floats:
-        """(n, m): w e √(copies / (1 − h)^power), and NaN if that divides by 0."""
-        factors = self.residuals(rows)
-        if rows.precision is not None:
-            factors *= rows.precision[:, None]
-        if rows.counts is not None:
-            factors *= np.sqrt(rows.counts)[:, None]
-        if power:
-            remainder = self.whiten.leverage(rows, whitened)[1]
-            factors /= (np.where(remainder > 0, remainder, np.nan) ** (power / 2))[:, None]
-        return factors
-
-    def meat(self, power: int, rows: Rows) -> Floats:
-        """(m, r, r): Σ factor² q q'."""
-        total = np.zeros((len(self.unit), self.whiten.rank, self.whiten.rank))
-        for _, piece in rows.pieces(self.whiten.rank):
-            whitened = self.whiten(piece)
-            for meat, factor in zip(total, self._factors(power, piece, whitened).T, strict=True):
-                scores = np.multiply(whitened, factor[:, None], out=whitened if len(total) == 1 else None)
-                meat += scores.T @ scores
-        return total
-
-    def precise_meat(self, power: int, rows: Rows) -> NDArray[np.object_]:
-        """The same as `Moments`, one for each output."""
-
-        def of(piece: Rows) -> NDArray[np.object_]:
-            whitened = self.whiten.projection(piece)
-            factors = self._factors(power, piece, whitened.hi).T
-            return np.array([design_moments(whitened * factor[:, None]) for factor in factors])
-
-        return reduce(add, (of(piece) for _, piece in rows.pieces(self.whiten.rank)))
-
-    def scores(self, rows: Rows) -> Floats:
-        """(n, m · r): each row's w e q, over all its copies."""
-        weighted = self.residuals(rows) * (1.0 if rows.weights is None else rows.weights[:, None])
-        return (weighted[:, :, None] * self.whiten(rows)[:, None, :]).reshape(rows.size, -1)
-
-    def components(self, rows: Rows) -> Components:
-        left, residuals = self.whiten(rows), self.residuals(rows)
-        remainder = self.whiten.leverage(rows, left)[1]
-        if (close := np.flatnonzero(remainder < NEAR_ONE)).size:
-            left[close] = self.whiten.projection(rows.take(close)).hi
-        if rows.precision is not None:
-            left, residuals = (part * np.sqrt(rows.precision)[:, None] for part in (left, residuals))
-        return Components(left, residuals, remainder, rows.counts)
-
-    def weighted_rows(self, rows: Rows) -> Floats:
-        both = np.hstack([self.whiten(rows), self.residuals(rows)])
-        return both if rows.weights is None else both * np.sqrt(rows.weights)[:, None]
-
-    def path_errors(self, shares: Floats, effects: Floats, rows: Rows) -> Floats:
-        pieces = rows.pieces(max(shares.shape))
-        return sum((row_errors(self.components(piece), shares, effects) for _, piece in pieces), np.zeros(1))
-
-    def own_errors(self, outputs: Indices, rows: Rows) -> Floats:
-        """(3, outputs): Σ r² / (1 − h)^k for k = 2, 1 and 0."""
-        total = np.zeros((3, len(outputs)))
-        for _, piece in replace(rows, outputs=rows.observed[:, outputs]).pieces(self.whiten.rank):
-            found = self.components(piece)
-            inverse = 1 / np.where(found.remainder > 0, found.remainder, np.nan)
-            factors = np.array([inverse**2, inverse, np.ones(piece.size)])
-            total += (factors if piece.counts is None else factors * piece.counts) @ found.residuals**2
-        return total
 
 
 @dataclass(frozen=True)

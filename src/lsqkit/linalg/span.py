@@ -146,8 +146,12 @@ class Whitening:
     def rank(self) -> int:
         return self.projection.matrix.shape[1]
 
+    @property
+    def is_mild(self) -> bool:
+        return self.condition <= _FLOAT64_CONDITION
+
     def __call__(self, rows: Rows) -> Floats:
-        return self.projection(rows, exact=self.condition > _FLOAT64_CONDITION).hi
+        return self.projection(rows, exact=not self.is_mild).hi
 
     def leverage(self, rows: Rows, whitened: Floats) -> tuple[Floats, Floats]:
         """h = w ‖q‖² for one copy of each row, and 1 − h, which is 0 if it is lost in rounding."""

@@ -8,12 +8,13 @@ import numpy as np
 from lsqkit.engine.census import Census
 from lsqkit.engine.gather import Gathered
 from lsqkit.engine.recipe import Recipe
-from lsqkit.engine.revisits import Fitted, Training
+from lsqkit.engine.revisits import Training
 from lsqkit.engine.tally import Tally
 from lsqkit.errors import DataError, OptionError
 from lsqkit.linalg.basis import Basis, working_moments
 from lsqkit.linalg.dual import Dual, decompose
 from lsqkit.linalg.extended import Extended, Floats, column_norms
+from lsqkit.linalg.fitted import Fitted
 from lsqkit.linalg.holdout import Components, cluster_errors, compressed, row_errors
 from lsqkit.linalg.search import lowest
 from lsqkit.linalg.solve import Problem

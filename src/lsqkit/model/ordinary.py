@@ -6,12 +6,13 @@ import numpy as np
 
 from lsqkit.engine.census import Census
 from lsqkit.engine.recipe import Recipe
-from lsqkit.engine.revisits import Fitted, Training
+from lsqkit.engine.revisits import Training
 from lsqkit.engine.soundness import sound_columns
 from lsqkit.engine.tally import Tally
 from lsqkit.errors import OptionError, SolveError, listing
 from lsqkit.linalg.basis import Layout, working_moments
 from lsqkit.linalg.extended import Extended, Floats
+from lsqkit.linalg.fitted import Fitted
 from lsqkit.linalg.moments import Moments
 from lsqkit.linalg.solve import Problem, Solved, solve
 from lsqkit.model.settings import Settings
@@ -76,7 +77,7 @@ def fit(recipe: Recipe, tally: Tally, settings: Settings, training: Training | N
 
 def _sandwich(model: Model, solved: Solved, training: Training) -> Sandwich:
     norm, n, se = solved.solution.residuals.norm, model.census.n, model.settings.se
-    fitted = Fitted(solved.span.whitening, solved.solution.predict, np.where(norm > 0, norm, 1.0))
+    fitted = Fitted.of(solved.span, solved.solution)
     inverse_df = 1 / (n - model.rank) if n > model.rank else np.nan
     if model.recipe.weighting.cluster is None:
         roots = training.robust_roots(fitted, {"hc2": 1, "hc3": 2}.get(se, 0))

@@ -7,11 +7,12 @@ from functools import partial
 import numpy as np
 
 from lsqkit.engine.recipe import Recipe
-from lsqkit.engine.revisits import Fitted, Training
+from lsqkit.engine.revisits import Training
 from lsqkit.engine.tally import Tally
 from lsqkit.linalg.basis import Basis, working_moments
 from lsqkit.linalg.extended import Extended, Floats, Indices, column_norms
 from lsqkit.linalg.factor import factorise
+from lsqkit.linalg.fitted import Fitted
 from lsqkit.linalg.moments import Moments
 from lsqkit.linalg.rows import Rows
 from lsqkit.linalg.solution import Residuals, Solution

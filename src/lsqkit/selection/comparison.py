@@ -8,9 +8,10 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 
-from lsqkit.engine.revisits import Fitted, Training
+from lsqkit.engine.revisits import Training
 from lsqkit.errors import OptionError
 from lsqkit.linalg.extended import Floats
+from lsqkit.linalg.fitted import Fitted
 from lsqkit.model import tables
 from lsqkit.model.inputs import Job, formula_jobs, formula_list, opened
 from lsqkit.model.options import Penalising, check_known
@@ -50,10 +51,7 @@ def compare(
 def _loo_mse(model: Model, job: Job) -> Floats:
     if model.penalty is not None:
         return model.penalty.loo_rmse**2
-    norm, everything = model.solution.residuals.norm, np.arange(len(model.outputs))
-    fitted = Fitted(
-        model.unbiased("leverage").whitening, model.solution.predict, np.where(norm > 0, norm, 1.0)
-    )
+    fitted, everything = Fitted.of(model.unbiased("leverage"), model.solution), np.arange(len(model.outputs))
     sums = Training(model.recipe, job.passes).total(
         partial(fitted.own_errors, everything), "Cross-validating"
     )
