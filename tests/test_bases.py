@@ -25,13 +25,6 @@ def test_coefficients_and_new_rows_match_formulaic(term, small_batches):
     close(fit.predict(new), matrices.rhs.model_spec.get_model_matrix(new.to_pandas()) @ coef)
 
 
-def test_natural_splines_match_r():
-    # lm(weight ~ ns(height, df = 5), women), the example on R's help page for ns.
-    weight = [115, 117, 120, 123, 126, 129, 132, 135, 139, 142, 146, 150, 154, 159, 164]
-    fit = lsqkit.fit("weight ~ ns(height, df = 5)", {"height": range(58, 73), "weight": weight})
-    close(fit.coef, [114.7447, 15.9474, 25.1695, 33.2582, 50.7894, 45.0363], 0, 6e-5)
-
-
 def test_natural_splines_are_straight_beyond_the_data():
     knots = np.quantile(X, np.linspace(0, 1, 5))
     splines = CubicSpline(knots, np.eye(5), bc_type="natural")

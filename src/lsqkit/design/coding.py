@@ -82,7 +82,7 @@ def coded(
     """
     earlier: dict[frozenset[int], list[frozenset[int]]] = defaultdict(list)
     known: set[frozenset[int]] = {frozenset()}
-    spans_constant = intercept
+    first_keeps_baseline = not intercept
     for term in terms:
         factors = frozenset(index for index in term if variables[index].suffixes is None)
         whole = frozenset(term)
@@ -92,8 +92,9 @@ def coded(
             and (whole - {index} in known or any(factors - {index} <= cover for cover in covers))
             for index in term
         ]
-        if not spans_constant and any(contrasted):
-            contrasted[contrasted.index(True)], spans_constant = False, True
+        if factors and first_keeps_baseline:
+            first = next(place for place, index in enumerate(term) if index in factors)
+            contrasted[first], first_keeps_baseline = False, False
         covers.append(factors)
         known.add(whole)
         yield CodedTerm(term, tuple(variables[index] for index in term), tuple(contrasted), bool(factors))
