@@ -9,7 +9,7 @@ import sys
 from importlib import import_module
 from importlib.metadata import version
 
-NAMES = ("accuracy", "arrays", "options", "ridge", "files", "flights", "startup")
+NAMES = ("accuracy", "arrays", "options", "ridge", "files", "billion", "flights", "startup")
 
 
 def main(names: list[str]) -> None:
