@@ -13,7 +13,8 @@ from lsqkit.linalg.extended import Floats
 from lsqkit.report.printable import printable
 
 # Okabe and Ito's colours, which stay distinct under the common kinds of colour blindness.
-PALETTE = BLUE, RED, _, AMBER, *_ = "#0072b2", "#d55e00", "#009e73", "#e69f00", "#cc79a7", "#56b4e9"
+BLUE, RED, AMBER = "#0072b2", "#d55e00", "#e69f00"
+PALETTE = BLUE, RED, "#009e73", AMBER, "#cc79a7", "#56b4e9"
 INK, MUTED, FAINT = "#1f2933", "#66707a", "#e6e9ec"
 
 # For any text that may hold a user's name: without it, "$5 to $_10" is parsed as mathematics.
