@@ -20,7 +20,7 @@ BATCH_CELLS = 1 << 22
 
 def level_name(value: object) -> str:
     """The one spelling of a level, so that 4 in one table is 4.0 or "4" in another."""
-    if isinstance(value, float | np.floating) and value.is_integer() and abs(float(value)) < 2**63:
+    if isinstance(value, float | np.floating) and float(value).is_integer() and abs(float(value)) < 2**63:
         return str(int(value))
     return str(value)
 

@@ -25,7 +25,7 @@ _FUNCTIONS = {
 }
 _KNOWN = (*_FUNCTIONS, "sqrt", "I", *FACTORS, *BASES)
 _ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
-_ORDERINGS = dict(
+_ORDERINGS: dict[str, np.ufunc] = dict(
     zip(
         COMPARISONS,
         (np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal),

@@ -80,7 +80,7 @@ def multivariate_tests(roots: Floats, outputs: int, df: int, df_resid: float) ->
     With a known covariance for E, and so infinite `df_resid`, their sum is χ² and is the one test.
     """
     if np.isinf(df_resid):
-        f = roots.sum() / (outputs * df)
+        f = float(roots.sum()) / (outputs * df)
         return {"wald": (roots.sum(), f, outputs * df, df_resid, float(f_tail(f, outputs * df, df_resid)))}
     s, m, n = min(outputs, df), (abs(outputs - df) - 1) / 2, (df_resid - outputs - 1) / 2
     pillai, trace, largest = (roots / (1 + roots)).sum(), roots.sum(), roots.max()
@@ -90,7 +90,7 @@ def multivariate_tests(roots: Floats, outputs: int, df: int, df_resid: float) ->
     power = np.sqrt(((outputs * df) ** 2 - 4) / spread) if spread > 0 else 1.0
     wilks_df = (df_resid - (outputs - df + 1) / 2) * power - (outputs * df - 2) / 2
     greater = max(outputs, df)
-    ratios = {
+    ratios: dict[str, tuple[float, float, float, float]] = {
         "pillai": (pillai, pillai / unexplained, s * (2 * m + s + 1), s * (2 * n + s + 1)),
         "wilks": (np.exp(log_wilks), np.expm1(-log_wilks / power), outputs * df, wilks_df),
         "hotelling_lawley": (trace, trace / s, s * (2 * m + s + 1), 2 * (s * n + 1)),
@@ -99,7 +99,7 @@ def multivariate_tests(roots: Floats, outputs: int, df: int, df_resid: float) ->
     tests = {}
     for name, (statistic, ratio, df_num, df_den) in ratios.items():
         f = ratio * df_den / df_num if df_den > 0 else np.nan
-        tests[name] = tuple(map(float, (statistic, f, df_num, df_den, f_tail(f, df_num, df_den))))
+        tests[name] = tuple(map(float, (statistic, f, df_num, df_den, float(f_tail(f, df_num, df_den)))))
     return tests
 
 

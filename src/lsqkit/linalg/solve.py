@@ -118,7 +118,7 @@ def _from_moments(problem: Problem) -> _Estimate:
 def _size(problem: Problem, working: Extended) -> Floats:
     """‖y‖ + Σ |β| ‖z‖: how large the terms are that cancel in a residual."""
     norms, p = problem.moments.norms, problem.moments.width
-    return norms[p:] + norms[:p] @ np.abs(working.hi)
+    return np.asarray(norms[p:] + norms[:p] @ np.abs(working.hi))
 
 
 def _residuals_cancel(problem: Problem, estimate: _Estimate) -> bool:

@@ -37,7 +37,7 @@ class Spectrum:
     def shares(self, ridges: Floats) -> Floats:
         """(r, penalties): how much of each component a penalty removes."""
         with np.errstate(over="ignore", divide="ignore", invalid="ignore"):
-            shares = 1 / (1 + (self.values[:, None] / np.sqrt(ridges)) ** 2)
+            shares: Floats = 1 / (1 + (self.values[:, None] / np.sqrt(ridges)) ** 2)
         return np.nan_to_num(shares, nan=1.0)
 
     def gains(self, ridges: Floats) -> Floats:
@@ -63,7 +63,7 @@ class Spectrum:
 
     def rss(self, ridges: Floats) -> Floats:
         """(penalties, m)"""
-        return self.floor**2 + (self.shares(ridges) ** 2).T @ self.effects**2
+        return np.asarray(self.floor**2 + (self.shares(ridges) ** 2).T @ self.effects**2)
 
     def grid(self, most: int = _MOST) -> Floats:
         """Penalties from too small to matter up to large enough to flatten the fit."""

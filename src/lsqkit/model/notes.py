@@ -56,7 +56,7 @@ def _levels(model: Model) -> Iterator[str]:
             yield f"The levels {listing(spellings)} of {name} differ only in case or spacing."
 
 
-def _partners(model: Model, shares: Floats, column: int, least: float) -> str:
+def _partners(model: Model, shares: Floats, column: int | np.intp, least: float) -> str:
     names = model.columns.names
     return listing(
         names[k] for k in np.flatnonzero(np.abs(shares) > least * np.abs(shares).max()) if k != column

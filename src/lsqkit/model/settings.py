@@ -135,7 +135,7 @@ def _covariance(value: Any, outputs: int) -> Floats | None:
     if value is None:
         return None
     try:
-        matrix = np.atleast_2d(np.array(value, np.float64))
+        matrix: Floats = np.atleast_2d(np.array(value, np.float64))
     except (TypeError, ValueError):
         raise OptionError("noise_cov= must be a square matrix of numbers.") from None
     if matrix.shape != (outputs, outputs):

@@ -11,7 +11,7 @@ from lsqkit.errors import FormulaError, OptionError, listing
 from lsqkit.inference import likelihood, terms
 from lsqkit.inference.distributions import critical, f_tail, two_sided
 from lsqkit.inference.hypotheses import read_hypotheses
-from lsqkit.linalg.extended import Floats, column_norms
+from lsqkit.linalg.extended import Floats, Indices, column_norms
 from lsqkit.linalg.span import Span
 from lsqkit.model.state import Model
 
@@ -23,7 +23,7 @@ def table(columns: Mapping[str, Any], nullable: Sequence[str] = ()) -> pl.DataFr
     )
 
 
-def _by_output(model: Model, labels: Sequence[str], **columns: Floats) -> dict[str, Any]:
+def _by_output(model: Model, labels: Sequence[str], **columns: Floats | Indices) -> dict[str, Any]:
     """Stack (labels, outputs) matrices, one output after another."""
     shape = (len(labels), len(model.outputs))
     names = {"output": [output for output in model.outputs for _ in labels], "term": [*labels] * shape[1]}

@@ -9,7 +9,7 @@ import polars as pl
 from numpy.typing import ArrayLike
 
 from lsqkit.engine.learning import learned
-from lsqkit.linalg.extended import Floats
+from lsqkit.linalg.extended import Floats, Indices
 from lsqkit.model.inputs import formula_jobs, opened
 from lsqkit.model.lasso import LassoFamily
 from lsqkit.model.options import Penalising, check_known
@@ -17,7 +17,9 @@ from lsqkit.model.settings import Auto, penalties
 from lsqkit.model.training import ridge_family, summed
 
 
-def _table(output: str, leading: Mapping[str, Floats], terms: Sequence[str], coef: Floats) -> pl.DataFrame:
+def _table(
+    output: str, leading: Mapping[str, Floats | Indices], terms: Sequence[str], coef: Floats
+) -> pl.DataFrame:
     """A term that shares its name with one of the leading columns is written in backticks."""
     names = [f"`{term}`" if term == "output" or term in leading else term for term in terms]
     head = pl.DataFrame({"output": [output] * coef.shape[1], **leading})
