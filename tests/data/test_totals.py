@@ -54,3 +54,39 @@ def test_a_doubtful_label_under_a_long_table(read, save):
 )
 def test_last_rows_that_are_data(rows, read, save):
     assert read(save(TABLE + rows)).values["x"] == list(range(1, 21 + rows.count("\n")))
+
+
+NORTH, SOUTH = "n,1,2.5\nn,2,4\nn,4,7\n", "s,5,9\ns,6,13\ns,8,15.5\n"
+
+
+@pytest.mark.parametrize(
+    ("rows", "line", "options"),
+    [
+        (f"Total,26,51\n{NORTH}{SOUTH}", 2, {}),
+        (f"{NORTH}Subtotal,7,13.5\n{SOUTH}Subtotal,19,37.5\n", 5, {}),
+        (f"{NORTH}n Total,7,13.5\n{SOUTH}s Total,19,37.5\nGrand Total,26,51\n", 5, {"skip_footer": 1}),
+        (f"Summe Nord,2.3,13.5\n{NORTH}\nSumme Süd,6.3,37.5\n{SOUTH}", 2, {}),
+        ("".join(f"f,{k},3\nm,{k},{k}\nTotal,{k},{k + 3}\n" for k in (5, 6, 7)), 4, {}),
+    ],
+)
+def test_totals_at_the_top_and_inside(rows, line, options, read, save):
+    with pytest.raises(DataError, match=f"line {line} .*total.*skip_footer=0"):
+        read(save("g,x,y\n" + rows), **options)
+    assert len(read("a.csv", skip_footer=0).values["x"]) == rows.count(",") // 2
+
+
+def test_a_total_over_a_long_table(read, save, small_blocks):
+    with pytest.raises(DataError, match=r"line 2 .*total"):
+        read(save("g,y\nTotal,18000\n" + "a,2\n" * 9000))
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        f"Alien,1,8.5\nHeat,2,8.3\nTotal Recall,3,7.5\n{SOUTH}",
+        f"{NORTH}n Total,,13.5\n{SOUTH}",
+        "dent,1,1\ndent,2,1\ntotal loss,3,2\n" + "dent,1,1\ndent,1,4\ntotal loss,9,7\n" * 4 + NORTH,
+    ],
+)
+def test_inner_rows_that_mention_a_total_and_do_no_harm(rows, read, save):
+    assert len(read(save("g,x,y\n" + rows)).values["x"]) == rows.count("\n")

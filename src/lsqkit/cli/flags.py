@@ -22,7 +22,7 @@ READING = [
     _flag("decimal", str, "CHAR", "The decimal mark: . or ,"),
     _flag("encoding", str, "NAME", "Of a text file, if it is not UTF-8."),
     _flag("skip_rows", int, "N", "Lines above the header."),
-    _flag("skip_footer", int, "N", "Rows to leave off the end."),
+    _flag("skip_footer", int, "N", "Rows to leave off the end; 0 if all are data."),
     _flag("units_row", bool, None, "Skip a row of units under the header."),
     _flag("sheet", str, "NAME", "Of a workbook: its name, or its number from 1."),
     _flag("date_format", str, "FORMAT", "Such as %d/%m/%Y."),

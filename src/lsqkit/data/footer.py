@@ -5,12 +5,12 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from lsqkit.batch import Column, Labels
 from lsqkit.data.blocks import Record, is_blank
 from lsqkit.data.dates import looks_like_time
 from lsqkit.data.spelling import is_number, read_number
 from lsqkit.data.splitting import Grid
 from lsqkit.errors import DataError
+from lsqkit.linalg.extended import Floats
 
 _WORDS = r"(?:grand |sub-?)?totals?|summe|gesamt(?:ergebnis)?|totale|totaal|sum|mean|average|avg"
 _TOTAL = re.compile(rf"(?:{_WORDS})\W*(?:\(.*\))?", re.IGNORECASE)
@@ -53,10 +53,9 @@ def totals_error(place: str, rows: int) -> DataError:
     )
 
 
-def ends_with_sums(columns: Iterable[Column]) -> bool:
+def ends_with_sums(columns: Iterable[Floats]) -> bool:
     """Whether the last row is the sum of those above, in too many numbers for that to be chance."""
-    numbers = [column for column in columns if not isinstance(column, Labels) and column.dtype.kind == "f"]
-    numbers = [column for column in numbers if len(column) > 5 and np.isfinite(column[-1])]
+    numbers = [column for column in columns if len(column) > 5 and np.isfinite(column[-1])]
     with np.errstate(all="ignore"):
         sums = (column[-1] != 0 and abs(np.nansum(column[:-1]) / column[-1] - 1) < 1e-6 for column in numbers)
         return len(numbers) > 1 and all(sums) and any(np.count_nonzero(column) > 5 for column in numbers)

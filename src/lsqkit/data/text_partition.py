@@ -7,14 +7,15 @@ from functools import cache
 
 import polars as pl
 
-from lsqkit.batch import LABEL_ROLES, Batch, Column
+from lsqkit.batch import LABEL_ROLES, Batch, Column, Labels
 from lsqkit.data.blocks import Block, is_blank, records_end
 from lsqkit.data.cells import Reading, convert
 from lsqkit.data.footer import ends_with_sums, footer_start, totals_error
 from lsqkit.data.options import ReadOptions
 from lsqkit.data.splitting import Grid
 from lsqkit.data.styles import Style
-from lsqkit.errors import OptionError
+from lsqkit.data.subtotals import first_subtotal, labelled_rows
+from lsqkit.errors import DataError, OptionError
 
 # Footnotes and totals are looked for in this much of the end of a file.
 TAIL_BYTES = 1 << 14
@@ -35,7 +36,11 @@ class TextPartition:
         floats: dict[int, bool] = {}
         for position, style in self.wanted.values():
             floats[position] = floats.get(position, True) and self._is_plain(style)
-        cells, size = self.grid.split(self.body(notes), self.block.line, floats, notes)
+        body = self.body(notes)
+        cells, size = self.grid.split(body, self.block.line, floats, notes)
+        doubts_totals = self.block.first and self.options.skip_footer != 0
+        labelled = labelled_rows(body, self.grid.rows(body, self.block.line, [])) if doubts_totals else []
+        del body
 
         @cache
         def lines() -> list[int]:
@@ -59,11 +64,19 @@ class TextPartition:
                 extra, point = tuple(self.options.na_values or ()), self.grid.separator != ";"
                 reading = Reading(name, self.grid.text.title, style, extra, point, locate, advise, notes)
                 columns[name] = convert(cells[position], reading)
+        numbers = [
+            each for each in columns.values() if not isinstance(each, Labels) and each.dtype.kind == "f"
+        ]
         whole = self.block.first and self.block.last
-        if whole and self.options.skip_footer is None and ends_with_sums(columns.values()):
+        if whole and self.options.skip_footer is None and ends_with_sums(numbers):
             below = self.grid.records(self.block.read(self.grid.text.file), self.block.line)
             rows = sum(record.line >= lines()[-1] and not is_blank(record.cells) for record in below)
             raise totals_error(locate(size - 1), rows)
+        if (row := first_subtotal(labelled, numbers, self.block.last)) is not None:
+            raise DataError(
+                f"The row at {locate(row)} looks like a total of the rows beside it. "
+                "Remove the totals from the table, or pass skip_footer=0 if every row is data."
+            )
         return Batch(columns, size, locate, tuple(dict.fromkeys(notes)))
 
     def _is_plain(self, style: Style) -> bool:
