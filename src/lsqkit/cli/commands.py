@@ -1,6 +1,5 @@
 """The commands. Each imports the library when it runs, so that --help is instant."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -31,10 +30,11 @@ def _version(asked: bool) -> None:
         raise typer.Exit
 
 
-def _protect(inputs: Iterable[Path], *written: Path | None) -> None:
+def _protect(files: list[str], *written: Path | None, model: Path | None = None) -> None:
     targets = [path.expanduser().resolve() for path in written if path]
     if len(set(targets)) < len(targets):
         raise OptionError("--save and --report name the same file.")
+    inputs = [*_paths(files), model and model.resolve()] if targets else []
     for path in set(targets).intersection(inputs):
         raise OptionError(f"{path} is an input, and would be overwritten.")
 
@@ -99,7 +99,7 @@ def fit(
     from lsqkit.cli.messages import as_flags
     from lsqkit.model import inputs, training
 
-    _protect(_paths(files), save, report)
+    _protect(files, save, report)
     # The report passes over the same source again, which standard input would not allow if reopened.
     (job,) = inputs.formula_jobs([formula], inputs.opened(files, options), options)
     model = training.train(job)
@@ -164,7 +164,7 @@ def predict(
     if not intervals and (level is not None or {"weights", "sigma"} & options.keys()):
         raise OptionError("level=, weights= and sigma= have no meaning without --intervals.")
     out = None if str(out) in ("-", "/dev/stdout") else out
-    _protect([*_paths(files), model.resolve()], out)
+    _protect(files, out, model=model)
     saved = storage.load(model)
     rows = new_data.new_rows(
         saved.recipe, files, None, options, new_data.INTERVALS if intervals else new_data.PREDICTING

@@ -9,6 +9,7 @@ from lsqkit.data.blocks import Record, is_blank
 from lsqkit.data.dates import looks_like_time
 from lsqkit.data.spelling import is_number, read_number
 from lsqkit.data.splitting import Grid
+from lsqkit.data.subtotals import is_sum
 from lsqkit.errors import DataError
 from lsqkit.linalg.extended import Floats
 
@@ -105,18 +106,14 @@ def _adds_up(table: list[list[str]], at: int, whole: bool) -> bool:
     if len(above) < 3 or not (labelled or unlabelled):
         return False
     sums = [
-        _is_sum(cell, [row[k] for row in above], whole) for k, cell in enumerate(cells) if is_number(cell)
+        _spells_sum(cell, [row[k] for row in above], whole) for k, cell in enumerate(cells) if is_number(cell)
     ]
     return any(sums) if labelled else len(sums) > 1 and all(sums)
 
 
-def _is_sum(cell: str, column: list[str], whole: bool) -> bool:
+def _spells_sum(cell: str, column: list[str], whole: bool) -> bool:
     for mark in ".,":
-        values = [number[0] for each in column if (number := read_number(each, mark)) and number[0]]
-        if (total := read_number(cell, mark)) and len(values) > 2 and sum(values):
-            # The cells may be rounded. With only the end of a column in sight, a total merely exceeds it.
-            close = abs(total[0] / sum(values) - 1) < 1e-3
-            exceeds = len(values) > 20 and abs(total[0]) >= sum(map(abs, values))
-            if close or (exceeds and not whole):
-                return True
+        values = np.array([number[0] for each in column if (number := read_number(each, mark))])
+        if (total := read_number(cell, mark)) and is_sum(total[0], values, 3, whole):
+            return True
     return False

@@ -39,18 +39,19 @@ def first_subtotal(labelled: Sequence[int], columns: Sequence[Floats], complete:
             sums = [
                 row
                 for row, run in zip(labelled, beside, strict=True)
-                if row in used and _is_sum(column[row], run, least, complete or run is not runs[-1])
+                if row in used and is_sum(column[row], run, least, complete or run is not runs[-1])
             ]
             if 2 * len(sums) >= len(used):
                 return sums[0]
     return None
 
 
-def _is_sum(value: float, run: Floats, least: int, complete: bool) -> bool:
+def is_sum(value: float, run: Floats, least: int, complete: bool) -> bool:
+    """Whether `value` is the total of `run`, which must have `least` numbers other than 0."""
     values = run[np.isfinite(run) & (run != 0)]
-    if len(values) < least or not value:
+    if len(values) < least:
         return False
     with np.errstate(over="ignore", invalid="ignore"):
-        # The cells may be rounded. With only the start of a run in sight, a total merely exceeds it.
+        # The cells may be rounded. With only part of a run in sight, a total merely exceeds it.
         exceeds = not complete and len(values) > 20 and abs(value) >= np.abs(values).sum()
-        return bool(exceeds or abs(values.sum() / value - 1) < 1e-3)
+        return bool(exceeds or abs(values.sum() - value) < 1e-3 * max(abs(values.sum()), abs(value)))

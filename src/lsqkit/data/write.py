@@ -11,14 +11,13 @@ from pathlib import Path
 import polars as pl
 
 from lsqkit.atomic import replacing
+from lsqkit.data.paths import EXTENSIONS
 from lsqkit.errors import OptionError
 
-ARROW = (".arrow", ".feather", ".ipc")
-PARQUET = (".parquet", ".pq")
 OTHER_FORMATS = re.compile(
     r"\.(xls[xmb]?|ods|(nd)?jsonl?|orc|avro|h5|hdf5|dta|sav|rds|pkl|np[yz]|zip|bz2|xz|zst)"
 )
-FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+FORMULA_START = r"^[=+\-@\t\r]"
 
 
 def write_table(frames: Iterable[pl.DataFrame], path: str | os.PathLike[str] | None) -> None:
@@ -28,11 +27,13 @@ def write_table(frames: Iterable[pl.DataFrame], path: str | os.PathLike[str] | N
         return
     name = Path(path).name.lower()
     zipped, suffix = name.endswith(".gz"), Path(name.removesuffix(".gz")).suffix
-    if OTHER_FORMATS.fullmatch(suffix) or (zipped and suffix in ARROW + PARQUET):
+    format = EXTENSIONS.get(suffix)
+    columnar = format in ("arrow", "parquet")
+    if OTHER_FORMATS.fullmatch(suffix) or (zipped and columnar):
         raise OptionError(f"Cannot write {os.fspath(path)}. Use .csv, .tsv, .csv.gz, .parquet or .arrow.")
     with replacing(path) as draft:
-        if suffix in ARROW + PARQUET:
-            _write_columnar(frames, draft, suffix in PARQUET)
+        if columnar:
+            _write_columnar(frames, draft, format == "parquet")
             return
         with draft.open("wb") as raw, gzip.GzipFile("", "wb", 6, raw, mtime=0) if zipped else raw as stream:
             for text in _delimited(frames, "\t" if suffix == ".tsv" else ","):
@@ -60,8 +61,8 @@ def _inert(column: pl.Series) -> pl.Series:
     if column.dtype == pl.Duration:
         column = column.dt.to_string()
     if column.dtype in (pl.String, pl.Categorical, pl.Enum):
-        column = column.cast(pl.String).str.replace(r"^[=+\-@\t\r]", "'$0")
-    return column.alias("'" + column.name) if column.name.startswith(FORMULA_STARTS) else column
+        column = column.cast(pl.String).str.replace(FORMULA_START, "'$0")
+    return column.alias("'" + column.name) if re.match(FORMULA_START, column.name) else column
 
 
 def _write_columnar(frames: Iterable[pl.DataFrame], draft: Path, parquet: bool) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lsqkit.design.syntax import Node
-from lsqkit.errors import LimitError, pointing, suggestion
+from lsqkit.errors import suggestion
 
 TRUTHS = {"True": True, "TRUE": True, "T": True, "False": False, "FALSE": False, "F": False}
 
@@ -65,7 +65,7 @@ class Arguments:
         node = self.given[name]
         value = constant(node)
         if value is not None and value > most:
-            raise LimitError(pointing(f"{name} is past the limit of {most:,}", node.source, node.at))
+            raise node.past_limit(f"{name} is past the limit of {most:,}")
         if value is None or not value.is_integer() or value < least:
             raise node.error(f"{name} must be a whole number, at least {least}")
         return int(value)

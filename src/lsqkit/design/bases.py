@@ -14,7 +14,7 @@ from lsqkit.design import splines
 from lsqkit.design.arguments import Arguments, constant
 from lsqkit.design.summaries import Extent, Learner, Quadrature
 from lsqkit.design.syntax import Node
-from lsqkit.errors import DataError, LimitError, pointing
+from lsqkit.errors import DataError
 from lsqkit.linalg.extended import Extended, Floats
 
 # What one input of a basis has learned, as it is saved.
@@ -74,9 +74,7 @@ def _poly(call: Node) -> BasisFunction:
     arguments = Arguments.of(call, ("degree", "raw"), inputs)
     degree, raw = arguments.whole("degree", 1, limits.DEGREE), arguments.flag("raw")
     if math.comb(inputs + degree, degree) > limits.COLUMNS:
-        raise LimitError(
-            pointing(f"This has more than the limit of {limits.COLUMNS:,} columns", call.source, call.at)
-        )
+        raise call.past_limit(f"This has more than the limit of {limits.COLUMNS:,} columns")
     exponents = list(_exponents(inputs, degree))
 
     def powers(x: Extended, state: State | None) -> list[Extended]:
@@ -106,7 +104,7 @@ def _in_float64(
 ) -> BasisFunction:
     if len(suffixes) > limits.BASIS_COLUMNS:
         message = f"This has more than the limit of {limits.BASIS_COLUMNS:,} columns for one basis"
-        raise LimitError(pointing(message, arguments.call.source, arguments.call.at))
+        raise arguments.call.past_limit(message)
 
     def evaluate(inputs: list[Extended], states: list[State]) -> list[Extended]:
         return [Extended(column) for column in matrix(inputs[0].hi, states[0]).T]

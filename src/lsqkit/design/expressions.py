@@ -13,7 +13,7 @@ from lsqkit.batch import Batch, Column, Labels, level_name
 from lsqkit.design.arguments import TRUTHS, Arguments, constant
 from lsqkit.design.bases import BASES, BasisFunction, State
 from lsqkit.design.syntax import COMPARISONS, Node
-from lsqkit.errors import DataError, LimitError, pointing, suggestion
+from lsqkit.errors import DataError, suggestion
 from lsqkit.linalg.extended import Extended, Mask
 
 Kind: TypeAlias = Literal["number", "float32", "label", "date", "datetime", "duration"]
@@ -198,9 +198,7 @@ class Evaluator:
     def _power(self, base: Node, exponent: Node) -> Extended:
         power = constant(exponent)
         if power is not None and abs(power) > limits.DEGREE:
-            raise LimitError(
-                pointing(f"A power is past the limit of {limits.DEGREE}", exponent.source, exponent.at)
-            )
+            raise exponent.past_limit(f"A power is past the limit of {limits.DEGREE}")
         if power is not None and power.is_integer():
             return self._value(base) ** int(power)
         return Extended.of(self._value(base).hi ** self._value(exponent).hi)

@@ -34,6 +34,9 @@ class Node:
     def error(self, message: str) -> FormulaError:
         return FormulaError(pointing(message, self.source, self.at))
 
+    def past_limit(self, message: str) -> LimitError:
+        return LimitError(pointing(message, self.source, self.at))
+
     def walk(self) -> Iterator["Node"]:
         yield self
         for child in self.children:

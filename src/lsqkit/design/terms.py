@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from lsqkit import limits
+from lsqkit.design.expressions import FACTORS
 from lsqkit.design.syntax import Node
-from lsqkit.errors import LimitError, pointing
 
 # Ordered sets of terms, each a set of indices of variables. The empty term is the intercept.
 _Terms: TypeAlias = dict[frozenset[int], None]
@@ -136,7 +136,7 @@ class _Expansion:
         inner = base
         while inner.kind == "group":
             inner = inner.children[0]
-        is_factor = inner.is_call("C", "factor") or (inner.kind == "name" and inner.text in self.factors)
+        is_factor = inner.is_call(*FACTORS) or (inner.kind == "name" and inner.text in self.factors)
         if inner.kind in ("name", "call") and not is_factor:
             power = replace(node, children=(inner, exponent))
             return {self.variable(Node("call", "I", (power,), (), node.at, node.source)): None}
@@ -156,4 +156,4 @@ class _Expansion:
     def check(self, count: int, node: Node) -> None:
         if count > limits.TERMS:
             message = f"The formula expands past the limit of {limits.TERMS:,} terms"
-            raise LimitError(pointing(message, node.source, node.at))
+            raise node.past_limit(message)

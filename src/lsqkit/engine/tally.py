@@ -2,7 +2,7 @@
 
 import zlib
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 from operator import add
 
 import numpy as np
@@ -28,7 +28,7 @@ class Tally:
     levels: Levels
     folds: dict[int, Moments]
 
-    @property
+    @cached_property
     def moments(self) -> Moments:
         return reduce(add, (self.folds[fold] for fold in sorted(self.folds)))
 

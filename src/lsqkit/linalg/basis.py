@@ -84,7 +84,7 @@ class Basis:
 def working_moments(moments: Moments, layout: Layout, free_intercept: bool = True) -> tuple[Moments, Basis]:
     """The moments of the layout's columns, still shifted if a free intercept can absorb that."""
     if not (layout.intercept and free_intercept):
-        moments = moments.shifted_to(np.zeros_like(moments.shift))
+        moments = moments.unshifted()
     return moments.select(layout.positions), Basis(layout, moments.shift[: layout.width])
 
 

@@ -108,6 +108,9 @@ class Moments:
         gram[moved[listed]] = gram[moved[listed]] + step[listed, None] * gram[0]
         return Moments(gram, squares, shift, scaled.exponent, self.outputs)
 
+    def unshifted(self) -> "Moments":
+        return self.shifted_to(np.zeros_like(self.shift))
+
     def with_ridge(self, roots: Extended) -> "Moments":
         """Add the square of each root to its design column's diagonal entry."""
         at = roots.hi.nonzero()[0]
@@ -195,4 +198,4 @@ def accumulate(rows: Rows, output_products: bool = True) -> tuple[Moments, Float
 def design_moments(matrix: Extended) -> Moments:
     """Of a matrix's columns alone, unshifted, with an output of zeros."""
     moments = accumulate(Rows(len(matrix), (matrix,), None, Extended(np.zeros((len(matrix), 1)))))[0]
-    return moments.shifted_to(np.zeros_like(moments.shift)).select(np.arange(1, moments.width))
+    return moments.unshifted().select(np.arange(1, moments.width))

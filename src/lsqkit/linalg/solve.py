@@ -190,7 +190,7 @@ class _Whitened:
     def of(self, projected: Extended, weights: Floats | None) -> Moments:
         rows = Rows(len(projected), (projected[:, : self.rank],), None, projected[:, self.rank :], weights)
         moments = accumulate(rows, self.output_products)[0]
-        return moments.shifted_to(np.zeros_like(moments.shift))
+        return moments.unshifted()
 
 
 def _whitened_moments(problem: Problem, matrix: Extended, rank: int, revisit: Revisit) -> Moments:

@@ -23,12 +23,7 @@ _OUTSIDE = np.geomspace(1e-4, 1e6, 1000)
 def invert(model: Model, y: Any, level: float, options: Mapping[str, Any]) -> pl.DataFrame:
     design, extent = model.recipe.design, model.census.extent
     model.unbiased("invert()")
-    if (
-        len(design.measured) != 1
-        or len(design.roles(outputs=False)) != 1
-        or model.recipe.levels
-        or len(model.outputs) != 1
-    ):
+    if prediction.sole_variable(model) is None or model.recipe.levels or len(model.outputs) != 1:
         raise OptionError("invert() needs a model of one output on one numeric variable.")
     readings = np.atleast_1d(arrays.numbers("y", y)).astype(np.float64)
     if readings.ndim != 1 or not np.isfinite(readings).all():

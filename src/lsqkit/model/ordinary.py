@@ -59,6 +59,10 @@ def unpenalised(problem: Problem, census: Census, training: Training | None) -> 
     return solved
 
 
+def is_robust(recipe: Recipe, settings: Settings) -> bool:
+    return settings.se != "classical" or recipe.weighting.cluster is not None
+
+
 def fit(recipe: Recipe, tally: Tally, settings: Settings, training: Training | None) -> Model:
     moments, layout, census = tally.moments, recipe.columns.layout, tally.census
     scale = norm_scale(moments, layout, settings) if settings.min_norm else None
@@ -70,7 +74,7 @@ def fit(recipe: Recipe, tally: Tally, settings: Settings, training: Training | N
         names = listing(np.array(model.outputs)[solved.perfect])
         note = f"The fit of {names} is perfect to rounding, so its standard errors and tests say little."
         model = replace(model, notes=(note,))
-    if training and (settings.se != "classical" or recipe.weighting.cluster is not None):
+    if training and is_robust(recipe, settings):
         model = replace(model, sandwich=_sandwich(model, solved, training))
     return model
 

@@ -151,6 +151,11 @@ class Predictor:
         return results
 
 
+def sole_variable(model: Model) -> str | None:
+    design = model.recipe.design
+    return design.measured[0] if len(design.measured) == len(design.roles(outputs=False)) == 1 else None
+
+
 def curve(model: Model, weighting: Weighting, level: float, x: Floats) -> dict[str, Floats]:
     """The intervals of a model of one variable along x, with a time as its number of days or seconds."""
     design = model.recipe.design

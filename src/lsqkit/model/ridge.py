@@ -30,9 +30,7 @@ def by_penalty(ridges: Floats) -> Iterator[tuple[float, Indices]]:
 
 def total_norms(moments: Moments, intercept: bool) -> Floats:
     """Of the outputs, about their means if there is an intercept."""
-    return (moments.spread() if intercept else moments.shifted_to(np.zeros_like(moments.shift)).norms)[
-        moments.width :
-    ]
+    return (moments.spread() if intercept else moments.unshifted().norms)[moments.width :]
 
 
 def rank_of(working: Moments, basis: Basis) -> int:

@@ -25,7 +25,8 @@ _WIDE_MIN_NORM = 1000
 def train(job: Job, dual: bool = True) -> Model:
     settings = job.settings
     recipe = learned(job.recipe, job.passes, centre_powers=not settings.penalised)
-    wide_min_norm = settings.min_norm and len(recipe.design.measured) > _WIDE_MIN_NORM and not _is_robust(job)
+    robust = ordinary.is_robust(recipe, settings)
+    wide_min_norm = settings.min_norm and len(recipe.design.measured) > _WIDE_MIN_NORM and not robust
     by_rows = dual and settings.lasso is None and (settings.ridge is not None or wide_min_norm)
     if by_rows and (gathered := gather(recipe, job.passes)):
         model = wide_ridge.fit(wide_family(gathered, settings), settings)
@@ -62,10 +63,6 @@ def _blas_for(tally: Tally) -> AbstractContextManager[None]:
     """Where the rows far outnumber the columns, the next pass matters more than the small problem."""
     width = next(iter(tally.folds.values())).width
     return one_blas_thread() if tally.census.read > max(100 * width, 10_000) else nullcontext()
-
-
-def _is_robust(job: Job) -> bool:
-    return job.settings.se != "classical" or job.recipe.weighting.cluster is not None
 
 
 def _from_moments(recipe: Recipe, tally: Tally, settings: Settings, training: Training | None) -> Model:

@@ -11,9 +11,10 @@ from lsqkit.engine.executors import Passes
 from lsqkit.engine.recipe import Recipe
 from lsqkit.errors import counted
 from lsqkit.model import tables
+from lsqkit.model.prediction import sole_variable
 from lsqkit.model.state import Model
 from lsqkit.report.plots.curve import draw_curve
-from lsqkit.report.plots.points import SAMPLED, Cloud, clouds, sole_variable
+from lsqkit.report.plots.points import SAMPLED, Cloud, clouds
 from lsqkit.report.plots.residuals import residual_panels
 from lsqkit.report.plots.sheet import Panel, Sheet, in_rows, titled
 

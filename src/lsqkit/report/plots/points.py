@@ -15,7 +15,7 @@ from lsqkit.engine.recipe import Recipe
 from lsqkit.errors import DataError
 from lsqkit.linalg.extended import Floats, Indices, Mask
 from lsqkit.model import streams
-from lsqkit.model.prediction import Predictor, place
+from lsqkit.model.prediction import Predictor, place, sole_variable
 from lsqkit.model.state import Model
 from lsqkit.report.plots.quantiles import Ranks
 
@@ -74,11 +74,6 @@ def largest(values: Floats, count: int) -> Indices:
     """The places of the largest values that are not NaN, in no order."""
     known = np.flatnonzero(~np.isnan(values))
     return known if len(known) <= count else known[np.argpartition(values[known], -count)[-count:]]
-
-
-def sole_variable(model: Model) -> str | None:
-    design = model.recipe.design
-    return design.measured[0] if len(design.measured) == len(design.roles(outputs=False)) == 1 else None
 
 
 def clouds(model: Model, recipe: Recipe, passes: Passes, outputs: Sequence[int]) -> list[Cloud]:
