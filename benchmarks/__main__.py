@@ -1,6 +1,7 @@
 """Run the benchmarks: `uv run --group benchmark python benchmarks [NAME...]`.
 
-Each prints Markdown tables, with lsqkit and its peers timed in the same run.
+Each prints Markdown tables, with lsqkit and its peers timed in the same run. The survey takes its own
+arguments: `python benchmarks survey [TOPIC...] [--only TEXT] [--seed N]`.
 """
 
 import os
@@ -9,10 +10,11 @@ import sys
 from importlib import import_module
 from importlib.metadata import version
 
-NAMES = ("accuracy", "arrays", "options", "ridge", "files", "billion", "flights", "startup")
+NAMES = ("survey", "accuracy", "arrays", "options", "ridge", "files", "billion", "flights", "startup")
 
 
 def main(names: list[str]) -> None:
+    names, arguments = (names[:1], names[1:]) if names[:1] == ["survey"] else (names, [])
     if unknown := set(names) - set(NAMES):
         sys.exit(f"Unknown benchmark {unknown.pop()!r}. The names are {', '.join(NAMES)}.")
     # These pin OpenBLAS to an older kernel, which would slow the peers. They must go before NumPy loads.
@@ -23,7 +25,7 @@ def main(names: list[str]) -> None:
     from threadpoolctl import threadpool_info
 
     from lsqkit import _kernel
-    from lsqkit.engine.threads import cores
+    from lsqkit.passes.threads import cores
 
     packages = ("numpy", "polars", "scikit-learn", "statsmodels", "polars-ds", "pyfixest")
     blas = {pool.get("architecture") for pool in threadpool_info()} - {None}
@@ -31,7 +33,7 @@ def main(names: list[str]) -> None:
     print(f"Python {platform.python_version()}, " + ", ".join(f"{name} {version(name)}" for name in packages))
     for name in names or NAMES:
         print(f"\n## {name}\n", flush=True)
-        import_module(name).run()
+        import_module(name).run(*arguments)
 
 
 if __name__ == "__main__":

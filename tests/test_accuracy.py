@@ -13,8 +13,8 @@ from scipy import sparse
 
 import lsqkit
 from lsqkit import _kernel
+from lsqkit.linalg.cholesky import factorize
 from lsqkit.linalg.extended import Extended
-from lsqkit.linalg.factor import factorise
 from lsqkit.linalg.moments import accumulate
 from lsqkit.linalg.rows import Rows
 
@@ -77,7 +77,7 @@ def test_each_variant_factors_across_panels(variant):
     X = rng.integers(-64, 64, (400, 150)) / 32
     X[:, 100] = X[:, 3] - X[:, 70]
     moments = accumulate(Rows(400, (Extended(X),), None, Extended(X[:, :1])))[0]
-    factor = factorise(moments)
+    factor = factorize(moments)
     assert np.flatnonzero(~factor.kept).tolist() == [101]
     assert not np.tril(factor.root.hi[:, factor.kept], -1).any()
     assert np.abs((factor.root.T @ factor.root - moments.gram[:151, :151]).hi[factor.kept]).max() < 1e-26

@@ -63,7 +63,7 @@ def test_knots_are_exact_quantiles_when_the_values_outnumber_the_histogram(monke
     rng = np.random.default_rng(0)
     x, counts = np.r_[1e9 + rng.standard_normal(700), -rng.exponential(size=300)], rng.integers(1, 4, 1000)
     fit = lsqkit.fit("y ~ ns(x, 6)", {"x": x, "y": rng.standard_normal(1000)}, counts=counts)
-    (state,) = fit._model.recipe.design.learned["ns(x, 6)"]
+    (state,) = fit._model.encoder.design.learned["ns(x, 6)"]
     close(state["knots"], np.quantile(np.repeat(x, counts), np.arange(1, 6) / 6), 1e-15)
 
 

@@ -158,5 +158,5 @@ def test_calibration_refuses_what_it_cannot_decide():
 def test_results_in_slices_keep_their_order(monkeypatch):
     fit = lsqkit.fit("y + y2 ~ x + g", DATA)
     whole = fit.intervals(DATA)
-    monkeypatch.setattr("lsqkit.engine.executors._RESULT_CELLS", 100)
+    monkeypatch.setattr("lsqkit.passes.executors._RESULT_CELLS", 100)
     assert fit.intervals(DATA).equals(whole)

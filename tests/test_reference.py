@@ -88,7 +88,7 @@ def test_every_key_agrees_with_r(reference, name):
     case = Case(reference / "r" / name)
     fit, m = case.fit(), len(case.take("outputs") or [1])
     assert len(fit.terms) == len(case.take("terms"))
-    assert [list(found.names) for found in fit._model.recipe.levels.values()] == [
+    assert [list(found.names) for found in fit._model.encoder.levels.values()] == [
         list(map(str, levels)) for levels in case.take("levels").values()
     ]
     coefficients, statistics, rows = fit.coefficients(), fit.statistics(), fit.diagnostics(case.data)

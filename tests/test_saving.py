@@ -9,7 +9,7 @@ import pytest
 from samples import close, same_fit, same_table, table
 
 import lsqkit
-from lsqkit.model import storage
+from lsqkit import storage
 
 DATA = table()
 SAVED = Path(__file__).parent / "saved"

@@ -15,7 +15,7 @@ from samples import close, same_fit, table
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import lsqkit
-from lsqkit.engine import progress
+from lsqkit.passes import progress
 
 # Sorted, so that each level is missing from some of the partitions.
 DATA = table(rows=2400).sort("g", "x", descending=True)

@@ -3,9 +3,9 @@
 import os
 from typing import Any, Unpack
 
-from lsqkit.model.inputs import array_job, formula_jobs, opened
-from lsqkit.model.options import Fitting, check_known
-from lsqkit.model.training import train
+from lsqkit.fitting import train
+from lsqkit.inputs.datasets import array_job, formula_jobs, opened
+from lsqkit.options import Fitting, check_known
 from lsqkit.result import Fit
 
 
@@ -46,6 +46,6 @@ def fit_arrays(X: Any, y: Any, intercept: bool = True, **options: Unpack[Fitting
 
 def load(path: str | os.PathLike[str]) -> Fit:
     """Open a model that `Fit.save` wrote. Nothing in the file is run."""
-    from lsqkit.model import storage
+    from lsqkit import storage
 
     return Fit(storage.load(path))

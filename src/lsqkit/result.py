@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, Any, Unpack
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lsqkit.engine.executors import Passes
-from lsqkit.engine.recipe import Recipe
+from lsqkit import fitting
 from lsqkit.linalg.extended import Floats
-from lsqkit.model import streams, training
-from lsqkit.model.new_data import DIAGNOSING, INTERVALS, PREDICTING, UPDATING, Needs, new_rows
-from lsqkit.model.options import Reading, Weighing, check_known
-from lsqkit.model.state import Model
+from lsqkit.model import Model
+from lsqkit.options import Reading, Weighing, check_known
+from lsqkit.passes.encoder import Encoder
+from lsqkit.passes.executors import Passes
+from lsqkit.predict import streams
+from lsqkit.predict.new_data import DIAGNOSING, INTERVALS, PREDICTING, UPDATING, Needs, new_rows
 
 if TYPE_CHECKING:
     import polars as pl
@@ -61,7 +62,7 @@ class Fit:
     @property
     def n(self) -> int:
         """The rows used, each as many times as its count."""
-        return self._model.census.n
+        return self._model.row_counts.n
 
     @property
     def rank(self) -> int:
@@ -95,7 +96,7 @@ class Fit:
     @property
     def loglik(self) -> float:
         """The normal log-likelihood, joint over the outputs."""
-        from lsqkit.model import tables
+        from lsqkit.inference import tables
 
         return tables.joint_loglik(self._model)
 
@@ -106,37 +107,37 @@ class Fit:
 
     def coefficients(self, level: float = 0.95) -> "pl.DataFrame":
         """output, term, estimate, std_error, t, p, conf_low, conf_high"""
-        from lsqkit.model import tables
+        from lsqkit.inference import tables
 
         return tables.coefficients(self._model, level)
 
     def statistics(self) -> "pl.DataFrame":
         """One row for each output: n, rank, sigma, R², F, the likelihood, and χ² if the noise is known."""
-        from lsqkit.model import tables
+        from lsqkit.inference import tables
 
         return tables.statistics(self._model)
 
     def anova(self, type: int = 2) -> "pl.DataFrame":
         """Each term after those before it (type 1), or after all that do not contain it (type 2)."""
-        from lsqkit.model import tables
+        from lsqkit.inference import tables
 
         return tables.anova(self._model, type)
 
     def manova(self, type: int = 2) -> "pl.DataFrame":
         """The four multivariate tests of each term, or Wald's χ² if the noise covariance is known."""
-        from lsqkit.model import tables
+        from lsqkit.inference import tables
 
         return tables.manova(self._model, type)
 
     def vif(self) -> "pl.DataFrame":
         """term, gvif, df"""
-        from lsqkit.model import tables
+        from lsqkit.inference import tables
 
         return tables.vif(self._model)
 
     def test(self, *hypotheses: str) -> "pl.DataFrame":
         """A joint Wald test, such as `test("a = b", "c = 0")`: output, f, df_num, df_den, p."""
-        from lsqkit.model import tables
+        from lsqkit.inference import tables
 
         return tables.wald_test(self._model, hypotheses)
 
@@ -144,10 +145,10 @@ class Fit:
         """One row out for each row in. NaN, with one warning, where the fit cannot say."""
         check_known(options, Reading.__annotations__, "predict")
         parts = streams.predictions(
-            self._model, *new_rows(self._model.recipe, data, None, options, PREDICTING)
+            self._model, *new_rows(self._model.encoder, data, None, options, PREDICTING)
         )
         fit = streams.joined(self._model, parts, ("fit",))["fit"]
-        return fit[:, 0] if self._model.settings.vector else fit
+        return fit[:, 0] if self._model.spec.vector else fit
 
     def intervals(self, data: Any, level: float = 0.95, **options: Unpack[Weighing]) -> "pl.DataFrame":
         """output, fit, se_fit, conf_low, conf_high, pred_low, pred_high. A weighted fit needs new weights."""
@@ -172,18 +173,18 @@ class Fit:
         sigma: ArrayLike | None = None,
     ) -> "pl.DataFrame":
         """Calibration: for each new reading y, the x that gives it, with conf_low and conf_high."""
-        from lsqkit.model import calibration
+        from lsqkit.predict import calibration
 
         return calibration.invert(self._model, y, level, {"weights": weights, "sigma": sigma})
 
     def update(self, data: Any, y: ArrayLike | None = None, **options: Unpack[Weighing]) -> "Fit":
         """A new fit, equal to one fit of the old and the new rows."""
-        training.check_updatable(self._model)
-        return Fit(training.update(self._model, *self._rows("update", data, y, options, UPDATING)))
+        fitting.check_updatable(self._model)
+        return Fit(fitting.update(self._model, *self._rows("update", data, y, options, UPDATING)))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write versioned JSON, whole or not at all. It holds sums of the rows, which is not anonymity."""
-        from lsqkit.model import storage
+        from lsqkit import storage
 
         storage.save(self._model, path)
 
@@ -221,11 +222,13 @@ class Fit:
         return self.summary()
 
     def _shaped(self, matrix: Floats) -> Floats:
-        return _read_only(matrix[:, 0] if self._model.settings.vector else matrix)
+        return _read_only(matrix[:, 0] if self._model.spec.vector else matrix)
 
     def _per_output(self, values: Floats) -> float | Floats:
-        return float(values[0]) if self._model.settings.vector else _read_only(np.asarray(values))
+        return float(values[0]) if self._model.spec.vector else _read_only(np.asarray(values))
 
-    def _rows(self, caller: str, data: Any, y: Any, options: Weighing, needs: Needs) -> tuple[Recipe, Passes]:
+    def _rows(
+        self, caller: str, data: Any, y: Any, options: Weighing, needs: Needs
+    ) -> tuple[Encoder, Passes]:
         check_known(options, Weighing.__annotations__, caller)
-        return new_rows(self._model.recipe, data, y, options, needs)
+        return new_rows(self._model.encoder, data, y, options, needs)

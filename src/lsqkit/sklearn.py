@@ -18,13 +18,13 @@ except ImportError as error:
     raise ImportError("lsqkit.sklearn needs scikit-learn. Install lsqkit with its sklearn extra.") from error
 
 from lsqkit.errors import OptionError
+from lsqkit.fitting import ridge_fits, train
+from lsqkit.inputs.datasets import Job, array_job
 from lsqkit.linalg.extended import Extended, Floats
-from lsqkit.model import streams
-from lsqkit.model.inputs import Job, array_job
-from lsqkit.model.new_data import PREDICTING, new_rows
-from lsqkit.model.settings import Auto, penalties
-from lsqkit.model.training import ridge_family, train
+from lsqkit.predict import streams
+from lsqkit.predict.new_data import PREDICTING, new_rows
 from lsqkit.result import Fit
+from lsqkit.spec import Auto, penalties
 
 __all__ = ["LinearRegression", "Ridge", "RidgeCV"]
 
@@ -44,7 +44,7 @@ class _Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[
     def predict(self, X: Any) -> Floats:
         check_is_fitted(self)
         X, model = validate_data(self, X, accept_sparse="csr", reset=False), self.fit_._model
-        parts = streams.predictions(model, *new_rows(model.recipe, X, None, {}, PREDICTING), ranges=False)
+        parts = streams.predictions(model, *new_rows(model.encoder, X, None, {}, PREDICTING), ranges=False)
         return streams.joined(model, parts, ("fit",))["fit"].reshape(X.shape[0], *self.coef_.shape[:-1])
 
     def _checked(self, X: Any, y: Any, **checks: Any) -> tuple[Any, Any]:
@@ -102,7 +102,7 @@ class LinearRegression(_Linear):
         """Add rows. The result is that of one fit on all the rows so far."""
         if not hasattr(self, "fit_"):
             return self._start(X, y, sample_weight, dual=False)
-        if sample_weight is None and self.fit_._model.recipe.weighting.weights is not None:
+        if sample_weight is None and self.fit_._model.encoder.weighting.weights is not None:
             sample_weight = 1.0
         return self._adopt(
             self.fit_.update(
@@ -213,7 +213,7 @@ class RidgeCV(_Linear):
         if self.cv is None and self.scoring is None:
             model = train(self._job(X, y, weights, ridge=Auto(alphas, shared=not apart)))
             assert model.penalty is not None
-            alpha, score = model.penalty.ridge, -(model.penalty.loo_rmse**2) * model.census.n / len(y)
+            alpha, score = model.penalty.ridge, -(model.penalty.loo_rmse**2) * model.row_counts.n / len(y)
         else:
             if self.cv is None:
                 scores = self._scores(y, y[..., None] - errors, weights, apart)
@@ -241,12 +241,12 @@ class RidgeCV(_Linear):
         own, other = (
             (None, None) if weights is None or not weights.ndim else (weights[fitted], weights[held_out])
         )
-        family = ridge_family(
+        path = ridge_fits(
             self._job(X[fitted], y[fitted], weights if own is None else own, ridge=Auto(alphas))
         )
         predictions = []
         for alpha in alphas:
-            coef = family.basis.to_user(Extended(family.spectrum.coefficients(np.array([alpha])))).hi
+            coef = path.working_columns.to_user(Extended(path.spectrum.coefficients(np.array([alpha])))).hi
             predictions.append(X[held_out] @ coef[1:] + coef[0] if self.fit_intercept else X[held_out] @ coef)
         return self._scores(y[held_out], np.stack(predictions, axis=-1), other, apart)
 

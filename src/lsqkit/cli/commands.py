@@ -95,14 +95,15 @@ def fit(
     **options: Any,
 ) -> None:
     """Fit a model and print its summary."""
+    from lsqkit import fitting
     from lsqkit.cli import output
     from lsqkit.cli.messages import as_flags
-    from lsqkit.model import inputs, training
+    from lsqkit.inputs import datasets
 
     _protect(files, save, report)
     # The report passes over the same source again, which standard input would not allow if reopened.
-    (job,) = inputs.formula_jobs([formula], inputs.opened(files, options), options)
-    model = training.train(job)
+    (job,) = datasets.formula_jobs([formula], datasets.opened(files, options), options)
+    model = fitting.train(job)
     result = lsqkit.Fit(model)
     asked = {
         "anova": None if anova is None else result.anova(anova),
@@ -116,7 +117,7 @@ def fit(
     if report:
         from lsqkit.report import page
 
-        page.write_report(model, replace(model.recipe, trusting=False), job.passes, report)
+        page.write_report(model, replace(model.encoder, trusting=False), job.passes, report)
     if as_json:
         notes = list(map(as_flags, result.notes))
         output.print_json(
@@ -157,9 +158,10 @@ def predict(
     """Predict one row for each row in, as CSV on standard output."""
     import polars as pl
 
+    from lsqkit import storage
     from lsqkit.cli.messages import complain
     from lsqkit.data import write_table
-    from lsqkit.model import new_data, storage, streams
+    from lsqkit.predict import new_data, streams
 
     if not intervals and (level is not None or {"weights", "sigma"} & options.keys()):
         raise OptionError("level=, weights= and sigma= have no meaning without --intervals.")
@@ -167,7 +169,7 @@ def predict(
     _protect(files, out, model=model)
     saved = storage.load(model)
     rows = new_data.new_rows(
-        saved.recipe, files, None, options, new_data.INTERVALS if intervals else new_data.PREDICTING
+        saved.encoder, files, None, options, new_data.INTERVALS if intervals else new_data.PREDICTING
     )
     for note in rows[1].scan.notes:
         complain("Note", note)

@@ -3,7 +3,7 @@
 import re
 import sys
 
-from lsqkit.model.options import Fitting
+from lsqkit.options import Fitting
 from lsqkit.report.printable import printable
 
 _OPTION = re.compile(rf"""\b({"|".join([*Fitting.__annotations__, "truth", "at", "level"])})=(True\b)?""")

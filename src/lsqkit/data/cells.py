@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from lsqkit.batch import Column, Labels
 from lsqkit.data import dates
-from lsqkit.data.columns import as_factor, encode, relabel
+from lsqkit.data.columns import as_factor
+from lsqkit.data.labels import encode, relabel
 from lsqkit.data.spelling import (
     GAP_WORDS,
     GAPS,

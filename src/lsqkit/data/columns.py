@@ -1,7 +1,7 @@
 """Turn a typed column (NumPy, polars, pandas, Arrow or a list) into what a role asks for."""
 
 import datetime as dt
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from decimal import Decimal
 from numbers import Integral, Real
 from typing import Any
@@ -10,7 +10,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from lsqkit.batch import LABEL_ROLES, Column, Labels, LevelOrder, Role, level_name
+from lsqkit.batch import LABEL_ROLES, Column, Labels, Role, level_name
+from lsqkit.data.labels import encode, label_array, relabel
 from lsqkit.data.spelling import GAPS, is_number
 from lsqkit.errors import DataError
 
@@ -27,7 +28,7 @@ def to_column(values: Any, role: Role, name: str, locate: Locate) -> Column:
     if isinstance(held, Labels):
         return _check_labels(held, role, name, locate)
     if isinstance(held, np.ndarray):
-        return _label_array(held) if role in LABEL_ROLES else held
+        return label_array(held) if role in LABEL_ROLES else held
     if held.dtype == pl.Boolean and role != "number":
         return Labels(held.cast(pl.Int32).fill_null(-1).to_numpy(), ("False", "True"))
     if role in LABEL_ROLES and held.dtype.is_integer():
@@ -40,7 +41,7 @@ def to_column(values: Any, role: Role, name: str, locate: Locate) -> Column:
         held = held.cast(pl.Int64).cast(pl.Duration("ns"))
     elif held.dtype.is_integer() and held.has_nulls():
         held = held.cast(pl.Float64)
-    return _label_array(held.to_numpy()) if role in LABEL_ROLES else held.to_numpy()
+    return label_array(held.to_numpy()) if role in LABEL_ROLES else held.to_numpy()
 
 
 def kind_of(column: Column) -> str:
@@ -54,37 +55,6 @@ def gaps(kind: str, size: int) -> Column:
     if kind == "text":
         return Labels(np.full(size, -1, np.int32), ())
     return np.full(size, None, {"dates": "M8[D]", "durations": "m8[ns]", "numbers": "f8"}[kind])
-
-
-def encode(values: pl.Series, order: LevelOrder = "text") -> Labels:
-    """Label text or integers by their distinct values."""
-    distinct = values.drop_nulls().unique().sort()
-    if values.dtype == pl.String:
-        codes = values.cast(pl.Enum(distinct)).to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
-    else:
-        codes = distinct.search_sorted(values).cast(pl.Int32).to_numpy()
-        codes = np.where(values.is_null().to_numpy(), np.int32(-1), codes)
-    return Labels(codes, tuple(map(str, distinct.to_list())), order)
-
-
-def relabel(codes: NDArray[Any], names: Sequence[str | None], order: LevelOrder) -> Labels:
-    """Code i takes `names[i]`. Equal names become one level, and None a gap."""
-    levels: dict[str, int] = {}
-    recoded = [-1 if name is None else levels.setdefault(name, len(levels)) for name in names]
-    return Labels(np.array([*recoded, -1], np.int32)[codes], tuple(levels), order)
-
-
-def _label_array(values: NDArray[Any]) -> Labels:
-    if values.dtype.kind in "iu":
-        return encode(pl.Series(values), "number")
-    if values.dtype.kind == "f":
-        return Labels.of(values + 0)  # -0.0 + 0 is 0.0
-    labels = Labels.of(values.astype("m8[ns]") if values.dtype.kind == "m" else values)
-    if values.dtype.kind == "m":
-        return labels
-    # The shortest spelling of a time does not depend on the column's resolution.
-    shortest = np.datetime_as_string(np.array(labels.levels, values.dtype), unit="auto")
-    return Labels(labels.codes, tuple(shortest.tolist()))
 
 
 class _Text(Labels):

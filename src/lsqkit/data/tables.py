@@ -10,7 +10,8 @@ import polars as pl
 
 from lsqkit import batch
 from lsqkit.batch import LABEL_ROLES, Batch, Column, Labels, Partition, Role, Scan
-from lsqkit.data.columns import comes_from, kind_of, relabel, to_column
+from lsqkit.data.columns import comes_from, kind_of, to_column
+from lsqkit.data.labels import relabel
 from lsqkit.data.source import Selection, Source
 from lsqkit.errors import DataError, LsqkitError, counted, listing
 

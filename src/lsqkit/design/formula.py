@@ -27,9 +27,9 @@ from lsqkit.design.reading import roles_of
 from lsqkit.design.syntax import Node, parse_formula
 from lsqkit.design.terms import Formula, expand
 from lsqkit.errors import listing
-from lsqkit.linalg.basis import Layout
 from lsqkit.linalg.extended import Extended, Floats, Indices, Mask, side_by_side
 from lsqkit.linalg.rows import Rows, Sparse
+from lsqkit.linalg.working_columns import Layout
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ import numpy as np
 from lsqkit.batch import Batch, Role
 from lsqkit.design.levels import Levels
 from lsqkit.design.protocol import FLOAT32_ROUNDING, FLOAT64_ROUNDING, INTERCEPT, Columns, Encoded, Term
-from lsqkit.linalg.basis import Layout
 from lsqkit.linalg.extended import Extended, Floats, Indices, Mask
 from lsqkit.linalg.rows import Rows, Sparse
+from lsqkit.linalg.working_columns import Layout
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ import numpy as np
 
 from lsqkit.inference.distributions import f_tail
 from lsqkit.linalg.extended import Extended, Floats, Indices, side_by_side
+from lsqkit.linalg.factorization import Factorization
 from lsqkit.linalg.orthonormal import orthonormalise
-from lsqkit.linalg.span import Span
 
 
 @dataclass(frozen=True)
@@ -31,47 +31,54 @@ class Contribution:
         return self.values[self.given :]
 
 
-def sequential(span: Span, columns: range) -> Contribution:
+def sequential(factorization: Factorization, columns: range) -> Contribution:
     """Type 1: what the columns add to those before them."""
-    kept = span.factor.kept
+    kept = factorization.cholesky.kept
     first, count = int(kept[: columns.start].sum()), int(kept[columns.start : columns.stop].sum())
-    return Contribution(np.eye(count, span.factor.rank, first), span.factor.effects.hi[first : first + count])
+    return Contribution(
+        np.eye(count, factorization.cholesky.rank, first),
+        factorization.cholesky.effects.hi[first : first + count],
+    )
 
 
-def marginal(span: Span, columns: range, containing: Sequence[range]) -> Contribution:
+def marginal(factorization: Factorization, columns: range, containing: Sequence[range]) -> Contribution:
     """Type 2: what the columns add to every term but those that contain theirs."""
     outer = np.array([column for term in containing for column in term], np.intp)
     both = np.concatenate([outer, np.array(columns, np.intp)])
-    if span.factor.kept.all():
-        return _along(span, span.sensitivity[both], len(outer))
-    given, whole = _lost_without(span, outer), _lost_without(span, both)
+    if factorization.cholesky.kept.all():
+        return _along(factorization, factorization.sensitivity[both], len(outer))
+    given, whole = _lost_without(factorization, outer), _lost_without(factorization, both)
     # The second set of combinations spans the first, so take only what it has beyond that.
     given = np.pad(given, ((0, 0), (0, len(columns))))
     extra = np.linalg.svd(whole - whole @ given.T @ given)[2][: len(whole) - len(given)]
-    rows = span.sensitivity[both] * span.user_norms[both, None]
-    return _along(span, Extended(np.vstack([given, extra])) @ rows, len(given))
+    rows = factorization.sensitivity[both] * factorization.user_norms[both, None]
+    return _along(factorization, Extended(np.vstack([given, extra])) @ rows, len(given))
 
 
-def _along(span: Span, rows: Extended, given: int) -> Contribution:
+def _along(factorization: Factorization, rows: Extended, given: int) -> Contribution:
     directions = orthonormalise(rows)[0]
-    return Contribution(directions.hi, (directions @ span.factor.effects).hi, given)
+    return Contribution(directions.hi, (directions @ factorization.cholesky.effects).hi, given)
 
 
-def _lost_without(span: Span, columns: Indices) -> Floats:
+def _lost_without(factorization: Factorization, columns: Indices) -> Floats:
     """Orthonormal combinations of these columns' scaled coefficients that the other columns cannot mimic.
 
     They are the combinations that no aliasing relation can change.
     """
-    left, values, _ = np.linalg.svd(span.relation_shares[columns])
+    left, values, _ = np.linalg.svd(factorization.relation_shares[columns])
     return np.asarray(left[:, int((values > 1e-10).sum()) :].T)
 
 
-def inflation_factors(span: Span, terms: Sequence[range]) -> Iterator[float]:
+def inflation_factors(factorization: Factorization, terms: Sequence[range]) -> Iterator[float]:
     """Fox and Monette's GVIF, det(X_t'X_t) det(C_tt), with the columns centred if there is an intercept."""
-    centred = span.basis.user_columns(span.factor.root)[int(span.basis.layout.intercept) :].T
+    centred = factorization.working_columns.user_columns(factorization.cholesky.root)[
+        int(factorization.working_columns.layout.intercept) :
+    ].T
     for columns in terms:
         at = slice(columns.start, columns.stop)
-        yield float(np.prod(orthonormalise(centred[at])[1] * orthonormalise(span.sensitivity[at])[1]) ** 2)
+        yield float(
+            np.prod(orthonormalise(centred[at])[1] * orthonormalise(factorization.sensitivity[at])[1]) ** 2
+        )
 
 
 def multivariate_tests(roots: Floats, outputs: int, df: int, df_resid: float) -> dict[str, tuple[float, ...]]:
@@ -103,8 +110,12 @@ def multivariate_tests(roots: Floats, outputs: int, df: int, df_resid: float) ->
     return tests
 
 
-def restricted(span: Span, weights: Floats, targets: Floats) -> Contribution:
+def restricted(factorization: Factorization, weights: Floats, targets: Floats) -> Contribution:
     """The hypothesis weights @ β = targets, whose rows must be independent."""
-    rank = span.factor.rank
-    rows = orthonormalise(side_by_side([Extended(weights) @ span.sensitivity, Extended(targets)]), rank)[0]
-    return Contribution(rows.hi[:, :rank], (rows[:, :rank] @ span.factor.effects - rows[:, rank:]).hi)
+    rank = factorization.cholesky.rank
+    rows = orthonormalise(
+        side_by_side([Extended(weights) @ factorization.sensitivity, Extended(targets)]), rank
+    )[0]
+    return Contribution(
+        rows.hi[:, :rank], (rows[:, :rank] @ factorization.cholesky.effects - rows[:, rank:]).hi
+    )

@@ -7,14 +7,14 @@ current pair leaves of those two is exact; the decomposition only has to solve r
 import numpy as np
 
 from lsqkit.errors import SolveError
-from lsqkit.linalg.basis import Basis
 from lsqkit.linalg.dual import Dual
 from lsqkit.linalg.extended import ROUNDING, Extended, Floats, column_norms, side_by_side
+from lsqkit.linalg.working_columns import WorkingColumns
 
 _MOST_STEPS = 6
 
 
-def refined(dual: Dual, basis: Basis, ridges: Floats) -> tuple[Extended, Floats]:
+def refined(dual: Dual, working_columns: WorkingColumns, ridges: Floats) -> tuple[Extended, Floats]:
     """The working coefficients, and ten times the last step as their error."""
     wide, free = dual.wide, int(dual.wide.constant is not None)
     weights, scale = wide.weights[:, None], wide.scale[wide.places, None]
@@ -35,14 +35,16 @@ def refined(dual: Dual, basis: Basis, ridges: Floats) -> tuple[Extended, Floats]
         if (np.abs(step) <= ROUNDING * np.abs(coef.hi)).all():
             break
 
-        predict = basis.spread(coef)
+        predict = working_columns.projection(coef)
         misfit = side_by_side([(part.observed - predict(part)).T for part in wide.parts]).T
         misfit = misfit - multipliers * ridges / weights
-        pull, start = Extended.zeros(basis.layout.width, len(ridges)), 0
+        pull, start = Extended.zeros(working_columns.layout.width, len(ridges)), 0
         for part in wide.parts:
-            pull = pull + part.transposed_times(multipliers[start : start + part.size], basis.shift)
+            pull = pull + part.transposed_times(multipliers[start : start + part.size], working_columns.shift)
             start += part.size
-        imbalance = (pull[basis.layout.positions[wide.places]] / scale - coef[wide.places] * scale).hi
+        imbalance = (
+            pull[working_columns.layout.positions[wide.places]] / scale - coef[wide.places] * scale
+        ).hi
     if not (column_norms(step) <= 1e-6 * column_norms(coef.hi) + 1e-300).all():
         raise SolveError("The dual cannot be solved reliably: the penalty is too small for these columns.")
     return coef, 10 * np.abs(step)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from lsqkit.linalg.active_set import ActiveSet, not_converged
+from lsqkit.linalg.cholesky import factorize
 from lsqkit.linalg.extended import Extended, Floats, column_norms
-from lsqkit.linalg.factor import factorise
 from lsqkit.linalg.moments import SUM_ERROR, Moments
 
 
@@ -30,11 +30,11 @@ class Lasso:
     def of(moments: Moments, scale: Floats, ridge: float) -> "Lasso":
         """The penalties act on scale · β. A scale of 0, for the first column only, leaves it free."""
         moments, free = moments.with_ridge(Extended.of(ridge).sqrt() * scale), int(scale[0] == 0)
-        factor = factorise(moments)
-        root = factor.root.hi[free:, free:]
+        cholesky = factorize(moments)
+        root = cholesky.root.hi[free:, free:]
         lengths = column_norms(root)
         unit = np.where(lengths > 1e-13 * moments.norms[free:-1], lengths, np.inf)
-        return Lasso(moments, scale, ridge, free, root / unit, factor.effects.hi[free:, 0], unit)
+        return Lasso(moments, scale, ridge, free, root / unit, cholesky.effects.hi[free:, 0], unit)
 
     def largest(self) -> float:
         """The least penalty at which every penalised coefficient is 0."""
@@ -65,15 +65,15 @@ class Lasso:
         while True:
             active = np.flatnonzero(support)
             moments = self.moments.select(active)
-            factor = factorise(moments, keep=np.ones(len(active), bool))
+            cholesky = factorize(moments, keep=np.ones(len(active), bool))
             pull = Extended(np.sign(rough[active]) * self.scale[active])[:, None] * lasso
-            solved = factor.whitener.T @ (factor.effects - factor.whitener @ pull)
+            solved = cholesky.whitener.T @ (cholesky.effects - cholesky.whitener @ pull)
             flipped = solved.hi[:, 0] * np.sign(rough[active]) * self.scale[active] < 0
             if not flipped.any():
                 break
             support[active[flipped]] = False
 
-        norms, whitener = moments.norms, factor.whitener.hi
+        norms, whitener = moments.norms, cholesky.whitener.hi
         reach = np.abs(whitener.T @ (whitener * norms[:-1])).sum(axis=1)
         working, error = Extended.zeros(len(rough)), np.zeros(len(rough))
         working[active] = solved[:, 0]

@@ -48,7 +48,7 @@ class Moments:
         """Of the shifted columns, in the data's units."""
         return np.ldexp(np.sqrt(np.abs(self.squares.hi)), self.exponent)
 
-    def spread(self) -> Floats:
+    def centred_norms(self) -> Floats:
         """The norms of the columns about their means."""
         sums = self.gram[0]
         centred = self.squares - sums * sums / sums[:1]

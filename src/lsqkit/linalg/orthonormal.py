@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from lsqkit.linalg.cholesky import factorize
 from lsqkit.linalg.extended import Extended, Floats
-from lsqkit.linalg.factor import factorise
 from lsqkit.linalg.moments import design_moments
 
 # Each round takes up to 13 digits off the condition number.
@@ -19,8 +19,8 @@ def orthonormalise(rows: Extended, width: int | None = None) -> tuple[Extended, 
     distances = np.ones(len(rows))
     for _ in range(_MOST_ROUNDS if len(rows) else 0):
         moments = design_moments(rows[:, :width].T)
-        factor = factorise(moments, keep=np.ones(len(rows), bool))
-        rows, distances = (rows.T @ factor.whitener.T).T, distances * factor.root.hi.diagonal()
-        if np.abs(factor.whitener.hi * moments.norms[:-1]).max() < _SETTLED:
+        cholesky = factorize(moments, keep=np.ones(len(rows), bool))
+        rows, distances = (rows.T @ cholesky.whitener.T).T, distances * cholesky.root.hi.diagonal()
+        if np.abs(cholesky.whitener.hi * moments.norms[:-1]).max() < _SETTLED:
             break
     return rows, distances

@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from lsqkit.linalg.basis import Basis, Projection
 from lsqkit.linalg.extended import Extended, Floats, side_by_side
 from lsqkit.linalg.moments import Moments
+from lsqkit.linalg.working_columns import Projection, WorkingColumns
 
 MOST_DIGITS = 15.0
 
@@ -57,7 +57,7 @@ def cosines(products: Floats | None, norm: Floats) -> Floats | None:
 class Solution:
     """`working` keeps its low parts, as predictions cancel. `coef` and `error` are the user's, (p, m)."""
 
-    basis: Basis
+    working_columns: WorkingColumns
     working: Extended
     coef: Floats
     error: Floats
@@ -65,7 +65,7 @@ class Solution:
 
     @cached_property
     def predict(self) -> Projection:
-        return self.basis.spread(self.working)
+        return self.working_columns.projection(self.working)
 
     def digits(self, std_error: Floats) -> float:
         """Of the worst coefficient, against the larger of its size and its standard error."""

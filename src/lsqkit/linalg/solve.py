@@ -11,13 +11,13 @@ from typing import TypeAlias
 import numpy as np
 
 from lsqkit.errors import SolveError
-from lsqkit.linalg.basis import Basis, Projection
+from lsqkit.linalg.cholesky import Cholesky, factorize
 from lsqkit.linalg.extended import ROUNDING, Extended, Floats, Mask, column_norms, side_by_side
-from lsqkit.linalg.factor import Factor, factorise
+from lsqkit.linalg.factorization import Factorization
 from lsqkit.linalg.moments import SUM_ERROR, Moments, accumulate
 from lsqkit.linalg.rows import Rows
 from lsqkit.linalg.solution import Residuals, Solution
-from lsqkit.linalg.span import Span
+from lsqkit.linalg.working_columns import Projection, WorkingColumns
 
 # Sums the moments that a function makes of each batch of the training rows.
 Revisit: TypeAlias = Callable[[Callable[[Rows], Moments]], Moments]
@@ -36,11 +36,11 @@ _UNSOUND = 1e-6
 class Problem:
     """Minimise ‖W^½ (y − Zβ)‖² + ‖ridge_roots · β‖², given the working moments of n rows.
 
-    `keep` marks columns known not to be aliased, and `norm_scale` is that of `Span`.
+    `keep` marks columns known not to be aliased, and `norm_scale` is that of `Factorization`.
     """
 
     moments: Moments
-    basis: Basis
+    working_columns: WorkingColumns
     n: float
     ridge_roots: Extended | None = None
     keep: Mask | None = None
@@ -48,17 +48,17 @@ class Problem:
 
 
 @dataclass(frozen=True)
-class Solved:
+class Estimate:
     """`perfect` marks outputs whose residuals are no larger than the rounding of their values."""
 
     solution: Solution
-    span: Span
+    factorization: Factorization
     perfect: Mask
 
 
 @dataclass(frozen=True)
-class _Estimate:
-    span: Span
+class _Iterate:
+    factorization: Factorization
     working: Extended
     residuals: Residuals
     error: Floats  # in the user's coefficients
@@ -67,52 +67,60 @@ class _Estimate:
     measured: bool = False  # whether the residuals were summed themselves
 
 
-def solve(problem: Problem, revisit: Revisit | None = None) -> Solved:
+def solve(problem: Problem, revisit: Revisit | None = None) -> Estimate:
     """Raises SolveError if the columns are too nearly dependent, or the answer overflows."""
-    estimate = _from_moments(problem)
-    solved = _finish(problem, estimate)
+    iterate = _from_moments(problem)
+    estimate = _finish(problem, iterate)
     for _ in range(_MOST_REFINEMENTS if revisit else 0):
         assert revisit is not None
-        trusted = estimate.factor_error < 10.0**-_WANTED_DIGITS and _digits(problem, solved) >= _WANTED_DIGITS
-        if trusted or not estimate.improvable:
+        trusted = (
+            iterate.factor_error < 10.0**-_WANTED_DIGITS and _digits(problem, estimate) >= _WANTED_DIGITS
+        )
+        if trusted or not iterate.improvable:
             break
-        estimate = _refined(problem, estimate, revisit)
-        solved = _finish(problem, estimate)
+        iterate = _refined(problem, iterate, revisit)
+        estimate = _finish(problem, iterate)
 
-    unrefined = estimate.improvable and problem.ridge_roots is None and problem.n > estimate.span.factor.rank
-    if revisit and unrefined and _residuals_cancel(problem, estimate):
-        estimate = replace(estimate, residuals=_measured_residuals(problem, estimate, revisit), measured=True)
-        solved = _finish(problem, estimate)
+    unrefined = (
+        iterate.improvable and problem.ridge_roots is None and problem.n > iterate.factorization.cholesky.rank
+    )
+    if revisit and unrefined and _residuals_cancel(problem, iterate):
+        iterate = replace(iterate, residuals=_measured_residuals(problem, iterate, revisit), measured=True)
+        estimate = _finish(problem, iterate)
 
-    if not estimate.factor_error < _UNSOUND:
+    if not iterate.factor_error < _UNSOUND:
         cause = "the weights or the rows' sizes differ too much, or the columns are too nearly dependent"
         remedy = "" if revisit else " from sums alone; fit all the rows afresh"
         raise SolveError(f"The problem cannot be solved reliably{remedy}: {cause}.")
-    if not np.isfinite(solved.solution.coef).all():
+    if not np.isfinite(estimate.solution.coef).all():
         raise SolveError("A coefficient is too large for float64. Rescale the columns.")
-    return solved
+    return estimate
 
 
-def data_error(moments: Moments, basis: Basis) -> Floats:
+def data_error(moments: Moments, working_columns: WorkingColumns) -> Floats:
     """How far rounding in the data can have moved each column, which depends on its unshifted size."""
     norms = moments.norms[: moments.width]
-    return np.asarray(basis.layout.rounding * (norms + np.abs(moments.shift[: moments.width]) * norms[:1]))
+    return np.asarray(
+        working_columns.layout.rounding * (norms + np.abs(moments.shift[: moments.width]) * norms[:1])
+    )
 
 
-def _from_moments(problem: Problem) -> _Estimate:
+def _from_moments(problem: Problem) -> _Iterate:
     moments, p, keep = problem.moments, problem.moments.width, problem.keep
     if problem.ridge_roots is not None:
         moments, keep = moments.with_ridge(problem.ridge_roots), np.ones(p, bool)
     norms = moments.norms
-    factor = factorise(moments, data_error(moments, problem.basis), keep)
-    working = factor.whitener.T @ factor.effects
-    effects = factor.effects.ldexp(-moments.exponent[p:]) if moments.exponent.any() else factor.effects
+    cholesky = factorize(moments, data_error(moments, problem.working_columns), keep)
+    working = cholesky.whitener.T @ cholesky.effects
+    effects = cholesky.effects.ldexp(-moments.exponent[p:]) if moments.exponent.any() else cholesky.effects
     residuals = Residuals.left_by(moments, effects, effects)
 
-    span = Span(problem.basis, factor, norms[:p], problem.norm_scale)
-    reach = np.abs(span.sensitivity.hi @ (factor.whitener.hi * problem.moments.norms[:p])).sum(axis=1)
+    factorization = Factorization(problem.working_columns, cholesky, norms[:p], problem.norm_scale)
+    reach = np.abs(factorization.sensitivity.hi @ (cholesky.whitener.hi * problem.moments.norms[:p])).sum(
+        axis=1
+    )
     error = reach[:, None] * (SUM_ERROR * _size(problem, working))
-    return _Estimate(span, working, residuals, error, SUM_ERROR * span.condition**2)
+    return _Iterate(factorization, working, residuals, error, SUM_ERROR * factorization.condition**2)
 
 
 def _size(problem: Problem, working: Extended) -> Floats:
@@ -121,51 +129,55 @@ def _size(problem: Problem, working: Extended) -> Floats:
     return np.asarray(norms[p:] + norms[:p] @ np.abs(working.hi))
 
 
-def _residuals_cancel(problem: Problem, estimate: _Estimate) -> bool:
-    floor = (SUM_ERROR * 10.0**_WANTED_DIGITS) ** 0.5 * _size(problem, estimate.working)
-    return bool((estimate.residuals.norm < floor).any())
+def _residuals_cancel(problem: Problem, iterate: _Iterate) -> bool:
+    floor = (SUM_ERROR * 10.0**_WANTED_DIGITS) ** 0.5 * _size(problem, iterate.working)
+    return bool((iterate.residuals.norm < floor).any())
 
 
-def _digits(problem: Problem, solved: Solved) -> float:
-    if solved.solution.digits(np.zeros(1)) >= _WANTED_DIGITS:
+def _digits(problem: Problem, estimate: Estimate) -> float:
+    if estimate.solution.digits(np.zeros(1)) >= _WANTED_DIGITS:
         return _WANTED_DIGITS
-    sigma = solved.solution.residuals.norm / np.sqrt(max(problem.n - solved.span.factor.rank, 1))
-    return solved.solution.digits(column_norms(solved.span.sensitivity.hi.T)[:, None] * sigma)
+    sigma = estimate.solution.residuals.norm / np.sqrt(
+        max(problem.n - estimate.factorization.cholesky.rank, 1)
+    )
+    return estimate.solution.digits(column_norms(estimate.factorization.sensitivity.hi.T)[:, None] * sigma)
 
 
-def _finish(problem: Problem, estimate: _Estimate) -> Solved:
+def _finish(problem: Problem, iterate: _Iterate) -> Estimate:
     """Give the outputs back their shifts, and the coefficients the user's columns."""
-    span, working, residuals = estimate.span, estimate.working, estimate.residuals
-    moments, factor = problem.moments, estimate.span.factor
+    factorization, working, residuals = iterate.factorization, iterate.working, iterate.residuals
+    moments, cholesky = problem.moments, iterate.factorization.cholesky
     shift = moments.shift[moments.width :]
-    rounding = 4 * ROUNDING * (moments.norms[moments.width :] + np.abs(shift) * span.norms[:1].sum())
+    rounding = 4 * ROUNDING * (moments.norms[moments.width :] + np.abs(shift) * factorization.norms[:1].sum())
     size = _size(problem, working)
-    if not estimate.measured:
+    if not iterate.measured:
         rounding = np.maximum(rounding, _UNRESOLVED * size)
     if shift.any():
-        working, effects = working.copy(), factor.effects.copy()
-        working[0], effects[0] = working[0] + shift, effects[0] + factor.root[0, :1] * shift
-        span = replace(span, factor=replace(factor, effects=effects))
-    if problem.n <= factor.rank and problem.ridge_roots is None:
+        working, effects = working.copy(), cholesky.effects.copy()
+        working[0], effects[0] = working[0] + shift, effects[0] + cholesky.root[0, :1] * shift
+        factorization = replace(factorization, cholesky=replace(cholesky, effects=effects))
+    if problem.n <= cholesky.rank and problem.ridge_roots is None:
         residuals = replace(residuals, norm=np.zeros_like(residuals.norm))
 
-    terms = span.basis.magnified(np.abs(working.hi))
-    working, user = span.settle(working)
+    terms = factorization.working_columns.magnified(np.abs(working.hi))
+    working, user = factorization.settle(working)
     coef = user.hi.copy()
-    error = estimate.error + _PRODUCT_ERROR * terms + 2 * ROUNDING * np.abs(coef)
-    if span.norm_scale is None:
-        coef[~factor.kept] = error[~factor.kept] = 0.0
+    error = iterate.error + _PRODUCT_ERROR * terms + 2 * ROUNDING * np.abs(coef)
+    if factorization.norm_scale is None:
+        coef[~cholesky.kept] = error[~cholesky.kept] = 0.0
     if problem.ridge_roots is not None:
         # A column of zeros has a coefficient of exactly 0.
         error[(moments.norms[: moments.width, None] == 0) & (coef == 0)] = 0.0
     perfect = residuals.norm <= rounding
-    if perfect.any() and span.condition < 1e8:
+    if perfect.any() and factorization.condition < 1e8:
         # With no noise to compare them with, exact zeros would otherwise read 1e-31, with no digits.
-        zero = perfect & (np.abs(coef) <= error) & (not estimate.improvable or problem.n <= factor.rank)
+        zero = perfect & (np.abs(coef) <= error) & (not iterate.improvable or problem.n <= cholesky.rank)
         coef[zero] = error[zero] = 0.0
         exact = residuals.norm <= _RESIDUAL_NOISE * size
         residuals = replace(residuals, norm=np.where(exact, 0.0, residuals.norm))
-    return Solved(Solution(span.basis, working, coef, error, residuals), span, perfect)
+    return Estimate(
+        Solution(factorization.working_columns, working, coef, error, residuals), factorization, perfect
+    )
 
 
 @dataclass(frozen=True)
@@ -196,7 +208,10 @@ class _Whitened:
 def _whitened_moments(problem: Problem, matrix: Extended, rank: int, revisit: Revisit) -> Moments:
     moments = problem.moments
     task = _Whitened(
-        problem.basis.spread(matrix), rank, moments.shift[moments.width :], moments.has_output_products
+        problem.working_columns.projection(matrix),
+        rank,
+        moments.shift[moments.width :],
+        moments.has_output_products,
     )
     whitened = revisit(task)
     if problem.ridge_roots is not None:
@@ -204,26 +219,26 @@ def _whitened_moments(problem: Problem, matrix: Extended, rank: int, revisit: Re
     return whitened.select(np.arange(1, rank + 1))
 
 
-def _measured_residuals(problem: Problem, estimate: _Estimate, revisit: Revisit) -> Residuals:
-    moments = _whitened_moments(problem, -estimate.working, 0, revisit)
+def _measured_residuals(problem: Problem, iterate: _Iterate, revisit: Revisit) -> Residuals:
+    moments = _whitened_moments(problem, -iterate.working, 0, revisit)
     nothing = Extended.zeros(0, moments.outputs)
     return Residuals.left_by(moments, nothing, nothing)
 
 
-def _refined(problem: Problem, estimate: _Estimate, revisit: Revisit) -> _Estimate:
-    old, m = estimate.span.factor, problem.moments.outputs
-    matrix = side_by_side([old.whitener.T, -estimate.working, old.null.T])
+def _refined(problem: Problem, iterate: _Iterate, revisit: Revisit) -> _Iterate:
+    old, m = iterate.factorization.cholesky, problem.moments.outputs
+    matrix = side_by_side([old.whitener.T, -iterate.working, old.null.T])
     moments = _whitened_moments(problem, matrix, old.rank, revisit)
-    second = factorise(moments, keep=np.ones(old.rank, bool))
+    second = factorize(moments, keep=np.ones(old.rank, bool))
     if second.rank < old.rank:
-        return replace(estimate, factor_error=np.inf, improvable=False)
+        return replace(iterate, factor_error=np.inf, improvable=False)
 
     whitener, root = (second.whitener @ old.whitener).copy(), (second.root @ old.root).copy()
     step = whitener.T @ second.effects
-    working, null = estimate.working + step[:, :m], old.null - step[:, m:].T
+    working, null = iterate.working + step[:, :m], old.null - step[:, m:].T
     root[:, ~old.kept] = -(root[:, old.kept] @ null[:, old.kept].T)
-    factor = Factor(old.kept, root, whitener, null, root @ working, old.tolerance)
-    span = replace(estimate.span, factor=factor)
+    cholesky = Cholesky(old.kept, root, whitener, null, root @ working, old.tolerance)
+    factorization = replace(iterate.factorization, cholesky=cholesky)
 
     outputs = moments.select(np.arange(old.rank), np.arange(m))
     effects = second.effects[:, :m].ldexp(-outputs.exponent[old.rank :])
@@ -232,10 +247,10 @@ def _refined(problem: Problem, estimate: _Estimate, revisit: Revisit) -> _Estima
     second_error = SUM_ERROR * float(np.sum((second.whitener.hi * moments.norms[: old.rank]) ** 2))
     from_sums = second_error * outputs.norms[old.rank :]
     size = _size(problem, working)
-    from_rows = _PRODUCT_ERROR * (size + span.condition * residuals.norm)
-    error = column_norms(span.sensitivity.hi.T)[:, None] * (from_sums + from_rows)
+    from_rows = _PRODUCT_ERROR * (size + factorization.condition * residuals.norm)
+    error = column_norms(factorization.sensitivity.hi.T)[:, None] * (from_sums + from_rows)
     before = outputs.norms[old.rank :]
     cancelled = before > np.maximum(1e6 * residuals.norm, _RESIDUAL_NOISE * size)
     improvable = second_error > 1e-18 or bool(cancelled.any() and problem.n > old.rank)
-    factor_error = second_error + _PRODUCT_ERROR * span.condition
-    return _Estimate(span, working, residuals, error, factor_error, improvable, measured=True)
+    factor_error = second_error + _PRODUCT_ERROR * factorization.condition
+    return _Iterate(factorization, working, residuals, error, factor_error, improvable, measured=True)

@@ -11,9 +11,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from lsqkit.linalg.extended import Extended, Floats, column_norms
+from lsqkit.linalg.factorization import Factorization, Whitening
 from lsqkit.linalg.moments import design_moments
 from lsqkit.linalg.orthonormal import orthonormalise
-from lsqkit.linalg.span import Span, Whitening
 
 _PER_DECADE = 6
 _FEWEST, _MOST = 50, 300
@@ -111,26 +111,26 @@ def polished(left: Floats, matrix: Extended, fixed: int = 0) -> Extended:
     return orthonormalise(vectors)[0].T
 
 
-def tall_spectrum(span: Span, scale: Floats, floor: Floats) -> tuple[Spectrum, Whitening]:
+def tall_spectrum(factorization: Factorization, scale: Floats, floor: Floats) -> tuple[Spectrum, Whitening]:
     """From the unpenalised factor, with the map from rows to U. The penalty is λ ‖scale · β‖².
 
     A scale of 0, for the first column only, marks a free intercept. Powers must not be centred.
     """
-    factor, free = span.factor, int(scale[0] == 0)
-    left, values, right = graded_svd(factor.root.hi[free:, free:] / scale[free:])
-    rotation = Extended(np.eye(factor.rank))
-    rotation[free:, free:] = polished(left, factor.root[free:, free:] / scale[free:])
-    effects = (rotation.T @ factor.effects).hi
-    means = factor.root.hi[0, 1:] / factor.root.hi[0, 0] if free else None
-    level = effects[0] / factor.root.hi[0, 0] if free else np.zeros(effects.shape[1])
+    cholesky, free = factorization.cholesky, int(scale[0] == 0)
+    left, values, right = graded_svd(cholesky.root.hi[free:, free:] / scale[free:])
+    rotation = Extended(np.eye(cholesky.rank))
+    rotation[free:, free:] = polished(left, cholesky.root[free:, free:] / scale[free:])
+    effects = (rotation.T @ cholesky.effects).hi
+    means = cholesky.root.hi[0, 1:] / cholesky.root.hi[0, 0] if free else None
+    level = effects[0] / cholesky.root.hi[0, 0] if free else np.zeros(effects.shape[1])
     loadings = right * values / scale[free:, None]
 
     def combine(amounts: Floats) -> Floats:
         slopes = loadings @ amounts[free:]
         return slopes if means is None else np.vstack([-means @ slopes, slopes])
 
-    level_variance = float(factor.root.hi[0, 0] ** -2) if free else 0.0
+    level_variance = float(cholesky.root.hi[0, 0] ** -2) if free else 0.0
     spectrum = Spectrum(
         np.concatenate([[np.inf] * free, values]), effects, combine, level, level_variance, floor
     )
-    return spectrum, span.whitening_by(factor.whitener.T @ rotation)
+    return spectrum, factorization.whitening_by(cholesky.whitener.T @ rotation)

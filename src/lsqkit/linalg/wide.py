@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lsqkit.linalg.basis import Layout
 from lsqkit.linalg.extended import Floats, Indices, column_norms
 from lsqkit.linalg.rows import Rows
+from lsqkit.linalg.working_columns import Layout
 
 if TYPE_CHECKING:
     from scipy.sparse import csc_array

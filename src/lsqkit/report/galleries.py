@@ -4,10 +4,10 @@ import base64
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from lsqkit.engine.executors import Passes
-from lsqkit.engine.recipe import Recipe
 from lsqkit.errors import LsqkitError
-from lsqkit.model.state import Model
+from lsqkit.model import Model
+from lsqkit.passes.encoder import Encoder
+from lsqkit.passes.executors import Passes
 from lsqkit.report.penalty_path import traces
 from lsqkit.report.plots.coefficients import coefficient_sheet
 from lsqkit.report.plots.fit import fit_sheet, shown_outputs
@@ -40,12 +40,12 @@ def _gallery(heading: str, sheet: Sheet) -> Gallery:
     return Gallery(heading, [_picture(panel) for row in sheet.rows for panel in row], sheet.captions)
 
 
-def galleries(model: Model, recipe: Recipe, passes: Passes) -> Iterator[Gallery]:
-    yield _gallery("Fit and residuals", fit_sheet(model, recipe, passes))
+def galleries(model: Model, encoder: Encoder, passes: Passes) -> Iterator[Gallery]:
+    yield _gallery("Fit and residuals", fit_sheet(model, encoder, passes))
     yield _gallery("Coefficients", coefficient_sheet(model))
-    if model.settings.penalised:
+    if model.spec.penalised:
         try:
-            found = list(traces(model, recipe, passes, shown_outputs(model)))
+            found = list(traces(model, encoder, passes, shown_outputs(model)))
         except LsqkitError as error:
             yield Gallery("Penalty", [], [f"The path cannot be drawn. {error}"])
         else:

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from lsqkit.design.formula import FormulaDesign
-from lsqkit.engine.weighting import array_key
 from lsqkit.errors import counted
-from lsqkit.model import tables
-from lsqkit.model.settings import Auto
-from lsqkit.model.state import Model
+from lsqkit.inference import tables
+from lsqkit.model import Model
+from lsqkit.passes.weighting import array_key
+from lsqkit.spec import Auto
 
 _MOST_TERMS, _MOST_OUTPUTS, _MOST_LISTED_OUTPUTS = 40, 4, 60
 
@@ -58,7 +58,7 @@ def _p_is(p: float | None) -> str:
 
 
 def _method(model: Model) -> str:
-    settings, weighting = model.settings, model.recipe.weighting
+    spec, weighting = model.spec, model.encoder.weighting
 
     def source(option: str) -> str:
         value = getattr(weighting, option)
@@ -71,33 +71,33 @@ def _method(model: Model) -> str:
         )
 
     kind = "Least squares"
-    if settings.penalised:
-        kind = "Ridge" if settings.lasso is None else "Lasso" if settings.ridge is None else "Elastic net"
-    parts = [f"{kind} on {counted(model.census.n, 'row')}"]
+    if spec.penalised:
+        kind = "Ridge" if spec.lasso is None else "Lasso" if spec.ridge is None else "Elastic net"
+    parts = [f"{kind} on {counted(model.row_counts.n, 'row')}"]
     meanings = {"weights": "precision weights", "sigma": "known sigma", "counts": "frequency counts"}
     parts += [
         meaning + source(option)
         for option, meaning in meanings.items()
         if getattr(weighting, option) is not None
     ]
-    if settings.penalised:
+    if spec.penalised:
         held_out = f"whole clusters{source('cluster')}" if weighting.cluster else ""
-        if isinstance(settings.ridge, Auto):
+        if isinstance(spec.ridge, Auto):
             parts.append(f"penalty chosen by leaving out {held_out or 'one row at a time'}")
-        elif settings.automatic:
+        elif spec.automatic:
             parts.append("penalty chosen by 10-fold cross-validation" + (held_out and f" on {held_out}"))
-        parts += ["standardized columns"] * settings.standardize + [
+        parts += ["standardized columns"] * spec.standardize + [
             "intercept penalised"
-        ] * settings.penalize_intercept
+        ] * spec.penalize_intercept
     elif model.sandwich and model.sandwich.clusters:
         parts.append(f"clustered errors{source('cluster')} ({model.sandwich.clusters:,} clusters)")
     elif model.sandwich:
-        parts.append(f"robust {settings.se.upper()} errors")
+        parts.append(f"robust {spec.se.upper()} errors")
     elif model.known_sd is None:
         parts.append("classical errors")
     else:
         parts.append(
-            "errors not rescaled" if settings.noise_cov is None else "errors from the known noise covariance"
+            "errors not rescaled" if spec.noise_cov is None else "errors from the known noise covariance"
         )
     return "; ".join(parts)
 
@@ -115,7 +115,7 @@ def _statistics(model: Model, output: int, row: Mapping[str, Any]) -> Iterator[s
         yield f"χ² = {number(row['chi2'], 4)} on {df} df, {_p_is(row['chi2_pvalue'])}"
     criteria = f"AIC {row['aic']:.1f}    BIC {row['bic']:.1f}"
     if row["f_statistic"] is not None:
-        slopes, df_den = model.rank - model.columns.layout.intercept, model.uncertainty.df
+        slopes, df_den = model.rank - model.columns.layout.intercept, model.covariance.df
         limit = "∞" if math.isinf(df_den) else f"{df_den:.0f}"
         criteria = (
             f"F({slopes}, {limit}) = {number(row['f_statistic'], 4)}, {_p_is(row['f_pvalue'])}    {criteria}"
@@ -149,7 +149,7 @@ def _cut(count: int, most: int | None, noun: str) -> tuple[int, list[str]]:
 def _by_term(model: Model, full: bool) -> Iterator[Section]:
     header: tuple[str, ...] = ("Term", "Estimate", "Std. error")
     if model.penalty is None:
-        header += ("t" if math.isfinite(model.uncertainty.df) else "z", "p", "2.5%", "97.5%")
+        header += ("t" if math.isfinite(model.covariance.df) else "z", "p", "2.5%", "97.5%")
     elif np.isnan(model.penalty.spread).all():
         header = header[:2]
     coefficients, p = tables.coefficients(model, 0.95), len(model.columns.names)
@@ -198,7 +198,7 @@ def _correlations(model: Model) -> Section:
 
 def summarise(model: Model, full: bool = False) -> Summary:
     """Unless `full`, long lists of terms are cut short, and many outputs get a row each."""
-    design, m = model.recipe.design, len(model.outputs)
+    design, m = model.encoder.design, len(model.outputs)
     if isinstance(design, FormulaDesign):
         title = " ".join(design.text.split())
     else:

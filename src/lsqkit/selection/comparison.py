@@ -8,15 +8,15 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 
-from lsqkit.engine.revisits import Training
 from lsqkit.errors import OptionError
+from lsqkit.fitting import train
+from lsqkit.inference import tables
+from lsqkit.inputs.datasets import Job, formula_jobs, formula_list, opened
 from lsqkit.linalg.extended import Floats
-from lsqkit.linalg.fitted import Fitted
-from lsqkit.model import tables
-from lsqkit.model.inputs import Job, formula_jobs, formula_list, opened
-from lsqkit.model.options import Penalising, check_known
-from lsqkit.model.state import Model
-from lsqkit.model.training import train
+from lsqkit.linalg.influence import Influence
+from lsqkit.model import Model
+from lsqkit.options import Penalising, check_known
+from lsqkit.passes.dataset import Dataset
 
 
 def compare(
@@ -33,14 +33,14 @@ def compare(
     check_known(options, Penalising.__annotations__.keys() - {"cluster"}, "compare")
     formulas = formula_list(formulas)
     jobs = formula_jobs(formulas, opened(data, options), {**options, "ridge": ridge})
-    if len({job.recipe.design.outputs for job in jobs}) > 1:
+    if len({job.encoder.design.outputs for job in jobs}) > 1:
         raise OptionError("The formulas have different outputs, so their errors cannot be compared.")
     parts = []
     for formula, job in zip(formulas, jobs, strict=True):
         model = train(job)
         columns = tables.statistics(model).with_columns(
             model=pl.lit(formula),
-            train_mse=pl.col("rss") / model.census.n,
+            train_mse=pl.col("rss") / model.row_counts.n,
             loo_mse=pl.Series(_loo_mse(model, job)),
         )
         output = ["output"] * (len(model.outputs) > 1)
@@ -51,8 +51,11 @@ def compare(
 def _loo_mse(model: Model, job: Job) -> Floats:
     if model.penalty is not None:
         return model.penalty.loo_rmse**2
-    fitted, everything = Fitted.of(model.unbiased("leverage"), model.solution), np.arange(len(model.outputs))
-    sums = Training(model.recipe, job.passes).total(
+    fitted, everything = (
+        Influence.of(model.unbiased("leverage"), model.solution),
+        np.arange(len(model.outputs)),
+    )
+    sums = Dataset(model.encoder, job.passes).total(
         partial(fitted.own_errors, everything), "Cross-validating"
     )
-    return np.asarray(sums[0] * fitted.unit**2 / model.census.n)
+    return np.asarray(sums[0] * fitted.unit**2 / model.row_counts.n)

@@ -11,17 +11,17 @@ from numpy.typing import ArrayLike
 
 from lsqkit.batch import Batch, Role
 from lsqkit.data import Source
-from lsqkit.engine.executors import Passes
 from lsqkit.errors import DataError, LsqkitWarning, OptionError
+from lsqkit.fitting import train
+from lsqkit.inputs.datasets import Job, formula_jobs, formula_list, opened
 from lsqkit.linalg.extended import Floats
-from lsqkit.model.inputs import Job, formula_jobs, formula_list, opened
-from lsqkit.model.options import Reading, check_known
-from lsqkit.model.settings import penalties
-from lsqkit.model.state import Model
-from lsqkit.model.training import train
+from lsqkit.model import Model
+from lsqkit.options import Reading, check_known
+from lsqkit.passes.executors import Passes
 from lsqkit.result import Fit
 from lsqkit.selection.smoothers import Smoother, smoothers
 from lsqkit.selection.truths import Truth, fitted_truth, source_for, truth_of
+from lsqkit.spec import penalties
 
 
 def bias_variance(
@@ -52,7 +52,7 @@ def bias_variance(
     if (standardize or penalize_intercept) and ridge is None:
         raise OptionError("standardize= and penalize_intercept= have no meaning without ridge=.")
     if sigma is None and isinstance(truth, Fit):
-        weighting = truth._model.recipe.weighting
+        weighting = truth._model.encoder.weighting
         if weighting.weights is not None or isinstance(weighting.sigma, str):
             raise OptionError("A weighted Fit has no one level of noise, so give sigma= with it.")
         sigma = float(truth._model.noise_sd[0]) * (weighting.sigma or 1.0)
@@ -105,15 +105,15 @@ def _richest(
 ) -> tuple[Model, dict[str, Role]]:
     """The fit of highest rank, and its output's columns, whose gaps then rule out the same rows."""
     jobs = formula_jobs(formulas, source, reading)
-    if len({job.recipe.design.outputs for job in jobs}) > 1 or len(jobs[0].recipe.design.outputs) > 1:
+    if len({job.encoder.design.outputs for job in jobs}) > 1 or len(jobs[0].encoder.design.outputs) > 1:
         raise OptionError("Without truth= and sigma=, the formulas must share one output.")
     fits = zip(formulas, map(train, jobs), strict=True)
     formula, model = max(fits, key=lambda pair: (pair[1].rank, -pair[1].solution.residuals.norm[0]))
-    if model.census.n <= model.rank:
+    if model.row_counts.n <= model.rank:
         raise OptionError(f"{formula} leaves no rows to estimate the noise from. Give truth= and sigma=.")
     message = f"These figures are estimates: the richest model, {formula}, stands in for what was not given."
     warnings.warn(message, LsqkitWarning, stacklevel=3)
-    design = model.recipe.design
+    design = model.encoder.design
     return model, {
         name: role for name, role in design.roles().items() if name not in design.roles(outputs=False)
     }
@@ -137,7 +137,7 @@ class _Study:
         return [smoother for job in jobs for smoother in smoothers(job, self.truth, self.ridges)]
 
     def rows_of(self, source: Source, jobs: Sequence[Job]) -> Passes:
-        roles = {name: role for job in jobs for name, role in job.recipe.design.roles(outputs=False).items()}
+        roles = {name: role for job in jobs for name, role in job.encoder.design.roles(outputs=False).items()}
         return Passes(source.scan({**self.truth.roles, **roles}), self.options.get("executor"))
 
     def fixed(self, source: Source, at: Source | None) -> dict[str, Floats]:

@@ -8,13 +8,13 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 
-from lsqkit.engine.learning import learned
+from lsqkit.estimators.lasso import LassoPath
+from lsqkit.fitting import ridge_fits, summed
+from lsqkit.inputs.datasets import formula_jobs, opened
 from lsqkit.linalg.extended import Floats, Indices
-from lsqkit.model.inputs import formula_jobs, opened
-from lsqkit.model.lasso import LassoFamily
-from lsqkit.model.options import Penalising, check_known
-from lsqkit.model.settings import Auto, penalties
-from lsqkit.model.training import ridge_family, summed
+from lsqkit.options import Penalising, check_known
+from lsqkit.passes.learning import learned
+from lsqkit.spec import Auto, penalties
 
 
 def _table(
@@ -36,20 +36,18 @@ def ridge_path(
     """
     check_known(options, Penalising.__annotations__, "ridge_path")
     given = None if ridges is None else penalties(ridges, "ridges")
-    family = ridge_family(
-        formula_jobs([formula], opened(data, options), {**options, "ridge": Auto(given)})[0]
-    )
-    spectrum, n = family.spectrum, family.census.n
+    path = ridge_fits(formula_jobs([formula], opened(data, options), {**options, "ridge": Auto(given)})[0])
+    spectrum, n = path.spectrum, path.row_counts.n
     ridges = spectrum.grid() if given is None else given
-    loo_mse = family.loo_mse(ridges)
+    loo_mse = path.loo_mse(ridges)
     df_resid = n - len(spectrum.values) + spectrum.shares(ridges).sum(axis=0)
     gcv = n * spectrum.rss(ridges) / np.where(df_resid > 0, df_resid, np.nan)[:, None] ** 2
 
     tables = []
-    for k, output in enumerate(family.recipe.design.outputs):
-        coef = family.coefficients(k, ridges)
+    for k, output in enumerate(path.encoder.design.outputs):
+        coef = path.coefficients(k, ridges)
         leading = {"ridge": ridges, "df": spectrum.df(ridges), "loo_mse": loo_mse[:, k], "gcv": gcv[:, k]}
-        tables.append(_table(output, leading, family.recipe.columns.names, coef))
+        tables.append(_table(output, leading, path.encoder.columns.names, coef))
     return pl.concat(tables)
 
 
@@ -68,12 +66,12 @@ def lasso_path(
     check_known(options, Penalising.__annotations__, "lasso_path")
     given = None if lassos is None else penalties(lassos, "lassos")
     job = formula_jobs([formula], opened(data, options), {**options, "ridge": ridge, "lasso": Auto()})[0]
-    training, tally = summed(replace(job, recipe=learned(job.recipe, job.passes, centre_powers=False)))
-    family, tables = LassoFamily.of(training.recipe, tally, job.settings), []
-    for k, output in enumerate(training.recipe.design.outputs):
-        grid = family.grid(k) if given is None else given
-        coef = family.coefficients(k, grid)
-        df = ((coef != 0) | (family.scale == 0)[:, None]).sum(axis=0)
-        leading = {"lasso": grid, "df": df, "cv_mse": family.cv_mse(k, grid)}
-        tables.append(_table(output, leading, training.recipe.columns.names, coef))
+    dataset, sums = summed(replace(job, encoder=learned(job.encoder, job.passes, centre_powers=False)))
+    path, tables = LassoPath.of(dataset.encoder, sums, job.spec), []
+    for k, output in enumerate(dataset.encoder.design.outputs):
+        grid = path.grid(k) if given is None else given
+        coef = path.coefficients(k, grid)
+        df = ((coef != 0) | (path.scale == 0)[:, None]).sum(axis=0)
+        leading = {"lasso": grid, "df": df, "cv_mse": path.cv_mse(k, grid)}
+        tables.append(_table(output, leading, dataset.encoder.columns.names, coef))
     return pl.concat(tables)

@@ -12,16 +12,16 @@ import numpy as np
 
 from lsqkit.batch import Batch
 from lsqkit.design.formula import FormulaDesign
-from lsqkit.engine.recipe import Recipe
 from lsqkit.errors import DataError
-from lsqkit.linalg.basis import Projection
+from lsqkit.fitting import ridge_fits, train
+from lsqkit.inputs.datasets import Job
 from lsqkit.linalg.extended import Extended, Floats
 from lsqkit.linalg.rows import Rows
-from lsqkit.model.inputs import Job
-from lsqkit.model.settings import Auto
-from lsqkit.model.state import Model
-from lsqkit.model.training import ridge_family, train
+from lsqkit.linalg.working_columns import Projection
+from lsqkit.model import Model
+from lsqkit.passes.encoder import Encoder
 from lsqkit.selection.truths import TrueDesign, Truth
+from lsqkit.spec import Auto
 
 _ROWS_AT_ONCE = 4096
 
@@ -31,12 +31,12 @@ class Smoother:
     """One formula fitted to the truth. `evaluate` maps rows to (penalties, rows, truths) mean errors
     and (penalties, rows) variances over σ²."""
 
-    recipe: Recipe
+    encoder: Encoder
     evaluate: Callable[[Rows], tuple[Floats, Floats]]
 
     def at(self, batch: Batch) -> tuple[Floats, Floats] | None:
-        sample = self.recipe.sample(batch)
-        encoded = self.recipe.design.encode(sample.batch, self.recipe.levels)
+        sample = self.encoder.sample(batch)
+        encoded = self.encoder.design.encode(sample.batch, self.encoder.levels)
         if encoded.faults:
             raise DataError(f"The rows to average over include {next(iter(encoded.faults))}.")
         return self.evaluate(encoded.rows) if sample.batch.size else None
@@ -55,14 +55,16 @@ class Smoother:
 
 
 def _unpenalised(model: Model, count: int, rows: Rows) -> tuple[Floats, Floats]:
-    span = model.unbiased("variance")
+    factorization = model.unbiased("variance")
     assert model.moments is not None
-    if span.undetermined(rows, model.moments.norms[0]).any():
+    if factorization.undetermined(rows, model.moments.norms[0]).any():
         raise DataError(
             "An aliased model cannot predict some of the rows to average over. Give it a ridge penalty."
         )
     errors = (model.solution.predict(rows) - rows.observed).hi
-    return np.tile(errors, (count, 1, 1)), np.tile((span.whitening(rows) ** 2).sum(axis=1), (count, 1))
+    return np.tile(errors, (count, 1, 1)), np.tile(
+        (factorization.whitening(rows) ** 2).sum(axis=1), (count, 1)
+    )
 
 
 def _penalised(
@@ -75,24 +77,22 @@ def _penalised(
 
 def smoothers(job: Job, truth: Truth, ridges: Floats) -> Iterator[Smoother]:
     """For the penalties that are 0, then for the others."""
-    design = job.recipe.design
+    design = job.encoder.design
     assert isinstance(design, FormulaDesign)
     true_design = TrueDesign(design.text, design.dot, design.kinds, has_outputs=False, truth=truth)
-    job = replace(job, recipe=replace(job.recipe, design=true_design))
-    plain = replace(job.settings, output_products=False, ridge=None, penalize_intercept=False)
+    job = replace(job, encoder=replace(job.encoder, design=true_design))
+    plain = replace(job.spec, output_products=False, ridge=None, penalize_intercept=False)
     if not ridges.all():
-        model = train(replace(job, settings=plain))
-        yield Smoother(model.recipe, partial(_unpenalised, model, int((ridges == 0).sum())))
+        model = train(replace(job, spec=plain))
+        yield Smoother(model.encoder, partial(_unpenalised, model, int((ridges == 0).sum())))
     if ridges.any():
-        family = ridge_family(
-            replace(
-                job, settings=replace(job.settings, output_products=False, ridge=Auto(ridges[ridges > 0]))
-            )
+        path = ridge_fits(
+            replace(job, spec=replace(job.spec, output_products=False, ridge=Auto(ridges[ridges > 0])))
         )
-        spectrum = family.spectrum
-        load = family.basis.spread(Extended(spectrum.combine(np.eye(len(spectrum.values)))))
+        spectrum = path.spectrum
+        load = path.working_columns.projection(Extended(spectrum.combine(np.eye(len(spectrum.values)))))
         gains = spectrum.gains(ridges[ridges > 0])
         yield Smoother(
-            family.recipe,
+            path.encoder,
             partial(_penalised, load, gains, spectrum.effects, spectrum.level, spectrum.level_variance),
         )

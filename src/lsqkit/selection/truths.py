@@ -17,12 +17,12 @@ from lsqkit.design.levels import Levels
 from lsqkit.design.protocol import Encoded
 from lsqkit.design.reading import resolved, roles_of
 from lsqkit.design.syntax import Node, parse_expression
-from lsqkit.engine.weighting import Weighting, array_key
 from lsqkit.errors import DataError, OptionError
+from lsqkit.inputs.datasets import opened
 from lsqkit.linalg.extended import Extended, side_by_side
-from lsqkit.model.inputs import opened
-from lsqkit.model.prediction import place
-from lsqkit.model.state import Model
+from lsqkit.model import Model
+from lsqkit.passes.weighting import Weighting, array_key
+from lsqkit.predict.prediction import place
 from lsqkit.result import Fit
 
 _VALUES = array_key("truth")
@@ -108,9 +108,9 @@ def _whole(source: Source) -> pl.DataFrame:
 
 
 def fitted_truth(model: Model, with_errors: bool) -> Truth:
-    if len(model.outputs) != 1 or not isinstance(model.recipe.design, FormulaDesign):
+    if len(model.outputs) != 1 or not isinstance(model.encoder.design, FormulaDesign):
         raise OptionError("A Fit that stands for the truth must come from a formula with one output.")
-    roles = model.recipe.design.roles(outputs=False)
+    roles = model.encoder.design.roles(outputs=False)
     return Truth(roles, partial(_prediction, model, with_errors), 1 + with_errors * model.rank)
 
 
@@ -120,7 +120,7 @@ def _expression(node: Node, batch: Batch) -> Extended:
 
 
 def _prediction(model: Model, with_errors: bool, batch: Batch) -> Extended:
-    placed = place(model, replace(model.recipe, weighting=Weighting()), batch)
+    placed = place(model, replace(model.encoder, weighting=Weighting()), batch)
     if placed.faults:
         raise DataError(
             f"The fit that stands for the truth cannot predict a row with {next(iter(placed.faults))}."

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from lsqkit.inference.distributions import critical
 from lsqkit.linalg.extended import Floats, Indices
-from lsqkit.model.state import Model
+from lsqkit.model import Model
 from lsqkit.report.plots.fit import MOST_OUTPUTS
 from lsqkit.report.plots.points import largest
 from lsqkit.report.plots.sheet import Panel, Sheet, in_rows, titled
@@ -72,12 +72,12 @@ def _mixed(sizes: Floats) -> bool:
 
 def _estimates(model: Model, level: float, first: int) -> _Estimates:
     coef, error = model.coef[first:], model.std_error[first:]
-    margin = critical(level, np.nan if model.penalty else model.uncertainty.df) * error
+    margin = critical(level, np.nan if model.penalty else model.covariance.df) * error
     unit, meaning = np.ones_like(coef), "Estimate"
     if _mixed(error[:, 0]):
         unit, meaning = np.where(error > 0, error, np.nan), "Estimate / standard error"
-    elif model.settings.lasso is not None and model.moments is not None:
-        sd = model.moments.spread()[model.columns.layout.positions[first:]] / model.moments.norms[0]
+    elif model.spec.lasso is not None and model.moments is not None:
+        sd = model.moments.centred_norms()[model.columns.layout.positions[first:]] / model.moments.norms[0]
         if _mixed(sd):
             unit, meaning = unit / np.where(sd > 0, sd, np.nan)[:, None], "Estimate × SD of its column"
     return _Estimates(list(model.columns.names[first:]), coef, margin, unit, meaning)

@@ -9,10 +9,10 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from numpy.typing import NDArray
 
 from lsqkit.design.formula import FormulaDesign
-from lsqkit.engine.weighting import Weighting
 from lsqkit.linalg.extended import Floats
-from lsqkit.model.prediction import curve
-from lsqkit.model.state import Model
+from lsqkit.model import Model
+from lsqkit.passes.weighting import Weighting
+from lsqkit.predict.prediction import curve
 from lsqkit.report.plots.points import Cloud
 from lsqkit.report.plots.scatter import dots
 from lsqkit.report.plots.style import BLUE, RED, label, legend, shortened
@@ -22,7 +22,7 @@ _SECONDS = {"date": 86400, "datetime": 1}
 
 
 def draw_curve(model: Model, output: int, cloud: Cloud, axes: Axes) -> None:
-    design, points = model.recipe.design, cloud.points
+    design, points = model.encoder.design, cloud.points
     name, observed = design.measured[0], points.fitted + points.residual
     kind = design.kinds[name] if isinstance(design, FormulaDesign) else "number"
     # The quantiles add detail where the rows crowd, as they do under log(x).
@@ -36,7 +36,7 @@ def draw_curve(model: Model, output: int, cloud: Cloud, axes: Axes) -> None:
 
     x, along = _as_kind(points.x, kind), _as_kind(grid, kind)
     dots(axes, cloud, x, observed)
-    if model.recipe.weighting.sigma is not None and len(x) <= _MOST_ERROR_BARS:
+    if model.encoder.weighting.sigma is not None and len(x) <= _MOST_ERROR_BARS:
         sigma = model.noise_sd[output] / np.sqrt(points.precision)
         axes.vlines(x, observed - sigma, observed + sigma, BLUE, linewidth=0.9)
     entries: list[tuple[Artist, str]] = [(axes.plot(along, found["fit"], color=RED, linewidth=1.5)[0], "Fit")]
@@ -61,6 +61,6 @@ def _as_kind(x: Floats, kind: str) -> NDArray[Any]:
 def _assumed(model: Model, cloud: Cloud, precision: float) -> str:
     """The prediction band of a weighted fit holds only for new rows of one weight."""
     median = "the median " if np.ptp(cloud.points.precision) else ""
-    if model.recipe.weighting.sigma is not None:
+    if model.encoder.weighting.sigma is not None:
         return f" at {median}sigma {precision**-0.5:.3g}"
     return f" at {median}weight {precision:.3g}" if median or precision != 1 else ""

@@ -7,12 +7,12 @@ from functools import partial
 import numpy as np
 from matplotlib.figure import Figure
 
-from lsqkit.engine.executors import Passes
-from lsqkit.engine.recipe import Recipe
 from lsqkit.errors import counted
-from lsqkit.model import tables
-from lsqkit.model.prediction import sole_variable
-from lsqkit.model.state import Model
+from lsqkit.inference import tables
+from lsqkit.model import Model
+from lsqkit.passes.encoder import Encoder
+from lsqkit.passes.executors import Passes
+from lsqkit.predict.prediction import sole_variable
 from lsqkit.report.plots.curve import draw_curve
 from lsqkit.report.plots.points import SAMPLED, Cloud, clouds
 from lsqkit.report.plots.residuals import residual_panels
@@ -21,9 +21,9 @@ from lsqkit.report.plots.sheet import Panel, Sheet, in_rows, titled
 MOST_OUTPUTS = 4
 
 
-def plot_fit(model: Model, recipe: Recipe, passes: Passes) -> Figure:
+def plot_fit(model: Model, encoder: Encoder, passes: Passes) -> Figure:
     """Residual plots and, for a model of one numeric variable, the curve with its bands."""
-    return fit_sheet(model, recipe, passes).figure()
+    return fit_sheet(model, encoder, passes).figure()
 
 
 def shown_outputs(model: Model) -> list[int]:
@@ -34,9 +34,9 @@ def shown_outputs(model: Model) -> list[int]:
     return [int(order[k]) for k in (0, len(order) // 2, -1)]
 
 
-def fit_sheet(model: Model, recipe: Recipe, passes: Passes) -> Sheet:
+def fit_sheet(model: Model, encoder: Encoder, passes: Passes) -> Sheet:
     outputs, rows = shown_outputs(model), []
-    found = clouds(model, recipe, passes, outputs)
+    found = clouds(model, encoder, passes, outputs)
     for output, cloud in zip(outputs, found, strict=True):
         panels = residual_panels(model, cloud)
         if sole_variable(model) is not None:
@@ -59,9 +59,9 @@ def _captions(model: Model, found: list[Cloud]) -> Iterator[str]:
             f"Blue dots are a fixed random sample of {SAMPLED:,} of the {cloud.rows:,} rows, and amber dots "
             "the most extreme and influential of the rest. The normal quantiles are those of all the rows."
         )
-    if cloud.copies != model.census.n:
+    if cloud.copies != model.row_counts.n:
         yield (
-            f"The fit had {counted(model.census.n, 'row')} and these are {cloud.copies:,}, but leverages "
+            f"The fit had {counted(model.row_counts.n, 'row')} and these are {cloud.copies:,}, but leverages "
             "and standardised residuals hold only for the rows fitted."
         )
     if np.ptp(cloud.points.copies):

@@ -14,10 +14,10 @@ from numpy.typing import ArrayLike
 from lsqkit.design.protocol import INTERCEPT
 from lsqkit.errors import DataError, OptionError, counted
 from lsqkit.linalg.extended import Floats
-from lsqkit.model.settings import penalties
 from lsqkit.report.plots.fit import MOST_OUTPUTS
 from lsqkit.report.plots.sheet import Panel, Sheet, titled
 from lsqkit.report.plots.style import BLUE, INK, MUTED, PALETTE, label, legend, penalty_axis, shortened
+from lsqkit.spec import penalties
 
 _LEADING = {
     "ridge": ["output", "ridge", "df", "loo_mse", "gcv"],

@@ -10,13 +10,13 @@ import numpy as np
 from lsqkit.batch import Batch
 from lsqkit.design.formula import FormulaDesign
 from lsqkit.design.syntax import Node
-from lsqkit.engine.executors import Passes
-from lsqkit.engine.recipe import Recipe
 from lsqkit.errors import DataError
 from lsqkit.linalg.extended import Floats, Indices, Mask
-from lsqkit.model import streams
-from lsqkit.model.prediction import Predictor, place, sole_variable
-from lsqkit.model.state import Model
+from lsqkit.model import Model
+from lsqkit.passes.encoder import Encoder
+from lsqkit.passes.executors import Passes
+from lsqkit.predict import streams
+from lsqkit.predict.prediction import Predictor, place, sole_variable
 from lsqkit.report.plots.quantiles import Ranks
 
 SAMPLED = 4000
@@ -76,10 +76,10 @@ def largest(values: Floats, count: int) -> Indices:
     return known if len(known) <= count else known[np.argpartition(values[known], -count)[-count:]]
 
 
-def clouds(model: Model, recipe: Recipe, passes: Passes, outputs: Sequence[int]) -> list[Cloud]:
+def clouds(model: Model, encoder: Encoder, passes: Passes, outputs: Sequence[int]) -> list[Cloud]:
     kept: dict[int, Points] = {}
     ranks, rows, copies = dict[int, Ranks](), 0, 0
-    for batch in _points(model, recipe, passes, outputs):
+    for batch in _points(model, encoder, passes, outputs):
         rows, copies = rows + len(batch[0].row), copies + int(batch[0].copies.sum())
         for k, points in zip(outputs, batch, strict=True):
             with np.errstate(all="ignore"):
@@ -104,11 +104,11 @@ def _thinned(points: Points) -> Points:
     return points[np.unique(np.concatenate(chosen))]
 
 
-def _points(model: Model, recipe: Recipe, passes: Passes, outputs: Sequence[int]) -> Iterator[list[Points]]:
+def _points(model: Model, encoder: Encoder, passes: Passes, outputs: Sequence[int]) -> Iterator[list[Points]]:
     # The dual finds its leverages from all of its few rows at once.
-    dual = None if model.moments is not None else next(streams.diagnostics(model, recipe, passes))
+    dual = None if model.moments is not None else next(streams.diagnostics(model, encoder, passes))
     generator, start = np.random.default_rng(_SEED), 0
-    task = partial(_measure, Predictor.with_leverage(model), recipe, list(outputs))
+    task = partial(_measure, Predictor.with_leverage(model), encoder, list(outputs))
     for size, places, shared, own in passes.by_row(6 * len(model.outputs)).map(task, "Plotting"):
         row, lot = start + places, generator.random(len(places))
         start += size
@@ -126,10 +126,10 @@ def _points(model: Model, recipe: Recipe, passes: Passes, outputs: Sequence[int]
 
 
 def _measure(
-    predictor: Predictor, recipe: Recipe, outputs: list[int], batch: Batch
+    predictor: Predictor, encoder: Encoder, outputs: list[int], batch: Batch
 ) -> tuple[int, Indices, tuple[Floats, Floats, Floats], dict[str, Floats]]:
     """The batch's size; the places of its rows in use; their x, precisions and copies; their diagnostics."""
-    placed = place(predictor.model, recipe, batch, outputs=True)
+    placed = place(predictor.model, encoder, batch, outputs=True)
     ones = np.ones(placed.rows.size)
     precision, copies = (ones if w is None else w for w in (placed.rows.precision, placed.rows.counts))
     used = np.flatnonzero((precision > 0) & (copies > 0))
@@ -139,7 +139,7 @@ def _measure(
 
 
 def _x(model: Model, batch: Batch, places: Indices) -> Floats:
-    design, name = model.recipe.design, sole_variable(model)
+    design, name = model.encoder.design, sole_variable(model)
     if name is None:
         return np.full(len(places), np.nan)
     if isinstance(design, FormulaDesign):

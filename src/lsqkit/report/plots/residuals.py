@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 from matplotlib.axes import Axes
 
-from lsqkit.model.state import Model
+from lsqkit.model import Model
 from lsqkit.report.plots.points import SAMPLED, Cloud, Points
 from lsqkit.report.plots.quantiles import normal_scores
 from lsqkit.report.plots.scatter import dots, number_rows, trend
@@ -54,7 +54,7 @@ def _against_fitted(model: Model, cloud: Cloud, noisy: bool, axes: Axes) -> None
     elif reach := 100 * max(np.abs(weighted).max(), _ROUNDING * np.abs(points.fitted).max()):
         # Magnified to fill the panel, rounding would look like a pattern.
         axes.set_ylim(-reach, reach)
-    scaling = " × √weight" if model.recipe.weighting.sigma is None else " / sigma"
+    scaling = " × √weight" if model.encoder.weighting.sigma is None else " / sigma"
     label(axes, "Fitted value", "Residual" + (scaling if (points.precision != 1).any() else ""))
 
 

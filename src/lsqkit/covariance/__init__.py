@@ -1,0 +1,1 @@
+"""Each file estimates the coefficients' covariance in one way."""

@@ -1,0 +1,1 @@
+"""Each file turns a dataset into one kind of model."""

@@ -1,0 +1,1 @@
+"""From what the user passed to rows that can be passed over."""

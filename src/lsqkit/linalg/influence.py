@@ -1,0 +1,123 @@
+"""What a second pass computes from each batch of rows, given the fit."""
+
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import add
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lsqkit.linalg.extended import Floats, Indices, side_by_side
+from lsqkit.linalg.factorization import NEAR_ONE, Factorization, Whitening
+from lsqkit.linalg.holdout import Components, row_errors
+from lsqkit.linalg.moments import design_moments
+from lsqkit.linalg.rows import Rows
+from lsqkit.linalg.solution import Solution
+from lsqkit.linalg.working_columns import Projection
+
+# Residuals this large beside the terms of the predictions keep 13 digits in float64.
+_MILD_CANCELLING = 1e-3
+
+
+@dataclass(frozen=True)
+class Influence:
+    """A linear fit as a second pass sees it. Residuals come in `unit`s, so that their squares are safe.
+
+    Where float64 will do for both, `joint` gives the whitened rows and the predictions in one product.
+    """
+
+    whiten: Whitening
+    predict: Projection
+    unit: Floats
+    joint: Projection | None = None
+
+    @staticmethod
+    def of(factorization: Factorization, solution: Solution) -> "Influence":
+        norm, whiten, predict = solution.residuals.norm, factorization.whitening, solution.predict
+        mild = (
+            whiten.is_mild
+            and (norm > _MILD_CANCELLING * (factorization.norms @ np.abs(solution.working.hi))).all()
+        )
+        joint = (
+            replace(predict, matrix=side_by_side([whiten.projection.matrix, predict.matrix]))
+            if mild
+            else None
+        )
+        return Influence(whiten, predict, np.where(norm > 0, norm, 1.0), joint)
+
+    def residuals(self, rows: Rows) -> Floats:
+        return (rows.observed - self.predict(rows)).hi / self.unit
+
+    def _measured(self, rows: Rows) -> tuple[Floats, Floats]:
+        """The whitened rows and the residuals."""
+        if self.joint is None:
+            return self.whiten(rows), self.residuals(rows)
+        both, rank = self.joint(rows, exact=False).hi, self.whiten.rank
+        return both[:, :rank], (rows.observed.hi - both[:, rank:]) / self.unit
+
+    def _factors(self, power: int, rows: Rows, whitened: Floats, residuals: Floats) -> Floats:
+        """(n, m): w e √(copies / (1 − h)^power), and NaN if that divides by 0."""
+        factors = residuals
+        if power:
+            remainder = self.whiten.leverage(rows, whitened)[1]
+            if (close := np.flatnonzero(remainder < NEAR_ONE)).size:
+                factors[close] = self.residuals(rows.take(close))
+                remainder[remainder <= 0] = np.nan
+            factors /= (remainder if power == 2 else np.sqrt(remainder))[:, None]
+        if rows.precision is not None:
+            factors *= rows.precision[:, None]
+        if rows.counts is not None:
+            factors *= np.sqrt(rows.counts)[:, None]
+        return factors
+
+    def meat(self, power: int, rows: Rows) -> Floats:
+        """(m, r, r): Σ factor² q q'."""
+        total = np.zeros((len(self.unit), self.whiten.rank, self.whiten.rank))
+        for _, piece in rows.pieces(self.whiten.rank):
+            whitened, residuals = self._measured(piece)
+            for meat, factor in zip(total, self._factors(power, piece, whitened, residuals).T, strict=True):
+                scores = np.multiply(whitened, factor[:, None], out=whitened if len(total) == 1 else None)
+                meat += scores.T @ scores
+        return total
+
+    def precise_meat(self, power: int, rows: Rows) -> NDArray[np.object_]:
+        """The same as `Moments`, one for each output."""
+
+        def of(piece: Rows) -> NDArray[np.object_]:
+            whitened = self.whiten.projection(piece)
+            factors = self._factors(power, piece, whitened.hi, self.residuals(piece)).T
+            return np.array([design_moments(whitened * factor[:, None]) for factor in factors])
+
+        return reduce(add, (of(piece) for _, piece in rows.pieces(self.whiten.rank)))
+
+    def scores(self, rows: Rows) -> Floats:
+        """(n, m · r): each row's w e q, over all its copies."""
+        weighted = self.residuals(rows) * (1.0 if rows.weights is None else rows.weights[:, None])
+        return (weighted[:, :, None] * self.whiten(rows)[:, None, :]).reshape(rows.size, -1)
+
+    def components(self, rows: Rows) -> Components:
+        left, residuals = self.whiten(rows), self.residuals(rows)
+        remainder = self.whiten.leverage(rows, left)[1]
+        if (close := np.flatnonzero(remainder < NEAR_ONE)).size:
+            left[close] = self.whiten.projection(rows.take(close)).hi
+        if rows.precision is not None:
+            left, residuals = (part * np.sqrt(rows.precision)[:, None] for part in (left, residuals))
+        return Components(left, residuals, remainder, rows.counts)
+
+    def weighted_rows(self, rows: Rows) -> Floats:
+        both = np.hstack([self.whiten(rows), self.residuals(rows)])
+        return both if rows.weights is None else both * np.sqrt(rows.weights)[:, None]
+
+    def path_errors(self, shares: Floats, effects: Floats, rows: Rows) -> Floats:
+        pieces = rows.pieces(max(shares.shape))
+        return sum((row_errors(self.components(piece), shares, effects) for _, piece in pieces), np.zeros(1))
+
+    def own_errors(self, outputs: Indices, rows: Rows) -> Floats:
+        """(3, outputs): Σ r² / (1 − h)^k for k = 2, 1 and 0."""
+        total = np.zeros((3, len(outputs)))
+        for _, piece in replace(rows, outputs=rows.observed[:, outputs]).pieces(self.whiten.rank):
+            found = self.components(piece)
+            inverse = 1 / np.where(found.remainder > 0, found.remainder, np.nan)
+            factors = np.array([inverse**2, inverse, np.ones(piece.size)])
+            total += (factors if piece.counts is None else factors * piece.counts) @ found.residuals**2
+        return total

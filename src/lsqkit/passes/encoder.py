@@ -1,0 +1,108 @@
+"""From a batch to the rows that count: gaps and weights of 0 dropped, then encoded and weighted."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+
+from lsqkit.batch import Batch, Labels
+from lsqkit.design.levels import Levels
+from lsqkit.design.protocol import Columns, Design
+from lsqkit.errors import DataError
+from lsqkit.linalg.extended import Floats, Indices, Mask
+from lsqkit.linalg.rows import Rows
+from lsqkit.passes.weighting import Weighting
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The usable rows of a batch. `kept` is their places in it, and None if that is all of them."""
+
+    batch: Batch
+    kept: Indices | None
+    precision: Floats | None
+    counts: Floats | None
+    gaps: dict[str, Mask]
+    incomplete: int
+
+    @property
+    def copies(self) -> Floats:
+        return np.ones(self.batch.size) if self.counts is None else self.counts
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """A row needs a value in every column of its batch.
+
+    If `trusting`, matrices are not searched for gaps: that would cost a pass over them, and the sums
+    reveal any.
+    """
+
+    design: Design
+    weighting: Weighting
+    levels: Levels = field(default_factory=dict)
+    trusting: bool = False
+
+    @cached_property
+    def columns(self) -> Columns:
+        return self.design.columns(self.levels)
+
+    def sample(self, batch: Batch, keep_weightless: bool = False) -> Sample:
+        gaps: dict[str, Mask] = {}
+        for name, column in batch.columns.items():
+            if (missing := self._gaps(name, column, batch)) is not None and missing.any():
+                gaps[name] = missing
+        precision, counts = self.weighting.read(batch)
+        unusable = list(gaps.values())
+        incomplete = int(np.logical_or.reduce(unusable).sum()) if gaps else 0
+        if not keep_weightless:
+            unusable += [
+                values == 0 for values in (precision, counts) if values is not None and not values.all()
+            ]
+        if not unusable:
+            return Sample(batch, None, precision, counts, gaps, 0)
+        kept = np.flatnonzero(~np.logical_or.reduce(unusable))
+        precision, counts = (None if values is None else values[kept] for values in (precision, counts))
+        return Sample(batch.take(kept), kept, precision, counts, gaps, incomplete)
+
+    def _gaps(self, name: str, column: Any, batch: Batch) -> Mask | None:
+        if isinstance(column, Labels):
+            return column.codes < 0
+        if column.dtype.kind in "mM":
+            return np.asarray(np.isnat(column))
+        if column.dtype.kind != "f" or (self.trusting and column.ndim == 2):
+            return None
+        if np.isfinite(column if isinstance(column, np.ndarray) else column.data).all():
+            return None
+        if isinstance(column, np.ndarray):
+            missing, infinite = np.isnan(column), np.nonzero(np.isinf(column))
+        else:
+            entries = column.tocoo()
+            missing = np.isin(np.arange(batch.size), entries.row[np.isnan(entries.data)])
+            infinite = tuple(axis[np.isinf(entries.data)] for axis in entries.coords)
+        if infinite[0].size and name not in self.weighting.columns().values():
+            if column.ndim == 2:
+                name = (self.design.measured if name == "X" else self.design.outputs)[infinite[1][0]]
+            raise DataError(f"Column {name!r} is infinite at {batch.locate(int(infinite[0][0]))}.")
+        return np.asarray(missing if missing.ndim == 1 else missing.any(axis=1))
+
+    def rows(self, sample: Sample, levels: Levels | None = None) -> Rows:
+        encoded = self.design.encode(sample.batch, self.levels if levels is None else levels)
+        if encoded.faults:
+            raise DataError(f"The data changed between passes: it now has {next(iter(encoded.faults))}.")
+        if sample.precision is None and sample.counts is None:
+            return encoded.rows
+        return replace(encoded.rows, precision=sample.precision, counts=sample.counts)
+
+    def clusters(self, sample: Sample) -> Labels:
+        assert self.weighting.cluster is not None
+        column = sample.batch.columns[self.weighting.cluster]
+        return column if isinstance(column, Labels) else Labels.of(column)
+
+    def apply(self, task: Callable[[Rows], T], batch: Batch) -> T | None:
+        sample = self.sample(batch)
+        return task(self.rows(sample)) if sample.batch.size else None

@@ -1,0 +1,82 @@
+"""What a pass counts beside the sums: rows used and dropped, weights and ranges."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from lsqkit.batch import Batch
+from lsqkit.errors import DataError, OptionError, listing
+from lsqkit.linalg.extended import Floats
+from lsqkit.passes.encoder import Sample
+from lsqkit.passes.weighting import Weighting
+
+
+@dataclass(frozen=True)
+class RowCounts:
+    """`n` counts copies; `read`, `incomplete` and `weightless` count rows. `extent` is `Design.extent`."""
+
+    n: int
+    read: int
+    incomplete: int
+    weightless: int
+    gaps: dict[str, int]
+    log_precision: float
+    lightest: float
+    heaviest: float
+    extent: Floats | None
+    notes: tuple[str, ...]
+
+    @staticmethod
+    def of(batch: Batch, sample: Sample, extent: Floats | None) -> "RowCounts":
+        size, precision, counts = sample.batch.size, sample.precision, sample.counts
+        log_precision, bounds = 0.0, (1.0, 1.0) if size else (np.inf, 0.0)
+        if precision is not None and size:
+            logs = np.log(precision)
+            log_precision = float((logs if counts is None else logs * counts).sum())
+            bounds = float(precision.min()), float(precision.max())
+        return RowCounts(
+            size if counts is None else int(counts.sum()),
+            batch.size,
+            sample.incomplete,
+            batch.size - size - sample.incomplete,
+            {name: int(missing.sum()) for name, missing in sample.gaps.items()},
+            log_precision,
+            *bounds,
+            extent,
+            batch.notes,
+        )
+
+    def __add__(self, other: "RowCounts") -> "RowCounts":
+        extent = other.extent if self.extent is None else self.extent
+        if self.extent is not None and other.extent is not None:
+            extent = np.array(
+                [np.minimum(self.extent[0], other.extent[0]), np.maximum(self.extent[1], other.extent[1])]
+            )
+        return RowCounts(
+            self.n + other.n,
+            self.read + other.read,
+            self.incomplete + other.incomplete,
+            self.weightless + other.weightless,
+            dict(Counter(self.gaps) + Counter(other.gaps)),
+            self.log_precision + other.log_precision,
+            min(self.lightest, other.lightest),
+            max(self.heaviest, other.heaviest),
+            extent,
+            tuple(dict.fromkeys(self.notes + other.notes)),
+        )
+
+    def gap_list(self) -> str:
+        worst_first = sorted(self.gaps.items(), key=lambda item: (-item[1], item[0]))
+        return listing(f"{name.removesuffix('=')} ({count:,})" for name, count in worst_first)
+
+
+def no_rows(row_counts: RowCounts | None, weighting: Weighting) -> DataError | OptionError:
+    if row_counts is None or not row_counts.read:
+        return DataError("The data has no rows.")
+    if row_counts.weightless:
+        options = " or ".join(
+            f"{name}=" for name in ("weights", "counts") if getattr(weighting, name) is not None
+        )
+        return OptionError(f"No rows are left to fit: {options} is zero in every complete row.")
+    return DataError(f"No rows are left to fit: every row has a missing value, in {row_counts.gap_list()}.")

@@ -1,0 +1,123 @@
+"""The main pass: the moments, and the levels that lay them out, found together."""
+
+import zlib
+from dataclasses import dataclass, replace
+from functools import cached_property, partial, reduce
+from operator import add
+
+import numpy as np
+
+from lsqkit import limits
+from lsqkit.batch import Batch
+from lsqkit.design.levels import Levels, united
+from lsqkit.design.protocol import Design
+from lsqkit.errors import DataError, LimitError
+from lsqkit.linalg.extended import Floats
+from lsqkit.linalg.moments import Moments, NotFinite, accumulate
+from lsqkit.linalg.rows import Rows
+from lsqkit.passes.encoder import Encoder, Sample
+from lsqkit.passes.executors import Passes
+from lsqkit.passes.row_counts import RowCounts, no_rows
+
+
+@dataclass(frozen=True)
+class Sums:
+    """`folds` maps a fold's number to its moments. Without cross-validation there is one, numbered 0."""
+
+    row_counts: RowCounts
+    levels: Levels
+    folds: dict[int, Moments]
+
+    @cached_property
+    def moments(self) -> Moments:
+        return reduce(add, (self.folds[fold] for fold in sorted(self.folds)))
+
+
+def check_width(design: Design, levels: Levels, most: int = limits.COLUMNS) -> int:
+    width = design.width(levels)
+    if width <= most + 1:
+        return width
+    message = f"The model needs {width - 1:,} columns or more, past the limit of {most:,}."
+    name, largest = max(levels.items(), key=lambda item: len(item[1].names), default=("", None))
+    if largest and len(largest.names) > 100:
+        count = len(largest.names)
+        raise LimitError(
+            f"{message} {name} has at least {count:,} levels: is it an ID column, used as a factor?"
+        )
+    raise LimitError(f"{message} With ridge= and at most {limits.WIDE_ROWS:,} rows, there can be more.")
+
+
+@dataclass(frozen=True)
+class Summing:
+    """Copy i of the rows used goes to fold i mod `folds`. Clusters go to folds by their hash."""
+
+    encoder: Encoder
+    output_products: bool
+    folds: int = 1
+
+    def over(self, passes: Passes, earlier: Sums | None = None) -> Sums:
+        sums = passes.reduce(self.batch, "Summing", self.merge)
+        if earlier is not None:
+            return earlier if sums is None else self.merge(earlier, sums)
+        if sums is None or not sums.folds:
+            raise no_rows(sums.row_counts if sums else None, self.encoder.weighting)
+        return sums
+
+    def batch(self, batch: Batch) -> Sums:
+        for trusting in (True, False):
+            try:
+                return self._tally(batch, replace(self.encoder, trusting=trusting).sample(batch))
+            except NotFinite:
+                continue
+        raise DataError(
+            f"A product of columns or weights is too large for float64, from {batch.locate(0)} on."
+        )
+
+    def _tally(self, batch: Batch, sample: Sample) -> Sums:
+        design = self.encoder.design
+        if not sample.batch.size:
+            return Sums(RowCounts.of(batch, sample, None), {}, {})
+        levels = design.levels_in(sample.batch)
+        check_width(design, levels)
+        rows = self.encoder.rows(sample, levels)
+        if self.folds == 1:
+            moments, dense_extent = accumulate(rows, self.output_products)
+            folds = {0: moments}
+        else:
+            shares = map(partial(self._share, sample), range(self.folds))
+            folds = {k: self._sum(rows, share) for k, share in enumerate(shares) if share.any()}
+            dense_extent = None
+        return Sums(RowCounts.of(batch, sample, design.extent(sample.batch, dense_extent)), levels, folds)
+
+    def _share(self, sample: Sample, fold: int) -> Floats:
+        """How many copies of each row are in a fold."""
+        copies = sample.copies
+        if self.encoder.weighting.cluster is not None:
+            clusters = self.encoder.clusters(sample)
+            hashes = np.array([zlib.crc32(name.encode()) for name in clusters.levels])
+            return np.where(hashes[clusters.codes] % self.folds == fold, copies, 0.0)
+        return np.diff((np.cumsum(copies) + (self.folds - 1 - fold)) // self.folds, prepend=0.0)
+
+    def _sum(self, rows: Rows, copies: Floats) -> Moments:
+        return accumulate(replace(rows, counts=copies).take(np.flatnonzero(copies)), self.output_products)[0]
+
+    def merge(self, first: Sums, second: Sums) -> Sums:
+        row_counts, design = first.row_counts + second.row_counts, self.encoder.design
+        if not (first.folds and second.folds):
+            return replace(first if first.folds else second, row_counts=row_counts)
+        levels = united(first.levels, second.levels)
+        width = check_width(design, levels)
+        folds: dict[int, Moments] = {}
+        # Each part numbered its rows from 0, so the later one's folds turn to carry on the count.
+        for part, turn in (first, 0), (second, 0 if self.encoder.weighting.cluster else first.row_counts.n):
+            positions = design.relocate(part.levels, levels)
+            for number, moments in part.folds.items():
+                fold, moved = (number + turn) % self.folds, moments.widened(positions, width)
+                folds[fold] = folds[fold] + moved if fold in folds else moved
+        return Sums(row_counts, levels, folds)
+
+
+def settled(encoder: Encoder, row_counts: RowCounts, levels: Levels) -> Encoder:
+    """The recipe for later passes. Levels that a type lists but no row uses are forgotten."""
+    used = {name: replace(found, listed=()) for name, found in levels.items()}
+    return Encoder(encoder.design, encoder.weighting, used, trusting=not row_counts.incomplete)

@@ -1,0 +1,131 @@
+"""Data given to a fitted model, matched to the columns and the weights that it was fitted with."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from lsqkit.batch import Role
+from lsqkit.design.matrix import MatrixDesign
+from lsqkit.design.protocol import Design
+from lsqkit.errors import DataError, OptionError
+from lsqkit.inputs import arrays
+from lsqkit.inputs.datasets import array_scan, opened, table_passes, weighting_of
+from lsqkit.options import READING
+from lsqkit.passes.encoder import Encoder
+from lsqkit.passes.executors import Passes
+from lsqkit.passes.weighting import Weighting, array_key
+
+if TYPE_CHECKING:
+    from lsqkit.data import Source
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What new rows must bring: the outputs or not, and which of the fit's options, surely or if they can."""
+
+    outputs: bool
+    required: tuple[str, ...] = ()
+    optional: tuple[str, ...] = ()
+
+
+PREDICTING = Needs(outputs=False)
+INTERVALS = Needs(outputs=False, required=("weights", "sigma"))
+DIAGNOSING = Needs(outputs=True, required=("weights", "sigma"), optional=("counts", "cluster"))
+UPDATING = Needs(outputs=True, required=("weights", "sigma", "counts"))
+
+
+def new_rows(
+    encoder: Encoder, data: Any, y: Any, options: Mapping[str, Any], needs: Needs
+) -> tuple[Encoder, Passes]:
+    """New data for a fitted recipe. An option is what the keyword says, or else what it was in the fit."""
+    design, fitted = encoder.design, encoder.weighting
+    source = None if isinstance(design, MatrixDesign) else opened(data, options)
+    if source is not None:
+        source.expect(design.roles(needs.outputs), every_row=not needs.outputs)
+    if options.get("sigma" if fitted.sigma is None else "weights") is not None:
+        used, refused = ("did not use", "sigma") if fitted.sigma is None else ("used", "weights")
+        raise OptionError(f"The fit {used} sigma=, so new rows cannot have {refused}=.")
+
+    options = dict(options)
+    for option in (*needs.required, *needs.optional):
+        earlier = getattr(fitted, option)
+        if options.get(option) is None and earlier is not None:
+            if not isinstance(earlier, str) or (source is not None and _has(source, earlier)):
+                options[option] = earlier
+            elif option in needs.required:
+                column = "" if earlier == array_key(option) else f"a column {earlier!r}, or "
+                raise OptionError(
+                    f"The fit used {option}=, so new rows need their own: {column}the keyword {option}=."
+                )
+
+    if source is None:
+        weighting, passes = _new_arrays(design, data, y, options, needs.outputs)
+    else:
+        if y is not None:
+            raise OptionError("A formula finds its output in the data, so y cannot be given apart.")
+        weighting, given = weighting_of(options, source.index)
+        passes = table_passes(
+            source, _roles(encoder, needs.outputs), weighting, given, options.get("executor")
+        )
+    return replace(encoder, weighting=weighting, trusting=False), passes
+
+
+def _roles(encoder: Encoder, outputs: bool) -> dict[str, Role]:
+    """A factor whose levels are text is read as written, even where the new rows all look like numbers."""
+    from lsqkit.data.spelling import is_value_level
+    from lsqkit.design.formula import FormulaDesign
+
+    assert isinstance(encoder.design, FormulaDesign)
+    roles = encoder.design.roles(outputs)
+    for variable in encoder.design.variables:
+        levels = encoder.levels.get(variable.name)
+        if levels and levels.order != "number" and not all(map(is_value_level, levels.names)):
+            names = (node.text for node in variable.node.walk() if node.kind == "name")
+            roles |= {name: "verbatim" for name in names if roles.get(name) == "label"}
+    return roles
+
+
+def _has(source: "Source", name: str) -> bool:
+    try:
+        return bool(source.resolve(name))
+    except DataError:
+        return False
+
+
+def _new_arrays(
+    design: Design, X: Any, y: Any, options: Mapping[str, Any], outputs: bool
+) -> tuple[Weighting, Passes]:
+    assert isinstance(design, MatrixDesign)
+    if outputs and y is None:
+        if not (isinstance(X, tuple) and len(X) == 2):
+            raise DataError("A fit of arrays needs both X and y here.")
+        X, y = X
+    lazy = hasattr(X, "collect") or hasattr(X, "npartitions")
+    if lazy or isinstance(X, Mapping) or _is_path(X) or (isinstance(X, list) and X and _is_path(X[0])):
+        X = _read_matrix(opened(X, options), design.measured, every_row=not outputs)
+        options = {name: value for name, value in options.items() if name not in READING}
+    elif (names := arrays.column_names(X)) and (design.named or set(design.measured) <= set(names)):
+        X = arrays.by_name(X, design.measured)
+    elif len(design.measured) > 1 and np.ndim(X) == 1:
+        X = np.asarray(X)[None]
+    if set(arrays.column_names(y) or ()) >= set(design.outputs):
+        y = arrays.by_name(y, design.outputs)
+    weighting, scan = array_scan(X, y, options)
+    for name, expected in ("X", design.measured), ("y", design.outputs):
+        if name in scan.columns and (found := scan.columns[name].shape[1]) != len(expected):
+            raise DataError(f"{name} has {found:,} columns, but the fit had {len(expected):,}.")
+    return weighting, Passes(scan, options.get("executor"))
+
+
+def _is_path(data: Any) -> bool:
+    return isinstance(data, str | os.PathLike)
+
+
+def _read_matrix(source: "Source", names: Sequence[str], every_row: bool) -> Any:
+    source.expect(names, every_row)
+    batches = (partition.read() for partition in source.scan(dict.fromkeys(names, "number")).partitions())
+    parts = [np.column_stack([np.asarray(batch.columns[name]) for name in names]) for batch in batches]
+    return np.concatenate(parts) if parts else np.empty((0, len(names)))
