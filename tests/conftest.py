@@ -3,6 +3,8 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from lsqkit import _kernel
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
 
@@ -26,3 +28,10 @@ def penguins():
 def small_batches(monkeypatch):
     """Split even a small table into many batches."""
     monkeypatch.setattr("lsqkit.batch.BATCH_CELLS", 64)
+
+
+@pytest.fixture(params=_kernel.variants())
+def variant(request):
+    _kernel.use(request.param)
+    yield
+    _kernel.use(_kernel.variants()[0])

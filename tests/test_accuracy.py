@@ -12,20 +12,12 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import lsqkit
-from lsqkit import _kernel
 from lsqkit.linalg.cholesky import factorize
 from lsqkit.linalg.extended import Extended
 from lsqkit.linalg.moments import accumulate
 from lsqkit.linalg.rows import Rows
 
 seeds = st.integers(0, 2**32 - 1)
-
-
-@pytest.fixture(params=_kernel.variants())
-def variant(request):
-    _kernel.use(request.param)
-    yield
-    _kernel.use(_kernel.variants()[0])
 
 
 def check(fit, truth, least):

@@ -11,6 +11,7 @@
 #endif
 
 #if defined(_MSC_VER)
+#pragma fp_contract(off)  // before Visual Studio 2022, /fp:precise still fuses
 #define INLINE __forceinline
 #define UNROLL
 #else

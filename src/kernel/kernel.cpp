@@ -1,8 +1,17 @@
 // The whole kernel, compiled once for each instruction set with VARIANT as its name.
 #include "accumulate.h"
 #include "eliminate.h"
+#include "gradient.h"
 
 namespace {
+
+// False if the compiler has fused a product with a sum, or cancelled terms, against its orders.
+bool rounds_as_written() {
+    volatile double unknown = 0x1p-30;
+    const double tiny = unknown, above = 1 + tiny, below = 1 - tiny;
+    return above * below - 1 == 0 && !any_nonzero(splat(above) * splat(below) - splat(1)) &&
+           two_sum(above, tiny * tiny).lo != 0;
+}
 
 void elementwise(Operation operation, Input a, Input b, Output out, Index rows, Index columns) {
     auto apply = [&](auto function) {
@@ -25,4 +34,4 @@ void elementwise(Operation operation, Input a, Input b, Output out, Index rows, 
 
 }  // namespace
 
-extern const Kernel VARIANT = {accumulate, eliminate, multiply, elementwise};
+extern const Kernel VARIANT = {rounds_as_written, accumulate, eliminate, gradient, multiply, elementwise};

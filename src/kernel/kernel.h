@@ -61,11 +61,24 @@ struct Elimination {
 };
 constexpr Index kPadding = 64;
 
+// For residuals r = observed - (design - shift) @ coef.
+struct Gradient {
+    Table design, observed;
+    const double* shift;
+    const double* weights;  // null is all 1
+    Input coef;
+    Output cross;     // out: (design - shift)' W r
+    Output squares;   // out: the sum of w r r for each output
+    Output weighted;  // out: W r
+};
+
 enum class Operation { add, subtract, multiply, divide, sqrt };
 
 struct Kernel {
+    bool (*rounds_as_written)();
     void (*accumulate)(const Accumulation&);
     void (*eliminate)(const Elimination&);
+    void (*gradient)(const Gradient&);
     // out = (table - shift) @ matrix, in float64 alone when out.lo is null. out.row_stride is 1.
     void (*multiply)(const Table&, const double* shift, Input matrix, Index outputs, Output out);
     void (*elementwise)(Operation, Input a, Input b, Output out, Index rows, Index columns);

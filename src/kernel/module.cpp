@@ -86,6 +86,12 @@ std::vector<Column> columns_of(const nb::list& blocks, Index rows) {
 }  // namespace
 
 NB_MODULE(_kernel, m) {
+    for (const auto& variant : runnable())
+        if (!variant.second->rounds_as_written())
+            throw nb::import_error(
+                "lsqkit was compiled with floating-point contraction or fast math, which would cost it "
+                "half its digits. Build it again without them.");
+
     m.attr("PADDING") = kPadding;
 
     m.def("variants", [] {
@@ -129,6 +135,27 @@ NB_MODULE(_kernel, m) {
         kernel->eliminate({output(work, work.shape(2), 1), identity_at, first, last, data_error.data(),
                            sum_error.data(), keep.data(), tolerance.data()});
     });
+
+    m.def(
+        "gradient",
+        [](nb::list blocks, Flat<const double> shift, Flat<const double> weights, In hi, In lo, Out cross,
+           Out squares, Out weighted) {
+            const Index width = hi.shape(0), outputs = hi.shape(1), rows = weighted.shape(2);
+            const auto columns = columns_of(blocks, rows);
+            if (Index(columns.size()) != width + outputs) throw nb::value_error("shapes do not match");
+            const Input coef = input(hi, lo);
+            nb::gil_scoped_release released;
+            kernel->gradient({{columns.data(), rows, width},
+                              {columns.data() + width, rows, outputs},
+                              shift.data(),
+                              weights.data(),
+                              coef,
+                              output(cross, cross.stride(1), 1),
+                              output(squares, 1, 0),
+                              output(weighted, 1, rows)});
+        },
+        "blocks"_a, "shift"_a, "weights"_a.none(), "hi"_a, "lo"_a.none(), "cross"_a, "squares"_a,
+        "weighted"_a);
 
     m.def(
         "multiply",

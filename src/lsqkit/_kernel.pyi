@@ -38,6 +38,16 @@ def eliminate(
     tolerance: Floats,
     /,
 ) -> None: ...
+def gradient(
+    blocks: Blocks,
+    shift: Floats,
+    weights: Floats | None,
+    hi: Floats,
+    lo: Floats | None,
+    cross: Floats,
+    squares: Floats,
+    weighted: Floats,
+) -> None: ...
 def multiply(
     blocks: Blocks, shift: Floats | None, hi: Floats, lo: Floats | None, transposed: Floats
 ) -> None: ...
