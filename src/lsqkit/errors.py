@@ -1,6 +1,7 @@
 """What lsqkit raises and warns, and the wording that the messages share."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -49,13 +50,23 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def suggestion(name: str, choices: Iterable[str]) -> str:
-    """A sentence that offers the nearest choice, or lists them when none is near."""
-    folded = {choice.casefold(): choice for choice in choices}
-    nearest = get_close_matches(name.casefold(), folded, n=1)
+def suggestion(name: str, choices: Iterable[str], most: int = 12) -> str:
+    """A sentence that offers the choice of which `name` is a slip, or else lists the choices."""
+    listed = list(choices)
+    letters = _letters(name)
+    plain = {_letters(choice): choice for choice in reversed(listed)}
+    swapped = (letters[:k] + letters[k + 1] + letters[k] + letters[k + 2 :] for k in range(len(letters) - 1))
+    nearest = [word for word in (letters, *swapped) if word in plain] or get_close_matches(
+        letters, plain, n=1, cutoff=0.8
+    )
     if nearest:
-        return f"Did you mean {folded[nearest[0]]!r}?"
-    return f"The choices are {listing(map(repr, folded.values()), most=12)}."
+        return f"Did you mean {plain[nearest[0]]!r}?"
+    return f"The choices are {listing(map(repr, listed), most=most)}."
+
+
+def _letters(name: str) -> str:
+    """A name without what people most often mistype: case, accents, punctuation and doubled letters."""
+    return re.sub(r"[\W_]|([a-z])(?=\1)", "", unicodedata.normalize("NFKD", name[:200].casefold()))
 
 
 def pointing(message: str, source: str, at: int) -> str:

@@ -1,13 +1,17 @@
 """The constant arguments of a function in a formula, checked and with errors that point at them."""
 
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from lsqkit.batch import level_name
 from lsqkit.design.syntax import Node
 from lsqkit.errors import suggestion
 
 TRUTHS = {"True": True, "TRUE": True, "T": True, "False": False, "FALSE": False, "F": False}
+BOOLEAN = ("False", "True")
+ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
 
 
 def constant(node: Node) -> float | None:
@@ -20,15 +24,20 @@ def constant(node: Node) -> float | None:
     if node.kind not in ("group", "sign", "chain") or len(parts) < len(node.children):
         return None
     value = -parts[0] if node.text == "-" else parts[0]
-    for operator, part in zip(node.operators, parts[1:], strict=True):
-        if operator not in "+-*/" or (operator == "/" and not part):
+    for symbol, part in zip(node.operators, parts[1:], strict=True):
+        if symbol not in ARITHMETIC or (symbol == "/" and not part):
             return None
-        value = (
-            value / part
-            if operator == "/"
-            else {"+": value + part, "-": value - part, "*": value * part}[operator]
-        )
+        value = ARITHMETIC[symbol](value, part)
     return value
+
+
+def level_of(node: Node) -> str:
+    """The level that a number, a truth value or some text names."""
+    number = constant(node)
+    if number is None:
+        return str(TRUTHS.get(node.label(), node.text))
+    is_long_integer = abs(number) >= 2**53 and node.label().lstrip("-").isdecimal()
+    return node.label() if is_long_integer else level_name(number)
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
+from itertools import takewhile
 from operator import mul
 from typing import TypeAlias
 
@@ -47,9 +48,12 @@ def _recurrence(call: Node, degree: int) -> Learner[State]:
 
 def _standardiser(call: Node) -> BasisFunction:
     def evaluate(inputs: list[Extended], states: list[State]) -> list[Extended]:
-        (origin,), (count,), (mean,), spread = (states[0][key] for key in ("origin", "count", "a", "b"))
-        centred = inputs[0] - origin - mean
-        return [centred / (spread[0] * math.sqrt(count / (count - 1))) if spread else centred]
+        state = states[0]
+        centred = inputs[0] - state["origin"][0] - state["a"][0]
+        if call.text == "center":
+            return [centred]
+        count = state["count"][0]
+        return [centred / (state["b"][0] * math.sqrt(count / (count - 1)))]
 
     degree = int(call.text == "scale")
     return BasisFunction(Arguments.of(call, ()).inputs, [""], partial(_recurrence, call, degree), evaluate)
@@ -58,7 +62,7 @@ def _standardiser(call: Node) -> BasisFunction:
 def _exponents(variables: int, degree: int) -> Iterator[tuple[int, ...]]:
     """Of total degree at most `degree`, the first variable's changing fastest, as in R."""
     powers = [0] * variables
-    while True:
+    while degree:
         carry = 0 if sum(powers) < degree else next(k for k, power in enumerate(powers) if power) + 1
         if carry == variables:
             return
@@ -67,12 +71,12 @@ def _exponents(variables: int, degree: int) -> Iterator[tuple[int, ...]]:
 
 
 def _poly(call: Node) -> BasisFunction:
-    inputs = sum(child.kind != "keyword" for child in call.children)
-    inputs = next(
-        (k for k, child in enumerate(call.children[:inputs]) if constant(child) is not None), inputs
+    inputs = len(
+        list(takewhile(lambda child: child.kind != "keyword" and constant(child) is None, call.children))
     )
     arguments = Arguments.of(call, ("degree", "raw"), inputs)
-    degree, raw = arguments.whole("degree", 1, limits.DEGREE), arguments.flag("raw")
+    degree = arguments.whole("degree", 1, limits.DEGREE, least=0)
+    raw = arguments.flag("raw")
     if math.comb(inputs + degree, degree) > limits.COLUMNS:
         raise call.past_limit(f"This has more than the limit of {limits.COLUMNS:,} columns")
     exponents = list(_exponents(inputs, degree))
@@ -88,11 +92,11 @@ def _poly(call: Node) -> BasisFunction:
         return columns
 
     def evaluate(values: list[Extended], states: list[State]) -> list[Extended]:
-        ladders = [powers(x, None if raw else states[k]) for k, x in enumerate(values)]
+        ladders = [powers(x, states[k] if learn else None) for k, x in enumerate(values)]
         return [reduce(mul, (ladders[k][power] for k, power in enumerate(row) if power)) for row in exponents]
 
     suffixes = [f"[{'.'.join(map(str, row))}]" for row in exponents]
-    learn = None if raw else partial(_recurrence, call, degree)
+    learn = None if raw or not degree else partial(_recurrence, call, degree)
     return BasisFunction(arguments.inputs, suffixes, learn, evaluate, plain_powers=raw and inputs == 1)
 
 
@@ -118,8 +122,10 @@ def _spline(call: Node) -> BasisFunction:
         call, ("df", "knots", *([] if natural else ["degree"]), "intercept", "boundary_knots")
     )
     arguments.one_of("df", "knots")
-    degree, intercept = arguments.whole("degree", 3, limits.DEGREE), arguments.flag("intercept")
-    knots, boundary = arguments.numbers("knots"), arguments.numbers("boundary_knots")
+    degree = arguments.whole("degree", 3, limits.DEGREE)
+    intercept = arguments.flag("intercept")
+    knots = arguments.numbers("knots")
+    boundary = arguments.numbers("boundary_knots")
     if boundary is not None and (len(boundary) != 2 or boundary[0] == boundary[1]):
         raise arguments.given["boundary_knots"].error("The boundary knots are two different numbers")
     fewest = (1 if natural else degree) + intercept
@@ -139,7 +145,8 @@ def _extent(call: Node) -> Learner[Extent]:
 def _rbf(call: Node) -> BasisFunction:
     arguments = Arguments.of(call, ("df", "width", "centers"))
     arguments.one_of("df", "centers")
-    given, width = arguments.numbers("centers"), arguments.positive("width")
+    given = arguments.numbers("centers")
+    width = arguments.positive("width")
     count = len(given) if given else arguments.whole("df", None, limits.BASIS_COLUMNS)
 
     def learn() -> Learner[State]:
@@ -158,7 +165,8 @@ def _rbf(call: Node) -> BasisFunction:
 
 def _fourier(call: Node) -> BasisFunction:
     arguments = Arguments.of(call, ("k", "period"))
-    harmonics, period = arguments.whole("k", None, limits.BASIS_COLUMNS // 2), arguments.positive("period")
+    harmonics = arguments.whole("k", None, limits.BASIS_COLUMNS // 2, least=0)
+    period = arguments.positive("period")
 
     def learn() -> Learner[State]:
         if period:

@@ -12,6 +12,7 @@ from itertools import product
 
 import numpy as np
 
+from lsqkit.design.expressions import FACTORS, inputs_of
 from lsqkit.design.levels import Levels
 from lsqkit.design.syntax import Node
 from lsqkit.errors import suggestion
@@ -31,21 +32,31 @@ class Variable:
     def size(self, levels: Levels) -> int:
         return len(levels[self.name].names if self.suffixes is None else self.suffixes)
 
-    def baseline(self, levels: Levels) -> int:
-        names = levels[self.name].names
-        if self.reference is not None and self.reference not in names:
-            hint = suggestion(self.reference, names)
-            raise self.node.error(f"The rows used have no level {self.reference!r}. {hint}")
-        return 0 if self.reference is None else names.index(self.reference)
+    @property
+    def source(self) -> Node:
+        """What t, C(t) and C(t, ref=3) have in common."""
+        return inputs_of(self.node)[0] if self.node.is_call(*FACTORS) else self.node
+
+    def place(self, level: str | None, levels: Levels) -> int:
+        """Where a level that ref= names is among the factor's levels. None names the first."""
+        place = 0 if level is None else int(levels[self.name].index((level,))[0])
+        if place < 0:
+            hint = suggestion(str(level), levels[self.name].names)
+            raise self.node.error(f"The rows used have no level {level!r}. {hint}")
+        return place
 
 
 @dataclass(frozen=True)
 class CodedTerm:
-    """`contrasted` says, for each variable, whether it is a factor that leaves out its baseline."""
+    """For each variable, `contrasted` says whether it is a factor that leaves out its baseline.
+
+    `last` is the level, if any, that it moves to the end, since of dependent columns the last is aliased.
+    """
 
     indices: tuple[int, ...]
     variables: tuple[Variable, ...]
     contrasted: tuple[bool, ...]
+    last: tuple[str | None, ...]
     sparse: bool
 
     def width(self, levels: Levels) -> int:
@@ -62,39 +73,62 @@ class CodedTerm:
     def shown(self, levels: Levels) -> tuple[list[str], Sequence[int] | Indices]:
         """The names and places of the columns that the user sees."""
         names, chosen = [], []
-        for variable, contrasted in zip(self.variables, self.contrasted, strict=True):
-            suffixes = variable.suffixes or [f"[{level}]" for level in levels[variable.name].names]
-            baseline = variable.baseline(levels) if variable.suffixes is None else -1
-            chosen.append([k for k in range(len(suffixes)) if not (contrasted and k == baseline)])
-            names.append([variable.name + suffixes[k] for k in chosen[-1]])
+        for variable, contrasted, last in zip(self.variables, self.contrasted, self.last, strict=True):
+            suffixes = variable.suffixes
+            columns = list(range(variable.size(levels)))
+            if suffixes is None:
+                suffixes = [f"[{level}]" for level in levels[variable.name].names]
+                baseline = variable.place(variable.reference, levels)
+                if contrasted:
+                    columns.remove(baseline)
+                elif last is not None:
+                    columns.append(columns.pop(variable.place(last, levels)))
+            chosen.append(columns)
+            names.append([variable.name + suffixes[k] for k in columns])
         if len(names) == 1:
             return names[0], chosen[0]
         return [":".join(parts[::-1]) for parts in product(*names[::-1])], self.cells(chosen, levels)
 
 
 def coded(
-    terms: Sequence[tuple[int, ...]], variables: Sequence[Variable], intercept: bool
+    terms: Sequence[tuple[int, ...]], variables: Sequence[Variable], intercept: bool, follows_ref: bool
 ) -> Iterator[CodedTerm]:
     """A factor drops its baseline when an earlier term covers the rest of its term.
 
     R lets any earlier superset cover it, and so loses a column from x:z + x:g. Here the cover must
-    have the same numeric variables.
+    have the same numeric variables. With `follows_ref`, C(t) and C(t, ref=3) are one factor, and where
+    it keeps every level but the data may alias one, that one is 3.
     """
+    keys = [(v.source if follows_ref else v.node, v.suffixes is None) for v in variables]
+    numbering = {key: index for index, key in enumerate(keys)}
+    ids = [numbering[key] for key in keys]
+    references = {ids[k]: v.reference for k, v in enumerate(variables) if v.reference and follows_ref}
     earlier: dict[frozenset[int], list[frozenset[int]]] = defaultdict(list)
     known: set[frozenset[int]] = {frozenset()}
+    seen: set[int] = set()
     first_keeps_baseline = not intercept
     for term in terms:
-        factors = frozenset(index for index in term if variables[index].suffixes is None)
-        whole = frozenset(term)
+        own = [ids[index] for index in term]
+        whole = frozenset(own)
+        factors = frozenset(index for index in own if variables[index].suffixes is None)
         covers = earlier[whole - factors]
         contrasted = [
             index in factors
             and (whole - {index} in known or any(factors - {index} <= cover for cover in covers))
-            for index in term
+            for index in own
         ]
         if factors and first_keeps_baseline:
-            first = next(place for place, index in enumerate(term) if index in factors)
-            contrasted[first], first_keeps_baseline = False, False
+            contrasted[min(map(own.index, factors))] = False
+            first_keeps_baseline = False
+        may_be_aliased = not seen <= whole or len(factors) > 1
+        last = [variables[k].reference or references.get(ids[k]) for k in term]
+        yield CodedTerm(
+            indices=term,
+            variables=tuple(variables[index] for index in term),
+            contrasted=tuple(contrasted),
+            last=tuple(level if follows_ref and may_be_aliased else None for level in last),
+            sparse=bool(factors),
+        )
         covers.append(factors)
         known.add(whole)
-        yield CodedTerm(term, tuple(variables[index] for index in term), tuple(contrasted), bool(factors))
+        seen |= whole

@@ -34,7 +34,10 @@ from lsqkit.linalg.working_columns import Layout
 
 @dataclass(frozen=True)
 class FormulaDesign:
-    """`learned` is keyed by the label of a basis, and `centres` by that of a ladder's base."""
+    """`learned` is keyed by the label of a basis, and `centres` by that of a ladder's base.
+
+    `follows_ref` is False only in models saved in version 1, whose columns must keep their order.
+    """
 
     text: str
     dot: tuple[str, ...]
@@ -42,12 +45,13 @@ class FormulaDesign:
     learned: dict[str, list[State]] = field(default_factory=dict)
     centres: dict[str, float] = field(default_factory=dict)
     has_outputs: bool = True
+    follows_ref: bool = True
 
     @cached_property
     def formula(self) -> Formula:
         factors = {name for name, kind in self.kinds.items() if kind == "label"}
-        left, right = parse_formula(self.text)
-        return expand(left if self.has_outputs else None, right, self.dot, factors)
+        parts = parse_formula(self.text)
+        return expand(parts if self.has_outputs else parts._replace(left=None), self.dot, factors)
 
     @cached_property
     def variables(self) -> tuple[Variable, ...]:
@@ -58,7 +62,7 @@ class FormulaDesign:
         if is_factor(node, self.kinds):
             bare = replace(node, children=inputs_of(node)) if node.is_call(*FACTORS) else node
             return Variable(node, _name(bare), None, reference_level(node), FLOAT64_ROUNDING)
-        single = any(self.kinds.get(part.text) == "float32" for part in node.walk())
+        single = any(self.kinds.get(name) == "float32" for name in node.names())
         suffixes = basis_of(node).suffixes if node.is_call(*BASES) else [""]
         # A basis is an exact function of the stored values, so their rounding says nothing of its rank.
         rounding = FLOAT32_ROUNDING if single and len(suffixes) == 1 else FLOAT64_ROUNDING
@@ -66,7 +70,7 @@ class FormulaDesign:
 
     @cached_property
     def terms(self) -> tuple[CodedTerm, ...]:
-        return tuple(coded(self.formula.terms, self.variables, self.formula.intercept))
+        return tuple(coded(self.formula.terms, self.variables, self.formula.intercept, self.follows_ref))
 
     @cached_property
     def outputs(self) -> tuple[str, ...]:
@@ -78,7 +82,9 @@ class FormulaDesign:
 
     @cached_property
     def measured(self) -> tuple[str, ...]:
-        numeric = roles_of([variable.node for variable in self.variables if variable.suffixes], self.kinds)
+        numeric = roles_of(
+            [variable.node for variable in self.variables if variable.suffixes is not None], self.kinds
+        )
         return tuple(name for name in numeric if self.kinds[name] != "label")
 
     @cached_property
@@ -134,7 +140,9 @@ class FormulaDesign:
         for term, start, new_start in zip(self.terms, starts, new_starts, strict=True):
             if term.sparse:
                 moved = [
-                    range(v.size(old)) if v.suffixes else new[v.name].index(old[v.name].names).tolist()
+                    new[v.name].index(old[v.name].names).tolist()
+                    if v.suffixes is None
+                    else range(v.size(old))
                     for v in term.variables
                 ]
                 positions[start : start + term.width(old)] = new_start + term.cells(moved, new)
@@ -164,7 +172,7 @@ class FormulaDesign:
 
     def encode(self, batch: Batch, levels: Levels, outputs: bool = True, strict: bool = True) -> Encoded:
         values, faults = self.evaluator(batch, strict), dict[str, Mask]()
-        numbers = {k: values.columns(v.node) for k, v in enumerate(self.variables) if v.suffixes}
+        numbers = {k: values.columns(v.node) for k, v in enumerate(self.variables) if v.suffixes is not None}
         codes = {}
         for k, variable in enumerate(self.variables):
             if variable.suffixes is None:
@@ -183,7 +191,9 @@ class FormulaDesign:
             for term, column in ladder[1:]:
                 dense[term][column] = power = power * centred
         columns = tuple(column for products in dense.values() for column in products)
-        sparse = self._sparse(levels, numbers, codes, 1 + len(columns), batch.size) if codes else None
+        sparse = None
+        if any(term.sparse and term.width(levels) for term in self.terms):
+            sparse = self._sparse(levels, numbers, codes, 1 + len(columns), batch.size)
 
         offset = reduce(add, map(values.number, self.formula.offsets)) if self.formula.offsets else None
         observed = side_by_side([values.number(node) for node in self.formula.outputs]) if outputs else None
@@ -204,7 +214,7 @@ class FormulaDesign:
         starts, width = self._starts(levels)
         indices, entries = [], []
         for term, start in zip(self.terms, starts, strict=True):
-            if term.sparse:
+            if term.sparse and term.width(levels):
                 cell, stride = np.full(size, start - leading, np.int32), 1
                 for index, variable in zip(term.indices, term.variables, strict=True):
                     cell += codes[index] * stride if index in codes else 0
@@ -243,8 +253,5 @@ def _name(node: Node, units: dict[str, str] | None = None) -> str:
 
 def _products(term: CodedTerm, numbers: dict[int, list[Extended]]) -> list[Extended]:
     """Every product of the term's numeric columns, the first variable's changing fastest."""
-    products: list[Extended] = []
-    for index in term.indices:
-        if index in numbers:
-            products = [a * b for b in numbers[index] for a in products] if products else list(numbers[index])
-    return products
+    parts = [numbers[index] for index in term.indices if index in numbers]
+    return list(reduce(lambda first, second: [a * b for b in second for a in first], parts)) if parts else []

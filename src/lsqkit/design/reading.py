@@ -6,13 +6,13 @@ from lsqkit.batch import Role
 from lsqkit.design.arguments import TRUTHS
 from lsqkit.design.expressions import FACTORS, data_nodes, inputs_of
 from lsqkit.design.syntax import Node, parse_formula
-from lsqkit.design.terms import Formula, expand
+from lsqkit.design.terms import expand
 from lsqkit.errors import DataError, pointing
 
 
 def _mentioned(node: Node) -> Iterable[Node]:
     """The names in one side of a formula, including those of terms that it removes."""
-    if node.kind == "call" and not node.is_call("offset", "cbind"):
+    if node.kind in ("call", "subscript") and not node.is_call("offset", "cbind"):
         return (part for part in data_nodes(node) if part.kind == "name")
     return [node] if node.kind == "name" else (name for child in node.children for name in _mentioned(child))
 
@@ -49,25 +49,25 @@ def read_formula(
     outputs: bool = True,
 ) -> tuple[tuple[str, ...], dict[str, Role]]:
     """The columns of `.`, which leaves out the outputs and `reserved`, and the role of each column used."""
-    left, right = parse_formula(text)
-    if left is None and outputs:
-        raise right.error("The formula needs an output before the ~")
+    parts = parse_formula(text)
+    if parts.left is None and outputs:
+        raise parts.right.error("The formula needs an output before the ~")
     names = set(header)
-    on_right = resolved([right], names, resolve)
-    if outputs and left:
-        on_left = resolved([left], names, resolve)
+    on_right = resolved([parts.right], names, resolve)
+    if outputs and parts.left:
+        on_left = resolved([parts.left], names, resolve)
     else:
-        on_left = {node.text: node.text for node in (left.walk() if left else ()) if node.kind == "name"}
+        on_left = {name: name for name in parts.left.names()} if parts.left else {}
+        parts = parts._replace(left=None)
 
     dot: tuple[str, ...] = ()
-    if any(node.kind == "dot" for node in right.walk()):
-        taken, spelling = {*on_left.values(), *map(resolve, reserved)}, {v: k for k, v in on_right.items()}
+    if any(node.kind == "dot" for node in parts.right.walk()):
+        taken = {*on_left.values(), *map(resolve, reserved)}
+        spelling = {column: written for written, column in on_right.items()}
         dot = tuple(spelling.get(name, name) for name in header if name not in taken)
-    formula: Formula = expand(left if outputs else None, right, dot)
+    formula = expand(parts, dot)
     roles = roles_of([*formula.variables, *formula.offsets], {*on_right, *dot})
     for name in roles_of(formula.outputs, on_left):
-        plain = name not in roles and any(
-            node.kind == "name" and node.text == name for node in formula.outputs
-        )
-        roles[name] = "number" if plain else "any"
+        is_plain_output = name not in roles and Node("name", name) in formula.outputs
+        roles[name] = "number" if is_plain_output else "any"
     return dot, roles

@@ -1,9 +1,10 @@
-"""The grammar of formulas, with R's precedence. Text becomes a tree and is never executed."""
+"""The one grammar of formulas, expressions and hypotheses, with R's precedence. Text is never executed."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from functools import lru_cache
+from typing import Literal, NamedTuple, TypeAlias
 
 from lsqkit import limits
 from lsqkit.errors import FormulaError, LimitError, pointing
@@ -19,12 +20,18 @@ COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 # From the loosest to the tightest; signs and powers bind tighter still.
 _PRECEDENCE = {"|": 0, "&": 1, **dict.fromkeys(COMPARISONS, 2), "+": 3, "-": 3, "*": 4, "/": 4, ":": 5}
 
+NodeKind: TypeAlias = Literal[
+    "name", "number", "text", "dot", "call", "keyword", "sign", "chain", "group", "subscript"
+]
+# Given the text and a position, the name of the term that starts there and where it ends, if one does.
+TermFinder: TypeAlias = Callable[[str, int], tuple[str, int] | None]
+
 
 @dataclass(frozen=True)
 class Node:
     """A chain is a run of operators of one precedence, so a long sum is wide rather than deep."""
 
-    kind: Literal["name", "number", "text", "dot", "call", "keyword", "sign", "chain", "group"]
+    kind: NodeKind
     text: str = ""
     children: tuple["Node", ...] = ()
     operators: tuple[str, ...] = ()
@@ -42,6 +49,9 @@ class Node:
         for child in self.children:
             yield from child.walk()
 
+    def names(self) -> list[str]:
+        return [part.text for part in self.walk() if part.kind == "name"]
+
     def is_call(self, *functions: str) -> bool:
         return self.kind == "call" and self.text in functions
 
@@ -58,10 +68,22 @@ class Node:
                 return f"{self.text}({', '.join(parts)})"
             case "keyword":
                 return f"{self.text}={parts[0]}"
+            case "subscript":
+                return f"{parts[0]}[{', '.join(parts[1:])}]"
             case "chain":
                 joints = (symbol if symbol in "^:" else f" {symbol} " for symbol in self.operators)
                 return parts[0] + "".join(joint + part for joint, part in zip(joints, parts[1:], strict=True))
         return self.text + "".join(parts)
+
+
+class Parts(NamedTuple):
+    """left ~ right | absorbed | instrumented ~ instruments"""
+
+    left: Node | None
+    right: Node
+    absorbed: Node | None = None
+    instrumented: Node | None = None
+    instruments: Node | None = None
 
 
 class _Token(NamedTuple):
@@ -70,48 +92,84 @@ class _Token(NamedTuple):
     at: int
 
 
+def _tokens(source: str, find_term: TermFinder | None) -> Iterator[_Token]:
+    """Among terms, = is a comparison, and a number multiplies the term that follows it."""
+    end = 0
+    previous = ""
+    while match := _TOKEN.match(source, end):
+        kind = str(match.lastgroup)
+        text, at, end = match[kind], match.start(kind), match.end()
+        if find_term and (term := find_term(source, at - (kind == "quoted"))):
+            kind = "quoted"
+            text, end = term
+            if previous == "number":
+                yield _Token("symbol", "*", at)
+        elif kind == "symbol" and text == "**":
+            text = "^"
+        elif kind == "symbol" and text == "=" and find_term:
+            text = "=="
+        previous = kind
+        yield _Token(kind, text, at)
+
+
 class _Parser:
-    def __init__(self, source: str) -> None:
-        if not isinstance(source, str):
-            raise FormulaError(f'A formula is text, such as "y ~ x", not {type(source).__name__}.')
+    def __init__(self, source: str, find_term: TermFinder | None = None) -> None:
         if len(source) > limits.FORMULA_LENGTH:
             raise LimitError(f"The formula is longer than the limit of {limits.FORMULA_LENGTH:,} characters.")
-        self.source, self.matches, self.depth = source, _TOKEN.finditer(source), 0
-        self.token = _Token("start", "", 0)
-        self.advance()
+        self.source = source
+        self.tokens = _tokens(source, find_term)
+        self.token = next(self.tokens)
+        self.depth = 0
 
     def advance(self) -> _Token:
-        token, match = self.token, next(self.matches, None)
-        if match and match.lastgroup:
-            kind = match.lastgroup
-            self.token = _Token(kind, "^" if match[kind] == "**" else match[kind], match.start(kind))
+        token, self.token = self.token, next(self.tokens)
         return token
+
+    def node(self, kind: NodeKind, text: str, at: int, *children: Node) -> Node:
+        return Node(kind, text, children, at=at, source=self.source)
+
+    def chain(self, operands: list[Node], operators: list[str]) -> Node:
+        return Node("chain", "", tuple(operands), tuple(operators), at=operands[0].at, source=self.source)
 
     def sees(self, *symbols: str) -> bool:
         return self.token.kind == "symbol" and self.token.text in symbols
 
+    def takes(self, symbol: str) -> bool:
+        return self.sees(symbol) and bool(self.advance())
+
     def unexpected(self, wanted: str) -> FormulaError:
         kind, text, at = self.token
-        if kind == "stray" and text in "`'\"":
+        message = f"Expected {wanted}, but found {text!r}"
+        if kind == "end":
+            message = f"Expected {wanted}, but the formula ends"
+        elif kind == "stray" and text in "`'\"":
             message = f"This {text} is never closed"
-        else:
-            message = f"Expected {wanted}, but " + (
-                "the formula ends" if kind == "end" else f"found {text!r}"
-            )
-            if kind in ("name", "number", "stray"):
-                message += ". A column name with spaces or signs in it goes in `backticks`"
+        elif kind in ("name", "number", "stray"):
+            message += ". A column name with spaces or signs in it goes in `backticks`"
         return FormulaError(pointing(message, self.source, at))
 
-    def expect(self, symbol: str) -> None:
-        if not self.sees(symbol):
-            raise self.unexpected(repr(symbol))
-        self.advance()
-
-    def whole(self) -> Node:
-        node = self.expression()
+    def finish(self) -> None:
         if self.token.kind != "end":
             raise self.unexpected("an operator")
-        return node
+
+    def formula(self) -> Parts:
+        left = None if self.sees("~") else self.expression()
+        if not self.takes("~"):
+            raise self.unexpected("'~' between the output and the terms, as in y ~ x")
+        tighter = _PRECEDENCE["|"] + 1
+        parts = [self.expression(tighter)]
+        while self.takes("|"):
+            parts.append(self.expression(tighter))
+        instrumented = instruments = None
+        if len(parts) > 1 and self.takes("~"):
+            instrumented = parts.pop()
+            instruments = self.expression(tighter)
+        if len(parts) > 2 or self.sees("|"):
+            raise parts[-1].error(
+                "The parts of a formula are y ~ terms | absorbed | instrumented ~ instruments"
+            )
+        self.finish()
+        return Parts(left, parts[0], parts[1] if len(parts) > 1 else None, instrumented, instruments)
 
     def expression(self, loosest: int = 0) -> Node:
         node = self.signed()
@@ -120,7 +178,7 @@ class _Parser:
             while self.token.kind == "symbol" and _PRECEDENCE.get(self.token.text) == level:
                 operators.append(self.advance().text)
                 operands.append(self.expression(level + 1))
-            node = Node("chain", "", tuple(operands), tuple(operators), node.at, self.source)
+            node = self.chain(operands, operators)
         return node
 
     def signed(self) -> Node:
@@ -130,63 +188,65 @@ class _Parser:
             raise LimitError(pointing(message, self.source, self.token.at))
         if self.sees("+", "-"):
             sign = self.advance()
-            node = Node("sign", sign.text, (self.signed(),), (), sign.at, self.source)
+            node = self.node("sign", sign.text, sign.at, self.signed())
         else:
             node = self.atom()
-            if self.sees("^"):
-                self.advance()
-                node = Node("chain", "", (node, self.signed()), ("^",), node.at, self.source)
+            if self.takes("["):
+                node = self.node("subscript", "", node.at, node, *self.arguments("]"))
+            if self.takes("^"):
+                node = self.chain([node, self.signed()], ["^"])
         self.depth -= 1
         return node
 
     def atom(self) -> Node:
-        if self.token.kind in ("end", "stray") or (
-            self.token.kind == "symbol" and not self.sees("(", "[", ".")
-        ):
+        kind, text, at = self.token
+        if kind in ("end", "stray", "symbol") and not self.sees("(", "[", "."):
             raise self.unexpected("a column, a number or a function")
-        kind, text, at = self.advance()
-        if kind == "name" and self.sees("("):
-            self.advance()
-            return Node("call", text, self.arguments(")"), (), at, self.source)
-        if kind in ("name", "quoted"):
-            return Node("name", text, at=at, source=self.source)
-        if kind == "number":
-            return Node("number", text, at=at, source=self.source)
-        if kind == "text":
-            return Node("text", text[1:-1], at=at, source=self.source)
-        if text == "[":
-            return Node("call", "c", self.arguments("]"), (), at, self.source)
-        if text == ".":
-            return Node("dot", text, at=at, source=self.source)
-        inner = self.expression()
-        self.expect(")")
-        return Node("group", "", (inner,), (), at, self.source)
-
-    def arguments(self, closing: str) -> tuple[Node, ...]:
-        found: list[Node] = []
-        while not self.sees(closing):
-            if found and not self.sees(","):
-                raise self.unexpected(f"',' or {closing!r}")
-            if found:
-                self.advance()
-            node = self.expression()
-            if node.kind == "name" and self.sees("="):
-                self.advance()
-                node = Node("keyword", node.text, (self.expression(),), (), node.at, self.source)
-            found.append(node)
         self.advance()
-        return tuple(found)
+        if kind == "name" and self.takes("("):
+            return self.node("call", text, at, *self.arguments(")"))
+        if kind in ("name", "quoted"):
+            return self.node("name", text, at)
+        if kind == "number":
+            return self.node("number", text, at)
+        if kind == "text":
+            return self.node("text", text[1:-1], at)
+        if text == "[":
+            return self.node("call", "c", at, *self.arguments("]"))
+        if text == ".":
+            return self.node("dot", text, at)
+        inner = self.expression()
+        if not self.takes(")"):
+            raise self.unexpected("')'")
+        return self.node("group", "", at, inner)
+
+    def arguments(self, closing: str) -> list[Node]:
+        found: list[Node] = []
+        while not self.takes(closing):
+            if found and not self.takes(","):
+                raise self.unexpected(f"',' or {closing!r}")
+            node = self.expression()
+            if node.kind == "name" and self.takes("="):
+                node = self.node("keyword", node.text, node.at, self.expression())
+            found.append(node)
+        return found
 
 
-def parse_expression(source: str) -> Node:
-    return _Parser(source).whole()
+def parse_expression(source: str, find_term: TermFinder | None = None) -> Node:
+    """With `find_term`, the names are a fit's terms, which hold spaces and signs of their own."""
+    parser = _Parser(source, find_term)
+    node = parser.expression()
+    parser.finish()
+    return node
 
 
-def parse_formula(source: str) -> tuple[Node | None, Node]:
-    """The two sides of the ~. The left may be empty."""
-    parser = _Parser(source)
-    left = None if parser.sees("~") else parser.expression()
-    if not parser.sees("~"):
-        raise parser.unexpected("'~' between the output and the terms, as in y ~ x")
-    parser.advance()
-    return left, parser.whole()
+def parse_formula(source: str) -> Parts:
+    if not isinstance(source, str):
+        raise FormulaError(f'A formula is text, such as "y ~ x", not {type(source).__name__}.')
+    return _parts(source)
+
+
+@lru_cache(maxsize=32)
+def _parts(source: str) -> Parts:
+    """A design is saved and sent to workers as its text, and all that hold one text share one tree."""
+    return _Parser(source).formula()

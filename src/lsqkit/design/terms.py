@@ -6,10 +6,18 @@ from typing import TypeAlias
 
 from lsqkit import limits
 from lsqkit.design.expressions import FACTORS
-from lsqkit.design.syntax import Node
+from lsqkit.design.syntax import Node, Parts
 
 # Ordered sets of terms, each a set of indices of variables. The empty term is the intercept.
 _Terms: TypeAlias = dict[frozenset[int], None]
+
+
+@dataclass(frozen=True)
+class Absorbed:
+    """A factor after the |, with a level for each combination of `keys`, and for each level its `slopes`."""
+
+    keys: tuple[Node, ...]
+    slopes: tuple[Node, ...]
 
 
 @dataclass(frozen=True)
@@ -42,29 +50,56 @@ def output_nodes(left: Node | None) -> tuple[Node, ...]:
     return outputs
 
 
-def expand(left: Node | None, right: Node, dot: Iterable[str], factors: Collection[str] = ()) -> Formula:
+def absorbed_factors(node: Node | None) -> list[Absorbed]:
+    """From firm + firm:year + firm^year + firm[t]. A 0 stands for none."""
+    if node is None or node.label() == "0":
+        return []
+    if set(node.operators) == {"+"}:
+        return list(dict.fromkeys(factor for child in node.children for factor in absorbed_factors(child)))
+    return [_absorbed(node)]
+
+
+def _absorbed(node: Node) -> Absorbed:
+    if node.kind in ("name", "call"):
+        return Absorbed((node,), ())
+    if node.kind in ("group", "subscript") and not any(child.is_call("c") for child in node.children):
+        inner = _absorbed(node.children[0])
+        return Absorbed(inner.keys, inner.slopes + node.children[1:])
+    if node.kind == "chain" and node.operators[0] in (":", "^"):
+        parts = [_absorbed(child) for child in node.children]
+        return Absorbed(sum((part.keys for part in parts), ()), sum((part.slopes for part in parts), ()))
+    raise node.error("After the |, write factors as firm + year, firm:year or firm[t]")
+
+
+def expand(parts: Parts, dot: Iterable[str], factors: Collection[str] = ()) -> Formula:
     """`dot` is the columns that `.` stands for. A power of one of `factors` is the factor itself."""
+    if absorbed := absorbed_factors(parts.absorbed):
+        raise absorbed[0].keys[0].error("Factors cannot be absorbed. Write them as terms, with C()")
+    if parts.instrumented is not None:
+        raise parts.instrumented.error("Terms cannot be instrumented")
     expansion = _Expansion(tuple(dot), factors)
-    terms = sorted(expansion.terms(right), key=len)
+    terms = sorted(expansion.terms(parts.right), key=len)
     used = sorted({index for term in terms for index in term})
-    variables, renumbered = list(expansion.variables), {old: new for new, old in enumerate(used)}
-    outputs = output_nodes(left)
+    renumbered = {old: new for new, old in enumerate(used)}
+    variables = list(expansion.variables)
+    outputs = output_nodes(parts.left)
     for output in outputs:
         if frozenset([expansion.variables.get(output, -1)]) in terms:
             raise variables[expansion.variables[output]].error(f"{output.label()} is on both sides of the ~")
     return Formula(
-        outputs,
-        tuple(variables[index] for index in used),
-        tuple(tuple(sorted(renumbered[index] for index in term)) for term in terms),
-        tuple(dict.fromkeys(expansion.offsets)),
-        expansion.intercept,
-        left is not None and left.is_call("cbind"),
+        outputs=outputs,
+        variables=tuple(variables[index] for index in used),
+        terms=tuple(tuple(sorted(renumbered[index] for index in term)) for term in terms),
+        offsets=tuple(dict.fromkeys(expansion.offsets)),
+        intercept=expansion.intercept,
+        bound_outputs=parts.left is not None and parts.left.is_call("cbind"),
     )
 
 
 class _Expansion:
     def __init__(self, dot: tuple[str, ...], factors: Collection[str]) -> None:
-        self.dot, self.factors = dot, factors
+        self.dot = dot
+        self.factors = factors
         self.variables: dict[Node, int] = {}
         self.offsets: list[Node] = []
         self.intercept = True
@@ -139,7 +174,9 @@ class _Expansion:
         is_factor = inner.is_call(*FACTORS) or (inner.kind == "name" and inner.text in self.factors)
         if inner.kind in ("name", "call") and not is_factor:
             power = replace(node, children=(inner, exponent))
-            return {self.variable(Node("call", "I", (power,), (), node.at, node.source)): None}
+            return {
+                self.variable(replace(node, kind="call", text="I", children=(power,), operators=())): None
+            }
         if not exponent.text.isdecimal() or exponent.kind != "number" or float(exponent.text) < 1:
             raise exponent.error("Terms can be crossed only to a whole power. Arithmetic goes in I()")
         terms = single = self.terms(base, crossed=True)
@@ -155,5 +192,4 @@ class _Expansion:
 
     def check(self, count: int, node: Node) -> None:
         if count > limits.TERMS:
-            message = f"The formula expands past the limit of {limits.TERMS:,} terms"
-            raise node.past_limit(message)
+            raise node.past_limit(f"The formula expands past the limit of {limits.TERMS:,} terms")

@@ -1,15 +1,18 @@
 """Read linear hypotheses such as "a = b" or "2*x + species[Gentoo] = 1"."""
 
-import re
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from lsqkit.errors import FormulaError, pointing, suggestion
+from lsqkit.batch import Batch
+from lsqkit.design.derivatives import gradient
+from lsqkit.design.expressions import Evaluator
+from lsqkit.design.syntax import Node, parse_expression
+from lsqkit.design.term_names import TermNames
+from lsqkit.errors import FormulaError
 from lsqkit.linalg.extended import Floats
-
-_NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 
 
 def read_hypotheses(texts: Sequence[Any], names: Sequence[str]) -> tuple[Floats, Floats]:
@@ -17,63 +20,40 @@ def read_hypotheses(texts: Sequence[Any], names: Sequence[str]) -> tuple[Floats,
     texts = [text for item in texts for text in (item if isinstance(item, list | tuple) else [item])]
     if not texts or not all(isinstance(text, str) for text in texts):
         raise FormulaError('test() takes one or more hypotheses as text, such as "a = b".')
-    # Term names hold spaces and signs of their own, so they are matched whole, the longest first.
-    spelt = (
-        r"\s*".join(map(re.escape, "".join(name.split()))) for name in sorted(names, key=len, reverse=True)
-    )
-    factor = re.compile(rf"\s*(?:`?(?P<name>{'|'.join(spelt)})`?(?![\w.\[:])|(?P<number>{_NUMBER}))\s*")
+    terms = TermNames(names)
     rows = []
     for text in texts:
-        sides = _sides(text.replace("(Intercept)", "Intercept"), factor, names)
-        rows += [side - sides[-1] for side in sides[:-1]] or sides
+        node = parse_expression(text, terms.find)
+        if set(node.operators) == {"=="}:
+            sides = [_linear(side, terms) for side in node.children]
+            rows += [left - right for left, right in pairwise(sides)]
+        else:
+            rows.append(_linear(node, terms))
     equations = np.array(rows)
-    if not np.isfinite(equations).all():
-        raise FormulaError("A number in the hypotheses is infinite.")
     return equations[:, :-1], -equations[:, -1]
 
 
-def _sides(text: str, factor: re.Pattern[str], names: Sequence[str]) -> list[Floats]:
-    """Each side's weight on every term, then its constant."""
-    places = {"".join(name.split()): k for k, name in enumerate(names)} | {
-        name: k for k, name in enumerate(names)
-    }
-    sides, at = [np.zeros(len(names) + 1)], 0
-    weight, place, dividing = 1.0, -1, False
-    while True:
-        signs = re.compile(r"[-+\s]*").match(text, at)
-        assert signs is not None
-        match = factor.match(text, signs.end())
-        if match is None:
-            word = re.split(r"[-+*/=]", text[signs.end() :])[0].strip()
-            problem = (
-                f"There is no term {word!r}. {suggestion(word, names)}"
-                if word
-                else "Expected a term or a number"
-            )
-            if word.startswith("("):
-                problem = "Multiply the brackets out"
-            raise FormulaError(pointing(problem, text, signs.end()))
-        weight *= (-1) ** signs[0].count("-")
-        if match["name"] and (place >= 0 or dividing):
-            raise FormulaError(pointing("A hypothesis must be linear in the terms", text, signs.end()))
-        if match["name"]:
-            place = places.get(match["name"], places["".join(match["name"].split())])
-        else:
-            number = float(match["number"])
-            weight *= (1 / number if number else np.inf) if dividing else number
+def _linear(node: Node, terms: TermNames) -> Floats:
+    """The weight of an expression on every term, then its constant."""
+    _check_linear(node)
+    zeros = {name: np.zeros(1) for name in node.names()}
+    values = Evaluator(Batch(zeros, 1, str), dict.fromkeys(zeros, "number"), {}, strict=False)
+    row = np.zeros(len(terms.places) + 1)
+    row[-1] = values.number(node).hi[0]
+    for name, slope in gradient(node, values).items():
+        row[terms.places[name]] = slope[0]
+    if values.undefined:
+        raise node.error("A number in the hypothesis is infinite")
+    return row
 
-        symbol, at = text[match.end() : match.end() + 1], match.end()
-        dividing = symbol == "/"
-        if symbol not in ("+", "-", "=", ""):
-            implied = match["number"] and (after := factor.match(text, at)) and after["name"]
-            if symbol not in "*/" and not implied:
-                raise FormulaError(pointing("Expected one of + - * / =", text, at))
-            at += symbol in "*/"
-            continue
-        sides[-1][place] += weight
-        weight, place = 1.0, -1
-        if not symbol:
-            return sides
-        if symbol == "=":
-            sides.append(np.zeros(len(names) + 1))
-            at += 1 + text.startswith("==", at)
+
+def _check_linear(node: Node) -> None:
+    if set(node.operators) - set("+-*/^"):
+        raise node.error('A hypothesis is an equation, such as "a = b"')
+    allowed = node.kind in ("group", "sign", "chain")
+    for symbol, child in zip(("+", *node.operators), node.children, strict=False):
+        if child.names():
+            if not allowed or symbol == "/" or "^" in node.operators:
+                raise child.error("A hypothesis must be linear in the terms")
+            allowed = "*" not in node.operators
+            _check_linear(child)
