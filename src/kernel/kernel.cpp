@@ -1,5 +1,7 @@
 // The whole kernel, compiled once for each instruction set with VARIANT as its name.
 #include "accumulate.h"
+#include "active_set.h"
+#include "descent.h"
 #include "eliminate.h"
 #include "gradient.h"
 
@@ -34,4 +36,5 @@ void elementwise(Operation operation, Input a, Input b, Output out, Index rows, 
 
 }  // namespace
 
-extern const Kernel VARIANT = {rounds_as_written, accumulate, eliminate, gradient, multiply, elementwise};
+extern const Kernel VARIANT = {rounds_as_written, accumulate,  eliminate, gradient,
+                               multiply,          elementwise, minimise,  sweep};

@@ -72,6 +72,34 @@ struct Gradient {
     Output weighted;  // out: W r
 };
 
+// Minimises b'Gb / 2 - cross'b + sum of costs |b|, within bounds, for each row of `cross` and `costs`.
+enum class Outcome : std::int8_t { unresolved, solved, unbounded };
+struct Minimisation {
+    Output gram;  // only read; column stride 1. With a null lo, all the arithmetic is float64.
+    Index width, problems;
+    Input cross, costs;
+    const double *output_norms, *lower, *upper;
+    double sum_error;  // of an entry of G, relative to the norms of its two columns
+    Index most_rounds;
+    bool path;    // each problem starts from the last one's answer
+    Output work;  // zeroed: `width` rows with room for whole vectors
+    Output coef;  // in: where to start; out. It and the next two are contiguous, with a row for each problem.
+    double *error, *variance;  // out, zeroed; a null error skips both
+    Outcome* outcomes;         // out, zeroed
+};
+
+// One step for each coefficient of an elastic net, as if the columns were orthogonal to a unit vector u.
+struct Descent {
+    const std::int64_t* starts;   // compressed columns
+    const std::int32_t* indices;  // null if they are dense
+    double* values;               // only read
+    Index width;
+    const double *overlaps, *squares;  // x'u, and x'x less the square of that
+    const double *ridges, *costs, *lower, *upper;
+    double* coef;       // in and out
+    double* residuals;  // in: orthogonal to u; out: not so
+};
+
 enum class Operation { add, subtract, multiply, divide, sqrt };
 
 struct Kernel {
@@ -82,4 +110,6 @@ struct Kernel {
     // out = (table - shift) @ matrix, in float64 alone when out.lo is null. out.row_stride is 1.
     void (*multiply)(const Table&, const double* shift, Input matrix, Index outputs, Output out);
     void (*elementwise)(Operation, Input a, Input b, Output out, Index rows, Index columns);
+    void (*minimise)(const Minimisation&);
+    double (*sweep)(const Descent&);  // gives how far the fit moved
 };

@@ -54,3 +54,33 @@ def multiply(
 def elementwise(
     operation: int, a_hi: Floats, a_lo: Floats | None, b_hi: Floats, b_lo: Floats | None, out: Floats
 ) -> None: ...
+def minimise(
+    gram_hi: Floats,
+    gram_lo: Floats | None,
+    cross_hi: Floats,
+    cross_lo: Floats | None,
+    costs_hi: Floats,
+    costs_lo: Floats | None,
+    output_norms: Floats,
+    bounds: Floats,
+    sum_error: float,
+    most_rounds: int,
+    path: bool,
+    work: Floats,
+    coef: Floats,
+    error: Floats | None,
+    variance: Floats,
+    outcomes: NDArray[np.int8],
+) -> None: ...
+def sweep(
+    starts: NDArray[np.int64],
+    indices: NDArray[np.int32] | None,
+    values: Floats,
+    overlaps: Floats,
+    squares: Floats,
+    ridges: Floats,
+    costs: Floats,
+    bounds: Floats,
+    coef: Floats,
+    residuals: Floats,
+) -> float: ...

@@ -1,92 +1,82 @@
-"""Minimise ½ ‖target − matrix β‖² + Σ costs |β| for columns of length 1, by an active set."""
+"""Minimise ½ β'Gβ − c'β + Σ costs |β| within bounds, by the kernel's active set."""
+
+from dataclasses import dataclass
+from enum import IntEnum
 
 import numpy as np
+from numpy.typing import NDArray
 
-from lsqkit.errors import SolveError
-from lsqkit.linalg.extended import ROUNDING, Floats, Indices
+from lsqkit import _kernel
+from lsqkit.linalg.extended import ROUNDING, Extended, Floats
+from lsqkit.linalg.moments import SUM_ERROR
 
-_STEPS_PER_COLUMN = 50
-
-
-def not_converged() -> SolveError:
-    return SolveError("The lasso did not converge: the columns are too nearly dependent. Add a little ridge.")
+_ROUNDS_PER_COLUMN = 50
 
 
-class ActiveSet:
-    """Minimises with the signs held, drops what reaches 0, and admits the worst violator.
+class Outcome(IntEnum):
+    """`UNRESOLVED` means that the errors in G decide the answer."""
 
-    It keeps a QR factor of the active columns, and each call starts from the last one's solution.
+    UNRESOLVED = 0
+    SOLVED = 1
+    UNBOUNDED = 2
+
+
+@dataclass(frozen=True)
+class Minima:
+    """A row for each problem.
+
+    `error` bounds what the errors in G and c can do to `coef`. `variance` is the diagonal of the inverse
+    of G on the active columns. It is 0 for the others, or infinite if they tie with active columns that
+    they depend on, so that the answer is one of many; `error` is then the doubt in their gradient.
     """
 
-    def __init__(self, matrix: Floats, target: Floats) -> None:
-        self.matrix, self.target = matrix, target
-        self.coef, self.signs = np.zeros((2, matrix.shape[1]))
-        self.active: Indices = np.arange(0)
-        self.basis: Floats = matrix[:, :0]
-        self.triangle: Floats = matrix[:0, :0]
+    coef: Extended
+    error: Floats
+    variance: Floats
+    outcomes: NDArray[np.int8]
 
-    def minimise(self, costs: Floats) -> Floats:
-        noise = 16 * ROUNDING * np.abs(self.target).sum()
-        for _ in range(_STEPS_PER_COLUMN * (len(costs) + 1)):
-            active = self.active
-            fitted = self.target @ self.basis - self._solve(costs[active] * self.signs[active], "T")
-            if not self._move(self._solve(fitted) - self.coef[active], 1.0)[1]:
-                continue
-            gradient = (self.target - self.basis @ fitted) @ self.matrix
-            excess = np.abs(gradient) - costs - noise
-            excess[active] = 0.0
-            if not (excess > 0).any():
-                return self.coef
-            column = int(excess.argmax())
-            self._admit(column, np.sign(gradient[column]))
-        raise not_converged()
 
-    def _solve(self, values: Floats, trans: str = "N") -> Floats:
-        from scipy.linalg import solve_triangular
+def minimise(
+    gram: Extended,
+    cross: Extended,
+    output_norms: Floats,
+    costs: Extended,
+    *,
+    bounds: Floats | None = None,
+    start: Floats | None = None,
+    path: bool = False,
+    checked: bool = True,
+) -> Minima:
+    """`cross` and `costs` have a row for each problem, or one for all. `bounds` is (2, p).
 
-        return solve_triangular(self.triangle, values, trans, check_finite=False) if values.size else values
-
-    def _move(self, direction: Floats, most: float) -> tuple[float, bool]:
-        """Step until a coefficient reaches 0 and leaves. Gives the step, and whether it reached `most`."""
-        from scipy.linalg import qr_delete
-
-        active = self.active
-        shrinking = np.flatnonzero(direction * self.signs[active] < 0)
-        steps = np.append(np.abs(self.coef[active[shrinking]] / direction[shrinking]), most)
-        first = int(steps.argmin())
-        if np.isinf(steps[first]):
-            raise not_converged()
-        self.coef[active] += steps[first] * direction
-        if first < len(shrinking):
-            place, size = shrinking[first], len(active) - 1
-            basis, triangle = qr_delete(self.basis, self.triangle, place, which="col", check_finite=False)
-            self.coef[active[place]] = 0.0
-            self.active, self.basis, self.triangle = (
-                np.delete(active, place),
-                basis[:, :size],
-                triangle[:size],
-            )
-        return steps[first], first == len(shrinking)
-
-    def _admit(self, column: int, sign: float) -> None:
-        self.signs[column] = sign
-        overlap, rest = self._split(column)
-        trade = self._solve(overlap)
-        if np.linalg.norm(rest) <= 64 * ROUNDING * (1 + np.abs(trade).sum()):
-            # Trading it for the columns that it depends on keeps the fit and lowers the penalty.
-            self.coef[column] = sign * self._move(-sign * trade, np.inf)[0]
-            overlap, rest = self._split(column)
-        size, length = len(self.active), np.linalg.norm(rest)
-        if not length:
-            raise not_converged()
-        triangle = np.zeros((size + 1, size + 1))
-        triangle[:size, :size], triangle[:size, size], triangle[size, size] = self.triangle, overlap, length
-        self.active, self.triangle = np.append(self.active, column), triangle
-        self.basis = np.column_stack([self.basis, rest / length])
-
-    def _split(self, column: int) -> tuple[Floats, Floats]:
-        """A column's coordinates in the basis and what is left of it, by Gram-Schmidt twice over."""
-        overlap = self.matrix[:, column] @ self.basis
-        rest = self.matrix[:, column] - self.basis @ overlap
-        more = rest @ self.basis
-        return overlap + more, rest - self.basis @ more
+    The arithmetic is float64 if `gram` has no low parts. On a `path`, each problem starts from the last
+    one's answer, and the first failure is the end. Unless `checked`, `error` and `variance` are left at 0.
+    """
+    count, width = np.broadcast_shapes(cross.shape, costs.shape)
+    if bounds is None:
+        bounds = np.full((2, width), [[-np.inf], [np.inf]])
+    parts = 1 if gram.lo is None else 2
+    coef = np.zeros((parts, count, width))
+    coef[0] = np.clip(0.0 if start is None else start, *bounds)
+    error, variance = np.zeros((2, count, width))
+    outcomes = np.zeros(count, np.int8)
+    _kernel.minimise(
+        gram_hi=np.ascontiguousarray(gram.hi),
+        gram_lo=None if gram.lo is None else np.ascontiguousarray(gram.lo),
+        cross_hi=cross.hi,
+        cross_lo=cross.lo,
+        costs_hi=costs.hi,
+        costs_lo=costs.lo,
+        output_norms=np.full(count, output_norms),
+        bounds=np.ascontiguousarray(bounds),
+        sum_error=8 * ROUNDING if gram.lo is None else SUM_ERROR,
+        most_rounds=_ROUNDS_PER_COLUMN * (width + 1),
+        path=path,
+        work=np.zeros((parts, width, (width // 16 + 1) * 16 + 8)),
+        coef=coef,
+        error=error if checked else None,
+        variance=variance,
+        outcomes=outcomes,
+    )
+    outcomes[~np.isfinite(coef[0]).all(axis=1)] = Outcome.UNRESOLVED
+    return Minima(Extended(*coef), error, variance, outcomes)

@@ -4,88 +4,80 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lsqkit.linalg.active_set import ActiveSet, not_converged
-from lsqkit.linalg.cholesky import factorize
-from lsqkit.linalg.extended import Extended, Floats, column_norms
-from lsqkit.linalg.moments import SUM_ERROR, Moments
+from lsqkit.errors import SolveError
+from lsqkit.linalg.active_set import Outcome, minimise
+from lsqkit.linalg.extended import Extended, Floats
+from lsqkit.linalg.moments import Moments
+
+# An answer is refused if the errors in the sums could change it by this share.
+_UNSOUND = 1e-3
+# A coefficient is tied with 0 if its error is worth no more than this share of its penalty.
+_TIE = 1e-12
+
+
+def not_converged() -> SolveError:
+    return SolveError(
+        "The lasso did not converge: the columns are too nearly dependent for so small a penalty, or the "
+        "weights or the rows' sizes differ too much. Raise the penalty, or add a little ridge."
+    )
 
 
 @dataclass(frozen=True)
 class Lasso:
-    """½ ‖target − matrix β‖² + lasso Σ costs |β| for one output, from the factor of its moments.
-
-    The factor has the condition of the design, where the moments have its square. A free intercept has
-    been eliminated, and the columns have length 1: working coefficients are β / unit.
-    """
+    """½ ‖y − Zβ‖² + lasso Σ scale |β| for one output, from moments that hold any ridge."""
 
     moments: Moments
     scale: Floats
     ridge: float
     free: int
-    matrix: Floats
-    target: Floats
     unit: Floats
 
     @staticmethod
     def of(moments: Moments, scale: Floats, ridge: float) -> "Lasso":
         """The penalties act on scale · β. A scale of 0, for the first column only, leaves it free."""
-        moments, free = moments.with_ridge(Extended.of(ridge).sqrt() * scale), int(scale[0] == 0)
-        cholesky = factorize(moments)
-        root = cholesky.root.hi[free:, free:]
-        lengths = column_norms(root)
-        unit = np.where(lengths > 1e-13 * moments.norms[free:-1], lengths, np.inf)
-        return Lasso(moments, scale, ridge, free, root / unit, cholesky.effects.hi[free:, 0], unit)
+        free = int(scale[0] == 0)
+        if ridge:
+            moments = moments.with_ridge(Extended.of(ridge).sqrt() * scale)
+        lengths = (moments.centred_norms() if free else moments.norms)[free:-1]
+        return Lasso(moments, scale, ridge, free, np.where(lengths > 0, lengths, np.inf))
 
     def largest(self) -> float:
         """The least penalty at which every penalised coefficient is 0."""
-        usable = np.isfinite(self.unit)
-        pull = (
-            np.abs(self.target @ self.matrix[:, usable]) * self.unit[usable] / self.scale[self.free :][usable]
-        )
-        return float(pull.max(initial=0.0))
+        gram, exponent = self.moments.gram[: len(self.scale)], self.moments.exponent
+        cross = gram[:, -1] - gram[:, 0] * (gram[0, -1:] / gram[0, :1]) if self.free else gram[:, -1]
+        pull = np.ldexp(np.abs(cross.hi), exponent[:-1] + exponent[-1])[self.free :] / self.scale[self.free :]
+        return float(pull[np.isfinite(self.unit)].max(initial=0.0)) * (1 + 1e-15)
 
     def path(self, lassos: Floats) -> Floats:
-        """(p, penalties) working coefficients of the shifted output, each solve starting from the last."""
-        search = ActiveSet(self.matrix, self.target)
-        coef = np.zeros((len(self.scale), len(lassos)))
-        for k in np.argsort(-lassos):
-            coef[self.free :, k] = (
-                search.minimise(lassos[k] * self.scale[self.free :] / self.unit) / self.unit
-            )
-        if self.free:
-            means = self.moments.means().hi
-            coef[0] = means[-1] - means[1:-1] @ coef[1:]
-        return coef
+        """(p, penalties) working coefficients of the shifted output."""
+        order = np.argsort(-lassos)
+        return self._solve(lassos[order])[0].hi[np.argsort(order)].T
 
     def exact(self, lasso: float) -> tuple[Extended, Floats, float]:
-        """The solution in extended precision on the support that float64 finds, its error bound and df."""
-        start = max(self.largest(), lasso, 1e-300)
-        rough = self.path(np.append(np.geomspace(start, max(lasso, start * 1e-8), 8), lasso))[:, -1]
-        support = (rough != 0) | (self.scale == 0)
-        while True:
-            active = np.flatnonzero(support)
-            moments = self.moments.select(active)
-            cholesky = factorize(moments, keep=np.ones(len(active), bool))
-            pull = Extended(np.sign(rough[active]) * self.scale[active])[:, None] * lasso
-            solved = cholesky.whitener.T @ (cholesky.effects - cholesky.whitener @ pull)
-            flipped = solved.hi[:, 0] * np.sign(rough[active]) * self.scale[active] < 0
-            if not flipped.any():
-                break
-            support[active[flipped]] = False
+        """The working coefficients, a bound on their error, and the degrees of freedom."""
+        coef, error, variance = (part[0] for part in self._solve(np.array([lasso])))
+        active = (coef.hi != 0) | (self.scale == 0)
+        shrinkage = self.ridge * float(variance[active] @ self.scale[active] ** 2) if self.ridge else 0.0
+        return coef, error, active.sum() - shrinkage
 
-        norms, whitener = moments.norms, cholesky.whitener.hi
-        reach = np.abs(whitener.T @ (whitener * norms[:-1])).sum(axis=1)
-        working, error = Extended.zeros(len(rough)), np.zeros(len(rough))
-        working[active] = solved[:, 0]
-        error[active] = SUM_ERROR * reach * (norms[-1] + norms[:-1] @ np.abs(solved.hi[:, 0]))
-        self._check(lasso, working)
-        return working, error, len(active) - self.ridge * float(np.sum((whitener * self.scale[active]) ** 2))
+    def _solve(self, lassos: Floats) -> tuple[Extended, Floats, Floats]:
+        moments, p = self.moments, len(self.scale)
+        design, output = moments.exponent[:p], moments.exponent[p]
+        costs = (Extended(lassos[:, None]) * self.scale).ldexp(-design - output)
+        norms = np.sqrt(np.abs(moments.squares.hi))
+        gram = Extended(moments.gram.hi[:p, :p], moments.gram.low[:p, :p])
+        found = minimise(gram, moments.gram[:p, p][None], norms[p], costs, path=True)
 
-    def _check(self, lasso: float, working: Extended) -> None:
-        """The optimality conditions of the columns left at 0, in extended precision."""
-        moments, exponent, p = self.moments, self.moments.exponent, len(working)
-        fitted = moments.gram[:p, :p] @ working.ldexp(exponent[:p] - exponent[p])[:, None]
-        pull = np.abs(np.ldexp((moments.gram[:p, p] - fitted[:, 0]).hi, exponent[:p] + exponent[p]))
-        slack = 1e-10 * moments.norms[:p] * moments.norms[p]
-        if (pull > lasso * self.scale * (1 + 1e-8) + slack).any():
+        coef, error = found.coef, found.error
+        dependent = np.isinf(found.variance)
+        if (dependent & (costs.hi > 0) & (error > 1e-18 * costs.hi)).any():
             raise not_converged()
+        error[dependent] = 0.0
+        sizes = np.abs(coef.hi)
+        tied = (sizes <= error) & (error * norms[:p] ** 2 <= _TIE * costs.hi)
+        coef[tied] = error[tied] = 0.0
+        unsound = error @ norms[:p] > _UNSOUND * (norms[p] + sizes @ norms[:p])
+        if (found.outcomes != Outcome.SOLVED).any() or unsound.any():
+            raise not_converged()
+        shift = output - design
+        return coef.ldexp(shift), np.ldexp(error, shift), np.ldexp(found.variance, -2 * design)
