@@ -55,7 +55,8 @@ class Lasso:
 
     def exact(self, lasso: float) -> tuple[Extended, Floats, float]:
         """The working coefficients, a bound on their error, and the degrees of freedom."""
-        coef, error, variance = (part[0] for part in self._solve(np.array([lasso])))
+        coefs, errors, variances = self._solve(np.array([lasso]))
+        coef, error, variance = coefs[0], errors[0], variances[0]
         active = (coef.hi != 0) | (self.scale == 0)
         shrinkage = self.ridge * float(variance[active] @ self.scale[active] ** 2) if self.ridge else 0.0
         return coef, error, active.sum() - shrinkage
