@@ -4,6 +4,7 @@
 #include "descent.h"
 #include "eliminate.h"
 #include "gradient.h"
+#include "levels.h"
 
 namespace {
 
@@ -36,5 +37,5 @@ void elementwise(Operation operation, Input a, Input b, Output out, Index rows, 
 
 }  // namespace
 
-extern const Kernel VARIANT = {rounds_as_written, accumulate,  eliminate, gradient,
-                               multiply,          elementwise, minimise,  sweep};
+extern const Kernel VARIANT = {rounds_as_written, accumulate, eliminate, gradient,   multiply,
+                               elementwise,       minimise,   sweep,     add_by_code};

@@ -112,4 +112,6 @@ struct Kernel {
     void (*elementwise)(Operation, Input a, Input b, Output out, Index rows, Index columns);
     void (*minimise)(const Minimisation&);
     double (*sweep)(const Descent&);  // gives how far the fit moved
+    // sums[codes[i]] += factors[i] * row i, in float64. Null factors are all 1.
+    void (*add_by_code)(const Table&, const std::int32_t* codes, const double* factors, double* sums);
 };

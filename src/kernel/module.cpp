@@ -7,6 +7,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "kernel.h"
+#include "numbering.h"
 #if defined(X86_VARIANTS) && defined(_MSC_VER)
 #include <intrin.h>
 #endif
@@ -81,6 +82,19 @@ std::vector<Column> columns_of(const nb::list& blocks, Index rows) {
                 {m.hi + j * m.column_stride, m.lo ? m.lo + j * m.column_stride : nullptr, m.row_stride});
     }
     return columns;
+}
+
+// Binds Numbering::add or Numbering::find.
+template <auto method>
+auto numbered(Numbering& table, Flat<const std::uint64_t> words) {
+    const size_t count = words.size() / table.words();
+    auto* codes = new std::int32_t[count];
+    nb::capsule owner(codes, [](void* data) noexcept { delete[] static_cast<std::int32_t*>(data); });
+    {
+        nb::gil_scoped_release released;
+        (table.*method)(words.data(), count, codes);
+    }
+    return nb::ndarray<nb::numpy, std::int32_t>(codes, {count}, owner);
 }
 
 }  // namespace
@@ -214,4 +228,23 @@ NB_MODULE(_kernel, m) {
         },
         "starts"_a, "indices"_a.none(), "values"_a, "overlaps"_a, "squares"_a, "ridges"_a, "costs"_a,
         "bounds"_a, "coef"_a, "residuals"_a);
+    m.def(
+        "add_by_code",
+        [](nb::list blocks, Flat<const std::int32_t> codes, Flat<const double> factors, Flat<double> sums) {
+            const auto columns = columns_of(blocks, codes.size());
+            if (columns.size() != sums.shape(1)) throw nb::value_error("shapes do not match");
+            nb::gil_scoped_release released;
+            kernel->add_by_code({columns.data(), Index(codes.size()), Index(columns.size())}, codes.data(),
+                                factors.data(), sums.data());
+        },
+        "blocks"_a, "codes"_a, "factors"_a.none(), "sums"_a.noconvert());
+
+    nb::class_<Numbering>(m, "Numbering")
+        .def(nb::init<Index>())
+        .def_prop_ro("words", &Numbering::words)
+        .def("__len__", [](const Numbering& table) { return table.keys().size() / table.words(); })
+        .def("keys",
+             [](const Numbering& table) { return nb::bytes(table.keys().data(), 8 * table.keys().size()); })
+        .def("add", numbered<&Numbering::add>)
+        .def("find", numbered<&Numbering::find>);
 }

@@ -1,16 +1,20 @@
 """The rows that pass from a source to a design: plain NumPy columns, a bounded number at a time."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Literal, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from lsqkit.keys import Codes, KeyIndex, Keys, as_keys, example_rows, spelt
+
 # What a model wants of a column: numbers or times, labels, or whatever the column holds.
 # In a file, 4 and 4.0 are one "label", but two if they are wanted "verbatim".
-Role: TypeAlias = Literal["number", "label", "verbatim", "any"]
-LABEL_ROLES = ("label", "verbatim")
+# A "key" is a label that may have millions of values, so they are never made Python strings.
+Role: TypeAlias = Literal["number", "label", "verbatim", "key", "any"]
+LABEL_ROLES = ("label", "verbatim", "key")
 # How levels sort: as text, as the numbers that they spell, or as the column's type lists them.
 LevelOrder: TypeAlias = Literal["text", "number", "given"]
 
@@ -27,24 +31,69 @@ def level_name(value: object) -> str:
 
 @dataclass(frozen=True)
 class Labels:
-    """A categorical column. Code -1 is a gap. Levels are distinct, and some may be unused."""
+    """A categorical column. Code -1 is a missing value. The values are distinct, and some may be unused."""
 
-    codes: NDArray[np.int32]
-    levels: tuple[str, ...]
+    codes: Codes
+    values: tuple[str, ...] | Keys
     order: LevelOrder = "text"
 
     @staticmethod
-    def of(values: NDArray[Any]) -> "Labels":
-        """Label numbers or times by their values."""
-        present = values == values
-        distinct, inverse = np.unique(values[present], return_inverse=True)
-        codes = np.full(len(values), -1, np.int32)
-        codes[present] = inverse
-        order: LevelOrder = "number" if values.dtype.kind in "iuf" else "text"
-        return Labels(codes, tuple(map(level_name, distinct)), order)
+    def of(column: "Column") -> "Labels":
+        """Label any column by its values."""
+        if isinstance(column, Labels):
+            return column
+        if column.dtype.kind in "fMm" and (missing := np.isnan(column)).any():
+            return Labels.of(column[~missing]).among(~missing)
+        if column.dtype.kind == "f":
+            # Keys are compared as bytes, so -0.0 must become 0.0, and a long double lose its padding.
+            column = (column.astype(np.float64) if column.itemsize > 8 else column) + 0
+        index = KeyIndex()
+        codes = index.add(column)
+        return Labels(codes, as_keys(index.keys), "number" if column.dtype.kind in "iuf" else "text")
+
+    @staticmethod
+    def combined(columns: "Sequence[Column]") -> "Labels":
+        """One label for each combination in use, in columns without missing values."""
+        parts = [Labels.of(column) for column in columns]
+        if len(parts) == 1:
+            return parts[0]
+        codes = parts[0].codes
+        for part in parts[1:]:
+            codes = KeyIndex().add(codes.astype(np.int64) * len(part.values) + part.codes)
+        rows = example_rows(codes)
+        return Labels(codes, np.asarray(np.rec.fromarrays([part.keys[part.codes[rows]] for part in parts])))
+
+    @cached_property
+    def keys(self) -> Keys:
+        """The values in the form that a `KeyIndex` takes."""
+        return as_keys(np.array(self.values, str)) if isinstance(self.values, tuple) else self.values
+
+    @cached_property
+    def levels(self) -> tuple[str, ...]:
+        """The values as text, which is slow for a column of identifiers."""
+        return self.values if isinstance(self.values, tuple) else tuple(spelt(self.values))
+
+    def among(self, present: NDArray[np.bool_]) -> "Labels":
+        """These rows where `present` is true, and missing values between them."""
+        codes = np.full(len(present), -1, np.int32)
+        codes[present] = self.codes
+        return replace(self, codes=codes)
+
+    def compact(self) -> "Labels":
+        """Without the unused values."""
+        index = KeyIndex(np.array([-1]))
+        codes, used = index.add(self.codes) - 1, index.keys[1:]
+        values = self.values
+        kept = tuple(values[code] for code in used) if isinstance(values, tuple) else values[used]
+        return Labels(codes, kept, self.order)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A slice of a column of identifiers would otherwise take them all to its worker.
+        sent = self.compact() if self.order != "given" and len(self.values) > len(self) else self
+        return type(self), (sent.codes, sent.values, sent.order)
 
     def __getitem__(self, rows: slice | NDArray[Any]) -> "Labels":
-        return Labels(self.codes[rows], self.levels, self.order)
+        return Labels(self.codes[rows], self.values, self.order)
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -62,10 +111,11 @@ class Batch:
     size: int
     locate: Callable[[int], str]
     notes: tuple[str, ...] = ()
+    file: str = ""  # the title of the file that the rows come from
 
     def take(self, rows: NDArray[np.intp]) -> "Batch":
         columns = {name: column[rows] for name, column in self.columns.items()}
-        return Batch(columns, len(rows), lambda row: self.locate(int(rows[row])), self.notes)
+        return replace(self, columns=columns, size=len(rows), locate=lambda row: self.locate(int(rows[row])))
 
 
 class Partition(Protocol):

@@ -8,34 +8,46 @@ import polars as pl
 from numpy.typing import NDArray
 
 from lsqkit.batch import Labels, LevelOrder
+from lsqkit.keys import Codes, KeyIndex, Keys, example_rows
 
 
 def encode(values: pl.Series, order: LevelOrder = "text") -> Labels:
     """Label text or integers by their distinct values."""
-    distinct = values.drop_nulls().unique().sort()
-    if values.dtype == pl.String:
-        codes = values.cast(pl.Enum(distinct)).to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
+    present = values.drop_nulls()
+    if values.dtype in (pl.String, pl.Int128, pl.UInt128):
+        codes, distinct = _numbered(present.cast(pl.String))
+        labels = Labels(codes, _compactly(distinct), order)
     else:
-        codes = distinct.search_sorted(values).cast(pl.Int32).to_numpy()
-        codes = np.where(values.is_null().to_numpy(), np.int32(-1), codes)
-    return Labels(codes, tuple(map(str, distinct.to_list())), order)
+        labels = Labels.of(present.to_numpy())
+    return labels.among(values.is_not_null().to_numpy()) if values.has_nulls() else labels
+
+
+def _numbered(text: pl.Series) -> tuple[Codes, pl.Series]:
+    """Numbering the hashes is ten times as fast as numbering the text, unless two of them collide."""
+    codes = KeyIndex().add(text.hash().to_numpy())
+    distinct = text.gather(example_rows(codes))
+    if distinct.gather(codes).equals(text):
+        return codes, distinct
+    codes = (text.rank("dense") - 1).cast(pl.Int32).to_numpy()
+    return codes, text.gather(example_rows(codes))
+
+
+def _compactly(text: pl.Series) -> tuple[str, ...] | Keys:
+    """Many values go in an array of bytes, unless padding them to the longest would take more room."""
+    lengths = text.str.len_bytes().to_numpy()
+    width = int(lengths.max(initial=1))
+    if len(text) < 1000 or width > 100 + 2 * lengths.mean():
+        return tuple(text)
+    padded = np.zeros((len(text), width), np.uint8)
+    padded[np.arange(width) < lengths[:, None]] = np.frombuffer(text.str.join("").item().encode(), np.uint8)
+    return padded.view(f"S{width}")[:, 0]
 
 
 def relabel(codes: NDArray[Any], names: Sequence[str | None], order: LevelOrder) -> Labels:
-    """Code i takes `names[i]`. Equal names become one level, and None a gap."""
+    """Code i takes `names[i]`. Equal names become one level, and None a missing value."""
     levels: dict[str, int] = {}
     recoded = [-1 if name is None else levels.setdefault(name, len(levels)) for name in names]
     return Labels(np.array([*recoded, -1], np.int32)[codes], tuple(levels), order)
 
 
-def label_array(values: NDArray[Any]) -> Labels:
-    if values.dtype.kind in "iu":
-        return encode(pl.Series(values), "number")
-    if values.dtype.kind == "f":
-        return Labels.of(values + 0)  # -0.0 + 0 is 0.0
-    labels = Labels.of(values.astype("m8[ns]") if values.dtype.kind == "m" else values)
-    if values.dtype.kind == "m":
-        return labels
-    # The shortest spelling of a time does not depend on the column's resolution.
-    shortest = np.datetime_as_string(np.array(labels.levels, values.dtype), unit="auto")
-    return Labels(labels.codes, tuple(shortest.tolist()))
+label_array = Labels.of

@@ -32,22 +32,17 @@ class LevelSet:
 
     @staticmethod
     def of(labels: Labels) -> "LevelSet":
-        used = np.flatnonzero(np.bincount(labels.codes, minlength=1))
         listed = labels.levels if labels.order == "given" else ()
-        return LevelSet(tuple(labels.levels[code] for code in used), labels.order, listed)._sorted()
+        return LevelSet(labels.compact().levels, labels.order, listed)._sorted()
 
     def __or__(self, other: "LevelSet") -> "LevelSet":
         if self.names == other.names and self.order == other.order:
             return self
         orders = {self.order, other.order}
         order: LevelOrder = "given" if "given" in orders else "text" if "text" in orders else "number"
-        lists = sorted([self.listed or self.names, other.listed or other.names], key=len, reverse=True)
-        if len(orders) > 1:
-            lists = [
-                part.listed or part.names
-                for part in sorted([self, other], key=lambda part: part.order != "given")
-            ]
-        listed = tuple(dict.fromkeys(lists[0] + lists[1])) if order == "given" else ()
+        # The longest declared list leads, and the other side's levels follow it.
+        first, second = sorted([self, other], key=lambda part: -len(part.listed))
+        listed = tuple(dict.fromkeys(first.listed + (second.listed or second.names))) if first.listed else ()
         return LevelSet(tuple({*self.names, *other.names}), order, listed)._sorted()
 
     def _sorted(self) -> "LevelSet":

@@ -7,6 +7,8 @@ from operator import add
 import numpy as np
 from numpy.typing import NDArray
 
+from lsqkit import _kernel
+from lsqkit.keys import Codes
 from lsqkit.linalg.extended import Floats, Indices, side_by_side
 from lsqkit.linalg.factorization import NEAR_ONE, Factorization, Whitening
 from lsqkit.linalg.holdout import Components, row_errors
@@ -90,10 +92,15 @@ class Influence:
 
         return reduce(add, (of(piece) for _, piece in rows.pieces(self.whiten.rank)))
 
-    def scores(self, rows: Rows) -> Floats:
-        """(n, m · r): each row's w e q, over all its copies."""
-        weighted = self.residuals(rows) * (1.0 if rows.weights is None else rows.weights[:, None])
-        return (weighted[:, :, None] * self.whiten(rows)[:, None, :]).reshape(rows.size, -1)
+    def summed_scores(self, rows: Rows, groups: Codes, count: int) -> Floats:
+        """(m, count, r): Σ w e q over the rows of each group, and all their copies."""
+        total = np.zeros((len(self.unit), count, self.whiten.rank))
+        for at, piece in rows.pieces(self.whiten.rank):
+            whitened, residuals = self._measured(piece)
+            weighted = residuals if piece.weights is None else residuals * piece.weights[:, None]
+            for sums, factors in zip(total, weighted.T, strict=True):
+                _kernel.add_by_code([(whitened, None)], groups[at], factors, sums)
+        return total
 
     def components(self, rows: Rows) -> Components:
         left, residuals = self.whiten(rows), self.residuals(rows)

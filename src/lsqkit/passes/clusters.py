@@ -1,14 +1,14 @@
-"""Passes that add up the rows of each cluster."""
+"""Passes that add up the rows of each cluster. Only one total is held, however many batches there are."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
-from lsqkit.batch import Batch
+from lsqkit import _kernel
+from lsqkit.batch import Batch, Labels
+from lsqkit.keys import KeyIndex, Keys
 from lsqkit.linalg.extended import Floats, Indices
 from lsqkit.linalg.holdout import cluster_errors, compressed
 from lsqkit.linalg.influence import Influence
@@ -16,62 +16,51 @@ from lsqkit.linalg.rows import Rows
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
 
-
-@dataclass(frozen=True)
-class Grouped:
-    """Rows of numbers, each belonging to a named cluster. `shrink` reduces the rows of each cluster."""
-
-    names: NDArray[Any]
-    groups: Indices
-    values: Floats
-    shrink: Callable[[Floats, Indices], tuple[Floats, Indices]]
-
-    def __add__(self, other: "Grouped") -> "Grouped":
-        names, index = np.unique(np.concatenate([self.names, other.names]), return_inverse=True)
-        groups = np.concatenate([index[self.groups], index[len(self.names) + other.groups]])
-        values, groups = self.shrink(np.concatenate([self.values, other.values]), groups)
-        return Grouped(names, groups, values, self.shrink)
-
-
-def _summed(values: Floats, groups: Indices) -> tuple[Floats, Indices]:
-    from scipy.sparse import csc_array
-
-    present, index = np.unique(groups, return_inverse=True)
-    return csc_array((np.ones(len(index)), index, np.arange(len(index) + 1))) @ values, present
+T = TypeVar("T")
 
 
 def cluster_scores(dataset: Dataset, influence: Influence) -> Floats:
-    """(clusters, m, r)"""
-    shape = len(influence.unit), influence.whiten.rank
-    task = partial(_grouped, dataset.encoder, influence.scores, _summed, shape[0] * shape[1])
-    values = dataset.reduce(task, "Summing clusters").values
-    return values.reshape(len(values), *shape)
+    """(clusters, m, r): the scores, summed over each cluster."""
+    index, shape = KeyIndex(), (len(influence.unit), influence.whiten.rank)
+    total = np.zeros((0, shape[0] * shape[1]))
+    for keys, sums in _each(dataset, partial(_scores, influence)):
+        codes = index.add(keys)
+        total.resize((len(index), total.shape[1]), refcheck=False)
+        _kernel.add_by_code([(part, None) for part in sums], codes, None, total)
+    return total.reshape(len(index), *shape)
+
+
+def _scores(influence: Influence, rows: Rows, clusters: Labels) -> tuple[Keys, Floats]:
+    return clusters.keys, influence.summed_scores(rows, clusters.codes, len(clusters.keys))
 
 
 def held_out_errors(dataset: Dataset, influence: Influence, shares: Floats, effects: Floats) -> Floats:
     """As `row_errors`, holding out whole clusters."""
-    task = partial(_grouped, dataset.encoder, influence.weighted_rows, compressed, len(shares))
-    grouped = dataset.reduce(task, "Summing clusters")
-    return cluster_errors(grouped.values, grouped.groups, shares, effects)
+    index = KeyIndex()
+    held: list[tuple[Floats, Indices]] = []
+    for keys, rows, groups in _each(dataset, partial(_compressed, influence)):
+        held = [_joined([*held, (rows, index.add(keys)[groups].astype(np.intp))])]
+    return cluster_errors(*held[0], shares, effects)
 
 
-def _grouped(
-    encoder: Encoder,
-    task: Callable[[Rows], Floats],
-    shrink: Callable[[Floats, Indices], tuple[Floats, Indices]],
-    width: int,
-    batch: Batch,
-) -> Grouped | None:
+def _compressed(influence: Influence, rows: Rows, clusters: Labels) -> tuple[Keys, Floats, Indices]:
+    pieces = rows.pieces(influence.whiten.rank, 1 << 20)
+    parts = [
+        compressed(influence.weighted_rows(piece), clusters.codes[at].astype(np.intp)) for at, piece in pieces
+    ]
+    return clusters.keys, *_joined(parts)
+
+
+def _joined(parts: list[tuple[Floats, Indices]]) -> tuple[Floats, Indices]:
+    rows, groups = zip(*parts, strict=True)
+    return compressed(np.concatenate(rows), np.concatenate(groups))
+
+
+def _each(dataset: Dataset, task: Callable[[Rows, Labels], T]) -> Iterator[T]:
+    results = dataset.passes.map(partial(_apply, dataset.encoder, task), "Summing clusters")
+    return (result for result in results if result is not None)
+
+
+def _apply(encoder: Encoder, task: Callable[[Rows, Labels], T], batch: Batch) -> T | None:
     sample = encoder.sample(batch)
-    if not sample.batch.size:
-        return None
-    clusters = encoder.clusters(sample)
-    used, groups = np.unique(clusters.codes, return_inverse=True)
-    spelt = np.array([clusters.levels[code] for code in used], np.dtypes.StringDType())
-    names, order = np.unique(spelt, return_inverse=True)
-    groups = order[groups]
-    parts = [shrink(task(piece), groups[at]) for at, piece in encoder.rows(sample).pieces(width, 1 << 20)]
-    values, groups = shrink(
-        np.concatenate([part[0] for part in parts]), np.concatenate([part[1] for part in parts])
-    )
-    return Grouped(names, groups, values, shrink)
+    return task(encoder.rows(sample), encoder.clusters(sample).compact()) if sample.batch.size else None

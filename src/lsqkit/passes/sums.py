@@ -1,8 +1,8 @@
 """The main pass: the moments, and the levels that lay them out, found together."""
 
-import zlib
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial, reduce
+from functools import cached_property, reduce
 from operator import add
 
 import numpy as np
@@ -12,6 +12,7 @@ from lsqkit.batch import Batch
 from lsqkit.design.levels import Levels, united
 from lsqkit.design.protocol import Design
 from lsqkit.errors import DataError, LimitError
+from lsqkit.keys import checksums
 from lsqkit.linalg.extended import Floats
 from lsqkit.linalg.moments import Moments, NotFinite, accumulate
 from lsqkit.linalg.rows import Rows
@@ -84,19 +85,20 @@ class Summing:
             moments, dense_extent = accumulate(rows, self.output_products)
             folds = {0: moments}
         else:
-            shares = map(partial(self._share, sample), range(self.folds))
+            shares = self._shares(sample)
             folds = {k: self._sum(rows, share) for k, share in enumerate(shares) if share.any()}
             dense_extent = None
         return Sums(RowCounts.of(batch, sample, design.extent(sample.batch, dense_extent)), levels, folds)
 
-    def _share(self, sample: Sample, fold: int) -> Floats:
-        """How many copies of each row are in a fold."""
+    def _shares(self, sample: Sample) -> Iterator[Floats]:
+        """For each fold, how many copies of each row are in it."""
         copies = sample.copies
-        if self.encoder.weighting.cluster is not None:
-            clusters = self.encoder.clusters(sample)
-            hashes = np.array([zlib.crc32(name.encode()) for name in clusters.levels])
-            return np.where(hashes[clusters.codes] % self.folds == fold, copies, 0.0)
-        return np.diff((np.cumsum(copies) + (self.folds - 1 - fold)) // self.folds, prepend=0.0)
+        if self.encoder.weighting.cluster is None:
+            ends = np.cumsum(copies) + (self.folds - 1)
+            return (np.diff((ends - fold) // self.folds, prepend=0.0) for fold in range(self.folds))
+        clusters = self.encoder.clusters(sample).compact()
+        chosen = (checksums(clusters.keys) % self.folds)[clusters.codes]
+        return (np.where(chosen == fold, copies, 0.0) for fold in range(self.folds))
 
     def _sum(self, rows: Rows, copies: Floats) -> Moments:
         return accumulate(replace(rows, counts=copies).take(np.flatnonzero(copies)), self.output_products)[0]

@@ -1,0 +1,98 @@
+"""Identifiers by the million, such as clusters and absorbed levels, without a Python object for each.
+
+A key is an int64 or UTF-8 bytes, or a record of those for several columns. Where integers meet
+text they are spelt out, so 17 in one file is "17" in another.
+"""
+
+import zlib
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lsqkit import _kernel
+
+Codes: TypeAlias = NDArray[np.int32]
+Keys: TypeAlias = NDArray[Any]
+
+
+class KeyIndex:
+    """Numbers keys 0, 1, 2… in the order they first appear. Threads may `find` at once, but not `add`."""
+
+    def __init__(self, keys: Keys | None = None) -> None:
+        self._dtype = np.dtype(np.int64) if keys is None else keys.dtype
+        self._table = _kernel.Numbering(-(-self._dtype.itemsize // 8))
+        if keys is not None:
+            self.add(keys)
+
+    def __len__(self) -> int:
+        return len(self._table)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return KeyIndex, (self.keys,)
+
+    @property
+    def keys(self) -> Keys:
+        """Key i has the code i."""
+        padded = np.frombuffer(self._table.keys(), f"V{8 * self._table.words}")
+        if self._dtype.kind in "iu":
+            return padded.view(np.int64).astype(self._dtype, copy=False)
+        return padded.astype(f"V{self._dtype.itemsize}", copy=False).view(self._dtype)
+
+    def add(self, keys: Keys) -> Codes:
+        """The code of each key. New keys take the next codes."""
+        wide = self._holding(keys)
+        self._dtype, self._table = wide._dtype, wide._table
+        return self._table.add(self._words(keys))
+
+    def find(self, keys: Keys) -> Codes:
+        """The code of each key, or −1 if it was never added."""
+        wide = self._holding(keys)
+        return wide._table.find(wide._words(keys))
+
+    def _holding(self, keys: Keys) -> "KeyIndex":
+        """This index, or a copy whose type can hold these keys too."""
+        dtype = np.promote_types(self._dtype, keys.dtype) if len(self) else keys.dtype
+        if dtype == self._dtype:
+            return self
+        return KeyIndex(self.keys.astype(dtype) if len(self) else keys[:0])
+
+    def _words(self, keys: Keys) -> NDArray[np.uint64]:
+        if self._dtype.kind in "iu":
+            return np.ascontiguousarray(keys, np.int64).view(np.uint64)
+        raw = np.ascontiguousarray(keys, self._dtype).view(f"V{self._dtype.itemsize}")
+        return raw.astype(f"V{8 * self._table.words}", copy=False).view(np.uint64)
+
+
+def as_keys(values: NDArray[Any]) -> Keys:
+    """Numbers, times or text as keys, spelt as `level_name` would. None of them may be missing."""
+    kind = values.dtype.kind
+    if kind in "iuf":
+        whole = (np.floor(values) == values) & (abs(values) < 2.0**63) if kind == "f" else values < 2**63
+        if whole.all():
+            return values.astype(np.int64, copy=False)
+        values = np.where(whole, np.where(whole, values, 0).astype(np.int64).astype(str), values.astype(str))
+    elif kind == "M":
+        values = np.datetime_as_string(values, unit="auto")  # the same at any resolution
+    elif kind == "m":
+        values = np.array(list(map(str, values.astype("m8[ns]"))), str)
+    return np.strings.encode(values.astype(str), "utf-8")
+
+
+def spelt(keys: Keys) -> list[str]:
+    """Keys as text. The parts of a combined key are joined by a colon."""
+    if keys.dtype.names:
+        return list(map(":".join, zip(*(spelt(keys[name]) for name in keys.dtype.names), strict=True)))
+    return list(map(bytes.decode if keys.dtype.kind == "S" else str, keys.tolist()))
+
+
+def example_rows(codes: Codes) -> NDArray[np.intp]:
+    """A row that has each code, where all of 0, 1, 2… are in use."""
+    rows = np.empty(codes.max(initial=-1) + 1, np.intp)
+    rows[codes] = np.arange(len(codes))
+    return rows
+
+
+def checksums(keys: Keys) -> NDArray[np.uint32]:
+    """A number for each key that is the same in any batch, file or process."""
+    return np.fromiter(map(zlib.crc32, keys.astype("S", copy=False)), np.uint32, len(keys))
