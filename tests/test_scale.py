@@ -105,6 +105,18 @@ def test_a_cluster_agrees_with_memory(client, parts):
     close(fit.predict(parts, executor=client), EXPECTED.predict(DATA))
 
 
+@pytest.mark.parametrize("step", ["persist", "merge", "shuffle"])
+def test_dask_frames_that_live_on_the_cluster(client, step):
+    frame = dask.dataframe.from_pandas(DATA.with_row_index("row").to_pandas(), 4)
+    frame = {
+        "persist": frame.persist,
+        "merge": lambda: frame.drop(columns="y").merge(frame[["row", "y"]], on="row"),
+        "shuffle": lambda: frame.shuffle("row"),
+    }[step]()
+    for executor in (None, client):
+        same_fit(lsqkit.fit(FORMULA, frame, se="hc3", executor=executor), EXPECTED)
+
+
 def test_the_command_uses_a_scheduler(client, parts, monkeypatch, capfd):
     from lsqkit.cli.commands import app
 

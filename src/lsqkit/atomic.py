@@ -1,6 +1,7 @@
-"""Write a file whole or not at all."""
+"""Write a file whole or not at all, and never in place of another kind of file."""
 
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Iterator
@@ -9,10 +10,18 @@ from pathlib import Path
 
 from lsqkit.errors import DataError
 
+_BEGINNINGS = {
+    "a saved model": rb'\s*\{\s*"format":\s*"lsqkit',
+    "a web page": rb"(?i)\s*<(!doctype )?html",
+}
+
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """Yield a path to write to, which takes the place of `path` only if the block succeeds."""
+    """Yield a path to write to, which takes the place of `path` only if the block succeeds.
+
+    A model replaces only a model, and a page only a page, by whatever name or link it is reached.
+    """
     target = Path(path).expanduser()
     try:
         if target.is_char_device() or target.is_fifo():
@@ -22,13 +31,25 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         draft = target.with_name(f".lsqkit-{uuid.uuid4().hex}.tmp")
         draft.touch()
         try:
-            if target.exists():
-                shutil.copymode(target, draft)
             yield draft
             with draft.open("rb+") as written:
                 os.fsync(written.fileno())
+            if target.exists():
+                if target.stat().st_size and (old := _content(target)) != (new := _content(draft)):
+                    raise DataError(
+                        f"{os.fspath(path)} holds {old}, which would be overwritten by {new}. "
+                        "Choose another name, or delete it first."
+                    )
+                shutil.copymode(target, draft)
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)
     except OSError as error:
         raise DataError(f"Cannot write {os.fspath(path)}: {error.strerror or error}.") from error
+
+
+def _content(path: Path) -> str:
+    # Opened for writing too, as a rename would take no notice that the file is read-only.
+    with path.open("rb+") as stream:
+        start = stream.read(64)
+    return next((name for name, pattern in _BEGINNINGS.items() if re.match(pattern, start)), "data")

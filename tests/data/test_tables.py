@@ -1,8 +1,5 @@
 import datetime as dt
-import os
 import pickle
-import subprocess
-import sys
 from decimal import Decimal
 
 import dask
@@ -107,7 +104,7 @@ def test_a_type_gives_the_order_of_levels(values, read):
     [
         ({"v": [1, 2], "w": [1]}, "2 values in 'v'; 1 value in 'w'"),
         ({"v": pd.Series([1, 2]), "w": pd.Series([1, 2], index=[1, 0])}, "different indexes"),
-        ({"v": 3}, "must be a list"),
+        ({"v": {3}}, "must be a list"),
         ({"v": np.ones((2, 2))}, "one value per row"),
         ({"v": np.array([1j])}, "complex"),
         (pl.DataFrame({"v": [[1]]}), "List"),
@@ -137,33 +134,6 @@ def test_slices_share_memory_but_pickle_alone(make, monkeypatch):
 def test_a_pandas_frame_keeps_its_index():
     source = open_source(pd.DataFrame({0: [1, 2]}, index=["a", "b"]))
     assert (source.names, list(source.index)) == (("0",), ["a", "b"])
-
-
-def test_a_dask_partition_can_be_submitted():
-    frame = dd.from_pandas(pd.DataFrame({"x": [1, 2, 3, 4]}), npartitions=2)
-    _, second = open_source(frame).scan({"x": "any"}).partitions()
-    assert second.delayed.compute().read().columns["x"].tolist() == [3, 4]
-
-
-def test_nothing_needs_pyarrow(tmp_path):
-    script = """
-import sys
-sys.modules["pyarrow"] = None
-import pandas as pd, polars as pl
-from lsqkit.data import open_source, write_table
-values = {"x": [1.5, 2.5], "g": ["a", "b"]}
-pl.DataFrame(values).write_excel("a.xlsx")
-for name in ("a.parquet", "a.arrow"):
-    write_table([pl.DataFrame(values)], name)
-for data in (pd.DataFrame(values), "a.xlsx", "a.parquet", "a.arrow"):
-    columns = next(open_source(data).scan({"x": "any", "g": "any"}).partitions()).read().columns
-    print(columns["x"].sum(), *columns["g"].levels)
-"""
-    env = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
-    done = subprocess.run(
-        [sys.executable, "-c", script], cwd=tmp_path, env=env, capture_output=True, text=True
-    )
-    assert done.stdout == "4.0 a b\n" * 4, done.stderr
 
 
 @pytest.mark.parametrize("dtype", [float, object])

@@ -1,10 +1,12 @@
 import gzip
+from pathlib import Path
 
 import polars as pl
 import pyarrow.feather
 import pyarrow.parquet
 import pytest
 
+import lsqkit
 from lsqkit.data import write_table
 from lsqkit.errors import OptionError
 
@@ -52,3 +54,39 @@ def test_an_interruption_leaves_the_old_file(name, tmp_path):
 def test_other_formats_are_refused(name, tmp_path):
     with pytest.raises(OptionError, match=r"Use \.csv"):
         write_table(FRAMES, tmp_path / name)
+
+
+@pytest.fixture
+def fitted(save):
+    return lsqkit.fit("y ~ x", save("x,y\n1,3\n2,5\n4,8\n", "d/a.csv"))
+
+
+@pytest.mark.parametrize("target", ["d/a.csv", "link.json", "records.json", "page.html"])
+def test_a_model_replaces_only_a_model(target, fitted, save):
+    Path("link.json").symlink_to("d/a.csv")
+    save('[{"x": 1}]', "records.json")
+    save("<!DOCTYPE html>", "page.html")
+    before = Path(target).read_bytes()
+    with pytest.raises(lsqkit.DataError, match="would be overwritten by a saved model"):
+        fitted.save(target)
+    assert Path(target).read_bytes() == before and not list(Path().rglob(".lsqkit*"))
+    fitted.save(save("", "m.json"))
+    fitted.save("m.json")
+    with pytest.raises(lsqkit.DataError, match="holds a saved model"):
+        write_table(FRAMES, Path("m.json").rename("model"))
+
+
+def test_a_page_replaces_only_a_page(fitted, save):
+    with pytest.raises(lsqkit.DataError, match="would be overwritten by a web page"):
+        fitted.report(pl.scan_csv("d/a.csv"), "d/a.csv")
+    assert Path("d/a.csv").read_text().startswith("x,y")
+    fitted.report("d/a.csv", save("<!DOCTYPE html>", "page.html"))
+    assert "Intercept" in Path("page.html").read_text()
+
+
+@pytest.mark.parametrize("named", ["d/a.csv", "d", "*/*.csv", "link.csv"])
+def test_a_table_never_replaces_an_input(named, fitted):
+    Path("link.csv").symlink_to("d/a.csv")
+    for target in ("d/a.csv", "link.csv"):
+        with pytest.raises(OptionError, match="is an input"):
+            write_table(FRAMES, target, [named])

@@ -1,7 +1,7 @@
 """Turn a typed column (NumPy, polars, pandas, Arrow or a list) into what a role asks for."""
 
 import datetime as dt
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from decimal import Decimal
 from numbers import Integral, Real
 from typing import Any
@@ -11,7 +11,8 @@ import polars as pl
 from numpy.typing import NDArray
 
 from lsqkit.batch import LABEL_ROLES, Column, Labels, Role, level_name
-from lsqkit.data.labels import encode, label_array, relabel
+from lsqkit.data import arrow
+from lsqkit.data.labels import encode, relabel
 from lsqkit.data.spelling import GAPS, is_number
 from lsqkit.errors import DataError
 
@@ -24,37 +25,77 @@ def comes_from(value: object, package: str) -> bool:
 
 
 def to_column(values: Any, role: Role, name: str, locate: Locate) -> Column:
+    """The values as labels, or as an array of numbers or times, or else an error that names the row."""
     held = _held(values, name)
     if isinstance(held, Labels):
         return _check_labels(held, role, name, locate)
-    if isinstance(held, np.ndarray):
-        return label_array(held) if role in LABEL_ROLES else held
-    if held.dtype == pl.Boolean and role != "number":
-        return Labels(held.cast(pl.Int32).fill_null(-1).to_numpy(), ("False", "True"))
-    if role in LABEL_ROLES and held.dtype.is_integer():
-        return encode(held, "number")
-    if role in LABEL_ROLES and held.dtype.is_decimal() and (held % 1 == 0).all():
-        return encode(held.cast(pl.Int128), "number")
-    if held.dtype in (pl.Boolean, pl.Null, pl.Int128, pl.UInt128) or held.dtype.is_decimal():
-        held = held.cast(pl.Float64)
-    elif held.dtype == pl.Time:
-        held = held.cast(pl.Int64).cast(pl.Duration("ns"))
-    elif held.dtype.is_integer() and held.has_nulls():
-        held = held.cast(pl.Float64)
-    return label_array(held.to_numpy()) if role in LABEL_ROLES else held.to_numpy()
+    if isinstance(held, pl.Series):
+        if held.dtype == pl.Boolean and role != "number":
+            return Labels(held.cast(pl.Int32).fill_null(-1).to_numpy(), ("False", "True"))
+        whole = held.dtype.is_integer() or (held.dtype.is_decimal() and (held % 1 == 0).all())
+        if whole and role in LABEL_ROLES:
+            return encode(held.cast(pl.Int128) if held.dtype.is_decimal() else held, "number")
+        held = _to_array(held, name)
+    return Labels.of(held) if role in LABEL_ROLES else held
 
 
-def kind_of(column: Column) -> str:
+def _to_array(values: pl.Series, name: str) -> NDArray[Any]:
+    dtype = values.dtype
+    if dtype.is_decimal() or dtype in (pl.Int128, pl.UInt128) or (dtype.is_integer() and values.has_nulls()):
+        return exact_numbers(values, name)
+    if dtype == pl.Time:
+        return values.cast(pl.Int64).cast(pl.Duration("ns")).to_numpy()
+    return (values.cast(pl.Float64) if dtype in (pl.Boolean, pl.Null) else values).to_numpy()
+
+
+def exact_numbers(values: pl.Series, name: str) -> NDArray[Any]:
+    """Integers or decimals as float64, with NaN for a missing value, or wider if they have more digits."""
+    rounded = values.cast(pl.Float64).to_numpy()
+    is_long = np.abs(rounded) >= 2**53
+    if values.dtype.is_decimal():
+        is_long |= (values.round_sig_figs(15) != values).fill_null(False).to_numpy()
+    if not is_long.any():
+        return rounded
+    digits, unit = values.to_physical().cast(pl.Int128, strict=False), 10 ** getattr(values.dtype, "scale", 0)
+    whole = digits // pl.Series([unit], dtype=pl.Int128)
+    fraction = (digits % pl.Series([unit], dtype=pl.Int128)).cast(pl.Float64) / float(unit)
+    if whole.cast(pl.Int64, strict=False).count() == len(values) and not fraction.sum():
+        return np.asarray(whole.cast(pl.Int64))
+    high = whole.cast(pl.Float64)
+    low = ((whole - high.cast(pl.Int128, strict=False)).fill_null(0).cast(pl.Float64) + fraction).to_numpy()
+    wide = high.to_numpy().astype(np.longdouble) + low
+    # Rounding even to that does harm only where it is large beside the differences between the values.
+    error, span = np.nanmax(np.abs(wide - high.to_numpy() - low)), np.nanmax(wide) - np.nanmin(wide)
+    if error >= max(1e-12 * span, 0.5) and values.drop_nulls().n_unique() > 1:
+        raise DataError(
+            f"Column {name!r} has more digits than can be kept, and its values differ only in the last ones. "
+            "Subtract a constant from it."
+        )
+    return np.where(is_long & ~np.isnan(wide), wide, rounded)
+
+
+def to_factor(values: Any, listed: Sequence[object], name: str) -> Labels:
+    """A column that its file or schema declares a factor, with the levels that it lists, if any, in order."""
+    labels = to_column(values, "label", name, str)
+    assert isinstance(labels, Labels)
+    if not listed:
+        return labels
+    codes = np.where(labels.codes < 0, -1, labels.codes + len(listed))
+    return relabel(codes, [*map(level_name, listed), *labels.levels], "given")
+
+
+def content_of(column: Column) -> str:
+    """What a column holds, as a message would say it. Files and partitions must agree on this."""
     if isinstance(column, Labels):
         return "text"
     return {"M": "dates", "m": "durations"}.get(column.dtype.kind, "numbers")
 
 
-def gaps(kind: str, size: int) -> Column:
-    """A column of that kind with no values, for a file that leaves empty what other files fill."""
-    if kind == "text":
+def all_missing(content: str, size: int) -> Column:
+    """A column with no values, for a file that leaves empty what other files fill."""
+    if content == "text":
         return Labels(np.full(size, -1, np.int32), ())
-    return np.full(size, None, {"dates": "M8[D]", "durations": "m8[ns]", "numbers": "f8"}[kind])
+    return np.full(size, None, {"dates": "M8[D]", "durations": "m8[ns]"}.get(content, "f8"))
 
 
 class _Text(Labels):
@@ -62,7 +103,7 @@ class _Text(Labels):
 
 
 def _check_labels(labels: Labels, role: Role, name: str, locate: Locate) -> Column:
-    plain = Labels(labels.codes, labels.levels, labels.order)
+    plain = Labels(labels.codes, labels.values, labels.order)
     if role in LABEL_ROLES or (role == "any" and not isinstance(labels, _Text)):
         return plain
     numeric = np.array([is_number(level.strip()) for level in labels.levels] + [False])
@@ -96,6 +137,8 @@ def as_factor(name: str) -> str:
 
 def _held(values: Any, name: str) -> NDArray[Any] | pl.Series | Labels:
     """Reduce any container to an array of numbers or times, a Series of those or booleans, or labels."""
+    if isinstance(values, Labels):
+        return values
     if isinstance(values, pl.Series):
         return _from_polars(values, name)
     if isinstance(values, np.ndarray):
@@ -103,18 +146,16 @@ def _held(values: Any, name: str) -> NDArray[Any] | pl.Series | Labels:
     if comes_from(values, "pandas"):
         return _from_pandas(values, name)
     if comes_from(values, "pyarrow"):
-        series = pl.Series(values)
-        if getattr(values.type, "ordered", False):
-            chunks = getattr(values, "chunks", [values])
-            levels = dict.fromkeys(level for chunk in chunks for level in chunk.dictionary.to_pylist())
-            series = series.cast(pl.String).cast(pl.Enum(list(map(str, levels))))
-        return _from_polars(series, name)
+        readable = arrow.readable(values, name)
+        if not arrow.is_dictionary(values.type):
+            return _from_polars(readable, name)
+        return to_factor(readable, arrow.listed_levels(values) if values.type.ordered else (), name)
     if hasattr(values, "__array__"):
         return _from_numpy(np.asarray(values), name)
     return _from_objects(list(values), name)
 
 
-def _from_polars(values: pl.Series, name: str) -> NDArray[Any] | pl.Series | Labels:
+def _from_polars(values: pl.Series, name: str) -> pl.Series | Labels:
     dtype = values.dtype
     if dtype.is_numeric() or dtype.is_temporal() or dtype in (pl.Boolean, pl.Null):
         return values
@@ -123,8 +164,8 @@ def _from_polars(values: pl.Series, name: str) -> NDArray[Any] | pl.Series | Lab
         return Labels(codes, tuple(dtype.categories), "given")
     if dtype in (pl.String, pl.Categorical):
         labels = encode(values.cast(pl.String))
-        return _Text(labels.codes, labels.levels) if dtype == pl.String else labels
-    if dtype == pl.Object:
+        return _Text(labels.codes, labels.values) if dtype == pl.String else labels
+    if dtype in (pl.Object, pl.Binary):
         return _from_objects(values.to_list(), name)
     raise DataError(f"Column {name!r} has the type {dtype}, which is not numbers, times or labels.")
 
@@ -168,7 +209,7 @@ def _from_pandas(values: Any, name: str) -> NDArray[Any] | pl.Series | Labels:
         raise DataError(f"Column {name!r} must have one value per row: {error}.") from error
     held = _from_objects(np.asarray(distinct, object).tolist(), name, text=dtype.name.startswith("str"))
     if isinstance(held, Labels):
-        return _Text(np.append(held.codes, np.int32(-1))[codes], held.levels)
+        return _Text(np.append(held.codes, np.int32(-1))[codes], held.values)
     return held.extend_constant(None, 1).gather(codes)
 
 
@@ -182,7 +223,14 @@ def _from_objects(values: list[Any], name: str, text: bool = False) -> pl.Series
     if not text and str not in types:
         if types <= {int, bool} and all(abs(value or 0) < 2**127 for value in values):
             return pl.Series(values, strict=False)
-        if types <= {int, bool, float}:  # Through Decimal, an integer too big for a float is infinite.
+        if types <= {int, Decimal} and (series := pl.Series(values, strict=False)).dtype.is_decimal():
+            return series
+        if types <= {
+            int,
+            bool,
+            float,
+            Decimal,
+        }:  # Through Decimal, an integer too big for a float is infinite.
             return pl.Series(
                 [None if value is None else float(Decimal(value)) for value in values], dtype=pl.Float64
             )
@@ -192,17 +240,16 @@ def _from_objects(values: list[Any], name: str, text: bool = False) -> pl.Series
                 return series
     spelt = values if types == {str} else [None if value is None else level_name(value) for value in values]
     strings = pl.Series(spelt, dtype=pl.String)
-    if types & {int, float}:
+    if types & {int, float, Decimal}:
         # Numbers among which some are stored as text, as spreadsheets leave them, are still numbers.
         for dtype in (pl.Int64, pl.Float64):
             if (numbers := strings.cast(dtype, strict=False)).null_count() == strings.null_count():
                 return numbers
-    labels = encode(strings)
-    return _Text(labels.codes, labels.levels)
+    return _from_polars(strings, name)
 
 
 def _plain(value: Any, name: str) -> Any:
-    """A value of a built-in type, or None for any library's gap."""
+    """A value of a built-in type, or None for any library's missing value."""
     if isinstance(value, complex | list | tuple | dict | set | np.ndarray):
         raise DataError(f"Column {name!r} must have one real number, time or label per row, not {value!r}.")
     if value is None or type(value).__name__ == "NAType" or value != value:
@@ -215,6 +262,8 @@ def _plain(value: Any, name: str) -> Any:
         return value.decode(errors="backslashreplace")
     if isinstance(value, Integral):
         return int(value)
+    if isinstance(value, Decimal) and value.is_finite():
+        return int(value) if value == value.to_integral_value() else value
     if isinstance(value, Real | Decimal):
         return float(value)
     return value if isinstance(value, dt.date | dt.time | dt.timedelta) else str(value)

@@ -73,8 +73,9 @@ class Files(Source):
             ]
 
         def split() -> Iterator[Partition]:
-            for scan in scans:
-                yield from scan.partitions(kinds)
+            for file, scan in zip(self._files, scans, strict=True):
+                with file.reading():
+                    yield from scan.partitions(kinds)
 
         counts = [scan.count for scan in scans if scan.count is not None]
         return Selection(tuple(notes), sum(counts) if len(counts) == len(scans) else None, split)

@@ -8,11 +8,13 @@ import polars as pl
 from numpy.typing import NDArray
 
 from lsqkit.batch import Labels, LevelOrder
+from lsqkit.forks import check_polars_runs
 from lsqkit.keys import Codes, KeyIndex, Keys, example_rows
 
 
 def encode(values: pl.Series, order: LevelOrder = "text") -> Labels:
     """Label text or integers by their distinct values."""
+    check_polars_runs()
     present = values.drop_nulls()
     if values.dtype in (pl.String, pl.Int128, pl.UInt128):
         codes, distinct = _numbered(present.cast(pl.String))
@@ -48,6 +50,3 @@ def relabel(codes: NDArray[Any], names: Sequence[str | None], order: LevelOrder)
     levels: dict[str, int] = {}
     recoded = [-1 if name is None else levels.setdefault(name, len(levels)) for name in names]
     return Labels(np.array([*recoded, -1], np.int32)[codes], tuple(levels), order)
-
-
-label_array = Labels.of

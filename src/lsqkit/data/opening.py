@@ -11,40 +11,47 @@ from lsqkit.data.columns import comes_from
 from lsqkit.data.files import Files
 from lsqkit.data.options import ReadOptions
 from lsqkit.data.paths import find_files
+from lsqkit.data.queries import DaskQuery, PolarsQuery
 from lsqkit.data.source import Source
-from lsqkit.data.tables import DaskTable, LazyTable, Table, from_mapping, from_pandas
+from lsqkit.data.tables import Table, from_arrow, from_mapping, from_pandas, from_records
 from lsqkit.errors import DataError
+from lsqkit.forks import check_polars_runs
 
 
-def open_source(data: Any, options: ReadOptions = ReadOptions()) -> Source:  # noqa: B008
-    """Open a path, glob, folder, list of paths, "-" for standard input, table or dict of columns."""
+def open_source(data: Any, options: ReadOptions = ReadOptions(), executor: Any = None) -> Source:  # noqa: B008
+    """Open a path, glob, folder, list of paths, "-" for standard input, table, dict of columns or records."""
     paths = data if isinstance(data, list | tuple) else [data]
     if all(isinstance(path, str | os.PathLike) for path in paths):
+        check_polars_runs()
         return Files(*find_files(paths), options)
-    table = _open_table(data)
+    table = _open_table(data, executor)
     options.allow_only((), "a table in memory: it says how to read a file")
     return table
 
 
-def _open_table(data: Any) -> Source:
+def _open_table(data: Any, executor: Any) -> Source:
     if isinstance(data, pl.DataFrame):
         return Table(data.columns, data.to_series, data.height)
     if isinstance(data, pl.LazyFrame):
-        return LazyTable(data)
+        check_polars_runs()
+        return PolarsQuery(data)
     if isinstance(data, Mapping):
         return from_mapping(data)
-    if isinstance(data, np.ndarray) and data.dtype.names:
+    if isinstance(data, list | tuple) and all(isinstance(record, Mapping) for record in data):
+        return from_records(data)
+    if isinstance(data, np.ndarray | np.void) and data.dtype.names:
         return from_mapping({name: data[name] for name in data.dtype.names})
-    if comes_from(data, "pyarrow") and hasattr(data, "column_names"):
-        return Table(data.column_names, data.column, data.num_rows)
-    if hasattr(data, "columns"):
-        if comes_from(data, "pandas"):
-            return from_pandas(data)
-        if comes_from(data, "dask"):
-            return DaskTable(data)
-    if hasattr(data, "__arrow_c_stream__") and not hasattr(data, "dtype"):
-        return _open_table(pl.DataFrame(data))
+    if comes_from(data, "pandas") and getattr(data, "ndim", 0) == 2:
+        return from_pandas(data)
+    if comes_from(data, "pandas") and hasattr(data, "iloc") and data.index.inferred_type == "string":
+        return from_pandas(data.to_frame().T)
+    if comes_from(data, "dask") and getattr(data, "ndim", 0) == 2 and hasattr(data, "columns"):
+        return DaskQuery(data, executor)
+    if hasattr(data, "__arrow_c_stream__") and not hasattr(data, "dtype") and not hasattr(data, "type"):
+        import pyarrow as pa
+
+        return from_arrow(pa.table(data))
     raise DataError(
         f"Cannot read data of type {type(data).__name__}. Pass a path, a list of paths, "
-        "a polars, pandas, Arrow or Dask table, or a dict of columns."
+        "a polars, pandas, Arrow or Dask table, a dict of columns, or a list of dicts."
     )

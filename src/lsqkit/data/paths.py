@@ -3,15 +3,17 @@
 import glob
 import gzip
 import os
+import platform
 import re
 import shutil
 import sys
 import tempfile
 import weakref
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path
 from typing import IO, Literal
 
@@ -37,6 +39,14 @@ EXTENSIONS: dict[str, Format] = {
 }
 
 
+# What marks the folder of a table whose log says which of its files are live, and how to read that table.
+LOGGED_TABLES = {
+    "_delta_log": "a Delta table. Pass polars.scan_delta(folder)",
+    "metadata/*.metadata.json": "an Iceberg table. Pass polars.scan_iceberg(table)",
+    ".hoodie": "a Hudi table. Pass a frame that a Hudi reader has made",
+}
+
+
 @dataclass(frozen=True)
 class File:
     """`path` is absolute, so that workers find it. `title` is what the user called it."""
@@ -44,15 +54,27 @@ class File:
     path: Path
     title: str
     format: Format
-    size: int
+    status: os.stat_result
+    machine: str = field(default_factory=platform.node)
+
+    @property
+    def size(self) -> int:
+        return self.status.st_size
+
+    def check_unchanged(self) -> None:
+        """Another machine may have a copy of its own, of which only the size can be compared."""
+        marks = ["st_size", "st_mtime_ns", "st_ctime_ns"] if self.machine == platform.node() else ["st_size"]
+        now = self.path.stat()
+        if any(getattr(now, mark) != getattr(self.status, mark) for mark in marks):
+            raise DataError(f"{self.title} changed while it was being read.")
 
     @contextmanager
     def reading(self) -> Iterator[None]:
-        """Give any failure to read the name of this file."""
+        """Name this file in any failure to read it, and refuse what was read if it has changed."""
         try:
-            if self.path.stat().st_size != self.size:
-                raise DataError(f"{self.title} changed while it was being read.")
+            self.check_unchanged()
             yield
+            self.check_unchanged()
         except (
             OSError,
             EOFError,
@@ -68,22 +90,58 @@ class File:
 
 
 def find_files(paths: Sequence[str | os.PathLike[str]]) -> tuple[list[File], list[str]]:
-    """The files in order, and notes on any that a folder holds but that are not data."""
+    """The files in order, each once, and notes on any that were left out."""
     if not paths:
         raise DataError("The list of files is empty.")
-    files: list[File] = []
+    files: dict[Path, File] = {}
     notes: list[str] = []
-    for typed in (os.fspath(path) for path in paths):
-        if re.match(r"[a-zA-Z][\w+.-]+://", typed):
-            raise DataError(f"{typed} is a URL, and only local files are read. Download it first.")
-        try:
-            if typed == "-":
-                files.append(_spool(sys.stdin.buffer, "standard input"))
+    repeated: list[str] = []
+    earlier: set[tuple[int, int]] = set()
+    for typed in paths:
+        found = _files_named(os.fspath(typed), notes)
+        # Within one glob or folder, hard links are files in their own right, as copies would be.
+        for file in found:
+            if file.path in files or (
+                file.status.st_ino and (file.status.st_dev, file.status.st_ino) in earlier
+            ):
+                repeated.append(file.title)
             else:
-                files += [_file(path) for match in _matches(typed) for path in _contents(match, notes)]
-        except OSError as error:
-            raise DataError(f"Cannot read {error.filename or typed}: {error.strerror or error}.") from error
-    return files, notes
+                files[file.path] = file
+        earlier.update((file.status.st_dev, file.status.st_ino) for file in found)
+    if repeated:
+        notes.append(f"Named more than once, and read once: {listing(dict.fromkeys(repeated))}.")
+    if [file.title for file in files.values()] != [str(Path(path).expanduser()) for path in paths[:1]]:
+        _refuse_logged_tables(files.values())
+    return list(files.values()), notes
+
+
+def _files_named(typed: str, notes: list[str]) -> list[File]:
+    if re.match(r"[a-zA-Z][\w+.-]+://", typed):
+        raise DataError(f"{typed} is a URL, and only local files are read. Download it first.")
+    try:
+        if typed == "-":
+            return [_spool(sys.stdin.buffer, "standard input")]
+        return [_file(path) for match in _matches(typed) for path in _contents(match, notes)]
+    except OSError as error:
+        raise DataError(f"Cannot read {error.filename or typed}: {error.strerror or error}.") from error
+
+
+def _refuse_logged_tables(files: Iterable[File]) -> None:
+    folders = {folder for file in files if file.format == "parquet" for folder in file.path.parents}
+    for folder, (mark, table) in product(folders, LOGGED_TABLES.items()):
+        if glob.glob(mark, root_dir=folder):  # noqa: PTH207
+            raise DataError(f"{folder} is {table} instead: its files also hold rows that were deleted.")
+
+
+def is_among(target: Path, paths: Sequence[str]) -> bool:
+    """Whether a file is one of those named, by any link, or feeds standard input. No pipe is read."""
+    if not target.is_file():
+        return False
+    named = [
+        path for typed in paths if typed != "-" for match in _matches(typed) for path in _contents(match, [])
+    ]
+    statuses = [path.stat() for path in named] + ([os.fstat(0)] if "-" in paths else [])
+    return any(os.path.samestat(target.stat(), status) for status in statuses)
 
 
 def _matches(typed: str) -> list[Path]:
@@ -136,7 +194,7 @@ def _identify(path: Path, title: str) -> File:
     if not start:
         raise DataError(f"{title} is empty.")
     signed = (format for signature, format in SIGNATURES.items() if start.startswith(signature))
-    return File(path, title, next(signed, EXTENSIONS.get(path.suffix.lower(), "text")), path.stat().st_size)
+    return File(path, title, next(signed, EXTENSIONS.get(path.suffix.lower(), "text")), path.stat())
 
 
 def _spool(pipe: IO[bytes], title: str) -> File:

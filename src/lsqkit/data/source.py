@@ -42,20 +42,32 @@ class FileScan:
 
 
 class Header:
-    """The column names of a table or file. `advice` ends the message for an unknown name."""
+    """The column names of a table or file. `advice` ends the message for an unknown name.
 
-    def __init__(self, header: Iterable[object], title: str = "the data", advice: str = "") -> None:
+    `index_names` are those of a frame's index. One that is stored as a column is used only if it is named.
+    """
+
+    def __init__(
+        self,
+        header: Iterable[object],
+        title: str = "the data",
+        advice: str = "",
+        *,
+        index_names: Iterable[object] = (),
+    ) -> None:
         self.header = tuple(map(str, header))
         self.title = title
         self._advice = advice
+        self._index_names = {str(name) for name in index_names if name is not None}
         self._positions: dict[str, list[int]] = {}
         for position, name in enumerate(self.header):
-            if name and not name.startswith("__index_level_"):
+            if name and not name.startswith(("__index_level_", "__null_dask_index__")):
                 self._positions.setdefault(name, []).append(position)
 
     @cached_property
     def names(self) -> tuple[str, ...]:
-        return tuple(self._positions)
+        """The columns that `.` stands for in a formula."""
+        return tuple(name for name in self._positions if name not in self._index_names)
 
     def resolve(self, name: str) -> str:
         """The column `name` itself, or else the same but for case, spaces and Unicode form."""
@@ -65,12 +77,17 @@ class Header:
         if len(matches) > 1:
             choices = listing(map(repr, matches))
             raise DataError(f"{name!r} matches the columns {choices} of {self.title}. Spell it exactly.")
+        if not matches and folded(name) in map(folded, self._index_names):
+            raise DataError(
+                f"{name!r} is in the index of {self.title}, not a column. Call reset_index() first."
+            )
         if not matches:
             nearest = suggestion(name, self.names) if self.names else "It has no named columns."
             raise DataError(f"There is no column {name!r} in {self.title}. {nearest}{self._advice}")
         return matches[0]
 
     def position(self, name: str) -> int:
+        """Where the one column of that name is."""
         first, *others = self._positions[self.resolve(name)]
         if others:
             raise DataError(f"{len(others) + 1} columns of {self.title} are named {name!r}. Rename them.")
@@ -79,7 +96,7 @@ class Header:
     @cached_property
     def _loosely(self) -> dict[str, list[str]]:
         groups: dict[str, list[str]] = {}
-        for name in self.names:
+        for name in self._positions:
             groups.setdefault(folded(name), []).append(name)
         return groups
 
@@ -94,6 +111,10 @@ class Source(Header, ABC):
 
         With `every_row`, a row that could be data is never taken for a comment or a footnote.
         """
+
+    def keeps_order(self, names: Iterable[str]) -> bool:
+        """Whether these columns come in one order, so that an array can be matched with their rows."""
+        return True
 
     @abstractmethod
     def scan(self, roles: Mapping[str, Role]) -> Scan:

@@ -1,7 +1,6 @@
-"""Tables that are in memory, or that another library produces a piece at a time."""
+"""Tables that are in memory."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,11 +8,11 @@ import numpy as np
 import polars as pl
 
 from lsqkit import batch
-from lsqkit.batch import LABEL_ROLES, Batch, Column, Labels, Partition, Role, Scan
-from lsqkit.data.columns import comes_from, kind_of, to_column
-from lsqkit.data.labels import relabel
+from lsqkit.batch import LABEL_ROLES, Batch, Column, Partition, Role, Scan
+from lsqkit.data import arrow
+from lsqkit.data.columns import comes_from, to_column, to_factor
 from lsqkit.data.source import Selection, Source
-from lsqkit.errors import DataError, LsqkitError, counted, listing
+from lsqkit.errors import DataError, counted, listing
 
 
 def rows_per_batch(columns: int) -> int:
@@ -30,12 +29,12 @@ class RowNames:
 
 
 @dataclass(frozen=True)
-class Rows:
-    """A partition that holds its rows. Numbers in a Series wait for `read`, as gaps or chunks need a copy."""
+class TablePart:
+    """A partition that holds its rows. Numbers in a Series wait for `read`, as they may need a copy."""
 
     columns: Mapping[str, Column | pl.Series]
     size: int
-    locate: RowNames
+    locate: Callable[[int], str]
 
     def read(self) -> Batch:
         columns = {
@@ -45,63 +44,72 @@ class Rows:
         return Batch(columns, self.size, self.locate)
 
 
-def convert(columns: Mapping[str, Any], roles: Mapping[str, Role], size: int, locate: RowNames) -> Rows:
-    def prepared(name: str, values: Any) -> Column | pl.Series:
-        if isinstance(values, pl.Series) and roles[name] not in LABEL_ROLES and values.dtype.is_numeric():
-            return values
-        return to_column(values, roles[name], name, locate)
-
-    return Rows({name: prepared(name, values) for name, values in columns.items()}, size, locate)
-
-
-def _cut(column: Column | pl.Series, start: int, stop: int) -> Column | pl.Series:
-    part = column[start:stop]
-    if isinstance(part, Labels) and part.order != "given" and len(part.levels) > len(part):
-        # A column of identifiers would otherwise bring all its levels to every partition.
-        used, codes = np.unique(part.codes, return_inverse=True)
-        return relabel(codes, [part.levels[code] if code >= 0 else None for code in used], part.order)
-    return part
-
-
 class Table(Source):
     """Columns in memory. Text becomes codes once per scan, and partitions are slices."""
 
-    def __init__(self, header: Iterable[object], column: Callable[[int], Any], height: int) -> None:
-        super().__init__(header)
+    def __init__(
+        self, header: Iterable[object], column: Callable[[int], Any], height: int, *, index_names: Any = ()
+    ) -> None:
+        super().__init__(header, index_names=index_names)
         self._column, self._height = column, height
 
     def scan(self, roles: Mapping[str, Role]) -> Scan:
-        chosen = {name: self._column(self.position(name)) for name in roles}
-        whole = convert(chosen, roles, self._height, RowNames())
+        whole = {name: self._prepared(name, role) for name, role in roles.items()}
         step = rows_per_batch(len(roles))
-        if whole.size <= step:
-            return Selection((), 1, lambda: [whole])
+        starts = range(0, max(self._height, 1), step)
 
         def split() -> Iterator[Partition]:
-            for start in range(0, whole.size, step):
-                columns = {name: _cut(held, start, start + step) for name, held in whole.columns.items()}
-                yield Rows(columns, min(step, whole.size - start), RowNames(start))
+            for start in starts:
+                columns = {name: held[start : start + step] for name, held in whole.items()}
+                yield TablePart(columns, min(step, self._height - start), RowNames(start))
 
-        return Selection((), -(-whole.size // step), split)
+        return Selection((), len(starts), split)
+
+    def _prepared(self, name: str, role: Role) -> Column | pl.Series:
+        values = self._column(self.position(name))
+        if isinstance(values, pl.Series) and role not in LABEL_ROLES and values.dtype.is_numeric():
+            return values
+        return to_column(values, role, name, RowNames())
 
 
 def from_pandas(frame: Any) -> Table:
     columns = [column for _, column in frame.items()]
-    table = Table(frame.columns, columns.__getitem__, len(frame))
+    table = Table(frame.columns, columns.__getitem__, len(frame), index_names=frame.index.names)
     table.index = frame.index
     return table
 
 
-def from_mapping(columns: Mapping[Any, Any]) -> Table:
+def from_arrow(table: Any) -> Table:
+    def column(position: int) -> Any:
+        values = table.column(position)
+        if arrow.has_level_order(table.schema, position):
+            return to_factor(values, arrow.listed_levels(values), table.column_names[position])
+        return values
+
+    return Table(table.column_names, column, table.num_rows, index_names=arrow.stored_index(table.schema))
+
+
+def from_records(records: Sequence[Mapping[Any, Any]]) -> Table:
+    """A key that some records lack is a missing value in them."""
+    names = dict.fromkeys(name for record in records for name in record)
+    return from_mapping({name: [record.get(name) for record in records] for name in names})
+
+
+def from_mapping(given: Mapping[Any, Any]) -> Table:
+    """A single value stands for every row, so a mapping of single values is one row."""
+    single = {name: value for name, value in given.items() if _is_single(value)}
     lengths: dict[int, list[str]] = {}
-    for name, values in columns.items():
-        unordered = isinstance(values, str | bytes | Mapping | set | frozenset)
-        if unordered or not isinstance(values, Sized) or getattr(values, "ndim", 1) == 0:
+    for name, values in given.items():
+        if name in single:
+            continue
+        if isinstance(values, Mapping | set | frozenset) or not isinstance(values, Sized):
             raise DataError(f"Column {name!r} must be a list or an array, not {type(values).__name__}.")
         lengths.setdefault(len(values), []).append(repr(name))
     if len(lengths) > 1:
         found = "; ".join(f"{counted(size, 'value')} in {listing(names)}" for size, names in lengths.items())
         raise DataError(f"The columns differ in length: {found}.")
+    height = next(iter(lengths), 1)
+    columns = {**given, **{name: np.full(height, value) for name, value in single.items()}}
     series = [
         (name, each) for name, each in columns.items() if hasattr(each, "iloc") and comes_from(each, "pandas")
     ]
@@ -111,118 +119,12 @@ def from_mapping(columns: Mapping[Any, Any]) -> Table:
                 f"The Series {series[0][0]!r} and {name!r} have different indexes, so their rows may not "
                 "correspond. Put them in one DataFrame, or pass their values as arrays."
             )
-    table = Table(columns, list(columns.values()).__getitem__, next(iter(lengths), 0))
+    table = Table(columns, list(columns.values()).__getitem__, height)
     table.index = series[0][1].index if series else None
     return table
 
 
-class LazyTable(Source):
-    """A polars query, run again for each pass."""
-
-    def __init__(self, frame: pl.LazyFrame) -> None:
-        try:
-            super().__init__(frame.collect_schema())
-        except (pl.exceptions.PolarsError, OSError) as error:
-            raise DataError(f"Cannot run the lazy frame: {error}") from error
-        self._frame = frame
-
-    def scan(self, roles: Mapping[str, Role]) -> Scan:
-        actual = {name: self.resolve(name) for name in roles}
-        query = self._frame.select(pl.nth(sorted({self.position(name) for name in roles}) or [0]))
-
-        def rows(frame: pl.DataFrame, start: int) -> Rows:
-            return convert({name: frame[actual[name]] for name in roles}, roles, len(frame), RowNames(start))
-
-        def split() -> Iterator[Partition]:
-            start = 0
-            try:
-                for frame in query.collect_batches(chunk_size=rows_per_batch(len(roles))):
-                    yield rows(frame, start)
-                    start += len(frame)
-            except (pl.exceptions.PolarsError, OSError) as error:
-                raise DataError(f"Cannot run the lazy frame: {error}") from error
-            if not start:
-                yield rows(pl.DataFrame(schema=query.collect_schema()), 0)
-
-        return Selection((), None, split)
-
-
-@contextmanager
-def _reading_partition(number: int) -> Iterator[None]:
-    try:
-        yield
-    except LsqkitError:
-        raise
-    except Exception as error:  # The graph runs the user's own code, which may raise anything.
-        raise DataError(f"Cannot read partition {number} of the Dask DataFrame: {error}") from error
-
-
-@dataclass(frozen=True)
-class DaskPartition:
-    """`delayed` evaluates to a partition that holds its rows. Whoever computes it does so in `reading()`."""
-
-    delayed: Any
-    number: int
-    size: None = None
-
-    def reading(self) -> AbstractContextManager[None]:
-        return _reading_partition(self.number)
-
-    def read(self) -> Batch:
-        with self.reading():
-            rows: Rows = self.delayed.compute(scheduler="synchronous")
-        return rows.read()
-
-
-def _dask_rows(frame: Any, wanted: Mapping[str, tuple[Any, Role, str | None]], number: int) -> Rows:
-    locate = RowNames(0, f" of partition {number}")
-    columns = {}
-    for name, (key, role, kind) in wanted.items():
-        values = frame[key]
-        if kind == "unknown categories":
-            # Each partition lists its own categories, so their order says nothing.
-            values, role = values.astype(object), "number" if role == "number" else "label"
-        elif kind == "text" and values.isna().all():
-            role = "label"
-        columns[name] = to_column(values, role, name, locate)
-        if kind not in (None, "unknown categories", kind_of(columns[name])):
-            found = f"{kind_of(columns[name])} in partition {number}"
-            raise DataError(f"Column {name!r} holds {found}, but {kind} elsewhere. Give it one type.")
-    return Rows(columns, len(frame), locate)
-
-
-class DaskTable(Source):
-    def __init__(self, frame: Any) -> None:
-        super().__init__(frame.columns)
-        self._frame = frame
-
-    def scan(self, roles: Mapping[str, Role]) -> Scan:
-        from dask.delayed import delayed
-
-        keys = {name: self._frame.columns[self.position(name)] for name in roles}
-        wanted = {name: (keys[name], role, self._kind(keys[name], role)) for name, role in roles.items()}
-        chosen = self._frame[list(dict.fromkeys(keys.values()))]
-        pieces = chosen.to_delayed()
-        if len(pieces) != self._frame.npartitions:
-            # Dask joins small partitions when it reads few columns, and messages would then misnumber them.
-            pieces = [piece for part in chosen.partitions for piece in part.to_delayed()]
-        partitions = [
-            DaskPartition(delayed(_dask_rows, pure=False)(piece, wanted, number), number)
-            for number, piece in enumerate(pieces)
-        ]
-        return Selection((), len(partitions), lambda: partitions)
-
-    def _kind(self, key: Any, role: Role) -> str | None:
-        """What each partition must hold, where the declared type leaves that open."""
-        column = self._frame[key]
-        if column.dtype.name == "category" and not column.cat.known:
-            return "unknown categories"
-        if column.dtype != object or role in LABEL_ROLES:
-            return None
-        first: Any = []
-        for number, piece in enumerate(column.to_delayed()):
-            with _reading_partition(number):
-                first = piece.compute().dropna()
-            if len(first):
-                break
-        return kind_of(to_column(first if len(first) else [], role, str(key), RowNames()))
+def _is_single(values: Any) -> bool:
+    return (
+        isinstance(values, str | bytes) or not isinstance(values, Iterable) or getattr(values, "ndim", 1) == 0
+    )

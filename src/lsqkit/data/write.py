@@ -5,13 +5,13 @@ import os
 import re
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import polars as pl
 
 from lsqkit.atomic import replacing
-from lsqkit.data.paths import EXTENSIONS
+from lsqkit.data.paths import EXTENSIONS, is_among
 from lsqkit.errors import OptionError
 
 OTHER_FORMATS = re.compile(
@@ -20,11 +20,18 @@ OTHER_FORMATS = re.compile(
 FORMULA_START = r"^[=+\-@\t\r]"
 
 
-def write_table(frames: Iterable[pl.DataFrame], path: str | os.PathLike[str] | None) -> None:
-    """Write CSV to standard output, or a whole file or none in the format of the path's extension."""
+def write_table(
+    frames: Iterable[pl.DataFrame], path: str | os.PathLike[str] | None, inputs: Sequence[str] = ()
+) -> None:
+    """Write CSV to standard output, or a whole file or none in the format of the path's extension.
+
+    `inputs` are the paths, globs and folders that the table was made from. None of their files is replaced.
+    """
     if path is None:
         _print(frames)
         return
+    if is_among(Path(path).expanduser(), inputs):
+        raise OptionError(f"{os.fspath(path)} is an input, and would be overwritten.")
     name = Path(path).name.lower()
     zipped, suffix = name.endswith(".gz"), Path(name.removesuffix(".gz")).suffix
     format = EXTENSIONS.get(suffix)

@@ -48,9 +48,9 @@ class Passes:
 
     def map(self, task: Callable[[Batch], T], doing: str) -> Iterator[T]:
         """The results in row order. Only a few batches are under way at once."""
-        partitions = self.scan.partitions()
         if self._on_dask:
             return (future.result() for future in self._dask_futures(task, doing))
+        partitions = self.scan.partitions()
         head = list(islice(partitions, 2))
         if self.executor is None and len(head) < 2:
             return (task(partition.read()) for partition in head)
@@ -97,22 +97,23 @@ class Passes:
 
     def _dask_futures(self, task: Callable[[Batch], T], doing: str) -> Iterator[Any]:
         """Finished futures in row order. Their results stay on the workers."""
-        client = self.executor
+        client: Any = self.executor
 
         def submit(partition: Any) -> Any:
-            if hasattr(partition, "delayed"):
-                return client.submit(partial(_run, task), client.compute(partition.delayed), pure=False)
+            if hasattr(partition, "is_on") and partition.is_on(client):
+                return client.submit(
+                    partial(_run_on_frame, task, partition.convert), partition.frame, pure=False
+                )
             # A file may have changed since it was last read, so Dask must not reuse a result.
             return client.submit(partial(_run, task, partition), pure=False)
 
         def finished() -> Iterator[Any]:
-            submitted = ((partition, submit(partition)) for partition in self.scan.partitions())
+            submitted = map(submit, self.scan.partitions())
             pending = deque(islice(submitted, 4 * max(sum(client.nthreads().values()), 8)))
             while pending:
-                partition, future = pending.popleft()
+                future = pending.popleft()
                 if future.exception():
-                    with getattr(partition, "reading", nullcontext)():
-                        future.result()
+                    future.result()
                 yield future
                 pending.extend(islice(submitted, 1))
 
@@ -121,6 +122,10 @@ class Passes:
 
 def _run(task: Callable[[Batch], T], partition: Partition) -> T:
     return task(partition.read())
+
+
+def _run_on_frame(task: Callable[[Batch], T], convert: Callable[[Any], Batch], frame: Any) -> T:
+    return task(convert(frame))
 
 
 def _merged(merge: Callable[[T, T], T], first: T | None, second: T | None) -> T | None:
