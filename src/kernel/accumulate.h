@@ -8,33 +8,25 @@ struct Tile {
     double hi[kLanes][kLanes], lo[kLanes][kLanes];
 };
 
-// Adds a'b to a tile. Each sum starts from an offset larger than anything it will reach, which
-// makes s - t exact, so the second fma gives just what the first one rounded away.
+// Adds a'b to a tile. The norms bound each sum, and so give the offset that it starts from.
 template <Index Height, bool LowA, bool LowB>
 void add_products(Panel a, Panel b, const double* norm_a, Vector norm_b, Index rows, Tile& total) {
-    Vector s[Height], c[Height];
-    UNROLL for (Index i = 0; i < Height; ++i) s[i] = splat(4 * norm_a[i]) * norm_b, c[i] = splat(0);
+    Pair<Vector> sums[Height];
+    UNROLL for (Index i = 0; i < Height; ++i) sums[i] = {splat(4 * norm_a[i]) * norm_b, splat(0)};
     for (Index at = 0; at < rows * kLanes;) {
         for (Index end = at + kStripRows * kLanes; at < end; at += kLanes) {
-            const Vector y = load(b.hi + at);
-            UNROLL for (Index i = 0; i < Height; ++i) {
-                const Vector x = splat(a.hi[at + i]), t = fused_add(x, y, s[i]);
-                Vector error = fused_add(x, y, s[i] - t);
-                if (LowA) error = fused_add(splat(a.lo[at + i]), y, error);
-                if (LowB) error = fused_add(x, load(b.lo + at), error);
-                c[i] = c[i] + error;
-                s[i] = t;
-            }
+            const Pair<Vector> y{load(b.hi + at), load(b.lo + at)};
+            UNROLL for (Index i = 0; i < Height; ++i)
+                add_bounded<LowA, LowB>(sums[i], {splat(a.hi[at + i]), splat(a.lo[at + i])}, y);
         }
-        // Keeping c small keeps its own rounding small when values repeat.
+        // Keeping the low part small keeps its own rounding small when values repeat.
         UNROLL for (Index i = 0; i < Height; ++i) {
-            const Vector t = s[i] + c[i];
-            c[i] = c[i] + (s[i] - t);
-            s[i] = t;
+            const Vector t = sums[i].hi + sums[i].lo;
+            sums[i] = {t, sums[i].lo + (sums[i].hi - t)};
         }
     }
     UNROLL for (Index i = 0; i < Height; ++i)
-        add_to(total.hi[i], total.lo[i], {s[i] - splat(4 * norm_a[i]) * norm_b, c[i]});
+        add_to(total.hi[i], total.lo[i], {sums[i].hi - splat(4 * norm_a[i]) * norm_b, sums[i].lo});
 }
 
 template <Index Height>

@@ -112,6 +112,17 @@ INLINE Pair<T> loose_product(Pair<T> a, Pair<T> b) {
     return {hi, fused_add(a.lo, b.hi, fused_add(a.hi, b.lo, fused_sub(a.hi, b.hi, hi)))};
 }
 
+// sum += a b, where sum.hi started from an offset larger than anything it will reach. That makes
+// sum.hi - t exact, so the second fma gives just what the first one rounded away.
+template <bool LowA, bool LowB>
+INLINE void add_bounded(Pair<Vector>& sum, Pair<Vector> a, Pair<Vector> b) {
+    const Vector t = fused_add(a.hi, b.hi, sum.hi);
+    Vector error = fused_add(a.hi, b.hi, sum.hi - t);
+    if (LowA) error = fused_add(a.lo, b.hi, error);
+    if (LowB) error = fused_add(a.hi, b.lo, error);
+    sum = {t, sum.lo + error};
+}
+
 INLINE Scalar operator-(Scalar a) { return {-a.hi, -a.lo}; }
 INLINE Scalar operator*(Scalar a, Scalar b) { return normalised(loose_product(a, b)); }
 INLINE Scalar operator+(Scalar a, Scalar b) {
@@ -123,6 +134,7 @@ INLINE Scalar operator/(Scalar a, Scalar b) {
     double first = a.hi / b.hi;
     return two_sum(first, (a + -(b * Scalar{first, 0})).hi / b.hi);
 }
+INLINE double square_root(double a) { return ::sqrt(a); }
 INLINE Scalar square_root(Scalar a) {
     double root = ::sqrt(a.hi);
     return root == 0 ? Scalar{0, 0} : two_sum(root, (a.lo - fused_sub(root, root, a.hi)) / (2 * root));

@@ -4,7 +4,9 @@
 #include "descent.h"
 #include "eliminate.h"
 #include "gradient.h"
+#include "groups.h"
 #include "levels.h"
+#include "windows.h"
 
 namespace {
 
@@ -35,7 +37,10 @@ void elementwise(Operation operation, Input a, Input b, Output out, Index rows, 
     }
 }
 
+const StackKernel stacks = {sort_by_code, sum_groups,    merge_groups,
+                            solve_groups, solve_windows, multiply_by_code};
+
 }  // namespace
 
-extern const Kernel VARIANT = {rounds_as_written, accumulate, eliminate, gradient,   multiply,
-                               elementwise,       minimise,   sweep,     add_by_code};
+extern const Kernel VARIANT = {rounds_as_written, accumulate, eliminate, gradient,    multiply,
+                               elementwise,       minimise,   sweep,     add_by_code, stacks};

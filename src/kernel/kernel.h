@@ -102,6 +102,8 @@ struct Descent {
 
 enum class Operation { add, subtract, multiply, divide, sqrt };
 
+struct StackKernel;  // in stacks.h
+
 struct Kernel {
     bool (*rounds_as_written)();
     void (*accumulate)(const Accumulation&);
@@ -114,4 +116,5 @@ struct Kernel {
     double (*sweep)(const Descent&);  // gives how far the fit moved
     // sums[codes[i]] += factors[i] * row i, in float64. Null factors are all 1.
     void (*add_by_code)(const Table&, const std::int32_t* codes, const double* factors, double* sums);
+    const StackKernel& stacks;
 };

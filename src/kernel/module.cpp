@@ -8,6 +8,7 @@
 
 #include "kernel.h"
 #include "numbering.h"
+#include "stacks.h"
 #if defined(X86_VARIANTS) && defined(_MSC_VER)
 #include <intrin.h>
 #endif
@@ -99,6 +100,8 @@ auto numbered(Numbering& table, Flat<const std::uint64_t> words) {
 
 }  // namespace
 
+#include "bind_stacks.h"
+
 NB_MODULE(_kernel, m) {
     for (const auto& variant : runnable())
         if (!variant.second->rounds_as_written())
@@ -107,6 +110,7 @@ NB_MODULE(_kernel, m) {
                 "half its digits. Build it again without them.");
 
     m.attr("PADDING") = kPadding;
+    bind_stacks(m);
 
     m.def("variants", [] {
         std::vector<std::string> names;

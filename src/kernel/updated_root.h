@@ -11,7 +11,6 @@ using Number = std::conditional_t<Exact, Scalar, double>;
 
 INLINE double rounded(double a) { return a; }
 INLINE double rounded(Scalar a) { return a.hi; }
-INLINE double square_root(double a) { return ::sqrt(a); }
 INLINE Pair<Vector> splat(Scalar a) { return {splat(a.hi), splat(a.lo)}; }
 INLINE Vector plus_product(Vector sum, Vector a, Vector b) { return fused_add(a, b, sum); }
 INLINE double plus_product(double sum, double a, double b) { return fused_add(a, b, sum); }

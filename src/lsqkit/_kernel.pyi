@@ -93,3 +93,42 @@ class Numbering:
     def keys(self) -> bytes: ...
     def add(self, words: NDArray[np.uint64], /) -> NDArray[np.int32]: ...
     def find(self, words: NDArray[np.uint64], /) -> NDArray[np.int32]: ...
+def sort_by_code(codes: NDArray[np.int32], bounds: NDArray[np.intp], order: NDArray[np.intp], /) -> None: ...
+def sum_groups(
+    blocks: Blocks,
+    rows: int,
+    order: NDArray[np.intp] | None,
+    weights: Floats | None,
+    shifted: bool,
+    shape: object,
+    begin: NDArray[np.intp],
+    end: NDArray[np.intp],
+    records: Floats,
+) -> None: ...
+def merge_groups(
+    shape: object,
+    first: Floats,
+    first_places: NDArray[np.intp],
+    second: Floats,
+    second_places: NDArray[np.intp],
+    merged: Floats,
+    /,
+) -> None: ...
+def solve_groups(shape: object, records: Floats, model: object, fits: dict[str, Floats], /) -> None: ...
+def solve_windows(
+    blocks: Blocks,
+    rows: int,
+    weights: Floats | None,
+    shifted: bool,
+    shape: object,
+    begin: NDArray[np.intp],
+    end: NDArray[np.intp],
+    fading: float,
+    clock: object,
+    now: object,
+    model: object,
+    fits: dict[str, Floats],
+) -> None: ...
+def multiply_by_code(
+    blocks: Blocks, codes: NDArray[np.int32], hi: Floats, lo: Floats, transposed: Floats, /
+) -> None: ...

@@ -1,0 +1,214 @@
+// The cross products of many small problems, one problem to a lane.
+#pragma once
+#include "accumulate.h"
+#include "lanes.h"
+#include "stacks.h"
+
+namespace {
+
+// The upper triangle of Z'WZ, row after row. From `full_rows` on, a row is its diagonal entry alone.
+struct Triangle : StackShape {
+    explicit Triangle(StackShape shape) : StackShape(shape) {}
+
+    Index row_end(Index i) const { return i < full_rows ? size : i + 1; }
+    Index at(Index i, Index j) const {
+        const Index full = least(i, full_rows);
+        return full * size - full * (full - 1) / 2 + (i - full) + (j - i);
+    }
+    Index cells() const { return at(size, size); }
+    Index record_size() const { return size + 2 * cells(); }
+
+    template <class Visit>
+    INLINE void each(Visit visit) const {
+        for (Index i = 0, cell = 0; i < size; ++i)
+            for (Index j = i, end = row_end(i); j < end; ++j) visit(i, j, cell++);
+    }
+
+    void clear(Cell* sums) const { memset(static_cast<void*>(sums), 0, cells() * sizeof(Cell)); }
+    void copy(Cell* to, const Cell* from) const { memcpy(to, from, cells() * sizeof(Cell)); }
+    void add(Cell* to, const Cell* from) const {
+        for (Index k = 0, count = cells(); k < count; ++k) to[k] = plus(to[k], from[k]);
+    }
+
+    // Changes the shift. With z + d for z, the entry for a and b gains d_b Σz_a + d_a Σ(z_b + d_b).
+    void move(Cell* sums, const Vector* from, const Vector* to) const {
+        for (Index j = 1; j < size; ++j) {
+            if (!any_nonzero(from[j] - to[j])) continue;
+            const Cell step = two_sum(from[j], splat(0) - to[j]), before = sums[j];
+            for (Index i = 0; i < size; ++i) {
+                const Index row = least(i, j), column = i + j - row;
+                if (column >= row_end(row)) continue;
+                Cell& sum = sums[at(row, column)];
+                sum = plus(sum, loose_product(step, i == j ? plus(before, sums[j]) : sums[i]));
+            }
+        }
+    }
+
+    // A record is a problem's shifts, then the high parts, then the low ones. A place of -1 has no record.
+    void read(const double* records, const Index* places, Vector* shift, Cell* sums) const {
+        const Index count = cells(), stride = record_size();
+        auto field = [&](Index k) {
+            return lanewise(
+                [&](Index lane) { return places[lane] < 0 ? 0 : records[places[lane] * stride + k]; });
+        };
+        for (Index j = 0; j < size; ++j) shift[j] = field(j);
+        for (Index k = 0; k < count; ++k) sums[k] = {field(size + k), field(size + count + k)};
+    }
+    void write(double* records, const Index* places, const Vector* shift, const Cell* sums) const {
+        for (Index lane = 0, count = cells(); lane < kLanes; ++lane) {
+            if (places[lane] < 0) continue;
+            double* record = records + places[lane] * record_size();
+            for (Index j = 0; j < size; ++j) record[j] = lane_of(shift[j], lane);
+            for (Index k = 0; k < count; ++k) {
+                record[size + k] = lane_of(sums[k].hi, lane);
+                record[size + count + k] = lane_of(sums[k].lo, lane);
+            }
+        }
+    }
+};
+
+// The rows [begin, end) of each lane's problem.
+struct Spans {
+    Index begin[kLanes], end[kLanes];
+};
+
+// Adds rows, less `shift`, to the sums of each lane.
+class RowAdder {
+   public:
+    Buffer<Vector> shift;
+    Scalar now[kLanes] = {};  // the time at which a fading weight is whole
+
+    RowAdder(const StackRows& rows, Triangle triangle)
+        : shift(triangle.size),
+          rows_(rows),
+          triangle_(triangle),
+          weighs_(rows.weights || rows.fading != 0),
+          plain_(triangle.size * kStripRows),
+          weighted_storage_(weighs_ ? triangle.size * kStripRows : 0),
+          weighted_(weighs_ ? weighted_storage_ : plain_),
+          norm_(triangle.size) {}
+
+    // From a few rows at the end of each span, which must not be empty.
+    void choose_shifts(const Spans& spans) {
+        for (Index j = 1; j < triangle_.size && rows_.shifted; ++j)
+            shift[j] = lanewise([&](Index lane) {
+                const Column& column = rows_.table.columns[j];
+                const Index count = least(kShiftRows, spans.end[lane] - spans.begin[lane]);
+                double sample[kShiftRows];
+                for (Index r = 0; r < count; ++r)
+                    sample[r] = column.hi[row_at(spans.end[lane] - 1 - r) * column.stride];
+                return choose_shift({sample, nullptr, 1}, count);
+            });
+    }
+
+    // sums = earlier + the products of the rows. The two may be the same.
+    void add(Cell* sums, const Cell* earlier, const Spans& spans) {
+        Index longest = 0;
+        for (Index lane = 0; lane < kLanes; ++lane)
+            longest = greatest(longest, spans.end[lane] - spans.begin[lane]);
+        if (longest == 1) return add_row(sums, earlier, spans);
+        if (sums != earlier) triangle_.copy(sums, earlier);
+        for (Index done = 0; done < longest; done += kStripRows) {
+            const Index count = least(kStripRows, longest - done);
+            if (fill(spans, done, count) || weighs_)
+                add_strip<true>(sums, count);
+            else
+                add_strip<false>(sums, count);
+        }
+    }
+
+    double fade(Scalar from, Scalar to) const {
+        const double age = (to.hi - from.hi) + (to.lo - from.lo);
+        return age > 0 ? ::exp2(-age * rows_.fading) : 1;
+    }
+
+   private:
+    static constexpr Index kShiftRows = 6;
+
+    Index row_at(Index place) const { return rows_.order ? rows_.order[place] : place; }
+
+    // Copies `count` rows of each span, from its `done`th on, and says whether any has a low part.
+    INLINE bool fill(const Spans& spans, Index done, Index count) {
+        // A lane that has run out reads its last row again, and multiplies it by 0.
+        Index rows[kStripRows][kLanes];
+        Vector used[kStripRows];
+        for (Index r = 0; r < count; ++r) {
+            for (Index lane = 0; lane < kLanes; ++lane)
+                rows[r][lane] = row_at(greatest(least(spans.begin[lane] + done + r, spans.end[lane] - 1), 0));
+            used[r] =
+                lanewise([&](Index lane) { return double(spans.begin[lane] + done + r < spans.end[lane]); });
+        }
+        Vector low_size = splat(0);
+        for (Index j = 0; j < triangle_.size; ++j) {
+            const Column column = rows_.table.columns[j];
+            const bool exact = !column.lo && !any_nonzero(shift[j]);
+            for (Index r = 0; r < count; ++r) {
+                Cell value = exactly(gather(column.hi, rows[r], column.stride));
+                if (!exact) {
+                    value = two_sum(value.hi, splat(0) - shift[j]);
+                    if (column.lo)
+                        value = two_sum(value.hi, value.lo + gather(column.lo, rows[r], column.stride));
+                    low_size = low_size + value.lo * value.lo;
+                }
+                plain_[j * kStripRows + r] = {value.hi * used[r], value.lo * used[r]};
+            }
+        }
+        for (Index r = 0; r < count && weighs_; ++r) {
+            Vector weight = rows_.weights ? gather(rows_.weights, rows[r], 1) : splat(1);
+            if (rows_.fading != 0)
+                weight = weight * lanewise([&](Index lane) {
+                             return fade(get(rows_.clock, rows[r][lane], 0), now[lane]);
+                         });
+            for (Index at = r; at < triangle_.size * kStripRows; at += kStripRows)
+                weighted_[at] = times(plain_[at], weight);
+        }
+        return any_nonzero(low_size);
+    }
+
+    void add_row(Cell* sums, const Cell* earlier, const Spans& spans) {
+        fill(spans, 0, 1);
+        const Cell *a = weighted_, *b = plain_;
+        triangle_.each([&](Index i, Index j, Index cell) {
+            sums[cell] = loose_sum(earlier[cell], loose_product(a[i * kStripRows], b[j * kStripRows]));
+        });
+    }
+
+    template <bool Low>
+    void add_strip(Cell* sums, Index count) {
+        for (Index j = 0; j < triangle_.size; ++j) {
+            Vector square = splat(0);
+            for (Index at = j * kStripRows; at < j * kStripRows + count; ++at)
+                square = fused_add(weighted_[at].hi, plain_[at].hi, square);
+            norm_[j] = splat(2) * square_root(square);
+        }
+        for (Index i = 0; i < triangle_.size; ++i) {
+            Cell* row = sums + triangle_.at(i, i) - i;
+            Index j = i;
+            for (; j + 4 <= triangle_.row_end(i); j += 4) add_entries<4, Low>(row, i, j, count);
+            for (; j + 2 <= triangle_.row_end(i); j += 2) add_entries<2, Low>(row, i, j, count);
+            if (j < triangle_.row_end(i)) add_entries<1, Low>(row, i, j, count);
+        }
+    }
+
+    // Several entries at once, so that one's additions need not wait for each other.
+    template <Index Width, bool Low>
+    INLINE void add_entries(Cell* row, Index i, Index first, Index count) {
+        const Cell *a = weighted_ + i * kStripRows, *b = plain_ + first * kStripRows;
+        Cell sums[Width];
+        UNROLL for (Index k = 0; k < Width; ++k) sums[k] = exactly(norm_[i] * norm_[first + k]);
+        for (Index r = 0; r < count; ++r)
+            UNROLL for (Index k = 0; k < Width; ++k)
+                add_bounded<Low, Low>(sums[k], a[r], b[k * kStripRows + r]);
+        UNROLL for (Index k = 0; k < Width; ++k) row[first + k] =
+            plus(row[first + k], {sums[k].hi - norm_[i] * norm_[first + k], sums[k].lo});
+    }
+
+    const StackRows rows_;
+    const Triangle triangle_;
+    const bool weighs_;
+    Buffer<Cell> plain_, weighted_storage_;  // column after column
+    Cell* const weighted_;
+    Buffer<Vector> norm_;
+};
+
+}  // namespace

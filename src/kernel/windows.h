@@ -1,0 +1,152 @@
+// Solves a problem for each window of rows. No row is ever subtracted, so one that has left leaves no trace.
+//
+// Consecutive windows that share a row make a run, and each lane takes one. The rows before the end of the
+// run's first window are summed backwards and the rest forwards, so a window is one suffix plus one prefix.
+#pragma once
+#include "stack_solve.h"
+
+namespace {
+
+class WindowSolver {
+   public:
+    // No run may have more than `longest` windows.
+    WindowSolver(const Windows& job, Index longest)
+        : job_(job),
+          triangle_(job.shape),
+          cells_(triangle_.cells()),
+          leg_(kStripRows * pieces(Index(::sqrt(double(longest))) + 1, kStripRows)),
+          adder_(job.rows, triangle_),
+          solver_(triangle_, job.model, job.fits),
+          marks_((pieces(longest, leg_) + 1) * cells_),
+          suffixes_((least(leg_, longest) + 1) * cells_),
+          prefix_(cells_),
+          recent_(cells_),
+          marks_shift_(job.shape.size),
+          prefix_shift_(job.shape.size) {}
+
+    // Each lane's run is the windows in its span. Keeping every suffix of a long run would fill the memory,
+    // so they are kept only at marks, a leg apart, and filled in one leg at a time.
+    void solve(const Spans& runs) {
+        runs_ = runs;
+        Index length = 0;
+        for (Index lane = 0; lane < kLanes; ++lane)
+            length = greatest(length, runs.end[lane] - runs.begin[lane]);
+        const Index legs = pieces(length, leg_);
+
+        const Spans shared = between(job_.bounds.begin, length, job_.bounds.end, 0);
+        adder_.choose_shifts(shared);
+        remember(marks_shift_);
+        remember(prefix_shift_);
+        set_time(0);
+        triangle_.clear(mark(legs));
+        adder_.add(mark(legs), mark(legs), shared);
+        for (Index leg = legs - 1; leg > 0; --leg)
+            adder_.add(mark(leg), mark(leg + 1), leaving(leg * leg_, (leg + 1) * leg_));
+        triangle_.clear(prefix_);
+        for (Index leg = 0; leg < legs; ++leg)
+            solve_leg(mark(leg + 1), leg * leg_, least(length, (leg + 1) * leg_));
+    }
+
+   private:
+    // Windows `first` to `last` of each run. `middle` has the suffix of `last`, and `prefix_` that before
+    // `first`.
+    void solve_leg(Cell* middle, Index first, Index last) {
+        if (fades()) {
+            // The rows that gave the shift fade too, so it follows the newest ones.
+            adder_.choose_shifts(between(job_.bounds.begin, first, job_.bounds.end, first));
+            triangle_.move(middle, marks_shift_, adder_.shift);
+            triangle_.move(prefix_, prefix_shift_, adder_.shift);
+            remember(prefix_shift_);
+        }
+        fade(middle, 0, first);
+        triangle_.add(middle, prefix_);
+        set_time(first);
+        auto suffix = [&](Index k) { return k == last ? middle : suffixes_ + (k - first) * cells_; };
+        for (Index k = last - 1; k >= first; --k) adder_.add(suffix(k), suffix(k + 1), leaving(k, k + 1));
+
+        triangle_.clear(recent_);
+        for (Index k = first; k < last; ++k) {
+            set_time(k);
+            if (k > 0) {
+                fade(recent_, k - 1, k);
+                adder_.add(recent_, recent_, between(job_.bounds.end, k - 1, job_.bounds.end, k));
+            }
+            fade(suffix(k), first, k);
+            triangle_.add(suffix(k), recent_);
+            Index places[kLanes];
+            for (Index lane = 0; lane < kLanes; ++lane)
+                places[lane] = runs_.begin[lane] + k < runs_.end[lane] ? window(lane, k) : -1;
+            solver_.solve(suffix(k), adder_.shift, places);
+        }
+        fade(prefix_, first, last);
+        fade(recent_, last - 1, last);
+        triangle_.add(prefix_, recent_);
+    }
+
+    // A run that has ended stays at its last window.
+    Index window(Index lane, Index k) const { return least(runs_.begin[lane] + k, runs_.end[lane] - 1); }
+    Scalar time(Index lane, Index k) const { return get(job_.now, window(lane, k), 0); }
+    Cell* mark(Index leg) const { return marks_ + leg * cells_; }
+    bool fades() const { return job_.rows.fading != 0; }
+
+    Spans between(const Index* begins, Index first, const Index* ends, Index last) const {
+        Spans spans;
+        for (Index lane = 0; lane < kLanes; ++lane) {
+            spans.begin[lane] = begins[window(lane, first)];
+            spans.end[lane] = ends[window(lane, last)];
+        }
+        return spans;
+    }
+    Spans leaving(Index first, Index last) const {
+        return between(job_.bounds.begin, first, job_.bounds.begin, last);
+    }
+
+    void remember(Vector* shift) const { memcpy(shift, adder_.shift, triangle_.size * sizeof(Vector)); }
+    void set_time(Index k) {
+        for (Index lane = 0; lane < kLanes && fades(); ++lane) adder_.now[lane] = time(lane, k);
+    }
+    void fade(Cell* sums, Index from, Index to) const {
+        if (!fades()) return;
+        const Vector factor =
+            lanewise([&](Index lane) { return adder_.fade(time(lane, from), time(lane, to)); });
+        for (Index k = 0; k < cells_; ++k) sums[k] = times(sums[k], factor);
+    }
+
+    const Windows& job_;
+    const Triangle triangle_;
+    const Index cells_, leg_;
+    RowAdder adder_;
+    StackSolver solver_;
+    Buffer<Cell> marks_, suffixes_, prefix_, recent_;
+    Buffer<Vector> marks_shift_, prefix_shift_;
+    Spans runs_{};
+};
+
+void solve_windows(const Windows& job) {
+    const Bounds& bounds = job.bounds;
+    // Runs are cut short enough to fill the lanes.
+    const Index most = pieces(bounds.count, kLanes);
+    auto run_end = [&](Index first) {
+        Index last = first + 1;
+        while (last < least(bounds.count, first + most) && bounds.begin[last] < bounds.end[first]) ++last;
+        return last;
+    };
+    Index longest = 1;
+    for (Index first = 0, last; first < bounds.count; first = last) {
+        last = run_end(first);
+        longest = greatest(longest, last - first);
+    }
+    WindowSolver solver(job, longest);
+    for (Index next = 0; next < bounds.count;) {
+        Spans runs;
+        for (Index lane = 0; lane < kLanes; ++lane) {
+            // A lane with nothing left to do repeats the first.
+            const bool idle = next == bounds.count;
+            runs.begin[lane] = idle ? runs.begin[0] : next;
+            runs.end[lane] = idle ? runs.end[0] : next = run_end(next);
+        }
+        solver.solve(runs);
+    }
+}
+
+}  // namespace
