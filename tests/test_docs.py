@@ -1,52 +1,54 @@
-"""The manual's code runs, its links lead somewhere, and the README shows what the command prints."""
+"""The manual's code runs, its links lead somewhere, and it shows what its examples print."""
 
 import re
 import shlex
 import shutil
 from pathlib import Path
 
+import polars as pl
 import pytest
 
 from lsqkit.cli.commands import app
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 pytestmark = pytest.mark.filterwarnings("ignore::lsqkit.LsqkitWarning")
 
 
-def blocks(page, language):
-    return re.findall(
-        rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE
-    )
+def blocks(page):
+    """(language, code, what the next block says that it prints)"""
+    found = re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
+    return [
+        (language, code, after[1] if after[0] == "text" else None)
+        for (language, code), after in zip(found, [*found[1:], ("", "")], strict=False)
+        if language in ("python", "sh")
+    ]
 
 
-def run_commands(page):
-    for line in "".join(blocks(page, "sh")).splitlines():
-        if match := re.fullmatch(r"(?:uv run )?lsqkit (.*)", line):
+def run_commands(code):
+    for line in code.splitlines():
+        if match := re.fullmatch(r"(?:uv run (?:--no-dev )?)?lsqkit (.*)", line):
             assert not app(shlex.split(match[1]), standalone_mode=False)
 
 
 @pytest.fixture
 def scratch(tmp_path, monkeypatch):
+    """A page may set polars' options for printing, which end with it."""
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("COLUMNS", "80")
+    with pl.Config():
+        yield
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name
-)
-def test_the_code_runs(page, scratch):
+@pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.name)
+def test_the_examples_run_and_print_what_is_shown(page, scratch, capsys):
     names = {}
-    for block in blocks(page, "python"):
-        exec(block, names)
-    run_commands(page)
-    assert "lsqkit" in names or "RidgeCV" in names
-
-
-def test_the_readme_shows_what_its_command_prints(scratch, capsys):
-    run_commands(PAGES[0])
-    assert capsys.readouterr().out == blocks(PAGES[0], "text")[0]
+    for language, code, shown in blocks(page):
+        exec(code, names) if language == "python" else run_commands(code)
+        printed = capsys.readouterr().out
+        if shown is not None:
+            assert [line.rstrip() for line in printed.splitlines()] == shown.splitlines()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

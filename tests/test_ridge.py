@@ -70,12 +70,12 @@ def test_the_wide_and_the_tall_route_agree(seed, decades, standardize):
     tall = lsqkit.fit_arrays(
         np.repeat(X, 3, 0), np.repeat(y, 3), weights=np.repeat(w, 3), ridge=0.7, standardize=standardize
     )
-    assert wide._model.moments is None and tall._model.moments is not None
+    assert (wide._model.kind, tall._model.kind) == ("wide ridge", "ridge")
     close(wide.coef, tall.coef, 1e-8)
     close(wide.df_resid, tall.df_resid)
     close(
         wide.diagnostics(X, y, weights=w, counts=np.full(9, 3))["leverage"],
-        tall.diagnostics(X, y, weights=w)["leverage"],
+        tall.diagnostics(np.repeat(X, 3, 0), np.repeat(y, 3), weights=np.repeat(w, 3))["leverage"][::3],
         1e-8,
     )
 

@@ -1,18 +1,17 @@
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import polars as pl
 import pytest
-from samples import close, same_fit, same_table, table
+from samples import close, table
+from saved_answers import SAVED, answers
 
 import lsqkit
-from lsqkit import storage
+from lsqkit.storage import document as storage
 
 DATA = table()
-SAVED = Path(__file__).parent / "saved"
 MODELS = {
     "bases": ("y ~ ns(x, 3) * g + poly(z, 2) + rbf(u, 3) + fourier(w, 1) + offset(log(w))", DATA, {}),
     "powers": (
@@ -82,7 +81,7 @@ def forged(text):
         (lambda text: "[" * 100_000, "not valid JSON"),
         (lambda text: "[1, 2]", "not a model"),
         (lambda text: text.replace('"rank": 2', '"rank": 1'), "edited"),
-        (lambda text: text.replace('"version": 1', '"version": 99'), "Upgrade"),
+        (lambda text: text.replace('"version": 2', '"version": 99'), "Upgrade"),
         (forged, "valid model"),
     ],
 )
@@ -110,23 +109,16 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     "path", sorted(SAVED.glob("v*/*.json")), ids=lambda path: f"{path.parent.name}-{path.stem}"
 )
-def test_models_of_every_released_format_open_whole(path):
-    """These files are never rewritten. Each must still behave as a new fit of the same rows does."""
-    data = pl.read_csv(SAVED / "data.csv")
-    loaded, (formula, _, options) = lsqkit.load(path), MODELS.get(path.stem, (None, None, {}))
-    if formula is None:
-        data, y = data["x", "z"], data["y"]
-        close(loaded.coef, np.linalg.lstsq(np.c_[np.ones(len(y)), data], y)[0])
-        fresh = lsqkit.fit_arrays(data, y)
-    else:
-        data = data.head(9) if path.stem == "dual" else data
-        fresh = lsqkit.fit(formula, data, **options)
-        same_table(loaded.diagnostics(data), fresh.diagnostics(data), 1e-6)
-    same_fit(loaded, fresh, 1e-8)
-    same_table(loaded.intervals(data), fresh.intervals(data), 1e-6)
-    if path.stem in ("bases", "known", "lasso"):
-        same_fit(loaded.update(data), fresh.update(data), 1e-8)
-
-
-def test_the_current_format_has_fixtures():
-    assert {path.stem for path in SAVED.glob(f"v{storage.VERSION}/*.json")} == {*MODELS, "arrays"}
+def test_models_of_every_released_format_give_their_stored_answers(path):
+    """The answers came from the release that wrote the files. Neither is ever rewritten."""
+    found, stored = answers(path), json.loads((SAVED / "answers" / path.parent.name / path.name).read_text())
+    assert found.keys() >= stored.keys()
+    for question, columns in stored.items():
+        for name, values in columns.items():
+            if all(isinstance(value, str) for value in values):
+                assert found[question][name] == values
+            else:
+                assert [value is None for value in found[question][name]] == [
+                    value is None for value in values
+                ]
+                close(found[question][name], values, 1e-11)

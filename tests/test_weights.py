@@ -73,11 +73,12 @@ def test_counts_equal_repeated_rows_in_every_table(options, seed):
         lsqkit.fit(formula, data, counts="c", **options),
         lsqkit.fit(formula, repeated, **options),
     )
+    first_copies = 2 * (used["c"].cum_sum() - used["c"]).to_numpy()[:, None] + np.arange(2)
+    same_table(counted.diagnostics(used), copied.diagnostics(repeated)[first_copies.ravel()], 1e-8)
     tables = [
         lambda fit: fit.coefficients(),
         lambda fit: fit.statistics(),
         lambda fit: fit.intervals(used),
-        lambda fit: fit.diagnostics(used),
     ]
     if not {"ridge", "lasso"} & options.keys():
         tables += [

@@ -1,7 +1,9 @@
 """What lsqkit raises and warns, and the wording that the messages share."""
 
+import inspect
 import re
 import unicodedata
+import warnings
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -35,7 +37,15 @@ class ModelFileError(LsqkitError):
 
 
 class LsqkitWarning(UserWarning):
-    """Some predictions are NaN or are extrapolations."""
+    """Part of an answer is missing, or rests on something that the user should know."""
+
+
+def warn(message: str) -> None:
+    """Warn at the line of the user's own code."""
+    frame, level = inspect.currentframe(), 1
+    while frame and str(frame.f_globals.get("__package__")).partition(".")[0] == "lsqkit":
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, LsqkitWarning, stacklevel=level)
 
 
 def listing(names: Iterable[str], most: int = 6) -> str:

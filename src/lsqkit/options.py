@@ -1,54 +1,146 @@
-"""The keywords of the public functions, for type checkers and for refusing unknown ones."""
+"""Every option, declared once. Signatures, docstrings, checks and the command's flags all come from here."""
 
-from collections.abc import Collection, Mapping, Sequence
-from typing import Any, Literal, TypeAlias, TypedDict
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import wraps
+from typing import Annotated, Any, Literal, ParamSpec, TypeAlias, TypedDict, TypeVar, get_args
 
 from numpy.typing import ArrayLike
 
+from lsqkit import option_values as values
 from lsqkit.errors import OptionError, suggestion
 
+P = ParamSpec("P")
+T = TypeVar("T")
 ColumnOption: TypeAlias = str | ArrayLike | None
+Penalty: TypeAlias = ArrayLike | Literal["auto"] | None
+
+
+@dataclass(frozen=True)
+class Option:
+    """`metavar` stands for the flag's value; without one, the option is True or False.
+
+    `from_text` reads the flag's value, or the list of them if it is `repeatable`. `check` takes the
+    option's name, its value and the number of outputs, and gives the value that `Spec` keeps.
+    """
+
+    text: str
+    metavar: str = ""
+    from_text: Callable[[Any], Any] = str
+    check: Callable[[str, Any, int], Any] | None = None
+    default: Any = None
+    repeatable: bool = False
+    flag: bool = True
+
+
+def _switch(text: str) -> Option:
+    return Option(text, check=values.switch, default=False)
+
+
+def _choice(text: str, *choices: str) -> Option:
+    return Option(text, "|".join(choices), check=values.one_of(choices), default=choices[0])
+
+
+def _penalty(text: str) -> Option:
+    return Option(text, "N|auto", values.numbers_or_auto, values.penalty)
+
+
+def _column(text: str) -> Option:
+    return Option(text, "COLUMN", values.number_or_name)
 
 
 class Reading(TypedDict, total=False):
-    encoding: str | None
-    separator: str | None
-    decimal: str | None
-    skip_rows: int | None
-    skip_footer: int | None
-    units_row: bool | None
-    sheet: str | int | None
-    date_format: str | None
-    na_values: Sequence[str] | None
-    executor: Any
+    encoding: Annotated[str | None, Option("The encoding of a text file, if it is not UTF-8.", "NAME")]
+    separator: Annotated[str | None, Option("Between fields: one character, tab or whitespace.", "CHAR")]
+    decimal: Annotated[str | None, Option("The decimal mark: a point or a comma.", "CHAR")]
+    skip_rows: Annotated[int | None, Option("The number of lines above the header.", "N", int)]
+    skip_footer: Annotated[int | None, Option("Rows to leave off the end; 0 if all are data.", "N", int)]
+    units_row: Annotated[int | None, Option("Rows of units or labels to skip under the header.", "[N]", int)]
+    sheet: Annotated[str | int | None, Option("A sheet's name, or its number from 1.", "NAME", values.sheet)]
+    date_format: Annotated[str | None, Option("How dates are written, such as %d/%m/%Y.", "FORMAT")]
+    na_values: Annotated[
+        Sequence[str] | None, Option("More spellings of a missing value.", "TEXT", list, repeatable=True)
+    ]
 
 
-class Weighing(Reading, total=False):
-    weights: ColumnOption
-    sigma: ColumnOption
-    counts: ColumnOption
+class Running(Reading, total=False):
+    executor: Annotated[Any, Option("A Dask Client or any concurrent.futures.Executor.", flag=False)]
 
 
-class Penalising(Weighing, total=False):
-    cluster: ColumnOption
-    penalize_intercept: bool
-    standardize: bool
+class Weights(Running, total=False):
+    weights: Annotated[ColumnOption, _column("Relative precisions: a row's variance is σ²/w.")]
+    sigma: Annotated[ColumnOption, _column("Each row's known standard deviation.")]
+    counts: Annotated[ColumnOption, Option("How many times each row occurred.", "COLUMN")]
 
 
-class Fitting(Penalising, total=False):
-    se: Literal["classical", "hc0", "hc1", "hc2", "hc3"]
-    noise_cov: ArrayLike | None
-    residual_cov: bool
-    ridge: ArrayLike | Literal["auto"] | None
-    lasso: ArrayLike | Literal["auto"] | None
-    aliased: Literal["drop", "min_norm"]
+class PenaltyForm(Running, total=False):
+    standardize: Annotated[bool, _switch("Penalise columns as if each had a standard deviation of 1.")]
+    penalize_intercept: Annotated[bool, _switch("Shrink the intercept too.")]
 
 
-READING = tuple(name for name in Reading.__annotations__ if name != "executor")
+class Penalising(Weights, PenaltyForm, total=False):
+    cluster: Annotated[
+        ColumnOption, Option("Groups for clustered errors, or for auto to hold out.", "COLUMN")
+    ]
 
 
-def check_known(options: Mapping[str, Any], known: Collection[str], caller: str) -> None:
-    for name in options:
-        if name not in known:
-            hint = "" if name in Fitting.__annotations__ else f" {suggestion(name, known)}"
-            raise OptionError(f"{caller}() has no option {name}=.{hint}")
+class RidgeOption(TypedDict, total=False):
+    ridge: Annotated[Penalty, _penalty("The ridge penalty: a number, one for each output, or auto.")]
+
+
+class Comparing(Weights, PenaltyForm, RidgeOption, total=False):
+    pass
+
+
+class LassoPaths(Penalising, RidgeOption, total=False):
+    pass
+
+
+class Fitting(LassoPaths, total=False):
+    lasso: Annotated[Penalty, _penalty("The lasso penalty, given as for ridge. Both are the elastic net.")]
+    se: Annotated[str, _choice("The kind of standard errors.", "classical", "hc0", "hc1", "hc2", "hc3")]
+    noise_cov: Annotated[
+        ArrayLike | None,
+        Option("The known covariance between outputs.", "4,1;1,2", values.matrix, values.noise_covariance),
+    ]
+    residual_cov: Annotated[bool, _switch("Keep the covariance of 200 or more outputs.")]
+    aliased: Annotated[str, _choice("Drop aliased terms, or take the least norm.", "drop", "min_norm")]
+
+
+def declared(group: Any) -> dict[str, Option]:
+    """The options in one of the groups above, with those of the model first."""
+    names = sorted(group.__annotations__, key=lambda name: name in Running.__annotations__)
+    return {name: group.__annotations__[name].__metadata__[0] for name in names}
+
+
+OPTIONS = declared(Fitting)
+READING = tuple(declared(Reading))
+
+
+def with_options(function: Callable[P, T]) -> Callable[P, T]:
+    """Spell out a function's `**options: Unpack[Group]` in its signature and docstring, and refuse others."""
+    signature = inspect.signature(function)
+    *own, rest = signature.parameters.values()
+    (group,) = get_args(rest.annotation)
+    lines = [inspect.getdoc(function) or "", "", "Options:"]
+    for name, option in declared(group).items():
+        kind = group.__annotations__[name].__origin__
+        own.append(
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=option.default, annotation=kind)
+        )
+        choices = f" One of {option.metavar.replace('|', ', ')}." if isinstance(option.default, str) else ""
+        lines.append(f"    {name}: {option.text}{choices}")
+    known = {parameter.name for parameter in own} - {"self"}
+
+    @wraps(function)
+    def checked(*args: P.args, **keywords: P.kwargs) -> T:
+        for name in keywords:
+            if name not in known:
+                hint = "" if name in OPTIONS else f" {suggestion(name, sorted(known))}"
+                raise OptionError(f"{function.__name__}() has no option {name}=.{hint}")
+        return function(*args, **keywords)
+
+    checked.__signature__ = signature.replace(parameters=own)  # type: ignore[attr-defined]
+    checked.__doc__ = "\n".join(lines)
+    return checked

@@ -7,14 +7,12 @@ from typing import TYPE_CHECKING, Any, Unpack
 import numpy as np
 from numpy.typing import ArrayLike
 
-from lsqkit import fitting
+from lsqkit.fitting import update_model
 from lsqkit.linalg.extended import Floats
-from lsqkit.model import Model
-from lsqkit.options import Reading, Weighing, check_known
-from lsqkit.passes.encoder import Encoder
-from lsqkit.passes.executors import Passes
+from lsqkit.model import Model, Penalised, Unbiased
+from lsqkit.options import Running, Weights, with_options
 from lsqkit.predict import streams
-from lsqkit.predict.new_data import DIAGNOSING, INTERVALS, PREDICTING, UPDATING, Needs, new_rows
+from lsqkit.predict.new_data import DIAGNOSING, INTERVALS, PREDICTING, UPDATING, new_rows
 
 if TYPE_CHECKING:
     import polars as pl
@@ -39,10 +37,12 @@ class Fit:
 
     @property
     def terms(self) -> list[str]:
+        """The names of the design's columns, in the order of `coef`."""
         return list(self._model.columns.names)
 
     @property
     def outputs(self) -> list[str]:
+        """The names of what was fitted."""
         return list(self._model.outputs)
 
     @property
@@ -57,7 +57,14 @@ class Fit:
 
     @property
     def std_error(self) -> Floats:
+        """Shaped like `coef`. NaN where a coefficient has none."""
         return self._shaped(self._model.std_error)
+
+    @property
+    def coef_cov(self) -> Floats:
+        """(terms, terms), or (outputs, terms, terms) if y was a matrix. NaN for an aliased term."""
+        found = self._model.coef_cov()
+        return found[0] if self._model.spec.vector else found
 
     @property
     def n(self) -> int:
@@ -66,22 +73,24 @@ class Fit:
 
     @property
     def rank(self) -> int:
+        """The number of terms that are not aliased."""
         return self._model.rank
 
     @property
     def df_resid(self) -> float | Floats:
         """n − rank. Under a penalty it is n less the effective degrees of freedom, for each output."""
-        return self.n - self.rank if self._model.penalty is None else self._per_output(self._model.df_resid)
+        model = self._model
+        return int(model.df_resid[0]) if isinstance(model, Unbiased) else self._per_output(model.df_resid)
 
     @property
     def ridge(self) -> float | Floats:
-        penalty = self._model.penalty
-        return 0.0 if penalty is None else self._per_output(penalty.ridge)
+        """The ridge penalty, for each output if y was a matrix."""
+        return self._per_output(self._model.ridge) if isinstance(self._model, Penalised) else 0.0
 
     @property
     def lasso(self) -> float | Floats:
-        penalty = self._model.penalty
-        return 0.0 if penalty is None else self._per_output(penalty.lasso)
+        """The lasso penalty, for each output if y was a matrix."""
+        return self._per_output(self._model.lasso) if isinstance(self._model, Penalised) else 0.0
 
     @property
     def residual_cov(self) -> Floats:
@@ -91,7 +100,8 @@ class Fit:
 
     @property
     def residual_corr(self) -> Floats:
-        return _read_only(self._model.residual_correlation())
+        """(outputs, outputs): the correlation of the weighted residuals."""
+        return _read_only(self._model.residual_correlation)
 
     @property
     def loglik(self) -> float:
@@ -103,7 +113,7 @@ class Fit:
     @property
     def digits(self) -> float:
         """The digits vouched for in the worst coefficient, against the larger of its size and its error."""
-        return self._model.solution.digits(self._model.std_error)
+        return self._model.digits
 
     def coefficients(self, level: float = 0.95) -> "pl.DataFrame":
         """output, term, estimate, std_error, t, p, conf_low, conf_high"""
@@ -119,50 +129,52 @@ class Fit:
 
     def anova(self, type: int = 2) -> "pl.DataFrame":
         """Each term after those before it (type 1), or after all that do not contain it (type 2)."""
-        from lsqkit.inference import tables
+        from lsqkit.inference import anova
 
-        return tables.anova(self._model, type)
+        return anova.anova(Unbiased.of(self._model, "anova()"), type)
 
     def manova(self, type: int = 2) -> "pl.DataFrame":
         """The four multivariate tests of each term, or Wald's χ² if the noise covariance is known."""
-        from lsqkit.inference import tables
+        from lsqkit.inference import anova
 
-        return tables.manova(self._model, type)
+        return anova.manova(Unbiased.of(self._model, "manova()"), type)
 
     def vif(self) -> "pl.DataFrame":
         """term, gvif, df"""
-        from lsqkit.inference import tables
+        from lsqkit.inference import anova
 
-        return tables.vif(self._model)
+        return anova.vif(Unbiased.of(self._model, "vif()"))
 
     def test(self, *hypotheses: str) -> "pl.DataFrame":
         """A joint Wald test, such as `test("a = b", "c = 0")`: output, f, df_num, df_den, p."""
-        from lsqkit.inference import tables
+        from lsqkit.inference import anova
 
-        return tables.wald_test(self._model, hypotheses)
+        return anova.wald_test(Unbiased.of(self._model, "test()"), hypotheses)
 
-    def predict(self, data: Any, **options: Unpack[Reading]) -> Floats:
+    @with_options
+    def predict(self, data: Any, **options: Unpack[Running]) -> Floats:
         """One row out for each row in. NaN, with one warning, where the fit cannot say."""
-        check_known(options, Reading.__annotations__, "predict")
         parts = streams.predictions(
-            self._model, *new_rows(self._model.encoder, data, None, options, PREDICTING)
+            self._model, new_rows(self._model.encoder, data, None, options, PREDICTING)
         )
         fit = streams.joined(self._model, parts, ("fit",))["fit"]
         return fit[:, 0] if self._model.spec.vector else fit
 
-    def intervals(self, data: Any, level: float = 0.95, **options: Unpack[Weighing]) -> "pl.DataFrame":
+    @with_options
+    def intervals(self, data: Any, level: float = 0.95, **options: Unpack[Weights]) -> "pl.DataFrame":
         """output, fit, se_fit, conf_low, conf_high, pred_low, pred_high. A weighted fit needs new weights."""
         parts = streams.intervals(
-            self._model, *self._rows("intervals", data, None, options, INTERVALS), level
+            self._model, new_rows(self._model.encoder, data, None, options, INTERVALS), level
         )
         return streams.as_table(self._model, streams.joined(self._model, parts, streams.INTERVAL_COLUMNS))
 
+    @with_options
     def diagnostics(
-        self, data: Any, y: ArrayLike | None = None, **options: Unpack[Weighing]
+        self, data: Any, y: ArrayLike | None = None, **options: Unpack[Weights]
     ) -> "pl.DataFrame":
-        """For the training rows: fitted, residual, leverage, cooks_distance, rstudent, loo_residual."""
-        parts = streams.diagnostics(self._model, *self._rows("diagnostics", data, y, options, DIAGNOSING))
-        return streams.as_table(self._model, streams.joined(self._model, parts, streams.DIAGNOSTIC_COLUMNS))
+        """fitted, residual and, for the training rows, leverage, cooks_distance, rstudent, loo_residual."""
+        dataset = new_rows(self._model.encoder, data, y, options, DIAGNOSING)
+        return streams.as_table(self._model, streams.diagnostics(self._model, dataset))
 
     def invert(
         self,
@@ -177,10 +189,10 @@ class Fit:
 
         return calibration.invert(self._model, y, level, {"weights": weights, "sigma": sigma})
 
-    def update(self, data: Any, y: ArrayLike | None = None, **options: Unpack[Weighing]) -> "Fit":
+    @with_options
+    def update(self, data: Any, y: ArrayLike | None = None, **options: Unpack[Weights]) -> "Fit":
         """A new fit, equal to one fit of the old and the new rows."""
-        fitting.check_updatable(self._model)
-        return Fit(fitting.update(self._model, *self._rows("update", data, y, options, UPDATING)))
+        return Fit(update_model(self._model, new_rows(self._model.encoder, data, y, options, UPDATING)))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write versioned JSON, whole or not at all. It holds sums of the rows, which is not anonymity."""
@@ -194,24 +206,30 @@ class Fit:
 
         return text.as_text(summary.summarise(self._model, full), width)
 
-    def plot(self, data: Any, y: ArrayLike | None = None, **options: Unpack[Weighing]) -> "Figure":
+    @with_options
+    def plot(self, data: Any, y: ArrayLike | None = None, **options: Unpack[Weights]) -> "Figure":
         """Residual plots of the training rows and, for one variable, the curve with its bands."""
         from lsqkit.report import plots
 
-        return plots.plot_fit(self._model, *self._rows("plot", data, y, options, DIAGNOSING))
+        return plots.plot_fit(self._model, new_rows(self._model.encoder, data, y, options, DIAGNOSING))
 
     def plot_coefficients(self, level: float = 0.95) -> "Figure":
+        """Each coefficient with its confidence interval."""
         from lsqkit.report import plots
 
         return plots.plot_coefficients(self._model, level)
 
-    def report(
-        self, data: Any, path: str | os.PathLike[str], y: ArrayLike | None = None, **options: Unpack[Weighing]
-    ) -> None:
-        """Write one self-contained HTML page with the summary, the notes and the plots."""
+    @with_options
+    def report(self, data: Any, path: Any, y: Any = None, **options: Unpack[Weights]) -> None:
+        """Write one self-contained HTML page with the summary, the notes and the plots.
+
+        After `fit_arrays`, call it as `report(X, y, path)` or as `report(X, path, y)`.
+        """
         from lsqkit.report import page
 
-        page.write_report(self._model, *self._rows("report", data, y, options, DIAGNOSING), path)
+        if isinstance(y, str | os.PathLike):
+            path, y = y, path
+        page.write_report(self._model, new_rows(self._model.encoder, data, y, options, DIAGNOSING), path)
 
     def _repr_html_(self) -> str:
         from lsqkit.report import page
@@ -226,9 +244,3 @@ class Fit:
 
     def _per_output(self, values: Floats) -> float | Floats:
         return float(values[0]) if self._model.spec.vector else _read_only(np.asarray(values))
-
-    def _rows(
-        self, caller: str, data: Any, y: Any, options: Weighing, needs: Needs
-    ) -> tuple[Encoder, Passes]:
-        check_known(options, Weighing.__annotations__, caller)
-        return new_rows(self._model.encoder, data, y, options, needs)

@@ -18,13 +18,18 @@ except ImportError as error:
     raise ImportError("lsqkit.sklearn needs scikit-learn. Install lsqkit with its sklearn extra.") from error
 
 from lsqkit.errors import OptionError
-from lsqkit.fitting import ridge_fits, train
-from lsqkit.inputs.datasets import Job, array_job
+from lsqkit.estimators import ordinary
+from lsqkit.estimators.ridge_model import Ridge as RidgeModel
+from lsqkit.estimators.ridge_path import ridge_fits
+from lsqkit.fitting import fit_model
+from lsqkit.inputs.datasets import from_arrays
 from lsqkit.linalg.extended import Extended, Floats
+from lsqkit.option_values import Auto, penalties
+from lsqkit.passes.dataset import Dataset
 from lsqkit.predict import streams
 from lsqkit.predict.new_data import PREDICTING, new_rows
 from lsqkit.result import Fit
-from lsqkit.spec import Auto, penalties
+from lsqkit.spec import Spec
 
 __all__ = ["LinearRegression", "Ridge", "RidgeCV"]
 
@@ -44,18 +49,18 @@ class _Linear(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[
     def predict(self, X: Any) -> Floats:
         check_is_fitted(self)
         X, model = validate_data(self, X, accept_sparse="csr", reset=False), self.fit_._model
-        parts = streams.predictions(model, *new_rows(model.encoder, X, None, {}, PREDICTING), ranges=False)
+        parts = streams.predictions(model, new_rows(model.encoder, X, None, {}, PREDICTING), ranges=False)
         return streams.joined(model, parts, ("fit",))["fit"].reshape(X.shape[0], *self.coef_.shape[:-1])
 
     def _checked(self, X: Any, y: Any, **checks: Any) -> tuple[Any, Any]:
         return validate_data(self, X, y, accept_sparse="csr", multi_output=True, y_numeric=True, **checks)  # type: ignore[no-any-return]
 
-    def _job(self, X: Any, y: Any, weights: Any, **options: Any) -> Job:
+    def _asked(self, X: Any, y: Any, weights: Any, **options: Any) -> tuple[Dataset, Spec]:
         if getattr(self, "positive", False):
             raise OptionError("positive=True is not supported: lsqkit has no constrained least squares.")
         weights = _sample_weights(weights)
         names = getattr(self, "feature_names_in_", None)
-        return array_job(X, y, self.fit_intercept, {"weights": weights, **options}, names)
+        return from_arrays(X, y, self.fit_intercept, {"weights": weights, **options}, names)
 
     def _adopt(self, fit: Fit) -> Self:
         coef, first = fit.coef.T.copy(), int(self.fit_intercept)
@@ -113,13 +118,8 @@ class LinearRegression(_Linear):
         )
 
     def _start(self, X: Any, y: Any, weights: Any, dual: bool) -> Self:
-        return self._adopt(
-            Fit(
-                train(
-                    self._job(*self._checked(X, y), weights, aliased="min_norm", executor=self._pool()), dual
-                )
-            )
-        )
+        asked = self._asked(*self._checked(X, y), weights, aliased="min_norm", executor=self._pool())
+        return self._adopt(Fit(fit_model(*asked, estimator=None if dual else ordinary.ESTIMATOR)))
 
     def _pool(self) -> ThreadPoolExecutor | None:
         return ThreadPoolExecutor(self.n_jobs) if self.n_jobs and self.n_jobs > 0 else None
@@ -154,9 +154,9 @@ class Ridge(_Linear):
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        job = self._job(*self._checked(X, y), sample_weight, **_penalised(self.alpha))
+        asked = self._asked(*self._checked(X, y), sample_weight, **_penalised(self.alpha))
         self.n_iter_ = 1
-        return self._adopt(Fit(train(job)))
+        return self._adopt(Fit(fit_model(*asked)))
 
 
 def _penalised(alpha: Any) -> dict[str, Any]:
@@ -211,9 +211,9 @@ class RidgeCV(_Linear):
                 self.cv_results_ = squares if self.scoring is None else y[..., None] - errors
 
         if self.cv is None and self.scoring is None:
-            model = train(self._job(X, y, weights, ridge=Auto(alphas, shared=not apart)))
-            assert model.penalty is not None
-            alpha, score = model.penalty.ridge, -(model.penalty.loo_rmse**2) * model.row_counts.n / len(y)
+            model = fit_model(*self._asked(X, y, weights, ridge=Auto(alphas, shared=not apart)))
+            assert isinstance(model, RidgeModel)
+            alpha, score = model.ridge, -(model.loo_rmse**2) * model.row_counts.n / len(y)
         else:
             if self.cv is None:
                 scores = self._scores(y, y[..., None] - errors, weights, apart)
@@ -226,12 +226,14 @@ class RidgeCV(_Linear):
                     axis=0,
                 )
             alpha, score = alphas[np.nan_to_num(scores, nan=-np.inf).argmax(axis=0)], scores.max(axis=0)
-            model = train(self._job(X, y, weights, **_penalised(alpha)))
+            model = fit_model(*self._asked(X, y, weights, **_penalised(alpha)))
         self.alpha_, self.best_score_ = (alpha, score) if apart else (float(alpha[0]), float(score.mean()))
         return self._adopt(Fit(model))
 
     def _loo_errors(self, X: Any, y: Floats, weights: Any, alpha: float) -> Floats:
-        table = Fit(train(self._job(X, y, weights, **_penalised(alpha)))).diagnostics(X, y, weights=weights)
+        table = Fit(fit_model(*self._asked(X, y, weights, **_penalised(alpha)))).diagnostics(
+            X, y, weights=weights
+        )
         unweighted = y.ravel() - table["fitted"].to_numpy()
         return np.where(table["loo_residual"].is_null(), unweighted, table["loo_residual"]).reshape(y.shape)
 
@@ -242,7 +244,7 @@ class RidgeCV(_Linear):
             (None, None) if weights is None or not weights.ndim else (weights[fitted], weights[held_out])
         )
         path = ridge_fits(
-            self._job(X[fitted], y[fitted], weights if own is None else own, ridge=Auto(alphas))
+            *self._asked(X[fitted], y[fitted], weights if own is None else own, ridge=Auto(alphas))
         )
         predictions = []
         for alpha in alphas:

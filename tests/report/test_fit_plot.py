@@ -51,20 +51,22 @@ def test_known_sigma_is_not_rescaled(data, panel):
     figure = lsqkit.fit("y ~ x", data, sigma=sigma).plot(data, sigma=sigma)
     expected = peer.resid / np.sqrt(1 - peer.get_influence().hat_matrix_diag)
     assert_allclose(dots(panel(figure, "leverage"))[1], expected)
-    assert legend(panel(figure, "Data"))[2].endswith(f"median sigma {np.sort(sigma)[20]:.3g}")
+    assert legend(panel(figure, "Data")) == ["Fit", "95% confidence"]
 
 
-def test_bands_and_the_weight_they_assume(data, panel):
-    axes = panel(lsqkit.fit("y ~ x", data, weights="w").plot(data), "Data")
-    (grid, confidence), (_, prediction) = map(edges, axes.collections[1:])
-    median = np.sort(data["w"])[19]
-    peer = sm.WLS(data["y"], sm.add_constant(data["x"]), data["w"]).fit()
-    expected = peer.get_prediction(sm.add_constant(grid), weights=median)
+@pytest.mark.parametrize("equal", [False, True])
+def test_a_prediction_band_is_drawn_only_where_a_new_row_has_a_known_weight(data, panel, equal):
+    weights = np.full(len(data["w"]), 4.0) if equal else data["w"]
+    axes = panel(lsqkit.fit("y ~ x", data, weights=weights).plot(data, weights=weights), "Data")
+    (grid, confidence), *prediction = map(edges, axes.collections[1:])
+    peer = sm.WLS(data["y"], sm.add_constant(data["x"]), weights).fit()
+    expected = peer.get_prediction(sm.add_constant(grid), weights=4.0)
     assert_allclose(dots(axes), [data["x"], data["y"]])
     assert_allclose(axes.lines[0].get_ydata(), expected.predicted_mean)
     assert_allclose(confidence, expected.conf_int())
-    assert_allclose(prediction, expected.conf_int(obs=True))
-    assert legend(axes)[2] == f"95% prediction at the median weight {median:.3g}"
+    assert legend(axes)[2:] == (["95% prediction at weight 4"] if equal else [])
+    if equal:
+        assert_allclose(prediction[0][1], expected.conf_int(obs=True))
 
 
 def test_robust_confidence_band_of_sparse_arrays(data, panel):

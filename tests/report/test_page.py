@@ -14,7 +14,6 @@ from sklearn.linear_model import Lasso, Ridge
 
 import lsqkit
 from lsqkit.predict.new_data import DIAGNOSING, new_rows
-from lsqkit.report.penalty_path import traces
 
 NAMES = ["<script>", "$5 to $_10", "[/bold]", "_hidden", "=1+1", '"><img src=x>']
 
@@ -63,9 +62,9 @@ def test_the_path_passes_through_the_fit(kind, peer, columns):
     rng = np.random.default_rng(0)
     X, Y = rng.normal(size=(20, columns)), rng.normal(size=(20, 2))
     model = lsqkit.fit_arrays(X, Y, **{kind: [1, 4]})._model
-    (trace,) = traces(model, *new_rows(model.encoder, X, Y, {}, DIAGNOSING), [1])
+    (trace,) = model.path(new_rows(model.encoder, X, Y, {}, DIAGNOSING)).traces([1], None, np.array([4.0]))
     peer.fit(X, Y[:, 1])
-    assert (trace.kind, trace.chosen) == (kind, 4)
+    assert trace.kind == kind
     assert_allclose(trace.coef[:, trace.penalties == 4].ravel(), [peer.intercept_, *peer.coef_], atol=1e-8)
 
 

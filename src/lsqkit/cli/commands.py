@@ -9,6 +9,8 @@ import typer
 import lsqkit
 from lsqkit.cli import flags
 from lsqkit.errors import OptionError
+from lsqkit.option_values import numbers
+from lsqkit.options import Comparing, Fitting, PenaltyForm, Weights
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
@@ -30,25 +32,6 @@ def _version(asked: bool) -> None:
         raise typer.Exit
 
 
-def _protect(files: list[str], *written: Path | None, model: Path | None = None) -> None:
-    targets = [path.expanduser().resolve() for path in written if path]
-    if len(set(targets)) < len(targets):
-        raise OptionError("--save and --report name the same file.")
-    inputs = [*_paths(files), model and model.resolve()] if targets else []
-    for path in set(targets).intersection(inputs):
-        raise OptionError(f"{path} is an input, and would be overwritten.")
-
-
-def _paths(files: list[str]) -> list[Path]:
-    """The files that these names stand for. Pipes are left unread."""
-    from lsqkit.data.paths import find_files
-
-    names = [
-        name for name in files if name != "-" and not (Path(name).is_fifo() or Path(name).is_char_device())
-    ]
-    return [file.path for file in find_files(names)[0]] if names else []
-
-
 @app.callback(
     epilog=_examples(
         'fit "body_mass_g ~ flipper_length_mm + species" penguins.csv',
@@ -66,16 +49,15 @@ def _root(
 
 
 @app.command(
+    cls=flags.Command,
     epilog=_examples(
         'fit "body_mass_g ~ flipper_length_mm + species" penguins.csv',
         'fit "signal ~ poly(dose, 2)" standards.xlsx --sigma sd --json',
         'fit "y ~ x * group" "parts/*.parquet" --se hc3 --anova 2',
         'fit "y1 + y2 ~ ." spectra.csv --ridge auto --save model.json',
-    )
+    ),
 )
-@flags.with_flags(
-    flags.PRECISION, flags.COUNTS, flags.RIDGE, flags.ESTIMATING, flags.PENALTY_FORM, flags.READING
-)
+@flags.with_flags(Fitting)
 def fit(
     formula: Annotated[
         str, typer.Argument(metavar="FORMULA", help='In R\'s notation, such as "y ~ x + group".')
@@ -100,10 +82,11 @@ def fit(
     from lsqkit.cli.messages import as_flags
     from lsqkit.inputs import datasets
 
-    _protect(files, save, report)
+    if save and report and save.expanduser().resolve() == report.expanduser().resolve():
+        raise OptionError("--save and --report name the same file.")
     # The report passes over the same source again, which standard input would not allow if reopened.
-    (job,) = datasets.formula_jobs([formula], datasets.opened(files, options), options)
-    model = fitting.train(job)
+    ((dataset, spec),) = datasets.from_formulas([formula], datasets.opened(files, options), options)
+    model = fitting.fit_model(dataset, spec)
     result = lsqkit.Fit(model)
     asked = {
         "anova": None if anova is None else result.anova(anova),
@@ -117,7 +100,7 @@ def fit(
     if report:
         from lsqkit.report import page
 
-        page.write_report(model, replace(model.encoder, trusting=False), job.passes, report)
+        page.write_report(model, replace(dataset, encoder=replace(model.encoder, trusting=False)), report)
     if as_json:
         notes = list(map(as_flags, result.notes))
         output.print_json(
@@ -137,9 +120,10 @@ def fit(
 
 
 @app.command(
-    epilog=_examples("predict model.json new.csv", "predict model.json new.parquet --intervals -o out.csv")
+    cls=flags.Command,
+    epilog=_examples("predict model.json new.csv", "predict model.json new.parquet --intervals -o out.csv"),
 )
-@flags.with_flags(flags.PRECISION, flags.READING)
+@flags.with_flags(Weights, without=("counts",))
 def predict(
     model: Annotated[Path, typer.Argument(metavar="M.json", help="A model that fit --save wrote.")],
     files: Files,
@@ -166,39 +150,41 @@ def predict(
     if not intervals and (level is not None or {"weights", "sigma"} & options.keys()):
         raise OptionError("level=, weights= and sigma= have no meaning without --intervals.")
     out = None if str(out) in ("-", "/dev/stdout") else out
-    _protect(files, out, model=model)
     saved = storage.load(model)
     rows = new_data.new_rows(
         saved.encoder, files, None, options, new_data.INTERVALS if intervals else new_data.PREDICTING
     )
-    for note in rows[1].scan.notes:
+    for note in rows.passes.scan.notes:
         complain("Note", note)
     if intervals:
-        parts = streams.intervals(saved, *rows, 0.95 if level is None else level)
+        parts = streams.intervals(saved, rows, 0.95 if level is None else level)
         frames = (streams.as_table(saved, part) for part in parts)
     else:
         frames = (
             pl.from_numpy(part["fit"], list(saved.outputs), orient="row")
-            for part in streams.predictions(saved, *rows)
+            for part in streams.predictions(saved, rows)
         )
-    write_table(frames, out)
+    write_table(frames, out, inputs=[*files, str(model)])
 
 
-@app.command(epilog=_examples('compare data.csv "y ~ x" "y ~ poly(x, 3)" "y ~ ns(x, df=5)"'))
-@flags.with_flags(flags.PRECISION, flags.COUNTS, flags.RIDGE, flags.PENALTY_FORM, flags.READING)
+@app.command(
+    cls=flags.Command, epilog=_examples('compare data.csv "y ~ x" "y ~ poly(x, 3)" "y ~ ns(x, df=5)"')
+)
+@flags.with_flags(Comparing)
 def compare(file: File, formulas: Formulas, as_json: AsJson = False, **options: Any) -> None:
     """Compare formulas on the rows that all of them can use."""
     from lsqkit.cli import output
 
     table = lsqkit.compare(formulas, file, **options)
-    output.print_json({"models": table}) if as_json else output.print_table(table)
+    output.print_models(table, as_json)
 
 
 @app.command(
     "bias-variance",
+    cls=flags.Command,
     epilog=_examples('bias-variance x.csv "y ~ x" "y ~ poly(x, 3)" --truth "x^3 - 2*x" --sigma 1'),
 )
-@flags.with_flags(flags.PENALTY_FORM, flags.READING)
+@flags.with_flags(PenaltyForm)
 def bias_variance(
     file: File,
     formulas: Formulas,
@@ -216,8 +202,6 @@ def bias_variance(
     """Split the expected error into bias², variance and noise."""
     from lsqkit.cli import output
 
-    ridges = None if ridge is None else flags.numbers("ridge", ridge)
+    ridges = None if ridge is None else flags.converted("ridge", ridge, numbers)
     table = lsqkit.bias_variance(formulas, file, truth, sigma, at, ridges, **options)
-    output.print_json({"models": table}) if as_json else output.print_table(
-        table.drop("estimated", strict=False)
-    )
+    output.print_models(table, as_json)

@@ -1,4 +1,4 @@
-"""The flags that several commands share, and their conversion to the library's options."""
+"""The library's options as flags."""
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -8,8 +8,26 @@ from inspect import Parameter, signature
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from lsqkit.errors import OptionError
+from lsqkit.options import OPTIONS, declared
+
+
+class Command(TyperCommand):
+    """Refuses a repeated flag, of which only the last would count."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        args = [f"{word}=1" if _lacks_count(word, args[k + 1 :]) else word for k, word in enumerate(args)]
+        given = self.make_parser(ctx).parse_args(list(args))[2]
+        for flag in given:
+            if given.count(flag) > 1 and not flag.multiple:
+                raise OptionError(f"{flag.opts[-1]} is given more than once.")
+        return super().parse_args(ctx, args)
+
+
+def _lacks_count(word: str, after: list[str]) -> bool:
+    return word == "--units-row" and not (after and after[0].isdecimal())
 
 
 def _flag(name: str, kind: Any, metavar: str | None, text: str) -> Parameter:
@@ -17,87 +35,40 @@ def _flag(name: str, kind: Any, metavar: str | None, text: str) -> Parameter:
     return Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, option])
 
 
-READING = [
-    _flag("separator", str, "CHAR", "Between fields: one character, tab or whitespace."),
-    _flag("decimal", str, "CHAR", "The decimal mark: . or ,"),
-    _flag("encoding", str, "NAME", "Of a text file, if it is not UTF-8."),
-    _flag("skip_rows", int, "N", "Lines above the header."),
-    _flag("skip_footer", int, "N", "Rows to leave off the end; 0 if all are data."),
-    _flag("units_row", bool, None, "Skip a row of units under the header."),
-    _flag("sheet", str, "NAME", "Of a workbook: its name, or its number from 1."),
-    _flag("date_format", str, "FORMAT", "Such as %d/%m/%Y."),
-    _flag("na_values", list[str], "TEXT", "Another spelling of a gap. Repeat it for more."),
-    _flag("workers", int, "N", "Threads to use. The default is every core."),
-    _flag("scheduler", str, "ADDRESS", "Run on this Dask cluster."),
-]
-PRECISION = [
-    _flag("weights", str, "COLUMN", "Relative precisions: a row's variance is σ²/w."),
-    _flag("sigma", str, "COLUMN", "Known standard deviations, or one number for all."),
-]
-COUNTS = [_flag("counts", str, "COLUMN", "How many times each row occurred.")]
-PENALTY_FORM = [
-    _flag("standardize", bool, None, "Penalise columns as if each had a standard deviation of 1."),
-    _flag("penalize_intercept", bool, None, "Shrink the intercept too."),
-]
-RIDGE = [_flag("ridge", str, "N|auto", "A number, one for each output (1,10), or auto.")]
-ESTIMATING = [
-    _flag("lasso", str, "N|auto", "As --ridge. With both, it is the elastic net."),
-    _flag("se", str, "KIND", "classical, hc0, hc1, hc2 or hc3."),
-    _flag("cluster", str, "COLUMN", "Groups for clustered errors, or for auto to hold out."),
-    _flag("noise_cov", str, "MATRIX", "The known covariance of the outputs: 4,1;1,2"),
-    _flag("residual_cov", bool, None, "Keep the covariance of 200 or more outputs."),
-    _flag("aliased", str, "HOW", "drop or min_norm."),
-]
-
-
-def with_flags(*groups: list[Parameter]) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Give a command these flags. It receives those that were used as `**options`, in the library's form."""
-    shared = [flag for group in groups for flag in group]
+def with_flags(
+    group: Any, without: tuple[str, ...] = ()
+) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command a group of options. It receives those that were used as `**options`."""
+    options = {name: each for name, each in declared(group).items() if each.flag and name not in without}
+    flags = [
+        _flag(name, list[str] if each.repeatable else str if each.metavar else bool, each.metavar, each.text)
+        for name, each in options.items()
+    ]
+    flags.append(_flag("workers", int, "N", "Threads to use. The default is every core."))
+    flags.append(_flag("scheduler", str, "ADDRESS", "Run on this Dask cluster."))
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         @wraps(command)
-        def run(**arguments: Any) -> None:
-            used = {
-                flag.name: value for flag in shared if (value := arguments.pop(flag.name)) not in (None, [])
-            }
-            with _executor(used.pop("workers", None), used.pop("scheduler", None)) as executor:
-                command(
-                    **arguments,
-                    **{name: _converted(name, value) for name, value in used.items()},
-                    executor=executor,
-                )
+        def run(workers: int | None, scheduler: str | None, **arguments: Any) -> None:
+            for name, option in options.items():
+                if (text := arguments.pop(name)) not in (None, []):
+                    arguments[name] = converted(name, text, option.from_text) if option.metavar else text
+            with _executor(workers, scheduler) as executor:
+                command(**arguments, executor=executor)
 
-        own = [
-            parameter for parameter in signature(command).parameters.values() if parameter.name != "options"
-        ]
-        run.__signature__ = signature(command).replace(parameters=[*own, *shared])  # type: ignore[attr-defined]
-        run.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *shared)}
+        *own, _ = signature(command).parameters.values()
+        run.__signature__ = signature(command).replace(parameters=[*own, *flags])  # type: ignore[attr-defined]
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *flags)}
         return run
 
     return decorate
 
 
-def numbers(name: str, text: str) -> list[float]:
+def converted(name: str, text: Any, from_text: Callable[[Any], Any]) -> Any:
     try:
-        return [float(part) for part in text.split(",")]
+        return from_text(text)
     except ValueError:
-        raise OptionError(f"{name}= takes numbers with commas between them, not {text!r}.") from None
-
-
-def _converted(name: str, value: Any) -> Any:
-    if name in ("ridge", "lasso") and value != "auto":
-        return numbers(name, value)
-    if name == "noise_cov":
-        rows = value.replace(" ", "").replace("],[", ";").strip("[]").split(";")
-        return [numbers(name, row) for row in rows]
-    if name == "sheet" and value.isdecimal():
-        return int(value)
-    if name in ("sigma", "weights"):
-        try:
-            return float(value)
-        except ValueError:
-            return value
-    return value
+        raise OptionError(f"{name}= takes {OPTIONS[name].metavar}, not {text!r}.") from None
 
 
 @contextmanager

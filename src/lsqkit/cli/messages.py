@@ -3,10 +3,10 @@
 import re
 import sys
 
-from lsqkit.options import Fitting
+from lsqkit.options import OPTIONS
 from lsqkit.report.printable import printable
 
-_OPTION = re.compile(rf"""\b({"|".join([*Fitting.__annotations__, "truth", "at", "level"])})=(True\b)?""")
+_OPTION = re.compile(rf"""\b({"|".join([*OPTIONS, "truth", "at", "level"])})=(True\b)?""")
 
 
 def as_flags(message: str) -> str:

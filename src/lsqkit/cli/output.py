@@ -38,6 +38,13 @@ def print_summary(fit: Fit, full: bool) -> None:
     print(as_text(replace(summary, notes=tuple(map(as_flags, summary.notes))), width()))
 
 
+def print_models(table: pl.DataFrame, as_json: bool) -> None:
+    if as_json:
+        print_json({"models": table})
+    else:
+        print_table(table.drop("estimated", strict=False))
+
+
 def print_table(table: pl.DataFrame, title: str = "") -> None:
     def cell(name: str, value: Any) -> str:
         if isinstance(value, float):

@@ -1,1 +1,25 @@
-"""Each file estimates the coefficients' covariance in one way."""
+"""Each file estimates a model's covariance in one way."""
+
+from collections.abc import Callable
+
+from lsqkit.covariance import classical, clustered, robust
+from lsqkit.errors import OptionError
+from lsqkit.model import Covariance, Unbiased
+from lsqkit.passes.dataset import Dataset
+from lsqkit.spec import Spec
+
+Method = Callable[[Unbiased, Dataset], Covariance]
+# By the value of se=.
+METHODS: dict[str, Method] = {
+    "classical": classical.estimate,
+    **dict.fromkeys(robust.POWERS, robust.estimate),
+}
+
+
+def choose_covariance(dataset: Dataset, spec: Spec) -> Method:
+    has_clusters = dataset.encoder.weighting.cluster is not None
+    if "noise_cov" in spec and ("se" in spec or has_clusters):
+        raise OptionError("noise_cov= fixes the standard errors, so se= and cluster= cannot be used with it.")
+    if has_clusters and spec["se"] not in ("classical", "hc1"):
+        raise OptionError(f"cluster= gives errors of type hc1, and cannot be used with se={spec['se']!r}.")
+    return clustered.estimate if has_clusters else METHODS[spec["se"]]

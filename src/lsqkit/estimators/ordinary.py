@@ -1,17 +1,22 @@
-"""The unpenalised fit, with robust errors if they are asked for."""
+"""Ordinary and weighted least squares."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lsqkit.errors import OptionError, SolveError, listing
-from lsqkit.linalg.extended import Extended, Floats
-from lsqkit.linalg.influence import Influence
-from lsqkit.linalg.moments import Moments
+from lsqkit.errors import SolveError, listing
+from lsqkit.estimators.base import (
+    ERRORS,
+    WEIGHTS,
+    Estimator,
+    blas_threads_for,
+    penalty_scale,
+    summed,
+    summed_with,
+)
 from lsqkit.linalg.solve import Estimate, Problem, solve
-from lsqkit.linalg.working_columns import Layout, working_moments
-from lsqkit.model import Model, Sandwich
-from lsqkit.passes.clusters import cluster_scores
+from lsqkit.linalg.working_columns import working_moments
+from lsqkit.model import Model, Unbiased
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
 from lsqkit.passes.rank_check import sound_columns
@@ -23,15 +28,43 @@ from lsqkit.spec import Spec
 _STIFF = 1e12
 
 
-def norm_scale(moments: Moments, layout: Layout, spec: Spec) -> Floats:
-    """What multiplies each coefficient in a penalty: 1, its column's deviation, or 0 if it is free."""
-    scale = np.ones(len(layout.positions))
-    if spec.standardize:
-        sd = moments.centred_norms()[layout.positions] / moments.norms[0]
-        scale = np.where(sd > 0, sd, 1.0)
-    if layout.intercept:
-        scale[0] = spec.penalize_intercept
-    return scale
+@dataclass(frozen=True, kw_only=True)
+class Ordinary(Unbiased):
+    kind = "ordinary"
+
+    @property
+    def title(self) -> str:
+        return "Least squares"
+
+    def update(self, arriving: Dataset) -> Model:
+        return from_sums(*summed_with(self, self.moments, arriving), self.spec, dataset=None)
+
+
+def fit(dataset: Dataset, spec: Spec) -> Ordinary:
+    dataset, sums = summed(dataset, spec)
+    with blas_threads_for(sums.row_counts, sums.moments.width):
+        return from_sums(dataset.encoder, sums, spec, dataset=dataset)
+
+
+def from_sums(encoder: Encoder, sums: Sums, spec: Spec, *, dataset: Dataset | None) -> Ordinary:
+    """Without the dataset, the rows cannot be read again to refine the solution."""
+    moments, layout, n = sums.moments, encoder.columns.layout, sums.row_counts.n
+    scale = penalty_scale(moments, layout, spec) if "aliased" in spec else None
+    problem = Problem(*working_moments(moments, layout), n, norm_scale=scale)
+    estimate = unpenalised(problem, sums.row_counts, dataset)
+    rank = estimate.factorization.cholesky.rank
+    perfect = listing(np.array(encoder.design.outputs)[estimate.perfect])
+    note = f"The fit of {perfect} is perfect to rounding, so its standard errors and tests say little."
+    return Ordinary(
+        encoder=encoder,
+        spec=spec,
+        row_counts=sums.row_counts,
+        solution=estimate.solution,
+        rank=rank,
+        notes=(note,) if perfect and n > rank else (),
+        moments=moments,
+        factorization=estimate.factorization,
+    )
 
 
 def unpenalised(problem: Problem, row_counts: RowCounts, dataset: Dataset | None) -> Estimate:
@@ -60,48 +93,4 @@ def unpenalised(problem: Problem, row_counts: RowCounts, dataset: Dataset | None
     return estimate
 
 
-def is_robust(encoder: Encoder, spec: Spec) -> bool:
-    return spec.se != "classical" or encoder.weighting.cluster is not None
-
-
-def fit(encoder: Encoder, sums: Sums, spec: Spec, dataset: Dataset | None) -> Model:
-    moments, layout, row_counts = sums.moments, encoder.columns.layout, sums.row_counts
-    scale = norm_scale(moments, layout, spec) if spec.min_norm else None
-    estimate = unpenalised(
-        Problem(*working_moments(moments, layout), row_counts.n, norm_scale=scale), row_counts, dataset
-    )
-    model = Model(
-        encoder,
-        spec,
-        row_counts,
-        moments,
-        estimate.solution,
-        estimate.factorization.cholesky.rank,
-        estimate.factorization,
-    )
-    if estimate.perfect.any() and row_counts.n > model.rank:
-        names = listing(np.array(model.outputs)[estimate.perfect])
-        note = f"The fit of {names} is perfect to rounding, so its standard errors and tests say little."
-        model = replace(model, notes=(note,))
-    if dataset and is_robust(encoder, spec):
-        model = replace(model, sandwich=_sandwich(model, estimate, dataset))
-    return model
-
-
-def _sandwich(model: Model, estimate: Estimate, dataset: Dataset) -> Sandwich:
-    norm, n, se = estimate.solution.residuals.norm, model.row_counts.n, model.spec.se
-    influence = Influence.of(estimate.factorization, estimate.solution)
-    inverse_df = 1 / (n - model.rank) if n > model.rank else np.nan
-    if model.encoder.weighting.cluster is None:
-        roots = dataset.robust_roots(influence, {"hc2": 1, "hc3": 2}.get(se, 0))
-        return Sandwich(norm * np.sqrt(n * inverse_df if se == "hc1" or n == model.rank else 1.0), roots, 0)
-    scores = cluster_scores(dataset, influence).transpose(1, 0, 2)
-    clusters = scores.shape[1]
-    if clusters < 2:
-        raise OptionError("cluster= needs at least 2 clusters, but the rows used have 1.")
-    square = np.linalg.qr(np.pad(scores, ((0, 0), (0, model.rank), (0, 0))), mode="r")
-    return Sandwich(
-        norm * np.sqrt(clusters / (clusters - 1) * (n - 1) * inverse_df),
-        list(map(Extended, square)),
-        clusters,
-    )
+ESTIMATOR = Estimator(option="", accepts=WEIGHTS | ERRORS, fit=fit, models=(Ordinary,), centres_powers=True)

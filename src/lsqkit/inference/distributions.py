@@ -16,17 +16,21 @@ def f_tail(f: ArrayLike, df_num: ArrayLike, df_den: ArrayLike) -> Floats:
     )
 
 
-def two_sided(t: Floats, df: float) -> Floats:
+def two_sided(t: Floats, df: ArrayLike) -> Floats:
     from scipy import special
 
-    return np.asarray(2 * (special.ndtr(-np.abs(t)) if np.isinf(df) else special.stdtr(df, -np.abs(t))))
+    return np.asarray(2 * special.stdtr(df, -np.abs(t)))
+
+
+def check_level(level: float) -> None:
+    if not (isinstance(level, float | np.floating) and 0 < level < 1):
+        raise OptionError(f"level= must lie between 0 and 1, as in 0.95, but is {level!r}.")
 
 
 def critical(level: float, df: ArrayLike) -> Floats:
     """The half-width, in standard errors, of a central interval."""
     from scipy import special
 
-    if not (isinstance(level, float | np.floating) and 0 < level < 1):
-        raise OptionError(f"level= must lie between 0 and 1, as in 0.95, but is {level!r}.")
+    check_level(level)
     df, tail = np.asarray(df, float), (1 - float(level)) / 2
     return np.asarray(-np.where(np.isinf(df), special.ndtri(tail), special.stdtrit(df, tail)))

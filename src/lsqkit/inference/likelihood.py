@@ -3,7 +3,6 @@
 import numpy as np
 
 from lsqkit.linalg.extended import Floats
-from lsqkit.linalg.solution import Residuals
 
 
 def marginal(norm: Floats, n: int, log_precision: float, known_sd: Floats | None) -> Floats:
@@ -14,15 +13,13 @@ def marginal(norm: Floats, n: int, log_precision: float, known_sd: Floats | None
         return np.asarray((log_precision - misfit) / 2 - n * (np.log(2 * np.pi) / 2 + np.log(sd)))
 
 
-def dependence(residuals: Residuals, n: int, df_resid: float, known: Floats | None) -> float:
+def dependence(norm: Floats, correlation: Floats, n: int, df_resid: float, known: Floats | None) -> float:
     """What the covariance between outputs adds to the sum of their marginal log-likelihoods."""
-    correlation, outputs = residuals.correlation, len(residuals.norm)
-    assert correlation is not None
     if known is None:
         sign, log_determinant = np.linalg.slogdet(correlation)
-        return -n / 2 * float(log_determinant) if sign > 0 and outputs <= max(df_resid, 1) else np.inf
+        return -n / 2 * float(log_determinant) if sign > 0 and len(norm) <= max(df_resid, 1) else np.inf
     sd = np.sqrt(known.diagonal())
     known_correlation = known / sd / sd[:, None]
-    products = correlation * np.outer(residuals.norm / sd, residuals.norm / sd)
+    products = correlation * np.outer(norm / sd, norm / sd)
     misfit = np.trace(np.linalg.solve(known_correlation, products)) - np.trace(products)
     return -float(n * np.linalg.slogdet(known_correlation)[1] + misfit) / 2

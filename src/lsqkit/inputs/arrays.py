@@ -1,12 +1,17 @@
 """Check the matrices and vectors that users pass, without copying those that are already arrays."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from lsqkit.batch import Column, Labels, level_name
+from lsqkit.batch import Column, Labels
 from lsqkit.errors import DataError, OptionError, suggestion
+
+_SINGLE = re.compile(r"float(16|32)|(half)?float($|\[)")
+_TIME = re.compile(r"date|time|duration|period")
+_EXACT = re.compile(r"u?int(64|128)|decimal")
 
 
 def pandas_index(values: Any) -> Any:
@@ -26,6 +31,32 @@ def column_names(table: Any) -> tuple[str, ...] | None:
     """Of a data frame whose columns have names of their own."""
     names = getattr(table, "column_names", getattr(table, "columns", None))
     return tuple(names) if names is not None and all(isinstance(name, str) for name in names) else None
+
+
+def _column_types(table: Any) -> list[str]:
+    """The name of each column's type in a pandas, polars or Arrow table, and none for anything else."""
+    types = table.schema.types if hasattr(table, "column_names") else getattr(table, "dtypes", [])
+    return [str(each).lower() for each in types] if np.ndim(types) else []
+
+
+def single_precision(table: Any, matrix: Any) -> tuple[int, ...]:
+    """The columns that were stored with fewer digits than float64 has."""
+    if matrix.dtype.kind == "f" and matrix.dtype.itemsize < 8:
+        return tuple(range(matrix.shape[1]))
+    return tuple(k for k, name in enumerate(_column_types(table)) if _SINGLE.match(name))
+
+
+def _check_conversion(name: str, table: Any, array: Any) -> None:
+    """A table turns into one matrix without a word about what that does to its columns."""
+    for k, kind in enumerate(_column_types(table)):
+        if _TIME.match(kind):
+            raise DataError(
+                f"Column {k} of {name} holds dates or times, which have no one unit. Use a formula."
+            )
+        if _EXACT.match(kind) and array.dtype.kind == "f" and (np.abs(array[:, k]) >= 2.0**53).any():
+            raise DataError(
+                f"Column {k} of {name} has more digits than a matrix of floats holds. Use a formula."
+            )
 
 
 def numbers(name: str, values: Any) -> Any:
@@ -50,6 +81,7 @@ def numbers(name: str, values: Any) -> Any:
                 )
         except (TypeError, ValueError) as error:
             raise DataError(f"{name} must be a rectangular array of real numbers: {error}.") from None
+    _check_conversion(name, values, array)
     if array.dtype.kind not in "biuf":
         raise DataError(
             f"{name} must hold real numbers, not {array.dtype}. For text and dates, use a formula."
@@ -81,14 +113,9 @@ def option_column(option: str, values: Any) -> Column:
             return np.asarray(numbers(f"{option}=", values))
         except DataError as error:
             raise OptionError(str(error)) from None
-    array = np.asarray(
-        values.astype(object).where(values.notna(), None) if hasattr(values, "iloc") else values
-    )
-    if array.dtype != object:
+    array = np.asarray(values)
+    if array.dtype.kind in "iu" and not np.ma.is_masked(values):
         return Labels.of(array)
-    levels: dict[str, int] = {}
-    codes = [
-        -1 if item is None or item != item else levels.setdefault(level_name(item), len(levels))
-        for item in array
-    ]
-    return Labels(np.array(codes, np.int32), tuple(levels))
+    from lsqkit.data.columns import to_column
+
+    return Labels.of(to_column(values, "key", "cluster=", str))

@@ -1,16 +1,17 @@
-"""From what the user passed to a recipe and the passes over its rows."""
+"""From what the user passed to a dataset and a spec."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from lsqkit.batch import Column, Role, Scan
+from lsqkit.batch import Column, Labels, Role, Scan
 from lsqkit.design.matrix import MatrixDesign
 from lsqkit.errors import DataError, OptionError
 from lsqkit.inputs import arrays
 from lsqkit.options import READING
+from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
 from lsqkit.passes.executors import Passes
 from lsqkit.passes.row_counts import no_rows
@@ -22,18 +23,13 @@ if TYPE_CHECKING:
     from lsqkit.data import Source
 
 
-@dataclass(frozen=True)
-class Job:
-    encoder: Encoder
-    passes: Passes
-    spec: Spec
-
-
 def opened(data: Any, options: Mapping[str, Any]) -> "Source":
     # Imported here so that fit_arrays never waits for polars.
     from lsqkit.data import ReadOptions, open_source
 
-    return open_source(data, ReadOptions(**{name: options.get(name) for name in READING}))
+    return open_source(
+        data, ReadOptions(**{name: options.get(name) for name in READING}), options.get("executor")
+    )
 
 
 def weighting_of(options: Mapping[str, Any], index: Any) -> tuple[Weighting, dict[str, Column]]:
@@ -72,8 +68,14 @@ def table_passes(
                 source.resolve(name)
             except DataError as error:
                 raise DataError(f"{option}= needs the column {name!r}. {error}") from None
-    scan: Scan = source.scan({**weighting.roles(), **roles})
+    roles = {**weighting.roles(), **roles}
+    scan: Scan = source.scan(roles)
     if given:
+        if not source.keeps_order(roles):
+            raise OptionError(
+                f"{next(iter(given))} is an array, but this query promises no order for its rows. "
+                "Sort it, or name a column instead."
+            )
         scan = WithArrays(scan, given)
     return Passes(Remembered(scan) if executor is None else scan, executor)
 
@@ -85,14 +87,14 @@ def formula_list(formulas: str | Sequence[str]) -> list[str]:
     return listed
 
 
-def formula_jobs(
+def from_formulas(
     formulas: Sequence[str],
     source: "Source",
     options: Mapping[str, Any],
     outputs: bool = True,
     also: Mapping[str, Role] | None = None,
-) -> list[Job]:
-    """One job for each formula. They share a scan, and so the rows that all of them can use."""
+) -> list[tuple[Dataset, Spec]]:
+    """One dataset for each formula. They share a scan, and so the rows that all of them can use."""
     from lsqkit.design.expressions import kind_of
     from lsqkit.design.formula import FormulaDesign
     from lsqkit.design.reading import read_formula
@@ -111,15 +113,22 @@ def formula_jobs(
     if first is None:
         raise no_rows(None, weighting)
 
-    jobs = []
+    found = []
     for text, (dot, own) in zip(formulas, read, strict=True):
         design = FormulaDesign(
             text, dot, {name: kind_of(first.columns[name]) for name in own}, has_outputs=outputs
         )
         vector = len(design.outputs) == 1 and not design.formula.bound_outputs
-        spec = Spec.of(options, weighting, max(len(design.outputs), 1), vector)
-        jobs.append(Job(Encoder(design, weighting), passes, spec))
-    return jobs
+        spec = _spec(options, given, max(len(design.outputs), 1), vector)
+        found.append((Dataset(Encoder(design, weighting), passes), spec))
+    return found
+
+
+def _spec(options: Mapping[str, Any], arrays_given: Mapping[str, Column], outputs: int, vector: bool) -> Spec:
+    spec, clusters = Spec.of(options, outputs, vector), arrays_given.get(array_key("cluster"))
+    if isinstance(clusters, Labels):
+        return replace(spec, unclustered=tuple(np.flatnonzero(clusters.codes < 0).tolist()))
+    return spec
 
 
 def array_scan(X: Any, y: Any, options: Mapping[str, Any]) -> tuple[Weighting, ArrayScan]:
@@ -143,33 +152,30 @@ def array_scan(X: Any, y: Any, options: Mapping[str, Any]) -> tuple[Weighting, A
     return weighting, ArrayScan({"X": design, **given})
 
 
-def array_job(X: Any, y: Any, intercept: bool, options: Mapping[str, Any], names: Any = None) -> Job:
+def from_arrays(
+    X: Any, y: Any, intercept: bool, options: Mapping[str, Any], names: Any = None
+) -> tuple[Dataset, Spec]:
     if not isinstance(intercept, int | np.bool_):
         raise OptionError(f"intercept= must be True or False, not {intercept!r}.")
     if y is None:
         raise DataError("y is None, but there must be an output to fit.")
     weighting, scan = array_scan(X, y, options)
-    design, outputs, vector = scan.columns["X"], scan.columns["y"].shape[1], np.ndim(y) == 1
+    matrix, outputs, vector = scan.columns["X"], scan.columns["y"].shape[1], np.ndim(y) == 1
     if not outputs:
         raise DataError("y has no columns.")
-    if (own := arrays.column_names(X)) is None:
-        types = [design.dtype] * design.shape[1] if design.dtype.itemsize < 8 else []
-    elif len(set(own)) < len(own):
+    own = arrays.column_names(X)
+    if own and len(set(own)) < len(own):
         raise DataError("Several columns of X have one name. Rename them.")
-    else:
-        types = [np.asarray(X[name][:1]).dtype for name in own]
     names = own if names is None else tuple(names)
     output_names = (
-        [name] if isinstance(name := getattr(y, "name", None), str) and name else arrays.column_names(y)
+        [y.name] if isinstance(getattr(y, "name", None), str) and y.name else arrays.column_names(y)
     )
-    encoder = Encoder(
-        MatrixDesign(
-            names or tuple([f"x{k}" for k in range(design.shape[1])]),
-            tuple(output_names or (["y"] if vector else [f"y{k}" for k in range(outputs)])),
-            bool(intercept),
-            tuple([k for k, dtype in enumerate(types) if dtype.kind == "f" and dtype.itemsize < 8]),
-            named=names is not None,
-        ),
-        weighting,
+    design = MatrixDesign(
+        measured=names or tuple([f"x{k}" for k in range(matrix.shape[1])]),
+        outputs=tuple(output_names or (["y"] if vector else [f"y{k}" for k in range(outputs)])),
+        intercept=bool(intercept),
+        float32=arrays.single_precision(X, matrix),
+        named=names is not None,
     )
-    return Job(encoder, Passes(scan, options.get("executor")), Spec.of(options, weighting, outputs, vector))
+    dataset = Dataset(Encoder(design, weighting), Passes(scan, options.get("executor")))
+    return dataset, _spec(options, scan.columns, outputs, vector)

@@ -111,6 +111,12 @@ class Moments:
     def unshifted(self) -> "Moments":
         return self.shifted_to(np.zeros_like(self.shift))
 
+    def with_output_shift(self, coef: Extended, sign: float = 1.0) -> Extended:
+        """Coefficients of the outputs, from those of the shifted outputs. The intercept takes the shift."""
+        moved = coef.copy()
+        moved[0] = moved[0] + sign * self.shift[self.width :]
+        return moved
+
     def with_ridge(self, roots: Extended) -> "Moments":
         """Add the square of each root to its design column's diagonal entry."""
         at = roots.hi.nonzero()[0]

@@ -78,6 +78,12 @@ class Rows:
         return self.precision * self.counts
 
     @property
+    def relative_sd(self) -> Floats:
+        """(size, 1): each row's standard deviation over σ."""
+        with np.errstate(divide="ignore"):
+            return np.ones((self.size, 1)) if self.precision is None else self.precision[:, None] ** -0.5
+
+    @property
     def observed(self) -> Extended:
         assert self.outputs is not None
         return self.outputs

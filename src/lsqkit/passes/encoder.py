@@ -1,4 +1,4 @@
-"""From a batch to the rows that count: gaps and weights of 0 dropped, then encoded and weighted."""
+"""From a batch to the rows that count, encoded and weighted. Missing values and weights of 0 are dropped."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -26,7 +26,7 @@ class Sample:
     kept: Indices | None
     precision: Floats | None
     counts: Floats | None
-    gaps: dict[str, Mask]
+    missing: dict[str, Mask]
     incomplete: int
 
     @property
@@ -38,8 +38,8 @@ class Sample:
 class Encoder:
     """A row needs a value in every column of its batch.
 
-    If `trusting`, matrices are not searched for gaps: that would cost a pass over them, and the sums
-    reveal any.
+    If `trusting`, matrices are not searched for missing values: that would cost a pass over them, and the
+    sums reveal any.
     """
 
     design: Design
@@ -52,24 +52,24 @@ class Encoder:
         return self.design.columns(self.levels)
 
     def sample(self, batch: Batch, keep_weightless: bool = False) -> Sample:
-        gaps: dict[str, Mask] = {}
+        missing: dict[str, Mask] = {}
         for name, column in batch.columns.items():
-            if (missing := self._gaps(name, column, batch)) is not None and missing.any():
-                gaps[name] = missing
+            if (rows := self._missing(name, column, batch)) is not None and rows.any():
+                missing[name] = rows
         precision, counts = self.weighting.read(batch)
-        unusable = list(gaps.values())
-        incomplete = int(np.logical_or.reduce(unusable).sum()) if gaps else 0
+        unusable = list(missing.values())
+        incomplete = int(np.logical_or.reduce(unusable).sum()) if missing else 0
         if not keep_weightless:
             unusable += [
                 values == 0 for values in (precision, counts) if values is not None and not values.all()
             ]
         if not unusable:
-            return Sample(batch, None, precision, counts, gaps, 0)
+            return Sample(batch, None, precision, counts, missing, 0)
         kept = np.flatnonzero(~np.logical_or.reduce(unusable))
         precision, counts = (None if values is None else values[kept] for values in (precision, counts))
-        return Sample(batch.take(kept), kept, precision, counts, gaps, incomplete)
+        return Sample(batch.take(kept), kept, precision, counts, missing, incomplete)
 
-    def _gaps(self, name: str, column: Any, batch: Batch) -> Mask | None:
+    def _missing(self, name: str, column: Any, batch: Batch) -> Mask | None:
         if isinstance(column, Labels):
             return column.codes < 0
         if column.dtype.kind in "mM":
@@ -100,8 +100,7 @@ class Encoder:
 
     def clusters(self, sample: Sample) -> Labels:
         assert self.weighting.cluster is not None
-        column = sample.batch.columns[self.weighting.cluster]
-        return column if isinstance(column, Labels) else Labels.of(column)
+        return Labels.of(sample.batch.columns[self.weighting.cluster])
 
     def apply(self, task: Callable[[Rows], T], batch: Batch) -> T | None:
         sample = self.sample(batch)

@@ -20,7 +20,7 @@ class RowCounts:
     read: int
     incomplete: int
     weightless: int
-    gaps: dict[str, int]
+    missing: dict[str, int]
     log_precision: float
     lightest: float
     heaviest: float
@@ -40,7 +40,7 @@ class RowCounts:
             batch.size,
             sample.incomplete,
             batch.size - size - sample.incomplete,
-            {name: int(missing.sum()) for name, missing in sample.gaps.items()},
+            {name: int(rows.sum()) for name, rows in sample.missing.items()},
             log_precision,
             *bounds,
             extent,
@@ -58,7 +58,7 @@ class RowCounts:
             self.read + other.read,
             self.incomplete + other.incomplete,
             self.weightless + other.weightless,
-            dict(Counter(self.gaps) + Counter(other.gaps)),
+            dict(Counter(self.missing) + Counter(other.missing)),
             self.log_precision + other.log_precision,
             min(self.lightest, other.lightest),
             max(self.heaviest, other.heaviest),
@@ -66,8 +66,8 @@ class RowCounts:
             tuple(dict.fromkeys(self.notes + other.notes)),
         )
 
-    def gap_list(self) -> str:
-        worst_first = sorted(self.gaps.items(), key=lambda item: (-item[1], item[0]))
+    def missing_list(self) -> str:
+        worst_first = sorted(self.missing.items(), key=lambda item: (-item[1], item[0]))
         return listing(f"{name.removesuffix('=')} ({count:,})" for name, count in worst_first)
 
 
@@ -79,4 +79,6 @@ def no_rows(row_counts: RowCounts | None, weighting: Weighting) -> DataError | O
             f"{name}=" for name in ("weights", "counts") if getattr(weighting, name) is not None
         )
         return OptionError(f"No rows are left to fit: {options} is zero in every complete row.")
-    return DataError(f"No rows are left to fit: every row has a missing value, in {row_counts.gap_list()}.")
+    return DataError(
+        f"No rows are left to fit: every row has a missing value, in {row_counts.missing_list()}."
+    )

@@ -1,6 +1,7 @@
 """What a row's weight means, and the checks that go with each kind."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -25,6 +26,16 @@ class Weighting:
     counts: str | float | None = None
     cluster: str | None = None
 
+    def given(self) -> dict[str, Any]:
+        return {option: source for option in OPTIONS if (source := getattr(self, option)) is not None}
+
+    def origin(self, option: str) -> str:
+        """Words to follow the option's name in a summary: " from w", " of 2", or none for an array."""
+        source = getattr(self, option)
+        if isinstance(source, str):
+            return "" if source == array_key(option) else f" from {source}"
+        return f" of {source:g}"
+
     def columns(self) -> dict[str, str]:
         """By option, for those that are columns."""
         return {option: source for option in OPTIONS if isinstance(source := getattr(self, option), str)}
@@ -34,10 +45,10 @@ class Weighting:
         named = (
             (option, name) for option, name in reversed(self.columns().items()) if name != array_key(option)
         )
-        return {name: "verbatim" if option == "cluster" else "number" for option, name in named}
+        return {name: "key" if option == "cluster" else "number" for option, name in named}
 
     def read(self, batch: Batch) -> tuple[Floats | None, Floats | None]:
-        """The precisions and the counts, with NaN for a gap."""
+        """The precisions and the counts, with NaN for a missing value."""
         precision, sigma, counts = (self._values(option, batch) for option in OPTIONS[:3])
         if precision is not None and not (
             precision.min(initial=0) >= 0 and precision.max(initial=0) < np.inf

@@ -1,6 +1,5 @@
 """Read a curve backwards: the x that gives y, and the x whose prediction intervals hold y."""
 
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -8,11 +7,11 @@ import numpy as np
 import polars as pl
 
 from lsqkit.design.formula import FormulaDesign
-from lsqkit.errors import DataError, LsqkitWarning, OptionError, listing
+from lsqkit.errors import DataError, OptionError, listing, warn
 from lsqkit.inference.tables import table
 from lsqkit.inputs import arrays
 from lsqkit.linalg.extended import Floats
-from lsqkit.model import Model
+from lsqkit.model import Model, Unbiased
 from lsqkit.predict import prediction
 from lsqkit.predict.new_data import INTERVALS, new_rows
 
@@ -23,15 +22,16 @@ _OUTSIDE = np.geomspace(1e-4, 1e6, 1000)
 
 def invert(model: Model, y: Any, level: float, options: Mapping[str, Any]) -> pl.DataFrame:
     design, extent = model.encoder.design, model.row_counts.extent
-    model.unbiased("invert()")
+    Unbiased.of(model, "invert()")
     if prediction.sole_variable(model) is None or model.encoder.levels or len(model.outputs) != 1:
         raise OptionError("invert() needs a model of one output on one numeric variable.")
     readings = np.atleast_1d(arrays.numbers("y", y)).astype(np.float64)
     if readings.ndim != 1 or not np.isfinite(readings).all():
         raise DataError("y must be a finite number, or a list of them.")
     given = {name: arrays.numbers(f"{name}=", value) for name, value in options.items() if value is not None}
-    for name in (name for name, value in given.items() if value.size not in (1, len(readings))):
-        raise OptionError(f"{name}= must be one number, or one for each y.")
+    for name, value in given.items():
+        if value.size not in (1, len(readings)):
+            raise OptionError(f"{name}= must be one number, or one for each y.")
 
     assert extent is not None
     (low,), (high,) = extent
@@ -42,9 +42,7 @@ def invert(model: Model, y: Any, level: float, options: Mapping[str, Any]) -> pl
         own = {name: float(np.broadcast_to(value, readings.shape)[k]) for name, value in given.items()}
         found[k] = _solve(_curve(model, level, own), reading, grid, (low, high))
     if ((found[:, 0] < low) | (found[:, 0] > high)).any():
-        warnings.warn(
-            f"Extrapolating outside the fitted range of {design.measured[0]}.", LsqkitWarning, stacklevel=3
-        )
+        warn(f"Extrapolating outside the fitted range of {design.measured[0]}.")
     return table({"y": readings, "x": found[:, 0], "conf_low": found[:, 1], "conf_high": found[:, 2]})
 
 
@@ -56,7 +54,7 @@ def _curve(model: Model, level: float, options: Mapping[str, float]) -> Callable
         if isinstance(design, FormulaDesign)
         else np.zeros((1, 1))
     )
-    weighting = new_rows(model.encoder, probe, None, options, INTERVALS)[0].weighting
+    weighting = new_rows(model.encoder, probe, None, options, INTERVALS).encoder.weighting
 
     def curve(x: Floats) -> Floats:
         found = prediction.curve(model, weighting, level, x)

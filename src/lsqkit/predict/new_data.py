@@ -10,10 +10,11 @@ import numpy as np
 from lsqkit.batch import Role
 from lsqkit.design.matrix import MatrixDesign
 from lsqkit.design.protocol import Design
-from lsqkit.errors import DataError, OptionError
+from lsqkit.errors import DataError, OptionError, warn
 from lsqkit.inputs import arrays
 from lsqkit.inputs.datasets import array_scan, opened, table_passes, weighting_of
 from lsqkit.options import READING
+from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
 from lsqkit.passes.executors import Passes
 from lsqkit.passes.weighting import Weighting, array_key
@@ -37,10 +38,8 @@ DIAGNOSING = Needs(outputs=True, required=("weights", "sigma"), optional=("count
 UPDATING = Needs(outputs=True, required=("weights", "sigma", "counts"))
 
 
-def new_rows(
-    encoder: Encoder, data: Any, y: Any, options: Mapping[str, Any], needs: Needs
-) -> tuple[Encoder, Passes]:
-    """New data for a fitted recipe. An option is what the keyword says, or else what it was in the fit."""
+def new_rows(encoder: Encoder, data: Any, y: Any, options: Mapping[str, Any], needs: Needs) -> Dataset:
+    """New data for a fitted encoder. An option is what the keyword says, or else what it was in the fit."""
     design, fitted = encoder.design, encoder.weighting
     source = None if isinstance(design, MatrixDesign) else opened(data, options)
     if source is not None:
@@ -67,10 +66,12 @@ def new_rows(
         if y is not None:
             raise OptionError("A formula finds its output in the data, so y cannot be given apart.")
         weighting, given = weighting_of(options, source.index)
+        if needs is not UPDATING and not source.keeps_order(design.roles(needs.outputs)):
+            warn("This query promises no order for its rows, and so the results have none. Sort it first.")
         passes = table_passes(
             source, _roles(encoder, needs.outputs), weighting, given, options.get("executor")
         )
-    return replace(encoder, weighting=weighting, trusting=False), passes
+    return Dataset(replace(encoder, weighting=weighting, trusting=False), passes)
 
 
 def _roles(encoder: Encoder, outputs: bool) -> dict[str, Role]:

@@ -7,12 +7,10 @@ import numpy as np
 
 from lsqkit.batch import Batch
 from lsqkit.design.formula import FormulaDesign
-from lsqkit.estimators import ridge
 from lsqkit.inference.distributions import critical
-from lsqkit.linalg.extended import Extended, Floats, Indices, Mask, column_norms
-from lsqkit.linalg.factorization import Whitening
+from lsqkit.linalg.extended import Extended, Floats, Indices, Mask
 from lsqkit.linalg.rows import Rows
-from lsqkit.model import Model
+from lsqkit.model import Model, Unbiased
 from lsqkit.passes.encoder import Encoder
 from lsqkit.passes.weighting import Weighting
 
@@ -40,17 +38,11 @@ def place(model: Model, encoder: Encoder, batch: Batch, outputs: bool = False) -
     sample = encoder.sample(batch, keep_weightless=True)
     encoded = encoder.design.encode(sample.batch, encoder.levels, outputs, strict=False)
     rows = replace(encoded.rows, precision=sample.precision, counts=sample.counts)
-    faults = Counter(
-        {
-            "a missing value in " + name.removesuffix("="): int(gaps.sum())
-            for name, gaps in sample.gaps.items()
-        }
-    )
+    faults = Counter[str]()
+    for name, missing in sample.missing.items():
+        faults[f"a missing value in {name.removesuffix('=')}"] = int(missing.sum())
     reasons, usable = dict(encoded.faults), np.ones(rows.size, bool)
-    if model.factorization is not None and model.moments is not None:
-        reasons["values that the aliased fit cannot determine"] = model.factorization.undetermined(
-            rows, model.moments.norms[0]
-        )
+    reasons["values that the aliased fit cannot determine"] = model.undetermined(rows)
     for reason, unusable in reasons.items():
         faults[reason] += int((unusable & usable).sum())
         usable &= ~unusable
@@ -65,96 +57,67 @@ def place(model: Model, encoder: Encoder, batch: Batch, outputs: bool = False) -
     return Placed(batch.size, places, rows, offset[:, None], +faults, outside)
 
 
-@dataclass(frozen=True)
-class Predictor:
-    """`groups` pairs a whitening with the outputs whose leverages it gives. Results are (rows, outputs)."""
+def predictions(model: Model, placed: Placed) -> dict[str, Floats]:
+    """Like the other results, (rows, outputs) for each name."""
+    return {"fit": (model.solution.predict(placed.rows) + placed.offset).hi}
 
-    model: Model
-    groups: tuple[tuple[Whitening, Indices], ...] = ()
 
-    @staticmethod
-    def with_leverage(model: Model) -> "Predictor":
-        factorizations = (
-            [(model.factorization, np.arange(len(model.outputs)))]
-            if model.factorization
-            else ridge.factorizations(model)
-        )
-        return Predictor(
-            model, tuple((factorization.whitening, outputs) for factorization, outputs in factorizations)
-        )
+def intervals(model: Model, level: float, placed: Placed) -> dict[str, Floats]:
+    fit, quantile = predictions(model, placed)["fit"], critical(level, model.df_limits)
+    with np.errstate(invalid="ignore"):
+        se_fit, se_row = model.errors_at(placed.rows)
+    return {
+        "fit": fit,
+        "se_fit": se_fit,
+        "conf_low": fit - quantile * se_fit,
+        "conf_high": fit + quantile * se_fit,
+        "pred_low": fit - quantile * se_row,
+        "pred_high": fit + quantile * se_row,
+    }
 
-    def predictions(self, placed: Placed) -> dict[str, Floats]:
-        return {"fit": (self.model.solution.predict(placed.rows) + placed.offset).hi}
 
-    def intervals(self, level: float, placed: Placed) -> dict[str, Floats]:
-        model, rows, fit = self.model, placed.rows, self.predictions(placed)["fit"]
-        distance = np.zeros_like(fit)
-        for whiten, outputs in self.groups:
-            for at, piece in rows.pieces(whiten.rank):
-                whitened = whiten(piece)
-                own = (
-                    column_norms(whitened.T)[:, None]
-                    if model.penalty
-                    else model.covariance.std_error(Extended(whitened))
-                )
-                distance[at, outputs] = own
-        with np.errstate(divide="ignore", invalid="ignore"):
-            noise = 1.0 if rows.precision is None else rows.precision[:, None] ** -0.5
-            if model.penalty is None:
-                se_fit, scale = distance, critical(level, model.covariance.df)
-                margin = scale * np.hypot(se_fit, model.noise_sd * noise)
-            else:
-                # The dual has n leave-one-out errors to go on, however little freedom its own fit leaves.
-                se_fit = fit * np.nan
-                scale = critical(level, model.row_counts.n - 1 if model.moments is None else model.df_resid)
-                margin = scale * model.penalty.holdout_sd * np.hypot(distance, noise)
-        confidence = {"conf_low": fit - scale * se_fit, "conf_high": fit + scale * se_fit}
-        return {
-            "fit": fit,
-            "se_fit": se_fit,
-            **confidence,
-            "pred_low": fit - margin,
-            "pred_high": fit + margin,
+def diagnostics(model: Model, placed: Placed) -> dict[str, Floats]:
+    """With them come each row's `precision` and `copies`."""
+    rows = placed.rows
+    predicted = model.solution.predict(rows)
+    fitted, residual = (predicted + placed.offset).hi, (rows.observed - predicted).hi
+    leverage, remainder = np.full((2, *fitted.shape), np.nan)
+    for whiten, outputs in model.whitenings:
+        for at, piece in rows.pieces(whiten.rank):
+            own = whiten.leverage(piece, whiten(piece))
+            leverage[at, outputs], remainder[at, outputs] = own[0][:, None], own[1][:, None]
+    remainder[remainder <= 0] = np.nan
+
+    ones = np.ones(rows.size)
+    precision, copies = ((ones if each is None else each)[:, None] for each in (rows.precision, rows.counts))
+    with np.errstate(divide="ignore", invalid="ignore"):
+        loo_residual = residual / remainder
+        standard = standardised(model, residual, loo_residual, precision)
+        if not isinstance(model, Unbiased):
+            standard *= np.nan
+        df = model.df_resid
+        without_row = np.sqrt(np.maximum(df - standard**2, 0) / np.where(df > 1, df - 1, np.nan))
+        results = {
+            "residual": residual,
+            "leverage": leverage,
+            "cooks_distance": standard**2 * leverage / remainder / model.rank,
+            "rstudent": standard if model.noise_is_known else standard / without_row,
+            "loo_residual": loo_residual,
         }
+    # As in R, a row of weight 0 still has a fitted value, and one that occurs 0 times has none.
+    results = {name: np.where(precision * copies > 0, values, np.nan) for name, values in results.items()}
+    return {
+        "fitted": np.where(copies > 0, fitted, np.nan),
+        **results,
+        "precision": precision,
+        "copies": copies,
+    }
 
-    def diagnostics(self, placed: Placed) -> dict[str, Floats]:
-        model, rows = self.model, placed.rows
-        predicted = model.solution.predict(rows)
-        fitted, residual = (predicted + placed.offset).hi, (rows.observed - predicted).hi
-        leverage, remainder = np.full((2, *fitted.shape), np.nan)
-        for whiten, outputs in self.groups:
-            for at, piece in rows.pieces(whiten.rank):
-                own = whiten.leverage(piece, whiten(piece))
-                leverage[at, outputs], remainder[at, outputs] = own[0][:, None], own[1][:, None]
-        remainder[remainder <= 0] = np.nan
 
-        sd, df = model.noise_sd * (np.nan if model.penalty else 1.0), model.df_resid
-        with np.errstate(divide="ignore", invalid="ignore"):
-            standard = (
-                residual
-                * (1.0 if rows.precision is None else np.sqrt(rows.precision)[:, None])
-                / sd
-                / np.sqrt(remainder)
-            )
-            without_row = (
-                1.0
-                if model.known_sd is not None
-                else np.sqrt(np.maximum(df - standard**2, 0) / np.where(df > 1, df - 1, np.nan))
-            )
-            results = {
-                "fitted": fitted,
-                "residual": residual,
-                "leverage": leverage,
-                "cooks_distance": standard**2 * leverage / remainder / model.rank,
-                "rstudent": standard / without_row,
-                "loo_residual": residual / remainder,
-            }
-        # As in R, a row of weight 0 still has a fitted value, and one that occurs 0 times has none.
-        for name, values in results.items():
-            for weights in (rows.counts, None if name == "fitted" else rows.precision):
-                if weights is not None:
-                    values[weights == 0] = np.nan
-        return results
+def standardised(model: Model, residual: Floats, loo_residual: Floats, precision: Floats) -> Floats:
+    """√w e / (σ √(1 − h)), by way of e / (1 − h), which stays accurate where h is nearly 1."""
+    adjusted = np.copysign(np.sqrt(np.abs(residual)) * np.sqrt(np.abs(loo_residual)), residual)
+    return np.asarray(adjusted * np.sqrt(precision) / model.noise_sd)
 
 
 def sole_variable(model: Model) -> str | None:
@@ -171,5 +134,5 @@ def curve(model: Model, weighting: Weighting, level: float, x: Floats) -> dict[s
     encoder = Encoder(design, weighting, model.encoder.levels)
     placed = place(model, encoder, Batch({name: column}, len(x), lambda row: "a point of the curve"))
     with np.errstate(all="ignore"):
-        found = Predictor.with_leverage(model).intervals(level, placed)
+        found = intervals(model, level, placed)
     return {name: placed.scattered(values) for name, values in found.items()}

@@ -1,24 +1,24 @@
 """Row-by-row results for new data, streamed a batch at a time, with one warning at the end."""
 
-import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from lsqkit.batch import Batch
-from lsqkit.errors import LsqkitWarning, counted, listing
-from lsqkit.estimators.ridge_path import wide_path
-from lsqkit.inference.distributions import critical
-from lsqkit.linalg.extended import Floats
-from lsqkit.model import Model
+from lsqkit.errors import counted, listing, warn
+from lsqkit.estimators.ridge_model import Ridge
+from lsqkit.estimators.wide_ridge import WideRidge
+from lsqkit.inference.distributions import check_level
+from lsqkit.linalg.extended import Floats, column_norms
+from lsqkit.model import Model, Unbiased
+from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
-from lsqkit.passes.executors import Passes
-from lsqkit.passes.gather import gather
-from lsqkit.predict.prediction import Placed, Predictor, place
+from lsqkit.predict import prediction
+from lsqkit.predict.prediction import Placed, place
 
 if TYPE_CHECKING:
     import polars as pl
@@ -67,61 +67,54 @@ def _warned(results: Iterator[_Results], ranges: bool) -> Iterator[dict[str, Flo
             f"Extrapolating to {counted(extrapolated, 'row')} outside the fitted range of {listing(outside)}."
         )
     if sentences:
-        warnings.warn(" ".join(sentences), LsqkitWarning, stacklevel=4)
+        warn(" ".join(sentences))
 
 
-def predictions(
-    model: Model, encoder: Encoder, passes: Passes, ranges: bool = True
-) -> Iterator[dict[str, Floats]]:
-    task = partial(_results, model, encoder, Predictor(model).predictions, False)
-    return _warned(passes.by_row(len(model.outputs)).map(task, "Predicting"), ranges)
+def predictions(model: Model, dataset: Dataset, ranges: bool = True) -> Iterator[dict[str, Floats]]:
+    task = partial(_results, model, dataset.encoder, partial(prediction.predictions, model), False)
+    return _warned(dataset.passes.by_row(len(model.outputs)).map(task, "Predicting"), ranges)
 
 
-def intervals(model: Model, encoder: Encoder, passes: Passes, level: float) -> Iterator[dict[str, Floats]]:
-    critical(level, 1.0)
-    task = partial(_results, model, encoder, partial(Predictor.with_leverage(model).intervals, level), False)
-    return _warned(passes.by_row(6 * len(model.outputs)).map(task, "Predicting"), ranges=True)
+def intervals(model: Model, dataset: Dataset, level: float) -> Iterator[dict[str, Floats]]:
+    check_level(level)
+    task = partial(_results, model, dataset.encoder, partial(prediction.intervals, model, level), False)
+    return _warned(dataset.passes.by_row(6 * len(model.outputs)).map(task, "Predicting"), ranges=True)
 
 
-def diagnostics(model: Model, encoder: Encoder, passes: Passes) -> Iterator[dict[str, Floats]]:
-    task = partial(_results, model, encoder, Predictor.with_leverage(model).diagnostics, True)
-    parts = (part.values for part in passes.map(task, "Diagnostics"))
-    if model.moments is not None:
-        return parts
-    return iter([_with_dual_leverage(model, joined(model, parts, DIAGNOSTIC_COLUMNS), encoder, passes)])
+def diagnostics(model: Model, dataset: Dataset) -> dict[str, Floats]:
+    """Leverages, and all that follows from them, exist only for the rows that were fitted."""
+    task = partial(_results, model, dataset.encoder, partial(prediction.diagnostics, model), True)
+    parts = (part.values for part in dataset.passes.map(task, "Diagnostics"))
+    values = joined(model, parts, DIAGNOSTIC_COLUMNS)
+    if len(values["fitted"]) == model.row_counts.read:
+        for column in values.values():
+            column[list(model.spec.unclustered)] = np.nan
+    used = ~np.isnan(values["residual"][:, 0])
+    if not _are_training_rows(model, {name: column[used] for name, column in values.items()}):
+        warn("These are not the rows that were fitted, so they have fitted values and residuals only.")
+        for name in DIAGNOSTIC_COLUMNS[2:]:
+            values[name][:] = np.nan
+    elif isinstance(model, WideRidge) and (found := model.held_out(dataset)) and len(found[0]) == used.sum():
+        remainder, residuals = found
+        values["leverage"][used] = 1 - remainder
+        values["loo_residual"][used] = residuals / np.where(remainder > 0, remainder, np.nan)
+    return {name: values[name] for name in DIAGNOSTIC_COLUMNS}
 
 
-def _with_dual_leverage(
-    model: Model, values: dict[str, Floats], encoder: Encoder, passes: Passes
-) -> dict[str, Floats]:
-    """The dual keeps no factor, so its leverages are found again, if these are the training rows."""
-    assert model.penalty is not None
-    ridges, used = model.penalty.ridge, ~np.isnan(values["residual"][:, 0])
-    gathered = gather(encoder, passes)
-    if (
-        gathered
-        and gathered.row_counts.n == model.row_counts.n
-        and sum(part.size for part in gathered.parts) == used.sum()
-    ):
-        path = wide_path(gathered, replace(model.spec, ridge=ridges))
-        spectrum, rows, shares = path.spectrum, path.rows, path.spectrum.shares(ridges)
-        assert rows is not None
-        if np.allclose(
-            np.sqrt(spectrum.rss(ridges).diagonal()), model.solution.residuals.norm, rtol=1e-6, atol=0
-        ):
-            remainder = rows.remainder[:, None] + rows.left**2 @ shares
-            precision = np.concatenate(
-                [np.ones(p.size) if p.precision is None else p.precision for p in gathered.parts]
-            )
-            residual = rows.left @ (shares * spectrum.effects) / np.sqrt(precision)[:, None]
-            values["leverage"][used] = 1 - remainder
-            values["loo_residual"][used] = residual / np.where(remainder > 0, remainder, np.nan)
-    return values
+def _are_training_rows(model: Model, values: dict[str, Floats]) -> bool:
+    """Those rows, in any order, have the fit's count, its residual norm and its sum of leverages."""
+    if not len(values["fitted"]) or values["copies"].sum() != model.row_counts.n:
+        return False
+    roots, norm = np.sqrt(values["precision"] * values["copies"]), model.solution.residuals.norm
+    allowed = 1e-7 * norm + 1e-10 * column_norms(roots * values["fitted"])
+    other_norm = np.abs(column_norms(roots * values["residual"]) - norm) > allowed
+    other_leverage = np.abs((values["copies"] * values["leverage"]).sum(axis=0) - model.df_model) > 1e-5
+    return not (other_norm | other_leverage).any()
 
 
 def joined(model: Model, parts: Iterator[dict[str, Floats]], names: tuple[str, ...]) -> dict[str, Floats]:
-    found = [dict.fromkeys(names, np.empty((0, len(model.outputs)))), *parts]
-    return {name: np.concatenate([part[name] for part in found]) for name in names}
+    found = list(parts) or [dict.fromkeys(names, np.empty((0, len(model.outputs))))]
+    return {name: np.concatenate([part[name] for part in found]) for name in found[0]}
 
 
 def as_table(model: Model, values: dict[str, Floats]) -> "pl.DataFrame":
@@ -131,9 +124,9 @@ def as_table(model: Model, values: dict[str, Floats]) -> "pl.DataFrame":
     first = next(iter(values.values()))
     outputs = pl.Series("output", model.outputs).gather(np.tile(np.arange(first.shape[1]), len(first)))
     unused = pl.Series(np.isnan(values.get("leverage", first)).ravel())
-    absent = {"se_fit", "conf_low", "conf_high", "cooks_distance", "rstudent"} if model.penalty else set()
-    if model.spec.lasso is not None:
-        absent |= {"pred_low", "pred_high"}
+    absent = set() if isinstance(model, Unbiased) else {"cooks_distance", "rstudent"}
+    absent |= {"se_fit", "conf_low", "conf_high"} if not model.testable.all() else set()
+    absent |= set() if isinstance(model, Unbiased | Ridge) else {"pred_low", "pred_high"}
 
     def column(name: str) -> pl.Series:
         series = pl.Series(name, values[name].ravel(), nan_to_null=name in (*absent, "fitted", "residual"))

@@ -5,10 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from lsqkit.errors import LsqkitError
-from lsqkit.model import Model
-from lsqkit.passes.encoder import Encoder
-from lsqkit.passes.executors import Passes
-from lsqkit.report.penalty_path import traces
+from lsqkit.model import Model, Penalised
+from lsqkit.passes.dataset import Dataset
 from lsqkit.report.plots.coefficients import coefficient_sheet
 from lsqkit.report.plots.fit import fit_sheet, shown_outputs
 from lsqkit.report.plots.path import path_panels
@@ -40,13 +38,15 @@ def _gallery(heading: str, sheet: Sheet) -> Gallery:
     return Gallery(heading, [_picture(panel) for row in sheet.rows for panel in row], sheet.captions)
 
 
-def galleries(model: Model, encoder: Encoder, passes: Passes) -> Iterator[Gallery]:
-    yield _gallery("Fit and residuals", fit_sheet(model, encoder, passes))
+def galleries(model: Model, dataset: Dataset) -> Iterator[Gallery]:
+    yield _gallery("Fit and residuals", fit_sheet(model, dataset))
     yield _gallery("Coefficients", coefficient_sheet(model))
-    if model.spec.penalised:
+    if isinstance(model, Penalised) and "aliased" not in model.spec:
+        outputs, chosen = shown_outputs(model), model.lasso if "lasso" in model.spec else model.ridge
         try:
-            found = list(traces(model, encoder, passes, shown_outputs(model)))
+            traces = list(model.path(dataset).traces(outputs, None, also=chosen[outputs]))
         except LsqkitError as error:
             yield Gallery("Penalty", [], [f"The path cannot be drawn. {error}"])
         else:
-            yield _gallery("Penalty", Sheet([path_panels(trace, len(model.outputs)) for trace in found]))
+            pairs = zip(traces, chosen[outputs], strict=True)
+            yield _gallery("Penalty", Sheet([path_panels(*pair, len(model.outputs)) for pair in pairs]))

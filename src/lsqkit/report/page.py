@@ -7,8 +7,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from lsqkit.atomic import replacing
 from lsqkit.model import Model
-from lsqkit.passes.encoder import Encoder
-from lsqkit.passes.executors import Passes
+from lsqkit.passes.dataset import Dataset
 from lsqkit.report.printable import printable
 from lsqkit.report.summary import summarise
 
@@ -33,12 +32,12 @@ def summary_html(model: Model) -> str:
     return _templates().get_template("summary.html").render(summary=summarise(model))
 
 
-def write_report(model: Model, encoder: Encoder, passes: Passes, path: str | os.PathLike[str]) -> None:
+def write_report(model: Model, dataset: Dataset, path: str | os.PathLike[str]) -> None:
     """One file, with no scripts and nothing to fetch."""
     # Imported here so that showing a fit in a notebook never waits for matplotlib.
     from lsqkit.report.galleries import galleries
 
     full = len(model.columns.names) <= _MOST_TERMS and len(model.outputs) <= _MOST_OUTPUTS
     with replacing(path) as draft:
-        content = {"summary": summarise(model, full), "galleries": list(galleries(model, encoder, passes))}
+        content = {"summary": summarise(model, full), "galleries": list(galleries(model, dataset))}
         draft.write_text(_templates().get_template("page.html").render(content), encoding="utf-8")

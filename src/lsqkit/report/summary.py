@@ -10,9 +10,7 @@ import numpy as np
 from lsqkit.design.formula import FormulaDesign
 from lsqkit.errors import counted
 from lsqkit.inference import tables
-from lsqkit.model import Model
-from lsqkit.passes.weighting import array_key
-from lsqkit.spec import Auto
+from lsqkit.model import Model, Penalised, Unbiased
 
 _MOST_TERMS, _MOST_OUTPUTS, _MOST_LISTED_OUTPUTS = 40, 4, 60
 
@@ -58,64 +56,29 @@ def _p_is(p: float | None) -> str:
 
 
 def _method(model: Model) -> str:
-    spec, weighting = model.spec, model.encoder.weighting
-
-    def source(option: str) -> str:
-        value = getattr(weighting, option)
-        return (
-            ""
-            if value == array_key(option)
-            else f" from {value}"
-            if isinstance(value, str)
-            else f" of {value:g}"
-        )
-
-    kind = "Least squares"
-    if spec.penalised:
-        kind = "Ridge" if spec.lasso is None else "Lasso" if spec.ridge is None else "Elastic net"
-    parts = [f"{kind} on {counted(model.row_counts.n, 'row')}"]
+    weighting = model.encoder.weighting
     meanings = {"weights": "precision weights", "sigma": "known sigma", "counts": "frequency counts"}
-    parts += [
-        meaning + source(option)
-        for option, meaning in meanings.items()
-        if getattr(weighting, option) is not None
+    weights = [
+        meanings[option] + weighting.origin(option) for option in weighting.given() if option in meanings
     ]
-    if spec.penalised:
-        held_out = f"whole clusters{source('cluster')}" if weighting.cluster else ""
-        if isinstance(spec.ridge, Auto):
-            parts.append(f"penalty chosen by leaving out {held_out or 'one row at a time'}")
-        elif spec.automatic:
-            parts.append("penalty chosen by 10-fold cross-validation" + (held_out and f" on {held_out}"))
-        parts += ["standardized columns"] * spec.standardize + [
-            "intercept penalised"
-        ] * spec.penalize_intercept
-    elif model.sandwich and model.sandwich.clusters:
-        parts.append(f"clustered errors{source('cluster')} ({model.sandwich.clusters:,} clusters)")
-    elif model.sandwich:
-        parts.append(f"robust {spec.se.upper()} errors")
-    elif model.known_sd is None:
-        parts.append("classical errors")
-    else:
-        parts.append(
-            "errors not rescaled" if spec.noise_cov is None else "errors from the known noise covariance"
-        )
-    return "; ".join(parts)
+    return "; ".join(
+        [f"{model.title} on {counted(model.row_counts.n, 'row')}", *weights, *model.description()]
+    )
 
 
 def _statistics(model: Model, output: int, row: Mapping[str, Any]) -> Iterator[str]:
-    df = number(row["df_resid"], 4) if model.penalty else f"{row['df_resid']:,}"
+    df = f"{row['df_resid']:,}" if isinstance(model, Unbiased) else number(row["df_resid"], 4)
     r2_digits = 4 if not 1e-12 < 1 - row["r2"] < 1e-3 else 2 - math.floor(math.log10(1 - row["r2"]))
     r2, adjusted = (f"{row[name]:.{r2_digits}f}".replace("nan", "NA") for name in ("r2", "adj_r2"))
-    yield f"Residual SD {number(row['sigma'], 4)} on {df} df    R² {r2} (adjusted {adjusted})"
-    if (penalty := model.penalty) is not None:
-        sizes = {"Ridge": penalty.ridge[output], "Lasso": penalty.lasso[output]}
-        shown = [f"{name} penalty {value:.5g}" for name, value in sizes.items() if value]
-        yield "    ".join([*shown, f"Effective df {penalty.df[output]:.4g}"])
+    name = "R²" if model.columns.layout.intercept else "Uncentred R²"
+    yield f"Residual SD {number(row['sigma'], 4)} on {df} df    {name} {r2} (adjusted {adjusted})"
+    if figures := model.figures():
+        yield "    ".join(f"{label} {values[output]:.5g}" for label, values in figures.items())
     if "chi2" in row:
         yield f"χ² = {number(row['chi2'], 4)} on {df} df, {_p_is(row['chi2_pvalue'])}"
     criteria = f"AIC {row['aic']:.1f}    BIC {row['bic']:.1f}"
     if row["f_statistic"] is not None:
-        slopes, df_den = model.rank - model.columns.layout.intercept, model.covariance.df
+        slopes, df_den = model.rank - model.columns.layout.intercept, float(np.max(model.df_limits))
         limit = "∞" if math.isinf(df_den) else f"{df_den:.0f}"
         criteria = (
             f"F({slopes}, {limit}) = {number(row['f_statistic'], 4)}, {_p_is(row['f_pvalue'])}    {criteria}"
@@ -126,12 +89,8 @@ def _statistics(model: Model, output: int, row: Mapping[str, Any]) -> Iterator[s
 def _coefficient(model: Model, row: Mapping[str, Any]) -> tuple[str, ...]:
     if math.isnan(row["estimate"]):
         return row["term"], "aliased"
-    if model.penalty:
-        return (
-            row["term"],
-            number(row["estimate"]),
-            "" if row["std_error"] is None else number(row["std_error"], 4),
-        )
+    if row["t"] is None:
+        return row["term"], number(row["estimate"]), number(row["std_error"], 4)
     t = f"{row['t']:.2f}" if abs(row["t"]) < 1e4 else number(row["t"], 3)
     limits = number(row["conf_low"]), number(row["conf_high"])
     return row["term"], number(row["estimate"]), number(row["std_error"], 4), t, p_value(row["p"]), *limits
@@ -148,9 +107,9 @@ def _cut(count: int, most: int | None, noun: str) -> tuple[int, list[str]]:
 
 def _by_term(model: Model, full: bool) -> Iterator[Section]:
     header: tuple[str, ...] = ("Term", "Estimate", "Std. error")
-    if model.penalty is None:
+    if isinstance(model, Unbiased):
         header += ("t" if math.isfinite(model.covariance.df) else "z", "p", "2.5%", "97.5%")
-    elif np.isnan(model.penalty.spread).all():
+    elif np.isnan(model.std_error).all():
         header = header[:2]
     coefficients, p = tables.coefficients(model, 0.95), len(model.columns.names)
     shown, more = _cut(p, None if full else _MOST_TERMS, "terms")
@@ -170,17 +129,18 @@ def _by_output(model: Model) -> Section:
     rows: list[tuple[str, ...]] = []
     for k, row in enumerate(tables.statistics(model).head(shown).iter_rows(named=True)):
         last = number(row["f_statistic"], 4), p_value(row["f_pvalue"])
-        if model.penalty:
-            last = number(model.penalty.lasso[k] or model.penalty.ridge[k], 4), number(model.penalty.df[k], 4)
+        if isinstance(model, Penalised):
+            last = number(model.lasso[k] or model.ridge[k], 4), number(model.df[k], 4)
         rows.append(
             (row["output"], number(row["sigma"], 4), f"{row['r2']:.4f}", f"{row['adj_r2']:.4f}", *last)
         )
+    names = ("Penalty", "df") if isinstance(model, Penalised) else ("F", "p")
     header = (
         "Output",
         "Residual SD",
-        "R²",
+        "R²" if model.columns.layout.intercept else "Uncentred R²",
         "Adjusted",
-        *(("Penalty", "df") if model.penalty else ("F", "p")),
+        *names,
     )
     terms = counted(len(model.columns.names), "term")
     return Section(
@@ -191,7 +151,7 @@ def _by_output(model: Model) -> Section:
 def _correlations(model: Model) -> Section:
     rows = [
         (name, *(f"{r:.3f}" for r in row))
-        for name, row in zip(model.outputs, model.residual_correlation(), strict=True)
+        for name, row in zip(model.outputs, model.residual_correlation, strict=True)
     ]
     return Section("Residual correlation", ("", *model.outputs), rows, [])
 
@@ -207,6 +167,6 @@ def summarise(model: Model, full: bool = False) -> Summary:
     sections = list(_by_term(model, full)) if full or m <= _MOST_OUTPUTS else [_by_output(model)]
     if 1 < m <= _MOST_OUTPUTS:
         sections.append(_correlations(model))
-    digits = int(model.solution.digits(model.std_error))
+    digits = int(model.digits)
     sections[-1].footer.append(f"Rounding leaves at least {digits} correct digits in every coefficient.")
     return Summary(title if len(title) <= 240 else title[:239] + "…", _method(model), sections, model.notes)

@@ -2,60 +2,48 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, Literal, Unpack
+from typing import Any, Unpack
 
 import numpy as np
 import polars as pl
-from numpy.typing import ArrayLike
 
 from lsqkit.errors import OptionError
-from lsqkit.fitting import train
+from lsqkit.estimators.ridge_model import Ridge
+from lsqkit.fitting import fit_model
 from lsqkit.inference import tables
-from lsqkit.inputs.datasets import Job, formula_jobs, formula_list, opened
+from lsqkit.inputs.datasets import formula_list, from_formulas, opened
 from lsqkit.linalg.extended import Floats
-from lsqkit.linalg.influence import Influence
-from lsqkit.model import Model
-from lsqkit.options import Penalising, check_known
+from lsqkit.model import Model, Unbiased
+from lsqkit.options import Comparing, with_options
 from lsqkit.passes.dataset import Dataset
 
 
-def compare(
-    formulas: str | Sequence[str],
-    data: Any,
-    *,
-    ridge: ArrayLike | Literal["auto"] | None = None,
-    **options: Unpack[Penalising],
-) -> pl.DataFrame:
+@with_options
+def compare(formulas: str | Sequence[str], data: Any, **options: Unpack[Comparing]) -> pl.DataFrame:
     """model, n, rank, train_mse, loo_mse, aic, bic. The errors are Σ w e² / n, and leave-one-out is exact.
 
     With several outputs there is a row for each, named in a column `output`.
     """
-    check_known(options, Penalising.__annotations__.keys() - {"cluster"}, "compare")
     formulas = formula_list(formulas)
-    jobs = formula_jobs(formulas, opened(data, options), {**options, "ridge": ridge})
-    if len({job.encoder.design.outputs for job in jobs}) > 1:
+    asked = from_formulas(formulas, opened(data, options), options)
+    if len({dataset.encoder.design.outputs for dataset, _ in asked}) > 1:
         raise OptionError("The formulas have different outputs, so their errors cannot be compared.")
     parts = []
-    for formula, job in zip(formulas, jobs, strict=True):
-        model = train(job)
+    for formula, (dataset, spec) in zip(formulas, asked, strict=True):
+        model = fit_model(dataset, spec)
         columns = tables.statistics(model).with_columns(
             model=pl.lit(formula),
             train_mse=pl.col("rss") / model.row_counts.n,
-            loo_mse=pl.Series(_loo_mse(model, job)),
+            loo_mse=pl.Series(_loo_mse(model, Dataset(model.encoder, dataset.passes))),
         )
-        output = ["output"] * (len(model.outputs) > 1)
-        parts.append(columns.select("model", *output, "n", "rank", "train_mse", "loo_mse", "aic", "bic"))
-    return pl.concat(parts)
+        parts.append(columns.select("model", "output", "n", "rank", "train_mse", "loo_mse", "aic", "bic"))
+    table = pl.concat(parts)
+    return table if len(table) > len(formulas) else table.drop("output")
 
 
-def _loo_mse(model: Model, job: Job) -> Floats:
-    if model.penalty is not None:
-        return model.penalty.loo_rmse**2
-    fitted, everything = (
-        Influence.of(model.unbiased("leverage"), model.solution),
-        np.arange(len(model.outputs)),
-    )
-    sums = Dataset(model.encoder, job.passes).total(
-        partial(fitted.own_errors, everything), "Cross-validating"
-    )
-    return np.asarray(sums[0] * fitted.unit**2 / model.row_counts.n)
+def _loo_mse(model: Model, dataset: Dataset) -> Floats:
+    if isinstance(model, Ridge):
+        return model.loo_rmse**2
+    influence = Unbiased.of(model, "leverage").influence
+    squares = dataset.total(partial(influence.own_errors, np.arange(len(model.outputs))), "Cross-validating")
+    return np.asarray(squares[0] * influence.unit**2 / model.row_counts.n)

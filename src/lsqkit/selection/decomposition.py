@@ -1,8 +1,8 @@
 """Bias², variance and noise for each formula and ridge penalty, on a given design or on drawn ones."""
 
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import starmap
 from typing import Any, Unpack
 
 import numpy as np
@@ -11,19 +11,24 @@ from numpy.typing import ArrayLike
 
 from lsqkit.batch import Batch, Role
 from lsqkit.data import Source
-from lsqkit.errors import DataError, LsqkitWarning, OptionError
-from lsqkit.fitting import train
-from lsqkit.inputs.datasets import Job, formula_jobs, formula_list, opened
+from lsqkit.errors import DataError, OptionError, warn
+from lsqkit.fitting import fit_model
+from lsqkit.inputs.datasets import formula_list, from_formulas, opened
 from lsqkit.linalg.extended import Floats
 from lsqkit.model import Model
-from lsqkit.options import Reading, check_known
+from lsqkit.option_values import penalties
+from lsqkit.options import PenaltyForm, Running, with_options
+from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.executors import Passes
 from lsqkit.result import Fit
 from lsqkit.selection.smoothers import Smoother, smoothers
 from lsqkit.selection.truths import Truth, fitted_truth, source_for, truth_of
-from lsqkit.spec import penalties
+from lsqkit.spec import Spec
+
+Asked = Sequence[tuple[Dataset, Spec]]
 
 
+@with_options
 def bias_variance(
     formulas: str | Sequence[str],
     data: Any,
@@ -32,11 +37,9 @@ def bias_variance(
     at: Any = None,
     ridge: ArrayLike | None = None,
     *,
-    standardize: bool = False,
-    penalize_intercept: bool = False,
     draws: int = 200,
     seed: int = 0,
-    **reading: Unpack[Reading],
+    **options: Unpack[PenaltyForm],
 ) -> pl.DataFrame:
     """model, ridge, bias2, variance, noise, expected_error: exact, and averaged over the rows of `at`.
 
@@ -47,9 +50,9 @@ def bias_variance(
     If `data` is a function from a NumPy generator to a table, the results average over `draws` designs,
     and `mc_error` is the standard error of `expected_error`.
     """
-    check_known(reading, Reading.__annotations__, "bias_variance")
+    reading = {name: value for name, value in options.items() if name in Running.__annotations__}
     formulas, ridges = formula_list(formulas), penalties(0.0 if ridge is None else ridge, "ridge")
-    if (standardize or penalize_intercept) and ridge is None:
+    if (options.get("standardize") or options.get("penalize_intercept")) and ridge is None:
         raise OptionError("standardize= and penalize_intercept= have no meaning without ridge=.")
     if sigma is None and isinstance(truth, Fit):
         weighting = truth._model.encoder.weighting
@@ -58,7 +61,6 @@ def bias_variance(
         sigma = float(truth._model.noise_sd[0]) * (weighting.sigma or 1.0)
     if sigma is not None and not (isinstance(sigma, int | float | np.number) and 0 <= sigma < np.inf):
         raise OptionError(f"sigma= must be one finite number, 0 or more, not {sigma!r}.")
-    options = {**reading, "standardize": standardize, "penalize_intercept": penalize_intercept, "ridge": 0.0}
 
     estimated = truth is None or sigma is None
     if callable(data):
@@ -78,7 +80,7 @@ def bias_variance(
     true = fitted_truth(richest, with_errors=True) if truth is None else truth_of(truth, source)
 
     rows = None if at is None else source_for(truth, at, {})
-    study = _Study(formulas, true, roles, ridges, options, float(sigma) ** 2)
+    study = _Study(formulas, true, roles, ridges, {**options, "ridge": 1.0}, float(sigma) ** 2)
     found = (
         study.drawn(lambda: source_for(truth, data(generator), reading), rows, draws)
         if callable(data)
@@ -104,15 +106,18 @@ def _richest(
     formulas: list[str], source: Source, reading: Mapping[str, Any]
 ) -> tuple[Model, dict[str, Role]]:
     """The fit of highest rank, and its output's columns, whose gaps then rule out the same rows."""
-    jobs = formula_jobs(formulas, source, reading)
-    if len({job.encoder.design.outputs for job in jobs}) > 1 or len(jobs[0].encoder.design.outputs) > 1:
+    asked = from_formulas(formulas, source, reading)
+    if (
+        len({dataset.encoder.design.outputs for dataset, _ in asked}) > 1
+        or len(asked[0][0].encoder.design.outputs) > 1
+    ):
         raise OptionError("Without truth= and sigma=, the formulas must share one output.")
-    fits = zip(formulas, map(train, jobs), strict=True)
+    fits = zip(formulas, starmap(fit_model, asked), strict=True)
     formula, model = max(fits, key=lambda pair: (pair[1].rank, -pair[1].solution.residuals.norm[0]))
     if model.row_counts.n <= model.rank:
         raise OptionError(f"{formula} leaves no rows to estimate the noise from. Give truth= and sigma=.")
     message = f"These figures are estimates: the richest model, {formula}, stands in for what was not given."
-    warnings.warn(message, LsqkitWarning, stacklevel=3)
+    warn(message)
     design = model.encoder.design
     return model, {
         name: role for name, role in design.roles().items() if name not in design.roles(outputs=False)
@@ -128,23 +133,23 @@ class _Study:
     options: Mapping[str, Any]
     noise: float
 
-    def jobs(self, source: Source) -> list[Job]:
-        return formula_jobs(
+    def asked(self, source: Source) -> Asked:
+        return from_formulas(
             self.formulas, source, self.options, False, {**self.truth.roles, **self.output_roles}
         )
 
-    def smoothers(self, jobs: Sequence[Job]) -> list[Smoother]:
-        return [smoother for job in jobs for smoother in smoothers(job, self.truth, self.ridges)]
+    def smoothers(self, asked: Asked) -> list[Smoother]:
+        return [smoother for each in asked for smoother in smoothers(*each, self.truth, self.ridges)]
 
-    def rows_of(self, source: Source, jobs: Sequence[Job]) -> Passes:
-        roles = {name: role for job in jobs for name, role in job.encoder.design.roles(outputs=False).items()}
+    def rows_of(self, source: Source, asked: Asked) -> Passes:
+        roles = {name: role for each, _ in asked for name, role in each.encoder.design.roles(False).items()}
         return Passes(source.scan({**self.truth.roles, **roles}), self.options.get("executor"))
 
     def fixed(self, source: Source, at: Source | None) -> dict[str, Floats]:
-        jobs = self.jobs(source)
-        passes = jobs[0].passes if at is None else self.rows_of(at, jobs)
+        asked = self.asked(source)
+        passes = asked[0][0].passes if at is None else self.rows_of(at, asked)
         parts = []
-        for smoother in self.smoothers(jobs):
+        for smoother in self.smoothers(asked):
             if (sums := passes.reduce(smoother.sums, "Averaging")) is None:
                 raise DataError("at= has no complete rows.")
             parts.append(sums[1:] / sums[0])
@@ -159,9 +164,9 @@ class _Study:
         """
         products, totals = [], []
         for _ in range(-(-draws // 2)):
-            pair = [self.jobs(draw()) for _ in range(2)]
+            pair = [self.asked(draw()) for _ in range(2)]
             batches = [part.read() for part in self.rows_of(at or draw(), pair[0]).scan.partitions()]
-            (first, variance), (second, other) = (_stacked(self.smoothers(jobs), batches) for jobs in pair)
+            (first, variance), (second, other) = (_stacked(self.smoothers(asked), batches) for asked in pair)
             products.append((first * second).mean(axis=1))
             totals.append((first**2 + second**2 + self.noise * (variance + other)).mean(axis=1) / 2)
         bias2 = np.maximum(np.mean(products, axis=0), 0.0)

@@ -13,15 +13,17 @@ import numpy as np
 from lsqkit.batch import Batch
 from lsqkit.design.formula import FormulaDesign
 from lsqkit.errors import DataError
-from lsqkit.fitting import ridge_fits, train
-from lsqkit.inputs.datasets import Job
+from lsqkit.estimators.ridge_path import ridge_fits
+from lsqkit.fitting import fit_model
 from lsqkit.linalg.extended import Extended, Floats
 from lsqkit.linalg.rows import Rows
 from lsqkit.linalg.working_columns import Projection
-from lsqkit.model import Model
+from lsqkit.model import Unbiased
+from lsqkit.option_values import Auto
+from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
 from lsqkit.selection.truths import TrueDesign, Truth
-from lsqkit.spec import Auto
+from lsqkit.spec import Spec
 
 _ROWS_AT_ONCE = 4096
 
@@ -54,16 +56,14 @@ class Smoother:
         return total
 
 
-def _unpenalised(model: Model, count: int, rows: Rows) -> tuple[Floats, Floats]:
-    factorization = model.unbiased("variance")
-    assert model.moments is not None
-    if factorization.undetermined(rows, model.moments.norms[0]).any():
+def _unpenalised(model: Unbiased, count: int, rows: Rows) -> tuple[Floats, Floats]:
+    if model.undetermined(rows).any():
         raise DataError(
             "An aliased model cannot predict some of the rows to average over. Give it a ridge penalty."
         )
     errors = (model.solution.predict(rows) - rows.observed).hi
     return np.tile(errors, (count, 1, 1)), np.tile(
-        (factorization.whitening(rows) ** 2).sum(axis=1), (count, 1)
+        (model.factorization.whitening(rows) ** 2).sum(axis=1), (count, 1)
     )
 
 
@@ -75,20 +75,18 @@ def _penalised(
     return errors, (loadings**2 @ gains**2).T + floor
 
 
-def smoothers(job: Job, truth: Truth, ridges: Floats) -> Iterator[Smoother]:
+def smoothers(dataset: Dataset, spec: Spec, truth: Truth, ridges: Floats) -> Iterator[Smoother]:
     """For the penalties that are 0, then for the others."""
-    design = job.encoder.design
+    design = dataset.encoder.design
     assert isinstance(design, FormulaDesign)
     true_design = TrueDesign(design.text, design.dot, design.kinds, has_outputs=False, truth=truth)
-    job = replace(job, encoder=replace(job.encoder, design=true_design))
-    plain = replace(job.spec, output_products=False, ridge=None, penalize_intercept=False)
+    dataset = replace(dataset, encoder=replace(dataset.encoder, design=true_design))
+    spec = replace(spec, output_products=False)
     if not ridges.all():
-        model = train(replace(job, spec=plain))
+        model = Unbiased.of(fit_model(dataset, replace(spec, options={})), "variance")
         yield Smoother(model.encoder, partial(_unpenalised, model, int((ridges == 0).sum())))
     if ridges.any():
-        path = ridge_fits(
-            replace(job, spec=replace(job.spec, output_products=False, ridge=Auto(ridges[ridges > 0])))
-        )
+        path = ridge_fits(dataset, spec.having(ridge=Auto(ridges[ridges > 0])))
         spectrum = path.spectrum
         load = path.working_columns.projection(Extended(spectrum.combine(np.eye(len(spectrum.values)))))
         gains = spectrum.gains(ridges[ridges > 0])

@@ -20,7 +20,7 @@ from lsqkit.design.syntax import Node, parse_expression
 from lsqkit.errors import DataError, OptionError
 from lsqkit.inputs.datasets import opened
 from lsqkit.linalg.extended import Extended, side_by_side
-from lsqkit.model import Model
+from lsqkit.model import Model, Unbiased
 from lsqkit.passes.weighting import Weighting, array_key
 from lsqkit.predict.prediction import place
 from lsqkit.result import Fit
@@ -67,7 +67,7 @@ def truth_of(truth: Any, source: Source) -> Truth:
             'truth= must be an expression such as "x^3 - 2*x", a function of the table, or a Fit.'
         )
     node = parse_expression(truth) if isinstance(truth, str) else Node("name", _VALUES)
-    for call in (part for part in node.walk() if part.is_call(*BASES)):
+    if call := next((part for part in node.walk() if part.is_call(*BASES)), None):
         raise call.error(f"The truth cannot use {call.text}(), which depends on the rows")
     whole = [Node("call", "I", (node,))]
     return Truth(roles_of(whole, resolved(whole, source.names, source.resolve)), partial(_expression, node))
@@ -127,5 +127,5 @@ def _prediction(model: Model, with_errors: bool, batch: Batch) -> Extended:
         )
     values = [model.solution.predict(placed.rows) + placed.offset]
     if with_errors:
-        values.append(Extended(model.unbiased("errors").whitening(placed.rows)))
+        values.append(Extended(Unbiased.of(model, "errors").factorization.whitening(placed.rows)))
     return side_by_side(values)

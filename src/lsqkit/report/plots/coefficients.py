@@ -7,9 +7,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from lsqkit.estimators.lasso import LassoModel
 from lsqkit.inference.distributions import critical
 from lsqkit.linalg.extended import Floats, Indices
-from lsqkit.model import Model
+from lsqkit.model import Model, Penalised
 from lsqkit.report.plots.fit import MOST_OUTPUTS
 from lsqkit.report.plots.points import largest
 from lsqkit.report.plots.sheet import Panel, Sheet, in_rows, titled
@@ -47,7 +48,7 @@ def coefficient_sheet(model: Model, level: float = 0.95) -> Sheet:
         height = float(np.clip(2 + 0.2 * p, 3, 7))
         return Sheet([[Panel("Coefficients", partial(_map, found, model.outputs), 8, height)]], captions)
 
-    if model.penalty:
+    if isinstance(model, Penalised):
         captions.insert(0, "A penalised fit is biased, so it has no confidence intervals.")
     elif np.isfinite(found.margin).any():
         captions.insert(0, f"Bars are {100 * level:g}% confidence intervals.")
@@ -72,11 +73,11 @@ def _mixed(sizes: Floats) -> bool:
 
 def _estimates(model: Model, level: float, first: int) -> _Estimates:
     coef, error = model.coef[first:], model.std_error[first:]
-    margin = critical(level, np.nan if model.penalty else model.covariance.df) * error
+    margin = np.where(model.testable[first:], critical(level, model.df_limits) * error, np.nan)
     unit, meaning = np.ones_like(coef), "Estimate"
     if _mixed(error[:, 0]):
         unit, meaning = np.where(error > 0, error, np.nan), "Estimate / standard error"
-    elif model.spec.lasso is not None and model.moments is not None:
+    elif isinstance(model, LassoModel):
         sd = model.moments.centred_norms()[model.columns.layout.positions[first:]] / model.moments.norms[0]
         if _mixed(sd):
             unit, meaning = unit / np.where(sd > 0, sd, np.nan)[:, None], "Estimate × SD of its column"

@@ -28,7 +28,7 @@ def draw_curve(model: Model, output: int, cloud: Cloud, axes: Axes) -> None:
     # The quantiles add detail where the rows crowd, as they do under log(x).
     even = np.linspace(points.x.min(), points.x.max(), 400)
     grid = np.union1d(even, np.quantile(points.x, np.linspace(0, 1, 101)))
-    precision = float(np.quantile(points.precision[cloud.sampled], 0.5, method="lower"))
+    precision = float(points.precision[0])
     found = {
         column: values[:, output]
         for column, values in curve(model, Weighting(weights=precision), _LEVEL, grid).items()
@@ -40,7 +40,10 @@ def draw_curve(model: Model, output: int, cloud: Cloud, axes: Axes) -> None:
         sigma = model.noise_sd[output] / np.sqrt(points.precision)
         axes.vlines(x, observed - sigma, observed + sigma, BLUE, linewidth=0.9)
     entries: list[tuple[Artist, str]] = [(axes.plot(along, found["fit"], color=RED, linewidth=1.5)[0], "Fit")]
-    bands = ("conf", "confidence", 0.32), ("pred", "prediction" + _assumed(model, cloud, precision), 0.12)
+    bands = [("conf", "confidence", 0.32)]
+    # Where the weights vary, a new row's is unknown, and so is its prediction band.
+    if model.row_counts.lightest == model.row_counts.heaviest:
+        bands.append(("pred", "prediction" + _assumed(model, precision), 0.12))
     for prefix, meaning, alpha in bands:
         low, high = found[f"{prefix}_low"], found[f"{prefix}_high"]
         if np.isfinite(low).any():
@@ -58,9 +61,7 @@ def _as_kind(x: Floats, kind: str) -> NDArray[Any]:
     return np.rint(x * _SECONDS[kind] * 1e6).astype("M8[us]") if kind in _SECONDS else x
 
 
-def _assumed(model: Model, cloud: Cloud, precision: float) -> str:
-    """The prediction band of a weighted fit holds only for new rows of one weight."""
-    median = "the median " if np.ptp(cloud.points.precision) else ""
+def _assumed(model: Model, precision: float) -> str:
     if model.encoder.weighting.sigma is not None:
-        return f" at {median}sigma {precision**-0.5:.3g}"
-    return f" at {median}weight {precision:.3g}" if median or precision != 1 else ""
+        return f" at sigma {precision**-0.5:.3g}"
+    return f" at weight {precision:.3g}" if precision != 1 else ""

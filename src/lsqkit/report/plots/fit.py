@@ -10,8 +10,7 @@ from matplotlib.figure import Figure
 from lsqkit.errors import counted
 from lsqkit.inference import tables
 from lsqkit.model import Model
-from lsqkit.passes.encoder import Encoder
-from lsqkit.passes.executors import Passes
+from lsqkit.passes.dataset import Dataset
 from lsqkit.predict.prediction import sole_variable
 from lsqkit.report.plots.curve import draw_curve
 from lsqkit.report.plots.points import SAMPLED, Cloud, clouds
@@ -21,9 +20,9 @@ from lsqkit.report.plots.sheet import Panel, Sheet, in_rows, titled
 MOST_OUTPUTS = 4
 
 
-def plot_fit(model: Model, encoder: Encoder, passes: Passes) -> Figure:
+def plot_fit(model: Model, dataset: Dataset) -> Figure:
     """Residual plots and, for a model of one numeric variable, the curve with its bands."""
-    return fit_sheet(model, encoder, passes).figure()
+    return fit_sheet(model, dataset).figure()
 
 
 def shown_outputs(model: Model) -> list[int]:
@@ -34,9 +33,9 @@ def shown_outputs(model: Model) -> list[int]:
     return [int(order[k]) for k in (0, len(order) // 2, -1)]
 
 
-def fit_sheet(model: Model, encoder: Encoder, passes: Passes) -> Sheet:
+def fit_sheet(model: Model, dataset: Dataset) -> Sheet:
     outputs, rows = shown_outputs(model), []
-    found = clouds(model, encoder, passes, outputs)
+    found = clouds(model, dataset, outputs)
     for output, cloud in zip(outputs, found, strict=True):
         panels = residual_panels(model, cloud)
         if sole_variable(model) is not None:

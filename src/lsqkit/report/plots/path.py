@@ -1,7 +1,5 @@
 """Coefficients and held-out error along a ridge or lasso path."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -13,30 +11,17 @@ from numpy.typing import ArrayLike
 
 from lsqkit.design.protocol import INTERCEPT
 from lsqkit.errors import DataError, OptionError, counted
-from lsqkit.linalg.extended import Floats
+from lsqkit.model.penalised import Trace
+from lsqkit.option_values import penalties
 from lsqkit.report.plots.fit import MOST_OUTPUTS
 from lsqkit.report.plots.sheet import Panel, Sheet, titled
 from lsqkit.report.plots.style import BLUE, INK, MUTED, PALETTE, label, legend, penalty_axis, shortened
-from lsqkit.spec import penalties
 
 _LEADING = {
     "ridge": ["output", "ridge", "df", "loo_mse", "gcv"],
     "lasso": ["output", "lasso", "df", "cv_mse"],
 }
 _MOST_LINES = 200
-
-
-@dataclass(frozen=True)
-class Trace:
-    """Of one output. `kind` is "ridge" or "lasso", the penalties rise, and `coef` is (terms, penalties)."""
-
-    kind: str
-    output: str
-    penalties: Floats
-    errors: Floats
-    terms: Sequence[str]
-    coef: Floats
-    chosen: float | None
 
 
 def plot_path(table: pl.DataFrame, chosen: ArrayLike | None = None) -> Figure:
@@ -55,42 +40,37 @@ def plot_path(table: pl.DataFrame, chosen: ArrayLike | None = None) -> Figure:
             f"chosen= has {len(marks)} values, but the path has {counted(len(outputs), 'output')}."
         )
 
-    terms, traces = columns[len(_LEADING[kind]) :], []
+    leading, rows = _LEADING[kind], []
     for k, output in enumerate(outputs[:MOST_OUTPUTS]):
         own = table.filter(pl.col("output") == output).sort(kind)
-        grid, errors = own[kind].to_numpy(), own[_LEADING[kind][3]].to_numpy()
-        best = None if np.isnan(errors).all() else float(grid[np.nanargmin(errors)])
-        coef = own[:, len(_LEADING[kind]) :].to_numpy().T
-        mark = best if marks is None else float(marks[k % len(marks)])
-        traces.append(Trace(kind, output, grid, errors, terms, coef, mark))
-    rest = f"These are the first {len(traces)} of {len(outputs):,} outputs. Filter the table to see others."
-    return Sheet(
-        [path_panels(t, len(outputs)) for t in traces], [rest] * (len(traces) < len(outputs))
-    ).figure()
+        figures = {name: own[name].to_numpy() for name in leading[1:]}
+        trace = Trace(output, figures, columns[len(leading) :], own[:, len(leading) :].to_numpy().T)
+        best = None if np.isnan(trace.errors).all() else float(trace.penalties[np.nanargmin(trace.errors)])
+        rows.append(path_panels(trace, best if marks is None else marks[k % len(marks)], len(outputs)))
+    rest = f"These are the first {len(rows)} of {len(outputs):,} outputs. Filter the table to see others."
+    return Sheet(rows, [rest] if len(rows) < len(outputs) else []).figure()
 
 
-def path_panels(trace: Trace, outputs: int) -> list[Panel]:
+def path_panels(trace: Trace, chosen: float | None, outputs: int) -> list[Panel]:
     drawings = {"Coefficients along the path": _coefficients, "Held-out error": _errors}
     return [
-        Panel(titled(title, trace.output, outputs), partial(draw, trace), 5)
+        Panel(titled(title, trace.output, outputs), partial(draw, trace, chosen), 5)
         for title, draw in drawings.items()
     ]
 
 
-def _frame(trace: Trace, axes: Axes, quantity: str) -> list[tuple[Artist, str]]:
-    penalty_axis(axes, np.append(trace.penalties, [] if trace.chosen is None else trace.chosen))
+def _frame(trace: Trace, chosen: float | None, axes: Axes, quantity: str) -> list[tuple[Artist, str]]:
+    penalty_axis(axes, np.append(trace.penalties, [] if chosen is None else chosen))
     label(axes, f"{trace.kind.capitalize()} penalty", quantity)
-    if trace.chosen is None:
+    if chosen is None:
         return []
-    return [
-        (axes.axvline(trace.chosen, color=INK, linewidth=1, linestyle="--"), f"Chosen: {trace.chosen:.3g}")
-    ]
+    return [(axes.axvline(chosen, color=INK, linewidth=1, linestyle="--"), f"Chosen: {chosen:.3g}")]
 
 
-def _coefficients(trace: Trace, axes: Axes) -> None:
+def _coefficients(trace: Trace, chosen: float | None, axes: Axes) -> None:
     """The terms that are largest at the chosen penalty get a colour and a name."""
-    _frame(trace, axes, "Coefficient")
-    sizes, at = np.abs(trace.coef), int(np.searchsorted(trace.penalties[:-1], trace.chosen or 0.0))
+    _frame(trace, chosen, axes, "Coefficient")
+    sizes, at = np.abs(trace.coef), np.abs(trace.penalties - (chosen or 0.0)).argmin()
     order = np.lexsort((-sizes.max(axis=1), -sizes[:, at]))
     order = np.array([k for k in order if trace.terms[k] != INTERCEPT] or order)
     named, others = order[: len(PALETTE)], order[len(PALETTE) : _MOST_LINES]
@@ -100,13 +80,13 @@ def _coefficients(trace: Trace, axes: Axes) -> None:
         entries.append((line, shortened(trace.terms[term], 24)))
     if others.size:
         lines = axes.plot(trace.penalties, trace.coef[others].T, color=MUTED, alpha=0.3, linewidth=0.7)
-        left_out = f" of {len(order) - len(named):,}" * (len(order) > _MOST_LINES)
+        left_out = f" of {len(order) - len(named):,}" if len(order) > _MOST_LINES else ""
         entries.append((lines[0], f"{len(others)}{left_out} more"))
     legend(axes, entries, loc="upper left", bbox_to_anchor=(1, 1), handlelength=1.2, borderaxespad=0.2)
 
 
-def _errors(trace: Trace, axes: Axes) -> None:
-    entries = _frame(trace, axes, "Held-out mean squared error")
+def _errors(trace: Trace, chosen: float | None, axes: Axes) -> None:
+    entries = _frame(trace, chosen, axes, "Held-out mean squared error")
     axes.plot(trace.penalties, trace.errors, color=BLUE, marker="o" if len(trace.penalties) < 30 else "")
     known = trace.errors[np.isfinite(trace.errors)]
     if known.size and known.max() > 30 * known.min() > 0:

@@ -11,12 +11,13 @@ from lsqkit.batch import Batch
 from lsqkit.design.formula import FormulaDesign
 from lsqkit.design.syntax import Node
 from lsqkit.errors import DataError
+from lsqkit.estimators.wide_ridge import WideRidge
 from lsqkit.linalg.extended import Floats, Indices, Mask
 from lsqkit.model import Model
+from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
-from lsqkit.passes.executors import Passes
 from lsqkit.predict import streams
-from lsqkit.predict.prediction import Predictor, place, sole_variable
+from lsqkit.predict.prediction import diagnostics, place, sole_variable, standardised
 from lsqkit.report.plots.quantiles import Ranks
 
 SAMPLED = 4000
@@ -76,10 +77,10 @@ def largest(values: Floats, count: int) -> Indices:
     return known if len(known) <= count else known[np.argpartition(values[known], -count)[-count:]]
 
 
-def clouds(model: Model, encoder: Encoder, passes: Passes, outputs: Sequence[int]) -> list[Cloud]:
+def clouds(model: Model, dataset: Dataset, outputs: Sequence[int]) -> list[Cloud]:
     kept: dict[int, Points] = {}
     ranks, rows, copies = dict[int, Ranks](), 0, 0
-    for batch in _points(model, encoder, passes, outputs):
+    for batch in _points(model, dataset, outputs):
         rows, copies = rows + len(batch[0].row), copies + int(batch[0].copies.sum())
         for k, points in zip(outputs, batch, strict=True):
             with np.errstate(all="ignore"):
@@ -104,38 +105,35 @@ def _thinned(points: Points) -> Points:
     return points[np.unique(np.concatenate(chosen))]
 
 
-def _points(model: Model, encoder: Encoder, passes: Passes, outputs: Sequence[int]) -> Iterator[list[Points]]:
+def _points(model: Model, dataset: Dataset, outputs: Sequence[int]) -> Iterator[list[Points]]:
     # The dual finds its leverages from all of its few rows at once.
-    dual = None if model.moments is not None else next(streams.diagnostics(model, encoder, passes))
+    dual = streams.diagnostics(model, dataset) if isinstance(model, WideRidge) else None
     generator, start = np.random.default_rng(_SEED), 0
-    task = partial(_measure, Predictor.with_leverage(model), encoder, list(outputs))
-    for size, places, shared, own in passes.by_row(6 * len(model.outputs)).map(task, "Plotting"):
+    task = partial(_measure, model, dataset.encoder)
+    for size, places, x, own in dataset.passes.by_row(8 * len(model.outputs)).map(task, "Plotting"):
         row, lot = start + places, generator.random(len(places))
         start += size
         if dual is not None:
-            own = {name: dual[name][row][:, outputs] for name in own}
+            own |= {name: values[row] for name, values in dual.items()}
+        residual, leverage = own["residual"], own["leverage"]
         with np.errstate(all="ignore"):
-            # The leave-one-out residual is e / (1 − h), and stays accurate where h is nearly 1.
-            residual, leverage = own["residual"], own["leverage"]
             held_out = np.where(np.isnan(leverage), residual, own["loo_residual"])
-            adjusted = np.copysign(np.sqrt(np.abs(residual)) * np.sqrt(np.abs(held_out)), residual)
-            standard = adjusted * np.sqrt(shared[1])[:, None] / model.noise_sd[list(outputs)]
+            standard = standardised(model, residual, held_out, own["precision"])
         standard[np.isinf(standard)] = np.nan
-        columns = zip(own["fitted"].T, residual.T, leverage.T, standard.T, strict=True)
-        yield [Points(row, lot, *shared, *column) for column in columns]
+        shared = row, lot, x, own["precision"][:, 0], own["copies"][:, 0]
+        yield [
+            Points(*shared, own["fitted"][:, k], residual[:, k], leverage[:, k], standard[:, k])
+            for k in outputs
+        ]
 
 
-def _measure(
-    predictor: Predictor, encoder: Encoder, outputs: list[int], batch: Batch
-) -> tuple[int, Indices, tuple[Floats, Floats, Floats], dict[str, Floats]]:
-    """The batch's size; the places of its rows in use; their x, precisions and copies; their diagnostics."""
-    placed = place(predictor.model, encoder, batch, outputs=True)
-    ones = np.ones(placed.rows.size)
-    precision, copies = (ones if w is None else w for w in (placed.rows.precision, placed.rows.counts))
-    used = np.flatnonzero((precision > 0) & (copies > 0))
-    found, places = predictor.diagnostics(placed), placed.places[used]
-    own = {name: found[name][:, outputs][used] for name in ("fitted", "residual", "leverage", "loo_residual")}
-    return batch.size, places, (_x(predictor.model, batch, places), precision[used], copies[used]), own
+def _measure(model: Model, encoder: Encoder, batch: Batch) -> tuple[int, Indices, Floats, dict[str, Floats]]:
+    """The batch's size, and the places, x and diagnostics of its rows in use."""
+    placed = place(model, encoder, batch, outputs=True)
+    found = diagnostics(model, placed)
+    used = ~np.isnan(found["residual"][:, 0])
+    places = placed.places[used]
+    return batch.size, places, _x(model, batch, places), {name: each[used] for name, each in found.items()}
 
 
 def _x(model: Model, batch: Batch, places: Indices) -> Floats:

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 from matplotlib.axes import Axes
 
-from lsqkit.model import Model
+from lsqkit.model import Model, Unbiased
 from lsqkit.report.plots.points import SAMPLED, Cloud, Points
 from lsqkit.report.plots.quantiles import normal_scores
 from lsqkit.report.plots.scatter import dots, number_rows, trend
@@ -21,7 +21,9 @@ def residual_panels(model: Model, cloud: Cloud) -> list[Panel]:
     if np.isnan(cloud.points.leverage).all():
         drawings["Residuals in row order"] = partial(_in_order, cloud)
     else:
-        drawings["Residuals and leverage"] = partial(_leverage, cloud, 0 if model.penalty else model.rank)
+        drawings["Residuals and leverage"] = partial(
+            _leverage, cloud, model.rank if isinstance(model, Unbiased) else 0
+        )
     reason = _why_no_scale(cloud.points)
     return [
         Panel("Residuals and fitted values", partial(_against_fitted, model, cloud, reason is None)),

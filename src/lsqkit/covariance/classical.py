@@ -1,0 +1,13 @@
+"""Every row has the variance that its weight says, and the rows are independent."""
+
+import numpy as np
+
+from lsqkit.model import Covariance, Unbiased
+
+
+def estimate(model: Unbiased, dataset: object = None) -> Covariance:
+    """It needs no rows."""
+    if not model.noise_is_known:
+        return Covariance(model.effects_sd, float(model.df_resid[0]), "classical errors")
+    label = "errors from the known noise covariance" if "noise_cov" in model.spec else "errors not rescaled"
+    return Covariance(model.effects_sd, np.inf, label)

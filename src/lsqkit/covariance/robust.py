@@ -1,0 +1,51 @@
+"""Errors that hold whatever each row's variance is: HC0 to HC3."""
+
+from functools import partial
+
+import numpy as np
+
+from lsqkit.covariance import classical
+from lsqkit.linalg.cholesky import factorize
+from lsqkit.linalg.extended import Extended
+from lsqkit.linalg.influence import Influence
+from lsqkit.model import Sandwich, Unbiased
+from lsqkit.passes.dataset import Dataset
+
+# Each squared residual is divided by this power of 1 − h.
+POWERS = {"hc0": 0, "hc1": 0, "hc2": 1, "hc3": 2}
+# Products whose eigenvalues are within this ratio leave 10 digits in every variance.
+_SAFE_TO_SQUARE = 1e-6
+# What extended precision leaves of a residual that is exactly 0, beside the norm of them all.
+_NOISE = 1e-24
+
+
+def estimate(model: Unbiased, dataset: Dataset) -> Sandwich:
+    se, df = model.spec["se"], model.df_resid[0]
+    roots = _roots(dataset, model.influence, POWERS[se])
+    notes: tuple[str, ...] = ()
+    if df and np.isnan(roots[0].hi).any():
+        notes = (
+            f"A row has leverage 1 (it alone determines a coefficient), so the {se} errors are NaN. "
+            'se="hc1" does not divide by 1 − h.',
+        )
+    scale = model.solution.residuals.norm
+    if se == "hc1" or not df:
+        scale = model.estimated_sd * np.sqrt(model.row_counts.n)
+    label = f"robust {se.upper()} errors"
+    return Sandwich(scale, classical.estimate(model).df, label, notes, roots=roots, noise=_NOISE)
+
+
+def _roots(dataset: Dataset, influence: Influence, power: int) -> list[Extended]:
+    """For each output, F with F'F = the meat. If a few rows dominate that, it is summed again precisely."""
+    meat, rank = dataset.total(partial(influence.meat, power), "Robust errors"), influence.whiten.rank
+    if not rank or np.isnan(meat).any():
+        return list(map(Extended, meat))
+    variances = np.linalg.eigvalsh(meat)
+    if (variances[:, 0] > _SAFE_TO_SQUARE * variances[:, -1]).all():
+        return list(map(Extended, np.linalg.cholesky(meat).mT.copy()))
+    roots = []
+    for moments in dataset.total(partial(influence.precise_meat, power), "Robust errors"):
+        cholesky = factorize(moments)
+        roots.append(Extended.zeros(rank, rank))
+        roots[-1][: cholesky.rank] = cholesky.root
+    return roots

@@ -1,0 +1,86 @@
+"""What an estimator declares, and the steps that those working from sums share."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from lsqkit.errors import FormulaError, OptionError
+from lsqkit.linalg.extended import Floats
+from lsqkit.linalg.moments import Moments
+from lsqkit.linalg.working_columns import Layout
+from lsqkit.model import Model
+from lsqkit.passes.dataset import Dataset
+from lsqkit.passes.encoder import Encoder
+from lsqkit.passes.row_counts import RowCounts
+from lsqkit.passes.sums import Summing, Sums, settled
+from lsqkit.passes.threads import one_blas_thread
+from lsqkit.spec import Spec
+
+WEIGHTS = frozenset({"weights", "sigma", "counts"})
+ERRORS = frozenset({"se", "cluster", "noise_cov"})
+PENALTY_FORM = frozenset({"standardize", "penalize_intercept"})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Estimator:
+    """`option` asks for it, and `accepts` names the other options that it has a use for.
+
+    `models` are the classes that `fit` returns. Powers may be summed about a centre only if the estimate
+    does not depend on how the columns are written.
+    """
+
+    option: str
+    accepts: frozenset[str]
+    fit: Callable[[Dataset, Spec], Model]
+    models: tuple[type[Model], ...]
+    centres_powers: bool = False
+
+    def takes(self, name: str) -> bool:
+        return name in self.accepts or name in (self.option, "residual_cov")
+
+
+def summed(dataset: Dataset, spec: Spec, folds: int = 1) -> tuple[Dataset, Sums]:
+    """The main pass. The dataset comes back knowing its levels."""
+    sums = Summing(dataset.encoder, spec.output_products, folds).over(dataset.passes)
+    encoder = settled(dataset.encoder, sums.row_counts, sums.levels)
+    if not encoder.columns.names:
+        raise FormulaError("The model has no terms and no intercept.")
+    if spec["penalize_intercept"] and not encoder.columns.layout.intercept:
+        raise OptionError("penalize_intercept= has no meaning in a model without an intercept.")
+    return replace(dataset, encoder=encoder), sums
+
+
+def summed_with(model: Model, moments: Moments, arriving: Dataset) -> tuple[Encoder, Sums]:
+    """The sums of a model's rows and of more rows."""
+    earlier = Sums(model.row_counts, model.encoder.levels, {0: moments})
+    sums = Summing(arriving.encoder, model.spec.output_products).over(arriving.passes, earlier)
+    weighting = replace(arriving.encoder.weighting, **model.encoder.weighting.given())
+    return settled(replace(model.encoder, weighting=weighting), sums.row_counts, sums.levels), sums
+
+
+def blas_threads_for(row_counts: RowCounts, width: int) -> AbstractContextManager[None]:
+    """Where the rows far outnumber the columns, the next pass matters more than the small problem."""
+    return one_blas_thread() if row_counts.read > max(100 * width, 10_000) else nullcontext()
+
+
+def check_held_out_clusters(dataset: Dataset, spec: Spec) -> None:
+    if dataset.encoder.weighting.cluster is not None and not spec.automatic:
+        raise OptionError('Under a penalty, cluster= only says which rows "auto" holds out together.')
+
+
+def penalty_scale(moments: Moments, layout: Layout, spec: Spec) -> Floats:
+    """What multiplies each coefficient in a penalty: 1, its column's deviation, or 0 if it is free."""
+    scale = np.ones(len(layout.positions))
+    if spec["standardize"]:
+        sd = moments.centred_norms()[layout.positions] / moments.norms[0]
+        scale = np.where(sd > 0, sd, 1.0)
+    if layout.intercept:
+        scale[0] = spec["penalize_intercept"]
+    return scale
+
+
+def total_norms(moments: Moments, intercept: bool) -> Floats:
+    """Of the outputs, about their means if there is an intercept."""
+    return (moments.centred_norms() if intercept else moments.unshifted().norms)[moments.width :]

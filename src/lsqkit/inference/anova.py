@@ -1,0 +1,122 @@
+"""Tables that test whole terms, and the Wald test of any hypothesis."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from lsqkit.design.protocol import Term
+from lsqkit.errors import FormulaError, OptionError, listing, warn
+from lsqkit.inference import terms
+from lsqkit.inference.distributions import f_tail
+from lsqkit.inference.hypotheses import read_hypotheses
+from lsqkit.inference.tables import by_output, table
+from lsqkit.linalg.extended import column_norms
+from lsqkit.model import Sandwich, Unbiased
+
+
+def _contributions(model: Unbiased, type: int) -> list[terms.Contribution]:
+    listed, factorization = model.columns.terms, model.factorization
+    if type not in (1, 2):
+        raise OptionError(f"type= must be 1 or 2, not {type!r}.")
+    if type == 1:
+        return [terms.sequential(factorization, term.columns) for term in listed]
+    interactions = [term for term in listed if len(term.variables) > 1]
+
+    def containing(term: Term) -> list[range]:
+        return [other.columns for other in interactions if term.variables < other.variables]
+
+    return [terms.marginal(factorization, term.columns, containing(term)) for term in listed]
+
+
+def anova(model: Unbiased, type: int) -> pl.DataFrame:
+    found, covariance = _contributions(model, type), model.covariance
+    df = np.array([*(part.df for part in found), int(model.df_resid[0])])[:, None]
+    sum_sq, f = np.full((2, len(df), len(model.outputs)), np.nan)
+    with np.errstate(over="ignore"):
+        sum_sq[-1] = model.solution.residuals.norm**2
+        for k, part in enumerate(found):
+            if part.df:
+                sum_sq[k] = (part.own**2).sum(axis=0)
+                f[k] = covariance.f_statistic(part.directions, part.values, part.given)
+    names = [*(term.name for term in model.columns.terms), "Residuals"]
+    columns = by_output(model, names, df=df, sum_sq=sum_sq, f=f, p=f_tail(f, df, covariance.df))
+    result = table(columns, ["sum_sq", "f", "p"])
+    # As in R, a term that adds no column has no row in the sequential table.
+    return result.filter((pl.col("df") > 0) | pl.col("sum_sq").is_not_null()) if type == 1 else result
+
+
+def manova(model: Unbiased, type: int) -> pl.DataFrame:
+    m, df_resid = len(model.outputs), int(model.df_resid[0])
+    if isinstance(model.covariance, Sandwich):
+        raise OptionError(
+            "manova() assumes one covariance for every row, so it has no form for se= or cluster=."
+        )
+    if not model.noise_is_known:
+        sd, correlation = model.solution.residuals.norm, model.residual_correlation
+        if df_resid < m or not sd.all() or np.linalg.eigvalsh(correlation)[0] < 1e-14:
+            raise OptionError(
+                "manova() needs a residual covariance of full rank: more rows, or fewer dependent outputs."
+            )
+    else:
+        sd, noise_cov = model.noise_sd, model.spec["noise_cov"]
+        correlation = np.eye(m) if noise_cov is None else noise_cov / sd / sd[:, None]
+    root, rows = np.linalg.cholesky(correlation), []
+    for term, part in zip(model.columns.terms, _contributions(model, type), strict=True):
+        if part.df:
+            roots = np.linalg.svd(np.linalg.solve(root, (part.own / sd).T), compute_uv=False) ** 2
+            tests = terms.multivariate_tests(roots, m, part.df, model.covariance.df)
+            rows += [(term.name, name, *values) for name, values in tests.items()]
+    schema = {"term": pl.String, "test": pl.String} | dict.fromkeys(
+        ("statistic", "f", "df_num", "df_den", "p"), pl.Float64
+    )
+    return pl.DataFrame(rows, schema, orient="row")
+
+
+def vif(model: Unbiased) -> pl.DataFrame:
+    factorization = model.factorization
+    if not factorization.cholesky.kept.all():
+        names = listing(np.array(model.columns.names)[~factorization.cholesky.kept])
+        raise OptionError(f"vif() is infinite with aliased terms. Remove {names} first.")
+    if not model.columns.layout.intercept:
+        warn("There is no intercept, so the factors are uncentred: a column's mean inflates them too.")
+    listed = [term for term in model.columns.terms if term.columns]
+    gvif = np.fromiter(terms.inflation_factors(factorization, [term.columns for term in listed]), float)
+    df = np.array([len(term.columns) for term in listed], np.int64)
+    return table({"term": pl.Series([term.name for term in listed], dtype=pl.String), "gvif": gvif, "df": df})
+
+
+def wald_test(model: Unbiased, hypotheses: Sequence[str]) -> pl.DataFrame:
+    factorization, names, covariance = model.factorization, model.columns.names, model.covariance
+    weights, targets = read_hypotheses(hypotheses, names)
+    involved = np.asarray(weights.any(axis=0))
+    scaled = weights[:, involved] / column_norms(weights[:, involved])
+    if not scaled.any(axis=1).all() or np.linalg.matrix_rank(scaled / column_norms(scaled.T)[:, None]) < len(
+        weights
+    ):
+        raise FormulaError(
+            "The hypotheses must each involve a term, and none may repeat or contradict the others."
+        )
+    if not factorization.cholesky.kept.all():
+        relations = factorization.user_relations.hi
+        undetermined = np.abs(weights @ relations) > 1e-8 * (np.abs(weights) @ np.abs(relations))
+        if (undetermined & (involved[~factorization.cholesky.kept] | ("aliased" in model.spec))).any():
+            raise OptionError("The hypothesis involves aliased terms, and the data cannot decide it.")
+
+    part = terms.restricted(factorization, weights, targets)
+    f = covariance.f_statistic(part.directions, part.values)
+    if model.encoder.weighting.cluster is not None and np.isnan(f).any():
+        raise OptionError(
+            f"{covariance.df + 1:.0f} clusters are too few to test these {part.df} restrictions: "
+            "their clustered covariance is singular."
+        )
+    m = len(model.outputs)
+    return table(
+        {
+            "output": model.outputs,
+            "f": f,
+            "df_num": [part.df] * m,
+            "df_den": [float(covariance.df)] * m,
+            "p": f_tail(f, part.df, covariance.df),
+        }
+    )

@@ -1,0 +1,153 @@
+"""What every kind of model holds, and the questions that each kind answers in its own way."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from lsqkit.design.protocol import Columns
+from lsqkit.errors import OptionError
+from lsqkit.linalg.extended import Floats, Indices, Mask
+from lsqkit.linalg.factorization import Whitening
+from lsqkit.linalg.rows import Rows
+from lsqkit.linalg.solution import Solution
+from lsqkit.model.saved import Saved
+from lsqkit.passes.dataset import Dataset
+from lsqkit.passes.encoder import Encoder
+from lsqkit.passes.row_counts import RowCounts
+from lsqkit.spec import Spec
+
+
+@dataclass(frozen=True, kw_only=True)
+class Model(ABC):
+    """There are p terms and m outputs. `kind` names the class in a saved file, and never changes."""
+
+    kind: ClassVar[str]
+
+    encoder: Encoder
+    spec: Spec
+    row_counts: RowCounts
+    solution: Solution
+    rank: int
+    notes: tuple[str, ...] = ()
+
+    @property
+    def columns(self) -> Columns:
+        return self.encoder.columns
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return self.encoder.design.outputs
+
+    @property
+    def df_model(self) -> Floats:
+        """(m,): the degrees of freedom that the fit uses up."""
+        return np.full(len(self.outputs), float(self.rank))
+
+    @property
+    def df_resid(self) -> Floats:
+        return np.maximum(self.row_counts.n - self.df_model, 0.0)
+
+    @property
+    def estimated_sd(self) -> Floats:
+        df = self.df_resid
+        return self.solution.residuals.norm / np.sqrt(np.where(df > 0, df, np.nan))
+
+    @property
+    def noise_is_known(self) -> bool:
+        return "noise_cov" in self.spec or self.encoder.weighting.sigma is not None
+
+    @property
+    def noise_sd(self) -> Floats:
+        """Of a row with precision 1. Under sigma= the precisions already hold the scale."""
+        if "noise_cov" in self.spec:
+            return np.asarray(np.sqrt(self.spec["noise_cov"].diagonal()))
+        return np.ones(len(self.outputs)) if self.noise_is_known else self.estimated_sd
+
+    @property
+    def residual_correlation(self) -> Floats:
+        correlation = self.solution.residuals.correlation
+        if correlation is None:
+            outputs = len(self.outputs)
+            raise OptionError(
+                f"The covariance of {outputs:,} outputs is kept only on request: fit with residual_cov=True."
+            )
+        return correlation
+
+    @property
+    def digits(self) -> float:
+        return self.solution.digits(self.std_error)
+
+    @property
+    def coef(self) -> Floats:
+        return self.solution.coef
+
+    @property
+    def std_error(self) -> Floats:
+        return np.full(self.coef.shape, np.nan)
+
+    @property
+    def testable(self) -> Mask:
+        """(p, m): the coefficients that have t, p and confidence limits."""
+        return np.zeros(self.coef.shape, bool)
+
+    def coef_cov(self) -> Floats:
+        """(m, p, p)"""
+        raise OptionError(f"This fit ({self.title.lower()}) keeps no covariance of its coefficients.")
+
+    @property
+    def df_limits(self) -> Floats | float:
+        """The degrees of freedom of t in tests and limits."""
+        return self.df_resid
+
+    @abstractmethod
+    def shares(self) -> tuple[Floats, Floats]:
+        """R² and 1 − R², each with all its digits."""
+
+    def statistics(self) -> dict[str, Floats]:
+        """Columns that this kind adds to `Fit.statistics`."""
+        return {}
+
+    @property
+    def whitenings(self) -> Sequence[tuple[Whitening, Indices]]:
+        """The maps from rows to their leverages, each with the outputs that it serves."""
+        return ()
+
+    def undetermined(self, rows: Rows) -> Mask:
+        """The rows whose prediction the training rows do not decide."""
+        return np.zeros(rows.size, bool)
+
+    def errors_at(self, rows: Rows) -> tuple[Floats, Floats]:
+        """(rows, m) each: the standard error of the fitted mean, and of a new row's distance from it."""
+        unknown = np.full((rows.size, len(self.outputs)), np.nan)
+        return unknown, unknown
+
+    @property
+    @abstractmethod
+    def title(self) -> str:
+        """The method's name, to head a summary."""
+
+    def description(self) -> Iterator[str]:
+        """Phrases on how the model was fitted."""
+        return iter(())
+
+    def figures(self) -> dict[str, Floats]:
+        """Labelled numbers for a summary, one for each output."""
+        return {}
+
+    def update(self, arriving: Dataset) -> "Model":
+        raise OptionError(
+            f"update() would need the old rows: this fit ({self.title.lower()}) keeps no sums of them. "
+            "Fit all the rows afresh."
+        )
+
+    def saved_fields(self) -> dict[str, Any]:
+        """What this kind adds to a saved file. The names are part of the format."""
+        return {}
+
+    @classmethod
+    def restored_fields(cls, saved: Saved) -> dict[str, Any]:
+        """The arguments that this kind adds to the constructor, from those fields."""
+        return {}

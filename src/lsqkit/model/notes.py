@@ -1,0 +1,106 @@
+"""The sentences that a user should read about a fit."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import islice
+
+import numpy as np
+
+from lsqkit.errors import counted, listing
+from lsqkit.linalg.extended import Floats
+from lsqkit.model.base import Model
+from lsqkit.model.unbiased import Unbiased
+
+_MOST_OF_A_KIND = 10
+_FEW_LEVELS = 10
+# A column this much nearer to the earlier ones than their size has a variance inflation of 1e8 or so.
+_NEAR_COLLINEAR = 1e4
+
+
+def about(model: Model) -> Iterator[str]:
+    yield from _rows(model)
+    yield from _levels(model)
+    if not model.columns.layout.intercept:
+        yield "There is no intercept, so R², F and VIF are uncentred: they compare with 0, not with the mean."
+    if isinstance(model, Unbiased):
+        yield from _aliasing(model)
+        yield from _near_collinearity(model)
+        yield from _errors(model)
+    # The standard errors cost time, and matter only where the digits are few without them.
+    if model.solution.digits(np.zeros(1)) < 6 and model.digits < 6:
+        yield f"The arithmetic vouches for only {model.digits:.0f} digits of the worst coefficient."
+
+
+def _rows(model: Model) -> Iterator[str]:
+    row_counts = model.row_counts
+    yield from row_counts.notes
+    if row_counts.incomplete:
+        dropped = counted(row_counts.incomplete, "row")
+        yield f"Dropped {dropped} of {row_counts.read:,} for a missing value, in {row_counts.missing_list()}."
+    if row_counts.weightless:
+        yield f"Dropped {counted(row_counts.weightless, 'row')} with a weight or count of 0."
+
+
+def _levels(model: Model) -> Iterator[str]:
+    for name, levels in model.encoder.levels.items():
+        if len(levels.names) == 1:
+            yield f"{name} has one level, {levels.names[0]!r}, so there is nothing to compare it with."
+        elif len(levels.names) > max(_FEW_LEVELS, 0.9 * model.row_counts.n):
+            yield f"{name} has a level for nearly every row. If it is an ID, leave it out of the formula."
+        alike = defaultdict(list)
+        for level in levels.names:
+            alike[level.strip().casefold()].append(repr(level))
+        for spellings in islice((found for found in alike.values() if len(found) > 1), _MOST_OF_A_KIND):
+            yield f"The levels {listing(spellings)} of {name} differ only in case or spacing."
+
+
+def _partners(model: Model, shares: Floats, column: int | np.intp, least: float) -> str:
+    names = model.columns.names
+    return listing(
+        names[k] for k in np.flatnonzero(np.abs(shares) > least * np.abs(shares).max()) if k != column
+    )
+
+
+def _aliasing(model: Unbiased) -> Iterator[str]:
+    names, factorization, n = model.columns.names, model.factorization, model.row_counts.n
+    aliased = np.flatnonzero(~factorization.cholesky.kept)
+    outcome = (
+        "the coefficients of least norm are shown" if "aliased" in model.spec else "it has no coefficient"
+    )
+    for k, column in enumerate(aliased[:_MOST_OF_A_KIND]):
+        if partners := _partners(model, factorization.relation_shares[:, k], column, 1e-8):
+            cause = f"it is a linear combination of {partners}"
+        elif factorization.user_relations.hi[0, k] and column:
+            cause = "it is constant"
+        else:
+            cause = "it is 0 in every row"
+        yield f"{names[column]} is aliased: {cause}, so {outcome}."
+    if len(aliased) > _MOST_OF_A_KIND:
+        yield f"Also aliased: {listing(names[column] for column in aliased[_MOST_OF_A_KIND:])}."
+    if len(names) > n:
+        yield f'There are more columns ({len(names):,}) than rows ({n:,}). Consider ridge="auto".'
+
+
+def _near_collinearity(model: Unbiased) -> Iterator[str]:
+    factorization, cholesky = model.factorization, model.factorization.cholesky
+    kept = np.flatnonzero(cholesky.kept)
+    for k in np.flatnonzero(factorization.inflation > _NEAR_COLLINEAR)[:_MOST_OF_A_KIND]:
+        partners = _partners(model, cholesky.whitener.hi[k] * factorization.norms, kept[k], 1e-3)
+        yield (
+            f"{model.columns.names[kept[k]]} is nearly collinear with {partners} (to "
+            f"{np.log10(factorization.inflation[k]):.0f} digits), so their coefficients are sensitive "
+            "to small changes in the data."
+        )
+
+
+def _errors(model: Unbiased) -> Iterator[str]:
+    if not (model.df_resid.any() or model.noise_is_known):
+        yield "No degrees of freedom are left: the fit passes through every row, and has no standard errors."
+    yield from model.covariance.notes
+    if model.covariance.blind(model.factorization.sensitivity).any():
+        names = listing(np.array(model.columns.names)[~model.testable.all(axis=1)])
+        unit = "rows" if model.encoder.weighting.cluster is None else "clusters"
+        yield (
+            f"The {unit} cannot estimate the standard error of {names}, so it is null: "
+            f"the {unit} that determine such a term are fitted exactly, and leave no residual."
+        )

@@ -1,0 +1,94 @@
+"""A model whose coefficients are shrunk by a penalty."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from lsqkit.linalg.extended import Floats, Indices
+from lsqkit.model.base import Model
+from lsqkit.model.saved import Saved
+from lsqkit.passes.dataset import Dataset
+
+
+@dataclass(frozen=True)
+class Trace:
+    """One output along a range of penalties.
+
+    `columns` starts with the penalties, named "ridge" or "lasso", and `coef` is (terms, penalties).
+    """
+
+    output: str
+    columns: Mapping[str, Floats | Indices]
+    terms: Sequence[str]
+    coef: Floats
+
+    @property
+    def kind(self) -> str:
+        return next(iter(self.columns))
+
+    @property
+    def penalties(self) -> Floats:
+        return np.asarray(self.columns[self.kind], float)
+
+    @property
+    def errors(self) -> Floats:
+        """The held-out mean squared errors."""
+        return np.asarray(self.columns["loo_mse" if self.kind == "ridge" else "cv_mse"], float)
+
+
+class PenaltyPath(Protocol):
+    def traces(self, outputs: Sequence[int], given: Floats | None, also: Floats) -> Iterator[Trace]:
+        """At the penalties `given`, or else on a grid that includes `also`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Penalised(Model):
+    """For each output: the penalties, the effective degrees of freedom, and the norm of y that R² refers to.
+
+    The penalties act on scale · β.
+    """
+
+    ridge: Floats
+    lasso: Floats
+    df: Floats
+    total: Floats
+    scale: Floats
+
+    @property
+    def df_model(self) -> Floats:
+        return self.df
+
+    @abstractmethod
+    def path(self, dataset: Dataset) -> PenaltyPath:
+        """The same fit at any other penalty, from its rows."""
+
+    def shares(self) -> tuple[Floats, Floats]:
+        unexplained = (self.solution.residuals.norm / self.total) ** 2
+        return 1 - unexplained, unexplained
+
+    def description(self) -> Iterator[str]:
+        if self.spec["standardize"]:
+            yield "standardized columns"
+        if self.spec["penalize_intercept"]:
+            yield "intercept penalised"
+
+    def figures(self) -> dict[str, Floats]:
+        penalties = {"Ridge penalty": self.ridge, "Lasso penalty": self.lasso}
+        return {name: each for name, each in penalties.items() if np.any(each)} | {"Effective df": self.df}
+
+    def saved_fields(self) -> dict[str, Any]:
+        return {
+            "ridge": self.ridge,
+            "lasso": self.lasso,
+            "df": self.df,
+            "total": self.total,
+            "scale": self.scale,
+        }
+
+    @classmethod
+    def restored_fields(cls, saved: Saved) -> dict[str, Any]:
+        by_output = {name: saved.array(name, saved.m) for name in ("ridge", "lasso", "df", "total")}
+        return by_output | {"scale": saved.array("scale", saved.p)}

@@ -1,0 +1,96 @@
+"""The fields of a saved model, read with their shapes checked, since the kernel trusts them."""
+
+import base64
+import math
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from lsqkit.linalg.cholesky import Cholesky
+from lsqkit.linalg.extended import Extended, Floats
+from lsqkit.linalg.factorization import Factorization
+from lsqkit.linalg.moments import Moments
+from lsqkit.linalg.working_columns import WorkingColumns
+
+
+def packed(array: Floats) -> str:
+    return base64.b64encode(zlib.compress(array.astype("<f8").tobytes(), 1)).decode()
+
+
+def _unpacked(text: str, shape: tuple[int, ...]) -> Floats:
+    # Nothing past the size that the shape calls for is ever inflated.
+    content = zlib.decompressobj().decompress(base64.b64decode(text), 8 * math.prod(shape) + 1)
+    return np.frombuffer(content, "<f8").astype(np.float64).reshape(shape)
+
+
+def moments_fields(moments: Moments) -> dict[str, Any]:
+    sums = {"gram": moments.gram, "squares": moments.squares}
+    return {"moments": sums | {"shift": moments.shift, "exponent": moments.exponent}}
+
+
+def factorization_fields(factorization: Factorization) -> dict[str, Any]:
+    cholesky = factorization.cholesky
+    fields = {
+        "kept": cholesky.kept,
+        "root": cholesky.root,
+        "whitener": cholesky.whitener,
+        "null": cholesky.null,
+        "effects": cholesky.effects,
+        "tolerance": cholesky.tolerance,
+        "norms": factorization.norms,
+        "norm_scale": factorization.norm_scale,
+    }
+    return {"factorization": fields}
+
+
+@dataclass(frozen=True)
+class Saved:
+    """Of a model with `p` terms and `m` outputs."""
+
+    fields: Mapping[Any, Any]
+    working_columns: WorkingColumns
+    m: int
+    output_products: bool
+
+    @property
+    def p(self) -> int:
+        return len(self.working_columns.layout.positions)
+
+    def part(self, name: str) -> "Saved":
+        return replace(self, fields=self.fields[name])
+
+    def array(self, name: str, *shape: int) -> Floats:
+        return np.array(self.fields[name], np.float64).reshape(shape)
+
+    def optional(self, name: str, *shape: int) -> Floats | None:
+        return None if self.fields[name] is None else self.array(name, *shape)
+
+    def extended(self, name: str | int, *shape: int) -> Extended:
+        hi, lo = self.fields[name]["hi"], self.fields[name]["lo"]
+        return Extended(_unpacked(hi, shape), None if lo is None else _unpacked(lo, shape))
+
+    def moments(self) -> Moments:
+        part, width = self.part("moments"), self.working_columns.layout.width
+        size = width + self.m
+        gram = part.extended("gram", size if self.output_products else width, size)
+        exponent = part.array("exponent", size).astype(np.int64)
+        return Moments(gram, part.extended("squares", size), part.array("shift", size), exponent, self.m)
+
+    def factorization(self) -> Factorization:
+        part, p = self.part("factorization"), self.p
+        kept = part.array("kept", p) > 0
+        rank = int(kept.sum())
+        cholesky = Cholesky(
+            kept=kept,
+            root=part.extended("root", rank, p),
+            whitener=part.extended("whitener", rank, p),
+            null=part.extended("null", p - rank, p),
+            effects=part.extended("effects", rank, self.m),
+            tolerance=part.array("tolerance", p),
+        )
+        return Factorization(
+            self.working_columns, cholesky, part.array("norms", p), part.optional("norm_scale", p)
+        )

@@ -1,0 +1,103 @@
+"""A model whose coefficients are a linear map of effects with a covariance, and so can be tested."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from lsqkit.errors import OptionError
+from lsqkit.linalg.extended import Extended, Floats, Indices, Mask, column_norms
+from lsqkit.linalg.factorization import Factorization, Whitening
+from lsqkit.linalg.influence import Influence
+from lsqkit.linalg.moments import Moments
+from lsqkit.linalg.rows import Rows
+from lsqkit.model.base import Model
+from lsqkit.model.covariance import Covariance
+from lsqkit.model.saved import Saved, factorization_fields, moments_fields
+
+
+@dataclass(frozen=True, kw_only=True)
+class Unbiased(Model):
+    """An estimator leaves `covariance` unset. It is the next step of the fit."""
+
+    moments: Moments
+    factorization: Factorization
+    covariance: Covariance = field(default=Covariance(np.empty(0), np.nan, "no errors"))
+
+    @staticmethod
+    def of(model: Model, request: str) -> "Unbiased":
+        """The model, if it can answer the request."""
+        if not isinstance(model, Unbiased):
+            raise OptionError(f"This fit ({model.title.lower()}) is biased, so it has no {request}.")
+        return model
+
+    @property
+    def aliased(self) -> Mask:
+        """The columns that have no coefficient."""
+        return ~self.factorization.cholesky.kept & ("aliased" not in self.spec)
+
+    @cached_property
+    def coef(self) -> Floats:
+        return np.where(self.aliased[:, None], np.nan, self.solution.coef)
+
+    @cached_property
+    def std_error(self) -> Floats:
+        errors = self.covariance.std_error(self.factorization.sensitivity)
+        return np.where(self.aliased[:, None], np.nan, errors)
+
+    @cached_property
+    def testable(self) -> Mask:
+        return ~self.covariance.blind(self.factorization.sensitivity)
+
+    def coef_cov(self) -> Floats:
+        found = []
+        for output, errors in enumerate(self.std_error.T):
+            loadings = self.covariance.loadings(self.factorization.sensitivity, output)
+            unknown = np.isnan(errors)
+            found.append(np.where(unknown | unknown[:, None], np.nan, loadings @ loadings.T))
+        return np.array(found)
+
+    @property
+    def df_limits(self) -> float:
+        return self.covariance.df
+
+    @property
+    def effects_sd(self) -> Floats:
+        """(m,): the standard deviation of each effect, if the rows are as the estimator assumes."""
+        return self.noise_sd
+
+    @property
+    def influence(self) -> Influence:
+        """What each row adds to a sandwich."""
+        return Influence.of(self.factorization, self.solution)
+
+    def shares(self) -> tuple[Floats, Floats]:
+        explained = column_norms(self.factorization.cholesky.effects.hi[int(self.columns.layout.intercept) :])
+        residual = self.solution.residuals.norm
+        total = np.hypot(explained, residual)
+        return (explained / total) ** 2, (residual / total) ** 2
+
+    @property
+    def whitenings(self) -> Sequence[tuple[Whitening, Indices]]:
+        return [(self.factorization.whitening, np.arange(len(self.outputs)))]
+
+    def undetermined(self, rows: Rows) -> Mask:
+        return self.factorization.undetermined(rows, self.moments.norms[0])
+
+    def errors_at(self, rows: Rows) -> tuple[Floats, Floats]:
+        whiten, of_mean = self.factorization.whitening, np.empty((rows.size, len(self.outputs)))
+        for at, piece in rows.pieces(whiten.rank):
+            of_mean[at] = self.covariance.std_error(Extended(whiten(piece)))
+        return of_mean, np.hypot(of_mean, self.noise_sd * rows.relative_sd)
+
+    def description(self) -> Iterator[str]:
+        yield self.covariance.label
+
+    def saved_fields(self) -> dict[str, Any]:
+        return moments_fields(self.moments) | factorization_fields(self.factorization)
+
+    @classmethod
+    def restored_fields(cls, saved: Saved) -> dict[str, Any]:
+        return {"moments": saved.moments(), "factorization": saved.factorization()}

@@ -1,0 +1,137 @@
+"""Format version 2: the fields that every kind of model has. Each kind adds its own.
+
+The names written here are the format. They stay as they are when the classes behind them change.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from lsqkit.covariance import classical
+from lsqkit.design.formula import FormulaDesign
+from lsqkit.design.levels import LevelSet
+from lsqkit.design.matrix import MatrixDesign
+from lsqkit.design.protocol import Design
+from lsqkit.estimators import MODELS
+from lsqkit.limits import WIDE_COLUMNS
+from lsqkit.linalg.solution import Residuals, Solution
+from lsqkit.linalg.working_columns import WorkingColumns
+from lsqkit.model import Model, Sandwich, Saved, Unbiased
+from lsqkit.passes.encoder import Encoder
+from lsqkit.passes.row_counts import RowCounts
+from lsqkit.passes.sums import check_width
+from lsqkit.passes.weighting import Weighting
+from lsqkit.spec import Spec
+
+_ROWS = ("n", "read", "incomplete", "weightless", "missing", "log_precision", "lightest", "heaviest")
+
+
+def _named(source: object, *names: str) -> dict[str, Any]:
+    """For the fields that a class still calls by their saved names."""
+    return {name: getattr(source, name) for name in names}
+
+
+def encoder_fields(encoder: Encoder) -> dict[str, Any]:
+    design, formula, matrix = encoder.design, None, None
+    if isinstance(design, FormulaDesign):
+        formula = _named(design, "text", "dot", "kinds", "learned", "centres", "follows_ref")
+    else:
+        matrix = _named(design, "measured", "outputs", "intercept", "float32", "named")
+    return {
+        "terms": encoder.columns.names,
+        "formula": formula,
+        "matrix": matrix,
+        "levels": {name: _named(found, "names", "order") for name, found in encoder.levels.items()},
+        "weighting": encoder.weighting.given(),
+    }
+
+
+def encoder_of(content: dict[str, Any]) -> Encoder:
+    design: Design
+    if part := content["formula"]:
+        design = FormulaDesign(
+            part["text"],
+            tuple(part["dot"]),
+            part["kinds"],
+            part["learned"],
+            part["centres"],
+            follows_ref=part["follows_ref"],
+        )
+    else:
+        part = content["matrix"]
+        names = tuple(part["measured"]), tuple(part["outputs"])
+        design = MatrixDesign(*names, part["intercept"], tuple(part["float32"]), part["named"])
+    levels = {name: LevelSet(tuple(each["names"]), each["order"]) for name, each in content["levels"].items()}
+    check_width(design, levels, WIDE_COLUMNS)
+    encoder = Encoder(design, Weighting(**content["weighting"]), levels)
+    if list(encoder.columns.names) != content["terms"]:
+        raise ValueError("its terms are not those of its formula.")
+    return encoder
+
+
+def content_of(model: Model) -> dict[str, Any]:
+    solution, sandwich = model.solution, None
+    if isinstance(model, Unbiased) and isinstance(model.covariance, Sandwich):
+        sandwich = _named(model.covariance, "scale", "roots", "label", "noise")
+        sandwich |= {
+            name: np.array(getattr(model.covariance, name), float) for name in ("df", "most_restrictions")
+        }
+    return {
+        "kind": model.kind,
+        **encoder_fields(model.encoder),
+        **_named(model.spec, "options", "vector", "output_products", "unclustered"),
+        **_named(solution, "coef", "error", "working"),
+        **_named(model, "notes", "rank"),
+        "rows": _named(model.row_counts, *_ROWS, "extent", "notes"),
+        "shift": solution.working_columns.shift,
+        "residuals": _named(solution.residuals, "norm", "correlation"),
+        "sandwich": sandwich,
+        **model.saved_fields(),
+    }
+
+
+def model_of(content: dict[str, Any]) -> Model:
+    encoder, rows, kind = encoder_of(content), content["rows"], MODELS[content["kind"]]
+    layout, m = encoder.columns.layout, len(encoder.design.outputs)
+    working_columns = WorkingColumns(layout, np.array(content["shift"], float).reshape(layout.width))
+    saved, p = Saved(content, working_columns, m, content["output_products"]), len(layout.positions)
+    spec = Spec.of(content["options"], m, content["vector"])
+    extent = saved.part("rows").array("extent", 2, len(encoder.design.measured))
+    residuals = saved.part("residuals")
+    model = kind(
+        encoder=encoder,
+        spec=replace(spec, output_products=saved.output_products, unclustered=tuple(content["unclustered"])),
+        row_counts=RowCounts(
+            **{name: rows[name] for name in _ROWS}, extent=extent, notes=tuple(rows["notes"])
+        ),
+        solution=Solution(
+            working_columns=working_columns,
+            working=saved.extended("working", p, m),
+            coef=saved.array("coef", p, m),
+            error=saved.array("error", p, m),
+            residuals=Residuals(residuals.array("norm", m), residuals.optional("correlation", m, m)),
+        ),
+        rank=int(content["rank"]),
+        notes=tuple(content["notes"]),
+        **kind.restored_fields(saved),
+    )
+    if not isinstance(model, Unbiased):
+        return model
+    if content["sandwich"] is None:
+        return replace(model, covariance=classical.estimate(model))
+    return replace(model, covariance=_sandwich(saved.part("sandwich"), model.factorization.cholesky.rank))
+
+
+def _sandwich(saved: Saved, rank: int) -> Sandwich:
+    df, most = (
+        np.inf if saved.fields[name] is None else saved.fields[name] for name in ("df", "most_restrictions")
+    )
+    return Sandwich(
+        scale=saved.array("scale", saved.m),
+        df=float(df),
+        label=saved.fields["label"],
+        roots=[saved.part("roots").extended(output, rank, rank) for output in range(saved.m)],
+        noise=float(saved.fields["noise"]),
+        most_restrictions=float(most),
+    )
