@@ -42,5 +42,6 @@ const StackKernel stacks = {sort_by_code, sum_groups,    merge_groups,
 
 }  // namespace
 
-extern const Kernel VARIANT = {rounds_as_written, accumulate, eliminate, gradient,    multiply,
-                               elementwise,       minimise,   sweep,     add_by_code, stacks};
+extern const Kernel VARIANT = {rounds_as_written, accumulate,       eliminate,     gradient,
+                               multiply,          elementwise,      minimise,      sweep,
+                               add_by_code,       subtract_effects, reduce_levels, stacks};

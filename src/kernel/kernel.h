@@ -100,6 +100,31 @@ struct Descent {
     double* residuals;  // in: orthogonal to u; out: not so
 };
 
+// Row i has the effect by_level[codes[i]] * slope[0, i]. A null slope is 1. by_level.column_stride is 1.
+struct Effect {
+    const std::int32_t* codes;
+    Input by_level, slope;
+};
+
+// With D the dummies of the largest absorbed factor and F those of the others, and for `width` columns:
+// own = inverse(D'WD) (sums - D'WF vector), and product += F'W (F vector + D own). Arrays are row-major.
+struct Reduction {
+    const std::int64_t* starts;  // the cells are sorted by the largest factor, and its level k begins here
+    Index first, last;           // the levels to do
+    Index others;
+    const std::int32_t* unknowns;  // (cells, others): F's non-zero columns
+    const double* values;          // (cells, others): its entries there; null is all 1
+    const double* weights;         // null is all 1
+    Index depth;                   // each level has an intercept and depth - 1 slopes, all orthogonal
+    const double* slopes;          // (cells, depth - 1)
+    const double* inverse;         // (levels, depth): the diagonal of inverse(D'WD)
+    Index width;
+    const double* vector;
+    const double* sums;  // (levels, depth, width); null is 0
+    double* own;         // out, likewise; may be null
+    double* product;     // out; may be null
+};
+
 enum class Operation { add, subtract, multiply, divide, sqrt };
 
 struct StackKernel;  // in stacks.h
@@ -116,5 +141,8 @@ struct Kernel {
     double (*sweep)(const Descent&);  // gives how far the fit moved
     // sums[codes[i]] += factors[i] * row i, in float64. Null factors are all 1.
     void (*add_by_code)(const Table&, const std::int32_t* codes, const double* factors, double* sums);
+    // out = table - the effects. out.column_stride is 1.
+    void (*subtract_effects)(const Table&, const Effect* effects, Index count, Output out);
+    void (*reduce_levels)(const Reduction&);
     const StackKernel& stacks;
 };

@@ -7,7 +7,6 @@
 #include <nanobind/stl/vector.h>
 
 #include "kernel.h"
-#include "numbering.h"
 #include "stacks.h"
 #if defined(X86_VARIANTS) && defined(_MSC_VER)
 #include <intrin.h>
@@ -17,6 +16,7 @@ namespace nb = nanobind;
 using namespace nb::literals;
 
 extern const Kernel portable, avx2, avx512;
+void bind_graphs(nb::module_&);
 
 namespace {
 
@@ -83,19 +83,6 @@ std::vector<Column> columns_of(const nb::list& blocks, Index rows) {
                 {m.hi + j * m.column_stride, m.lo ? m.lo + j * m.column_stride : nullptr, m.row_stride});
     }
     return columns;
-}
-
-// Binds Numbering::add or Numbering::find.
-template <auto method>
-auto numbered(Numbering& table, Flat<const std::uint64_t> words) {
-    const size_t count = words.size() / table.words();
-    auto* codes = new std::int32_t[count];
-    nb::capsule owner(codes, [](void* data) noexcept { delete[] static_cast<std::int32_t*>(data); });
-    {
-        nb::gil_scoped_release released;
-        (table.*method)(words.data(), count, codes);
-    }
-    return nb::ndarray<nb::numpy, std::int32_t>(codes, {count}, owner);
 }
 
 }  // namespace
@@ -243,12 +230,36 @@ NB_MODULE(_kernel, m) {
         },
         "blocks"_a, "codes"_a, "factors"_a.none(), "sums"_a.noconvert());
 
-    nb::class_<Numbering>(m, "Numbering")
-        .def(nb::init<Index>())
-        .def_prop_ro("words", &Numbering::words)
-        .def("__len__", [](const Numbering& table) { return table.keys().size() / table.words(); })
-        .def("keys",
-             [](const Numbering& table) { return nb::bytes(table.keys().data(), 8 * table.keys().size()); })
-        .def("add", numbered<&Numbering::add>)
-        .def("find", numbered<&Numbering::find>);
+    m.def("subtract_effects", [](nb::list blocks, nb::list terms, Out out) {
+        const auto columns = columns_of(blocks, out.shape(1));
+        if (columns.size() != out.shape(2)) throw nb::value_error("shapes do not match");
+        auto optional = [](nb::handle array) { return array.is_none() ? In() : nb::cast<In>(array, false); };
+        std::vector<Effect> effects;
+        for (nb::handle term : terms) {
+            const In slope = optional(term[3]);
+            effects.push_back({nb::cast<Flat<const std::int32_t>>(term[0], false).data(),
+                               input(optional(term[1]), optional(term[2])),
+                               slope.is_valid() ? input(slope, optional(term[4])) : Input{}});
+        }
+        nb::gil_scoped_release released;
+        kernel->subtract_effects({columns.data(), Index(out.shape(1)), Index(columns.size())}, effects.data(),
+                                 effects.size(), output(out, columns.size(), 1));
+    });
+
+    m.def(
+        "reduce_levels",
+        [](Flat<const std::int64_t> starts, Index first, Index last, Flat<const std::int32_t> unknowns,
+           Flat<const double> values, Flat<const double> weights, Flat<const double> slopes,
+           Flat<const double> inverse, Flat<const double> vector, Flat<const double> sums, Flat<double> own,
+           Flat<double> product) {
+            nb::gil_scoped_release released;
+            kernel->reduce_levels({starts.data(), first, last, Index(unknowns.shape(1)), unknowns.data(),
+                                   values.data(), weights.data(), Index(inverse.shape(1)), slopes.data(),
+                                   inverse.data(), Index(vector.shape(1)), vector.data(), sums.data(),
+                                   own.data(), product.data()});
+        },
+        "starts"_a, "first"_a, "last"_a, "unknowns"_a, "values"_a.none(), "weights"_a.none(),
+        "slopes"_a.none(), "inverse"_a, "vector"_a, "sums"_a.none(), "own"_a.none(), "product"_a.none());
+
+    bind_graphs(m);
 }

@@ -43,12 +43,15 @@ class KeyIndex:
         """The code of each key. New keys take the next codes."""
         wide = self._holding(keys)
         self._dtype, self._table = wide._dtype, wide._table
-        return self._table.add(self._words(keys))
+        codes = np.empty(len(keys), np.int32)
+        self._table.add(self._words(keys), codes)
+        return codes
 
     def find(self, keys: Keys) -> Codes:
         """The code of each key, or −1 if it was never added."""
-        wide = self._holding(keys)
-        return wide._table.find(wide._words(keys))
+        wide, codes = self._holding(keys), np.empty(len(keys), np.int32)
+        wide._table.find(wide._words(keys), codes)
+        return codes
 
     def _holding(self, keys: Keys) -> "KeyIndex":
         """This index, or a copy whose type can hold these keys too."""
