@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from lsqkit.batch import Labels
-from lsqkit.data import ReadOptions, blocks, open_source, text_file
+from lsqkit.data import ReadOptions, open_source
+from lsqkit.data.text import delimited
 
 
 @dataclass
@@ -57,6 +58,6 @@ def save(tmp_path, monkeypatch):
 @pytest.fixture
 def small_blocks(monkeypatch):
     """Make a few hundred rows behave like a big file, most of which the sample does not see."""
-    monkeypatch.setattr(blocks, "BLOCK_BYTES", 1024)
-    monkeypatch.setattr(text_file, "SAMPLE_BYTES", 0)
-    monkeypatch.setattr(text_file, "SAMPLE_LINES", 20)
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", 1024)
+    monkeypatch.setattr(delimited, "SAMPLE_BYTES", 0)
+    monkeypatch.setattr(delimited, "SAMPLE_LINES", 20)

@@ -119,7 +119,7 @@ def test_whatever_the_csv_module_writes(rows, mark, ending, quoting, read, save)
 
 
 def test_a_quoted_line_break_far_from_other_quotes_is_never_split_silently(read, save, monkeypatch):
-    monkeypatch.setattr("lsqkit.data.blocks.QUOTE_REACH", 16)
+    monkeypatch.setattr("lsqkit.data.text.delimited.QUOTE_REACH", 16)
     path = save("x,remark\n" + "1,a\n" * 300 + '2,"' + "3,b\n" * 600 + '"\n' + "1,a\n" * 300)
     with pytest.raises(DataError, match="quote opens at line 302"):
         read(path)

@@ -1,4 +1,6 @@
+import datetime as dt
 import math
+import re
 
 import pytest
 
@@ -166,3 +168,80 @@ def test_levels_kept_as_written(cells, role, column):
 
 def test_merged_spellings_are_noted(column):
     assert "'3.1' and '3.10' were read as one level" in column(["3.1", "3.10"], "label").notes
+
+
+@pytest.mark.parametrize(
+    ("cells", "seconds"),
+    [
+        (["23:30", "24:00", "24:00:00"], [84600, 86400, 86400]),
+        (["30:00:00", "-6:30:00", "2000:00:01"], [108000, -23400, 7200001]),
+        (["1:30PM", "12:00 am"], [48600, 0]),
+    ],
+)
+def test_midnight_and_elapsed_times(cells, seconds, column):
+    assert column(cells).values["v"] == [f"{each} seconds" for each in seconds]
+
+
+def test_minutes_and_seconds_are_not_taken_for_hours(column):
+    with pytest.raises(DataError, match=r"'45:30' at line 3.*h:mm:ss"):
+        column(["21:10", "45:30"])
+
+
+@pytest.mark.parametrize("options", [{}, {"date_format": "%Y-%m-%d %H:%M"}])
+def test_the_end_of_a_day(options, column):
+    cells = ["2024-02-29 23:00", "2024-02-29 24:00"]
+    assert column(cells, **options).values["v"] == ["2024-02-29T23:00:00", "2024-03-01"]
+
+
+@pytest.mark.parametrize(
+    ("date_format", "cells"),
+    [
+        ("%d-%b-%y", [f"15-Mar-{year}" for year in range(66, 75)]),
+        ("%Y-%m-%d %H:%M:%S,%f", ["2024-01-05 10:00:01,250", "2024-01-05 10:00:01,5"]),
+        ("%Y-%m-%d %H:%M:%S.%f", ["2024-01-05 10:00:01.250", "2024-01-05 10:00:01.000005"]),
+        ("%y%m%d%H%M%S%f", ["690105100001250"]),
+        ("%b %Y", ["Jan 2024", "Mar 2024"]),
+        ("%Y-%j", ["2024-060"]),
+        ("%Y-W%W-%w", ["2024-W05-1"]),
+        ("%M:%S", ["45:30", "03:05"]),
+    ],
+)
+def test_date_format_means_what_it_does_to_strptime(date_format, cells, column):
+    times = column(cells, date_format=date_format).batches[0].columns["v"]
+    assert times.astype("M8[us]").tolist() == [dt.datetime.strptime(cell, date_format) for cell in cells]
+
+
+def test_a_century_is_named_or_asked_for(column):
+    result = column(["15-Mar-69", "15-Mar-24"])
+    assert result.values["v"] == ["1969-03-15", "2024-03-15"]
+    assert "1969 to 2068" in result.notes
+    with pytest.raises(DataError, match=r"'15-Mar-66' at line 2.*century.*date_format="):
+        column(["15-Mar-66", "15-Mar-74"])
+
+
+def test_nanoseconds_are_kept(column):
+    times = column(["1970-01-01 00:00:01.000000001", "1970-01-01 00:00:02"]).batches[0].columns["v"]
+    assert times.astype("M8[ns]").astype(int).tolist() == [1_000_000_001, 2_000_000_000]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["12", "15 b", "19 e", "21 p"],
+        ["12", "15 b", "19 e", "21 p"] * 10,
+        ["12", *(f"{k}.5 b" for k in range(30)), "14"],
+        ["12", "15*", "19*", "21(p)"],
+    ],
+)
+def test_flagged_figures_are_refused_by_their_stray_text(cells, column):
+    with pytest.raises(DataError, match=f"{re.escape(repr(cells[1]))} at line 3.*not a number"):
+        column(cells)
+
+
+def test_a_few_periods_with_a_unit_are_levels(column):
+    assert column(["0", "7 d", "14 d"] * 3).values["v"] == ["0", "7 d", "14 d"] * 3
+
+
+def test_keys_are_as_written_but_for_a_whole_number_with_a_point(column):
+    assert column(["17", " 17.0", "NA", "-3"], "key").values["v"] == ["17", "17", None, "-3"]
+    assert column(["007", "7", "3.1", "3.10", ""], "key").values["v"] == ["007", "7", "3.1", "3.10", None]

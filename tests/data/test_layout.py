@@ -1,4 +1,6 @@
+import csv
 import gzip
+import pickle
 
 import pytest
 
@@ -35,6 +37,10 @@ FORMS = {
     "header in a comment": ("# made today\n# " + CLEAN, "header at line 2"),
     "savetxt": ("# " + CLEAN.replace(",", " "), "spaces"),
     "row commented out": (CLEAN.replace("\n2", "\n#9,9,z\n2"), "start with #"),
+    "line of dashes": (CLEAN.replace("g\n", "g\n----------\n"), ""),
+    "dashes under each name": (CLEAN.replace("g\n", "g\n-,-,-\n"), ""),
+    "ruled": ("=======\n" + CLEAN.replace("\n2", "\n---,---,---\n2") + "=======\n", "header at line 2"),
+    "psql": (" x | y | g\n---+---+---\n" + CLEAN[6:].replace(",", " | ") + "(3 rows)\n", "bars"),
     "blank rows": (CLEAN.replace("\n", "\n\n"), "Blank rows"),
     "bare separators": (CLEAN.replace("\n2", "\n,\n2") + ",,\n", "Blank rows"),
     "trailing separators": (CLEAN.replace("\n", ",\n"), ""),
@@ -63,6 +69,7 @@ def test_forms_of_one_table(form, read, save):
     ("content", "message", "options"),
     [
         (CLEAN.replace("g\n", "g\ns,kg,\n"), "'s' at line 2 of a.csv.*units_row=", {"units_row": True}),
+        (CLEAN.replace("g\n", "g\nAge?,Mass?,Site?\n{a},{b},{c}\n"), "units_row=2", {"units_row": 2}),
         (CLEAN + "6,3.25,Total\n", "line 5 of a.csv.*totals.*skip_footer=1", {"skip_footer": 1}),
         (CLEAN + "\nSum,3.25,\nMean,1.08,\nSource: us\n", "line 6.*skip_footer=3", {"skip_footer": 3}),
         (CLEAN + "made by us, today\n", "2 cells at line 5.*skip_footer=", {"skip_footer": 1}),
@@ -104,10 +111,28 @@ def test_average_as_an_ordinary_level_is_not_a_summary(read, save):
     assert read(save("g,y\nAverage,1\nGood,2\nAverage,3\n")).values["y"] == [1, 2, 3]
 
 
-def test_unlabelled_totals(read, save):
-    save("x,y\n" + "".join(f"{x},{x * x}\n" for x in range(1, 9)) + "36,204\n")
-    with pytest.raises(DataError, match=r"line 10.*skip_footer=1"):
-        read("a.csv")
+def test_a_quoted_line_break_under_the_header(read, save):
+    result = read(save('y,g\n1,"one\ntwo"\n3,4\n5,6\n7,8\n9,4'), {"y": "any", "g": "label"})
+    assert result.values == {"y": [1, 3, 5, 7, 9], "g": ["one\ntwo", "4", "6", "8", "4"]}
+
+
+@pytest.mark.parametrize(
+    ("content", "name"),
+    [
+        (pickle.dumps(VALUES), "a.pkl"),
+        (gzip.compress(b"X\n\0\0\0\3"), "a.rds"),
+        (b"\x89HDF\r\n\x1a\n\0", "a"),
+    ],
+)
+def test_a_binary_file_is_called_one(content, name, read, save):
+    with pytest.raises(DataError, match="binary file"):
+        read(save(content, name))
+
+
+def test_the_csv_module_is_left_as_it_was(read, save):
+    limit = csv.field_size_limit()
+    assert read(save(f'x,g\n1, "{"a" * 200_000}"\n')).values["g"] == ["a" * 200_000]
+    assert csv.field_size_limit() == limit
 
 
 @pytest.mark.parametrize(
@@ -124,6 +149,11 @@ def test_unlabelled_totals(read, save):
         ("g h\na b\nc d\n", {"g": ["a", "c"], "h": ["b", "d"]}),
         ("g,1999,2000\na,1,2\n", {"g": ["a"], "1999": [1], "2000": [2]}),
         ('x\n1,5\n""\n2,5\n', {"x": [1.5, None, 2.5]}),
+        (
+            'y,g\n1,"one\ntwo"\n3,a\n5,a',
+            {"y": [1, 3, 5], "g": ["one\ntwo", "a", "a"]},
+        ),
+        ('"body\nmass",g\n1,a\n2,b\n', {"body\nmass": [1, 2], "g": ["a", "b"]}),
         ("x,y\n", {"x": [], "y": []}),
         ("g,h\na,b\n\nc,d\n", {"g": ["a", "c"], "h": ["b", "d"]}),
         ("y,400,402\n1,2,3\n4,5,6\n", {"y": [1, 4], "400": [2, 5], "402": [3, 6]}),

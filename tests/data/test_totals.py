@@ -29,7 +29,7 @@ def test_the_refusal_counts_the_rows_to_leave_off(footer, count, read, save):
     [
         "id,g,x,y\n1,a,1,2\n2,b,2,4\n3,a,3,6\n4,b,4,8\n5,b,5,9\nNA,Total,10,20.3\n",
         "g,x,y\na,1,2\nb,2,4.1\nc,3,6\nd,4,8.1\ne,5,10\n,15,30.2\n",
-        "x,y\n1,2\n2,4.1\n3,6\n4,8.1\n5,10\n15,30.2\n",
+        "g,x,y\na,1,2\nb,2,4.1\nc,3,6\nd,4,8.1\ne,5,10\n,15,30.21\n",
     ],
 )
 def test_totals_of_short_tables(content, read, save):

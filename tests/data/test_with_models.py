@@ -99,3 +99,16 @@ def test_a_unit_in_every_cell_does_not_make_a_factor(save):
         lsqkit.fit("y ~ x", save("x,y\n" + "".join(f"{k / 2} mm,{k}\n" for k in range(8))))
     doses = save("x,y\n" + "".join(f"{k % 3 + 1}0 mg,{k}\n" for k in range(9)))
     assert lsqkit.fit("y ~ x", doses).terms[1:] == ["x[20 mg]", "x[30 mg]"]
+
+
+@pytest.mark.parametrize("spelling", ["{}", "{}.0", '"{:,}"', "${}"])
+@pytest.mark.parametrize("missing", ["", "NA,5\n", ",5\n"])
+def test_whole_numbers_keep_every_digit(spelling, missing, save):
+    rows = "".join(f"{spelling.format(17 * 10**17 + 1000 * i)},{2000 * i}\n" for i in range(50))
+    fit = lsqkit.fit("y ~ t", save("t,y\n" + missing + rows))
+    assert fit.coef[1] == pytest.approx(2, rel=1e-14)
+
+
+def test_flagged_figures_in_memory_are_not_a_factor():
+    with pytest.raises(lsqkit.DataError, match="'15 b' at row 1"):
+        lsqkit.fit("y ~ x", {"x": ["12", "15 b", "19 e", "21 p"] * 5, "y": range(20)})

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from lsqkit.batch import LABEL_ROLES, Column, Labels, Role, level_name
 from lsqkit.data import arrow
 from lsqkit.data.labels import encode, relabel
-from lsqkit.data.spelling import GAPS, is_number
+from lsqkit.data.text.spelling import MISSING, flags, is_number, mostly_numbers
 from lsqkit.errors import DataError
 
 Locate = Callable[[int], str]
@@ -106,19 +106,18 @@ def _check_labels(labels: Labels, role: Role, name: str, locate: Locate) -> Colu
     plain = Labels(labels.codes, labels.values, labels.order)
     if role in LABEL_ROLES or (role == "any" and not isinstance(labels, _Text)):
         return plain
-    numeric = np.array([is_number(level.strip()) for level in labels.levels] + [False])
-    if role == "any" and not numeric.any():
+    cells = [level.strip() for level in labels.levels]
+    counts = np.bincount(labels.codes + 1, minlength=len(cells) + 1)[1:].tolist()
+    values = {cell: count for cell, count in zip(cells, counts, strict=True) if cell.lower() not in MISSING}
+    if role == "any" and not mostly_numbers(values):
         return plain
-    present, numbers = labels.codes >= 0, numeric[labels.codes]
-    words = present & ~numbers
-    if role == "any":
-        blank = np.array([level.strip().lower() in GAPS for level in labels.levels] + [True])
-        mostly = 2 * numeric.sum() > (~blank).sum() or 2 * numbers.sum() > (~blank[labels.codes]).sum()
-        # A few whole numbers that keep recurring, as in 1, 2 and 3+, are grades rather than measurements.
-        spelt = [level for level, number in zip(labels.levels, numeric, strict=False) if number]
-        grades = len(labels.levels) <= min(12, len(labels) / 2) and all(map(str.isdecimal, spelt))
-        if (grades and not (blank & ~numeric)[:-1].any()) or not (mostly and words.any()):
-            return plain
+    present = labels.codes >= 0
+    words = present & ~np.array([*map(is_number, cells), False])[labels.codes]
+    # A few whole numbers that keep recurring, as in 1, 2 and 3+, are grades rather than measurements.
+    recurring = len(values) == len(cells) <= min(12, len(labels) / 2)
+    grades = recurring and all(map(str.isdecimal, filter(is_number, cells))) and not flags(cells)
+    if role == "any" and (grades or not words.any()):
+        return plain
     if not present.any():
         return np.full(len(labels), np.nan)
     row = int(np.argmax(words if words.any() else present))

@@ -5,14 +5,13 @@ from functools import cached_property
 from itertools import chain
 
 from lsqkit.batch import Partition, Role, Scan
-from lsqkit.data.blocks import Text
 from lsqkit.data.columnar import ColumnarFile
 from lsqkit.data.columns import as_factor
 from lsqkit.data.options import ReadOptions
 from lsqkit.data.paths import File, Format
 from lsqkit.data.source import FileScan, Selection, Source
-from lsqkit.data.text_file import TextFile
-from lsqkit.data.workbook import open_sheet
+from lsqkit.data.text.table import TextTable, open_text
+from lsqkit.data.text.workbook import open_sheet
 from lsqkit.errors import DataError
 
 _CELL_OPTIONS = ("decimal", "skip_rows", "date_format", "na_values", "skip_footer", "units_row")
@@ -40,7 +39,7 @@ class Files(Source):
         self._expected, self._every_row = frozenset(names), every_row
 
     @cached_property
-    def _first(self) -> TextFile | ColumnarFile:
+    def _first(self) -> TextTable | ColumnarFile:
         return self._open(self._files[0])
 
     @cached_property
@@ -53,16 +52,16 @@ class Files(Source):
     def resolve(self, name: str) -> str:
         return self._first.resolve(name)
 
-    def _open(self, file: File) -> TextFile | ColumnarFile:
+    def _open(self, file: File) -> TextTable | ColumnarFile:
         if file.format == "workbook":
             return open_sheet(file, self._options, self._expected)
         if file.format in ("text", "gzip"):
-            return TextFile(Text(file, file.title, self._options.encoding), self._options, self._expected)
+            return open_text(file, self._options, self._expected)
         return ColumnarFile(file)
 
     def scan(self, roles: Mapping[str, Role]) -> Scan:
         scans = [
-            each.scan(roles, self._every_row) if isinstance(each, TextFile) else each.scan(roles)
+            each.scan(roles, self._every_row) if isinstance(each, TextTable) else each.scan(roles)
             for each in chain([self._first], map(self._open, self._files[1:]))
         ]
         kinds = self._shared_kinds(scans)

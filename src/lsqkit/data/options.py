@@ -21,15 +21,15 @@ class ReadOptions:
     date_format: str | None = None
     na_values: Sequence[str] | None = None
     skip_footer: int | None = None
-    units_row: bool | None = None
+    units_row: int | None = None
 
     def __post_init__(self) -> None:
         if isinstance(self.separator, str):
             object.__setattr__(self, "separator", SEPARATOR_NAMES.get(self.separator, self.separator))
         if self.na_values is not None:
             given: object = self.na_values
-            gaps = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-            object.__setattr__(self, "na_values", tuple(str(gap).strip() for gap in gaps))
+            spellings = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+            object.__setattr__(self, "na_values", tuple(str(each).strip() for each in spellings))
         checks = {
             "encoding": (_is_encoding(self.encoding), "a text encoding such as 'cp1252' or 'utf-16'"),
             "separator": (_is_separator(self.separator), "one punctuation mark, 'tab' or 'whitespace'"),
@@ -38,7 +38,10 @@ class ReadOptions:
             "sheet": (isinstance(self.sheet, str) or _is_count(self.sheet, 1), "a name or a number from 1"),
             "date_format": ("%" in str(self.date_format), "a strptime format such as '%d/%m/%Y'"),
             "skip_footer": (_is_count(self.skip_footer, 0), "a whole number, 0 or more"),
-            "units_row": (isinstance(self.units_row, bool), "True or False"),
+            "units_row": (
+                isinstance(self.units_row, bool) or _is_count(self.units_row, 0),
+                "True, or a number of rows",
+            ),
         }
         for name, (valid, expected) in checks.items():
             if getattr(self, name) is not None and not valid:
@@ -46,7 +49,8 @@ class ReadOptions:
 
     def allow_only(self, allowed: Collection[str], source: str) -> None:
         for name, value in vars(self).items():
-            if value is not None and name not in allowed:
+            # That no row is a total can be said of any source.
+            if value is not None and name not in allowed and (name, value) != ("skip_footer", 0):
                 raise OptionError(f"{name}= does not apply to {source}.")
 
 

@@ -76,7 +76,7 @@ def new_rows(encoder: Encoder, data: Any, y: Any, options: Mapping[str, Any], ne
 
 def _roles(encoder: Encoder, outputs: bool) -> dict[str, Role]:
     """A factor whose levels are text is read as written, even where the new rows all look like numbers."""
-    from lsqkit.data.spelling import is_value_level
+    from lsqkit.data.text.spelling import is_value_level
     from lsqkit.design.formula import FormulaDesign
 
     assert isinstance(encoder.design, FormulaDesign)

@@ -1,0 +1,5 @@
+"""Tables whose cells are text: delimited files and worksheets. All guessing about them is done here.
+
+A file (`delimited`) or a sheet (`workbook`) gives `records`. From the first of them, `table` settles the
+`layout` and the columns' `styles`. Each `partition` then drops any `footer` and converts its `cells`.
+"""

@@ -1,0 +1,95 @@
+"""The quick way through a block of text: polars parses it, if every line is a full row."""
+
+import re
+from collections.abc import Mapping
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from lsqkit.data.text.records import Layout, record_pattern
+
+NEWLINE, RETURN, QUOTE = b'\n\r"'
+
+
+def regular_columns(data: bytes, layout: Layout, floats: Mapping[int, bool]) -> dict[int, pl.Series] | None:
+    """The columns at the keys of `floats`, as floats where it allows that and they all parse."""
+    if layout.separator == " ":
+        data = _single_spaced(data)
+    quotes = _paired_quotes(data, layout.separator)
+    has_comments = b"#" in data and re.search(rb"(?m)^ *#(?!N/A)", data)
+    if not data or quotes is None or len(quotes) % 2 or has_comments:
+        return None
+    unnamed = range(layout.named, layout.width)
+    wanted = sorted({*floats, *unnamed})
+    numeric = [position for position in floats if floats[position]]
+    frame = _parse(data, layout, wanted, numeric) if numeric else None
+    if frame is None and b"---" not in data:
+        frame = _parse(data, layout, wanted, [])
+    if frame is None:
+        return None
+    columns = dict(zip(wanted, frame.get_columns(), strict=True))
+    if any(columns[position].null_count() < frame.height for position in unnamed):
+        return None
+    # polars pads short rows with nulls, and sees long ones only when it reads every column.
+    proven = len(wanted) == layout.width and not columns[layout.width - 1].has_nulls()
+    return columns if proven or _has_even_rows(data, layout, quotes, frame.height) else None
+
+
+def records_end(data: bytes, separator: str) -> int:
+    """The end of the last whole record: the last newline that is outside quotes."""
+    quotes = _paired_quotes(data, separator)
+    if quotes is None:
+        whole = re.match(f"(?:{record_pattern(separator)})*+".encode(), data)
+        return whole.end() if whole else 0
+    end = data.rfind(b"\n")
+    while (before := int(np.searchsorted(quotes, end))) % 2:
+        end = data.rfind(b"\n", 0, int(quotes[before - 1]))
+    return end + 1
+
+
+def _parse(data: bytes, layout: Layout, wanted: list[int], numeric: list[int]) -> pl.DataFrame | None:
+    schema = dict.fromkeys(map(str, range(layout.width)), pl.String()) | dict.fromkeys(
+        map(str, numeric), pl.Float64()
+    )
+    try:
+        return pl.read_csv(
+            data,
+            has_header=False,
+            separator=layout.separator,
+            schema=schema,
+            columns=wanted if len(wanted) < layout.width else None,
+            null_values=dict.fromkeys(map(str, numeric), "NA") if numeric and b"N" in data else None,
+        )
+    except (pl.exceptions.PolarsError, OSError):
+        return None
+
+
+def _paired_quotes(data: bytes, separator: str) -> NDArray[np.intp] | None:
+    """Where the quotes are, or None if some stand inside a cell, as in 5" or after a space."""
+    if QUOTE not in data:
+        return np.empty(0, np.intp)
+    padded = np.frombuffer(b"\n" + data + b"\n", np.uint8)
+    quotes = np.flatnonzero(padded == QUOTE)
+    edge = np.zeros(256, bool)
+    edge[[ord(separator), NEWLINE, RETURN, QUOTE]] = True
+    paired = edge[padded[quotes[::2] - 1]].all() and edge[padded[quotes[1::2] + 1]].all()
+    return quotes - 1 if paired else None
+
+
+def _has_even_rows(data: bytes, layout: Layout, quotes: NDArray[np.intp], height: int) -> bool:
+    codes = np.frombuffer(data, np.uint8)
+    ends = np.flatnonzero((codes == ord(layout.separator)) | (codes == NEWLINE))
+    if len(quotes):
+        ends = ends[np.searchsorted(quotes, ends) % 2 == 0]
+    last_cells = ends[layout.width - 1 :: layout.width]
+    return len(ends) == height * layout.width and bool((codes[last_cells] == NEWLINE).all())
+
+
+def _single_spaced(data: bytes) -> bytes:
+    """One space between cells and none around a row, or nothing if that would alter quoted text."""
+    tidy = data.replace(b"\t", b" ").replace(b"\r\n", b"\n")
+    while b"  " in tidy:
+        tidy = tidy.replace(b"  ", b" ")
+    tidy = tidy.replace(b"\n ", b"\n").replace(b" \n", b"\n").lstrip(b" ")
+    return tidy if QUOTE not in data or tidy == data else b""

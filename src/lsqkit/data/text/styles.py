@@ -1,0 +1,155 @@
+"""Decide from a sample of its cells what a text column holds and how it is written."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal
+
+import polars as pl
+
+from lsqkit.batch import LABEL_ROLES, Role
+from lsqkit.data.options import ReadOptions
+from lsqkit.data.text import dates, spelling
+from lsqkit.data.text.records import Record
+from lsqkit.data.text.spelling import MISSING, TRUTHS, UNIT, decimal_mark, is_number
+
+_PLAIN_NUMBERS = re.compile(r"(?:-?[0-9]++(?:\.[0-9]++)?+(?:[eE][-+]?[0-9]++)?+\n)++")
+# The decimal mark that goes with a separator.
+USUAL_MARKS = {",": ".", ";": ","}
+ISO = "%Y-%m-%d"
+
+
+@dataclass(frozen=True)
+class Style:
+    """`decimal` is None while no cell has shown it. Several `formats` leave the order of a date open."""
+
+    position: int
+    role: Role
+    holds: Literal["nothing", "numbers", "truths", "times", "text"]
+    decimal: str | None = None
+    unit: str = ""
+    formats: tuple[str, ...] = ()
+    grouped: bool = False  # the mark that is not `decimal` is known to group thousands
+    has_words: bool = False  # among numbers
+    bare_na_is_missing: bool = False
+    doubts_points: bool = False  # between semicolons, 1.234 is as likely a thousand as it is one
+
+    @property
+    def verbatim(self) -> bool:
+        """Whether 3.1 and 3.10 are different levels."""
+        return self.role == "verbatim" or self.holds == "text" or self.has_words
+
+    @property
+    def undecided(self) -> bool:
+        return self.holds == "nothing" or len(self.formats) > 1
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether whatever polars accepts as a float in this column is read rightly."""
+        return (
+            self.kind == "numbers"
+            and self.holds == "numbers"
+            and (self.decimal == "." or not (self.decimal or self.doubts_points))
+        )
+
+    @property
+    def kind(self) -> str | None:
+        """What a batch will hold, as a message would say it. All files must agree on this."""
+        if self.role in LABEL_ROLES or (self.role == "any" and self.holds in ("truths", "text")):
+            return "text"
+        if self.holds == "times":
+            return "durations" if self.formats == (dates.CLOCK,) else "dates"
+        return None if self.holds == "nothing" else f"numbers in {self.unit}" if self.unit else "numbers"
+
+    def borrowing(self, kind: str | None) -> "Style":
+        """A column with no values in this file takes the kind that it has in the others."""
+        if self.kind is not None:
+            return self
+        if kind in ("dates", "durations"):
+            return replace(self, holds="times", formats=(ISO if kind == "dates" else dates.CLOCK,))
+        return replace(self, holds="text" if kind == "text" else "numbers")
+
+    def remarks(self, date_format: str | None) -> Iterator[str]:
+        """What the user should know was assumed."""
+        if self.role in LABEL_ROLES:
+            return
+        if self.unit:
+            yield f"the sign {self.unit} was dropped and the numbers were kept as written"
+        if len(self.formats) == 1 and self.formats[0] not in (ISO, dates.CLOCK, date_format):
+            yield f"dates were read as {self.formats[0]}"
+        if any("%y" in format for format in self.formats):
+            yield "years of two digits were read as 1969 to 2068"
+
+
+def infer_style(cells: Sequence[str], position: int, role: Role, options: ReadOptions) -> Style:
+    """What the column's own cells show."""
+    style = Style(position, role, "numbers", options.decimal)
+    if not (options.date_format or options.na_values) and _PLAIN_NUMBERS.fullmatch("\n".join(cells) + "\n"):
+        return replace(style, decimal=options.decimal or decimal_mark(cells))
+    counts = Counter(map(str.strip, cells))
+    extra = options.na_values or ()
+    values = {
+        cell: count for cell, count in counts.items() if cell.lower() not in MISSING and cell not in extra
+    }
+    if not values:
+        return replace(style, holds="nothing")
+    if options.date_format and role not in LABEL_ROLES:
+        parsed = dates.parse_times(pl.Series(list(values)), options.date_format)
+        if 2 * parsed.null_count() < len(values):
+            return Style(position, role, "times", formats=(options.date_format,))
+    if all(cell.lower() in TRUTHS for cell in values):
+        return Style(position, role, "truths")
+    if 2 * sum(bool(dates.TIME.fullmatch(cell)) for cell in values) > len(values):
+        formats = dates.possible_formats(values)
+        return Style(position, role, "times", formats=formats[:1] if role in LABEL_ROLES else formats)
+    if not spelling.mostly_numbers(values) and role != "number":
+        return replace(style, holds="text")
+    numbers = [cell for cell in values if is_number(cell)]
+    # A vote, so that one slip in the first row is blamed rather than all the rows after it.
+    marks = Counter(filter(None, (decimal_mark([cell]) for cell in numbers[:50])))
+    decimal = options.decimal or (marks.most_common(1)[0][0] if marks else decimal_mark(numbers))
+    units = Counter("".join(re.findall(UNIT, cell)) for cell in numbers[:50])
+    unit = units.most_common(1)[0][0] if units else ""
+    grouped = decimal is not None and spelling.shows_grouping(numbers, decimal)
+    return replace(style, decimal=decimal, unit=unit, grouped=grouped, has_words=len(numbers) < len(values))
+
+
+@dataclass(frozen=True)
+class Conventions:
+    """How a table is written as a whole, which settles what one column's cells leave open."""
+
+    header: Record
+    sample: list[Record]
+    separator: str
+    options: ReadOptions
+
+    def complete(self, style: Style) -> Style:
+        usual = USUAL_MARKS.get(self.separator)
+        style = replace(style, doubts_points=usual == ",")
+        if self.options.decimal:
+            style = replace(style, grouped=True)
+        elif style.holds == "numbers" and style.decimal is None:
+            # Between commas, a quoted 1,2 is as likely a list, which says nothing about other columns.
+            if len(self._marks) == 1 and self.separator not in self._marks:
+                # Another column's 1.1 may be a plot's name, so alone it cannot make thousands of 2,125.
+                return replace(style, decimal=min(self._marks), grouped=usual in self._marks)
+        elif style.holds == "numbers" and style.decimal == "," and usual == "." and "." in self._marks:
+            return replace(style, decimal=".", grouped=False)  # "20,22" is a list or a slip.
+        if style.holds in ("text", "nothing") and self._quoted:
+            # Only a value that needs no quotes shows that the writer quotes all text, as R does.
+            cells = {row.cells[style.position] for row in self.sample} - {"NA"}
+            plain = {cell for cell in cells if re.fullmatch(r"[\w .-]+", cell)}
+            return replace(style, bare_na_is_missing=(plain or set(self.header.cells)) <= self._quoted)
+        return style
+
+    @cached_property
+    def _quoted(self) -> set[str]:
+        return set(re.findall(r'"([^"]*)"', "".join(row.text for row in [self.header, *self.sample])))
+
+    @cached_property
+    def _marks(self) -> set[str]:
+        """The decimal marks that the table's columns show."""
+        columns = zip(*(row.cells[:200] for row in self.sample[:100]), strict=False)
+        return {mark for column in columns if (mark := decimal_mark(map(str.strip, column)))}

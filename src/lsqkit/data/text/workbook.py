@@ -1,0 +1,138 @@
+"""A worksheet as records, so that its titles, typos and totals are treated as in any text file."""
+
+import datetime as dt
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import python_calamine as calamine
+
+from lsqkit.batch import level_name
+from lsqkit.data.options import ReadOptions
+from lsqkit.data.paths import File
+from lsqkit.data.text.delimited import SAMPLE_LINES
+from lsqkit.data.text.header import UNSEPARATED
+from lsqkit.data.text.records import Layout, Record, is_rule
+from lsqkit.data.text.table import TextTable
+from lsqkit.errors import DataError, OptionError, listing
+
+# Excel stores a time as days from here. One that passes 24 hours shows as a date in early 1900.
+DAY_ZERO = dt.datetime(1899, 12, 31)
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """A sheet is read whole, so it is its own one block."""
+
+    title: str
+    rows: list[Record]
+    layout: Layout = field(default_factory=lambda: Layout(UNSEPARATED))
+    first = last = True
+
+    def place(self, line: int) -> str:
+        return f"row {line} of {self.title}"
+
+    def blocks(self, layout: Layout, line: int) -> tuple[Callable[[], Iterable["Sheet"]], int]:
+        body = Sheet(self.title, [row for row in self.rows if row.line >= line], layout)
+        return lambda: [body], 1
+
+    def load(self, marks_quoted_na: bool = False) -> "Sheet":
+        return self
+
+    def records(self, tail: bool = False) -> Iterator[Record]:
+        return iter(self.rows)
+
+    def before(self, line: int) -> "Sheet":
+        return replace(self, rows=[row for row in self.rows if row.line < line])
+
+    def may_mention(self, words: Iterable[str], everywhere: bool) -> bool:
+        return True
+
+    def quick_columns(self, floats: Mapping[int, bool]) -> None:
+        return None
+
+
+def open_sheet(file: File, options: ReadOptions, expected: Collection[str]) -> TextTable:
+    """A sheet of a workbook, whose header is the row with most of the `expected` names."""
+    try:
+        with file.reading(), file.path.open("rb") as stream:
+            book = calamine.load_workbook(stream)
+        chosen = _choose(book, options.sheet, file.title)
+    except calamine.CalamineError as error:
+        raise DataError(f"Cannot read {file.title} as a workbook: {error}.") from error
+    title = f"sheet {chosen.name!r} of {file.title}" if len(book.sheet_names) > 1 else file.title
+    rows = _records(_unmerged(chosen), options.decimal)
+    if not rows:
+        raise DataError(f"{title} is empty.")
+    first_rows = [row for row in rows if row.line > (options.skip_rows or 0)][:SAMPLE_LINES]
+    table = TextTable(Sheet(title, rows), {UNSEPARATED: first_rows}, options, expected)
+    if options.sheet is None and (others := [repr(name) for name in book.sheet_names if name != chosen.name]):
+        table.notes.insert(0, f"Read {title}. Pass sheet= for {listing(others)}.")
+    return table
+
+
+def _choose(book: calamine.CalamineWorkbook, sheet: str | int | None, title: str) -> calamine.CalamineSheet:
+    names = book.sheet_names
+    if sheet is None:
+        for each in book.sheets_metadata:
+            loaded = book.get_sheet_by_name(each.name, load_merged_cells=True)
+            if each.visible == calamine.SheetVisibleEnum.Visible and loaded.height:
+                return loaded
+    # A number typed on the command line arrives as text, so names are tried first.
+    choices = {str(number): name for number, name in enumerate(names, 1)}
+    if isinstance(sheet, str):
+        choices |= {name.casefold(): name for name in names}
+    name = choices.get("1" if sheet is None else str(sheet).casefold())
+    if name is None:
+        raise OptionError(f"sheet={sheet!r} is not in {title}, which has {listing(map(repr, names))}.")
+    return book.get_sheet_by_name(name, load_merged_cells=True)
+
+
+def _unmerged(sheet: calamine.CalamineSheet) -> dict[int, list[Any]]:
+    """The rows by number, with a merged value in each of its cells. Text across columns is a heading."""
+    rows: dict[int, list[Any]] = dict(enumerate(sheet.to_python(skip_empty_area=False)))
+    merges = [(first, last) for first, last in sheet.merged_cell_ranges or () if first[0] in rows]
+    # A row with no cell of its own only makes the one above taller.
+    covered = {
+        number for first, last in merges for number in range(first[0] + 1, min(last[0] + 1, len(rows)))
+    }
+    kept = {number: row for number, row in rows.items() if number not in covered or set(row) != {""}}
+    for (top, left), (bottom, right) in merges:
+        value = rows[top][left] if left < len(rows[top]) else ""
+        span = slice(left, left + 1 if isinstance(value, str) else right + 1)
+        for row in filter(None, map(kept.get, range(top, bottom + 1))):
+            row[span] = [value] * len(row[span])
+    return {number + 1: row[sheet.start[1] :] for number, row in kept.items()} if sheet.start else {}
+
+
+def _records(rows: dict[int, list[Any]], decimal: str | None) -> list[Record]:
+    # Among text such as 1,5, the stored number 2.125 must not pass for 2125.
+    texts = " ".join(value for row in rows.values() for value in row if isinstance(value, str))
+    mark = (decimal or ".") if decimal == "," or re.search(r"\d,\d", texts) else None
+    columns = [
+        [_spell(value, mark) for value in _with_elapsed(column)]
+        for column in zip(*rows.values(), strict=True)
+    ]
+    spelt = map(list, zip(*columns, strict=True))
+    return [Record(line, cells) for line, cells in zip(rows, spelt, strict=True) if not is_rule(cells)]
+
+
+def _with_elapsed(column: Sequence[Any]) -> Sequence[Any]:
+    latest = max((value.timetuple() for value in column if isinstance(value, dt.date)), default=None)
+    if latest is None or latest[:2] > (1900, 2):
+        return column
+    return [
+        dt.datetime.fromisoformat(str(value)) - DAY_ZERO if isinstance(value, dt.date) else value
+        for value in column
+    ]
+
+
+def _spell(value: Any, decimal: str | None) -> str:
+    if isinstance(value, float):
+        text = level_name(value)
+        return re.sub(r"(\.\d{3})$", r"\g<1>0", text).replace(".", decimal) if decimal else text
+    if isinstance(value, dt.timedelta):
+        hours, rest = divmod(abs(value), dt.timedelta(hours=1))
+        return f"{'-' if value.days < 0 else ''}{hours}{str(rest).removeprefix('0')}"
+    return str(value).lower() if isinstance(value, bool) else re.sub(r"[\r\n]+", " ", str(value))
