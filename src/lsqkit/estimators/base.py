@@ -6,9 +6,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from lsqkit.design.protocol import Columns
 from lsqkit.errors import FormulaError, OptionError
-from lsqkit.linalg.extended import Floats
+from lsqkit.linalg.extended import Extended, Floats
 from lsqkit.linalg.moments import Moments
+from lsqkit.linalg.penalty import Penalty
 from lsqkit.linalg.working_columns import Layout
 from lsqkit.model import Model
 from lsqkit.passes.dataset import Dataset
@@ -79,6 +81,14 @@ def penalty_scale(moments: Moments, layout: Layout, spec: Spec) -> Floats:
     if layout.intercept:
         scale[0] = spec["penalize_intercept"]
     return scale
+
+
+def penalty_of(columns: Columns, spec: Spec) -> Penalty:
+    """How the options spread a penalty over the columns, before any standardizing."""
+    factor = np.ones(len(columns.layout.positions))
+    if columns.layout.intercept:
+        factor[0] = spec["penalize_intercept"]
+    return Penalty(Extended(np.ones(len(factor))), factor, np.full((2, len(factor)), [[-np.inf], [np.inf]]))
 
 
 def total_norms(moments: Moments, intercept: bool) -> Floats:

@@ -1,84 +1,239 @@
-"""The lasso and the elastic net on the moments."""
+"""The lasso, the elastic net and least squares within bounds, from the moments.
 
-from dataclasses import dataclass
+The kernel's active set solves the problem that the moments state. Where their error leaves too few
+digits, the gradient is measured on the rows, and the same search finds the step that it still calls for.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import TypeAlias
 
 import numpy as np
 
 from lsqkit.errors import SolveError
-from lsqkit.linalg.active_set import Outcome, minimise
-from lsqkit.linalg.extended import Extended, Floats
-from lsqkit.linalg.moments import Moments
+from lsqkit.linalg.active_set import Minima, Outcome, minimise
+from lsqkit.linalg.extended import ROUNDING, Extended, Floats, Indices, Mask
+from lsqkit.linalg.gradient import GRADIENT_ERROR, Gradient, gradient
+from lsqkit.linalg.moments import SUM_ERROR, Moments
+from lsqkit.linalg.penalty import Penalty
+from lsqkit.linalg.rows import Rows
+from lsqkit.linalg.solution import Residuals, Solution
+from lsqkit.linalg.working_columns import Layout, Projection, WorkingColumns
 
-# An answer is refused if the errors in the sums could change it by this share.
-_UNSOUND = 1e-3
-# A coefficient is tied with 0 if its error is worth no more than this share of its penalty.
-_TIE = 1e-12
+# Sums the gradients that a function finds on each batch of the training rows.
+Revisit: TypeAlias = Callable[[Callable[[Rows], Gradient]], Gradient]
+
+_WANTED_ERROR = 1e-12
+_MOST_REFINEMENTS = 10
+# The rest are shares of ‖y‖ + Σ |β| ‖x‖. An answer whose error is larger than this is refused.
+_UNSOUND = 1e-4
+# A coefficient within its error of 0 or a bound is taken to be there, if that error is smaller than this.
+_NEGLIGIBLE = 1e-24
+# Dependent columns tie if the doubt in their gradient is no more than this share of their penalty.
+_TIE = 1e-18
 
 
 def not_converged() -> SolveError:
     return SolveError(
-        "The lasso did not converge: the columns are too nearly dependent for so small a penalty, or the "
-        "weights or the rows' sizes differ too much. Raise the penalty, or add a little ridge."
+        "The search for the coefficients did not converge: the columns are too nearly dependent, or the "
+        "weights or the rows' sizes differ too much. A larger penalty, or a little ridge, may help."
     )
 
 
 @dataclass(frozen=True)
+class Solved:
+    """The user's coefficients and a bound on their error, with a column for each problem."""
+
+    coef: Extended
+    error: Floats
+    residuals: Residuals
+    df: Floats
+
+    def solution(self, layout: Layout) -> Solution:
+        """The low parts of the coefficients keep the digits of a prediction, so no shift is needed."""
+        columns = WorkingColumns(layout, np.zeros(layout.width))
+        return Solution(columns, self.coef, self.coef.hi, self.error, self.residuals)
+
+
+@dataclass(frozen=True)
 class Lasso:
-    """½ ‖y − Zβ‖² + lasso Σ scale |β| for one output, from moments that hold any ridge."""
+    """Problems that share working moments and a ridge. Each has its own output and lasso penalty.
+
+    Inside, coefficients are in rows, and are those of the shifted output on the scaled moments' columns.
+    """
 
     moments: Moments
-    scale: Floats
-    ridge: float
-    free: int
-    unit: Floats
+    working_columns: WorkingColumns
+    penalty: Penalty
+    ridge: float = 0.0
 
-    @staticmethod
-    def of(moments: Moments, scale: Floats, ridge: float) -> "Lasso":
-        """The penalties act on scale · β. A scale of 0, for the first column only, leaves it free."""
-        free = int(scale[0] == 0)
-        if ridge:
-            moments = moments.with_ridge(Extended.of(ridge).sqrt() * scale)
-        lengths = (moments.centred_norms() if free else moments.norms)[free:-1]
-        return Lasso(moments, scale, ridge, free, np.where(lengths > 0, lengths, np.inf))
+    @cached_property
+    def _ridged(self) -> Moments:
+        if not self.ridge:
+            return self.moments
+        return self.moments.with_ridge(self.penalty.ridge.sqrt() * Extended.of(self.ridge).sqrt())
 
-    def largest(self) -> float:
-        """The least penalty at which every penalised coefficient is 0."""
-        gram, exponent = self.moments.gram[: len(self.scale)], self.moments.exponent
-        cross = gram[:, -1] - gram[:, 0] * (gram[0, -1:] / gram[0, :1]) if self.free else gram[:, -1]
-        pull = np.ldexp(np.abs(cross.hi), exponent[:-1] + exponent[-1])[self.free :] / self.scale[self.free :]
-        return float(pull[np.isfinite(self.unit)].max(initial=0.0)) * (1 + 1e-15)
+    @cached_property
+    def _exponent(self) -> Indices:
+        return self._ridged.exponent[: self.moments.width]
 
-    def path(self, lassos: Floats) -> Floats:
-        """(p, penalties) working coefficients of the shifted output."""
-        order = np.argsort(-lassos)
-        return self._solve(lassos[order])[0].hi[np.argsort(order)].T
+    @cached_property
+    def _gram(self) -> Extended:
+        gram, p = self._ridged.gram, self.moments.width
+        return Extended(np.ascontiguousarray(gram.hi[:p, :p]), np.ascontiguousarray(gram.low[:p, :p]))
 
-    def exact(self, lasso: float) -> tuple[Extended, Floats, float]:
-        """The working coefficients, a bound on their error, and the degrees of freedom."""
-        coefs, errors, variances = self._solve(np.array([lasso]))
-        coef, error, variance = coefs[0], errors[0], variances[0]
-        active = (coef.hi != 0) | (self.scale == 0)
-        shrinkage = self.ridge * float(variance[active] @ self.scale[active] ** 2) if self.ridge else 0.0
-        return coef, error, active.sum() - shrinkage
+    @cached_property
+    def _norms(self) -> Floats:
+        return np.asarray(np.sqrt(np.abs(self._gram.hi.diagonal())))
 
-    def _solve(self, lassos: Floats) -> tuple[Extended, Floats, Floats]:
-        moments, p = self.moments, len(self.scale)
-        design, output = moments.exponent[:p], moments.exponent[p]
-        costs = (Extended(lassos[:, None]) * self.scale).ldexp(-design - output)
-        norms = np.sqrt(np.abs(moments.squares.hi))
-        gram = Extended(moments.gram.hi[:p, :p], moments.gram.low[:p, :p])
-        found = minimise(gram, moments.gram[:p, p][None], norms[p], costs, path=True)
+    @cached_property
+    def _bounds(self) -> Floats:
+        return np.ldexp(self.penalty.bounds, self._exponent)
 
-        coef, error = found.coef, found.error
-        dependent = np.isinf(found.variance)
-        if (dependent & (costs.hi > 0) & (error > 1e-18 * costs.hi)).any():
+    def _costs(self, lassos: Floats) -> Extended:
+        return Extended(lassos[:, None]) * self.penalty.lasso.ldexp(-self._exponent)
+
+    def _search(
+        self,
+        outputs: Indices,
+        lassos: Floats,
+        start: Floats | None,
+        *,
+        exact: bool = True,
+        checked: bool = True,
+    ) -> Minima:
+        moments, p = self._ridged, self.moments.width
+        return minimise(
+            self._gram if exact else Extended(self._gram.hi),
+            moments.gram[:p, p + outputs].ldexp(moments.exponent[p + outputs]).T,
+            moments.norms[p + outputs],
+            self._costs(lassos),
+            bounds=self._bounds,
+            start=None if start is None else np.ldexp(start, self._exponent),
+            path=bool((outputs == outputs[0]).all()),
+            checked=checked,
+        )
+
+    def largest(self, output: int) -> float:
+        """The least penalty at which every penalised coefficient is as near to 0 as its bounds allow."""
+        penalty, moments, p = self.penalty, self._ridged, self.moments.width
+        nearest = np.clip(0.0, *penalty.bounds)
+        held = replace(penalty, bounds=np.where(penalty.factor > 0, nearest, penalty.bounds))
+        coef = replace(self, penalty=held).path(output, np.zeros(1)).ldexp(self._exponent[:, None])
+        cross = moments.gram[:p, p + output].ldexp(moments.exponent[p + output]) - (self._gram @ coef)[:, 0]
+        pull, penalised = penalty.pull(np.ldexp(cross.hi, self._exponent)), penalty.factor > 0
+        return float((pull[penalised] / penalty.lasso.hi[penalised]).max(initial=0.0)) * (1 + 1e-15)
+
+    def path(self, output: int, lassos: Floats, start: Floats | None = None, exact: bool = True) -> Extended:
+        """(p, penalties): unchecked working coefficients of the shifted output, or NaN once they fail."""
+        found = self._search(np.full(len(lassos), output), lassos, start, exact=exact, checked=False)
+        found.coef.hi[found.outcomes != Outcome.SOLVED] = np.nan
+        return found.coef.ldexp(-self._exponent).T
+
+    def solve(
+        self, outputs: Indices, lassos: Floats, revisit: Revisit | None = None, start: Floats | None = None
+    ) -> Solved:
+        """Raises SolveError unless every optimality condition holds to within its own error bound."""
+        found = self._search(outputs, lassos, start)
+        if (found.outcomes != Outcome.SOLVED).any():
             raise not_converged()
-        error[dependent] = 0.0
-        sizes = np.abs(coef.hi)
-        tied = (sizes <= error) & (error * norms[:p] ** 2 <= _TIE * costs.hi)
-        coef[tied] = error[tied] = 0.0
-        unsound = error @ norms[:p] > _UNSOUND * (norms[p] + sizes @ norms[:p])
-        if (found.outcomes != Outcome.SOLVED).any() or unsound.any():
+        coef, error, variance, costs = found.coef, found.error, found.variance, self._costs(lassos)
+        moments = self.moments.select(np.arange(self.moments.width), outputs)
+        residuals = Residuals.at(moments, coef.ldexp(-self._exponent).T)
+        sizes = moments.norms[moments.width :] + np.abs(coef.hi) @ self._norms
+
+        doubtful = (np.isinf(variance) & (error > _TIE * costs.hi) & ((costs.hi > 0) | bool(revisit))).any(
+            axis=1
+        )
+        error[np.isinf(variance)] = 0.0
+        cancelled = residuals.norm < np.sqrt(SUM_ERROR / _WANTED_ERROR) * sizes
+        wanting = np.flatnonzero(doubtful | cancelled | self._lacks_digits(moments, coef, error))
+        for _ in range(_MOST_REFINEMENTS if revisit else 0):
+            if not (revisit and wanting.size):
+                break
+            working = moments.with_output_shift(coef.ldexp(-self._exponent).T)[:, wanting]
+            measured = revisit(partial(_gradient, self.working_columns.projection(working), outputs[wanting]))
+            if not (np.isfinite(measured.cross.hi).all() and measured.squares.hi.min() < np.inf):
+                break
+            before = error @ self._norms
+            for place, k in enumerate(wanting):
+                one = Gradient(measured.cross[:, place], measured.squares[place : place + 1])
+                step = self._step(coef[k], costs[k], one, sizes[k])
+                coef[k], error[k], variance[k], residuals.norm[k], doubtful[k] = step
+            improving = error @ self._norms < before / 10
+            wanting = np.flatnonzero(doubtful | (improving & self._lacks_digits(moments, coef, error)))
+
+        if doubtful.any() or not (error @ self._norms <= _UNSOUND * sizes).all():
             raise not_converged()
-        shift = output - design
-        return coef.ldexp(shift), np.ldexp(error, shift), np.ldexp(found.variance, -2 * design)
+        user, user_error = self._settled(*self._to_user(moments, coef, error), sizes)
+        return Solved(user, user_error, residuals, self._df(user.hi.T, lassos, variance))
+
+    def _to_user(self, moments: Moments, coef: Extended, error: Floats) -> tuple[Extended, Floats]:
+        user = self.working_columns.to_user(moments.with_output_shift(coef.ldexp(-self._exponent).T))
+        return user, self.working_columns.magnified(np.ldexp(error, -self._exponent).T)
+
+    def _lacks_digits(self, moments: Moments, coef: Extended, error: Floats) -> Mask:
+        user, user_error = self._to_user(moments, coef, error)
+        return np.asarray((user_error > _WANTED_ERROR * np.abs(user.hi)).any(axis=0))
+
+    def _step(
+        self, coef: Extended, costs: Extended, measured: Gradient, size: float
+    ) -> tuple[Extended, Floats, Floats, float, bool]:
+        """New coefficients, their error and variance, the residuals' norm, and whether to step again.
+
+        The step is itself a lasso: a coefficient that is not 0 pays a fixed slope, and may not cross 0.
+        """
+        ridges = (self.penalty.ridge * self.ridge).ldexp(-2 * self._exponent)
+        cross = measured.cross[self.working_columns.layout.positions].ldexp(-self._exponent)
+        signs = np.sign(coef.hi) * (costs.hi > 0)
+        lower, upper = self._bounds
+        ends = np.array(
+            [np.where(signs > 0, lower.clip(0), lower), np.where(signs < 0, upper.clip(max=0), upper)]
+        )
+        room = np.array([ends[0] - coef.hi - coef.low, ends[1] - coef.hi - coef.low])
+        found = minimise(
+            self._gram,
+            (cross - ridges * coef - costs * signs)[None],
+            np.sqrt(measured.squares.hi + ridges.hi @ coef.hi**2),
+            (costs * (1.0 - np.abs(signs)))[None],
+            bounds=room,
+        )
+        if found.outcomes[0] != Outcome.SOLVED:
+            raise not_converged()
+        step, variance = found.coef[0], found.variance[0]
+        moved, stopped = coef + step, (step.hi == room) & (room != 0)
+        for end, there in zip(ends, stopped, strict=True):
+            moved[there] = end[there]
+
+        error = np.where(np.isinf(variance), 0.0, found.error[0] + GRADIENT_ERROR * size * np.sqrt(variance))
+        curvature = (step[None] @ self._gram)[0] - ridges * step
+        squares = measured.squares - ((cross + cross - curvature) * step)[:, None].sum()
+        norm = float(np.sqrt(max(squares.hi[0], 0.0)))
+        return (
+            moved,
+            error,
+            variance,
+            norm if norm > 100 * GRADIENT_ERROR * size else 0.0,
+            bool(stopped.any()),
+        )
+
+    def _settled(self, coef: Extended, error: Floats, sizes: Floats) -> tuple[Extended, Floats]:
+        """A coefficient that ties with 0 or a bound would otherwise read 1e-31, with no digits."""
+        negligible = error * np.ldexp(self._norms, self._exponent)[:, None] <= _NEGLIGIBLE * sizes
+        for end in (np.zeros(len(coef)), *self.penalty.bounds):
+            rows, problems = np.nonzero(negligible & (np.abs(coef.hi - end[:, None]) <= error))
+            coef[rows, problems], error[rows, problems] = end[rows], 0.0
+        return coef, error + 2 * ROUNDING * np.abs(coef.hi)
+
+    def _df(self, coef: Floats, lassos: Floats, variance: Floats) -> Floats:
+        """The trace of the hat matrix of the coefficients that are free to move."""
+        lower, upper = self.penalty.bounds
+        at_zero = (coef == 0) & (lassos[:, None] * self.penalty.factor > 0)
+        moving = (coef > lower) & (coef < upper) & ~at_zero & np.isfinite(variance)
+        ridges = np.ldexp(self.ridge * self.penalty.ridge.hi, -2 * self._exponent)
+        return np.asarray((moving * (1 - ridges * np.where(moving, variance, 0.0))).sum(axis=1))
+
+
+def _gradient(predict: Projection, outputs: Indices, rows: Rows) -> Gradient:
+    return gradient(predict, replace(rows, outputs=rows.observed[:, outputs]))

@@ -48,12 +48,18 @@ class Moments:
         """Of the shifted columns, in the data's units."""
         return np.ldexp(np.sqrt(np.abs(self.squares.hi)), self.exponent)
 
-    def centred_norms(self) -> Floats:
-        """The norms of the columns about their means."""
+    def _centred_squares(self) -> Extended:
         sums = self.gram[0]
         centred = self.squares - sums * sums / sums[:1]
-        floor = SUM_ERROR * self.squares.hi
-        return np.ldexp(np.sqrt(np.where(centred.hi > floor, centred.hi, 0.0)), self.exponent)
+        return centred * (centred.hi > SUM_ERROR * self.squares.hi)
+
+    def centred_norms(self) -> Floats:
+        """The norms of the columns about their means."""
+        return np.ldexp(np.sqrt(self._centred_squares().hi), self.exponent)
+
+    def deviations(self) -> Extended:
+        """The weighted standard deviations of the columns, over n."""
+        return (self._centred_squares() / self.squares[:1]).sqrt().ldexp(self.exponent - self.exponent[0])
 
     def means(self) -> Extended:
         """Of the shifted columns."""

@@ -21,7 +21,7 @@ def migrated(old: dict[str, Any]) -> dict[str, Any]:
         sandwich = old["sandwich"] and _sandwich(old)
         return new | {"kind": "ordinary", "factorization": old["factor"] | old["span"], "sandwich": sandwich}
     kind = "lasso" if "lasso" in options else "ridge" if old["moments"] else "wide ridge"
-    return {**new, **old["penalty"], "kind": kind, "unit_errors": old["penalty"]["spread"]}
+    return {**new, **old["penalty"], "kind": kind, "unit_errors": old["penalty"]["spread"], "cv_mse": None}
 
 
 def _sandwich(old: dict[str, Any]) -> dict[str, Any]:
