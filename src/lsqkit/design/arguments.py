@@ -5,11 +5,13 @@ import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from lsqkit import limits
 from lsqkit.batch import level_name
 from lsqkit.design.syntax import Node
 from lsqkit.errors import suggestion
 
 TRUTHS = {"True": True, "TRUE": True, "T": True, "False": False, "FALSE": False, "F": False}
+_CONSTANTS = {"pi": math.pi, "Inf": math.inf}
 BOOLEAN = ("False", "True")
 ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
 
@@ -19,9 +21,9 @@ def constant(node: Node) -> float | None:
     if node.kind == "number":
         return float(node.text)
     if node.kind == "name":
-        return math.pi if node.text == "pi" else None
+        return _CONSTANTS.get(node.text)
     parts = [value for child in node.children if (value := constant(child)) is not None]
-    if node.kind not in ("group", "sign", "chain") or len(parts) < len(node.children):
+    if node.kind not in ("group", "sign", "chain") or node.text == "!" or len(parts) < len(node.children):
         return None
     value = -parts[0] if node.text == "-" else parts[0]
     for symbol, part in zip(node.operators, parts[1:], strict=True):
@@ -38,6 +40,20 @@ def level_of(node: Node) -> str:
         return str(TRUTHS.get(node.label(), node.text))
     is_long_integer = abs(number) >= 2**53 and node.label().lstrip("-").isdecimal()
     return node.label() if is_long_integer else level_name(number)
+
+
+def members_of(node: Node) -> list[Node]:
+    """The constants of a list, written as c(1, "a"), as [1, "a"], as the range 1:3, or alone."""
+    if node.kind == "group" or node.is_call("c"):
+        return [member for child in node.children for member in members_of(child)]
+    if node.operators == (":",):
+        first, last = map(constant, node.children)
+        if first is not None and last is not None and abs(last - first) <= limits.TERMS:
+            steps = (first + math.copysign(k, last - first) for k in range(int(abs(last - first)) + 1))
+            return [Node("number", level_name(step), at=node.at, source=node.source) for step in steps]
+    if node.kind != "text" and constant(node) is None and node.label() not in TRUTHS:
+        raise node.error('Expected a list of constants, as in c(1, 2.5) or c("a", "b")')
+    return [node]
 
 
 @dataclass(frozen=True)
@@ -87,21 +103,20 @@ class Arguments:
             raise self.given[name].error(f"{name} must be a positive number")
         return value
 
-    def flag(self, name: str) -> bool:
+    def flag(self, name: str, default: bool = False) -> bool:
         node = self.given.get(name)
         if node is not None and (node.kind != "name" or node.text not in TRUTHS):
             raise node.error(f"{name} must be True or False")
-        return node is not None and TRUTHS[node.text]
+        return default if node is None else TRUTHS[node.text]
 
-    def numbers(self, name: str) -> list[float] | None:
-        """A list written c(1, 2) or [1, 2], sorted."""
+    def numbers(self, name: str, finite: bool = True) -> list[float] | None:
+        """A list of numbers, sorted."""
         if name not in self.given:
             return None
-        node = self.given[name]
-        items = node.children if node.is_call("c") else (node,)
-        values = [value for item in items if (value := constant(item)) is not None and math.isfinite(value)]
-        if not values or len(values) < len(items):
-            raise node.error(f"{name} must be numbers, as in c(1, 2.5)")
+        members = members_of(self.given[name])
+        values = [value for value in map(constant, members) if value is not None and not math.isnan(value)]
+        if not values or len(values) < len(members) or (finite and any(map(math.isinf, values))):
+            raise self.given[name].error(f"{name} must be numbers, as in c(1, 2.5)")
         return sorted(values)
 
     def one_of(self, *names: str) -> None:

@@ -24,12 +24,16 @@ State: TypeAlias = dict[str, list[float]]
 
 @dataclass(frozen=True)
 class BasisFunction:
-    """`learn`, if any, runs once for each input. `suffixes` name the columns; "" is a lone column."""
+    """`learn`, if any, runs once for each input. `suffixes` name the columns; "" is a lone column.
+
+    `slopes` gives the columns' derivatives with respect to the input whose place it is given.
+    """
 
     inputs: tuple[Node, ...]
     suffixes: Sequence[str]
     learn: Callable[[], Learner[State]] | None
     evaluate: Callable[[list[Extended], list[State]], list[Extended]]
+    slopes: Callable[[list[Extended], list[State], int], list[Extended]]
     plain_powers: bool = False
 
 
@@ -47,16 +51,20 @@ def _recurrence(call: Node, degree: int) -> Learner[State]:
 
 
 def _standardiser(call: Node) -> BasisFunction:
-    def evaluate(inputs: list[Extended], states: list[State]) -> list[Extended]:
-        state = states[0]
-        centred = inputs[0] - state["origin"][0] - state["a"][0]
+    def scaled(x: Extended, state: State) -> Extended:
         if call.text == "center":
-            return [centred]
+            return x
         count = state["count"][0]
-        return [centred / (state["b"][0] * math.sqrt(count / (count - 1)))]
+        return x / (state["b"][0] * math.sqrt(count / (count - 1)))
 
-    degree = int(call.text == "scale")
-    return BasisFunction(Arguments.of(call, ()).inputs, [""], partial(_recurrence, call, degree), evaluate)
+    def evaluate(inputs: list[Extended], states: list[State]) -> list[Extended]:
+        return [scaled(inputs[0] - states[0]["origin"][0] - states[0]["a"][0], states[0])]
+
+    def slopes(inputs: list[Extended], states: list[State], place: int) -> list[Extended]:
+        return [scaled(Extended(np.ones(len(inputs[0]))), states[0])]
+
+    learn = partial(_recurrence, call, degree=int(call.text == "scale"))
+    return BasisFunction(Arguments.of(call, ()).inputs, [""], learn, evaluate, slopes)
 
 
 def _exponents(variables: int, degree: int) -> Iterator[tuple[int, ...]]:
@@ -70,6 +78,25 @@ def _exponents(variables: int, degree: int) -> Iterator[tuple[int, ...]]:
         yield tuple(powers)
 
 
+def _polynomials(x: Extended, degree: int, state: State | None, slopes: bool) -> list[Extended]:
+    """Those of degree 0 and up, or their derivatives. Without a recurrence they are plain powers."""
+    zero = Extended(np.zeros(len(x)))
+    if state is None:
+        powers = [x**power for power in range(degree + 1)]
+        return [zero, *(power * (k + 1.0) for k, power in enumerate(powers[:-1]))] if slopes else powers
+    x = x - state["origin"][0]
+    a, b = state["a"], state["b"]
+    values = [Extended(np.full(len(x), state["count"][0] ** -0.5))]
+    derivatives = [zero]
+    for k in range(degree):
+        following = (x - a[k]) * values[k]
+        values.append((following - values[k - 1] * b[k - 1] if k else following) / b[k])
+        if slopes:
+            following = (x - a[k]) * derivatives[k] + values[k]
+            derivatives.append((following - derivatives[k - 1] * b[k - 1] if k else following) / b[k])
+    return derivatives if slopes else values
+
+
 def _poly(call: Node) -> BasisFunction:
     inputs = len(
         list(takewhile(lambda child: child.kind != "keyword" and constant(child) is None, call.children))
@@ -81,39 +108,37 @@ def _poly(call: Node) -> BasisFunction:
         raise call.past_limit(f"This has more than the limit of {limits.COLUMNS:,} columns")
     exponents = list(_exponents(inputs, degree))
 
-    def powers(x: Extended, state: State | None) -> list[Extended]:
-        if state is None:
-            return [x**power for power in range(degree + 1)]
-        x, a, b = x - state["origin"][0], state["a"], state["b"]
-        columns = [Extended(np.full(len(x), state["count"][0] ** -0.5))]
-        for k in range(degree):
-            following = (x - a[k]) * columns[k]
-            columns.append((following - columns[k - 1] * b[k - 1] if k else following) / b[k])
-        return columns
-
-    def evaluate(values: list[Extended], states: list[State]) -> list[Extended]:
-        ladders = [powers(x, states[k] if learn else None) for k, x in enumerate(values)]
-        return [reduce(mul, (ladders[k][power] for k, power in enumerate(row) if power)) for row in exponents]
+    def evaluate(values: list[Extended], states: list[State], place: int | None = None) -> list[Extended]:
+        ladders = [
+            _polynomials(x, degree, states[k] if learn else None, k == place) for k, x in enumerate(values)
+        ]
+        return [
+            reduce(mul, (ladders[k][power] for k, power in enumerate(row) if power or k == place))
+            for row in exponents
+        ]
 
     suffixes = [f"[{'.'.join(map(str, row))}]" for row in exponents]
     learn = None if raw or not degree else partial(_recurrence, call, degree)
-    return BasisFunction(arguments.inputs, suffixes, learn, evaluate, plain_powers=raw and inputs == 1)
+    return BasisFunction(
+        arguments.inputs, suffixes, learn, evaluate, slopes=evaluate, plain_powers=raw and inputs == 1
+    )
 
 
 def _in_float64(
     arguments: Arguments,
     suffixes: Sequence[str],
     learn: Callable[[], Learner[State]],
-    matrix: Callable[[Floats, State], Floats],
+    matrix: Callable[[Floats, State, bool], Floats],
 ) -> BasisFunction:
+    """`matrix` gives the columns, or if asked their derivatives."""
     if len(suffixes) > limits.BASIS_COLUMNS:
         message = f"This has more than the limit of {limits.BASIS_COLUMNS:,} columns for one basis"
         raise arguments.call.past_limit(message)
 
-    def evaluate(inputs: list[Extended], states: list[State]) -> list[Extended]:
-        return [Extended(column) for column in matrix(inputs[0].hi, states[0]).T]
+    def evaluate(inputs: list[Extended], states: list[State], place: int | None = None) -> list[Extended]:
+        return [Extended(column) for column in matrix(inputs[0].hi, states[0], place is not None).T]
 
-    return BasisFunction(arguments.inputs, suffixes, learn, evaluate)
+    return BasisFunction(arguments.inputs, suffixes, learn, evaluate, slopes=evaluate)
 
 
 def _spline(call: Node) -> BasisFunction:
@@ -135,7 +160,7 @@ def _spline(call: Node) -> BasisFunction:
     return _in_float64(arguments, _numbered(df), learn, matrix)
 
 
-def _extent(call: Node) -> Learner[Extent]:
+def learn_extent(call: Node) -> Learner[Extent]:
     extent: Extent = yield Extent.of
     if extent.low == extent.high:
         raise DataError(f"{call.label()} needs at least 2 distinct values, but has 1.")
@@ -152,13 +177,15 @@ def _rbf(call: Node) -> BasisFunction:
     def learn() -> Learner[State]:
         if given and width:
             return {"centers": given, "width": [width]}
-        extent = yield from _extent(call)
+        extent = yield from learn_extent(call)
         centres = given or np.linspace(extent.low, extent.high, count if count > 1 else 3).tolist()
         spacing = (centres[-1] - centres[0]) / max(len(centres) - 1, 1) or (extent.high - extent.low) / 2
         return {"centers": centres if len(centres) == count else centres[1:2], "width": [width or spacing]}
 
-    def matrix(x: Floats, state: State) -> Floats:
-        return np.asarray(np.exp(-0.5 * ((x[:, None] - state["centers"]) / state["width"][0]) ** 2))
+    def matrix(x: Floats, state: State, slopes: bool) -> Floats:
+        distance = (x[:, None] - state["centers"]) / state["width"][0]
+        bells = np.exp(-0.5 * distance**2)
+        return np.asarray(-bells * distance / state["width"][0] if slopes else bells)
 
     return _in_float64(arguments, _numbered(count), learn, matrix)
 
@@ -171,15 +198,19 @@ def _fourier(call: Node) -> BasisFunction:
     def learn() -> Learner[State]:
         if period:
             return {"period": [period]}
-        extent = yield from _extent(call)
+        extent = yield from learn_extent(call)
         return {"period": [extent.high - extent.low]}
 
-    def matrix(x: Floats, state: State) -> Floats:
+    def matrix(x: Floats, state: State, slopes: bool) -> Floats:
         from scipy.special import cosdg, sindg
 
         # In degrees, a wave that vanishes at every sample is exactly 0, and so is seen to be aliased.
         length = state["period"][0]
         angles = np.outer(np.fmod(x, length), np.arange(1, harmonics + 1)) * 360 / length
+        if slopes:
+            rates = np.arange(1, harmonics + 1) * 2 * np.pi / length
+            pairs = np.stack([rates * cosdg(angles), -rates * sindg(angles)], axis=2)
+            return pairs.reshape(len(x), 2 * harmonics)
         waves = np.stack([sindg(angles), cosdg(angles)], axis=2).reshape(len(x), 2 * harmonics)
         return np.where(np.abs(waves) < 1e-14 * harmonics, 0.0, waves)
 

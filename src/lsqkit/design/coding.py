@@ -6,17 +6,19 @@ and can change when `update` brings a new level.
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from itertools import product
 
 import numpy as np
+from numpy.typing import NDArray
 
-from lsqkit.design.expressions import FACTORS, inputs_of
+from lsqkit.design.calls import factor_source
 from lsqkit.design.levels import Levels
 from lsqkit.design.syntax import Node
 from lsqkit.errors import suggestion
-from lsqkit.linalg.extended import Indices
+from lsqkit.linalg.extended import Extended, Indices
 
 
 @dataclass(frozen=True)
@@ -26,19 +28,20 @@ class Variable:
     node: Node
     name: str
     suffixes: Sequence[str] | None
-    reference: str | None
+    reference: str | int | None
     rounding: float
 
     def size(self, levels: Levels) -> int:
         return len(levels[self.name].names if self.suffixes is None else self.suffixes)
 
-    @property
-    def source(self) -> Node:
-        """What t, C(t) and C(t, ref=3) have in common."""
-        return inputs_of(self.node)[0] if self.node.is_call(*FACTORS) else self.node
-
-    def place(self, level: str | None, levels: Levels) -> int:
-        """Where a level that ref= names is among the factor's levels. None names the first."""
+    def place(self, level: str | int | None, levels: Levels) -> int:
+        """Where a level that ref= names or counts is among the factor's levels. None names the first."""
+        if isinstance(level, int):
+            if level > self.size(levels):
+                raise self.node.error(
+                    f'A number in relevel() is a position. For a level, write ref="{level}"'
+                )
+            return level - 1
         place = 0 if level is None else int(levels[self.name].index((level,))[0])
         if place < 0:
             hint = suggestion(str(level), levels[self.name].names)
@@ -56,7 +59,7 @@ class CodedTerm:
     indices: tuple[int, ...]
     variables: tuple[Variable, ...]
     contrasted: tuple[bool, ...]
-    last: tuple[str | None, ...]
+    last: tuple[str | int | None, ...]
     sparse: bool
 
     def width(self, levels: Levels) -> int:
@@ -69,6 +72,26 @@ class CodedTerm:
             cells = np.add.outer(np.asarray(columns, np.intp) * stride, cells).ravel()
             stride *= variable.size(levels)
         return cells
+
+    def first_cell(self, codes: Mapping[int, NDArray[np.int32]], levels: Levels) -> NDArray[np.int32]:
+        """For each row, the first place that its levels select. `codes` are by the index of the factor."""
+        cell, stride = np.zeros(1, np.int32), 1
+        for index, variable in zip(self.indices, self.variables, strict=True):
+            if variable.suffixes is None:
+                cell = cell + codes[index] * stride
+            stride *= variable.size(levels)
+        return cell
+
+    def numeric_cells(self, levels: Levels) -> Indices:
+        """How far from that place each of the `products` lies."""
+        return self.cells([range(len(variable.suffixes or [""])) for variable in self.variables], levels)
+
+    def products(self, numbers: Mapping[int, list[Extended]]) -> list[Extended]:
+        """Every product of the numeric variables' columns, the first variable's changing fastest."""
+        parts = [numbers[index] for index in self.indices if index in numbers]
+        return (
+            list(reduce(lambda first, second: [a * b for b in second for a in first], parts)) if parts else []
+        )
 
     def shown(self, levels: Levels) -> tuple[list[str], Sequence[int] | Indices]:
         """The names and places of the columns that the user sees."""
@@ -99,7 +122,7 @@ def coded(
     have the same numeric variables. With `follows_ref`, C(t) and C(t, ref=3) are one factor, and where
     it keeps every level but the data may alias one, that one is 3.
     """
-    keys = [(v.source if follows_ref else v.node, v.suffixes is None) for v in variables]
+    keys = [(factor_source(v.node) if follows_ref else v.node, v.suffixes is None) for v in variables]
     numbering = {key: index for index, key in enumerate(keys)}
     ids = [numbering[key] for key in keys]
     references = {ids[k]: v.reference for k, v in enumerate(variables) if v.reference and follows_ref}

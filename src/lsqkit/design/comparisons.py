@@ -1,12 +1,13 @@
 """Comparisons, made in the columns' own type: a float32 that prints as 0.3 equals 0.3."""
 
 import operator
+from functools import reduce
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from lsqkit.batch import Labels
-from lsqkit.design.arguments import BOOLEAN, level_of
+from lsqkit.design.arguments import BOOLEAN, constant, level_of
 from lsqkit.design.syntax import Node
 from lsqkit.linalg.extended import Extended, Floats, Mask
 
@@ -27,6 +28,19 @@ def compare(left: Node, symbol: str, right: Node, values: "Evaluator") -> Mask:
     if symbol in ("==", "!=") and (_is_level(left, right, values) or _is_level(right, left, values)):
         return np.asarray(_same_level(left, right, values) == (symbol == "=="))
     return np.asarray(_ORDERINGS[symbol](_difference(left, right, values), 0))
+
+
+def is_among(node: Node, members: list[Node], values: "Evaluator") -> Mask:
+    if values.is_factor(node):
+        labels = values.labels(node)
+        if not set(labels.levels) <= set(BOOLEAN):
+            wanted = set(map(level_of, members))
+            return np.array([level in wanted for level in labels.levels], bool)[labels.codes]
+    numbers = [number for number in map(constant, members) if number is not None and abs(number) < 2**53]
+    if len(numbers) == len(members):
+        own = values.float_type(node)
+        return np.isin(values.number(node).hi.astype(own), np.array(numbers, own))
+    return reduce(operator.or_, (compare(node, "==", member, values) for member in members))
 
 
 def _is_date(node: Node, values: "Evaluator") -> bool:
@@ -56,7 +70,7 @@ def _same_level(left: Node, right: Node, values: "Evaluator") -> Mask:
 def _difference(left: Node, right: Node, values: "Evaluator") -> Floats:
     """It is 0 where the narrower of the two sides' types cannot tell them apart."""
     first, second = _side(left, right, values), _side(right, left, values)
-    difference = (first - second).hi
+    difference = np.where(first.hi == second.hi, first.low - second.low, first.hi - second.hi)
     types = [dtype for dtype in map(values.float_type, (left, right)) if dtype is not None]
     narrowest = min(types, default=np.dtype(float))
     equal = first.hi.astype(narrowest, copy=False) == second.hi.astype(narrowest, copy=False)
@@ -68,6 +82,8 @@ def _difference(left: Node, right: Node, values: "Evaluator") -> Floats:
 
 
 def _side(node: Node, other: Node, values: "Evaluator") -> Extended:
+    if not values.columns_in(node) and node.kind != "text":
+        return values.unchecked(node)
     if node.kind != "text" or not _is_date(other, values):
         return values.number(node)
     try:

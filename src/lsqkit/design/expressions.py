@@ -1,7 +1,6 @@
 """The value of an expression on a batch. Arithmetic keeps its low parts, so powers lose nothing."""
 
-from collections.abc import Callable, Iterator, Mapping
-from functools import lru_cache
+from collections.abc import Mapping
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -9,21 +8,25 @@ from numpy.typing import NDArray
 
 from lsqkit import limits
 from lsqkit.batch import Batch, Column, Labels
-from lsqkit.design.arguments import ARITHMETIC, BOOLEAN, TRUTHS, Arguments, constant, level_of
-from lsqkit.design.bases import BASES, BasisFunction, State
-from lsqkit.design.comparisons import compare
+from lsqkit.design import positions
+from lsqkit.design.arguments import ARITHMETIC, BOOLEAN, TRUTHS, constant, members_of
+from lsqkit.design.bases import BASES, State
+from lsqkit.design.calls import FACTORS, basis_of, inputs_of, is_factor, is_logical
+from lsqkit.design.comparisons import compare, is_among
+from lsqkit.design.cuts import cut_of
+from lsqkit.design.functions import FUNCTIONS
 from lsqkit.design.syntax import COMPARISONS, Node
-from lsqkit.errors import DataError, suggestion
+from lsqkit.errors import DataError
 from lsqkit.linalg.extended import Extended, Mask
 
 Kind: TypeAlias = Literal["number", "float32", "label", "date", "datetime", "duration"]
 UNITS = {"date": "days", "datetime": "seconds", "duration": "seconds"}
-FACTORS = ("C", "factor")
-
-FUNCTIONS = {
-    name: getattr(np, name) for name in ("log", "log2", "log10", "log1p", "exp", "abs", "sin", "cos")
+OPERATORS = ARITHMETIC | {
+    "&": lambda a, b: Extended.of(np.logical_and(a.hi, b.hi)),
+    "|": lambda a, b: Extended.of(np.logical_or(a.hi, b.hi)),
+    "%/%": lambda a, b: _floor(a / b),
+    "%%": lambda a, b: a - b * _floor(a / b),
 }
-_KNOWN = (*FUNCTIONS, "sqrt", "I", *FACTORS, *BASES)
 _DTYPE_KINDS = {"date": "M", "datetime": "M", "duration": "m"}
 
 
@@ -37,44 +40,9 @@ def kind_of(column: Column) -> Kind:
     return "float32" if column.dtype.kind == "f" and column.itemsize < 8 else "number"
 
 
-@lru_cache(maxsize=256)
-def basis_of(call: Node) -> BasisFunction:
-    return BASES[call.text](call)
-
-
-def inputs_of(node: Node) -> tuple[Node, ...]:
-    """The children that are data rather than constant arguments. Checks the node on the way."""
-    if node.kind == "dot" or ":" in node.operators or node.kind == "keyword":
-        raise node.error(f"{(node.text or ':')!r} has no meaning inside a function")
-    if node.kind == "subscript":
-        raise node.error("A slope for each level, as in firm[t], goes after the |")
-    if node.kind != "call":
-        return node.children
-    if node.text not in _KNOWN:
-        hint = suggestion(node.text.split(".")[-1], _KNOWN, most=len(_KNOWN))
-        raise node.error(f"There is no function {node.text}() here. {hint}")
-    if node.text in BASES:
-        return basis_of(node).inputs
-    return Arguments.of(node, ["ref"] if node.text in FACTORS else []).inputs
-
-
-def data_nodes(node: Node) -> Iterator[Node]:
-    yield node
-    for child in inputs_of(node):
-        yield from data_nodes(child)
-
-
-def is_factor(node: Node, kinds: Mapping[str, Kind]) -> bool:
-    if node.kind == "group" or node.is_call("I"):
-        return is_factor(node.children[0], kinds)
-    if node.kind == "chain":
-        return node.operators[0] in (*COMPARISONS, "&", "|")
-    return node.is_call(*FACTORS) or (node.kind == "name" and kinds.get(node.text) == "label")
-
-
-def reference_level(node: Node) -> str | None:
-    ref = Arguments.of(node, ["ref"]).given.get("ref") if node.is_call(*FACTORS) else None
-    return None if ref is None else level_of(ref)
+def _floor(x: Extended) -> Extended:
+    whole = np.floor(x.hi)
+    return Extended.of(whole) + np.where(whole == x.hi, np.floor(x.low), 0.0)
 
 
 class Evaluator:
@@ -101,21 +69,38 @@ class Evaluator:
     def number(self, node: Node) -> Extended:
         if node.kind == "name" and node.text in self.kinds:
             return self._column(node)
+        return self._finite(self.unchecked(node), node)
+
+    def unchecked(self, node: Node) -> Extended:
+        """The value in each row, which may be NaN or infinite."""
         kinds = {self.kinds.get(name) for name in node.names()}
         if "date" in kinds and kinds & {"datetime", "duration"}:
             raise node.error("This mixes dates, which count days, with times, which count seconds")
         with np.errstate(all="ignore"):
             value = self._value(node)
-        return self._finite(value if value.shape else value + np.zeros(self.batch.size), node)
+        if value.shape:
+            return value
+        return Extended(np.full(self.batch.size, value.hi), np.full(self.batch.size, value.low))
 
     def labels(self, node: Node) -> Labels:
         if node.kind == "group" or node.is_call("I", *FACTORS):
             return self.labels(inputs_of(node)[0])
+        if node.is_call("as.character"):
+            labels = self.labels(inputs_of(node)[0])
+            return Labels(labels.codes, labels.levels, "text")
+        if node.kind == "text":
+            return Labels(np.zeros(self.batch.size, np.int32), (node.text,))
+        if node.is_call("ifelse") and self.is_factor(node):
+            return self._chosen_labels(*inputs_of(node))
+        if node.is_call("cut"):
+            labels = self.intervals(node)
+            self._refuse(labels.codes < 0, node)
+            return Labels(np.maximum(labels.codes, 0), labels.levels, labels.order)
         if node.kind == "name" and node.text in self.kinds:
             column = self.batch.columns[node.text]
             return column if isinstance(column, Labels) else Labels.of(column)
         values = self.number(node)
-        if self.is_factor(node):
+        if is_logical(node):
             return Labels(values.hi.astype(np.int32), BOOLEAN)
         float_type = self.float_type(node)
         if float_type is None and 2**53 <= np.abs(values.hi).max(initial=0) < 2**63:
@@ -123,6 +108,12 @@ class Evaluator:
             if (whole == values.hi).all():
                 return Labels.of(whole + values.low.astype(np.int64))
         return Labels.of(values.hi.astype(float_type))
+
+    def intervals(self, call: Node) -> Labels:
+        """Of cut(), with a missing value where there is none."""
+        cut = cut_of(call)
+        states = self.learned.get(call.label(), [])
+        return cut.labels(self.number(cut.input).hi, states, self.float_type(cut.input))
 
     def is_factor(self, node: Node) -> bool:
         return is_factor(node, self.kinds)
@@ -150,15 +141,25 @@ class Evaluator:
         ticks = Extended.of(times.view(np.int64))
         return ticks / float(unit / tick) if tick < unit else ticks * float(tick / unit)
 
+    def _chosen_labels(self, test: Node, yes: Node, no: Node) -> Labels:
+        first, second = self.labels(yes), self.labels(no)
+        codes = {level: code for code, level in enumerate(dict.fromkeys((*first.levels, *second.levels)))}
+        recoded = np.array([codes[level] for level in second.levels], np.int32)[second.codes]
+        return Labels(np.where(self.number(test).hi != 0, first.codes, recoded), tuple(codes))
+
+    def _refuse(self, rows: Mask, node: Node) -> None:
+        if not rows.any():
+            return
+        if self.strict:
+            where = self.batch.locate(int(rows.argmax()))
+            raise DataError(f"{node.label()} is undefined or infinite at {where}.")
+        self.undefined[node.label()] = self.undefined.get(node.label(), False) | rows
+
     def _finite(self, value: Extended, node: Node) -> Extended:
         bad = ~np.isfinite(value.hi)
         if not bad.any():
             return value
-        if self.strict:
-            raise DataError(
-                f"{node.label()} is undefined or infinite at {self.batch.locate(int(bad.argmax()))}."
-            )
-        self.undefined[node.label()] = self.undefined.get(node.label(), False) | bad
+        self._refuse(bad, node)
         return Extended(np.where(bad, 0.0, value.hi), np.where(bad, 0.0, value.low))
 
     def _column(self, node: Node) -> Extended:
@@ -188,6 +189,12 @@ class Evaluator:
                 return Extended.of(np.array([int(node.text)]))[0]
             case "number" | "name":
                 return Extended.of(float(constant(node) or TRUTHS.get(node.text, 0)))
+            case "sign" if node.text == "!":
+                return Extended.of(self._value(node.children[0]).hi == 0)
+            case "chain" if node.operators[0] == "%in%":
+                if len(node.children) > 2:
+                    raise node.children[2].error("Join comparisons with &")
+                return Extended.of(is_among(node.children[0], members_of(node.children[1]), self))
             case "group" | "sign":
                 return -self._value(node.children[0]) if node.text == "-" else self._value(node.children[0])
             case "chain" if node.operators[0] in COMPARISONS:
@@ -198,24 +205,28 @@ class Evaluator:
                 return self._power(*node.children)
             case "chain":
                 return self._arithmetic(node)
-            case "call" if node.text == "I":
+            case "call" if node.text == "as.numeric" and self.is_factor(node.children[0]):
+                learned = self.learned.get(node.label(), [{}])[0]
+                return Extended(positions.numbers(self.labels(node.children[0]), learned))
+            case "call" if node.text in ("I", "as.numeric"):
                 return self._value(node.children[0])
-            case "call" if node.text == "sqrt":
-                return self._value(node.children[0]).sqrt()
             case "call" if node.text in FUNCTIONS:
-                return Extended.of(FUNCTIONS[node.text](self._value(node.children[0]).hi))
+                return self._call(node)
             case "call" if node.text in BASES and len(basis_of(node).suffixes) == 1:
                 return self.columns(node)[0]
         raise node.error(f"{node.label()} is not a single number")
 
+    def _call(self, node: Node) -> Extended:
+        function = FUNCTIONS[node.text]
+        inputs = [self._value(child) for child in inputs_of(node)]
+        if function.jumps:
+            inputs[0] = Extended.of(inputs[0].hi.astype(self.float_type(node)))
+        return function.value(*inputs)
+
     def _arithmetic(self, node: Node) -> Extended:
         value = self._value(node.children[0])
         for symbol, child in zip(node.operators, node.children[1:], strict=True):
-            if symbol in "&|":
-                join: Callable[..., Any] = np.logical_and if symbol == "&" else np.logical_or
-                value = Extended.of(join(value.hi, self._value(child).hi))
-            else:
-                value = ARITHMETIC[symbol](value, self._value(child))
+            value = OPERATORS[symbol](value, self._value(child))
         return value
 
     def _power(self, base: Node, exponent: Node) -> Extended:

@@ -9,18 +9,17 @@ import numpy as np
 from lsqkit.batch import Batch, Role
 from lsqkit.design import powers
 from lsqkit.design.bases import BASES, State
-from lsqkit.design.coding import CodedTerm, Variable, coded
-from lsqkit.design.expressions import (
+from lsqkit.design.calls import (
     FACTORS,
-    UNITS,
-    Evaluator,
-    Kind,
     basis_of,
     data_nodes,
     inputs_of,
     is_factor,
+    learner_of,
     reference_level,
 )
+from lsqkit.design.coding import CodedTerm, Variable, coded
+from lsqkit.design.expressions import UNITS, Evaluator, Kind
 from lsqkit.design.levels import Levels, LevelSet
 from lsqkit.design.protocol import FLOAT32_ROUNDING, FLOAT64_ROUNDING, INTERCEPT, Columns, Encoded, Term
 from lsqkit.design.reading import roles_of
@@ -95,7 +94,7 @@ class FormulaDesign:
         """The bases that have yet to learn, and whose inputs are ready."""
 
         def waiting(node: Node) -> list[Node]:
-            calls = (part for part in data_nodes(node) if part.is_call(*BASES) and basis_of(part).learn)
+            calls = (part for part in data_nodes(node) if learner_of(part, self.kinds))
             return [call for call in calls if call.label() not in self.learned]
 
         formula = self.formula
@@ -185,7 +184,7 @@ class FormulaDesign:
                     faults[f"a level of {variable.name} that the fit has not seen ({found})"] = unseen
                     codes[k][unseen] = 0
 
-        dense = {k: _products(term, numbers) for k, term in enumerate(self.terms) if not term.sparse}
+        dense = {k: term.products(numbers) for k, term in enumerate(self.terms) if not term.sparse}
         for base, ladder in self.ladders.items() if self.centres else ():
             centred = power = values.number(base) - self.centres[base.label()]
             for term, column in ladder[1:]:
@@ -215,13 +214,9 @@ class FormulaDesign:
         indices, entries = [], []
         for term, start in zip(self.terms, starts, strict=True):
             if term.sparse and term.width(levels):
-                cell, stride = np.full(size, start - leading, np.int32), 1
-                for index, variable in zip(term.indices, term.variables, strict=True):
-                    cell += codes[index] * stride if index in codes else 0
-                    stride *= variable.size(levels)
-                within = term.cells([range(len(v.suffixes or [""])) for v in term.variables], levels)
-                indices += [cell + np.int32(place) for place in within]
-                entries += _products(term, numbers) or [Extended(np.broadcast_to(1.0, size))]
+                cell = term.first_cell(codes, levels) + np.int32(start - leading)
+                indices += [cell + np.int32(place) for place in term.numeric_cells(levels)]
+                entries += term.products(numbers) or [Extended(np.broadcast_to(1.0, size))]
         values = None
         if any(term.sparse and not codes.keys() >= set(term.indices) for term in self.terms):
             joined = side_by_side(entries)
@@ -249,9 +244,3 @@ def _name(node: Node, units: dict[str, str] | None = None) -> str:
     if node.kind != "name":
         return node.label(units)
     return f"{node.text}[{units[node.text]}]" if units and node.text in units else node.text
-
-
-def _products(term: CodedTerm, numbers: dict[int, list[Extended]]) -> list[Extended]:
-    """Every product of the term's numeric columns, the first variable's changing fastest."""
-    parts = [numbers[index] for index in term.indices if index in numbers]
-    return list(reduce(lambda first, second: [a * b for b in second for a in first], parts)) if parts else []

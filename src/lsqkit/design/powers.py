@@ -7,8 +7,8 @@ import numpy as np
 
 from lsqkit import limits
 from lsqkit.design.arguments import constant
+from lsqkit.design.calls import basis_of
 from lsqkit.design.coding import CodedTerm
-from lsqkit.design.expressions import basis_of
 from lsqkit.design.syntax import Node
 from lsqkit.linalg.extended import Extended
 from lsqkit.linalg.working_columns import Centring

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Collection, Iterable, Sequence
 
 from lsqkit.batch import Role
-from lsqkit.design.arguments import TRUTHS
-from lsqkit.design.expressions import FACTORS, data_nodes, inputs_of
+from lsqkit.design.arguments import TRUTHS, constant
+from lsqkit.design.calls import FACTORS, data_nodes, factor_source
 from lsqkit.design.syntax import Node, parse_formula
 from lsqkit.design.terms import expand
 from lsqkit.errors import DataError, pointing
@@ -12,6 +12,8 @@ from lsqkit.errors import DataError, pointing
 
 def _mentioned(node: Node) -> Iterable[Node]:
     """The names in one side of a formula, including those of terms that it removes."""
+    if node.is_call("c"):
+        return []
     if node.kind in ("call", "subscript") and not node.is_call("offset", "cbind"):
         return (part for part in data_nodes(node) if part.kind == "name")
     return [node] if node.kind == "name" else (name for child in node.children for name in _mentioned(child))
@@ -22,7 +24,9 @@ def resolved(nodes: Iterable[Node], header: Collection[str], resolve: Callable[[
     found = {}
     for node in nodes:
         for name in _mentioned(node):
-            if name.text in header or not (name.text == "pi" or (name.text in TRUTHS and len(name.text) > 1)):
+            if name.text in header or not (
+                constant(name) is not None or (name.text in TRUTHS and len(name.text) > 1)
+            ):
                 try:
                     found[name.text] = resolve(name.text)
                 except DataError as error:
@@ -34,7 +38,7 @@ def roles_of(nodes: Iterable[Node], columns: Collection[str]) -> dict[str, Role]
     """A column that appears only as C(column) is read as labels, whatever it looks like."""
     roles: dict[str, Role] = {}
     for node in nodes:
-        if node.is_call(*FACTORS) and (inner := inputs_of(node)[0]).kind == "name":
+        if node.is_call(*FACTORS) and (inner := factor_source(node)).kind == "name":
             roles.setdefault(inner.text, "label")
         else:
             roles |= {part.text: "any" for part in data_nodes(node) if part.kind == "name"}

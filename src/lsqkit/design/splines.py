@@ -44,16 +44,19 @@ def _all_splines(degree: int, intercept: bool, state: dict[str, list[float]]) ->
     return BSpline(knots, np.eye(len(knots) - degree - 1)[:, 0 if intercept else 1 :], degree)
 
 
-def b_splines(degree: int, intercept: bool, x: Floats, state: dict[str, list[float]]) -> Floats:
+def b_splines(degree: int, intercept: bool, x: Floats, state: dict[str, list[float]], slopes: bool) -> Floats:
     """Beyond the boundary, the end pieces carry on."""
-    return np.asarray(_all_splines(degree, intercept, state)(x))
+    return np.asarray(_all_splines(degree, intercept, state)(x, int(slopes)))
 
 
-def natural(intercept: bool, x: Floats, state: dict[str, list[float]]) -> Floats:
+def natural(intercept: bool, x: Floats, state: dict[str, list[float]], slopes: bool) -> Floats:
     """The cubic splines with no curvature at the boundary, straight beyond it."""
     splines, boundary = _all_splines(3, intercept, state), state["boundary"]
     inside = np.clip(x, boundary[0], boundary[1])
-    values = splines(inside) + (x - inside)[:, None] * splines(boundary, 1)[(x > inside).astype(int)]
+    if slopes:
+        values = splines(inside, 1)
+    else:
+        values = splines(inside) + (x - inside)[:, None] * splines(boundary, 1)[(x > inside).astype(int)]
     # Adding 0 turns -0 into 0, so that each reflection takes the sign that R's does.
     rotation = np.linalg.qr(splines(boundary, 2).T + 0.0, mode="complete").Q
     return np.asarray(np.einsum("ij,jk->ik", values, rotation[:, 2:]))

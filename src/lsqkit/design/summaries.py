@@ -12,7 +12,7 @@ from lsqkit.linalg.extended import Extended, Floats
 
 Result = TypeVar("Result")
 # Summarises one batch of values with their counts. Summaries merge by +.
-Summarise: TypeAlias = Callable[[Extended, Floats], Any]
+Summarise: TypeAlias = Callable[[Any, Floats], Any]
 # Yields what it wants of each pass over the rows, is sent the merged summary, and returns its result.
 Learner: TypeAlias = Generator[Summarise, Any, Result]
 

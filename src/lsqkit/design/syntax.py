@@ -10,15 +10,20 @@ from lsqkit import limits
 from lsqkit.errors import FormulaError, LimitError, pointing
 
 _NAME = r"(?:[^\W\d]|\.(?=[^\W\d]))[\w.\u0300-\u0dff]*"
+# R users name the package of some functions.
+PACKAGE = r"(?:(?:splines|stats|base)::)"
 _TOKEN = re.compile(
-    rf"""\s*(?:(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)|(?P<name>{_NAME})
-    |`(?P<quoted>[^`]+)`|(?P<text>"[^"]*"|'[^']*')|(?P<symbol>\*\*|[<>=!]=|[-+*/:^~(),.=<>&|\[\]])
-    |(?P<end>\Z)|(?P<stray>.))""",
+    rf"""\s*(?:(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)|{PACKAGE}?(?P<name>{_NAME})
+    |`(?P<quoted>[^`]+)`|(?P<text>"[^"]*"|'[^']*')|
+    (?P<symbol>\*\*|[<>=!]=|%in%|%/?%|[-+*/:^~(),.=<>&|!\[\]])|(?P<end>\Z)|(?P<stray>.))""",
     re.VERBOSE | re.DOTALL,
 )
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
-# From the loosest to the tightest; signs and powers bind tighter still.
-_PRECEDENCE = {"|": 0, "&": 1, **dict.fromkeys(COMPARISONS, 2), "+": 3, "-": 3, "*": 4, "/": 4, ":": 5}
+# The operators whose result is True or False.
+LOGICAL = (*COMPARISONS, "%in%", "&", "|")
+# From the loosest to the tightest. A ! binds just tighter than &, and signs and powers tightest of all.
+_LEVELS = (("|",), ("&",), COMPARISONS, ("+", "-"), ("*", "/"), ("%in%",), ("%%", "%/%"), (":",))
+_PRECEDENCE = {symbol: level for level, symbols in enumerate(_LEVELS) for symbol in symbols}
 
 NodeKind: TypeAlias = Literal[
     "name", "number", "text", "dot", "call", "keyword", "sign", "chain", "group", "subscript"
@@ -99,7 +104,7 @@ def _tokens(source: str, find_term: TermFinder | None) -> Iterator[_Token]:
     while match := _TOKEN.match(source, end):
         kind = str(match.lastgroup)
         text, at, end = match[kind], match.start(kind), match.end()
-        if find_term and (term := find_term(source, at - (kind == "quoted"))):
+        if find_term and (term := find_term(source, match.end() - len(match[0].lstrip()))):
             kind = "quoted"
             text, end = term
             if previous == "number":
@@ -186,9 +191,10 @@ class _Parser:
         if self.depth > limits.NESTING:
             message = f"The formula nests deeper than the limit of {limits.NESTING}"
             raise LimitError(pointing(message, self.source, self.token.at))
-        if self.sees("+", "-"):
+        if self.sees("+", "-", "!"):
             sign = self.advance()
-            node = self.node("sign", sign.text, sign.at, self.signed())
+            operand = self.expression(_PRECEDENCE["=="]) if sign.text == "!" else self.signed()
+            node = self.node("sign", sign.text, sign.at, operand)
         else:
             node = self.atom()
             if self.takes("["):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from lsqkit import limits
-from lsqkit.design.expressions import FACTORS
+from lsqkit.design.calls import FACTORS
 from lsqkit.design.syntax import Node, Parts
 
 # Ordered sets of terms, each a set of indices of variables. The empty term is the intercept.
@@ -96,6 +96,11 @@ def expand(parts: Parts, dot: Iterable[str], factors: Collection[str] = ()) -> F
     )
 
 
+def _is_list(node: Node) -> bool:
+    """g %in% c("a", "b") is a comparison, but h %in% g nests h within g."""
+    return node.is_call("c") or not node.names()
+
+
 class _Expansion:
     def __init__(self, dot: tuple[str, ...], factors: Collection[str]) -> None:
         self.dot = dot
@@ -122,7 +127,7 @@ class _Expansion:
                     "Arithmetic goes in I()" if node.kind == "number" else "Quote a column with `backticks`"
                 )
                 raise node.error(f"{node.label()} cannot be a term. {hint}")
-            case "sign" if not crossed:
+            case "sign" if node.text != "!" and not crossed:
                 terms = self.terms(node.children[0], adding == (node.text == "+"))
                 return terms if node.text == "+" else {}
             case "call" if node.text == "offset":
@@ -132,7 +137,9 @@ class _Expansion:
                 return {}
             case "chain" if node.operators[0] in "+-":
                 return self.sum(node, adding, crossed)
-            case "chain" if node.operators[0] in "*/:":
+            case "chain" if node.operators[0] == "%in%" and _is_list(node.children[-1]):
+                pass
+            case "chain" if node.operators[0] in ("*", "/", ":", "%in%"):
                 return self.product(node)
             case "chain" if node.operators[0] == "^":
                 return self.power(node)
@@ -162,7 +169,7 @@ class _Expansion:
                 terms |= self.cross({frozenset[int]().union(*terms): None}, more, child)
             else:
                 crossed = self.cross(terms, more, child)
-                terms = crossed if operator == ":" else terms | more | crossed
+                terms = terms | more | crossed if operator == "*" else crossed
             self.check(len(terms), child)
         return terms
 
@@ -171,7 +178,7 @@ class _Expansion:
         inner = base
         while inner.kind == "group":
             inner = inner.children[0]
-        is_factor = inner.is_call(*FACTORS) or (inner.kind == "name" and inner.text in self.factors)
+        is_factor = inner.is_call(*FACTORS, "cut") or (inner.kind == "name" and inner.text in self.factors)
         if inner.kind in ("name", "call") and not is_factor:
             power = replace(node, children=(inner, exponent))
             return {

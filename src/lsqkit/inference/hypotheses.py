@@ -41,14 +41,14 @@ def _linear(node: Node, terms: TermNames) -> Floats:
     row = np.zeros(len(terms.places) + 1)
     row[-1] = values.number(node).hi[0]
     for name, slope in gradient(node, values).items():
-        row[terms.places[name]] = slope[0]
+        row[terms.places[name]] = slope.hi[0]
     if values.undefined:
         raise node.error("A number in the hypothesis is infinite")
     return row
 
 
 def _check_linear(node: Node) -> None:
-    if set(node.operators) - set("+-*/^"):
+    if set(node.operators) - set("+-*/^") or node.text == "!":
         raise node.error('A hypothesis is an equation, such as "a = b"')
     allowed = node.kind in ("group", "sign", "chain")
     for symbol, child in zip(("+", *node.operators), node.children, strict=False):

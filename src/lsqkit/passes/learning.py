@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 from lsqkit.batch import Batch
 from lsqkit.design.bases import State
-from lsqkit.design.expressions import basis_of
+from lsqkit.design.calls import inputs_of, learner_of
 from lsqkit.design.formula import FormulaDesign
 from lsqkit.design.summaries import Learner, Summarise
 from lsqkit.design.syntax import Node
@@ -26,11 +26,11 @@ def learned(encoder: Encoder, passes: Passes, centre_powers: bool) -> Encoder:
         learners = {
             (call, node): learn()
             for call in calls
-            for node in basis_of(call).inputs
-            if (learn := basis_of(call).learn)
+            for node in inputs_of(call)
+            if (learn := learner_of(call, design.kinds))
         }
         states = _run(learners, encoder, design, passes)
-        found = {call.label(): [states[call, node] for node in basis_of(call).inputs] for call in calls}
+        found = {call.label(): [states[call, node] for node in inputs_of(call)] for call in calls}
         design = replace(design, learned=design.learned | found)
     if centre_powers and design.ladders and (first := passes.first()):
         design = design.centred_on(encoder.sample(first).batch)
@@ -66,7 +66,11 @@ def _summarise(
     if not sample.batch.size:
         return None
     values = design.evaluator(sample.batch)
-    return {key: summarise(values.number(key[1]), sample.copies) for key, summarise in requests.items()}
+    summaries = {}
+    for (call, node), summarise in requests.items():
+        column = values.labels(node) if call.is_call("as.numeric") else values.number(node)
+        summaries[call, node] = summarise(column, sample.copies)
+    return summaries
 
 
 def _merge(first: dict[_Input, Any], second: dict[_Input, Any]) -> dict[_Input, Any]:

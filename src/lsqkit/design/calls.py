@@ -1,0 +1,104 @@
+"""What can be told of an expression without any rows: its inputs, whether it is a factor, what it learns."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import lru_cache, partial
+
+from lsqkit.design import positions
+from lsqkit.design.arguments import Arguments, constant, level_of, members_of
+from lsqkit.design.bases import BASES, BasisFunction, State
+from lsqkit.design.cuts import cut_of
+from lsqkit.design.functions import FUNCTIONS
+from lsqkit.design.summaries import Learner
+from lsqkit.design.syntax import LOGICAL, Node
+from lsqkit.errors import suggestion
+
+FACTORS = ("C", "factor", "as.factor", "relevel")
+_CONVERSIONS = ("I", "as.numeric", "as.character")
+_KNOWN = (*FUNCTIONS, *_CONVERSIONS, *FACTORS, "cut", *BASES)
+
+
+@lru_cache(maxsize=256)
+def basis_of(call: Node) -> BasisFunction:
+    return BASES[call.text](call)
+
+
+def inputs_of(node: Node) -> tuple[Node, ...]:
+    """The children that are data rather than constant arguments. Checks the node on the way."""
+    if node.kind == "dot" or ":" in node.operators or node.kind == "keyword":
+        raise node.error(f"{(node.text or ':')!r} has no meaning inside a function")
+    if node.kind == "subscript":
+        raise node.error("A slope for each level, as in firm[t], goes after the |")
+    if node.operators == ("%in%",):
+        members_of(node.children[1])
+        return node.children[:1]
+    if node.kind != "call":
+        return node.children
+    if node.text not in _KNOWN:
+        hint = suggestion(node.text.split(".")[-1], _KNOWN, most=len(_KNOWN))
+        raise node.error(f"There is no function {node.text}() here. {hint}")
+    if node.text in BASES:
+        return basis_of(node).inputs
+    if node.text in FUNCTIONS:
+        return FUNCTIONS[node.text].inputs(node)
+    if node.text == "cut":
+        return (cut_of(node).input,)
+    return Arguments.of(node, ["ref"] if node.text in FACTORS else []).inputs
+
+
+def data_nodes(node: Node) -> Iterator[Node]:
+    yield node
+    for child in inputs_of(node):
+        yield from data_nodes(child)
+
+
+def is_logical(node: Node) -> bool:
+    if node.kind == "group" or node.is_call("I"):
+        return is_logical(node.children[0])
+    if node.kind == "sign":
+        return node.text == "!"
+    return node.kind == "chain" and node.operators[0] in LOGICAL
+
+
+def is_factor(node: Node, kinds: Mapping[str, str]) -> bool:
+    if node.kind == "group" or node.is_call("I"):
+        return is_factor(node.children[0], kinds)
+    if node.is_call("ifelse"):
+        branches = inputs_of(node)[1:]
+        return any(map(_is_text, branches)) or all(is_factor(branch, kinds) for branch in branches)
+    if node.kind == "name":
+        return kinds.get(node.text) == "label"
+    return is_logical(node) or node.is_call(*FACTORS, "cut", "as.character")
+
+
+def _is_text(node: Node) -> bool:
+    return node.kind == "text" or (node.is_call("ifelse") and any(map(_is_text, inputs_of(node)[1:])))
+
+
+def factor_source(node: Node) -> Node:
+    """What t, C(t) and relevel(factor(t), "3") have in common."""
+    return factor_source(inputs_of(node)[0]) if node.is_call(*FACTORS, "as.character") else node
+
+
+def reference_level(node: Node) -> str | int | None:
+    """The level that ref= names. As in R, a number given to relevel() is a position, counted from 1."""
+    if not node.is_call(*FACTORS):
+        return None
+    arguments = Arguments.of(node, ["ref"])
+    if "ref" not in arguments.given:
+        return reference_level(arguments.inputs[0])
+    if node.text == "relevel" and constant(arguments.given["ref"]) is not None:
+        return arguments.whole("ref", None, most=2**53)
+    return level_of(arguments.given["ref"])
+
+
+def learner_of(node: Node, kinds: Mapping[str, str]) -> Callable[[], Learner[State]] | None:
+    """How a call learns from each of its inputs, if it needs to."""
+    if node.is_call(*BASES):
+        return basis_of(node).learn
+    if node.is_call("cut") and cut_of(node).breaks is None:
+        return cut_of(node).learn
+    if node.is_call("as.numeric"):
+        inner = inputs_of(node)[0]
+        if is_factor(inner, kinds) and not is_logical(inner) and not inner.is_call("as.character"):
+            return partial(positions.learn, declared=inner.is_call(*FACTORS))
+    return None
