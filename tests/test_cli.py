@@ -138,6 +138,12 @@ def test_errors_name_flags_and_show_no_traceback(run):
     assert "Did you mean 'x'" in run("fit", "y ~ xx", "data.csv", code=2).err
 
 
+@pytest.mark.parametrize("flags", ["--se hc1 --se hc3", "--weights w --weights=c", "--json --json"])
+def test_a_repeated_flag_is_refused(run, flags):
+    printed = run("fit", "y ~ x", "data.csv", *flags.split(), code=2)
+    assert f"{flags.split()[0]} is given more than once" in printed.err
+
+
 def test_help_and_version(run):
     assert run("--version").out == f"lsqkit {lsqkit.__version__}\n"
     for command in ([], ["fit"], ["predict"], ["compare"], ["bias-variance"]):

@@ -143,13 +143,14 @@ def predict(
     import polars as pl
 
     from lsqkit import storage
+    from lsqkit.cli import output
     from lsqkit.cli.messages import complain
     from lsqkit.data import write_table
     from lsqkit.predict import new_data, streams
 
     if not intervals and (level is not None or {"weights", "sigma"} & options.keys()):
         raise OptionError("level=, weights= and sigma= have no meaning without --intervals.")
-    out = None if str(out) in ("-", "/dev/stdout") else out
+    out = output.destination(out, [*files, str(model)])
     saved = storage.load(model)
     rows = new_data.new_rows(
         saved.encoder, files, None, options, new_data.INTERVALS if intervals else new_data.PREDICTING
@@ -164,7 +165,7 @@ def predict(
             pl.from_numpy(part["fit"], list(saved.outputs), orient="row")
             for part in streams.predictions(saved, rows)
         )
-    write_table(frames, out, inputs=[*files, str(model)])
+    write_table(frames, out)
 
 
 @app.command(

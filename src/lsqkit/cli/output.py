@@ -4,14 +4,24 @@ import json
 import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import polars as pl
 
 from lsqkit.cli.messages import as_flags
+from lsqkit.data.write import check_not_input
 from lsqkit.report.summary import number, p_value, summarise
 from lsqkit.report.text import WIDTH, as_text, table_lines
 from lsqkit.result import Fit
+
+
+def destination(out: Path | None, inputs: Sequence[str]) -> Path | None:
+    """The file that -o names, or None for standard output. Ask before any input is read."""
+    if out is None or str(out) in ("-", "/dev/stdout"):
+        return None
+    check_not_input(out, inputs)
+    return out
 
 
 def width() -> int:

@@ -20,18 +20,17 @@ OTHER_FORMATS = re.compile(
 FORMULA_START = r"^[=+\-@\t\r]"
 
 
-def write_table(
-    frames: Iterable[pl.DataFrame], path: str | os.PathLike[str] | None, inputs: Sequence[str] = ()
-) -> None:
-    """Write CSV to standard output, or a whole file or none in the format of the path's extension.
+def check_not_input(path: str | os.PathLike[str], inputs: Sequence[str]) -> None:
+    """Refuse to write over a file among these paths, globs and folders."""
+    if is_among(Path(path).expanduser(), inputs):
+        raise OptionError(f"{os.fspath(path)} is an input, and would be overwritten.")
 
-    `inputs` are the paths, globs and folders that the table was made from. None of their files is replaced.
-    """
+
+def write_table(frames: Iterable[pl.DataFrame], path: str | os.PathLike[str] | None) -> None:
+    """Write CSV to standard output, or a whole file or none in the format of the path's extension."""
     if path is None:
         _print(frames)
         return
-    if is_among(Path(path).expanduser(), inputs):
-        raise OptionError(f"{os.fspath(path)} is an input, and would be overwritten.")
     name = Path(path).name.lower()
     zipped, suffix = name.endswith(".gz"), Path(name.removesuffix(".gz")).suffix
     format = EXTENSIONS.get(suffix)
