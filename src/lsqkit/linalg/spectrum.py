@@ -3,6 +3,8 @@
 With X = U S V' (centred, if the intercept is free) and c = U'y, a penalty λ takes the share
 λ / (s² + λ) of each component out of the fit. Residuals and 1 − h are then sums of such shares
 on top of their unpenalised values, so nothing cancels.
+
+Where there is no sound unpenalised fit to start from, X gains the rows of a small `base` penalty.
 """
 
 from collections.abc import Callable
@@ -24,7 +26,8 @@ class Spectrum:
     """`values` (r,) are the s, infinite for a free intercept, and `effects` (r, m) the c.
 
     `combine(A)` gives V S A as working coefficients, leaving out the outputs' mean; `level` (m,) is
-    that mean, with the variance `level_variance` · σ². `floor` (m,) is the residual norm without a penalty.
+    that mean, with the variance `level_variance` · σ². `floor` (m,) is the residual norm at the `base`
+    penalty, whose rows count in U, S and c but not in `values`.
     """
 
     values: Floats
@@ -33,6 +36,7 @@ class Spectrum:
     level: Floats
     level_variance: float
     floor: Floats
+    base: float = 0.0
 
     def shares(self, ridges: Floats) -> Floats:
         """(r, penalties): how much of each component a penalty removes."""
@@ -40,11 +44,24 @@ class Spectrum:
             shares: Floats = 1 / (1 + (self.values[:, None] / np.sqrt(ridges)) ** 2)
         return np.nan_to_num(shares, nan=1.0)
 
+    def further_shares(self, ridges: Floats) -> Floats:
+        """(r, penalties): how much a penalty removes of what the base penalty leaves."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return self.shares(ridges) * (1 - self.base / ridges) if self.base else self.shares(ridges)
+
     def gains(self, ridges: Floats) -> Floats:
         """(r, penalties): 1 / (s² + λ), or 0 where both vanish."""
         with np.errstate(over="ignore"):
             total = self.values[:, None] ** 2 + ridges
         return np.divide(1, total, out=np.zeros_like(total), where=total > 0)
+
+    def variances(self, ridges: Floats) -> Floats:
+        """(r, penalties): the variance over σ² of each amount that `combine` is given."""
+        return self.gains(ridges) ** 2 * (1 - self._base_shares)
+
+    @property
+    def _base_shares(self) -> Floats:
+        return self.shares(np.array([self.base])) if self.base else np.zeros((1, 1))
 
     def coefficients(self, ridges: Floats) -> Floats:
         """(p, m) working coefficients, for one penalty per output."""
@@ -63,13 +80,14 @@ class Spectrum:
 
     def rss(self, ridges: Floats) -> Floats:
         """(penalties, m)"""
-        return np.asarray(self.floor**2 + (self.shares(ridges) ** 2).T @ self.effects**2)
+        growth = self.further_shares(ridges) * (self.shares(ridges) + self._base_shares)
+        return np.asarray(self.floor**2 + growth.T @ self.effects**2)
 
     def grid(self, most: int = _MOST) -> Floats:
         """Penalties from too small to matter up to large enough to flatten the fit."""
         values = self.values[np.isfinite(self.values) & (self.values > 0)]
         low, high = 2 * np.log10([values.min(), values.max()]) if values.size else (0.0, 0.0)
-        low, high = np.clip([low - 4, high + 4], -305, 305)
+        low, high = np.clip([low - 4, high + 4], np.log10(max(self.base, 1e-305)), 305)
         return np.logspace(low, high, int(np.clip((high - low) * _PER_DECADE, _FEWEST, most)))
 
 
@@ -111,8 +129,8 @@ def polished(left: Floats, matrix: Extended, fixed: int = 0) -> Extended:
     return orthonormalise(vectors)[0].T
 
 
-def tall_spectrum(factorization: Factorization, scale: Floats, floor: Floats) -> tuple[Spectrum, Whitening]:
-    """From the unpenalised factor, with the map from rows to U. The penalty is λ ‖scale · β‖².
+def tall_spectrum(factorization: Factorization, scale: Floats, floor: Floats, base: float = 0.0) -> tuple[Spectrum, Whitening]:
+    """From the factor at the base penalty, with the map from rows to U. The penalty is λ ‖scale · β‖².
 
     A scale of 0, for the first column only, marks a free intercept. Powers must not be centred.
     """
@@ -130,7 +148,8 @@ def tall_spectrum(factorization: Factorization, scale: Floats, floor: Floats) ->
         return slopes if means is None else np.vstack([-means @ slopes, slopes])
 
     level_variance = float(cholesky.root.hi[0, 0] ** -2) if free else 0.0
-    spectrum = Spectrum(
-        np.concatenate([[np.inf] * free, values]), effects, combine, level, level_variance, floor
-    )
+    if base:
+        values = np.sqrt(np.maximum(values - base**0.5, 0.0)) * np.sqrt(values + base**0.5)
+    values = np.pad(values, (free, 0), constant_values=np.inf)
+    spectrum = Spectrum(values, effects, combine, level, level_variance, floor, base)
     return spectrum, factorization.whitening_by(cholesky.whitener.T @ rotation)
