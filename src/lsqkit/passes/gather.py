@@ -1,5 +1,6 @@
-"""Collect the rows themselves, when there are fewer of them than columns."""
+"""Collect the rows themselves, where they take less room than their sums would."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import add
@@ -17,42 +18,65 @@ from lsqkit.passes.sums import check_width, settled
 
 
 @dataclass(frozen=True)
+class Shape:
+    """`stored` counts the values read, of a sparse matrix only its non-zeros. Factors are `sparse` too."""
+
+    rows: int
+    columns: int
+    stored: int
+    sparse: bool
+
+
+def is_wide(shape: Shape) -> bool:
+    """Whether a rows × rows matrix is the smaller one, and within its limit."""
+    return shape.rows < shape.columns and shape.rows <= limits.WIDE_ROWS
+
+
+@dataclass(frozen=True)
 class Gathered:
+    """The usable rows, batch by batch, and the number of each one's cluster. They may share the user's memory."""
+
     encoder: Encoder
     row_counts: RowCounts
     parts: list[Rows]
     clusters: Indices | None
+    shape: Shape
 
 
-def gather(encoder: Encoder, passes: Passes) -> Gathered | None:
-    """None as soon as the rows are seen to outnumber the columns, which is usually in the first batch."""
+def gather(encoder: Encoder, passes: Passes, worth: Callable[[Shape], bool] = is_wide) -> Gathered | None:
+    """None as soon as what has been read is not `worth` keeping, which is usually in the first batch."""
     design, checked = encoder.design, replace(encoder, trusting=False)
     samples: list[Sample] = []
-    counted_parts, levels, size = [], None, 0
+    counted_parts, levels = [], None
+    shape = Shape(rows=0, columns=0, stored=0, sparse=False)
     for partition in passes.scan.partitions():
         batch = partition.read()
         sample = checked.sample(batch)
-        size += sample.batch.size
-        if size > limits.WIDE_ROWS:
-            return None
         if sample.batch.size:
             found = design.levels_in(sample.batch)
             levels = found if levels is None else united(levels, found)
-            if size >= check_width(design, levels, limits.WIDE_COLUMNS):
+            read = sample.batch.columns.values()
+            shape = Shape(
+                rows=shape.rows + sample.batch.size,
+                columns=check_width(design, levels, limits.WIDE_COLUMNS),
+                stored=shape.stored + sum(getattr(column, "size", sample.batch.size) for column in read),
+                sparse=bool(levels) or any(hasattr(column, "nnz") for column in read),
+            )
+            if not worth(shape):
                 return None
             samples.append(sample)
-        counted_parts.append(
-            RowCounts.of(batch, sample, design.extent(sample.batch) if sample.batch.size else None)
-        )
+        extent = design.extent(sample.batch) if sample.batch.size else None
+        counted_parts.append(RowCounts.of(batch, sample, extent))
     if levels is None:
         return None
 
     row_counts = reduce(add, counted_parts)
     encoder = settled(encoder, row_counts, levels)
-    if size >= len(encoder.columns.names):
+    shape = replace(shape, columns=len(encoder.columns.names))
+    if not worth(shape):
         return None
     clusters = None
     if encoder.weighting.cluster is not None:
         names = [np.array(labels.levels)[labels.codes] for labels in map(encoder.clusters, samples)]
         clusters = np.unique(np.concatenate(names), return_inverse=True)[1]
-    return Gathered(encoder, row_counts, [encoder.rows(sample) for sample in samples], clusters)
+    return Gathered(encoder, row_counts, [encoder.rows(sample) for sample in samples], clusters, shape)
