@@ -6,6 +6,7 @@
 #include "gradient.h"
 #include "groups.h"
 #include "levels.h"
+#include "sparse.h"
 #include "windows.h"
 
 namespace {
@@ -44,4 +45,5 @@ const StackKernel stacks = {sort_by_code, sum_groups,    merge_groups,
 
 extern const Kernel VARIANT = {rounds_as_written, accumulate,       eliminate,     gradient,
                                multiply,          elementwise,      minimise,      sweep,
-                               add_by_code,       subtract_effects, reduce_levels, stacks};
+                               add_by_code,       subtract_effects, reduce_levels, stacks,
+                               sparse_kernel};

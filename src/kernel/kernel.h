@@ -26,13 +26,18 @@ struct Table {
     Index rows, width;
 };
 
-// Compressed sparse rows, without duplicates. Null values are all 1.
+// Compressed sparse rows, each with its columns in ascending order. Null values are all 1.
 struct Sparse {
     const std::int64_t* starts;
     const std::int32_t* indices;
     const double* hi;
     const double* lo;
     Index width;
+};
+
+// Of the entries stored in a sparse column. The sum and the squares are weighted.
+struct ColumnSummary {
+    double count, sum, squares, least, greatest;
 };
 
 // Z'WZ for Z = ([first `leading` dense columns, sparse columns, other dense columns] - shift) * scale.
@@ -127,6 +132,16 @@ struct Reduction {
 
 enum class Operation { add, subtract, multiply, divide, sqrt };
 
+struct SparseKernel {
+    // total += S @ matrix, and total += S' @ matrix, in double-double.
+    void (*multiply)(const Sparse&, Index rows, Input matrix, Index outputs, Output total);
+    void (*transposed)(const Sparse&, Index rows, Input matrix, Index outputs, Output total);
+    void (*summary)(const Sparse&, Index rows, const double* weights, ColumnSummary* running);
+    // In float64: fitted = W (fitted + S @ vector), then total += S' @ fitted.
+    void (*normal)(const Sparse&, Index rows, const double* weights, const double* vector, double* fitted,
+                   double* total);
+};
+
 struct StackKernel;  // in stacks.h
 
 struct Kernel {
@@ -145,4 +160,5 @@ struct Kernel {
     void (*subtract_effects)(const Table&, const Effect* effects, Index count, Output out);
     void (*reduce_levels)(const Reduction&);
     const StackKernel& stacks;
+    const SparseKernel& sparse;
 };

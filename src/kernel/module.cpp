@@ -87,6 +87,7 @@ std::vector<Column> columns_of(const nb::list& blocks, Index rows) {
 
 }  // namespace
 
+#include "bind_sparse.h"
 #include "bind_stacks.h"
 
 NB_MODULE(_kernel, m) {
@@ -262,4 +263,5 @@ NB_MODULE(_kernel, m) {
         "slopes"_a.none(), "inverse"_a, "vector"_a, "sums"_a.none(), "own"_a.none(), "product"_a.none());
 
     bind_graphs(m);
+    bind_sparse(m);
 }

@@ -9,6 +9,7 @@ Floats: TypeAlias = NDArray[np.float64]
 Codes: TypeAlias = NDArray[np.int32]
 Starts: TypeAlias = NDArray[np.int64]
 Blocks: TypeAlias = list[tuple[Floats, Floats | None]]
+SparseArrays: TypeAlias = tuple[NDArray[np.int64], NDArray[np.int32], Floats | None, Floats | None, int]
 
 PADDING: int
 
@@ -166,4 +167,15 @@ def solve_windows(
 ) -> None: ...
 def multiply_by_code(
     blocks: Blocks, codes: NDArray[np.int32], hi: Floats, lo: Floats, transposed: Floats, /
+def sparse_multiply(
+    arrays: SparseArrays,
+    hi: Floats,
+    lo: Floats | None,
+    total_hi: Floats,
+    total_lo: Floats | None,
+    transposed: bool,
+) -> None: ...
+def sparse_summary(arrays: SparseArrays, weights: Floats | None, running: Floats) -> None: ...
+def sparse_normal(
+    arrays: SparseArrays, weights: Floats | None, vector: Floats, fitted: Floats, total: Floats
 ) -> None: ...
