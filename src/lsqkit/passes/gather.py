@@ -9,6 +9,7 @@ import numpy as np
 
 from lsqkit import limits
 from lsqkit.design.levels import united
+from lsqkit.keys import KeyIndex
 from lsqkit.linalg.extended import Indices
 from lsqkit.linalg.rows import Rows
 from lsqkit.passes.encoder import Encoder, Sample
@@ -34,7 +35,7 @@ def is_wide(shape: Shape) -> bool:
 
 @dataclass(frozen=True)
 class Gathered:
-    """The usable rows, batch by batch, and the number of each one's cluster. They may share the user's memory."""
+    """The usable rows, which may share the user's memory, and the number of each one's cluster."""
 
     encoder: Encoder
     row_counts: RowCounts
@@ -77,6 +78,6 @@ def gather(encoder: Encoder, passes: Passes, worth: Callable[[Shape], bool] = is
         return None
     clusters = None
     if encoder.weighting.cluster is not None:
-        names = [np.array(labels.levels)[labels.codes] for labels in map(encoder.clusters, samples)]
-        clusters = np.unique(np.concatenate(names), return_inverse=True)[1]
+        index, labels = KeyIndex(), (encoder.clusters(sample).compact() for sample in samples)
+        clusters = np.concatenate([index.add(part.keys)[part.codes] for part in labels], dtype=np.intp)
     return Gathered(encoder, row_counts, [encoder.rows(sample) for sample in samples], clusters, shape)
