@@ -167,6 +167,7 @@ def solve_windows(
 ) -> None: ...
 def multiply_by_code(
     blocks: Blocks, codes: NDArray[np.int32], hi: Floats, lo: Floats, transposed: Floats, /
+) -> None: ...
 def sparse_multiply(
     arrays: SparseArrays,
     hi: Floats,
