@@ -53,5 +53,5 @@ def gradient(predict: Projection, rows: Rows) -> Gradient:
 
     total = Extended(*cross)
     if rows.sparse is not None:
-        rows.sparse.transposed().add_product(total[leading:], Extended(*weighted).T)
+        rows.sparse.add_transposed_product(total[leading:], Extended(*weighted).T)
     return Gradient(total, Extended(*squares))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -19,7 +20,7 @@ _CACHED_CELLS = 1 << 17
 
 @dataclass(frozen=True)
 class Sparse:
-    """Compressed sparse rows without duplicates. Values of None are all 1."""
+    """Compressed sparse rows, each with its columns in ascending order. Values of None are all 1."""
 
     starts: NDArray[np.int64]
     indices: NDArray[np.int32]
@@ -27,32 +28,54 @@ class Sparse:
     width: int
 
     def take(self, rows: slice | Indices) -> "Sparse":
+        """Some of the rows. A run of consecutive ones is not copied."""
         first, lengths = self.starts[:-1][rows], self.starts[1:][rows] - self.starts[:-1][rows]
         starts = np.concatenate([[0], np.cumsum(lengths)])
-        entries = np.repeat(first - starts[:-1], lengths) + np.arange(starts[-1])
+        entries: slice | Indices
+        if isinstance(rows, slice) and rows.step is None and first.size:
+            entries = slice(first[0], first[0] + starts[-1])
+        else:
+            entries = np.repeat(first - starts[:-1], lengths) + np.arange(starts[-1])
         values = None if self.values is None else self.values[entries]
         return Sparse(starts, self.indices[entries], values, self.width)
 
     def rounded(self) -> "csr_array":
+        """As a SciPy array, without the low parts."""
         from scipy.sparse import csr_array
 
         values = np.ones(len(self.indices)) if self.values is None else self.values.hi
         return csr_array((values, self.indices, self.starts), shape=(len(self.starts) - 1, self.width))
 
     def add_product(self, total: Extended, matrix: Extended) -> None:
-        """total += self @ matrix, taking the k-th non-zero of every row at once."""
-        lengths, rows = np.diff(self.starts), np.arange(len(total))
-        for k in range(lengths.max(initial=0)):
-            rows = rows[lengths[rows] > k]
-            entries, at = self.starts[rows] + k, slice(None) if len(rows) == len(total) else rows
-            term = matrix[self.indices[entries]]
-            total[at] = total[at] + (term if self.values is None else term * self.values[entries, None])
+        """total += self @ matrix, in extended precision. `total` must have low parts."""
+        _kernel.sparse_multiply(self._arrays, matrix.hi, matrix.lo, total.hi, total.lo, transposed=False)
 
-    def transposed(self) -> "Sparse":
-        order, lengths = np.argsort(self.indices, kind="stable"), np.diff(self.starts)
-        starts = np.concatenate([[0], np.cumsum(np.bincount(self.indices, minlength=self.width))])
-        rows = np.repeat(np.arange(len(lengths), dtype=np.int32), lengths)
-        return Sparse(starts, rows[order], None if self.values is None else self.values[order], len(lengths))
+    def add_transposed_product(self, total: Extended, matrix: Extended) -> None:
+        """total += self' @ matrix, likewise."""
+        _kernel.sparse_multiply(self._arrays, matrix.hi, matrix.lo, total.hi, total.lo, transposed=True)
+
+    def summary(self, weights: Floats | None = None) -> Floats:
+        """(4, width): each column's Σ w x and Σ w x² in float64, and its least and greatest value."""
+        running = np.zeros((self.width, 5))
+        running[:, 3:] = np.inf, -np.inf
+        _kernel.sparse_summary(self._arrays, weights, running)
+        least, greatest = running.T[3:]
+        has_zero = running[:, 0] < len(self.starts) - 1
+        np.minimum(least, 0.0, out=least, where=has_zero)
+        np.maximum(greatest, 0.0, out=greatest, where=has_zero)
+        return running.T[1:]
+
+    def normal_product(self, vector: Floats, weights: Floats | None, fitted: Floats) -> Floats:
+        """In float64 and one pass: `fitted` becomes W (fitted + self @ vector), and this is self' @ that."""
+        total = np.zeros(self.width)
+        _kernel.sparse_normal(self._arrays, weights, vector, fitted, total)
+        return total
+
+    @cached_property
+    def _arrays(self) -> "_kernel.SparseArrays":
+        parts = (None, None) if self.values is None else (self.values.hi, self.values.lo)
+        hi, lo = (None if part is None else np.ascontiguousarray(part) for part in parts)
+        return self.starts, np.ascontiguousarray(self.indices), hi, lo, self.width
 
 
 @dataclass(frozen=True)
@@ -127,5 +150,5 @@ class Rows:
             products.append((side_by_side(self.dense) - shift[1 : self.leading]).T @ matrix)
         if self.sparse is not None:
             products.append(Extended.zeros(self.sparse.width, matrix.shape[1]))
-            self.sparse.transposed().add_product(products[-1], matrix)
+            self.sparse.add_transposed_product(products[-1], matrix)
         return side_by_side([product.T for product in products]).T

@@ -129,7 +129,9 @@ def polished(left: Floats, matrix: Extended, fixed: int = 0) -> Extended:
     return orthonormalise(vectors)[0].T
 
 
-def tall_spectrum(factorization: Factorization, scale: Floats, floor: Floats, base: float = 0.0) -> tuple[Spectrum, Whitening]:
+def tall_spectrum(
+    factorization: Factorization, scale: Floats, floor: Floats, base: float = 0.0
+) -> tuple[Spectrum, Whitening]:
     """From the factor at the base penalty, with the map from rows to U. The penalty is λ ‖scale · β‖².
 
     A scale of 0, for the first column only, marks a free intercept. Powers must not be centred.
