@@ -9,5 +9,7 @@ BASIS_COLUMNS = 1_000
 COLUMNS = 10_000
 WIDE_ROWS = 10_000
 WIDE_COLUMNS = 5_000_000
+# The combinations of levels behind adjusted means, and the comparisons between them.
+GRID_ROWS = 5_000_000
 # From this many outputs on, their covariance is kept only on request.
 COVARIED_OUTPUTS = 200

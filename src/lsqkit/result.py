@@ -1,8 +1,9 @@
 """The `Fit`. Its methods delegate, and import what is heavy only when they are called."""
 
 import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, TypeAlias, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,11 +13,14 @@ from lsqkit.linalg.extended import Floats
 from lsqkit.model import Model, Penalised, Unbiased
 from lsqkit.options import Running, Weights, with_options
 from lsqkit.predict import streams
-from lsqkit.predict.new_data import DIAGNOSING, INTERVALS, PREDICTING, UPDATING, new_rows
+from lsqkit.predict.new_data import DIAGNOSING, INTERVALS, PREDICTING, UPDATING, Needs, new_rows
 
 if TYPE_CHECKING:
     import polars as pl
     from matplotlib.figure import Figure
+
+Names: TypeAlias = str | Sequence[str]
+At: TypeAlias = Mapping[str, Any] | None
 
 
 def _read_only(array: Floats) -> Floats:
@@ -128,7 +132,10 @@ class Fit:
         return tables.statistics(self._model)
 
     def anova(self, type: int = 2) -> "pl.DataFrame":
-        """Each term after those before it (type 1), or after all that do not contain it (type 2)."""
+        """Each term after those before it (type 1), all that do not contain it (2), or all others (3).
+
+        Type 3 is that of sum contrasts, whatever the baselines.
+        """
         from lsqkit.inference import anova
 
         return anova.anova(Unbiased.of(self._model, "anova()"), type)
@@ -146,10 +153,54 @@ class Fit:
         return anova.vif(Unbiased.of(self._model, "vif()"))
 
     def test(self, *hypotheses: str) -> "pl.DataFrame":
-        """A joint Wald test, such as `test("a = b", "c = 0")`: output, f, df_num, df_den, p."""
+        """A joint Wald test, such as `test("a = b", "c = 0")`: output, f, df_num, df_den, p.
+
+        The name of a factor or an interaction tests that all its coefficients are 0.
+        """
         from lsqkit.inference import anova
 
         return anova.wald_test(Unbiased.of(self._model, "test()"), hypotheses)
+
+    def estimate(self, *expressions: str, level: float = 0.95) -> "pl.DataFrame":
+        """Functions of the coefficients, such as "a - b" or "a / b", with errors by the delta method."""
+        from lsqkit.questions.expressions import estimate
+
+        return estimate(Unbiased.of(self._model, "estimate()"), expressions, level)
+
+    def means(
+        self, factor: Names, by: Names | None = None, at: At = None, level: float = 0.95
+    ) -> "pl.DataFrame":
+        """The fitted mean at each level, with the levels of other factors weighing equally.
+
+        Numeric columns stand at their means, unless `at` gives values, as in {"x": 10} or {"x": [10, 20]}.
+        """
+        from lsqkit.questions.means import means
+
+        return means(Unbiased.of(self._model, "means()"), factor, by, at, level)
+
+    def pairwise(
+        self,
+        factor: Names,
+        by: Names | None = None,
+        at: At = None,
+        adjust: str = "tukey",
+        level: float = 0.95,
+    ) -> "pl.DataFrame":
+        """The differences between `means`. `adjust` is "tukey", "holm", "bonferroni" or "none"."""
+        from lsqkit.questions.means import pairwise
+
+        return pairwise(Unbiased.of(self._model, "pairwise()"), factor, by, at, adjust=adjust, level=level)
+
+    @with_options
+    def slopes(
+        self, predictor: Names, data: Any, level: float = 0.95, **options: Unpack[Weights]
+    ) -> "pl.DataFrame":
+        """The mean over the rows of the fit's derivative, or for a factor of each level less the baseline."""
+        from lsqkit.questions.slopes import slopes
+
+        model = Unbiased.of(self._model, "slopes()")
+        dataset = new_rows(model.encoder, data, None, options, Needs(outputs=False, optional=("counts",)))
+        return slopes(model, predictor, dataset, level)
 
     @with_options
     def predict(self, data: Any, **options: Unpack[Running]) -> Floats:

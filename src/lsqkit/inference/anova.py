@@ -8,17 +8,19 @@ import polars as pl
 from lsqkit.design.protocol import Term
 from lsqkit.errors import FormulaError, OptionError, listing, warn
 from lsqkit.inference import terms
+from lsqkit.inference.combinations import Combinations, involves_aliased
+from lsqkit.inference.contrasts import averaged_weights
 from lsqkit.inference.distributions import f_tail
 from lsqkit.inference.hypotheses import read_hypotheses
 from lsqkit.inference.tables import by_output, table
-from lsqkit.linalg.extended import column_norms
+from lsqkit.linalg.extended import Extended, column_norms
 from lsqkit.model import Sandwich, Unbiased
 
 
 def _contributions(model: Unbiased, type: int) -> list[terms.Contribution]:
     listed, factorization = model.columns.terms, model.factorization
-    if type not in (1, 2):
-        raise OptionError(f"type= must be 1 or 2, not {type!r}.")
+    if type not in (1, 2, 3):
+        raise OptionError(f"type= must be 1, 2 or 3, not {type!r}.")
     if type == 1:
         return [terms.sequential(factorization, term.columns) for term in listed]
     interactions = [term for term in listed if len(term.variables) > 1]
@@ -26,7 +28,25 @@ def _contributions(model: Unbiased, type: int) -> list[terms.Contribution]:
     def containing(term: Term) -> list[range]:
         return [other.columns for other in interactions if term.variables < other.variables]
 
-    return [terms.marginal(factorization, term.columns, containing(term)) for term in listed]
+    if type == 2:
+        return [terms.marginal(factorization, term.columns, containing(term)) for term in listed]
+
+    averaged, undetermined = {}, []
+    for place, weights in averaged_weights(model.encoder):
+        combinations = Combinations.of(model, weights)
+        if combinations.determined.all():
+            averaged[place] = terms.along(factorization, combinations.directions)
+        elif containing(listed[place]):
+            averaged[place] = terms.sequential(factorization, range(0))
+            undetermined.append(listed[place].name)
+    if undetermined:
+        warn(
+            f"The data cannot determine the type 3 test of {listing(undetermined)}, so it is null. "
+            "A combination of levels has no rows, or a term is aliased. Type 2 needs no such averages."
+        )
+    return [
+        averaged.get(k) or terms.marginal(factorization, term.columns, []) for k, term in enumerate(listed)
+    ]
 
 
 def anova(model: Unbiased, type: int) -> pl.DataFrame:
@@ -97,13 +117,11 @@ def wald_test(model: Unbiased, hypotheses: Sequence[str]) -> pl.DataFrame:
         raise FormulaError(
             "The hypotheses must each involve a term, and none may repeat or contradict the others."
         )
-    if not factorization.cholesky.kept.all():
-        relations = factorization.user_relations.hi
-        undetermined = np.abs(weights @ relations) > 1e-8 * (np.abs(weights) @ np.abs(relations))
-        if (undetermined & (involved[~factorization.cholesky.kept] | ("aliased" in model.spec))).any():
-            raise OptionError("The hypothesis involves aliased terms, and the data cannot decide it.")
+    combinations = Combinations.of(model, Extended(weights))
+    if involves_aliased(model, involved) and not combinations.determined.all():
+        raise OptionError("The hypothesis involves aliased terms, and the data cannot decide it.")
 
-    part = terms.restricted(factorization, weights, targets)
+    part = terms.restricted(factorization, combinations.directions, targets)
     f = covariance.f_statistic(part.directions, part.values)
     if model.encoder.weighting.cluster is not None and np.isnan(f).any():
         raise OptionError(

@@ -46,16 +46,17 @@ def marginal(factorization: Factorization, columns: range, containing: Sequence[
     outer = np.array([column for term in containing for column in term], np.intp)
     both = np.concatenate([outer, np.array(columns, np.intp)])
     if factorization.cholesky.kept.all():
-        return _along(factorization, factorization.sensitivity[both], len(outer))
+        return along(factorization, factorization.sensitivity[both], len(outer))
     given, whole = _lost_without(factorization, outer), _lost_without(factorization, both)
     # The second set of combinations spans the first, so take only what it has beyond that.
     given = np.pad(given, ((0, 0), (0, len(columns))))
     extra = np.linalg.svd(whole - whole @ given.T @ given)[2][: len(whole) - len(given)]
     rows = factorization.sensitivity[both] * factorization.user_norms[both, None]
-    return _along(factorization, Extended(np.vstack([given, extra])) @ rows, len(given))
+    return along(factorization, Extended(np.vstack([given, extra])) @ rows, len(given))
 
 
-def _along(factorization: Factorization, rows: Extended, given: int) -> Contribution:
+def along(factorization: Factorization, rows: Extended, given: int = 0) -> Contribution:
+    """The hypothesis that the effects are 0 along these directions, which must be independent."""
     directions = orthonormalise(rows)[0]
     return Contribution(directions.hi, (directions @ factorization.cholesky.effects).hi, given)
 
@@ -110,12 +111,10 @@ def multivariate_tests(roots: Floats, outputs: int, df: int, df_resid: float) ->
     return tests
 
 
-def restricted(factorization: Factorization, weights: Floats, targets: Floats) -> Contribution:
-    """The hypothesis weights @ β = targets, whose rows must be independent."""
+def restricted(factorization: Factorization, directions: Extended, targets: Floats) -> Contribution:
+    """The hypothesis that the effects along independent directions equal the targets."""
     rank = factorization.cholesky.rank
-    rows = orthonormalise(
-        side_by_side([Extended(weights) @ factorization.sensitivity, Extended(targets)]), rank
-    )[0]
+    rows = orthonormalise(side_by_side([directions, Extended(targets)]), rank)[0]
     return Contribution(
         rows.hi[:, :rank], (rows[:, :rank] @ factorization.cholesky.effects - rows[:, rank:]).hi
     )

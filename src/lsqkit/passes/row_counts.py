@@ -1,7 +1,8 @@
 """What a pass counts beside the sums: rows used and dropped, weights and ranges."""
 
+import math
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -14,7 +15,10 @@ from lsqkit.passes.weighting import Weighting
 
 @dataclass(frozen=True)
 class RowCounts:
-    """`n` counts copies; `read`, `incomplete` and `weightless` count rows. `extent` is `Design.extent`."""
+    """`n` counts copies; `read`, `incomplete` and `weightless` count rows. `extent` is `Design.extent`.
+
+    `means` are those of the numeric columns as they were read, with times in seconds.
+    """
 
     n: int
     read: int
@@ -26,6 +30,7 @@ class RowCounts:
     heaviest: float
     extent: Floats | None
     notes: tuple[str, ...]
+    means: dict[str, float] = field(default_factory=dict)
 
     @staticmethod
     def of(batch: Batch, sample: Sample, extent: Floats | None) -> "RowCounts":
@@ -45,6 +50,7 @@ class RowCounts:
             *bounds,
             extent,
             batch.notes,
+            _means(sample) if size else {},
         )
 
     def __add__(self, other: "RowCounts") -> "RowCounts":
@@ -64,11 +70,30 @@ class RowCounts:
             max(self.heaviest, other.heaviest),
             extent,
             tuple(dict.fromkeys(self.notes + other.notes)),
+            self._means_with(other),
         )
+
+    def _means_with(self, other: "RowCounts") -> dict[str, float]:
+        if not (self.n and other.n):
+            return self.means or other.means
+        share, shared = other.n / (self.n + other.n), self.means.keys() & other.means.keys()
+        return {name: self.means[name] + share * (other.means[name] - self.means[name]) for name in shared}
 
     def missing_list(self) -> str:
         worst_first = sorted(self.missing.items(), key=lambda item: (-item[1], item[0]))
         return listing(f"{name.removesuffix('=')} ({count:,})" for name, count in worst_first)
+
+
+def _means(sample: Sample) -> dict[str, float]:
+    means, counts = {}, sample.counts
+    n = sample.batch.size if counts is None else counts.sum()
+    with np.errstate(all="ignore"):
+        for name, column in sample.batch.columns.items():
+            if isinstance(column, np.ndarray) and column.ndim == 1 and column.dtype.kind in "biufmM":
+                if column.dtype.kind in "mM":
+                    column = (column - np.zeros((), column.dtype)) / np.timedelta64(1, "s")
+                means[name] = float((column if counts is None else column * counts).sum(dtype=float) / n)
+    return {name: mean for name, mean in means.items() if math.isfinite(mean)}
 
 
 def no_rows(row_counts: RowCounts | None, weighting: Weighting) -> DataError | OptionError:

@@ -14,7 +14,7 @@ def migrated(old: dict[str, Any]) -> dict[str, Any]:
     if settings["min_norm"]:
         options["aliased"] = "min_norm"
     new = {name: old[name] for name in (*_UNCHANGED, *_SOLUTION)}
-    new |= {"rows": rows, "options": options, "unclustered": [], "sandwich": None}
+    new |= {"rows": rows, "options": options, "unclustered": [], "means": {}, "sandwich": None}
     new["formula"] = old["formula"] and old["formula"] | {"follows_ref": False}
     new |= {"vector": settings["vector"], "output_products": settings["output_products"]}
     if old["factor"]:

@@ -71,7 +71,7 @@ def encoder_of(content: dict[str, Any]) -> Encoder:
 
 
 def content_of(model: Model) -> dict[str, Any]:
-    solution, sandwich = model.solution, None
+    solution, means, sandwich = model.solution, model.row_counts.means, None
     if isinstance(model, Unbiased) and isinstance(model.covariance, Sandwich):
         sandwich = _named(model.covariance, "scale", "roots", "label", "noise")
         sandwich |= {
@@ -84,6 +84,7 @@ def content_of(model: Model) -> dict[str, Any]:
         **_named(solution, "coef", "error", "working"),
         **_named(model, "notes", "rank"),
         "rows": _named(model.row_counts, *_ROWS, "extent", "notes"),
+        "means": {name: means[name] for name in sorted(means.keys() & model.encoder.design.roles(False))},
         "shift": solution.working_columns.shift,
         "residuals": _named(solution.residuals, "norm", "correlation"),
         "sandwich": sandwich,
@@ -103,7 +104,10 @@ def model_of(content: dict[str, Any]) -> Model:
         encoder=encoder,
         spec=replace(spec, output_products=saved.output_products, unclustered=tuple(content["unclustered"])),
         row_counts=RowCounts(
-            **{name: rows[name] for name in _ROWS}, extent=extent, notes=tuple(rows["notes"])
+            **{name: rows[name] for name in _ROWS},
+            extent=extent,
+            notes=tuple(rows["notes"]),
+            means={name: float(mean) for name, mean in content["means"].items()},
         ),
         solution=Solution(
             working_columns=working_columns,

@@ -1,0 +1,98 @@
+"""Linear combinations of the coefficients, with their errors.
+
+Means, contrasts and slopes are such combinations. By its Jacobian, so is any smooth function.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from lsqkit.linalg.extended import Extended, Floats, Indices, Mask, column_norms
+from lsqkit.model import Unbiased
+
+# How far a combination may miss an aliasing relation, relative to the terms that cancel in it.
+_SLACK = 1e-11
+# A variance this small beside the two that it is the difference of has lost too many digits.
+_CANCELLED = 1e-3
+_CELLS_AT_ONCE = 1 << 20
+
+
+@dataclass(frozen=True)
+class Combinations:
+    """k combinations: their (k, m) `values`, and their (k, r) `directions` among the effects.
+
+    Adding an aliasing relation to the coefficients changes no fitted value. `shifts` (k, aliased) is what
+    it does to each combination, and `slack` is how much of that may be rounding.
+    """
+
+    model: Unbiased
+    values: Extended
+    directions: Extended
+    shifts: Extended
+    slack: Floats
+
+    @staticmethod
+    def of(model: Unbiased, weights: Extended) -> "Combinations":
+        """weights @ β"""
+        factorization, relations = model.factorization, model.factorization.user_relations
+        directions = weights @ factorization.sensitivity
+        # A combination of the training rows misses a relation by no more than they do.
+        tolerance = factorization.cholesky.tolerance[~factorization.cholesky.kept]
+        slack = 4 * np.outer(column_norms(directions.hi.T), tolerance)
+        slack += _SLACK * np.abs(weights.hi) @ np.abs(relations.hi)
+        return Combinations(model, weights @ coefficients(model), directions, weights @ relations, slack)
+
+    @property
+    def determined(self) -> Mask:
+        """(k,): whether every solution that fits equally well gives the same value."""
+        return np.asarray((np.abs(self.shifts.hi) <= self.slack).all(axis=1))
+
+    def estimates(self) -> tuple[Floats, Floats]:
+        """(k, m) each: the values and their standard errors, with NaN for what is not determined."""
+        known, errors = self.determined[:, None], self.model.covariance.std_error(self.directions)
+        return np.where(known, self.values.hi, np.nan), np.where(known, errors, np.nan)
+
+    def differences(self, first: Indices, second: Indices) -> "Combinations":
+        values, directions, shifts = (
+            part[first] - part[second] for part in (self.values, self.directions, self.shifts)
+        )
+        return Combinations(self.model, values, directions, shifts, self.slack[first] + self.slack[second])
+
+    def pairs(self, members: Indices) -> tuple[Floats, Floats]:
+        """The `estimates` of the differences between members, in the order 1 − 2, 1 − 3, 2 − 3.
+
+        Their covariance gives most of the errors at once. Where that cancels, the pair is worked out alone.
+        """
+        first, second = np.triu_indices(len(members), 1)
+        # What the members share is taken off first, by measuring each from the best known of them.
+        anchor = members[column_norms(self.directions.hi[members].T).argmin()]
+        relative = self.differences(members, np.full_like(members, anchor))
+        values = (relative.values[first] - relative.values[second]).hi
+        errors = np.empty_like(values)
+        blind = self.model.covariance.blind(relative.directions).any(axis=1) | (members == anchor)
+        doubtful = ~(relative.determined[first] & relative.determined[second]) | blind[first] & blind[second]
+        for output in range(values.shape[1]):
+            loadings = self.model.covariance.loadings(relative.directions, output)
+            unit = np.abs(loadings).max(initial=0) or 1.0
+            loadings = loadings / unit
+            products = loadings @ loadings.T
+            apart = products.diagonal()[first] + products.diagonal()[second]
+            variances = apart - 2 * products[first, second]
+            doubtful |= variances < _CANCELLED * apart
+            errors[:, output] = np.sqrt(np.maximum(variances, 0.0)) * unit
+
+        again, step = np.flatnonzero(doubtful), _CELLS_AT_ONCE // len(self.model.columns.names) + 1
+        for at in np.split(again, range(step, len(again), step)):
+            values[at], errors[at] = relative.differences(first[at], second[at]).estimates()
+        return values, errors
+
+
+def coefficients(model: Unbiased) -> Extended:
+    """(p, m), with their low parts, since a combination may cancel. An aliased term has 0."""
+    return model.factorization.settle(model.solution.working)[1]
+
+
+def involves_aliased(model: Unbiased, columns: Sequence[int] | Mask) -> bool:
+    """If not, a statement about these coefficients is about the fit without its aliased terms, as printed."""
+    return "aliased" in model.spec or not model.factorization.cholesky.kept[columns].all()

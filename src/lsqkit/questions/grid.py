@@ -1,0 +1,156 @@
+"""The rows behind adjusted means: every combination of levels, with numbers at their means.
+
+The whole grid is never built. Each term is averaged over the combinations of its own predictors.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from operator import methodcaller
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from lsqkit import limits
+from lsqkit.batch import Batch, Column, Labels, level_name
+from lsqkit.design.calls import inputs_of
+from lsqkit.design.expressions import UNITS
+from lsqkit.design.syntax import Node
+from lsqkit.errors import LimitError, OptionError, listing, suggestion
+from lsqkit.inference.combinations import Combinations
+from lsqkit.linalg.extended import Extended, Indices
+from lsqkit.model import Unbiased
+from lsqkit.questions.predictors import Predictors, listed, name_of
+from lsqkit.questions.totals import Totals, combined, design_rows
+
+
+@dataclass(frozen=True)
+class Grid:
+    """`axes` gives the values that each predictor takes. There is a cell for each combination of `shown`.
+
+    The first of those changes fastest.
+    """
+
+    model: Unbiased
+    predictors: Predictors
+    axes: dict[Node, Column]
+    shown: tuple[Node, ...]
+
+    @staticmethod
+    def of(model: Unbiased, request: str, shown: Sequence[Any], at: Mapping[str, Any] | None) -> "Grid":
+        predictors = Predictors.of(model, request)
+        if not isinstance(at, Mapping | None):
+            raise OptionError('at= must map names to values, as in {"x": 10} or {"x": [10, 20]}.')
+        given = {predictors.named(name): listed(values) for name, values in (at or {}).items()}
+        nodes = [predictors.named(name) for name in shown]
+        nodes = [node if node in given else predictors.sole_use(node) for node in nodes]
+        if len(set(nodes)) < len(nodes):
+            raise OptionError(f"{request} was given one predictor twice: {listing(shown)}.")
+        for node in nodes:
+            if node not in given and node not in predictors.factors:
+                name = name_of(node)
+                raise OptionError(f'{name} is not a factor. Give its values, as in at={{"{name}": [1, 2]}}.')
+        grid = Grid(model, predictors, {}, tuple(nodes))
+        grid.axes.update({node: grid._chosen(node, values) for node, values in given.items()})
+        kinds = predictors.design.kinds
+        for node in predictors.factors.keys() - given.keys():
+            # Of a text column that only a comparison uses, the fit knows no levels but the comparison's.
+            unknown = (
+                kinds.get(name) == "label" and Node("name", name) not in {*predictors.factors, *given}
+                for name in node.names()
+            )
+            if node.kind == "name" or node in nodes or any(unknown):
+                grid.axes[node] = grid._chosen(node, predictors.levels_of(node).names)
+        return grid
+
+    def _chosen(self, node: Node, values: Sequence[Any]) -> Column:
+        if not values or any(value is None or value != value for value in values):
+            raise OptionError(f"at= needs a value for {name_of(node)}.")
+        if node not in self.predictors.factors and self.predictors.design.kinds[node.text] != "label":
+            return self.predictors.numbers(node.text, values)
+        names = tuple(dict.fromkeys(map(level_name, values)))
+        if node in self.predictors.factors:
+            known = self.predictors.levels_of(node)
+            places = known.index(names)
+            if places.min() < 0:
+                absent = names[places.argmin()]
+                raise OptionError(
+                    f"{name_of(node)} has no level {absent!r}. {suggestion(absent, known.names)}"
+                )
+            names = tuple(dict.fromkeys(known.names[place] for place in places))
+        return Labels(np.arange(len(names), dtype=np.int32), names)
+
+    def _axis(self, node: Node) -> Column:
+        """A numeric column that was given no value stands at its mean."""
+        if node in self.axes:
+            return self.axes[node]
+        name, kind = node.text, self.predictors.design.kinds[node.text]
+        mean = self.model.row_counts.means.get(name)
+        if mean is None:
+            cause = "keeps no levels of" if kind == "label" else "was saved without the mean of"
+            raise OptionError(f'This model {cause} {name}. Give it a value, as in at={{"{name}": ...}}.')
+        if kind not in UNITS:
+            return np.array([mean])
+        microseconds = round(mean * 1e6)
+        return np.array([microseconds], "m8[us]" if kind == "duration" else "M8[us]")
+
+    def _needs(self, node: Node) -> Iterator[Node]:
+        if node in self.axes or (node.kind == "name" and node.text in self.predictors.design.kinds):
+            yield node
+        else:
+            for child in inputs_of(node):
+                yield from self._needs(child)
+
+    def size(self, nodes: Sequence[Node]) -> int:
+        """The number of combinations of these predictors' values."""
+        return math.prod(len(self._axis(node)) for node in nodes)
+
+    def _places(self, nodes: Sequence[Node]) -> dict[Node, Indices]:
+        """For each combination of the predictors' values, the place of each on its axis."""
+        if self.size(nodes) > limits.GRID_ROWS:
+            names = listing(map(name_of, nodes))
+            raise LimitError(f"{names} have more than the limit of {limits.GRID_ROWS:,} combinations.")
+        rows, places, stride = np.arange(self.size(nodes)), {}, 1
+        for node in nodes:
+            size = len(self._axis(node))
+            places[node] = rows // stride % size
+            stride *= size
+        return places
+
+    def _cells(self, places: Mapping[Node, Indices], shown: Sequence[Node], rows: int) -> Indices:
+        cells = np.zeros(rows, np.intp)
+        for node in reversed(shown):
+            cells = cells * len(self.axes[node]) + places[node]
+        return cells
+
+    def labels(self) -> dict[str, pl.Series]:
+        """The value of each shown predictor in each cell."""
+        labels = {}
+        for node, places in self._places(self.shown).items():
+            axis = self.axes[node]
+            labels[name_of(node)] = pl.Series(axis.levels if isinstance(axis, Labels) else axis)[places]
+        return labels
+
+    def means(self) -> Combinations:
+        """The fit at the mean design row of each cell."""
+        size, design = self.size(self.shown), self.predictors.design
+        if size * len(self.model.columns.names) > limits.COLUMNS**2:
+            raise LimitError(f"{size:,} means are too many for a fit with this many terms.")
+        cells, offset = {}, Extended.zeros(size, 1)
+        for place, term in enumerate(design.terms):
+            cells[place] = self._mean([v.node for v in term.variables], methodcaller("of_term", term))
+        for node in design.formula.offsets:
+            offset += self._mean([node], methodcaller("of_expression", node))
+        return combined(self.model, design_rows(self.model.encoder, cells, offset, constant=1.0))
+
+    def _mean(self, expressions: Sequence[Node], total: Callable[[Totals], Extended]) -> Extended:
+        """For each cell, over the combinations of the predictors that the expressions need."""
+        needed = list(dict.fromkeys(node for expression in expressions for node in self._needs(expression)))
+        shown = [node for node in self.shown if node in needed]
+        places, rows, count = self._places(needed), self.size(needed), self.size(shown)
+        batch = Batch({}, rows, lambda row: "the values at which the means are taken")
+        values = self.predictors.supposing(batch, {node: self._axis(node)[at] for node, at in places.items()})
+        totals = Totals(self.model.encoder.levels, values, self._cells(places, shown, rows), count)
+        means = total(totals) / (rows // count)
+        return means[self._cells(self._places(self.shown), shown, self.size(self.shown))] if shown else means

@@ -1,0 +1,65 @@
+"""Adjusted means, and the comparisons between them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from lsqkit import limits
+from lsqkit.errors import LimitError, OptionError
+from lsqkit.inference.adjustments import adjusted_tests, check_adjustment
+from lsqkit.inference.statistics import t_tests
+from lsqkit.model import Unbiased
+from lsqkit.questions.answers import answers
+from lsqkit.questions.grid import Grid
+from lsqkit.questions.predictors import listed
+
+
+def means(model: Unbiased, factor: Any, by: Any, at: Mapping[str, Any] | None, level: float) -> pl.DataFrame:
+    grid = Grid.of(model, "means()", [*_named(factor), *listed(by)], at)
+    estimate, std_error = grid.means().estimates()
+    tests = t_tests(estimate, std_error, model.df_limits, level)
+    limits = {name: tests[name] for name in ("conf_low", "conf_high")}
+    return answers(model, grid.labels(), estimate, std_error, limits)
+
+
+def pairwise(
+    model: Unbiased, factor: Any, by: Any, at: Mapping[str, Any] | None, *, adjust: str, level: float
+) -> pl.DataFrame:
+    """The comparisons within one level of `by`, for one output, are a family."""
+    check_adjustment(adjust)
+    compared = _named(factor)
+    grid = Grid.of(model, "pairwise()", [*compared, *listed(by)], at)
+    size = grid.size(grid.shown[: len(compared)])
+    families = np.arange(grid.size(grid.shown)).reshape(-1, size)
+    if size < 2:
+        raise OptionError("pairwise() needs at least 2 levels to compare.")
+    if families.size * (size - 1) // 2 > limits.GRID_ROWS:
+        raise LimitError(f"pairwise() would make more than the limit of {limits.GRID_ROWS:,} comparisons.")
+
+    cells = grid.means()
+    estimates, errors = zip(*map(cells.pairs, families), strict=True)
+    tests = [
+        adjusted_tests(*each, model.df_limits, adjust, level) for each in zip(estimates, errors, strict=True)
+    ]
+
+    first, second = (families[:, side].ravel() for side in np.triu_indices(size, 1))
+    labels = list(grid.labels().items())
+    names = pl.select(
+        pl.concat_str([column for _, column in labels[: len(compared)]], separator=" ")
+    ).to_series()
+    return answers(
+        model,
+        {"contrast": names[first] + " - " + names[second]}
+        | {name + "_" * (name == "contrast"): column[first] for name, column in labels[len(compared) :]},
+        np.vstack(estimates),
+        np.vstack(errors),
+        {name: np.vstack([family[name] for family in tests]) for name in tests[0]},
+    )
+
+
+def _named(factor: Any) -> list[Any]:
+    if not (names := listed(factor)):
+        raise OptionError("Name a factor, or a list of them.")
+    return names

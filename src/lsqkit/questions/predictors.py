@@ -1,0 +1,106 @@
+"""The predictors that a question can name, and columns that hold them at chosen values."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from lsqkit.batch import Batch, Column, Labels
+from lsqkit.design.calls import data_nodes, factor_source
+from lsqkit.design.coding import Variable
+from lsqkit.design.formula import FormulaDesign
+from lsqkit.design.levels import LevelSet
+from lsqkit.design.syntax import Node
+from lsqkit.errors import OptionError, suggestion
+from lsqkit.model import Model
+from lsqkit.passes.encoder import Encoder
+from lsqkit.questions.totals import Supposing
+
+_TIME_TYPES = {"date": "M8", "datetime": "M8", "duration": "m8"}
+
+
+def name_of(predictor: Node) -> str:
+    return predictor.text if predictor.kind == "name" else predictor.label()
+
+
+@dataclass(frozen=True)
+class Predictors:
+    """A predictor is a column, or a factor made from columns, such as cut(x, 3)."""
+
+    encoder: Encoder
+    design: FormulaDesign
+
+    @staticmethod
+    def of(model: Model, request: str) -> "Predictors":
+        if not isinstance(model.encoder.design, FormulaDesign):
+            raise OptionError(f"{request} needs a formula, and this fit was made from arrays.")
+        return Predictors(model.encoder, model.encoder.design)
+
+    @cached_property
+    def factors(self) -> dict[Node, Variable]:
+        """By what each is made from."""
+        found = [variable for variable in self.design.variables if variable.suffixes is None]
+        return {factor_source(variable.node): variable for variable in reversed(found)}
+
+    def levels_of(self, factor: Node) -> LevelSet:
+        return self.encoder.levels[self.factors[factor].name]
+
+    @cached_property
+    def _by_name(self) -> dict[str, Node]:
+        found = {name: Node("name", name) for name in self.design.roles(outputs=False)}
+        for variable in self.design.variables:
+            if variable.suffixes is None:
+                found |= dict.fromkeys((variable.name, variable.node.label()), factor_source(variable.node))
+        return found
+
+    def named(self, name: Any) -> Node:
+        if not isinstance(name, str):
+            raise OptionError(f"A predictor is named by text, not by {name!r}.")
+        if name in self._by_name:
+            return self._by_name[name]
+        for known, predictor in self._by_name.items():
+            if "".join(known.split()) == "".join(name.replace("`", "").split()):
+                return predictor
+        raise OptionError(f"The fit has no predictor {name!r}. {suggestion(name, self._by_name)}")
+
+    def sole_use(self, predictor: Node) -> Node:
+        """The factor through which alone a column enters, as age does in cut(age, 3), or else the column."""
+        nodes = [factor_source(variable.node) for variable in self.design.variables]
+        uses = {node for node in (*nodes, *self.design.formula.offsets) if predictor in data_nodes(node)}
+        return uses.pop() if len(uses) == 1 and uses <= self.factors.keys() else predictor
+
+    def numbers(self, name: str, values: Iterable[Any]) -> Column:
+        """Numbers, dates or the levels that spell them, as a column of the kind that was fitted."""
+        kind, listed = self.design.kinds[name], list(values)
+        try:
+            if kind in _TIME_TYPES:
+                return np.array(listed, _TIME_TYPES[kind])
+            is_whole = all(str(value).lstrip("-").isdecimal() and len(str(value)) < 20 for value in listed)
+            return np.array(listed, np.int64 if is_whole else np.float64)
+        except (TypeError, ValueError, OverflowError):
+            raise OptionError(
+                f"{name} held a {kind} when fitted, so it cannot be set to {listed!r}."
+            ) from None
+
+    def supposing(self, batch: Batch, settings: dict[Node, Column]) -> Supposing:
+        """Evaluates the rows of a batch with some predictors set to other values."""
+        columns = dict(batch.columns)
+        for predictor, values in settings.items():
+            if predictor.kind == "name":
+                if isinstance(values, Labels) and predictor.text in self.design.measured:
+                    values = self.numbers(predictor.text, values.levels)[values.codes]
+                columns[predictor.text] = values
+        values_at = Supposing(
+            Batch(columns, batch.size, batch.locate), self.design.kinds, self.design.learned
+        )
+        values_at.supposed = {node: values for node, values in settings.items() if isinstance(values, Labels)}
+        return values_at
+
+
+def listed(names: Any) -> list[Any]:
+    """One name or value, several, or none, as a list."""
+    if names is None:
+        return []
+    return list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]

@@ -1,0 +1,133 @@
+"""Average slopes: the mean over some rows of the fit's derivative, or of its step between levels."""
+
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from operator import add
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from lsqkit.batch import Batch, Labels
+from lsqkit.design.calls import data_nodes, factor_source
+from lsqkit.design.coding import CodedTerm
+from lsqkit.design.derivatives import column_slopes
+from lsqkit.design.syntax import Node
+from lsqkit.errors import DataError, OptionError, counted, warn
+from lsqkit.inference.statistics import t_tests
+from lsqkit.linalg.extended import Extended, side_by_side
+from lsqkit.model import Unbiased
+from lsqkit.passes.dataset import Dataset
+from lsqkit.passes.encoder import Encoder
+from lsqkit.questions.answers import answers
+from lsqkit.questions.predictors import Predictors, listed, name_of
+from lsqkit.questions.totals import Totals, combined, design_rows
+
+
+@dataclass(frozen=True)
+class _Sums:
+    """`rows` holds `design_rows` summed over `n` rows, after `missing` were left out."""
+
+    rows: Extended
+    n: float
+    missing: int
+
+    def __add__(self, other: "_Sums") -> "_Sums":
+        return _Sums(self.rows + other.rows, self.n + other.n, self.missing + other.missing)
+
+
+def slopes(model: Unbiased, names: Any, dataset: Dataset, level: float) -> pl.DataFrame:
+    predictors = Predictors.of(model, "slopes()")
+    asked = [predictors.sole_use(predictors.named(name)) for name in listed(names)]
+    if not asked:
+        raise OptionError("Name a predictor, or a list of them.")
+    labels = [label for node in asked for label in _labels(predictors, node)]
+    if not labels:
+        raise OptionError("slopes() needs at least 2 levels to compare.")
+
+    sums = dataset.passes.reduce(partial(_summed, predictors, asked, len(labels), dataset.encoder), "Slopes")
+    if sums is None or not sums.n:
+        raise DataError("slopes() needs at least one row without a missing value.")
+    if sums.missing:
+        warn(f"The slopes leave out {counted(sums.missing, 'row')} with a missing value.")
+    if not (finite := np.isfinite(sums.rows.hi).all(axis=1)).all():
+        raise DataError(f"The slope along {labels[finite.argmin()]} is infinite in some of these rows.")
+    estimate, std_error = combined(model, sums.rows / sums.n).estimates()
+    tests = t_tests(estimate, std_error, model.df_limits, level)
+    return answers(model, {"term": labels}, estimate, std_error, tests)
+
+
+def _labels(predictors: Predictors, node: Node) -> list[str]:
+    if node in predictors.factors:
+        variable, levels = predictors.factors[node], predictors.levels_of(node).names
+        baseline = variable.place(variable.reference, predictors.encoder.levels)
+        return [f"{variable.name}[{level}]" for place, level in enumerate(levels) if place != baseline]
+    if predictors.design.kinds[node.text] == "label":
+        raise OptionError(f"{node.text} enters the fit only through expressions. Name one of those instead.")
+    return [name_of(node)]
+
+
+def _summed(predictors: Predictors, asked: list[Node], count: int, encoder: Encoder, batch: Batch) -> _Sums:
+    sample = encoder.sample(batch)
+    if not sample.batch.size:
+        return _Sums(Extended.zeros(count, len(encoder.columns.names) + 1), 0, sample.incomplete)
+    values = predictors.supposing(sample.batch, {})
+    totals = Totals(encoder.levels, values, np.zeros(sample.batch.size, np.intp), 1, sample.counts)
+    parts = [
+        (_steps if node in predictors.factors else _derivative)(predictors, node, totals) for node in asked
+    ]
+    return _Sums(side_by_side([part.T for part in parts]).T, float(sample.copies.sum()), sample.incomplete)
+
+
+def _derivative(predictors: Predictors, column: Node, totals: Totals) -> Extended:
+    """By the product rule, a term has a part for each of its variables that the column enters."""
+    design, values = predictors.design, totals.values
+    changes = {
+        index: column_slopes(variable.node, column.text, values)
+        for index, variable in enumerate(design.variables)
+        if variable.suffixes is not None and column.text in variable.node.names()
+    }
+    cells = {}
+    for place, term in enumerate(design.terms):
+        if parts := [totals.of_term(term, {k: changes[k]}) for k in term.indices if k in changes]:
+            cells[place] = reduce(add, parts)
+    offset = Extended.zeros(1, 1)
+    for node in design.formula.offsets:
+        offset += totals.of_column(column_slopes(node, column.text, values)[0])
+    return design_rows(predictors.encoder, cells, offset, constant=0.0)
+
+
+def _steps(predictors: Predictors, factor: Node, totals: Totals) -> Extended:
+    """Every row is given each level in turn, and the baseline's sums are taken from the others'."""
+    design, levels, batch = predictors.design, predictors.levels_of(factor).names, totals.values.batch
+
+    def at(place: int) -> Totals:
+        labels = Labels(np.zeros(batch.size, np.int32), (levels[place],))
+        return replace(totals, values=predictors.supposing(batch, {factor: labels}))
+
+    cells, offset = {}, Extended.zeros(len(levels), 1)
+    for place, term in enumerate(design.terms):
+        uses = [variable for variable in term.variables if factor in data_nodes(variable.node)]
+        if len(uses) == 1 and uses[0].suffixes is None and factor_source(uses[0].node) == factor:
+            cells[place] = _at_every_level(at(0), term, term.variables.index(uses[0]))
+        elif uses:
+            cells[place] = side_by_side([at(k).of_term(term).T for k in range(len(levels))]).T
+    for node in design.formula.offsets:
+        for k in range(len(levels) if factor in data_nodes(node) else 0):
+            offset[k] += at(k).of_expression(node)[0]
+
+    rows, variable = design_rows(predictors.encoder, cells, offset, constant=0.0), predictors.factors[factor]
+    baseline = variable.place(variable.reference, totals.levels)
+    return rows[np.arange(len(levels)) != baseline] - rows[baseline]
+
+
+def _at_every_level(first_level: Totals, term: CodedTerm, position: int) -> Extended:
+    """A factor that only picks a term's cell moves the same sums along, so one pass serves all its levels."""
+    sizes = [variable.size(first_level.levels) for variable in term.variables]
+    used = term.cells(
+        [[0] if k == position else range(size) for k, size in enumerate(sizes)], first_level.levels
+    )
+    level, stride = np.arange(sizes[position])[:, None], int(np.prod(sizes[:position]))
+    cells = Extended.zeros(sizes[position], term.width(first_level.levels))
+    cells[level, used + level * stride] = first_level.of_term(term)[:, used]
+    return cells
