@@ -12,7 +12,7 @@ import lsqkit
 LISTING = ROOT.parent / "shared" / "reference" / "cases" / "cases.json"
 CASES = json.loads(LISTING.read_text()) if LISTING.exists() else {"absent": {"topic": "all"}}
 # Topics and cases join this list as they are built.
-BUILT = ("means",)
+BUILT = ("means", "series_hac")
 
 
 @pytest.mark.parametrize(

@@ -63,6 +63,16 @@ class Labels:
         rows = example_rows(codes)
         return Labels(codes, np.asarray(np.rec.fromarrays([part.keys[part.codes[rows]] for part in parts])))
 
+    @staticmethod
+    def joined(parts: "Sequence[Labels]") -> "Labels":
+        """One part's rows after another's."""
+        first = parts[0]
+        if all(part.values is first.values for part in parts):
+            return replace(first, codes=np.concatenate([part.codes for part in parts]))
+        index = KeyIndex()
+        codes = np.concatenate([np.append(index.add(part.keys), np.int32(-1))[part.codes] for part in parts])
+        return Labels(codes, tuple(spelt(index.keys)) if first.order == "given" else index.keys, first.order)
+
     @cached_property
     def keys(self) -> Keys:
         """The values in the form that a `KeyIndex` takes."""

@@ -53,4 +53,6 @@ def update_model(model: Model, arriving: Dataset) -> Model:
 
 
 def _with_notes(model: Model, dataset: Dataset) -> Model:
-    return replace(model, notes=(*dataset.passes.scan.notes, *notes.about(model), *model.notes))
+    return replace(
+        model, notes=tuple(dict.fromkeys((*dataset.passes.scan.notes, *notes.about(model), *model.notes)))
+    )

@@ -13,3 +13,5 @@ WIDE_COLUMNS = 5_000_000
 GRID_ROWS = 5_000_000
 # From this many outputs on, their covariance is kept only on request.
 COVARIED_OUTPUTS = 200
+# What a fit holds of each row stays in memory up to this size. Past it, it is read again or kept on disk.
+HELD_BYTES = 1 << 29

@@ -37,6 +37,12 @@ def is_number(value: Any) -> bool:
     return isinstance(value, int | float | np.integer | np.floating) and not isinstance(value, bool)
 
 
+def count(name: str, value: Any, outputs: int) -> int:
+    if not (is_number(value) and value >= 0 and float(value).is_integer()):
+        raise OptionError(f"{name}= must be a whole number, 0 or more, not {value!r}.")
+    return int(value)
+
+
 def penalties(value: Any, name: str) -> NDArray[np.float64]:
     """One or more penalties, as a vector."""
     given = np.atleast_1d(np.array(value, object))

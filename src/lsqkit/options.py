@@ -15,6 +15,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 ColumnOption: TypeAlias = str | ArrayLike | None
 Penalty: TypeAlias = ArrayLike | Literal["auto"] | None
+_ERRORS = ("classical", "hc0", "hc1", "hc2", "hc3", "hac", "driscoll_kraay")
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,12 @@ class Running(Reading, total=False):
     executor: Annotated[Any, Option("A Dask Client or any concurrent.futures.Executor.", flag=False)]
 
 
-class Weights(Running, total=False):
+class Ordering(Running, total=False):
+    time: Annotated[ColumnOption, Option("Orders the rows, for lags and dependent errors.", "COLUMN")]
+    unit: Annotated[ColumnOption, Option("Names each series, such as a firm in a panel.", "COLUMN")]
+
+
+class Weights(Ordering, total=False):
     weights: Annotated[ColumnOption, _column("Relative precisions: a row's variance is σ²/w.")]
     sigma: Annotated[ColumnOption, _column("Each row's known standard deviation.")]
     counts: Annotated[ColumnOption, Option("How many times each row occurred.", "COLUMN")]
@@ -99,7 +105,10 @@ class LassoPaths(Penalising, RidgeOption, total=False):
 
 class Fitting(LassoPaths, total=False):
     lasso: Annotated[Penalty, _penalty("The lasso penalty, given as for ridge. Both are the elastic net.")]
-    se: Annotated[str, _choice("The kind of standard errors.", "classical", "hc0", "hc1", "hc2", "hc3")]
+    se: Annotated[str, _choice("The kind of standard errors.", *_ERRORS)]
+    lags: Annotated[
+        int | None, Option("How far hac and driscoll_kraay errors reach.", "N", int, values.count)
+    ]
     noise_cov: Annotated[
         ArrayLike | None,
         Option("The known covariance between outputs.", "4,1;1,2", values.matrix, values.noise_covariance),

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from lsqkit.fitting import update_model
 from lsqkit.linalg.extended import Floats
 from lsqkit.model import Model, Penalised, Unbiased
-from lsqkit.options import Running, Weights, with_options
+from lsqkit.options import Ordering, Weights, with_options
 from lsqkit.predict import streams
 from lsqkit.predict.new_data import DIAGNOSING, INTERVALS, PREDICTING, UPDATING, Needs, new_rows
 
@@ -203,7 +203,7 @@ class Fit:
         return slopes(model, predictor, dataset, level)
 
     @with_options
-    def predict(self, data: Any, **options: Unpack[Running]) -> Floats:
+    def predict(self, data: Any, **options: Unpack[Ordering]) -> Floats:
         """One row out for each row in. NaN, with one warning, where the fit cannot say."""
         parts = streams.predictions(
             self._model, new_rows(self._model.encoder, data, None, options, PREDICTING)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from lsqkit.covariance import classical, clustered, robust
+from lsqkit.covariance import classical, clustered, robust, serial
 from lsqkit.errors import OptionError
 from lsqkit.model import Covariance, Unbiased
 from lsqkit.passes.dataset import Dataset
@@ -13,6 +13,8 @@ Method = Callable[[Unbiased, Dataset], Covariance]
 METHODS: dict[str, Method] = {
     "classical": classical.estimate,
     **dict.fromkeys(robust.POWERS, robust.estimate),
+    "hac": serial.newey_west,
+    "driscoll_kraay": serial.driscoll_kraay,
 }
 
 
@@ -22,4 +24,6 @@ def choose_covariance(dataset: Dataset, spec: Spec) -> Method:
         raise OptionError("noise_cov= fixes the standard errors, so se= and cluster= cannot be used with it.")
     if has_clusters and spec["se"] not in ("classical", "hc1"):
         raise OptionError(f"cluster= gives errors of type hc1, and cannot be used with se={spec['se']!r}.")
+    if "lags" in spec and spec["se"] not in ("hac", "driscoll_kraay"):
+        raise OptionError('lags= has no meaning without se="hac" or se="driscoll_kraay".')
     return clustered.estimate if has_clusters else METHODS[spec["se"]]

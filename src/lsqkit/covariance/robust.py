@@ -8,13 +8,12 @@ from lsqkit.covariance import classical
 from lsqkit.linalg.cholesky import factorize
 from lsqkit.linalg.extended import Extended
 from lsqkit.linalg.influence import Influence
+from lsqkit.linalg.roots import safe_root
 from lsqkit.model import Sandwich, Unbiased
 from lsqkit.passes.dataset import Dataset
 
 # Each squared residual is divided by this power of 1 − h.
 POWERS = {"hc0": 0, "hc1": 0, "hc2": 1, "hc3": 2}
-# Products whose eigenvalues are within this ratio leave 10 digits in every variance.
-_SAFE_TO_SQUARE = 1e-6
 # What extended precision leaves of a residual that is exactly 0, beside the norm of them all.
 _NOISE = 1e-24
 
@@ -40,9 +39,8 @@ def _roots(dataset: Dataset, influence: Influence, power: int) -> list[Extended]
     meat, rank = dataset.total(partial(influence.meat, power), "Robust errors"), influence.whiten.rank
     if not rank or np.isnan(meat).any():
         return list(map(Extended, meat))
-    variances = np.linalg.eigvalsh(meat)
-    if (variances[:, 0] > _SAFE_TO_SQUARE * variances[:, -1]).all():
-        return list(map(Extended, np.linalg.cholesky(meat).mT.copy()))
+    if (safe := safe_root(meat)) is not None:
+        return list(map(Extended, safe))
     roots = []
     for moments in dataset.total(partial(influence.precise_meat, power), "Robust errors"):
         cholesky = factorize(moments)

@@ -13,8 +13,9 @@ from lsqkit.design.syntax import LOGICAL, Node
 from lsqkit.errors import suggestion
 
 FACTORS = ("C", "factor", "as.factor", "relevel")
+SHIFTS = ("lag", "lead", "diff")
 _CONVERSIONS = ("I", "as.numeric", "as.character")
-_KNOWN = (*FUNCTIONS, *_CONVERSIONS, *FACTORS, "cut", *BASES)
+_KNOWN = (*FUNCTIONS, *_CONVERSIONS, *FACTORS, "cut", *BASES, *SHIFTS)
 
 
 @lru_cache(maxsize=256)
@@ -42,7 +43,8 @@ def inputs_of(node: Node) -> tuple[Node, ...]:
         return FUNCTIONS[node.text].inputs(node)
     if node.text == "cut":
         return (cut_of(node).input,)
-    return Arguments.of(node, ["ref"] if node.text in FACTORS else []).inputs
+    names = ["ref"] if node.text in FACTORS else ["k"] if node.text in SHIFTS else []
+    return Arguments.of(node, names).inputs
 
 
 def data_nodes(node: Node) -> Iterator[Node]:

@@ -20,6 +20,7 @@ from lsqkit.design.calls import (
 )
 from lsqkit.design.coding import CodedTerm, Variable, coded
 from lsqkit.design.expressions import UNITS, Evaluator, Kind
+from lsqkit.design.lags import with_shifted_columns
 from lsqkit.design.levels import Levels, LevelSet
 from lsqkit.design.protocol import FLOAT32_ROUNDING, FLOAT64_ROUNDING, INTERCEPT, Columns, Encoded, Term
 from lsqkit.design.reading import roles_of
@@ -36,6 +37,7 @@ class FormulaDesign:
     """`learned` is keyed by the label of a basis, and `centres` by that of a ladder's base.
 
     `follows_ref` is False only in models saved in version 1, whose columns must keep their order.
+    `time_gap` is the step of its lags.
     """
 
     text: str
@@ -45,11 +47,12 @@ class FormulaDesign:
     centres: dict[str, float] = field(default_factory=dict)
     has_outputs: bool = True
     follows_ref: bool = True
+    time_gap: float | None = None
 
     @cached_property
     def formula(self) -> Formula:
         factors = {name for name, kind in self.kinds.items() if kind == "label"}
-        parts = parse_formula(self.text)
+        parts = with_shifted_columns(parse_formula(self.text), self.kinds)
         return expand(parts if self.has_outputs else parts._replace(left=None), self.dot, factors)
 
     @cached_property
@@ -241,6 +244,6 @@ class FormulaDesign:
 
 def _name(node: Node, units: dict[str, str] | None = None) -> str:
     """A bare column goes by its own name, without backticks."""
-    if node.kind != "name":
+    if node.kind != "name" or node.shown:
         return node.label(units)
     return f"{node.text}[{units[node.text]}]" if units and node.text in units else node.text

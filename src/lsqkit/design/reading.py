@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from lsqkit.batch import Role
 from lsqkit.design.arguments import TRUTHS, constant
 from lsqkit.design.calls import FACTORS, data_nodes, factor_source
+from lsqkit.design.lags import shifted_name, unshifted, with_shifted_columns
 from lsqkit.design.syntax import Node, parse_formula
 from lsqkit.design.terms import expand
 from lsqkit.errors import DataError, pointing
@@ -28,7 +29,8 @@ def resolved(nodes: Iterable[Node], header: Collection[str], resolve: Callable[[
                 constant(name) is not None or (name.text in TRUTHS and len(name.text) > 1)
             ):
                 try:
-                    found[name.text] = resolve(name.text)
+                    column, lag = unshifted(name.text)
+                    found[name.text] = shifted_name(resolve(column), lag)
                 except DataError as error:
                     raise DataError(pointing(str(error), name.source, name.at)) from None
     return found
@@ -53,10 +55,10 @@ def read_formula(
     outputs: bool = True,
 ) -> tuple[tuple[str, ...], dict[str, Role]]:
     """The columns of `.`, which leaves out the outputs and `reserved`, and the role of each column used."""
-    parts = parse_formula(text)
+    names = set(header)
+    parts = with_shifted_columns(parse_formula(text), names)
     if parts.left is None and outputs:
         raise parts.right.error("The formula needs an output before the ~")
-    names = set(header)
     on_right = resolved([parts.right], names, resolve)
     if outputs and parts.left:
         on_left = resolved([parts.left], names, resolve)

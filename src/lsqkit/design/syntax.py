@@ -34,7 +34,10 @@ TermFinder: TypeAlias = Callable[[str, int], tuple[str, int] | None]
 
 @dataclass(frozen=True)
 class Node:
-    """A chain is a run of operators of one precedence, so a long sum is wide rather than deep."""
+    """A chain is a run of operators of one precedence, so a long sum is wide rather than deep.
+
+    `shown` is the label of what the user wrote, where that has been rewritten.
+    """
 
     kind: NodeKind
     text: str = ""
@@ -42,6 +45,7 @@ class Node:
     operators: tuple[str, ...] = ()
     at: int = field(default=0, compare=False)
     source: str = field(default="", compare=False, repr=False)
+    shown: str = field(default="", compare=False)
 
     def error(self, message: str) -> FormulaError:
         return FormulaError(pointing(message, self.source, self.at))
@@ -62,6 +66,8 @@ class Node:
 
     def label(self, units: Mapping[str, str] | None = None) -> str:
         """One spelling for every way to type it. `units` adds a unit to some names."""
+        if self.shown:
+            return self.shown
         if self.kind == "name":
             name = self.text if re.fullmatch(_NAME, self.text) else f"`{self.text}`"
             return f"{name}[{units[self.text]}]" if units and self.text in units else name

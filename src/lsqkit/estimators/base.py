@@ -21,7 +21,7 @@ from lsqkit.passes.threads import one_blas_thread
 from lsqkit.spec import Spec
 
 WEIGHTS = frozenset({"weights", "sigma", "counts"})
-ERRORS = frozenset({"se", "cluster", "noise_cov"})
+ERRORS = frozenset({"se", "lags", "cluster", "noise_cov"})
 PENALTY_FORM = frozenset({"standardize", "penalize_intercept"})
 
 
@@ -40,7 +40,7 @@ class Estimator:
     centres_powers: bool = False
 
     def takes(self, name: str) -> bool:
-        return name in self.accepts or name in (self.option, "residual_cov")
+        return name in self.accepts or name in (self.option, "residual_cov", "time", "unit")
 
 
 def summed(dataset: Dataset, spec: Spec, folds: int = 1) -> tuple[Dataset, Sums]:

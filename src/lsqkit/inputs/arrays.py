@@ -8,6 +8,7 @@ import numpy as np
 
 from lsqkit.batch import Column, Labels
 from lsqkit.errors import DataError, OptionError, suggestion
+from lsqkit.passes.weighting import KEYS, WEIGHTS
 
 _SINGLE = re.compile(r"float(16|32)|(half)?float($|\[)")
 _TIME = re.compile(r"date|time|duration|period")
@@ -108,14 +109,15 @@ def by_name(table: Any, wanted: Sequence[str]) -> Any:
 def option_column(option: str, values: Any) -> Column:
     if np.ndim(values) != 1:
         raise OptionError(f"{option}= must be a column's name, or an array with one value for each row.")
-    if option != "cluster":
+    if option in WEIGHTS:
         try:
             return np.asarray(numbers(f"{option}=", values))
         except DataError as error:
             raise OptionError(str(error)) from None
     array = np.asarray(values)
     if array.dtype.kind in "iu" and not np.ma.is_masked(values):
-        return Labels.of(array)
+        return Labels.of(array) if option in KEYS else array
     from lsqkit.data.columns import to_column
 
-    return Labels.of(to_column(values, "key", "cluster=", str))
+    column = to_column(values, "key" if option in KEYS else "number", f"{option}=", str)
+    return Labels.of(column) if option in KEYS else column

@@ -16,7 +16,7 @@ from lsqkit.passes.encoder import Encoder
 from lsqkit.passes.executors import Passes
 from lsqkit.passes.row_counts import no_rows
 from lsqkit.passes.scans import ArrayScan, Remembered, WithArrays, check_lengths
-from lsqkit.passes.weighting import OPTIONS, Weighting, array_key
+from lsqkit.passes.weighting import OPTIONS, WEIGHTS, Weighting, array_key
 from lsqkit.spec import Spec
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ def weighting_of(options: Mapping[str, Any], index: Any) -> tuple[Weighting, dic
         value = options.get(option)
         if value is None or isinstance(value, str):
             sources[option] = value
-        elif option != "cluster" and isinstance(value, int | float | np.number):
+        elif option in WEIGHTS and isinstance(value, int | float | np.number):
             if isinstance(value, bool) or np.isnan(value):
                 raise OptionError(f"{option}= must be a column's name, an array or a number, not {value}.")
             sources[option] = float(value)
@@ -69,15 +69,12 @@ def table_passes(
             except DataError as error:
                 raise DataError(f"{option}= needs the column {name!r}. {error}") from None
     roles = {**weighting.roles(), **roles}
-    scan: Scan = source.scan(roles)
+    passes = Passes(source.scan(roles), executor, ordered=source.keeps_order(roles))
+    scan: Scan = passes.scan
     if given:
-        if not source.keeps_order(roles):
-            raise OptionError(
-                f"{next(iter(given))} is an array, but this query promises no order for its rows. "
-                "Sort it, or name a column instead."
-            )
+        passes.check_order(f"{next(iter(given))} is an array")
         scan = WithArrays(scan, given)
-    return Passes(Remembered(scan) if executor is None else scan, executor)
+    return replace(passes, scan=Remembered(scan) if executor is None else scan)
 
 
 def formula_list(formulas: str | Sequence[str]) -> list[str]:
@@ -99,6 +96,7 @@ def from_formulas(
     from lsqkit.design.formula import FormulaDesign
     from lsqkit.design.reading import read_formula
     from lsqkit.design.syntax import parse_formula
+    from lsqkit.inputs.lags import stored_roles, with_lags
 
     weighting, given = weighting_of(options, source.index)
     sides = (side for text in formulas for side in parse_formula(text) if side)
@@ -108,16 +106,16 @@ def from_formulas(
     roles = dict(also or {})
     for _, own in read:
         roles |= {name: role if roles.get(name, role) == role else "any" for name, role in own.items()}
-    passes = table_passes(source, roles, weighting, given, options.get("executor"))
+    passes = table_passes(source, stored_roles(roles), weighting, given, options.get("executor"))
+    passes, time_gap = with_lags(passes, roles, weighting)
     first = passes.first()
     if first is None:
         raise no_rows(None, weighting)
 
     found = []
     for text, (dot, own) in zip(formulas, read, strict=True):
-        design = FormulaDesign(
-            text, dot, {name: kind_of(first.columns[name]) for name in own}, has_outputs=outputs
-        )
+        kinds = {name: kind_of(first.columns[name]) for name in own}
+        design = FormulaDesign(text, dot, kinds, has_outputs=outputs, time_gap=time_gap)
         vector = len(design.outputs) == 1 and not design.formula.bound_outputs
         spec = _spec(options, given, max(len(design.outputs), 1), vector)
         found.append((Dataset(Encoder(design, weighting), passes), spec))

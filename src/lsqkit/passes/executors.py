@@ -22,10 +22,14 @@ _RESULT_CELLS = 1 << 19
 
 @dataclass(frozen=True)
 class Passes:
-    """`executor` is None for threads here, a `concurrent.futures.Executor`, or a Dask client."""
+    """`executor` is None for threads here, a `concurrent.futures.Executor`, or a Dask client.
+
+    The rows are `ordered` unless they come from a query that promises no order.
+    """
 
     scan: Scan
     executor: Any = None
+    ordered: bool = True
 
     def __post_init__(self) -> None:
         if not (self.executor is None or isinstance(self.executor, Executor) or self._on_dask):
@@ -36,11 +40,15 @@ class Passes:
     def _on_dask(self) -> bool:
         return hasattr(self.executor, "nthreads") and hasattr(self.executor, "submit")
 
+    def check_order(self, reason: str) -> None:
+        if not self.ordered:
+            raise OptionError(f"{reason}, but this query promises no order for its rows. Sort it first.")
+
     def by_row(self, results_per_row: int) -> "Passes":
         """On threads, the same passes in batches small enough for that many results a row."""
         rows = max(_RESULT_CELLS // results_per_row, 1)
         local = self.executor is None or isinstance(self.executor, ThreadPoolExecutor)
-        return Passes(Sliced(self.scan, rows), self.executor) if local else self
+        return replace(self, scan=Sliced(self.scan, rows)) if local else self
 
     def first(self) -> Batch | None:
         partition = next(self.scan.partitions(), None)

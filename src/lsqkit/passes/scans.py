@@ -1,6 +1,6 @@
 """Scans over arrays in memory, and wrappers that add to the scan of a file or table."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
@@ -113,10 +113,12 @@ class _Extended:
     partition: Partition
     size: int
     columns: Mapping[str, Column]
+    without: Collection[str]
 
     def read(self) -> Batch:
         batch = self.partition.read()
-        return replace(batch, columns={**batch.columns, **self.columns})
+        kept = {name: column for name, column in batch.columns.items() if name not in self.without}
+        return replace(batch, columns={**kept, **self.columns})
 
 
 @dataclass(frozen=True)
@@ -124,18 +126,23 @@ class WithArrays(_Wrapper):
     """Adds columns given as arrays. Partitions of unknown length are counted here, once, to line up."""
 
     arrays: Mapping[str, Column]
-    _sizes: list[int] = field(default_factory=list)
+    sizes: list[int] = field(default_factory=list)
+    without: Collection[str] = ()
+    own_notes: tuple[str, ...] = ()
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return self.scan.notes + self.own_notes
 
     def partitions(self) -> Iterator[Partition]:
         start = 0
         for index, partition in enumerate(self.scan.partitions()):
-            if index == len(self._sizes):
-                self._sizes.append(partition.read().size if partition.size is None else partition.size)
-            end = start + self._sizes[index]
+            if index == len(self.sizes):
+                self.sizes.append(partition.read().size if partition.size is None else partition.size)
+            end = start + self.sizes[index]
             if all(len(array) >= end for array in self.arrays.values()):
-                yield _Extended(
-                    partition, end - start, {name: array[start:end] for name, array in self.arrays.items()}
-                )
+                columns = {name: array[start:end] for name, array in self.arrays.items()}
+                yield _Extended(partition, end - start, columns, self.without)
             start = end
         check_lengths(self.arrays, start)
 

@@ -9,7 +9,9 @@ from lsqkit.batch import Batch, Role
 from lsqkit.errors import OptionError
 from lsqkit.linalg.extended import Floats, Mask
 
-OPTIONS = ("weights", "sigma", "counts", "cluster")
+WEIGHTS = ("weights", "sigma", "counts")
+KEYS = ("cluster", "unit")
+OPTIONS = (*WEIGHTS, *KEYS, "time")
 
 
 def array_key(option: str) -> str:
@@ -25,6 +27,8 @@ class Weighting:
     sigma: str | float | None = None
     counts: str | float | None = None
     cluster: str | None = None
+    unit: str | None = None
+    time: str | None = None
 
     def given(self) -> dict[str, Any]:
         return {option: source for option in OPTIONS if (source := getattr(self, option)) is not None}
@@ -45,11 +49,11 @@ class Weighting:
         named = (
             (option, name) for option, name in reversed(self.columns().items()) if name != array_key(option)
         )
-        return {name: "key" if option == "cluster" else "number" for option, name in named}
+        return {name: "key" if option in KEYS else "number" for option, name in named}
 
     def read(self, batch: Batch) -> tuple[Floats | None, Floats | None]:
         """The precisions and the counts, with NaN for a missing value."""
-        precision, sigma, counts = (self._values(option, batch) for option in OPTIONS[:3])
+        precision, sigma, counts = (self._values(option, batch) for option in WEIGHTS)
         if precision is not None and not (
             precision.min(initial=0) >= 0 and precision.max(initial=0) < np.inf
         ):

@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from lsqkit.batch import Role
+from lsqkit.design.formula import FormulaDesign
 from lsqkit.design.matrix import MatrixDesign
 from lsqkit.design.protocol import Design
 from lsqkit.errors import DataError, OptionError, warn
 from lsqkit.inputs import arrays
 from lsqkit.inputs.datasets import array_scan, opened, table_passes, weighting_of
+from lsqkit.inputs.lags import stored_roles, with_lags
 from lsqkit.options import READING
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
@@ -34,7 +36,9 @@ class Needs:
 
 PREDICTING = Needs(outputs=False)
 INTERVALS = Needs(outputs=False, required=("weights", "sigma"))
-DIAGNOSING = Needs(outputs=True, required=("weights", "sigma"), optional=("counts", "cluster"))
+DIAGNOSING = Needs(
+    outputs=True, required=("weights", "sigma"), optional=("counts", "cluster", "time", "unit")
+)
 UPDATING = Needs(outputs=True, required=("weights", "sigma", "counts"))
 
 
@@ -43,7 +47,12 @@ def new_rows(encoder: Encoder, data: Any, y: Any, options: Mapping[str, Any], ne
     design, fitted = encoder.design, encoder.weighting
     source = None if isinstance(design, MatrixDesign) else opened(data, options)
     if source is not None:
-        source.expect(design.roles(needs.outputs), every_row=not needs.outputs)
+        roles = _roles(encoder, needs.outputs)
+        if roles != (stored := stored_roles(roles)):
+            if needs is UPDATING:
+                raise OptionError("update() would need the old rows for their lags. Fit all the rows afresh.")
+            needs = replace(needs, required=(*needs.required, "time", "unit"))
+        source.expect(stored, every_row=not needs.outputs)
     if options.get("sigma" if fitted.sigma is None else "weights") is not None:
         used, refused = ("did not use", "sigma") if fitted.sigma is None else ("used", "weights")
         raise OptionError(f"The fit {used} sigma=, so new rows cannot have {refused}=.")
@@ -66,18 +75,17 @@ def new_rows(encoder: Encoder, data: Any, y: Any, options: Mapping[str, Any], ne
         if y is not None:
             raise OptionError("A formula finds its output in the data, so y cannot be given apart.")
         weighting, given = weighting_of(options, source.index)
-        if needs is not UPDATING and not source.keeps_order(design.roles(needs.outputs)):
+        passes = table_passes(source, stored, weighting, given, options.get("executor"))
+        if needs is not UPDATING and not passes.ordered:
             warn("This query promises no order for its rows, and so the results have none. Sort it first.")
-        passes = table_passes(
-            source, _roles(encoder, needs.outputs), weighting, given, options.get("executor")
-        )
+        assert isinstance(design, FormulaDesign)
+        passes, _ = with_lags(passes, roles, weighting, design.time_gap)
     return Dataset(replace(encoder, weighting=weighting, trusting=False), passes)
 
 
 def _roles(encoder: Encoder, outputs: bool) -> dict[str, Role]:
     """A factor whose levels are text is read as written, even where the new rows all look like numbers."""
     from lsqkit.data.text.spelling import is_value_level
-    from lsqkit.design.formula import FormulaDesign
 
     assert isinstance(encoder.design, FormulaDesign)
     roles = encoder.design.roles(outputs)

@@ -35,7 +35,7 @@ def _named(source: object, *names: str) -> dict[str, Any]:
 def encoder_fields(encoder: Encoder) -> dict[str, Any]:
     design, formula, matrix = encoder.design, None, None
     if isinstance(design, FormulaDesign):
-        formula = _named(design, "text", "dot", "kinds", "learned", "centres", "follows_ref")
+        formula = _named(design, "text", "dot", "kinds", "learned", "centres", "follows_ref", "time_gap")
     else:
         matrix = _named(design, "measured", "outputs", "intercept", "float32", "named")
     return {
@@ -57,6 +57,7 @@ def encoder_of(content: dict[str, Any]) -> Encoder:
             part["learned"],
             part["centres"],
             follows_ref=part["follows_ref"],
+            time_gap=part["time_gap"],
         )
     else:
         part = content["matrix"]

@@ -1,0 +1,63 @@
+"""lag, lead and diff. They pass through an expression to its columns: lag(log(x)) is log(x at t − 1).
+
+So to the rest of the design a shifted column is a column like any other.
+"""
+
+import re
+from collections.abc import Collection
+from dataclasses import replace
+
+from lsqkit.design.arguments import TRUTHS, Arguments, constant
+from lsqkit.design.calls import SHIFTS, inputs_of
+from lsqkit.design.syntax import Node, Parts
+
+_MOST_STEPS = 10**9
+_SHIFTED = re.compile(r"(.+) at t ([−+]) ([0-9]+)", re.DOTALL)
+
+
+def shifted_name(column: str, lag: int) -> str:
+    return f"{column} at t {'−' if lag > 0 else '+'} {abs(lag)}" if lag else column
+
+
+def unshifted(name: str) -> tuple[str, int]:
+    """The stored column, and how many steps earlier it is read."""
+    match = _SHIFTED.fullmatch(name)
+    return (match[1], int(match[3]) * (1 if match[2] == "−" else -1)) if match else (name, 0)
+
+
+def with_shifted_columns(parts: Parts, columns: Collection[str]) -> Parts:
+    """`columns` tells a column called pi from the constant."""
+    return Parts(*(side and _rewritten(side, 0, columns) for side in parts))  # type: ignore[arg-type]
+
+
+def _rewritten(node: Node, lag: int, columns: Collection[str]) -> Node:
+    if node.is_call(*SHIFTS):
+        return replace(_expression_of(node, lag, columns), shown="" if lag else node.label())
+    if node.kind == "name":
+        name = shifted_name(node.text, lag)
+        is_constant = constant(node) is not None or (node.text in TRUTHS and len(node.text) > 1)
+        return (
+            node
+            if is_constant and node.text not in columns and name not in columns
+            else replace(node, text=name)
+        )
+    if not any(part.is_call(*SHIFTS) for part in node.walk()) and not lag:
+        return node
+    inputs = inputs_of(node) if lag else ()
+    children = (
+        _rewritten(child, lag, columns) if not lag or child in inputs else child for child in node.children
+    )
+    return replace(node, children=tuple(children))
+
+
+def _expression_of(call: Node, lag: int, columns: Collection[str]) -> Node:
+    arguments = Arguments.of(call, ["k"])
+    (inner,), steps = arguments.inputs, arguments.whole("k", 1, most=_MOST_STEPS, least=0)
+    shifted = _rewritten(inner, lag + (-steps if call.text == "lead" else steps), columns)
+    if call.text == "diff":
+        sides = (
+            replace(call, kind="group", text="", children=(each,))
+            for each in (_rewritten(inner, lag, columns), shifted)
+        )
+        shifted = replace(call, kind="chain", text="", children=tuple(sides), operators=("-",))
+    return shifted if shifted.kind in ("name", "call") else replace(call, text="I", children=(shifted,))

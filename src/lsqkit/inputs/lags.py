@@ -1,0 +1,83 @@
+"""The shifted columns that lag, lead and diff need, added to each batch in the rows' own order."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from lsqkit.batch import Batch, Column, Labels, Role
+from lsqkit.design.lags import unshifted
+from lsqkit.errors import OptionError
+from lsqkit.linalg.extended import Indices
+from lsqkit.passes.calendar import Calendar, distinct_times
+from lsqkit.passes.executors import Passes
+from lsqkit.passes.scans import WithArrays
+from lsqkit.passes.time_order import Dated
+from lsqkit.passes.weighting import Weighting
+
+
+def stored_roles(roles: Mapping[str, Role]) -> dict[str, Role]:
+    """The columns to read, for a design that may want some of them shifted."""
+    stored: dict[str, Role] = {}
+    for name, role in roles.items():
+        column = unshifted(name)[0]
+        stored[column] = role if stored.get(column, role) == role else "any"
+    return stored
+
+
+def with_lags(
+    passes: Passes, roles: Mapping[str, Role], weighting: Weighting, gap: float | None = None
+) -> tuple[Passes, float | None]:
+    """Gives the gap of one step too. Only the units, the times and the shifted columns are held in memory."""
+    shifts = {name: found for name in roles if (found := unshifted(name))[1]}
+    if not shifts:
+        return passes, None
+    if weighting.time is None:
+        raise OptionError("lag(), lead() and diff() need time= to order the rows, and unit= in a panel.")
+    names = {column for column, _ in shifts.values()}
+    parts = list(passes.map(partial(_read, weighting, names), "Ordering the rows"))
+    if not parts:
+        return passes, None
+    dated = Dated.joined([own for own, _ in parts])
+    assert dated.times is not None
+    calendar = Calendar.of(distinct_times(dated.times), gap)
+    earlier = _earlier_rows(dated, calendar, {lag for _, lag in shifts.values()})
+    columns = {name: _joined([own[name] for _, own in parts]) for name in names}
+    arrays = {name: _taken(columns[column], earlier[lag]) for name, (column, lag) in shifts.items()}
+    # A row needs no value of its own in a column that is only used shifted.
+    unused = names - roles.keys() - weighting.roles().keys()
+    scan = WithArrays(passes.scan, arrays, [own.size for own, _ in parts], unused, calendar.notes)
+    return replace(passes, scan=scan), calendar.gap
+
+
+def _read(weighting: Weighting, names: set[str], batch: Batch) -> tuple[Dated, dict[str, Column]]:
+    return Dated.of(batch, weighting), {name: batch.columns[name] for name in names}
+
+
+def _earlier_rows(dated: Dated, calendar: Calendar, lags: set[int]) -> dict[int, Indices]:
+    """For each lag and row, the row of the same unit that many steps earlier, or −1."""
+    assert dated.times is not None
+    known = np.flatnonzero(~np.isnan(dated.times) & (dated.units is None or dated.units.codes >= 0))
+    found = {lag: np.full(dated.size, -1) for lag in lags}
+    if known.size:
+        order, places = dated.take(known).in_order(calendar, apart=max(map(abs, lags)))
+        rows = known if order is None else known[order]
+        for lag, earlier in found.items():
+            at = np.searchsorted(places[:-1], places - lag)
+            earlier[rows] = np.where(places[at] == places - lag, rows[at], -1)
+    return found
+
+
+def _joined(parts: list[Any]) -> Column:
+    return Labels.joined(parts) if isinstance(parts[0], Labels) else np.concatenate(parts)
+
+
+def _taken(column: Column, rows: Indices) -> Column:
+    """Row −1 is a missing value."""
+    if isinstance(column, Labels):
+        return replace(column, codes=np.append(column.codes, np.int32(-1))[rows])
+    if column.dtype.kind in "biu":
+        column = column.astype(np.longdouble if np.abs(column).max(initial=0) > 2**53 else np.float64)
+    return np.append(column, np.array("NaT" if column.dtype.kind in "mM" else np.nan, column.dtype))[rows]
