@@ -1,6 +1,6 @@
 """The values that options take: how each is checked, and how it is read from the command line."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -68,6 +68,39 @@ def penalty(name: str, value: Any, outputs: int) -> NDArray[np.float64] | Auto |
     return np.broadcast_to(found, outputs).copy() if found.any() else None
 
 
+def penalty_factors(name: str, value: Any, outputs: int) -> dict[str, float] | NDArray[np.float64]:
+    """By the names of terms, or one for each term but the intercept."""
+    factors = list(value.values()) if isinstance(value, Mapping) else value
+    if not (np.iterable(factors) and all(map(is_number, factors))):
+        raise OptionError(f'{name}= must be as in {{"x": 0}}, or a number for each term, not {value!r}.')
+    found = penalties([0, *factors], name)[1:]
+    return dict(zip(map(str, value), found.tolist(), strict=True)) if isinstance(value, Mapping) else found
+
+
+def bounds(name: str, value: Any, outputs: int) -> dict[str, NDArray[np.float64]] | NDArray[np.float64]:
+    """One pair for every term, or pairs by the names of terms. None becomes an infinite end."""
+    if isinstance(value, Mapping):
+        return {str(term): _ends(f"{name}= for {term}", pair) for term, pair in value.items()}
+    return _ends(f"{name}=", value)
+
+
+def _ends(what: str, pair: Any) -> NDArray[np.float64]:
+    ends = list(pair) if isinstance(pair, list | tuple) or np.ndim(pair) else []
+    if len(ends) != 2 or not all(end is None or (is_number(end) and not np.isnan(end)) for end in ends):
+        raise OptionError(f"{what} must be a lower and an upper bound, as in (0, None), not {pair!r}.")
+    lower, upper = -np.inf if ends[0] is None else ends[0], np.inf if ends[1] is None else ends[1]
+    if lower > upper or lower == np.inf or upper == -np.inf:
+        raise OptionError(f"{what} cannot be met: no number is at least {lower:g} and at most {upper:g}.")
+    return np.array([lower, upper], np.float64)
+
+
+def constraints(name: str, value: Any, outputs: int) -> tuple[str, ...] | None:
+    texts = [value] if isinstance(value, str) else value
+    if not isinstance(texts, list | tuple) or not all(isinstance(text, str) for text in texts):
+        raise OptionError(f'{name}= must be text, as in ["a + b = 1", "a >= 2*b"], not {value!r}.')
+    return tuple(texts) or None
+
+
 def symmetric(name: str, value: Any, size: int, each: str) -> NDArray[np.float64]:
     """A finite symmetric matrix, with a row for `each`."""
     try:
@@ -103,6 +136,29 @@ def numbers_or_auto(text: str) -> list[float] | str:
 def matrix(text: str) -> list[list[float]]:
     """From 4,1;1,2 or [[4, 1], [1, 2]]."""
     return [numbers(row) for row in text.replace(" ", "").replace("],[", ";").strip("[]").split(";")]
+
+
+def _by_term(texts: list[str]) -> dict[str, str]:
+    """From flags such as x=0. A term's name may hold = itself."""
+    found = {term: value for term, _, value in (text.rpartition("=") for text in texts)}
+    if len(found) < len(texts) or "" in found:
+        raise ValueError
+    return found
+
+
+def numbers_by_term(texts: list[str]) -> dict[str, float]:
+    return {term: float(value) for term, value in _by_term(texts).items()}
+
+
+def pairs_by_term(texts: list[str]) -> dict[str, list[float | None]] | list[float | None]:
+    """From 0,1 for every term, or x=0,1 for each that is named. An end may be left empty."""
+
+    def pair(text: str) -> list[float | None]:
+        return [None if end.strip().lower() in ("", "none") else float(end) for end in text.split(",")]
+
+    if len(texts) == 1 and "=" not in texts[0]:
+        return pair(texts[0])
+    return {term: pair(value) for term, value in _by_term(texts).items()}
 
 
 def number_or_name(text: str) -> float | str:

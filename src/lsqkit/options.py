@@ -1,7 +1,7 @@
 """Every option, declared once. Signatures, docstrings, checks and the command's flags all come from here."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import wraps
 from typing import Annotated, Any, Literal, ParamSpec, TypeAlias, TypedDict, TypeVar, get_args
@@ -15,6 +15,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 ColumnOption: TypeAlias = str | ArrayLike | None
 Penalty: TypeAlias = ArrayLike | Literal["auto"] | None
+Ends: TypeAlias = tuple[float | None, float | None]
 _ERRORS = ("classical", "hc0", "hc1", "hc2", "hc3", "hac", "driscoll_kraay")
 
 
@@ -83,6 +84,16 @@ class Weights(Ordering, total=False):
 class PenaltyForm(Running, total=False):
     standardize: Annotated[bool, _switch("Penalise columns as if each had a standard deviation of 1.")]
     penalize_intercept: Annotated[bool, _switch("Shrink the intercept too.")]
+    penalty_factor: Annotated[
+        Mapping[str, float] | ArrayLike | None,
+        Option(
+            "Multiplies a term's ridge and lasso penalty.",
+            "TERM=N",
+            values.numbers_by_term,
+            values.penalty_factors,
+            repeatable=True,
+        ),
+    ]
 
 
 class Penalising(Weights, PenaltyForm, total=False):
@@ -100,11 +111,26 @@ class Comparing(Weights, PenaltyForm, RidgeOption, total=False):
 
 
 class LassoPaths(Penalising, RidgeOption, total=False):
-    pass
+    bounds: Annotated[
+        Ends | Mapping[str, Ends] | None,
+        Option(
+            "The least and greatest value of every term but the intercept, or of those named.",
+            "[TERM=]LOW,HIGH",
+            values.pairs_by_term,
+            values.bounds,
+            repeatable=True,
+        ),
+    ]
 
 
 class Fitting(LassoPaths, total=False):
     lasso: Annotated[Penalty, _penalty("The lasso penalty, given as for ridge. Both are the elastic net.")]
+    constraints: Annotated[
+        str | Sequence[str] | None,
+        Option(
+            "Linear rules, such as a + b = 1 or a >= 2*b.", "TEXT", list, values.constraints, repeatable=True
+        ),
+    ]
     se: Annotated[str, _choice("The kind of standard errors.", *_ERRORS)]
     lags: Annotated[
         int | None, Option("How far hac and driscoll_kraay errors reach.", "N", int, values.count)

@@ -34,8 +34,8 @@ class Spec:
         zero_penalty = given.get("ridge") is not None or given.get("lasso") is not None
         if zero_penalty and not options.keys() & {"ridge", "lasso", "aliased"}:
             # A penalty of 0 is one point of a path, so the form of the penalty is no mistake.
-            options.pop("standardize", None)
-            options.pop("penalize_intercept", None)
+            for name in ("standardize", "penalize_intercept", "penalty_factor"):
+                options.pop(name, None)
         asked = bool(options.keys() & {"residual_cov", "noise_cov"})
         return Spec(options, vector, asked or outputs < limits.COVARIED_OUTPUTS)
 

@@ -4,14 +4,11 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from lsqkit.design.protocol import Columns
 from lsqkit.errors import FormulaError, OptionError
-from lsqkit.linalg.extended import Extended, Floats
+from lsqkit.estimators.penalties import penalty_for
+from lsqkit.linalg.extended import Floats
 from lsqkit.linalg.moments import Moments
-from lsqkit.linalg.penalty import Penalty
-from lsqkit.linalg.working_columns import Layout
 from lsqkit.model import Model
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
@@ -72,23 +69,9 @@ def check_held_out_clusters(dataset: Dataset, spec: Spec) -> None:
         raise OptionError('Under a penalty, cluster= only says which rows "auto" holds out together.')
 
 
-def penalty_scale(moments: Moments, layout: Layout, spec: Spec) -> Floats:
-    """What multiplies each coefficient in a penalty: 1, its column's deviation, or 0 if it is free."""
-    scale = np.ones(len(layout.positions))
-    if spec["standardize"]:
-        sd = moments.centred_norms()[layout.positions] / moments.norms[0]
-        scale = np.where(sd > 0, sd, 1.0)
-    if layout.intercept:
-        scale[0] = spec["penalize_intercept"]
-    return scale
-
-
-def penalty_of(columns: Columns, spec: Spec) -> Penalty:
-    """How the options spread a penalty over the columns, before any standardizing."""
-    factor = np.ones(len(columns.layout.positions))
-    if columns.layout.intercept:
-        factor[0] = spec["penalize_intercept"]
-    return Penalty(Extended(np.ones(len(factor))), factor, np.full((2, len(factor)), [[-np.inf], [np.inf]]))
+def penalty_scale(moments: Moments, columns: Columns, spec: Spec) -> Floats:
+    """What multiplies each coefficient in a ridge penalty before it is squared. It is 0 if that is free."""
+    return penalty_for(moments, columns, spec).ridge.sqrt().hi
 
 
 def total_norms(moments: Moments, intercept: bool) -> Floats:

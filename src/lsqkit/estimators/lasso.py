@@ -106,7 +106,7 @@ def _model(path: SummedPath, spec: Spec) -> LassoModel:
 
 ESTIMATOR = base.Estimator(
     option="lasso",
-    accepts=base.WEIGHTS | base.PENALTY_FORM | {"cluster", "ridge"},
+    accepts=base.WEIGHTS | base.PENALTY_FORM | {"cluster", "ridge", "penalty_factor", "bounds"},
     fit=fit,
     models=(LassoModel,),
 )

@@ -8,6 +8,7 @@ import numpy as np
 
 from lsqkit.estimators import base
 from lsqkit.estimators.lasso_path import Fold, LassoPath
+from lsqkit.estimators.penalties import penalty_for
 from lsqkit.linalg.cholesky import Cholesky, factorize
 from lsqkit.linalg.extended import Extended, Floats, Indices, side_by_side
 from lsqkit.linalg.lasso import Lasso, Solved
@@ -36,13 +37,8 @@ class SummedPath(LassoPath):
     @staticmethod
     def of(encoder: Encoder, sums: Sums, spec: Spec, dataset: Dataset | None) -> "SummedPath":
         """The sums may be split into folds."""
-        moments, layout, penalty = (
-            sums.moments,
-            encoder.columns.layout,
-            base.penalty_of(encoder.columns, spec),
-        )
-        if spec["standardize"]:
-            penalty = penalty.standardized(moments.deviations()[layout.positions])
+        moments, layout = sums.moments, encoder.columns.layout
+        penalty = penalty_for(moments, encoder.columns, spec)
         working, working_columns = working_moments(moments, layout, bool(penalty.free[0]))
         return SummedPath(
             encoder=encoder,

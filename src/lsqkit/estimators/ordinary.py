@@ -49,7 +49,7 @@ def fit(dataset: Dataset, spec: Spec) -> Ordinary:
 def from_sums(encoder: Encoder, sums: Sums, spec: Spec, *, dataset: Dataset | None) -> Ordinary:
     """Without the dataset, the rows cannot be read again to refine the solution."""
     moments, layout, n = sums.moments, encoder.columns.layout, sums.row_counts.n
-    scale = penalty_scale(moments, layout, spec) if "aliased" in spec else None
+    scale = penalty_scale(moments, encoder.columns, spec) if "aliased" in spec else None
     problem = Problem(*working_moments(moments, layout), n, norm_scale=scale)
     estimate = unpenalised(problem, sums.row_counts, dataset)
     rank = estimate.factorization.cholesky.rank

@@ -124,7 +124,10 @@ def _own_errors(fits: list[tuple[Influence, Indices]], rows: Rows) -> Floats:
 
 def _from_sums(encoder: Encoder, sums: Sums, spec: Spec, *, dataset: Dataset | None) -> TallRidge:
     moments, layout, n = sums.moments, encoder.columns.layout, sums.row_counts.n
-    scale, total = base.penalty_scale(moments, layout, spec), base.total_norms(moments, layout.intercept)
+    scale, total = (
+        base.penalty_scale(moments, encoder.columns, spec),
+        base.total_norms(moments, layout.intercept),
+    )
     working, working_columns = working_moments(moments, layout, not spec["penalize_intercept"])
     ridges, holdout, notes = spec["ridge"], None, tuple[str, ...]()
     if isinstance(ridges, Auto):

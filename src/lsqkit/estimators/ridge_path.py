@@ -92,7 +92,7 @@ def _unit(spectrum: Spectrum) -> Floats:
 
 def tall_path(dataset: Dataset, sums: Sums, spec: Spec) -> RidgePath:
     encoder, row_counts, moments = dataset.encoder, sums.row_counts, sums.moments
-    scale = penalty_scale(moments, encoder.columns.layout, spec)
+    scale = penalty_scale(moments, encoder.columns, spec)
     working, working_columns = working_moments(
         moments, encoder.columns.layout, not spec["penalize_intercept"]
     )
