@@ -1,3 +1,4 @@
+import exact
 import numpy as np
 import polars as pl
 import pytest
@@ -103,3 +104,38 @@ def test_linear_feature_maps(seed, rank):
     else:
         assert mapped.rank == 1 + rank
         assert mapped.statistics()["rss"][0] >= plain.statistics()["rss"][0]
+
+
+def dwarfed_by_one_row():
+    X = np.random.default_rng(0).standard_normal((30_000, 2)).astype(np.float32)
+    X[:21_000, 1], X[-1] = 0, 2**31
+    return X, X.astype(float) @ [1, 2]
+
+
+@pytest.mark.parametrize("options", [{}, {"ridge": 0}, {"aliased": "min_norm"}])
+@pytest.mark.parametrize("order", [slice(None), slice(None, None, -1)])
+def test_aliasing_must_hold_in_every_row(options, order, monkeypatch):
+    monkeypatch.setattr("lsqkit.batch.BATCH_CELLS", 1 << 16)
+    X, y = (part[order] for part in dwarfed_by_one_row())
+    close(lsqkit.fit_arrays(X, y, **options).coef[1:], [1, 2], 1e-14)
+    close(lsqkit.fit("y ~ a + b", {"a": X[:, 0], "b": X[:, 1], "y": y}, **options).coef[1:], [1, 2], 1e-14)
+
+
+@pytest.mark.parametrize(
+    ("start", "step"),
+    [(np.float32(16e6), 1), (np.float32(1e6), 1 / 16), (9e15, 1), (1e14, 1 / 8), (17 * 10**17, 1)],
+)
+def test_a_column_that_varies_in_its_last_digits_is_not_constant(start, step):
+    y = np.arange(12)
+    close(lsqkit.fit_arrays((start + step * y).astype(type(start)), y).coef[1], 1 / step, 1e-14)
+
+
+@pytest.mark.parametrize("span", [1e12, 1e24, 1e28, 1e34])
+@pytest.mark.parametrize("heavy", [1, 2, 10])
+def test_light_rows_still_count(span, heavy):
+    rng = np.random.default_rng(heavy)
+    X, y = rng.standard_normal((30, 3)), rng.standard_normal(30)
+    weights = np.where(np.arange(30) < heavy, span, 1.0)
+    fit, truth = lsqkit.fit_arrays(X, y, weights=weights), exact.solve(exact.with_intercept(X), y, weights)
+    assert exact.digits(fit.coef, truth.coef, truth.std_error) >= fit.digits >= 11
+    close(fit.std_error, truth.std_error, 1e-10)

@@ -79,18 +79,19 @@ void add_sparse_row(const Accumulation& job, const Block& block, Index row, Inde
 void accumulate(const Accumulation& job) {
     const Table& dense = job.dense;
     const Index sparse_width = job.sparse.width;
+    const bool leads = job.share.index == 0;  // and so does all but the other shares' tiles
     auto position = [&](Index column) { return column < job.leading ? column : column + sparse_width; };
 
     Block block(dense, job.weights);
     for (Index j = 0; j < block.panels * kLanes; ++j)
         block.scale[j] = j < dense.width ? job.scale[position(j)] : 1;
     for (Index j = 1; j < dense.width && dense.rows; ++j)
-        job.shift[position(j)] = block.shift[j] = choose_shift(dense.columns[j], dense.rows);
+        block.shift[j] = choose_shift(dense.columns[j], dense.rows);
 
     // The lower triangle, but only the diagonal tile where the gram's rows end.
     const Index wanted = pieces(job.gram_rows - sparse_width, kLanes);
     auto each_tile = [&](auto visit) {
-        for (Index i = 0, tile = 0; i < block.panels; ++i) {
+        for (Index i = job.share.index, tile = 0; i < block.panels; i += job.share.count) {
             for (Index j = 0; j < least(i, wanted); ++j) visit(i, j, tile++);
             visit(i, i, tile++);
         }
@@ -107,12 +108,15 @@ void accumulate(const Accumulation& job) {
         each_tile([&](Index i, Index j, Index tile) {
             (2 * block.lanes(i) > kLanes ? add_tile<kLanes> : add_tile<kLanes / 2>)(block, i, j, tiles[tile]);
         });
-        for (Index r = 0; r < count && sparse_width; ++r)
+        for (Index r = 0; r < count && sparse_width && leads; ++r)
             add_sparse_row(job, block, start + r, r * kLanes, mixed_hi, mixed_lo);
     }
 
-    for (Index j = 0; j < dense.width; ++j)
-        job.extent[j] = block.lowest[j], job.extent[dense.width + j] = block.highest[j];
+    for (Index j = 0; j < dense.width && leads; ++j) {
+        job.shift[position(j)] = block.shift[j];
+        job.extent[j] = block.lowest[j];
+        job.extent[dense.width + j] = block.highest[j];
+    }
     auto write = [&](Index i, Index j, Scalar value) {
         if (i < job.gram_rows) set(job.gram, i, j, value);
         if (j < job.gram_rows) set(job.gram, j, i, value);
@@ -124,7 +128,7 @@ void accumulate(const Accumulation& job) {
                 write(position(i * kLanes + a), position(j * kLanes + b),
                       {tiles[tile].hi[a][b], tiles[tile].lo[a][b]});
     });
-    for (Index k = 0; k < sparse_width; ++k) {
+    for (Index k = 0; k < sparse_width && leads; ++k) {
         const Index i = job.leading + k, at = k * block.panels * kLanes;
         for (Index j = 0; j < dense.width; ++j) write(i, position(j), {mixed_hi[at + j], mixed_lo[at + j]});
         for (Index j = i; j < job.leading + sparse_width; ++j) {

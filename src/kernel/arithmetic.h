@@ -7,7 +7,16 @@
 
 #include "kernel.h"
 #if !defined(VARIANT_portable)
+#if defined(__GNUC__) && !defined(__clang__)
+// GCC 12 warns of the undefined values that its own intrinsics start from.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
 #include <immintrin.h>
+#pragma GCC diagnostic pop
+#else
+#include <immintrin.h>
+#endif
 #endif
 
 #if defined(_MSC_VER)
@@ -86,7 +95,7 @@ INLINE bool any_nonzero(Vector a) {
 // The unevaluated sum hi + lo, of doubles or of vectors.
 template <class T>
 struct Pair {
-    T hi, lo;
+    T hi, lo{};
 };
 using Scalar = Pair<double>;
 

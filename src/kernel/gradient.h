@@ -5,11 +5,14 @@
 namespace {
 
 // Adds a run's products with `b`, lane by lane, to the kLanes high and then kLanes low parts at `total`.
+template <bool Low>
 INLINE void add_run_products(const double* hi, const double* lo, const Pair<Vector>* b, double* total) {
-    Pair<Vector> sum = loose_product<Vector>({load(hi), load(lo)}, b[0]);
-    UNROLL for (Index v = 1; v < kRunVectors; ++v) sum =
-        loose_sum(sum, loose_product<Vector>({load(hi + v * kLanes), load(lo + v * kLanes)}, b[v]));
-    add_to(total, total + kLanes, sum);
+    Pair<Vector> sum{load(total), load(total + kLanes)};
+    UNROLL for (Index v = 0; v < kRunVectors; ++v) sum =
+        plus_product<Low>(sum, b[v], hi + v * kLanes, lo + (Low ? v * kLanes : 0));
+    sum = normalised(sum);
+    store(total, sum.hi);
+    store(total + kLanes, sum.lo);
 }
 
 INLINE Scalar across_lanes(const double* total) {
@@ -20,30 +23,36 @@ INLINE Scalar across_lanes(const double* total) {
 
 void gradient(const Gradient& job) {
     const Index width = job.design.width, outputs = job.observed.width;
-    Buffer<double> hi(width * kRun), lo(width * kRun), totals(outputs * (width + 1) * 2 * kLanes);
+    Runs<> design(job.design, job.shift), observed(job.observed, nullptr);
+    Buffer<double> totals(outputs * (width + 1) * 2 * kLanes);
     auto total = [&](Index k, Index j) { return totals + (j * (width + 1) + k) * 2 * kLanes; };
 
     for (Index start = 0; start < job.design.rows; start += kRun) {
         const Index count = least(kRun, job.design.rows - start);
-        for (Index k = 0; k < width; ++k)
-            fill_run(job.design.columns[k], job.shift[k], start, count, hi + k * kRun, lo + k * kRun);
-        // A short run ends in rows left from the one before, which a weight of 0 silences.
+        design.fill(start, count);
+        observed.fill(start, count);
+        // A weight of 0 silences the rows that pad a short run.
         alignas(64) double weights[kRun] = {};
         for (Index r = 0; r < count; ++r) weights[r] = job.weights ? job.weights[start + r] : 1;
 
         for (Index j = 0; j < outputs; ++j) {
             alignas(64) double residual_hi[kRun] = {}, residual_lo[kRun] = {};
-            fill_run(job.observed.columns[j], 0, start, count, residual_hi, residual_lo);
-            add_combination(residual_hi, residual_lo, {hi, lo, kRun, 1}, 0, width,
+            copy_run(observed.hi + j * kRun, 1, kRun, residual_hi);
+            if (observed.has_low) copy_run(observed.lo + j * kRun, 1, kRun, residual_lo);
+            add_combination(residual_hi, residual_lo, design, width,
                             [&](Index k) { return -get(job.coef, k, j); });
 
             Pair<Vector> weighted[kRunVectors];
             for (Index v = 0, at = 0; v < kRunVectors; ++v, at += kLanes)
                 weighted[v] = loose_product<Vector>({load(residual_hi + at), load(residual_lo + at)},
                                                     {load(weights + at), splat(0)});
-            for (Index k = 0; k < width; ++k)
-                add_run_products(hi + k * kRun, lo + k * kRun, weighted, total(k, j));
-            add_run_products(residual_hi, residual_lo, weighted, total(width, j));
+            for (Index k = 0; k < width; ++k) {
+                if (design.has_low)
+                    add_run_products<true>(design.hi + k * kRun, design.lo + k * kRun, weighted, total(k, j));
+                else
+                    add_run_products<false>(design.hi + k * kRun, nullptr, weighted, total(k, j));
+            }
+            add_run_products<true>(residual_hi, residual_lo, weighted, total(width, j));
 
             for (Index v = 0; v < kRunVectors; ++v) {
                 const Pair<Vector> value = normalised(weighted[v]);

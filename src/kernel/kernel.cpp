@@ -6,6 +6,7 @@
 #include "gradient.h"
 #include "groups.h"
 #include "levels.h"
+#include "pack.h"
 #include "sparse.h"
 #include "windows.h"
 
@@ -43,7 +44,6 @@ const StackKernel stacks = {sort_by_code, sum_groups,    merge_groups,
 
 }  // namespace
 
-extern const Kernel VARIANT = {rounds_as_written, accumulate,       eliminate,     gradient,
-                               multiply,          elementwise,      minimise,      sweep,
-                               add_by_code,       subtract_effects, reduce_levels, stacks,
-                               sparse_kernel};
+extern const Kernel VARIANT = {rounds_as_written, accumulate,       pack,          reduce,   eliminate,
+                               gradient,          multiply,         elementwise,   minimise, sweep,
+                               add_by_code,       subtract_effects, reduce_levels, stacks,   sparse_kernel};

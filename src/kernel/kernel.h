@@ -40,6 +40,11 @@ struct ColumnSummary {
     double count, sum, squares, least, greatest;
 };
 
+// Which of `count` threads this is. Together they do a job once.
+struct Share {
+    Index index, count;
+};
+
 // Z'WZ for Z = ([first `leading` dense columns, sparse columns, other dense columns] - shift) * scale.
 struct Accumulation {
     Table dense;
@@ -52,13 +57,46 @@ struct Accumulation {
     Index gram_rows;
     Output squares;  // out: the whole diagonal
     double* extent;  // out: the least of each dense column, then the greatest
+    Share share;
 };
 
-// Eliminates [G | I] to [R | inverse of R'] in place. An aliased row ends as [0 | its null vector].
-struct Elimination {
+// out = the rows [first, last) of (table - shift) * sqrt(weights), rounded to float64.
+struct Packing {
+    Table table;
+    Index first, last;
+    const double* weights;  // null is all 1
+    const double* shift;
+    double* out;  // each column has room for a multiple of kPadding rows
+    Index column_stride;
+    double* extent;  // widened: the least of each column, the greatest, and the greatest square in `out`
+};
+
+// out = (table - shift) @ matrix for the rows [first, last), in float64 alone unless `exact`.
+struct Product {
+    Table table;
+    Index first, last;
+    const double* shift;  // null is 0
+    Input matrix;
+    Index outputs;
+    bool exact;
+    Output out;  // row stride 1; a null lo is not wanted
+};
+
+// Limits for the last `width` columns of a product's table, which are checked while they are at hand.
+struct Ranges {
+    Index width;
+    const double *low, *high;
+    bool* left;                 // set for each column that leaves its range
+    Index outside, not_finite;  // counts of rows
+};
+
+// [G | I], on its way to [R | inverse of R']. An aliased row ends as [0 | its null vector].
+struct Augmented {
     Output work;  // column stride 1; both halves are padded to a multiple of kPadding
     Index identity_at;
-    Index first, last;         // the rows to do now; those before are finished
+};
+struct Elimination : Augmented {
+    Index first, last;         // the rows to finish, already reduced by those before
     const double* data_error;  // what rounding of the data, and of the sums, can move each column by
     const double* sum_error;
     const bool* keep;   // columns known not to be aliased
@@ -147,10 +185,12 @@ struct StackKernel;  // in stacks.h
 struct Kernel {
     bool (*rounds_as_written)();
     void (*accumulate)(const Accumulation&);
+    void (*pack)(const Packing&);
+    // Takes what the finished rows [first, last) explain out of the rows [begin, end).
+    void (*reduce)(const Augmented&, Index begin, Index end, Index first, Index last, Share);
     void (*eliminate)(const Elimination&);
     void (*gradient)(const Gradient&);
-    // out = (table - shift) @ matrix, in float64 alone when out.lo is null. out.row_stride is 1.
-    void (*multiply)(const Table&, const double* shift, Input matrix, Index outputs, Output out);
+    void (*multiply)(const Product&, Ranges&);
     void (*elementwise)(Operation, Input a, Input b, Output out, Index rows, Index columns);
     void (*minimise)(const Minimisation&);
     double (*sweep)(const Descent&);  // gives how far the fit moved

@@ -87,6 +87,7 @@ std::vector<Column> columns_of(const nb::list& blocks, Index rows) {
 
 }  // namespace
 
+#include "bind_dense.h"
 #include "bind_sparse.h"
 #include "bind_stacks.h"
 
@@ -98,6 +99,7 @@ NB_MODULE(_kernel, m) {
                 "half its digits. Build it again without them.");
 
     m.attr("PADDING") = kPadding;
+    bind_dense(m);
     bind_stacks(m);
 
     m.def("variants", [] {
@@ -111,70 +113,6 @@ NB_MODULE(_kernel, m) {
             if (variant.first == name) return void(kernel = variant.second);
         throw nb::value_error("this CPU cannot run that variant");
     });
-
-    m.def(
-        "accumulate",
-        [](nb::list blocks, Index rows, Index leading, Flat<const double> weights, Flat<const double> scale,
-           Flat<double> shift, Out gram, Out squares, Flat<double> extent, Flat<const std::int64_t> starts,
-           Flat<const std::int32_t> indices, Flat<const double> hi, Flat<const double> lo) {
-            const auto columns = columns_of(blocks, rows);
-            const Index dense = columns.size(), width = scale.size();
-            nb::gil_scoped_release released;
-            kernel->accumulate({{columns.data(), rows, dense},
-                                {starts.data(), indices.data(), hi.data(), lo.data(), width - dense},
-                                leading,
-                                weights.data(),
-                                scale.data(),
-                                shift.data(),
-                                output(gram, width, 1),
-                                Index(gram.shape(1)),
-                                output(squares, 1, 0),
-                                extent.data()});
-        },
-        "blocks"_a, "rows"_a, "leading"_a, "weights"_a.none(), "scale"_a, "shift"_a, "gram"_a, "squares"_a,
-        "extent"_a, "starts"_a = nb::none(), "indices"_a = nb::none(), "hi"_a = nb::none(),
-        "lo"_a = nb::none());
-
-    m.def("eliminate", [](Out work, Index identity_at, Index first, Index last, Flat<const double> data_error,
-                          Flat<const double> sum_error, Flat<const bool> keep, Flat<double> tolerance) {
-        nb::gil_scoped_release released;
-        kernel->eliminate({output(work, work.shape(2), 1), identity_at, first, last, data_error.data(),
-                           sum_error.data(), keep.data(), tolerance.data()});
-    });
-
-    m.def(
-        "gradient",
-        [](nb::list blocks, Flat<const double> shift, Flat<const double> weights, In hi, In lo, Out cross,
-           Out squares, Out weighted) {
-            const Index width = hi.shape(0), outputs = hi.shape(1), rows = weighted.shape(2);
-            const auto columns = columns_of(blocks, rows);
-            if (Index(columns.size()) != width + outputs) throw nb::value_error("shapes do not match");
-            const Input coef = input(hi, lo);
-            nb::gil_scoped_release released;
-            kernel->gradient({{columns.data(), rows, width},
-                              {columns.data() + width, rows, outputs},
-                              shift.data(),
-                              weights.data(),
-                              coef,
-                              output(cross, cross.stride(1), 1),
-                              output(squares, 1, 0),
-                              output(weighted, 1, rows)});
-        },
-        "blocks"_a, "shift"_a, "weights"_a.none(), "hi"_a, "lo"_a.none(), "cross"_a, "squares"_a,
-        "weighted"_a);
-
-    m.def(
-        "multiply",
-        [](nb::list blocks, Flat<const double> shift, In hi, In lo, Out transposed) {
-            const Index outputs = transposed.shape(1), rows = transposed.shape(2);
-            const auto columns = columns_of(blocks, rows);
-            if (columns.size() != hi.shape(0)) throw nb::value_error("shapes do not match");
-            const Input matrix = input(hi, lo);
-            nb::gil_scoped_release released;
-            kernel->multiply({columns.data(), rows, Index(columns.size())}, shift.data(), matrix, outputs,
-                             output(transposed, 1, rows));
-        },
-        "blocks"_a, "shift"_a.none(), "hi"_a, "lo"_a.none(), "transposed"_a);
 
     m.def(
         "elementwise",

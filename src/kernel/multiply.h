@@ -1,91 +1,136 @@
 // Matrix products in double-double or in float64.
 #pragma once
-#include "arithmetic.h"
+#include "runs.h"
 
 namespace {
 
-constexpr Index kRunVectors = kLanes;  // as many sums as the registers hold
-constexpr Index kRun = kRunVectors * kLanes;
 constexpr Index kLooseTerms = 64;  // terms summed between normalisations
 
-// target[0:kRun] += sum over first <= k < last of factor(k) * runs[k][0:kRun]. Zero factors are free.
-template <class Factor>
-INLINE void add_combination(double* hi, double* lo, Input runs, Index first, Index last, Factor factor) {
-    for (Index k = first; k < last;) {
-        Pair<Vector> sums[kRunVectors];
-        UNROLL for (Index v = 0; v < kRunVectors; ++v) sums[v] = {splat(0), splat(0)};
-        for (Index end = least(last, k + kLooseTerms); k < end; ++k) {
+// sum + a * b, with lo left unnormalised. One fma gives what both the product and its share of the sum lost.
+template <bool LowB>
+INLINE Pair<Vector> plus_product(Pair<Vector> sum, Pair<Vector> a, const double* b_hi, const double* b_lo) {
+    const Vector b = load(b_hi), total = sum.hi + a.hi * b, moved = total - sum.hi;
+    Vector lost = fused_add(a.lo, b, fused_sub(a.hi, b, moved));
+    if (LowB) lost = fused_add(a.hi, load(b_lo), lost);
+    return {total, sum.lo + (lost + (sum.hi - (total - moved)))};
+}
+
+// The run at hi and lo += the sum over k < count of factor(k) * run k. Zero factors are free.
+template <Index Length, bool Low, class Factor>
+INLINE void add_combination(double* hi, double* lo, const double* runs_hi, const double* runs_lo, Index count,
+                            Factor factor) {
+    constexpr Index kVectors = Length / kLanes;
+    for (Index k = 0; k < count;) {
+        Pair<Vector> sums[kVectors];
+        UNROLL for (Index v = 0; v < kVectors; ++v) sums[v] = {splat(0), splat(0)};
+        for (Index end = least(count, k + kLooseTerms); k < end; ++k) {
             const Scalar f = factor(k);
             if (f.hi == 0) continue;
-            UNROLL for (Index v = 0, at = k * runs.row_stride; v < kRunVectors; ++v, at += kLanes) sums[v] =
-                loose_sum(sums[v], loose_product<Vector>({splat(f.hi), splat(f.lo)},
-                                                         {load(runs.hi + at), load(runs.lo + at)}));
+            UNROLL for (Index v = 0, at = k * Length; v < kVectors; ++v, at += kLanes) {
+                sums[v] = plus_product<Low>(sums[v], {splat(f.hi), splat(f.lo)}, runs_hi + at,
+                                            runs_lo + (Low ? at : 0));
+            }
         }
-        UNROLL for (Index v = 0; v < kRunVectors; ++v) add_to(hi + v * kLanes, lo + v * kLanes, sums[v]);
+        UNROLL for (Index v = 0; v < kVectors; ++v) add_to(hi + v * kLanes, lo + v * kLanes, sums[v]);
     }
 }
 
-// Several outputs at once, so that each run is loaded once for all of them.
-template <Index Outputs>
-void rounded_combinations(const double* runs, Index depth, Input factors, Output out, Index count) {
-    Vector sums[Outputs][kRunVectors];
-    UNROLL for (Index at = 0; at < Outputs * kRunVectors; ++at) sums[at / kRunVectors][at % kRunVectors] =
-        splat(0);
-    for (Index k = 0; k < depth; ++k) UNROLL for (Index v = 0; v < kRunVectors; ++v) {
-            const Vector values = load(runs + k * kRun + v * kLanes);
-            UNROLL for (Index j = 0; j < Outputs; ++j) sums[j][v] = fused_add(
-                splat(factors.hi[k * factors.row_stride + j * factors.column_stride]), values, sums[j][v]);
+template <Index Length, class Factor>
+INLINE void add_combination(double* hi, double* lo, const Runs<Length>& runs, Index count, Factor factor) {
+    if (runs.has_low)
+        add_combination<Length, true>(hi, lo, runs.hi, runs.lo, count, factor);
+    else
+        add_combination<Length, false>(hi, lo, runs.hi, runs.lo, count, factor);
+}
+
+template <Index Length>
+INLINE void write_run(const double* from, Index count, double* to) {
+    if (count == Length)
+        copy_run<Length>(from, 1, Length, to);
+    else
+        memcpy(to, from, count * sizeof(double));
+}
+
+// Several outputs at once, from the j-th on, so that each run is loaded once for all of them.
+template <Index Length, Index Outputs>
+void rounded_combinations(const Product& job, const double* runs, Index depth, Index j, Index start,
+                          Index count) {
+    constexpr Index kVectors = Length / kLanes;
+    Vector sums[Outputs][kVectors];
+    UNROLL for (Index at = 0; at < Outputs * kVectors; ++at) sums[at / kVectors][at % kVectors] = splat(0);
+    for (Index k = 0; k < depth; ++k) {
+        UNROLL for (Index v = 0; v < kVectors; ++v) {
+            const Vector values = load(runs + k * Length + v * kLanes);
+            UNROLL for (Index i = 0; i < Outputs; ++i) {
+                sums[i][v] = fused_add(splat(get(job.matrix, k, j + i).hi), values, sums[i][v]);
+            }
         }
-    UNROLL for (Index j = 0; j < Outputs; ++j) {
-        alignas(64) double spare[kRun];
-        double* to = out.hi + j * out.column_stride;
-        UNROLL for (Index v = 0; v < kRunVectors; ++v)
-            store((count == kRun ? to : spare) + v * kLanes, sums[j][v]);
-        if (count < kRun) memcpy(to, spare, count * sizeof(double));
+    }
+    UNROLL for (Index i = 0; i < Outputs; ++i) {
+        alignas(64) double run[Length];
+        UNROLL for (Index v = 0; v < kVectors; ++v) store(run + v * kLanes, sums[i][v]);
+        write_run<Length>(run, count, job.out.hi + (j + i) * job.out.column_stride + start);
     }
 }
 
-// Copies `count` rows of a column, less its shift, into a run.
-INLINE void fill_run(const Column& column, double shift, Index start, Index count, double* hi, double* lo) {
-    const Index stride = column.stride;
-    UNROLL for (Index r = 0; r < count; ++r) hi[r] = column.hi[(start + r) * stride];
-    if (!column.lo && shift == 0) return;
-    for (Index r = 0; r < count; ++r) {
-        Scalar value = two_sum(hi[r], -shift);
-        value = two_sum(value.hi, value.lo + (column.lo ? column.lo[(start + r) * stride] : 0));
-        hi[r] = value.hi;
-        lo[r] = value.lo;
+// Counts the rows of a run that leave their ranges or are not finite, and raises each column's `excess`.
+template <Index Length>
+void check_ranges(Ranges& ranges, const double* runs, Index count, double* excess) {
+    constexpr Index kVectors = Length / kLanes;
+    Vector worst[kVectors];
+    UNROLL for (Index v = 0; v < kVectors; ++v) worst[v] = splat(0);
+    for (Index k = 0; k < ranges.width; ++k) {
+        Vector own = load(excess + k * kLanes);
+        UNROLL for (Index v = 0; v < kVectors; ++v) {
+            const Vector x = load(runs + k * Length + v * kLanes);
+            const Vector beyond = greater(splat(ranges.low[k]) - x, x - splat(ranges.high[k]));
+            own = greater(beyond, own);
+            // 0 x is NaN unless x is finite, and `greater` keeps a NaN that comes second.
+            worst[v] = greater(beyond, fused_add(x, splat(0), worst[v]));
+        }
+        store(excess + k * kLanes, own);
     }
+    alignas(64) double rows[Length];
+    UNROLL for (Index v = 0; v < kVectors; ++v) store(rows + v * kLanes, worst[v]);
+    for (Index r = 0; r < count; ++r) ranges.outside += rows[r] > 0, ranges.not_finite += rows[r] != rows[r];
 }
 
-void multiply(const Table& table, const double* shift, Input matrix, Index outputs, Output out) {
-    Buffer<double> hi(table.width * kRun), lo(table.width * kRun);
-    Buffer<Index> depth(outputs);  // a triangular matrix costs half
-    for (Index j = 0; j < outputs; ++j)
-        for (depth[j] = table.width; depth[j] && get(matrix, depth[j] - 1, j).hi == 0;) --depth[j];
+template <Index Length>
+void multiply_in_runs(const Product& job, Ranges& ranges) {
+    const Table& table = job.table;
+    Runs<Length> runs(table, job.shift);
+    Buffer<double> excess(ranges.width * kLanes);
+    Buffer<Index> depth(job.outputs);  // a triangular matrix costs half
+    for (Index j = 0; j < job.outputs; ++j)
+        for (depth[j] = table.width; depth[j] && get(job.matrix, depth[j] - 1, j).hi == 0;) --depth[j];
 
-    for (Index start = 0; start < table.rows; start += kRun) {
-        const Index count = least(kRun, table.rows - start);
-        for (Index k = 0; k < table.width; ++k)
-            fill_run(table.columns[k], shift ? shift[k] : 0, start, count, hi + k * kRun, lo + k * kRun);
-        for (Index j = 0; j < outputs && out.lo; ++j) {
-            alignas(64) double sum_hi[kRun] = {}, sum_lo[kRun] = {};
-            add_combination(sum_hi, sum_lo, {hi, lo, kRun, 1}, 0, depth[j],
-                            [&](Index k) { return get(matrix, k, j); });
-            memcpy(out.hi + j * out.column_stride + start, sum_hi, count * sizeof(double));
-            memcpy(out.lo + j * out.column_stride + start, sum_lo, count * sizeof(double));
+    for (Index start = job.first; start < job.last; start += Length) {
+        const Index count = least(Length, job.last - start);
+        runs.copy(start, count);
+        if (ranges.width)
+            check_ranges<Length>(ranges, runs.hi + (table.width - ranges.width) * Length, count, excess);
+        runs.centre(start, count);
+        for (Index j = 0; j < job.outputs && job.exact; ++j) {
+            alignas(64) double hi[Length] = {}, lo[Length] = {};
+            add_combination(hi, lo, runs, depth[j], [&](Index k) { return get(job.matrix, k, j); });
+            write_run<Length>(hi, count, job.out.hi + j * job.out.column_stride + start);
+            if (job.out.lo) write_run<Length>(lo, count, job.out.lo + j * job.out.column_stride + start);
         }
-        for (Index j = 0; j < outputs && !out.lo; j += 2) {
-            const Input factors{matrix.hi + j * matrix.column_stride, nullptr, matrix.row_stride,
-                                matrix.column_stride};
-            const Output to{out.hi + j * out.column_stride + start, nullptr, 1, out.column_stride};
-            if (j + 1 == outputs)
-                rounded_combinations<1>(hi, depth[j], factors, to, count);
+        for (Index j = 0; j < job.outputs && !job.exact; j += 2) {
+            if (j + 1 == job.outputs)
+                rounded_combinations<Length, 1>(job, runs.hi, depth[j], j, start, count);
             else
-                rounded_combinations<2>(hi, depth[j] > depth[j + 1] ? depth[j] : depth[j + 1], factors, to,
-                                        count);
+                rounded_combinations<Length, 2>(job, runs.hi, depth[j + (depth[j + 1] > depth[j])], j, start,
+                                                count);
         }
     }
+    for (Index k = 0; k < ranges.width; ++k)
+        if (any_nonzero(load(excess + k * kLanes))) ranges.left[k] = true;
+}
+
+void multiply(const Product& job, Ranges& ranges) {
+    // Either length does the same arithmetic. A few rows would waste most of a long run.
+    (job.last - job.first <= 2 * kLanes ? multiply_in_runs<kLanes> : multiply_in_runs<kRun>)(job, ranges);
 }
 
 }  // namespace

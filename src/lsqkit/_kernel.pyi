@@ -25,11 +25,19 @@ def accumulate(
     gram: Floats,
     squares: Floats,
     extent: Floats,
-    starts: NDArray[np.int64] | None = None,
-    indices: NDArray[np.int32] | None = None,
-    hi: Floats | None = None,
-    lo: Floats | None = None,
+    sparse: SparseArrays | None,
+    share: tuple[int, int],
 ) -> None: ...
+def pack(
+    blocks: Blocks,
+    rows: int,
+    run: tuple[int, int],
+    weights: Floats | None,
+    shift: Floats,
+    out: Floats,
+    extent: Floats,
+) -> None: ...
+def reduce(work: Floats, identity_at: int, first: int, last: int, share: tuple[int, int], /) -> None: ...
 def eliminate(
     work: Floats,
     identity_at: int,
@@ -52,8 +60,16 @@ def gradient(
     weighted: Floats,
 ) -> None: ...
 def multiply(
-    blocks: Blocks, shift: Floats | None, hi: Floats, lo: Floats | None, transposed: Floats
-) -> None: ...
+    blocks: Blocks,
+    shift: Floats | None,
+    hi: Floats,
+    lo: Floats | None,
+    exact: bool,
+    transposed: Floats,
+    share: tuple[int, int],
+    extent: Floats | None = None,
+    left: NDArray[np.bool_] | None = None,
+) -> tuple[int, int]: ...
 def elementwise(
     operation: int, a_hi: Floats, a_lo: Floats | None, b_hi: Floats, b_lo: Floats | None, out: Floats
 ) -> None: ...

@@ -1,6 +1,6 @@
 """Ordinary and weighted least squares."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -19,13 +19,13 @@ from lsqkit.linalg.working_columns import working_moments
 from lsqkit.model import Model, Unbiased
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
-from lsqkit.passes.rank_check import sound_columns
+from lsqkit.passes.rank_check import rechecked
 from lsqkit.passes.row_counts import RowCounts
 from lsqkit.passes.sums import Sums
 from lsqkit.spec import Spec
 
-# From this ratio of weights on, light rows can vanish beside heavy ones.
-_STIFF = 1e12
+# From this ratio of weights on, light rows can vanish from the sums.
+_STIFF = 1e24
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,22 +70,20 @@ def from_sums(encoder: Encoder, sums: Sums, spec: Spec, *, dataset: Dataset | No
 def unpenalised(problem: Problem, row_counts: RowCounts, dataset: Dataset | None) -> Estimate:
     """Solve, and make sure that whatever looks aliased really is."""
     estimate = solve(problem, dataset.total if dataset else None)
-    kept, stiff = estimate.factorization.cholesky.kept, row_counts.heaviest > _STIFF * row_counts.lightest
-    if kept.all() or not (stiff or estimate.factorization.norms[~kept].any()):
-        return estimate
     if dataset is None:
-        if row_counts.heaviest > _STIFF**2 * row_counts.lightest:
+        if (
+            not estimate.factorization.cholesky.kept.all()
+            and row_counts.heaviest > _STIFF * row_counts.lightest
+        ):
             raise SolveError(
                 "The weights differ too much to judge the rank from sums alone. Fit all the rows afresh."
             )
         return estimate
-    sound = sound_columns(dataset, kept, every_row=stiff)
-    if not (sound & ~kept).any():
+    closer = rechecked(problem, estimate.factorization, row_counts, dataset)
+    if closer is None:
         return estimate
-    # A column after the first restored one may depend on it, so only the check can vouch for it.
-    settled = kept & ~np.logical_or.accumulate(sound & ~kept)
-    estimate = solve(replace(problem, keep=sound | settled), dataset.total)
-    if (lost := np.flatnonzero(sound & ~estimate.factorization.cholesky.kept)).size:
+    estimate = solve(closer, dataset.total)
+    if (lost := np.flatnonzero(closer.keep & ~estimate.factorization.cholesky.kept)).size:
         names = listing(dataset.encoder.columns.names[column] for column in lost)
         raise SolveError(
             f"The weights differ too much: the rows that determine {names} vanish beside the others."

@@ -1,17 +1,19 @@
 """Cholesky of the moments in double-double, with the rule that decides the rank."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from lsqkit import _kernel
 from lsqkit.linalg.extended import Extended, Floats, Mask
 from lsqkit.linalg.moments import Moments
+from lsqkit.linalg.parallel import in_parallel
 
 # The root of the kernel's error: no smaller distance between columns shows in their products.
 _RESOLUTION = 2.0**-44
-# Rows of the factor per call, so that Ctrl-C is heard between calls.
-_ROWS_AT_ONCE = 128
+# Rows of the factor that are reduced together on all cores, then finished on one.
+_ROWS_AT_ONCE = 64
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,8 @@ def factorize(moments: Moments, data_error: Floats | None = None, keep: Mask | N
     tolerance = np.empty(p)
     for first in range(0, p, _ROWS_AT_ONCE):
         last = min(p, first + _ROWS_AT_ONCE)
+        reduce = partial(_kernel.reduce, work, identity_at, first, last)
+        in_parallel(reduce, first * (last - first) * (size - first // 2))
         _kernel.eliminate(work, identity_at, first, last, data_error, sum_error, keep, tolerance)
 
     kept = work[0].diagonal() > 0

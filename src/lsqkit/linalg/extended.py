@@ -1,12 +1,14 @@
 """Double-double arrays: each number is hi + lo, good to about 32 digits."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lsqkit import _kernel
+from lsqkit.linalg.parallel import in_parallel
 
 Floats: TypeAlias = NDArray[np.float64]
 Indices: TypeAlias = NDArray[np.intp]
@@ -111,10 +113,17 @@ class Extended:
         return half * half * self if power % 2 else half * half
 
     def __matmul__(self, other: Operand) -> "Extended":
-        right = Extended.of(other)
-        product = np.empty((2, right.shape[1], len(self)))
-        _kernel.multiply([(self.hi, self.lo)], None, right.hi, right.lo, product)
-        return Extended(product[0].T, product[1].T)
+        return product([(self.hi, self.lo)], len(self), Extended.of(other))
+
+
+def product(
+    blocks: "_kernel.Blocks", rows: int, matrix: Extended, shift: Floats | None = None, exact: bool = True
+) -> Extended:
+    """(blocks side by side − shift) @ matrix. Inexact means float64."""
+    out = np.empty((2 if exact else 1, matrix.shape[1], rows))
+    multiply = partial(_kernel.multiply, blocks, shift, matrix.hi, matrix.lo, exact, out)
+    in_parallel(multiply, rows * matrix.hi.size)
+    return Extended(out[0].T, out[1].T if exact else None)
 
 
 def _elementwise(operation: int, a: Extended, b: Extended) -> Extended:

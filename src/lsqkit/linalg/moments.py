@@ -1,13 +1,14 @@
 """The cross products of the rows, in extended precision. They add, so any split gives one answer."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lsqkit import _kernel
 from lsqkit.linalg.extended import Extended, Floats, Indices
+from lsqkit.linalg.parallel import in_parallel
 from lsqkit.linalg.rows import Rows
 
 # An entry's error relative to the product of its columns' norms, with a margin of about 25.
@@ -170,10 +171,6 @@ def accumulate(rows: Rows, output_products: bool = True) -> tuple[Moments, Float
     width = leading + (sparse.width if sparse else 0)
     size = width + outputs
     blocks = [*rows.blocks(), (rows.observed.hi, rows.observed.lo)]
-    entries: tuple[Any, ...] = ()
-    if sparse:
-        values = (sparse.values.hi, sparse.values.lo) if sparse.values is not None else ()
-        entries = (sparse.starts, sparse.indices, *values)
 
     weights, weight_exponent = rows.weights, 0
     if weights is not None:
@@ -188,7 +185,9 @@ def accumulate(rows: Rows, output_products: bool = True) -> tuple[Moments, Float
     def summed(exponent: NDArray[np.int64]) -> Moments:
         gram = np.zeros((2, size if output_products else width, size))
         squares, shift, scale = np.zeros((2, size)), np.zeros(size), np.ldexp(1.0, -exponent)
-        _kernel.accumulate(blocks, rows.size, leading, weights, scale, shift, gram, squares, extent, *entries)
+        inputs = blocks, rows.size, leading, weights, scale
+        add_up = partial(_kernel.accumulate, *inputs, shift, gram, squares, extent, sparse and sparse.arrays)
+        in_parallel(add_up, rows.size * leading * (leading + 2 * outputs) // 8)
         return Moments(Extended(*gram), Extended(*squares), shift, exponent + weight_exponent, outputs)
 
     # Extreme units are rare, so try without scaling first.

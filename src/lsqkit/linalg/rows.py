@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lsqkit import _kernel
-from lsqkit.linalg.extended import Extended, Floats, Indices, side_by_side
+from lsqkit.linalg.extended import Extended, Floats, Indices, product, side_by_side
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -48,17 +48,17 @@ class Sparse:
 
     def add_product(self, total: Extended, matrix: Extended) -> None:
         """total += self @ matrix, in extended precision. `total` must have low parts."""
-        _kernel.sparse_multiply(self._arrays, matrix.hi, matrix.lo, total.hi, total.lo, transposed=False)
+        _kernel.sparse_multiply(self.arrays, matrix.hi, matrix.lo, total.hi, total.lo, transposed=False)
 
     def add_transposed_product(self, total: Extended, matrix: Extended) -> None:
         """total += self' @ matrix, likewise."""
-        _kernel.sparse_multiply(self._arrays, matrix.hi, matrix.lo, total.hi, total.lo, transposed=True)
+        _kernel.sparse_multiply(self.arrays, matrix.hi, matrix.lo, total.hi, total.lo, transposed=True)
 
     def summary(self, weights: Floats | None = None) -> Floats:
         """(4, width): each column's Σ w x and Σ w x² in float64, and its least and greatest value."""
         running = np.zeros((self.width, 5))
         running[:, 3:] = np.inf, -np.inf
-        _kernel.sparse_summary(self._arrays, weights, running)
+        _kernel.sparse_summary(self.arrays, weights, running)
         least, greatest = running.T[3:]
         has_zero = running[:, 0] < len(self.starts) - 1
         np.minimum(least, 0.0, out=least, where=has_zero)
@@ -68,11 +68,12 @@ class Sparse:
     def normal_product(self, vector: Floats, weights: Floats | None, fitted: Floats) -> Floats:
         """In float64 and one pass: `fitted` becomes W (fitted + self @ vector), and this is self' @ that."""
         total = np.zeros(self.width)
-        _kernel.sparse_normal(self._arrays, weights, vector, fitted, total)
+        _kernel.sparse_normal(self.arrays, weights, vector, fitted, total)
         return total
 
     @cached_property
-    def _arrays(self) -> "_kernel.SparseArrays":
+    def arrays(self) -> "_kernel.SparseArrays":
+        """As the kernel takes them."""
         parts = (None, None) if self.values is None else (self.values.hi, self.values.lo)
         hi, lo = (None if part is None else np.ascontiguousarray(part) for part in parts)
         return self.starts, np.ascontiguousarray(self.indices), hi, lo, self.width
@@ -133,10 +134,7 @@ class Rows:
     def times(self, matrix: Extended, shift: Floats, exact: bool = True) -> Extended:
         """(rows − shift) @ matrix. Only dense columns may have a shift. Inexact means float64."""
         leading = self.leading
-        product = np.empty((2 if exact else 1, matrix.shape[1], self.size))
-        head = matrix[:leading]
-        _kernel.multiply(self.blocks(), shift, head.hi, head.lo, product)
-        total = Extended(*(part.T for part in product))
+        total = product(self.blocks(), self.size, matrix[:leading], shift, exact)
         if self.sparse is not None and exact:
             self.sparse.add_product(total, matrix[leading:])
         elif self.sparse is not None:

@@ -5,11 +5,12 @@ from functools import cached_property
 
 import numpy as np
 
-from lsqkit.linalg.extended import Extended, Floats, side_by_side
+from lsqkit.linalg.extended import Extended, Floats, column_norms, side_by_side
 from lsqkit.linalg.moments import Moments
 from lsqkit.linalg.working_columns import Projection, WorkingColumns
 
 MOST_DIGITS = 15.0
+SMALLEST = 5e-324
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,24 @@ class Residuals:
 
     norm: Floats
     correlation: Floats | None
+
+    @staticmethod
+    def of(weighted: Floats, correlated: bool) -> "Residuals":
+        """From the rows of W^½ R themselves."""
+        norm = column_norms(weighted)
+        if not correlated:
+            return Residuals(norm, None)
+        unit = weighted / np.where(norm > 0, norm, 1.0)
+        return Residuals(norm, cosines(unit.T @ unit, np.sign(norm)))
+
+    def __add__(self, other: "Residuals") -> "Residuals":
+        """Of both sets of rows together."""
+        norm = np.hypot(self.norm, other.norm)
+        if self.correlation is None or other.correlation is None:
+            return Residuals(norm, None)
+        mine, theirs = np.array([self.norm, other.norm]) / np.where(norm > 0, norm, 1.0)
+        products = self.correlation * np.outer(mine, mine) + other.correlation * np.outer(theirs, theirs)
+        return Residuals(norm, cosines(products, np.sign(norm)))
 
     @staticmethod
     def left_by(moments: Moments, left: Extended, right: Extended) -> "Residuals":
@@ -69,6 +88,7 @@ class Solution:
 
     def digits(self, std_error: Floats) -> float:
         """Of the worst coefficient, against the larger of its size and its standard error."""
-        scale = np.maximum(np.fmax(np.abs(self.coef), std_error), np.maximum(self.error, 5e-324))
-        worst = float((self.error / scale).max(initial=10**-MOST_DIGITS))
+        error = np.maximum(self.error, SMALLEST * (self.coef != 0))
+        scale = np.maximum(np.fmax(np.abs(self.coef), std_error), np.maximum(error, SMALLEST))
+        worst = float((error / scale).max(initial=10**-MOST_DIGITS))
         return abs(float(np.floor(-10 * np.log10(worst)))) / 10

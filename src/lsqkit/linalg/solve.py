@@ -16,15 +16,15 @@ from lsqkit.linalg.extended import ROUNDING, Extended, Floats, Mask, column_norm
 from lsqkit.linalg.factorization import Factorization
 from lsqkit.linalg.moments import SUM_ERROR, Moments, accumulate
 from lsqkit.linalg.rows import Rows
-from lsqkit.linalg.solution import Residuals, Solution
+from lsqkit.linalg.solution import SMALLEST, Residuals, Solution
 from lsqkit.linalg.working_columns import Projection, WorkingColumns
 
 # Sums the moments that a function makes of each batch of the training rows.
 Revisit: TypeAlias = Callable[[Callable[[Rows], Moments]], Moments]
 
-_WANTED_DIGITS = 12
+WANTED_DIGITS = 12
 _PRODUCT_ERROR = 1e-30
-_RESIDUAL_NOISE = 1e-28
+RESIDUAL_NOISE = 1e-28
 _MOST_REFINEMENTS = 5
 # Moments alone cannot tell residuals this small, relative to their terms, from none.
 _UNRESOLVED = 1e-13
@@ -49,11 +49,19 @@ class Problem:
 
 @dataclass(frozen=True)
 class Estimate:
-    """`perfect` marks outputs whose residuals are no larger than the rounding of their values."""
+    """`perfect` marks outputs whose residuals are no larger than the rounding of their values.
+
+    `size` is ‖y‖ + Σ |β| ‖z‖ for each output: how large the terms are that cancel in its residuals.
+    """
 
     solution: Solution
     factorization: Factorization
     perfect: Mask
+    size: Floats
+
+    def residuals_lack(self, digits: float) -> Mask:
+        """The outputs whose residual norms would have fewer digits than this, from the moments alone."""
+        return np.asarray(self.solution.residuals.norm < (SUM_ERROR * 10.0**digits) ** 0.5 * self.size)
 
 
 @dataclass(frozen=True)
@@ -73,9 +81,7 @@ def solve(problem: Problem, revisit: Revisit | None = None) -> Estimate:
     estimate = _finish(problem, iterate)
     for _ in range(_MOST_REFINEMENTS if revisit else 0):
         assert revisit is not None
-        trusted = (
-            iterate.factor_error < 10.0**-_WANTED_DIGITS and _digits(problem, estimate) >= _WANTED_DIGITS
-        )
+        trusted = iterate.factor_error < 10.0**-WANTED_DIGITS and _digits(problem, estimate) >= WANTED_DIGITS
         if trusted or not iterate.improvable:
             break
         iterate = _refined(problem, iterate, revisit)
@@ -84,7 +90,7 @@ def solve(problem: Problem, revisit: Revisit | None = None) -> Estimate:
     unrefined = (
         iterate.improvable and problem.ridge_roots is None and problem.n > iterate.factorization.cholesky.rank
     )
-    if revisit and unrefined and _residuals_cancel(problem, iterate):
+    if revisit and unrefined and estimate.residuals_lack(WANTED_DIGITS).any():
         iterate = replace(iterate, residuals=_measured_residuals(problem, iterate, revisit), measured=True)
         estimate = _finish(problem, iterate)
 
@@ -129,14 +135,9 @@ def _size(problem: Problem, working: Extended) -> Floats:
     return np.asarray(norms[p:] + norms[:p] @ np.abs(working.hi))
 
 
-def _residuals_cancel(problem: Problem, iterate: _Iterate) -> bool:
-    floor = (SUM_ERROR * 10.0**_WANTED_DIGITS) ** 0.5 * _size(problem, iterate.working)
-    return bool((iterate.residuals.norm < floor).any())
-
-
 def _digits(problem: Problem, estimate: Estimate) -> float:
-    if estimate.solution.digits(np.zeros(1)) >= _WANTED_DIGITS:
-        return _WANTED_DIGITS
+    if estimate.solution.digits(np.zeros(1)) >= WANTED_DIGITS:
+        return WANTED_DIGITS
     sigma = estimate.solution.residuals.norm / np.sqrt(
         max(problem.n - estimate.factorization.cholesky.rank, 1)
     )
@@ -159,10 +160,12 @@ def _finish(problem: Problem, iterate: _Iterate) -> Estimate:
     if problem.n <= cholesky.rank and problem.ridge_roots is None:
         residuals = replace(residuals, norm=np.zeros_like(residuals.norm))
 
-    terms = factorization.working_columns.magnified(np.abs(working.hi))
+    # Near the least float64, each term of a coefficient can lose a whole unit.
+    underflow = SMALLEST * (len(working) + np.abs(cholesky.whitener.hi).sum(axis=0))[:, None] * (size > 0)
+    carried = factorization.working_columns.magnified(_PRODUCT_ERROR * np.abs(working.hi) + underflow)
     working, user = factorization.settle(working)
     coef = user.hi.copy()
-    error = iterate.error + _PRODUCT_ERROR * terms + 2 * ROUNDING * np.abs(coef)
+    error = iterate.error + carried + 2 * ROUNDING * np.abs(coef)
     if factorization.norm_scale is None:
         coef[~cholesky.kept] = error[~cholesky.kept] = 0.0
     if problem.ridge_roots is not None:
@@ -173,11 +176,10 @@ def _finish(problem: Problem, iterate: _Iterate) -> Estimate:
         # With no noise to compare them with, exact zeros would otherwise read 1e-31, with no digits.
         zero = perfect & (np.abs(coef) <= error) & (not iterate.improvable or problem.n <= cholesky.rank)
         coef[zero] = error[zero] = 0.0
-        exact = residuals.norm <= _RESIDUAL_NOISE * size
+        exact = residuals.norm <= RESIDUAL_NOISE * size
         residuals = replace(residuals, norm=np.where(exact, 0.0, residuals.norm))
-    return Estimate(
-        Solution(factorization.working_columns, working, coef, error, residuals), factorization, perfect
-    )
+    solution = Solution(factorization.working_columns, working, coef, error, residuals)
+    return Estimate(solution, factorization, perfect, size)
 
 
 @dataclass(frozen=True)
@@ -250,7 +252,7 @@ def _refined(problem: Problem, iterate: _Iterate, revisit: Revisit) -> _Iterate:
     from_rows = _PRODUCT_ERROR * (size + factorization.condition * residuals.norm)
     error = column_norms(factorization.sensitivity.hi.T)[:, None] * (from_sums + from_rows)
     before = outputs.norms[old.rank :]
-    cancelled = before > np.maximum(1e6 * residuals.norm, _RESIDUAL_NOISE * size)
+    cancelled = before > np.maximum(1e6 * residuals.norm, RESIDUAL_NOISE * size)
     improvable = second_error > 1e-18 or bool(cancelled.any() and problem.n > old.rank)
     factor_error = second_error + _PRODUCT_ERROR * factorization.condition
     return _Iterate(factorization, working, residuals, error, factor_error, improvable, measured=True)

@@ -12,9 +12,10 @@ from typing import Any, TypeVar
 
 from lsqkit.batch import Batch, Partition, Scan
 from lsqkit.errors import LsqkitError, OptionError
+from lsqkit.linalg.parallel import cores
 from lsqkit.passes.progress import tracked
 from lsqkit.passes.scans import Loaded, Sliced
-from lsqkit.passes.threads import cores, thread_pool
+from lsqkit.passes.threads import thread_pool
 
 T = TypeVar("T")
 _RESULT_CELLS = 1 << 19

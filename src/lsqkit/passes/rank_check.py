@@ -1,49 +1,114 @@
-"""Tell true aliasing from columns that only look alike because a few rows dwarf the rest."""
+"""Tell true aliasing from columns that only look alike in norm.
+
+The sums allow each column the rounding of its largest rows. A few rows that dwarf the rest, by size or
+by weight, can so hide what all the others show.
+"""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
+from lsqkit.design.protocol import FLOAT32_ROUNDING
 from lsqkit.linalg.cholesky import factorize
-from lsqkit.linalg.extended import Mask, side_by_side
+from lsqkit.linalg.extended import Floats, Indices, Mask
+from lsqkit.linalg.factorization import Factorization
 from lsqkit.linalg.moments import Moments, accumulate
 from lsqkit.linalg.rows import Rows
-from lsqkit.linalg.solve import data_error
-from lsqkit.linalg.working_columns import working_moments
+from lsqkit.linalg.solve import Problem, data_error
+from lsqkit.linalg.working_columns import Layout, working_moments
 from lsqkit.passes.dataset import Dataset
+from lsqkit.passes.row_counts import RowCounts
 
-_SAMPLE_ROWS = 20_000
-_MARGIN = 1e4
+_SAMPLE_ROWS = 500
+# Past the median, so that a column of which half is rounded zeros is typified by the other half.
+_TYPICAL = 0.6
+# A column or a weight this far above the typical can hide a difference.
+_OUTSIZED = 30.0
+_MARGIN = 4.0
 
 
-def _balanced(rows: Rows) -> Moments:
+def _magnitudes(rows: Rows, positions: Indices) -> Floats:
+    """(n, k): the sizes of the values at some positions, none of them the intercept's."""
+    dense = [column for part in rows.dense for column in np.atleast_2d(part.hi.T)]
+    sizes, is_dense = np.empty((len(positions), rows.size)), positions < rows.leading
+    for k in np.flatnonzero(is_dense):
+        sizes[k] = dense[positions[k] - 1]
+    if rows.sparse is not None:
+        sizes[~is_dense] = rows.sparse.rounded()[:, positions[~is_dense] - rows.leading].toarray().T
+    return np.abs(sizes.T)
+
+
+def _survey(positions: Indices, rows: Rows) -> Floats:
+    """For a sample of each column: its non-zeros, those times log₂ of a typical one, and its fractions."""
+    sizes = _magnitudes(rows.take(slice(None, None, rows.size // _SAMPLE_ROWS + 1)), positions)
+    count = np.count_nonzero(sizes, axis=0)
+    place = len(sizes) - np.ceil((1 - _TYPICAL) * count).astype(int).clip(1)
+    typical = np.sort(sizes, axis=0)[place, np.arange(len(positions))]
+    logs = count * np.log2(np.where(count, typical, 1.0))
+    return np.array([count, logs, np.count_nonzero(sizes % 1, axis=0)]) * (rows.size / len(sizes))
+
+
+def _balanced(positions: Indices, typical: Floats, rows: Rows) -> Moments:
     """The moments with weights that bring outsized rows down to the typical size."""
-    size = np.ones(rows.size)
-    for column in np.abs(side_by_side(rows.dense).hi.T) if rows.dense else ():
-        if column.any():
-            size = np.maximum(size, column / np.quantile(column[column > 0], 0.5, method="lower"))
+    size = np.empty(rows.size)
+    for at, piece in rows.pieces(len(positions)):
+        size[at] = (_magnitudes(piece, positions) / typical).max(axis=1, initial=1.0)
     return accumulate(replace(rows, precision=size**-2.0, counts=None), output_products=False)[0]
 
 
-def sound_columns(dataset: Dataset, kept: Mask, every_row: bool) -> Mask:
-    """The columns that are plainly independent of the earlier ones once the rows are balanced.
-
-    Independence on some rows is independence on all, so the first rows will do unless `every_row`.
-    """
-    encoder, first = dataset.encoder, dataset.passes.first()
-    if every_row:
-        balanced = dataset.total(_balanced, "Checking the rank")
-    else:
-        sample = (
-            None if first is None else encoder.sample(first.take(np.arange(min(first.size, _SAMPLE_ROWS))))
-        )
-        if sample is None or not sample.batch.size:
-            return np.zeros_like(kept)
-        balanced = _balanced(encoder.rows(sample))
-    moments, working_columns = working_moments(balanced, encoder.columns.layout)
+def _sound_columns(balanced: Moments, layout: Layout, kept: Mask) -> Mask:
+    """The columns that are plainly independent of the earlier ones in the balanced rows."""
+    moments, working_columns = working_moments(balanced, layout)
     cholesky = factorize(moments, data_error(moments, working_columns))
     distance = np.zeros(len(kept))
     distance[cholesky.kept] = cholesky.root.hi[:, cholesky.kept].diagonal()
     # Past a column that only these rows lose, the comparison is with a smaller span, and proves nothing.
     lost = kept & ~cholesky.kept & (moments.norms[: len(kept)] > 0)
     return np.asarray((distance > _MARGIN * cholesky.tolerance) & ~np.logical_or.accumulate(lost))
+
+
+def _closer_rounding(rounding: Floats, typical: Floats, whole: Mask, constant: Mask) -> Floats:
+    """Large whole numbers have no rounding. A constant is stored as one value, so it may vary less."""
+    exact_below = np.where(rounding == FLOAT32_ROUNDING, 2.0**24, np.where(constant, 2.0**64, 2.0**53))
+    exact = whole & (typical < exact_below) & (rounding * typical.clip(max=2.0**64) > 1e-3)
+    return np.where(exact, 0.0, np.where(constant, rounding / 2, rounding))
+
+
+def rechecked(
+    problem: Problem, factorization: Factorization, row_counts: RowCounts, dataset: Dataset
+) -> Problem | None:
+    """The problem to solve instead, if the rows show that some of the aliasing may not be real.
+
+    Independence on some rows is independence on all, so the dataset need not hold them all.
+    """
+    layout, kept, norms = problem.working_columns.layout, factorization.cholesky.kept, factorization.norms
+    uneven = row_counts.heaviest * row_counts.n > _OUTSIZED**2 * row_counts.lightest * row_counts.read
+    if kept.all() or not (uneven or norms[~kept].any()):
+        return None
+    related = (factorization.relations.hi != 0) & (layout.positions > 0)[:, None]
+    columns = np.flatnonzero(related.any(axis=1))
+    positions = layout.positions[columns]
+    count, logs, fractions = dataset.total(partial(_survey, positions), "Checking the rank")
+    typical = np.where(count > 0, np.exp2(logs / count.clip(1)), np.inf)
+
+    constant = related[columns][:, related.sum(axis=0) == 1].any(axis=1)
+    rounding = layout.rounding.copy()
+    rounding[columns] = _closer_rounding(rounding[columns], typical, fractions == 0, constant)
+    closer = replace(layout, rounding=rounding)
+
+    sound = np.zeros_like(kept)
+    root_weight = np.sqrt(row_counts.n * np.exp(row_counts.log_precision / row_counts.n))
+    if uneven or (norms[columns] / root_weight > _OUTSIZED * typical).any():
+        balanced = dataset.total(partial(_balanced, positions, typical), "Checking the rank")
+        sound = _sound_columns(balanced, closer, kept)
+    doubted = (sound & ~kept) | (rounding < layout.rounding)
+    if not doubted.any():
+        return None
+    # A column after the first restored one may depend on it, so only the check can vouch for it.
+    keep = sound | (kept & ~np.logical_or.accumulate(doubted))
+    return replace(
+        problem,
+        working_columns=replace(problem.working_columns, layout=closer),
+        keep=keep if problem.keep is None else keep | problem.keep,
+    )

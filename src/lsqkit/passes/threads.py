@@ -1,25 +1,23 @@
 """This machine's threads."""
 
-import os
+import sys
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from functools import cache
+from functools import lru_cache
 from typing import Any
+
+from lsqkit.linalg.parallel import cores
 
 _lock = threading.Lock()
 _holders: set[object] = set()
 _blas_limit = ExitStack()
 
 
-def cores() -> int:
-    """How many this process is allowed."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-@cache
-def _libraries() -> Any:
+@lru_cache(maxsize=1)
+def _libraries(modules: int) -> Any:
+    """The search is slow, so it is repeated only after an import, which may have loaded another BLAS."""
     from threadpoolctl import ThreadpoolController
 
     return ThreadpoolController()
@@ -30,8 +28,7 @@ def one_blas_thread() -> Iterator[None]:
     """BLAS threads spin for a while after each call, on the cores that our own threads need."""
     holder = object()
     with _lock:
-        if not _holders:
-            _blas_limit.enter_context(_libraries().limit(limits=1, user_api="blas"))
+        _blas_limit.enter_context(_libraries(len(sys.modules)).limit(limits=1, user_api="blas"))
         _holders.add(holder)
     try:
         yield

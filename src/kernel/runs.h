@@ -1,0 +1,135 @@
+// Rows of a table, copied so that each column's values lie side by side in a run.
+#pragma once
+#include "arithmetic.h"
+
+namespace {
+
+constexpr Index kRunVectors = kLanes;  // as many sums as the registers hold
+constexpr Index kRun = kRunVectors * kLanes;
+
+// Copies kLanes rows of kLanes neighbouring values into as many runs, which start `length` apart.
+INLINE void transpose(const double* from, Index stride, double* to, Index length) {
+#if defined(VARIANT_avx512)
+    Register a[8], b[8];
+    UNROLL for (Index i = 0; i < 8; i += 2) {
+        const Register upper = load(from + i * stride).r, lower = load(from + (i + 1) * stride).r;
+        a[i] = _mm512_unpacklo_pd(upper, lower);
+        a[i + 1] = _mm512_unpackhi_pd(upper, lower);
+    }
+    UNROLL for (Index k = 0; k < 4; ++k) {
+        const Index i = k / 2 * 4 + k % 2;
+        b[i] = _mm512_shuffle_f64x2(a[i], a[i + 2], 0x88);
+        b[i + 2] = _mm512_shuffle_f64x2(a[i], a[i + 2], 0xdd);
+    }
+    UNROLL for (Index i = 0; i < 4; ++i) {
+        store(to + i * length, {_mm512_shuffle_f64x2(b[i], b[i + 4], 0x88)});
+        store(to + (i + 4) * length, {_mm512_shuffle_f64x2(b[i], b[i + 4], 0xdd)});
+    }
+#else
+    UNROLL for (Index i = 0; i < kLanes; ++i) {
+        UNROLL for (Index j = 0; j < kLanes; ++j) to[j * length + i] = from[i * stride + j];
+    }
+#endif
+}
+
+// Copies `count` values that lie `stride` apart, and repeats the last to the end of the run.
+template <Index Length = kRun>
+INLINE void copy_run(const double* from, Index stride, Index count, double* to) {
+    if (stride == 1 && count == Length) {
+        UNROLL for (Index r = 0; r < Length; r += kLanes) store(to + r, load(from + r));
+    } else if (stride == 0 || count == 1) {
+        UNROLL for (Index r = 0; r < Length; r += kLanes) store(to + r, splat(*from));
+    } else {
+        for (Index r = 0; r < count; ++r) to[r] = from[r * stride];
+        for (Index r = count; r < Length; ++r) to[r] = to[count - 1];
+    }
+}
+
+template <Index Length = kRun>
+class Runs {
+   public:
+    const bool has_low;
+    Buffer<double> hi, lo;  // `Length` values for each column; `lo` is valid only if `has_low`
+
+    // A null shift is 0.
+    Runs(const Table& table, const double* shift)
+        : has_low(needs_low(table, shift)),
+          hi(table.width * Length),
+          lo(has_low ? table.width * Length : 0),
+          table_(table),
+          shift_(shift),
+          tiles_(table.width / kLanes),
+          others_(table.width) {
+        for (Index k = 0; k < table.width;) {
+            if (starts_tile(k))
+                tiles_[tile_count_++] = k, k += kLanes;
+            else
+                others_[other_count_++] = k++;
+        }
+    }
+
+    // Copies the rows as they are. A short run repeats its last row.
+    void copy(Index start, Index count) {
+        auto copy_column = [&](Index k) {
+            const Column& column = table_.columns[k];
+            copy_run<Length>(column.hi + start * column.stride, column.stride, count, hi + k * Length);
+        };
+        for (Index i = 0; i < other_count_; ++i) copy_column(others_[i]);
+        if (count < Length) {
+            for (Index t = 0; t < tile_count_; ++t)
+                for (Index k = tiles_[t]; k < tiles_[t] + kLanes; ++k) copy_column(k);
+            return;
+        }
+        // Strip by strip, so that memory is read in order.
+        for (Index row = 0; row < Length; row += kLanes)
+            for (Index t = 0; t < tile_count_; ++t) {
+                const Column& first = table_.columns[tiles_[t]];
+                transpose(first.hi + (start + row) * first.stride, first.stride,
+                          hi + tiles_[t] * Length + row, Length);
+            }
+    }
+
+    // Adds the low parts and takes the shifts away. What a subtraction rounds away joins the low part.
+    void centre(Index start, Index count) {
+        for (Index k = 0; k < table_.width && has_low; ++k) {
+            const Column& column = table_.columns[k];
+            double *high = hi + k * Length, *low = lo + k * Length;
+            if (column.lo) copy_run<Length>(column.lo + start * column.stride, column.stride, count, low);
+            if (!shift_ || shift_[k] == 0) continue;
+            UNROLL for (Index r = 0; r < Length; r += kLanes) {
+                Pair<Vector> value = two_sum(load(high + r), splat(-shift_[k]));
+                if (column.lo) value = two_sum(value.hi, value.lo + load(low + r));
+                store(high + r, value.hi);
+                store(low + r, value.lo);
+            }
+        }
+    }
+
+    void fill(Index start, Index count) {
+        copy(start, count);
+        centre(start, count);
+    }
+
+   private:
+    static bool needs_low(const Table& table, const double* shift) {
+        for (Index k = 0; k < table.width; ++k)
+            if (table.columns[k].lo || (shift && shift[k] != 0)) return true;
+        return false;
+    }
+
+    // Whether the next kLanes columns lie side by side in the input.
+    bool starts_tile(Index k) const {
+        const Column* first = table_.columns + k;
+        bool adjacent = k + kLanes <= table_.width;
+        for (Index i = 1; i < kLanes && adjacent; ++i)
+            adjacent = first[i].hi == first->hi + i && first[i].stride == first->stride;
+        return adjacent;
+    }
+
+    const Table table_;
+    const double* const shift_;
+    Buffer<Index> tiles_, others_;  // the first column of each such tile, and the columns in none
+    Index tile_count_ = 0, other_count_ = 0;
+};
+
+}  // namespace

@@ -1,0 +1,30 @@
+"""Share one piece of arithmetic among this machine's cores."""
+
+import os
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeAlias, TypeVar
+
+T = TypeVar("T")
+# Which thread, of how many.
+Share: TypeAlias = tuple[int, int]
+
+# The products in extended precision that pay for starting a thread.
+_WORTH_A_THREAD = 1 << 21
+
+
+def cores() -> int:
+    """How many this process is allowed."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def in_parallel(task: Callable[[Share], T], products: int) -> list[T]:
+    """Run each share of a task. Only the main thread shares its work: any other is likely one of a pool."""
+    count = products // _WORTH_A_THREAD
+    if count < 2 or threading.current_thread() is not threading.main_thread():
+        return [task((0, 1))]
+    count = min(count, cores())
+    with ThreadPoolExecutor(count, "lsqkit") as pool:
+        others = [pool.submit(task, (index, count)) for index in range(1, count)]
+        return [task((0, count)), *(other.result() for other in others)]
