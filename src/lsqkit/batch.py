@@ -123,6 +123,10 @@ class Batch:
     notes: tuple[str, ...] = ()
     file: str = ""  # the title of the file that the rows come from
 
+    def read(self) -> "Batch":
+        """A batch is a partition that has been read already."""
+        return self
+
     def take(self, rows: NDArray[np.intp]) -> "Batch":
         columns = {name: column[rows] for name, column in self.columns.items()}
         return replace(self, columns=columns, size=len(rows), locate=lambda row: self.locate(int(rows[row])))

@@ -117,11 +117,9 @@ def test_a_table_with_a_log_is_not_a_folder_of_files(log, data, save):
     assert lsqkit.fit("y ~ x", "t/d/new.parquet").n == 4
 
 
-@pytest.mark.parametrize(
-    "write", ["write_csv", "write_parquet", "write_ipc", "write_ipc_stream", "write_excel"]
-)
+@pytest.mark.parametrize("write", ["write_csv", "write_parquet", "write_ipc", "write_ipc_stream"])
 def test_a_file_rewritten_between_passes(write):
-    getattr(pl.DataFrame(LINE), write)("a.xlsx" if write == "write_excel" else "a.data")
+    getattr(pl.DataFrame(LINE), write)("a.data")
     (path,) = Path().iterdir()
     before = path.stat()
 

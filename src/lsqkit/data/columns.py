@@ -2,6 +2,7 @@
 
 import datetime as dt
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from decimal import Decimal
 from numbers import Integral, Real
 from typing import Any
@@ -78,6 +79,8 @@ def to_factor(values: Any, listed: Sequence[object], name: str) -> Labels:
     """A column that its file or schema declares a factor, with the levels that it lists, if any, in order."""
     labels = to_column(values, "label", name, str)
     assert isinstance(labels, Labels)
+    if not listed and labels.order == "given":
+        return replace(labels, order="number" if all(map(is_number, labels.levels)) else "text")
     if not listed:
         return labels
     codes = np.where(labels.codes < 0, -1, labels.codes + len(listed))
@@ -89,13 +92,6 @@ def content_of(column: Column) -> str:
     if isinstance(column, Labels):
         return "text"
     return {"M": "dates", "m": "durations"}.get(column.dtype.kind, "numbers")
-
-
-def all_missing(content: str, size: int) -> Column:
-    """A column with no values, for a file that leaves empty what other files fill."""
-    if content == "text":
-        return Labels(np.full(size, -1, np.int32), ())
-    return np.full(size, None, {"dates": "M8[D]", "durations": "m8[ns]"}.get(content, "f8"))
 
 
 class _Text(Labels):
@@ -195,48 +191,36 @@ def _from_pandas(values: Any, name: str) -> NDArray[Any] | pl.Series | Labels:
         return relabel(array.codes, [level_name(level) for level in dtype.categories], "given")
     if dtype.name.startswith("period"):
         return _from_numpy(array.to_timestamp().to_numpy(), name)
-    if dtype.name.endswith("[pyarrow]") and hasattr(dtype, "pyarrow_dtype"):
+    if hasattr(array, "__arrow_array__") and not dtype.name.startswith("interval"):
         return _held(array.__arrow_array__(), name)
     if dtype.kind == "M":
         return _from_numpy(array.tz_convert(None).to_numpy(), name)
-    if dtype.kind in "iufb":
-        plain = getattr(dtype, "numpy_dtype", None) or dtype.subtype
-        return pl.Series(array.to_numpy(plain, na_value=0)).scatter(np.flatnonzero(array.isna()), None)
     try:
         codes, distinct = array.factorize()
     except TypeError as error:
         raise DataError(f"Column {name!r} must have one value per row: {error}.") from error
-    held = _from_objects(np.asarray(distinct, object).tolist(), name, text=dtype.name.startswith("str"))
+    held = _from_objects(np.asarray(distinct, object).tolist(), name)
     if isinstance(held, Labels):
         return _Text(np.append(held.codes, np.int32(-1))[codes], held.values)
     return held.extend_constant(None, 1).gather(codes)
 
 
-def _from_objects(values: list[Any], name: str, text: bool = False) -> pl.Series | Labels:
+def _from_objects(values: list[Any], name: str) -> pl.Series | Labels:
     types = set(map(type, values))
-    if types == {float} or types == {float, type(None)}:
-        return pl.Series(values, dtype=pl.Float64)
-    if types != {str}:
+    if types != {str} and not types <= {float, type(None)}:
         values = [_plain(value, name) for value in values]
-        types = set(map(type, values)) - {type(None)}
-    if not text and str not in types:
-        if types <= {int, bool} and all(abs(value or 0) < 2**127 for value in values):
-            return pl.Series(values, strict=False)
-        if types <= {int, Decimal} and (series := pl.Series(values, strict=False)).dtype.is_decimal():
+        types = set(map(type, values))
+    types -= {type(None)}
+    if types == {float} or (types <= {int, bool} and all(abs(value or 0) < 2**127 for value in values)):
+        return pl.Series(values, strict=False)
+    if types <= {int, Decimal} or all(issubclass(each, dt.date | dt.time | dt.timedelta) for each in types):
+        series = pl.Series(values, strict=False)
+        if (series.dtype.is_decimal() or series.dtype.is_temporal()) and series.null_count() == values.count(
+            None
+        ):
             return series
-        if types <= {
-            int,
-            bool,
-            float,
-            Decimal,
-        }:  # Through Decimal, an integer too big for a float is infinite.
-            return pl.Series(
-                [None if value is None else float(Decimal(value)) for value in values], dtype=pl.Float64
-            )
-        if all(issubclass(each, dt.date | dt.time | dt.timedelta) for each in types):
-            series = pl.Series(values, strict=False)
-            if series.dtype.is_temporal() and series.null_count() == values.count(None):
-                return series
+    if types <= {int, bool, float, Decimal}:  # Through Decimal, an integer too big for a float is infinite.
+        return pl.Series([None if value is None else float(Decimal(value)) for value in values])
     spelt = values if types == {str} else [None if value is None else level_name(value) for value in values]
     strings = pl.Series(spelt, dtype=pl.String)
     if types & {int, float, Decimal}:

@@ -1,85 +1,96 @@
 """One or more files, of any formats, as a single source."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain
+from pathlib import Path
+from urllib.parse import unquote
 
-from lsqkit.batch import Partition, Role, Scan
+import numpy as np
+import polars as pl
+
+from lsqkit.batch import Batch, Column, Partition, Role
 from lsqkit.data.columnar import ColumnarFile
-from lsqkit.data.columns import as_factor
+from lsqkit.data.columns import as_factor, to_column
+from lsqkit.data.labelled import LabelledFile
 from lsqkit.data.options import ReadOptions
-from lsqkit.data.paths import File, Format
-from lsqkit.data.source import FileScan, Selection, Source
-from lsqkit.data.text.table import TextTable, open_text
+from lsqkit.data.paths import File
+from lsqkit.data.source import Selection, Source
+from lsqkit.data.text.table import open_text
 from lsqkit.data.text.workbook import open_sheet
 from lsqkit.errors import DataError
 
 _CELL_OPTIONS = ("decimal", "skip_rows", "date_format", "na_values", "skip_footer", "units_row")
-_TEXT_OPTIONS = (*_CELL_OPTIONS, "encoding", "separator")
-OPTIONS: dict[Format, tuple[str, ...]] = {
-    "text": _TEXT_OPTIONS,
-    "gzip": _TEXT_OPTIONS,
-    "workbook": (*_CELL_OPTIONS, "sheet"),
-}
+OPTIONS = {"text": (*_CELL_OPTIONS, "encoding", "separator"), "workbook": (*_CELL_OPTIONS, "sheet")}
 # A thousand files that all use semicolons should not give a thousand notes.
 MOST_NOTES = 20
+_MISSING_TIMES = {"dates": np.array([None], "M8[D]"), "durations": np.array([None], "m8[ns]")}
 
 
 class Files(Source):
-    """The names are the first file's. Each file finds the requested columns in its own header."""
+    """The names are the first file's, and then those of folders such as year=2024."""
 
     def __init__(self, files: Sequence[File], notes: Sequence[str], options: ReadOptions) -> None:
         allowed = {name for file in files for name in OPTIONS.get(file.format, ())}
         options.allow_only(allowed, f"the {files[0].format} file {files[0].title}")
-        self._files, self._options = files, options
-        self.notes = tuple(notes)
+        self._files, self._notes, self._options = files, notes, options
+        self._folders = _folder_columns(files)
         self.expect(())
 
     def expect(self, names: Iterable[str], every_row: bool = False) -> None:
         self._expected, self._every_row = frozenset(names), every_row
 
     @cached_property
-    def _first(self) -> TextTable | ColumnarFile:
+    def _first(self) -> Source:
         return self._open(self._files[0])
 
     @cached_property
     def names(self) -> tuple[str, ...]:
-        return self._first.names
-
-    def position(self, name: str) -> int:
-        return self._first.position(name)
+        varying = [name for name, values in self._folders.items() if values.n_unique() > 1]
+        return tuple(dict.fromkeys([*self._first.names, *varying]))
 
     def resolve(self, name: str) -> str:
-        return self._first.resolve(name)
+        return name if name in self._folders else self._first.resolve(name)
 
-    def _open(self, file: File) -> TextTable | ColumnarFile:
+    def _open(self, file: File) -> Source:
         if file.format == "workbook":
-            return open_sheet(file, self._options, self._expected)
-        if file.format in ("text", "gzip"):
-            return open_text(file, self._options, self._expected)
-        return ColumnarFile(file)
+            return open_sheet(file, self._options, self._expected, self._every_row)
+        if file.format == "text":
+            return open_text(file, self._options, self._expected, self._every_row)
+        return LabelledFile(file) if file.format == "labelled" else ColumnarFile(file)
 
-    def scan(self, roles: Mapping[str, Role]) -> Scan:
-        scans = [
-            each.scan(roles, self._every_row) if isinstance(each, TextTable) else each.scan(roles)
-            for each in chain([self._first], map(self._open, self._files[1:]))
+    def scan(self, roles: Mapping[str, Role]) -> Selection:
+        from_folders = {
+            name: to_column(self._folders[name], role, name, lambda number: self._files[number].title)
+            for name, role in roles.items()
+            if name in self._folders and name not in self._first.header
+        }
+        stored = {name: role for name, role in roles.items() if name not in from_folders}
+        scans = [(self._open(file) if k else self._first).scan(stored) for k, file in enumerate(self._files)]
+        self.kinds = self._shared_kinds(scans)
+        constants = [
+            {name: column[k : k + 1] for name, column in from_folders.items()} for k in range(len(scans))
         ]
-        kinds = self._shared_kinds(scans)
-        notes = [*self.notes, *(note for scan in scans for note in scan.notes)]
-        if len(notes) > MOST_NOTES + 1 and len(scans) > 1:
-            notes[MOST_NOTES:] = [
-                f"{len(notes) - MOST_NOTES:,} more notes on reading the files are not shown."
-            ]
+        # A column that is empty in one file takes the kind that it has in the others.
+        for k, scan in enumerate(scans):
+            empty = {name: kind for name, kind in self.kinds.items() if name not in scan.kinds}
+            constants[k] |= {
+                name: _MISSING_TIMES[kind] for name, kind in empty.items() if kind in _MISSING_TIMES
+            }
+            if text := [name for name in empty if empty[name] == "text"]:
+                scans[k] = self._open(self._files[k]).scan(stored | dict.fromkeys(text, "label"))
 
         def split() -> Iterator[Partition]:
-            for file, scan in zip(self._files, scans, strict=True):
-                with file.reading():
-                    yield from scan.partitions(kinds)
+            for scan, values in zip(scans, constants, strict=True):
+                yield from (_WithConstants(part, values) if values else part for part in scan.partitions())
 
+        notes = [*self._notes, *(note for scan in scans for note in scan.notes)]
+        if len(notes) > MOST_NOTES + 1 and len(scans) > 1:
+            notes[MOST_NOTES:] = [f"{len(notes) - MOST_NOTES:,} more notes on the files are not shown."]
         counts = [scan.count for scan in scans if scan.count is not None]
-        return Selection(tuple(notes), sum(counts) if len(counts) == len(scans) else None, split)
+        return Selection(split, sum(counts) if len(counts) == len(scans) else None, tuple(notes))
 
-    def _shared_kinds(self, scans: Sequence[FileScan]) -> dict[str, str]:
+    def _shared_kinds(self, scans: Sequence[Selection]) -> dict[str, str]:
         first: dict[str, tuple[str, str]] = {}
         for file, scan in zip(self._files, scans, strict=True):
             for name, kind in scan.kinds.items():
@@ -90,3 +101,31 @@ class Files(Source):
                         f"Correct it, or write {as_factor(name)} if it is categorical."
                     )
         return {name: kind for name, (kind, _) in first.items()}
+
+
+@dataclass(frozen=True)
+class _WithConstants:
+    """Adds columns that have one value throughout a file."""
+
+    partition: Partition
+    values: Mapping[str, Column]
+
+    @property
+    def size(self) -> int | None:
+        return self.partition.size
+
+    def read(self) -> Batch:
+        batch = self.partition.read()
+        repeated = {name: value[np.zeros(batch.size, np.intp)] for name, value in self.values.items()}
+        return replace(batch, columns={**batch.columns, **repeated})
+
+
+def _folder_columns(files: Sequence[File]) -> dict[str, pl.Series]:
+    """What folders named as in year=2024 say of each file."""
+    folders = [map(unquote, Path(file.title).parent.parts) for file in files]
+    rows = [dict(name.split("=", 1) for name in names if "=" in name) for names in folders]
+    if not any(rows):
+        return {}
+    text = pl.DataFrame(rows, infer_schema_length=None).write_csv().encode()
+    missing = "__HIVE_DEFAULT_PARTITION__"
+    return pl.read_csv(text, infer_schema_length=None, try_parse_dates=True, null_values=missing).to_dict()

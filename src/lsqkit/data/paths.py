@@ -21,10 +21,10 @@ import polars as pl
 
 from lsqkit.errors import DataError, listing
 
-Format = Literal["text", "gzip", "parquet", "arrow", "arrow stream", "workbook"]
+Format = Literal["text", "parquet", "arrow", "arrow stream", "workbook", "labelled"]
 
 SIGNATURES: dict[bytes, Format] = {
-    b"\x1f\x8b": "gzip",
+    b"\x1f\x8b": "text",
     b"PAR1\x15": "parquet",
     b"ARROW1": "arrow",
     b"\xff\xff\xff\xff": "arrow stream",
@@ -35,16 +35,16 @@ EXTENSIONS: dict[str, Format] = {
     **dict.fromkeys((".csv", ".tsv", ".gz"), "text"),
     **dict.fromkeys((".parquet", ".pq"), "parquet"),
     **dict.fromkeys((".arrow", ".feather", ".ipc"), "arrow"),
+    **dict.fromkeys((".dta", ".sav", ".zsav", ".sas7bdat"), "labelled"),
     ".xlsx": "workbook",
 }
-
-
 # What marks the folder of a table whose log says which of its files are live, and how to read that table.
 LOGGED_TABLES = {
     "_delta_log": "a Delta table. Pass polars.scan_delta(folder)",
     "metadata/*.metadata.json": "an Iceberg table. Pass polars.scan_iceberg(table)",
     ".hoodie": "a Hudi table. Pass a frame that a Hudi reader has made",
 }
+_FAILURES = (OSError, EOFError, zlib.error, pl.exceptions.PolarsError, pl.exceptions.PanicException)
 
 
 @dataclass(frozen=True)
@@ -54,39 +54,30 @@ class File:
     path: Path
     title: str
     format: Format
+    zipped: bool
     status: os.stat_result
     machine: str = field(default_factory=platform.node)
 
-    @property
-    def size(self) -> int:
-        return self.status.st_size
+    @contextmanager
+    def reading(self, *failures: type[Exception]) -> Iterator[None]:
+        """Name this file in any failure to read it, and refuse what was read if it has changed."""
+        try:
+            self._check_unchanged()
+            yield
+            self._check_unchanged()
+        except (*_FAILURES, *failures) as error:
+            cause = getattr(error, "strerror", None) or str(error).partition("\n")[0]
+            raise DataError(f"Cannot read {self.title}: {cause}.") from error
 
-    def check_unchanged(self) -> None:
-        """Another machine may have a copy of its own, of which only the size can be compared."""
+    def _check_unchanged(self) -> None:
+        # Another machine may have a copy of its own, of which only the size can be compared.
         marks = ["st_size", "st_mtime_ns", "st_ctime_ns"] if self.machine == platform.node() else ["st_size"]
         now = self.path.stat()
         if any(getattr(now, mark) != getattr(self.status, mark) for mark in marks):
             raise DataError(f"{self.title} changed while it was being read.")
 
-    @contextmanager
-    def reading(self) -> Iterator[None]:
-        """Name this file in any failure to read it, and refuse what was read if it has changed."""
-        try:
-            self.check_unchanged()
-            yield
-            self.check_unchanged()
-        except (
-            OSError,
-            EOFError,
-            zlib.error,
-            pl.exceptions.PolarsError,
-            pl.exceptions.PanicException,
-        ) as error:
-            cause = getattr(error, "strerror", None) or str(error).partition("\n")[0]
-            raise DataError(f"Cannot read {self.title}: {cause}.") from error
-
     def open(self) -> IO[bytes] | gzip.GzipFile:
-        return gzip.open(self.path) if self.format == "gzip" else self.path.open("rb")
+        return gzip.open(self.path) if self.zipped else self.path.open("rb")
 
 
 def find_files(paths: Sequence[str | os.PathLike[str]]) -> tuple[list[File], list[str]]:
@@ -99,18 +90,16 @@ def find_files(paths: Sequence[str | os.PathLike[str]]) -> tuple[list[File], lis
     earlier: set[tuple[int, int]] = set()
     for typed in paths:
         found = _files_named(os.fspath(typed), notes)
-        # Within one glob or folder, hard links are files in their own right, as copies would be.
         for file in found:
-            if file.path in files or (
-                file.status.st_ino and (file.status.st_dev, file.status.st_ino) in earlier
-            ):
+            if file.path in files or (file.status.st_dev, file.status.st_ino) in earlier:
                 repeated.append(file.title)
             else:
                 files[file.path] = file
-        earlier.update((file.status.st_dev, file.status.st_ino) for file in found)
+        # Within one glob or folder, hard links are files in their own right, as copies would be.
+        earlier.update((file.status.st_dev, file.status.st_ino) for file in found if file.status.st_ino)
     if repeated:
         notes.append(f"Named more than once, and read once: {listing(dict.fromkeys(repeated))}.")
-    if [file.title for file in files.values()] != [str(Path(path).expanduser()) for path in paths[:1]]:
+    if len(paths) > 1 or not Path(paths[0]).expanduser().is_file():
         _refuse_logged_tables(files.values())
     return list(files.values()), notes
 
@@ -121,7 +110,7 @@ def _files_named(typed: str, notes: list[str]) -> list[File]:
     try:
         if typed == "-":
             return [_spool(sys.stdin.buffer, "standard input")]
-        return [_file(path) for match in _matches(typed) for path in _contents(match, notes)]
+        return [_file(path) for path in _expand(typed, notes)]
     except OSError as error:
         raise DataError(f"Cannot read {error.filename or typed}: {error.strerror or error}.") from error
 
@@ -137,24 +126,26 @@ def is_among(target: Path, paths: Sequence[str]) -> bool:
     """Whether a file is one of those named, by any link, or feeds standard input. No pipe is read."""
     if not target.is_file():
         return False
-    named = [
-        path for typed in paths if typed != "-" for match in _matches(typed) for path in _contents(match, [])
-    ]
+    named = [path for typed in paths if typed != "-" for path in _expand(typed, [])]
     statuses = [path.stat() for path in named] + ([os.fstat(0)] if "-" in paths else [])
     return any(os.path.samestat(target.stat(), status) for status in statuses)
 
 
-def _matches(typed: str) -> list[Path]:
+def _expand(typed: str, notes: list[str]) -> list[Path]:
+    """The files that a path, a folder or a glob stands for."""
     path = Path(typed).expanduser()
-    if typed and "\0" not in typed:
-        if path.exists():
-            return [path]
-        # Brackets are first taken as part of a name, as in "run [1]/*.csv".
-        for pattern in (str(path).replace("[", "[[]"), str(path)):
-            if found := glob.glob(pattern, recursive=True):  # noqa: PTH207
-                matches = [Path(each) for each in found if not each.endswith("_SUCCESS")]
-                # ** matches a folder and also its contents, which must not be read twice.
-                return sorted((each for each in matches if "**" not in typed or each.is_file()), key=_natural)
+    # Brackets are first taken as part of a name, as in "run [1]/*.csv".
+    patterns = (glob.escape(str(path)), str(path).replace("[", "[[]"), str(path))
+    for pattern in patterns if typed and "\0" not in typed else ():
+        if found := sorted(map(Path, glob.glob(pattern, recursive=True)), key=_natural):  # noqa: PTH207
+            # ** matches a folder and also its contents, which must not be read twice.
+            kept = [
+                each for each in found if each.name != "_SUCCESS" and ("**" not in typed or each.is_file())
+            ]
+            if kept:
+                return [
+                    file for each in kept for file in (_contents(each, notes) if each.is_dir() else [each])
+                ]
     raise DataError(f"No file matches {typed}." if "*" in typed else f"There is no file {typed!r}.")
 
 
@@ -163,21 +154,15 @@ def _natural(path: Path) -> list[str | int]:
     return [int(part) if odd % 2 else part for odd, part in enumerate(re.split(r"([0-9]+)", str(path)))]
 
 
-def _contents(path: Path, notes: list[str]) -> list[Path]:
-    if not path.is_dir():
-        return [path]
+def _contents(folder: Path, notes: list[str]) -> list[Path]:
+    found = sorted(filter(Path.is_file, folder.rglob("*")), key=_natural)
     visible = [
-        each
-        for each in sorted(path.rglob("*"), key=_natural)
-        if each.is_file()
-        and not any(part.startswith((".", "_", "~$")) for part in each.relative_to(path).parts)
+        each for each in found if not re.search(r"(^|/)([._]|~\$)", each.relative_to(folder).as_posix())
     ]
     if others := [each.name for each in visible if each.suffix.lower() not in EXTENSIONS]:
-        notes.append(f"Left out of the folder {path}: {listing(others)}.")
+        notes.append(f"Left out of the folder {folder}: {listing(others)}.")
     if len(others) == len(visible):
-        raise DataError(
-            f"The folder {path} has no data files ({', '.join(EXTENSIONS)}). Name them with a glob."
-        )
+        raise DataError(f"The folder {folder} has no data files ({', '.join(EXTENSIONS)}). Use a glob.")
     return [each for each in visible if each.suffix.lower() in EXTENSIONS]
 
 
@@ -194,7 +179,8 @@ def _identify(path: Path, title: str) -> File:
     if not start:
         raise DataError(f"{title} is empty.")
     signed = (format for signature, format in SIGNATURES.items() if start.startswith(signature))
-    return File(path, title, next(signed, EXTENSIONS.get(path.suffix.lower(), "text")), path.stat())
+    format = next(signed, EXTENSIONS.get(path.suffix.lower(), "text"))
+    return File(path, title, format, zipped=start.startswith(b"\x1f\x8b"), status=path.stat())
 
 
 def _spool(pipe: IO[bytes], title: str) -> File:

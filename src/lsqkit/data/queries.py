@@ -15,10 +15,10 @@ from typing import Any
 
 import polars as pl
 
-from lsqkit.batch import LABEL_ROLES, Batch, Role, Scan
-from lsqkit.data.columns import content_of, to_column
+from lsqkit.batch import Batch, Labels, Role
+from lsqkit.data.columns import to_column
 from lsqkit.data.source import Selection, Source
-from lsqkit.data.tables import RowNames, TablePart, rows_per_batch
+from lsqkit.data.tables import RowNames, Wanted, rows_per_batch, to_batch
 from lsqkit.errors import DataError
 
 _MOST_IN_MEMORY = 64 << 20
@@ -69,33 +69,7 @@ class QueryPart:
         return getattr(self.frame, "client", None) is client
 
     def __reduce__(self) -> tuple[Any, ...]:
-        batch = self.read()
-        return TablePart, (batch.columns, batch.size, batch.locate)
-
-
-@dataclass(frozen=True)
-class _Wanted:
-    """`content` is what each partition must hold, where the column's type leaves that open."""
-
-    key: Any
-    role: Role
-    content: str | None = None
-
-
-def _to_batch(wanted: Mapping[str, _Wanted], locate: RowNames, frame: Any) -> Batch:
-    columns = {}
-    for name, want in wanted.items():
-        values, role = frame[want.key], want.role
-        if want.content == "unknown categories":
-            # Each partition lists its own categories, so their order says nothing.
-            values, role = values.astype(object), "number" if role == "number" else "label"
-        elif want.content == "text" and values.isna().all():
-            role = "label"
-        columns[name] = to_column(values, role, name, locate)
-        if want.content not in (None, "unknown categories", content_of(columns[name])):
-            found = f"{content_of(columns[name])} from {locate(0)}"
-            raise DataError(f"Column {name!r} holds {found}, but {want.content} elsewhere. Give it one type.")
-    return Batch(columns, len(frame), locate)
+        return Batch.read, (self.read(),)
 
 
 @contextmanager
@@ -125,18 +99,19 @@ class PolarsQuery(Source):
         with _running("the lazy frame"):
             return not _REORDERING.search(query.explain()) or checksum.collect().equals(checksum.collect())
 
-    def scan(self, roles: Mapping[str, Role]) -> Scan:
-        wanted = {name: _Wanted(self.resolve(name), role) for name, role in roles.items()}
+    def scan(self, roles: Mapping[str, Role]) -> Selection:
+        wanted = {name: Wanted(self.resolve(name), role) for name, role in roles.items()}
         query, store = self._select(roles), _Store()
         parts: list[QueryPart] = []
         start = 0
         with _running("the lazy frame"):
             frames = query.collect_batches(chunk_size=rows_per_batch(len(roles)))
             for frame in chain([next(frames, pl.DataFrame(schema=query.collect_schema()))], frames):
-                convert = partial(_to_batch, wanted, RowNames(start))
-                parts.append(QueryPart(store.add(frame), convert, len(frame)))
+                parts.append(
+                    QueryPart(store.add(frame), partial(to_batch, wanted, RowNames(start)), len(frame))
+                )
                 start += len(frame)
-        return Selection((), len(parts), lambda: parts)
+        return Selection(lambda: parts, len(parts))
 
 
 class DaskQuery(Source):
@@ -164,7 +139,7 @@ class DaskQuery(Source):
         with _running("the Dask DataFrame"), self._client.as_current() if self._client else nullcontext():
             return list(checksums.compute()) == list(checksums.compute())
 
-    def scan(self, roles: Mapping[str, Role]) -> Scan:
+    def scan(self, roles: Mapping[str, Role]) -> Selection:
         import dask
 
         # Left to itself, Dask would join small partitions, and messages would then misnumber them.
@@ -173,10 +148,10 @@ class DaskQuery(Source):
             frames = self._on_cluster(chosen) if self._client else self._here(chosen)
         wanted = {name: self._wanted(name, role, frames) for name, role in roles.items()}
         parts = [
-            QueryPart(frame, partial(_to_batch, wanted, RowNames(0, f" of partition {number}")))
+            QueryPart(frame, partial(to_batch, wanted, RowNames(0, f"partition {number}")))
             for number, frame in enumerate(frames)
         ]
-        return Selection((), len(parts), lambda: parts)
+        return Selection(lambda: parts, len(parts))
 
     def _on_cluster(self, chosen: Any) -> Sequence[Any]:
         with _running("the Dask DataFrame"), self._client.as_current():
@@ -188,32 +163,22 @@ class DaskQuery(Source):
         return futures
 
     def _here(self, chosen: Any) -> Sequence[Any]:
-        dask = import_module("dask")
-        store, pieces = _Store(), chosen.to_delayed()
-        stored: dict[int, _Stored] = {}
-
-        def keep(number: int, frame: Any) -> None:
-            stored[number] = store.add(frame)
-
+        dask, pieces = import_module("dask"), chosen.to_delayed()
         try:
             with _running("the Dask DataFrame"):
-                kept = [dask.delayed(keep)(number, piece) for number, piece in enumerate(pieces)]
-                dask.compute(*kept, scheduler="threads")
+                return list(dask.compute(*map(dask.delayed(_Store().add), pieces), scheduler="threads"))
         except DataError:
-            for number in sorted(set(range(len(pieces))) - set(stored)):
+            for number, piece in enumerate(pieces):
                 with _running(f"partition {number} of the Dask DataFrame"):
-                    pieces[number].compute(scheduler="synchronous")
+                    piece.compute(scheduler="synchronous")
             raise
-        return [stored[number] for number in range(len(pieces))]
 
-    def _wanted(self, name: str, role: Role, frames: Sequence[Any]) -> _Wanted:
+    def _wanted(self, name: str, role: Role, frames: Sequence[Any]) -> Wanted:
         key = self._frame.columns[self.position(name)]
         column = self._frame[key]
         if column.dtype.name == "category" and not column.cat.known:
-            return _Wanted(key, role, "unknown categories")
-        if column.dtype != object or role in LABEL_ROLES:
-            return _Wanted(key, role)
-        present = (frame.result()[key].dropna() for frame in frames)
-        return _Wanted(
-            key, role, content_of(to_column(next(filter(len, present), []), role, name, RowNames()))
-        )
+            return Wanted(key, role, levels=())  # Each partition lists its own, so their order says nothing.
+        if column.dtype == object and role == "any":  # The first values show what every partition must hold.
+            first: Any = next(filter(len, (frame.result()[key].dropna() for frame in frames)), [])
+            role = "label" if isinstance(to_column(first, role, name, RowNames()), Labels) else "number"
+        return Wanted(key, role)

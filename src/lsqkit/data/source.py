@@ -1,16 +1,16 @@
 """What every source shares: its column names, and how a requested name finds its column."""
 
 import unicodedata
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
 from typing import Any
 
-from lsqkit.batch import Partition, Role, Scan
+from lsqkit.batch import Partition, Role
 from lsqkit.errors import DataError, listing, suggestion
 
 
+@lru_cache(maxsize=1 << 16)
 def folded(name: str) -> str:
     # A leading # may or may not be part of a header's first name, so both spellings find it.
     return unicodedata.normalize("NFC", " ".join(name.lstrip("# ").split()).casefold())
@@ -18,46 +18,30 @@ def folded(name: str) -> str:
 
 @dataclass(frozen=True)
 class Selection:
-    """Chosen columns, as a `Scan`."""
+    """Chosen columns, as a `Scan`. `kinds` says what each holds in a file, unless it is empty there."""
 
-    notes: tuple[str, ...]
-    count: int | None
     split: Callable[[], Iterable[Partition]]
+    count: int | None
+    notes: tuple[str, ...] = ()
+    kinds: Mapping[str, str] = field(default_factory=dict)
 
     def partitions(self) -> Iterator[Partition]:
         return iter(self.split())
 
 
-@dataclass(frozen=True)
-class FileScan:
-    """Chosen columns of one file among several.
-
-    `kinds` says what each holds, unless it is empty here. `partitions` takes the kinds of all the files.
-    """
-
-    notes: tuple[str, ...]
-    count: int | None
-    kinds: Mapping[str, str]
-    partitions: Callable[[Mapping[str, str]], Iterable[Partition]]
-
-
-class Header:
-    """The column names of a table or file. `advice` ends the message for an unknown name.
+class Source:
+    """Named columns that can be scanned. `advice` ends the message for an unknown name.
 
     `index_names` are those of a frame's index. One that is stored as a column is used only if it is named.
     """
 
+    index: Any = None  # of a pandas frame
+    kinds: Mapping[str, str] = {}  # what the scanned columns of files hold, such as "numbers in %"
+
     def __init__(
-        self,
-        header: Iterable[object],
-        title: str = "the data",
-        advice: str = "",
-        *,
-        index_names: Iterable[object] = (),
+        self, header: Iterable[object], title: str = "the data", advice: str = "", index_names: Any = ()
     ) -> None:
-        self.header = tuple(map(str, header))
-        self.title = title
-        self._advice = advice
+        self.header, self.title, self._advice = tuple(map(str, header)), title, advice
         self._index_names = {str(name) for name in index_names if name is not None}
         self._positions: dict[str, list[int]] = {}
         for position, name in enumerate(self.header):
@@ -73,7 +57,7 @@ class Header:
         """The column `name` itself, or else the same but for case, spaces and Unicode form."""
         if name in self._positions:
             return name
-        matches = self._loosely.get(folded(name), [])
+        matches = [each for each in self._positions if folded(each) == folded(name)]
         if len(matches) > 1:
             choices = listing(map(repr, matches))
             raise DataError(f"{name!r} matches the columns {choices} of {self.title}. Spell it exactly.")
@@ -93,19 +77,6 @@ class Header:
             raise DataError(f"{len(others) + 1} columns of {self.title} are named {name!r}. Rename them.")
         return first
 
-    @cached_property
-    def _loosely(self) -> dict[str, list[str]]:
-        groups: dict[str, list[str]] = {}
-        for name in self._positions:
-            groups.setdefault(folded(name), []).append(name)
-        return groups
-
-
-class Source(Header, ABC):
-    """Named columns that can be scanned. `index` is the index of a pandas frame."""
-
-    index: Any = None
-
     def expect(self, names: Iterable[str], every_row: bool = False) -> None:
         """Say, before anything else is asked, which names to look for in a file's header.
 
@@ -116,6 +87,6 @@ class Source(Header, ABC):
         """Whether these columns come in one order, so that an array can be matched with their rows."""
         return True
 
-    @abstractmethod
-    def scan(self, roles: Mapping[str, Role]) -> Scan:
+    def scan(self, roles: Mapping[str, Role]) -> Selection:
         """The columns that `roles` names, keyed as it spells them."""
+        raise NotImplementedError

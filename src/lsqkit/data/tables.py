@@ -2,15 +2,15 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
 from lsqkit import batch
-from lsqkit.batch import LABEL_ROLES, Batch, Column, Partition, Role, Scan
+from lsqkit.batch import LABEL_ROLES, Batch, Column, Partition, Role
 from lsqkit.data import arrow
-from lsqkit.data.columns import comes_from, to_column, to_factor
+from lsqkit.data.columns import content_of, to_column, to_factor
 from lsqkit.data.source import Selection, Source
 from lsqkit.errors import DataError, counted, listing
 
@@ -21,11 +21,49 @@ def rows_per_batch(columns: int) -> int:
 
 @dataclass(frozen=True)
 class RowNames:
+    """Names the rows of a batch for a message."""
+
     start: int = 0
-    suffix: str = ""
+    within: str = ""
 
     def __call__(self, row: int) -> str:
-        return f"row {self.start + row}{self.suffix}"
+        return f"row {self.start + row} of {self.within}" if self.within else f"row {self.start + row}"
+
+
+class Wanted(NamedTuple):
+    """A column of a frame. `levels` is None unless a file declares it a factor, and empty if in no order."""
+
+    key: Any
+    role: Role
+    levels: Sequence[object] | None = None
+
+
+def to_batch(wanted: Mapping[str, Wanted], locate: RowNames, frame: Any, size: int | None = None) -> Batch:
+    """The wanted columns of a polars, pandas or Arrow frame, or of a dict of `size` rows."""
+    columns = {
+        name: to_column(
+            frame[key] if levels is None else to_factor(frame[key], levels, name), role, name, locate
+        )
+        for name, (key, role, levels) in wanted.items()
+    }
+    return Batch(columns, len(frame) if size is None else size, locate, file=locate.within)
+
+
+def kinds_in(wanted: Mapping[str, Wanted], empty: Any) -> dict[str, str]:
+    """What the columns hold, from a frame with their types and no rows."""
+    columns = to_batch(wanted, RowNames(), empty).columns
+    types = {
+        name: getattr(empty[want.key], "dtype", None) or empty[want.key].type for name, want in wanted.items()
+    }
+    return {name: content_of(columns[name]) for name in wanted if str(types[name]).lower() != "null"}
+
+
+def in_turn(wanted: Mapping[str, Wanted], frames: Iterable[Any], title: str) -> Iterator[Partition]:
+    """The partitions of a file that can only be read from its start."""
+    start = 0
+    for frame in frames:
+        yield to_batch(wanted, RowNames(start, title), frame)
+        start += len(frame)
 
 
 @dataclass(frozen=True)
@@ -34,7 +72,7 @@ class TablePart:
 
     columns: Mapping[str, Column | pl.Series]
     size: int
-    locate: Callable[[int], str]
+    locate: RowNames
 
     def read(self) -> Batch:
         columns = {
@@ -47,13 +85,11 @@ class TablePart:
 class Table(Source):
     """Columns in memory. Text becomes codes once per scan, and partitions are slices."""
 
-    def __init__(
-        self, header: Iterable[object], column: Callable[[int], Any], height: int, *, index_names: Any = ()
-    ) -> None:
+    def __init__(self, header: Any, column: Callable[[int], Any], height: int, index_names: Any = ()) -> None:
         super().__init__(header, index_names=index_names)
         self._column, self._height = column, height
 
-    def scan(self, roles: Mapping[str, Role]) -> Scan:
+    def scan(self, roles: Mapping[str, Role]) -> Selection:
         whole = {name: self._prepared(name, role) for name, role in roles.items()}
         step = rows_per_batch(len(roles))
         starts = range(0, max(self._height, 1), step)
@@ -63,7 +99,7 @@ class Table(Source):
                 columns = {name: held[start : start + step] for name, held in whole.items()}
                 yield TablePart(columns, min(step, self._height - start), RowNames(start))
 
-        return Selection((), len(starts), split)
+        return Selection(split, len(starts))
 
     def _prepared(self, name: str, role: Role) -> Column | pl.Series:
         values = self._column(self.position(name))
@@ -97,11 +133,9 @@ def from_records(records: Sequence[Mapping[Any, Any]]) -> Table:
 
 def from_mapping(given: Mapping[Any, Any]) -> Table:
     """A single value stands for every row, so a mapping of single values is one row."""
-    single = {name: value for name, value in given.items() if _is_single(value)}
+    columns = {name: values for name, values in given.items() if not _is_single(values)}
     lengths: dict[int, list[str]] = {}
-    for name, values in given.items():
-        if name in single:
-            continue
+    for name, values in columns.items():
         if isinstance(values, Mapping | set | frozenset) or not isinstance(values, Sized):
             raise DataError(f"Column {name!r} must be a list or an array, not {type(values).__name__}.")
         lengths.setdefault(len(values), []).append(repr(name))
@@ -109,22 +143,17 @@ def from_mapping(given: Mapping[Any, Any]) -> Table:
         found = "; ".join(f"{counted(size, 'value')} in {listing(names)}" for size, names in lengths.items())
         raise DataError(f"The columns differ in length: {found}.")
     height = next(iter(lengths), 1)
-    columns = {**given, **{name: np.full(height, value) for name, value in single.items()}}
-    series = [
-        (name, each) for name, each in columns.items() if hasattr(each, "iloc") and comes_from(each, "pandas")
-    ]
-    for name, values in series[1:]:
-        if not values.index.equals(series[0][1].index):
-            raise DataError(
-                f"The Series {series[0][0]!r} and {name!r} have different indexes, so their rows may not "
-                "correspond. Put them in one DataFrame, or pass their values as arrays."
-            )
-    table = Table(columns, list(columns.values()).__getitem__, height)
-    table.index = series[0][1].index if series else None
+    filled = [values if name in columns else np.full(height, values) for name, values in given.items()]
+    table = Table(given, filled.__getitem__, height)
+    series = [name for name, values in columns.items() if hasattr(values, "iloc")]
+    table.index = columns[series[0]].index if series else None
+    if others := [name for name in series if not columns[name].index.equals(table.index)]:
+        raise DataError(
+            f"The Series {series[0]!r} and {others[0]!r} have different indexes, so their rows may not "
+            "correspond. Put them in one DataFrame, or pass their values as arrays."
+        )
     return table
 
 
-def _is_single(values: Any) -> bool:
-    return (
-        isinstance(values, str | bytes) or not isinstance(values, Iterable) or getattr(values, "ndim", 1) == 0
-    )
+def _is_single(value: Any) -> bool:
+    return np.isscalar(value) or not isinstance(value, Iterable) or getattr(value, "ndim", 1) == 0

@@ -15,7 +15,7 @@ from lsqkit.data.paths import EXTENSIONS, is_among
 from lsqkit.errors import OptionError
 
 OTHER_FORMATS = re.compile(
-    r"\.(xls[xmb]?|ods|(nd)?jsonl?|orc|avro|h5|hdf5|dta|sav|rds|pkl|np[yz]|zip|bz2|xz|zst)"
+    r"\.(xls[xmb]?|ods|(nd)?jsonl?|orc|avro|h5|hdf5|dta|z?sav|sas7bdat|rds|pkl|np[yz]|zip|bz2|xz|zst)"
 )
 FORMULA_START = r"^[=+\-@\t\r]"
 

@@ -136,21 +136,28 @@ class TextFile:
         """What gives the blocks from `line` on, and about how many they are."""
         # Narrow files have more rows per byte, and very wide ones pay for each column in each block.
         size = BLOCK_BYTES * min(layout.width, 8) // 8 * (1 + layout.width // 4000)
-        as_stored = self.file.format == "text" and codecs.lookup(self._encoding).name == "utf-8"
+        as_stored = not self.file.zipped and codecs.lookup(self._encoding).name == "utf-8"
         if not as_stored or self._newline not in ("\n", "\r\n"):
-            count = max(1, self.file.size // size) if self.file.format == "text" else None
+            count = max(1, self.file.status.st_size // size) if not self.file.zipped else None
             return lambda: self._held_blocks(layout, line, size), count
         start = len("".join(self.lines[: line - 1]).replace("\n", str(self._newline)).encode())
         blocks = [
-            TextBlock(self.file, layout, first=at == start, last=stop == self.file.size, start=at, stop=stop)
-            for at, stop in pairwise([start, *self._cuts(layout, start, size), self.file.size])
+            TextBlock(
+                self.file,
+                layout,
+                first=at == start,
+                last=stop == self.file.status.st_size,
+                start=at,
+                stop=stop,
+            )
+            for at, stop in pairwise([start, *self._cuts(layout, start, size), self.file.status.st_size])
         ]
         return lambda: blocks, len(blocks)
 
     def _cuts(self, layout: Layout, start: int, size: int) -> Iterator[int]:
         """Where blocks of equal size meet. Only a quote near a cut makes this read the block before it."""
-        count = max((self.file.size - start) // size, 1)
-        step = (self.file.size - start) // count
+        count = max((self.file.status.st_size - start) // size, 1)
+        step = (self.file.status.st_size - start) // count
         with self.file.reading(), self.file.open() as stream:
             for goal in range(start + step, start + count * step, step or 1):
                 origin = stream.seek(max(start, goal - QUOTE_REACH))

@@ -63,14 +63,6 @@ class Style:
             return "durations" if self.formats == (dates.CLOCK,) else "dates"
         return None if self.holds == "nothing" else f"numbers in {self.unit}" if self.unit else "numbers"
 
-    def borrowing(self, kind: str | None) -> "Style":
-        """A column with no values in this file takes the kind that it has in the others."""
-        if self.kind is not None:
-            return self
-        if kind in ("dates", "durations"):
-            return replace(self, holds="times", formats=(ISO if kind == "dates" else dates.CLOCK,))
-        return replace(self, holds="text" if kind == "text" else "numbers")
-
     def remarks(self, date_format: str | None) -> Iterator[str]:
         """What the user should know was assumed."""
         if self.role in LABEL_ROLES:

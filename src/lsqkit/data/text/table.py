@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from lsqkit.batch import Partition, Role
 from lsqkit.data.options import ReadOptions
 from lsqkit.data.paths import File
-from lsqkit.data.source import FileScan, Header
+from lsqkit.data.source import Selection, Source
 from lsqkit.data.text.delimited import TextFile
 from lsqkit.data.text.header import GLANCE, SEPARATORS, UNSEPARATED, find_head, splittings
 from lsqkit.data.text.partition import Block, TextPartition, split_columns
@@ -20,13 +20,13 @@ if TYPE_CHECKING:
     from lsqkit.data.text.workbook import Sheet
 
 
-def open_text(file: File, options: ReadOptions, expected: Collection[str]) -> "TextTable":
+def open_text(file: File, options: ReadOptions, expected: Collection[str], every_row: bool) -> "TextTable":
     """A delimited file, whose header is the row with most of the `expected` names."""
     text = TextFile(file, options.encoding, options.skip_rows or 0)
-    return TextTable(text, splittings(text.lines, options), options, expected)
+    return TextTable(text, splittings(text.lines, options), options, expected, every_row)
 
 
-class TextTable(Header):
+class TextTable(Source):
     """`splits` has the first records of the `document`, under each separator that it may have."""
 
     def __init__(
@@ -35,7 +35,9 @@ class TextTable(Header):
         splits: Mapping[str, list[Record]],
         options: ReadOptions,
         expected: Collection[str],
+        every_row: bool,
     ) -> None:
+        self._every_row = every_row
         head = find_head(splits, options, expected)
         if head is None:
             beyond = f" after the {options.skip_rows} that skip_rows= skips" if options.skip_rows else ""
@@ -59,26 +61,25 @@ class TextTable(Header):
         self._layout = Layout(head.separator, head.width, len(head.names), needed, skips_comments=numbered)
         self.notes = list(self._layout_notes())
 
-    def scan(self, roles: Mapping[str, Role], every_row: bool) -> FileScan:
+    def scan(self, roles: Mapping[str, Role]) -> Selection:
         layout, options = self._layout, self._options
         styles = {}
         for name, role in roles.items():
             position = self.position(name)
             styles[name] = infer_style([row.cells[position] for row in self._sample], position, role, options)
         # A remark in the first column rules a row out only if that column must give a value.
-        if every_row and all(style.kind == "text" for style in styles.values() if style.position == 0):
+        if self._every_row and all(style.kind == "text" for style in styles.values() if style.position == 0):
             layout = replace(layout, skips_comments=False, keeps_rows=True)
         blocks, count = self._document.blocks(layout, self._head.body_line)
         self._look_further(styles, blocks())
         conventions = Conventions(self._head.header, self._sample, layout.separator, options)
         styles = {name: conventions.complete(style) for name, style in styles.items()}
 
-        def partitions(kinds: Mapping[str, str]) -> Iterator[Partition]:
-            filled = {name: style.borrowing(kinds.get(name)) for name, style in styles.items()}
-            return (TextPartition(block, filled, options) for block in blocks())
+        def split() -> Iterator[Partition]:
+            return (TextPartition(block, styles, options) for block in blocks())
 
         kinds = {name: style.kind for name, style in styles.items() if style.kind}
-        return FileScan((*self.notes, *self._style_notes(styles)), count, kinds, partitions)
+        return Selection(split, count, (*self.notes, *self._style_notes(styles)), kinds)
 
     def _look_further(self, styles: dict[str, Style], blocks: Iterable[Block]) -> None:
         """Read on while some column has shown no value, or no date that settles day and month."""

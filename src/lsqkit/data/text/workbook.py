@@ -53,7 +53,7 @@ class Sheet:
         return None
 
 
-def open_sheet(file: File, options: ReadOptions, expected: Collection[str]) -> TextTable:
+def open_sheet(file: File, options: ReadOptions, expected: Collection[str], every_row: bool) -> TextTable:
     """A sheet of a workbook, whose header is the row with most of the `expected` names."""
     try:
         with file.reading(), file.path.open("rb") as stream:
@@ -66,7 +66,7 @@ def open_sheet(file: File, options: ReadOptions, expected: Collection[str]) -> T
     if not rows:
         raise DataError(f"{title} is empty.")
     first_rows = [row for row in rows if row.line > (options.skip_rows or 0)][:SAMPLE_LINES]
-    table = TextTable(Sheet(title, rows), {UNSEPARATED: first_rows}, options, expected)
+    table = TextTable(Sheet(title, rows), {UNSEPARATED: first_rows}, options, expected, every_row)
     if options.sheet is None and (others := [repr(name) for name in book.sheet_names if name != chosen.name]):
         table.notes.insert(0, f"Read {title}. Pass sheet= for {listing(others)}.")
     return table
