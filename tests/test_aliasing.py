@@ -139,3 +139,10 @@ def test_light_rows_still_count(span, heavy):
     fit, truth = lsqkit.fit_arrays(X, y, weights=weights), exact.solve(exact.with_intercept(X), y, weights)
     assert exact.digits(fit.coef, truth.coef, truth.std_error) >= fit.digits >= 11
     close(fit.std_error, truth.std_error, 1e-10)
+
+
+@pytest.mark.parametrize("split", [1, 21_000, 29_999])
+def test_update_does_not_alias_what_the_rows_determine(split):
+    X, y = dwarfed_by_one_row()
+    for old, new in (slice(split), slice(split, None)), (slice(-1, None), slice(-1)):
+        close(lsqkit.fit_arrays(X[old], y[old]).update(X[new], y[new]).coef, [0, 1, 2], 1e-14)

@@ -55,6 +55,10 @@ class FormulaDesign:
         parts = with_shifted_columns(parse_formula(self.text), self.kinds)
         return expand(parts if self.has_outputs else parts._replace(left=None), self.dot, factors)
 
+    @property
+    def intercept(self) -> bool:
+        return self.formula.intercept
+
     @cached_property
     def variables(self) -> tuple[Variable, ...]:
         units = {name: UNITS[kind] for name, kind in self.kinds.items() if kind in UNITS}

@@ -45,6 +45,9 @@ class Design(Protocol):
     def outputs(self) -> tuple[str, ...]: ...
 
     @property
+    def intercept(self) -> bool: ...
+
+    @property
     def measured(self) -> tuple[str, ...]:
         """The numeric predictors, whose range is recorded."""
 

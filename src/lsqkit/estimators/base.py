@@ -40,9 +40,9 @@ class Estimator:
         return name in self.accepts or name in (self.option, "residual_cov", "time", "unit")
 
 
-def summed(dataset: Dataset, spec: Spec, folds: int = 1) -> tuple[Dataset, Sums]:
+def summed(dataset: Dataset, spec: Spec, folds: int = 1, shift: Floats | None = None) -> tuple[Dataset, Sums]:
     """The main pass. The dataset comes back knowing its levels."""
-    sums = Summing(dataset.encoder, spec.output_products, folds).over(dataset.passes)
+    sums = Summing(dataset.encoder, spec.output_products, folds, shift).over(dataset.passes)
     encoder = settled(dataset.encoder, sums.row_counts, sums.levels)
     if not encoder.columns.names:
         raise FormulaError("The model has no terms and no intercept.")
@@ -52,7 +52,7 @@ def summed(dataset: Dataset, spec: Spec, folds: int = 1) -> tuple[Dataset, Sums]
 
 
 def summed_with(model: Model, moments: Moments, arriving: Dataset) -> tuple[Encoder, Sums]:
-    """The sums of a model's rows and of more rows."""
+    """The sums of a model's rows and of more rows. Rounded moments must come `anchored`."""
     earlier = Sums(model.row_counts, model.encoder.levels, {0: moments})
     sums = Summing(arriving.encoder, model.spec.output_products).over(arriving.passes, earlier)
     weighting = replace(arriving.encoder.weighting, **model.encoder.weighting.given())

@@ -1,6 +1,8 @@
 """Ordinary and weighted least squares."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -9,13 +11,14 @@ from lsqkit.estimators.base import (
     ERRORS,
     WEIGHTS,
     Estimator,
-    blas_threads_for,
     penalty_scale,
-    summed,
     summed_with,
 )
+from lsqkit.estimators.route import fit_quickest
+from lsqkit.linalg.solution import Residuals
 from lsqkit.linalg.solve import Estimate, Problem, solve
-from lsqkit.linalg.working_columns import working_moments
+from lsqkit.linalg.updating import EarlierFit, anchored
+from lsqkit.linalg.working_columns import Projection, working_moments
 from lsqkit.model import Model, Unbiased
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
@@ -37,21 +40,45 @@ class Ordinary(Unbiased):
         return "Least squares"
 
     def update(self, arriving: Dataset) -> Model:
-        return from_sums(*summed_with(self, self.moments, arriving), self.spec, dataset=None)
+        encoder, sums = summed_with(self, anchored(self.moments, self.solution), arriving)
+        positions = encoder.design.relocate(self.encoder.levels, encoder.levels)
+        earlier = EarlierFit(self.moments, self.factorization, self.solution, positions)
+        arriving = replace(arriving, encoder=replace(arriving.encoder, levels=encoder.levels))
+        new_rows = arriving if sums.row_counts.n > self.row_counts.n else None
+
+        def residuals_at(predict: Projection) -> Residuals:
+            task = partial(Residuals.of_rows, predict, self.moments.has_output_products)
+            old = earlier.residuals_at(predict)
+            return old if new_rows is None else old + new_rows.total(task)
+
+        problem = _problem(encoder, sums, self.spec)
+        if encoder.columns.names == self.columns.names:
+            problem = replace(problem, keep=self.factorization.cholesky.kept)
+        estimate = unpenalised(problem, sums.row_counts, new_rows, residuals_at)
+        if self.moments.rounded:
+            estimate = replace(
+                estimate, solution=earlier.with_rounding(estimate.solution, estimate.factorization)
+            )
+        return _model(encoder, sums, self.spec, estimate)
 
 
 def fit(dataset: Dataset, spec: Spec) -> Ordinary:
-    dataset, sums = summed(dataset, spec)
-    with blas_threads_for(sums.row_counts, sums.moments.width):
-        return from_sums(dataset.encoder, sums, spec, dataset=dataset)
+    return fit_quickest(dataset, spec, lambda data, sums: from_sums(data.encoder, sums, spec, dataset=data))
 
 
 def from_sums(encoder: Encoder, sums: Sums, spec: Spec, *, dataset: Dataset | None) -> Ordinary:
     """Without the dataset, the rows cannot be read again to refine the solution."""
-    moments, layout, n = sums.moments, encoder.columns.layout, sums.row_counts.n
-    scale = penalty_scale(moments, encoder.columns, spec) if "aliased" in spec else None
-    problem = Problem(*working_moments(moments, layout), n, norm_scale=scale)
-    estimate = unpenalised(problem, sums.row_counts, dataset)
+    return _model(encoder, sums, spec, unpenalised(_problem(encoder, sums, spec), sums.row_counts, dataset))
+
+
+def _problem(encoder: Encoder, sums: Sums, spec: Spec) -> Problem:
+    scale = penalty_scale(sums.moments, encoder.columns, spec) if "aliased" in spec else None
+    return Problem(
+        *working_moments(sums.moments, encoder.columns.layout), sums.row_counts.n, norm_scale=scale
+    )
+
+
+def _model(encoder: Encoder, sums: Sums, spec: Spec, estimate: Estimate) -> Ordinary:
     rank = estimate.factorization.cholesky.rank
     perfect = listing(np.array(encoder.design.outputs)[estimate.perfect])
     note = f"The fit of {perfect} is perfect to rounding, so its standard errors and tests say little."
@@ -61,28 +88,33 @@ def from_sums(encoder: Encoder, sums: Sums, spec: Spec, *, dataset: Dataset | No
         row_counts=sums.row_counts,
         solution=estimate.solution,
         rank=rank,
-        notes=(note,) if perfect and n > rank else (),
-        moments=moments,
+        notes=(note,) if perfect and sums.row_counts.n > rank else (),
+        moments=sums.moments,
         factorization=estimate.factorization,
     )
 
 
-def unpenalised(problem: Problem, row_counts: RowCounts, dataset: Dataset | None) -> Estimate:
-    """Solve, and make sure that whatever looks aliased really is."""
-    estimate = solve(problem, dataset.total if dataset else None)
-    if dataset is None:
-        if (
-            not estimate.factorization.cholesky.kept.all()
-            and row_counts.heaviest > _STIFF * row_counts.lightest
-        ):
-            raise SolveError(
-                "The weights differ too much to judge the rank from sums alone. Fit all the rows afresh."
-            )
+def unpenalised(
+    problem: Problem,
+    row_counts: RowCounts,
+    dataset: Dataset | None,
+    residuals_at: Callable[[Projection], Residuals] | None = None,
+) -> Estimate:
+    """Solve, and make sure that whatever looks aliased really is.
+
+    Given `residuals_at`, the dataset holds only some of the rows, and so cannot refine the solution.
+    """
+    revisit = None if dataset is None or residuals_at else dataset.total
+    estimate = solve(problem, revisit, residuals_at)
+    if estimate.factorization.cholesky.kept.all():
         return estimate
-    closer = rechecked(problem, estimate.factorization, row_counts, dataset)
-    if closer is None:
+    if revisit is None and row_counts.heaviest > _STIFF * row_counts.lightest:
+        raise SolveError(
+            "The weights differ too much to judge the rank from sums alone. Fit all the rows afresh."
+        )
+    if dataset is None or not (closer := rechecked(problem, estimate.factorization, row_counts, dataset)):
         return estimate
-    estimate = solve(closer, dataset.total)
+    estimate = solve(closer, revisit, residuals_at)
     if (lost := np.flatnonzero(closer.keep & ~estimate.factorization.cholesky.kept)).size:
         names = listing(dataset.encoder.columns.names[column] for column in lost)
         raise SolveError(

@@ -64,7 +64,7 @@ class Extended:
         return Extended(self.hi.T, None if self.lo is None else self.lo.T)
 
     def copy(self) -> "Extended":
-        return Extended(self.hi.copy(), self.low.copy())
+        return Extended(self.hi.copy(), np.zeros(self.shape) if self.lo is None else self.lo.copy())
 
     def ldexp(self, exponent: NDArray[Any] | int) -> "Extended":
         return Extended(np.ldexp(self.hi, exponent), np.ldexp(self.low, exponent))
@@ -145,7 +145,13 @@ def side_by_side(parts: Sequence[Extended]) -> Extended:
 
 def column_norms(matrix: Floats) -> Floats:
     """The 2-norm of each column, without overflow or underflow in the squares."""
-    unit = np.ldexp(0.5, np.frexp(np.abs(matrix).max(axis=0, initial=0.0))[1])
-    scaled = matrix / unit
-    norms: Floats = np.sqrt((scaled * scaled).sum(axis=0)) * unit
+    with np.errstate(over="ignore", under="ignore"):
+        # Each of these reads its layout in order.
+        by_column = matrix.flags.f_contiguous
+        squares = np.vecdot(matrix.T, matrix.T) if by_column else np.einsum("ij,ij->j", matrix, matrix)
+    norms: Floats = np.sqrt(squares)
+    extreme = (norms < 1e-140) | (norms == np.inf)
+    if extreme.any():
+        unit = np.ldexp(0.5, np.frexp(np.abs(matrix[:, extreme]).max(axis=0, initial=0.0))[1])
+        norms[extreme] = np.linalg.norm(matrix[:, extreme] / unit, axis=0) * unit
     return norms

@@ -22,7 +22,7 @@ _RELATION_SLACK = 1e-8
 
 @dataclass(frozen=True)
 class Factorization:
-    """`norms` are those of the working columns.
+    """`norms` are those of the working columns, and `error` is that of the moments that were factored.
 
     Of the coefficients that fit equally well, those with aliased entries of 0 are taken, or, given
     `norm_scale`, those with the least ‖norm_scale · β‖.
@@ -32,12 +32,14 @@ class Factorization:
     cholesky: Cholesky
     norms: Floats
     norm_scale: Floats | None = None
+    error: float = SUM_ERROR
 
     @cached_property
     def inflation(self) -> Floats:
         """For each kept column, the size of the terms that cancel in its distance from earlier ones."""
-        scaled = self.cholesky.whitener.hi * self.norms
-        return np.asarray(np.sqrt(np.einsum("ij,ij->i", scaled, scaled)))
+        blocks = np.split(self.cholesky.whitener.hi, range(32, self.cholesky.rank, 32))  # for the cache
+        scaled = (block * self.norms for block in blocks)
+        return np.sqrt(np.concatenate([np.vecdot(block, block) for block in scaled]))
 
     @cached_property
     def condition(self) -> float:
@@ -123,7 +125,7 @@ class Factorization:
     def whitening_by(self, matrix: Extended) -> "Whitening":
         norms = np.zeros(self.working_columns.layout.width)
         norms[self.working_columns.layout.positions] = self.norms
-        return Whitening(self.working_columns.projection(matrix), norms, self.condition)
+        return Whitening(self.working_columns.projection(matrix), norms, self.condition, self.error)
 
     def undetermined(self, rows: Rows, root_weight: float) -> Mask:
         """Which rows break a relation that every training row obeys. `root_weight` is √Σw."""
@@ -144,6 +146,7 @@ class Whitening:
     projection: Projection
     norms: Floats
     condition: float
+    error: float = SUM_ERROR
 
     @property
     def rank(self) -> int:
@@ -170,7 +173,7 @@ class Whitening:
             # The sums' error reaches h through the row's influence; past 1e8 the factor has been refined.
             reach = self.norms @ np.abs(self.projection.matrix.hi @ exact.hi.T)
             reach *= 1.0 if rows.precision is None else np.sqrt(rows.precision[close])
-            floor = SUM_ERROR * np.minimum(reach, 1e8) ** 2 + 1e-30 * self.condition
+            floor = self.error * np.minimum(reach, 1e8) ** 2 + 1e-30 * self.condition
             remainder[close] = np.where(np.abs(precise) > floor, precise, 0.0)
             leverage[close] = 1 - remainder[close]
         return leverage, remainder

@@ -1,11 +1,14 @@
 """What given coefficients leave of the normal equations, measured on the rows in extended precision."""
 
 from dataclasses import dataclass
+from functools import reduce
+from operator import add
 
 import numpy as np
 
 from lsqkit import _kernel
-from lsqkit.linalg.extended import Extended
+from lsqkit.linalg.extended import Extended, Floats
+from lsqkit.linalg.parallel import Share, in_parallel
 from lsqkit.linalg.rows import Rows
 from lsqkit.linalg.working_columns import Projection
 
@@ -17,17 +20,33 @@ _OUTPUTS_AT_ONCE = 8
 
 @dataclass(frozen=True)
 class Gradient:
-    """For residuals r: `cross` is Z'Wr, with a row for each column of `Rows`, and `squares` is Σwr²."""
+    """For residuals r: `cross` is Z'Wr, with a row for each column of `Rows`, and `squares` is Σwr².
+
+    `products` is r'Wr between the outputs, in float64, if that was asked for.
+    """
 
     cross: Extended
     squares: Extended
+    products: Floats | float = 0.0
 
     def __add__(self, other: "Gradient") -> "Gradient":
-        return Gradient(self.cross + other.cross, self.squares + other.squares)
+        return Gradient(
+            self.cross + other.cross, self.squares + other.squares, self.products + other.products
+        )
 
 
-def gradient(predict: Projection, rows: Rows) -> Gradient:
+def gradient(predict: Projection, rows: Rows, correlated: bool = False) -> Gradient:
     """Of the residuals y − predict(rows), reading the dense columns once. Nothing guards against overflow."""
+
+    def of_share(share: Share) -> Gradient:
+        first, last = (rows.size * (share[0] + k) // share[1] for k in (0, 1))
+        return _gradient(predict, rows if share[1] == 1 else rows.take(slice(first, last)), correlated)
+
+    products = rows.size * rows.leading * (rows.observed.shape[1] + 1) * (rows.size > 1024)
+    return reduce(add, in_parallel(of_share, products))
+
+
+def _gradient(predict: Projection, rows: Rows, correlated: bool) -> Gradient:
     leading, targets = rows.leading, rows.observed
     outputs = targets.shape[1]
     if rows.sparse is not None:
@@ -54,4 +73,7 @@ def gradient(predict: Projection, rows: Rows) -> Gradient:
     total = Extended(*cross)
     if rows.sparse is not None:
         rows.sparse.add_transposed_product(total[leading:], Extended(*weighted).T)
-    return Gradient(total, Extended(*squares))
+    if not correlated:
+        return Gradient(total, Extended(*squares))
+    residuals = weighted[0] if weights is None else weighted[0] / weights
+    return Gradient(total, Extended(*squares), weighted[0] @ residuals.T)

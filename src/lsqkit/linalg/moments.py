@@ -13,8 +13,10 @@ from lsqkit.linalg.rows import Rows
 
 # An entry's error relative to the product of its columns' norms, with a margin of about 25.
 SUM_ERROR = 1e-27
+# The same for sums that BLAS makes in float64.
+ROUNDED_ERROR = 1e-14
 # Norms within 2^±200 need no scaling: their squares and low parts fit in float64.
-_SAFE_EXPONENT = 200
+SAFE_EXPONENT = 200
 
 
 class NotFinite(ArithmeticError):
@@ -26,7 +28,8 @@ class Moments:
     """Z'WZ for Z = ([1, design, outputs] − shift) / 2^exponent.
 
     `gram` has a column for each column of Z, but no rows for the outputs when the products between
-    them are not wanted. `squares` is the whole diagonal either way.
+    them are not wanted. `squares` is the whole diagonal either way. If `rounded`, some rows were
+    summed in float64 alone.
     """
 
     gram: Extended
@@ -34,6 +37,12 @@ class Moments:
     shift: Floats
     exponent: NDArray[np.int64]
     outputs: int
+    rounded: bool = False
+
+    @property
+    def error(self) -> float:
+        """Of an entry, relative to the product of its columns' norms."""
+        return ROUNDED_ERROR if self.rounded else SUM_ERROR
 
     @property
     def width(self) -> int:
@@ -52,7 +61,7 @@ class Moments:
     def _centred_squares(self) -> Extended:
         sums = self.gram[0]
         centred = self.squares - sums * sums / sums[:1]
-        return centred * (centred.hi > SUM_ERROR * self.squares.hi)
+        return centred * (centred.hi > self.error * self.squares.hi)
 
     def centred_norms(self) -> Floats:
         """The norms of the columns about their means."""
@@ -83,7 +92,9 @@ class Moments:
         chosen = self.width + (np.arange(self.outputs) if outputs is None else outputs)
         both = np.concatenate([columns, chosen])
         gram = self.gram[np.ix_(both if self.has_output_products else columns, both)]
-        return Moments(gram, self.squares[both], self.shift[both], self.exponent[both], len(chosen))
+        return Moments(
+            gram, self.squares[both], self.shift[both], self.exponent[both], len(chosen), self.rounded
+        )
 
     def widened(self, positions: Indices, width: int) -> "Moments":
         """Move the design columns to `positions` among `width`. The others are zero."""
@@ -95,7 +106,8 @@ class Moments:
         shift, exponent = np.zeros(size), np.zeros(size, np.int64)
         gram[np.ix_(both[: len(self.gram)], both)] = self.gram
         squares[both], shift[both], exponent[both] = self.squares, self.shift, self.exponent
-        return Moments(gram, squares, shift, exponent, self.outputs)
+        gram = Extended(gram.hi) if self.gram.lo is None else gram
+        return Moments(gram, squares, shift, exponent, self.outputs, self.rounded)
 
     def shifted_to(self, shift: Floats) -> "Moments":
         """With z + d for z, the entry for a and b gains d_a Σz_b + d_b Σ(z_a + d_a)."""
@@ -113,7 +125,7 @@ class Moments:
         squares[moved] = squares[moved] + step * (scaled.gram[0, moved] + gram[0, moved])
         listed = moved < len(gram)
         gram[moved[listed]] = gram[moved[listed]] + step[listed, None] * gram[0]
-        return Moments(gram, squares, shift, scaled.exponent, self.outputs)
+        return replace(scaled, gram=gram, squares=squares, shift=shift)
 
     def unshifted(self) -> "Moments":
         return self.shifted_to(np.zeros_like(self.shift))
@@ -149,6 +161,9 @@ class Moments:
         return replace(self, gram=gram, squares=self.squares.ldexp(2 * change), exponent=exponent)
 
     def __add__(self, other: "Moments") -> "Moments":
+        if self.rounded and other.rounded:  # and so made with one shift, and not scaled
+            gram, squares = self.gram.hi + other.gram.hi, self.squares.hi + other.squares.hi
+            return replace(self, gram=Extended(gram), squares=Extended(squares))
         # A shift survives only if both sides agree on it roughly, so no norm shrinks by cancelling.
         mine, theirs = self.magnitude(), other.magnitude()
         shift = self.shift if mine[0] >= theirs[0] else other.shift
@@ -156,11 +171,11 @@ class Moments:
         a, b = self.shifted_to(shift), other.shifted_to(shift)
         magnitude = np.maximum(mine if a is self else a.magnitude(), theirs if b is other else b.magnitude())
         a, b = a.rescaled(magnitude), b.rescaled(magnitude)
-        return Moments(a.gram + b.gram, a.squares + b.squares, shift, a.exponent, self.outputs)
+        return replace(a, gram=a.gram + b.gram, squares=a.squares + b.squares, rounded=a.rounded or b.rounded)
 
 
 def _exponent_for(magnitude: Floats) -> NDArray[np.int64]:
-    extreme = np.isfinite(magnitude) & (np.abs(magnitude) > _SAFE_EXPONENT)
+    extreme = np.isfinite(magnitude) & (np.abs(magnitude) > SAFE_EXPONENT)
     return np.where(extreme, magnitude, 0).astype(np.int64)
 
 
@@ -175,7 +190,7 @@ def accumulate(rows: Rows, output_products: bool = True) -> tuple[Moments, Float
     weights, weight_exponent = rows.weights, 0
     if weights is not None:
         heaviest = int(np.frexp(weights.max())[1]) // 2
-        weight_exponent = heaviest if abs(heaviest) > _SAFE_EXPONENT // 4 else 0
+        weight_exponent = heaviest if abs(heaviest) > SAFE_EXPONENT // 4 else 0
         weights = (
             np.ldexp(weights, -2 * weight_exponent) if weight_exponent else np.ascontiguousarray(weights)
         )
@@ -193,7 +208,7 @@ def accumulate(rows: Rows, output_products: bool = True) -> tuple[Moments, Float
     # Extreme units are rare, so try without scaling first.
     moments = summed(np.zeros(size, np.int64))
     squares = moments.squares.hi
-    if not (squares.min() > 4.0**-_SAFE_EXPONENT and squares.max() < 4.0**_SAFE_EXPONENT):
+    if not (squares.min() > 4.0**-SAFE_EXPONENT and squares.max() < 4.0**SAFE_EXPONENT):
         peaks = np.zeros(size)
         peaks[:leading], peaks[width:] = np.split(np.abs(extent).max(axis=0), [leading])
         if sparse and sparse.values is not None:

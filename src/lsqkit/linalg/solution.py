@@ -7,6 +7,7 @@ import numpy as np
 
 from lsqkit.linalg.extended import Extended, Floats, column_norms, side_by_side
 from lsqkit.linalg.moments import Moments
+from lsqkit.linalg.rows import Rows
 from lsqkit.linalg.working_columns import Projection, WorkingColumns
 
 MOST_DIGITS = 15.0
@@ -28,6 +29,15 @@ class Residuals:
             return Residuals(norm, None)
         unit = weighted / np.where(norm > 0, norm, 1.0)
         return Residuals(norm, cosines(unit.T @ unit, np.sign(norm)))
+
+    @staticmethod
+    def of_rows(predict: Projection, correlated: bool, rows: Rows) -> "Residuals":
+        """What the predictions leave of some rows."""
+        residuals = (rows.observed - predict(rows)).hi
+        weights = rows.weights
+        return Residuals.of(
+            residuals if weights is None else residuals * np.sqrt(weights)[:, None], correlated
+        )
 
     def __add__(self, other: "Residuals") -> "Residuals":
         """Of both sets of rows together."""

@@ -53,8 +53,7 @@ class WorkingColumns:
         if centring is None and not self.shift.any():
             return working
         user, shift = working.copy(), self.shift[self.layout.positions]
-        shifted = shift.nonzero()[0]
-        user[0] = user[0] - (working[shifted].T @ shift[shifted, None])[:, 0]
+        user[0] = user[0] - (working.T @ shift[:, None])[:, 0]
         if centring is not None:
             user[centring.columns] = centring.forward @ user[centring.columns]
         return user

@@ -12,7 +12,7 @@ import numpy as np
 from lsqkit.linalg.cholesky import Cholesky
 from lsqkit.linalg.extended import Extended, Floats
 from lsqkit.linalg.factorization import Factorization
-from lsqkit.linalg.moments import Moments
+from lsqkit.linalg.moments import SUM_ERROR, Moments
 from lsqkit.linalg.working_columns import WorkingColumns
 
 
@@ -28,7 +28,9 @@ def _unpacked(text: str, shape: tuple[int, ...]) -> Floats:
 
 def moments_fields(moments: Moments) -> dict[str, Any]:
     sums = {"gram": moments.gram, "squares": moments.squares}
-    return {"moments": sums | {"shift": moments.shift, "exponent": moments.exponent}}
+    return {
+        "moments": sums | {"shift": moments.shift, "exponent": moments.exponent, "rounded": moments.rounded}
+    }
 
 
 def factorization_fields(factorization: Factorization) -> dict[str, Any]:
@@ -42,6 +44,7 @@ def factorization_fields(factorization: Factorization) -> dict[str, Any]:
         "tolerance": cholesky.tolerance,
         "norms": factorization.norms,
         "norm_scale": factorization.norm_scale,
+        "error": factorization.error,
     }
     return {"factorization": fields}
 
@@ -77,7 +80,8 @@ class Saved:
         size = width + self.m
         gram = part.extended("gram", size if self.output_products else width, size)
         exponent = part.array("exponent", size).astype(np.int64)
-        return Moments(gram, part.extended("squares", size), part.array("shift", size), exponent, self.m)
+        squares, rounded = part.extended("squares", size), bool(part.fields.get("rounded"))
+        return Moments(gram, squares, part.array("shift", size), exponent, self.m, rounded)
 
     def factorization(self) -> Factorization:
         part, p = self.part("factorization"), self.p
@@ -91,6 +95,6 @@ class Saved:
             effects=part.extended("effects", rank, self.m),
             tolerance=part.array("tolerance", p),
         )
-        return Factorization(
-            self.working_columns, cholesky, part.array("norms", p), part.optional("norm_scale", p)
-        )
+        norms, norm_scale = part.array("norms", p), part.optional("norm_scale", p)
+        error = float(part.fields.get("error", SUM_ERROR))
+        return Factorization(self.working_columns, cholesky, norms, norm_scale, error)

@@ -15,6 +15,7 @@ from lsqkit.errors import DataError, LimitError
 from lsqkit.keys import checksums
 from lsqkit.linalg.extended import Floats
 from lsqkit.linalg.moments import Moments, NotFinite, accumulate
+from lsqkit.linalg.rounded import TooHard, accumulate_rounded
 from lsqkit.linalg.rows import Rows
 from lsqkit.passes.encoder import Encoder, Sample
 from lsqkit.passes.executors import Passes
@@ -23,11 +24,15 @@ from lsqkit.passes.row_counts import RowCounts, no_rows
 
 @dataclass(frozen=True)
 class Sums:
-    """`folds` maps a fold's number to its moments. Without cross-validation there is one, numbered 0."""
+    """`folds` maps a fold's number to its moments. Without cross-validation there is one, numbered 0.
+
+    For rounded moments, `peaks` has the most that one row adds to the squares of each dense column.
+    """
 
     row_counts: RowCounts
     levels: Levels
     folds: dict[int, Moments]
+    peaks: Floats | float = 0.0
 
     @cached_property
     def moments(self) -> Moments:
@@ -50,11 +55,15 @@ def check_width(design: Design, levels: Levels, most: int = limits.COLUMNS) -> i
 
 @dataclass(frozen=True)
 class Summing:
-    """Copy i of the rows used goes to fold i mod `folds`. Clusters go to folds by their hash."""
+    """Copy i of the rows used goes to fold i mod `folds`. Clusters go to folds by their hash.
+
+    Given a `shift` for the dense columns and the outputs, the moments are rounded to float64.
+    """
 
     encoder: Encoder
     output_products: bool
     folds: int = 1
+    shift: Floats | None = None
 
     def over(self, passes: Passes, earlier: Sums | None = None) -> Sums:
         sums = passes.reduce(self.batch, "Summing", self.merge)
@@ -70,6 +79,8 @@ class Summing:
                 return self._tally(batch, replace(self.encoder, trusting=trusting).sample(batch))
             except NotFinite:
                 continue
+        if self.shift is not None:
+            raise TooHard
         raise DataError(
             f"A product of columns or weights is too large for float64, from {batch.locate(0)} on."
         )
@@ -81,6 +92,10 @@ class Summing:
         levels = design.levels_in(sample.batch)
         check_width(design, levels)
         rows = self.encoder.rows(sample, levels)
+        if self.shift is not None:
+            moments, extent = accumulate_rounded(rows, self.shift, self.output_products)
+            row_counts = RowCounts.of(batch, sample, design.extent(sample.batch, extent[:2]))
+            return Sums(row_counts, levels, {0: moments}, peaks=extent[2])
         if self.folds == 1:
             moments, dense_extent = accumulate(rows, self.output_products)
             folds = {0: moments}
@@ -116,7 +131,7 @@ class Summing:
             for number, moments in part.folds.items():
                 fold, moved = (number + turn) % self.folds, moments.widened(positions, width)
                 folds[fold] = folds[fold] + moved if fold in folds else moved
-        return Sums(row_counts, levels, folds)
+        return Sums(row_counts, levels, folds, np.maximum(first.peaks, second.peaks))
 
 
 def settled(encoder: Encoder, row_counts: RowCounts, levels: Levels) -> Encoder:

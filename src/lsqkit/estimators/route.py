@@ -1,0 +1,71 @@
+"""Choose between exact sums, and rounded ones that are refined against the rows."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import islice
+from typing import TypeVar
+
+import numpy as np
+
+from lsqkit.design.levels import LevelSet
+from lsqkit.estimators.base import blas_threads_for, summed
+from lsqkit.linalg.extended import Floats
+from lsqkit.linalg.rounded import TooHard, central_shift
+from lsqkit.passes.dataset import Dataset
+from lsqkit.passes.sums import Sums
+from lsqkit.spec import Spec
+
+T = TypeVar("T")
+
+# From this many dense columns on, rounded sums save more than a second pass costs, or a second parse.
+_FEWEST_COLUMNS, _FEWEST_IN_TEXT = 256, 1500
+# Refining one output costs as much as this many more columns in the sums.
+_COLUMNS_PER_OUTPUT = 16
+_SAMPLE_ROWS = 128
+# A row with this share of a column's squares has a leverage so near 1 that float64 cannot tell how near.
+_DOMINANT = 1 - 1e-5
+
+
+def fit_quickest(dataset: Dataset, spec: Spec, finish: Callable[[Dataset, Sums], T]) -> T:
+    """Sum the rows and `finish`: in float64 where that pays, and exactly if that proves `TooHard`."""
+
+    def attempt(shift: Floats | None) -> T:
+        settled, sums = summed(dataset, spec, shift=shift)
+        if shift is not None and np.any(
+            sums.peaks > _DOMINANT * sums.moments.squares.hi[1:][: np.size(sums.peaks)]
+        ):
+            raise TooHard
+        with blas_threads_for(sums.row_counts, sums.moments.width):
+            return finish(settled, sums)
+
+    if (shift := _rounded_shift(dataset, spec)) is not None:
+        with suppress(TooHard):
+            return attempt(shift)
+    return attempt(None)
+
+
+def _rounded_shift(dataset: Dataset, spec: Spec) -> Floats | None:
+    """The shift for rounded sums, from a sample of the first batch. None where they would not pay."""
+    encoder, design, scan = dataset.encoder, dataset.encoder.design, dataset.passes.scan
+    dense = design.width(defaultdict(lambda: LevelSet((), "text")))
+    if dense < max(_FEWEST_COLUMNS, _COLUMNS_PER_OUTPUT * len(design.outputs)):
+        return None
+    first = next(scan.partitions(), None)
+    if first is None or (
+        dense < _FEWEST_IN_TEXT and any(part.size is None for part in islice(scan.partitions(), 1, 2))
+    ):
+        return None
+    batch = first.read()
+    if scan.count == 1 and batch.size <= dense and "ridge" not in spec:
+        return None
+    sample = encoder.sample(batch.take(np.arange(0, batch.size, batch.size // _SAMPLE_ROWS + 1)))
+    if not sample.batch.size:
+        return None
+    levels = design.levels_in(sample.batch)
+    rows = encoder.rows(sample, levels)
+    # Sparse columns cost little in exact sums.
+    if rows.sparse is not None and rows.sparse.width > rows.leading // 4:
+        return None
+    shift = central_shift(rows)
+    return shift if design.intercept and not spec["penalize_intercept"] else np.zeros_like(shift)

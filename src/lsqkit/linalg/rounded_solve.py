@@ -1,0 +1,117 @@
+"""Least squares from rounded moments, refined against the rows.
+
+Refinement gives the coefficients all their digits. It does not mend the inverse, so a problem whose
+standard errors would keep fewer than 10 is `TooHard`.
+"""
+
+from functools import partial
+
+import numpy as np
+
+from lsqkit.linalg.cholesky import Cholesky
+from lsqkit.linalg.extended import ROUNDING, Extended, Floats, column_norms
+from lsqkit.linalg.factorization import Factorization
+from lsqkit.linalg.gradient import Gradient, gradient
+from lsqkit.linalg.moments import SAFE_EXPONENT
+from lsqkit.linalg.problem import PRODUCT_ERROR, Estimate, Iterate, Problem, Revisit, data_error, finish
+from lsqkit.linalg.refinement import refine
+from lsqkit.linalg.rounded import TooHard, rounded_factor
+from lsqkit.linalg.solution import Residuals, cosines
+
+# The variance inflation, along the worst direction, that leaves the inverse 10 digits.
+_MOST_INFLATION = 3e5
+# The tolerance for coefficients; and for those of a near-perfect fit, whose residuals need more.
+_TOLERANCE, _PERFECT_TOLERANCE = ROUNDING / 100, 1e-26
+
+
+def solve_rounded(problem: Problem, revisit: Revisit) -> Estimate:
+    """Raises TooHard unless the problem has full rank and is well conditioned."""
+    moments, p = problem.moments, problem.moments.width
+    penalty = Extended(np.zeros(p)) if problem.ridge_roots is None else problem.ridge_roots**2
+    factorization = _factorization(problem, penalty.hi)
+    cholesky, norms, condition = factorization.cholesky, factorization.norms, factorization.condition
+    whitener, positions = cholesky.whitener.hi, problem.working_columns.layout.positions
+
+    def measure(working: Extended) -> tuple[Gradient, Floats]:
+        task = partial(gradient, problem.predictor(working), correlated=moments.has_output_products)
+        found: Gradient = revisit(task)
+        return found, (found.cross[positions] - working * penalty[:, None]).hi
+
+    def correct(measured: tuple[Gradient, Floats]) -> Floats:
+        return np.asarray(whitener.T @ (whitener @ measured[1]))
+
+    start = Extended(whitener.T @ cholesky.effects.hi)
+    size = problem.size(start)
+    left = moments.squares.hi[p:] - column_norms(cholesky.effects.hi) ** 2
+    noisy = (left > moments.error * size**2).all()
+    sigma = np.sqrt(left / problem.n) if noisy else 0.0
+    refined = refine(
+        start,
+        measure,
+        correct,
+        scale=norms,
+        rate=moments.error * condition**2,
+        negligible=(moments.norms[:p] / norms**2)[:, None] * sigma,  # about the least standard error
+        tolerance=_TOLERANCE if noisy else _PERFECT_TOLERANCE,
+    )
+
+    # The last step was taken after the residuals were measured.
+    working, found = refined.solution, refined.measured[0]
+    explained = found.cross.hi[positions], penalty.hi[:, None] * working.hi
+    norm = np.sqrt(
+        np.maximum(found.squares.hi - np.vecdot(refined.step.T, (explained[0] + explained[1]).T), 0.0)
+    )
+    products = None
+    if moments.has_output_products:
+        products = found.products - explained[0].T @ refined.step - refined.step.T @ explained[1]
+
+    # The gradient's rounding moves a coefficient by at most its column's own variance inflation times this.
+    offset = np.abs(moments.shift[p:]) * norms[0]
+    noise = PRODUCT_ERROR * condition * (size + offset + condition * norm) / norms[:, None]
+    error = problem.working_columns.magnified(refined.error + noise)
+    cholesky.effects.hi[:] = cholesky.root.hi @ working.hi
+    residuals = Residuals(norm, cosines(products, norm))
+    factor_error = ROUNDING * _MOST_INFLATION
+    iterate = Iterate(factorization, working, residuals, error, factor_error, improvable=False, measured=True)
+    if not refined.converged:
+        raise TooHard
+    return finish(problem, iterate)
+
+
+def _factorization(problem: Problem, penalty: Floats) -> Factorization:
+    moments, p = problem.moments, problem.moments.width
+    squares = moments.squares.hi + np.pad(penalty, (0, moments.outputs))
+    if not (squares.min() > 4.0**-SAFE_EXPONENT and squares.max() < 4.0**SAFE_EXPONENT):
+        raise TooHard
+    root, whitener = rounded_factor(moments.gram.hi[:p, :p], penalty)
+    cholesky = Cholesky(
+        kept=np.ones(p, bool),
+        root=Extended(root),
+        whitener=Extended(whitener),
+        null=Extended.zeros(0, p),
+        effects=Extended(whitener @ moments.gram.hi[:p, p:]),
+        tolerance=np.zeros(p),
+    )
+    norms = np.sqrt(squares[:p])
+    factorization = Factorization(problem.working_columns, cholesky, norms, problem.norm_scale, moments.error)
+
+    # The rank rule might alias a column for the rounding in its data.
+    in_doubt = (
+        factorization.inflation.max() * (data_error(moments, problem.working_columns) / norms).max() > 0.5
+    )
+    if in_doubt or not _is_mild(factorization):
+        raise TooHard
+    return factorization
+
+
+def _is_mild(factorization: Factorization) -> bool:
+    """Whether no direction's variance is inflated too much. A few steps of the power method tell."""
+    if factorization.condition**2 <= _MOST_INFLATION:
+        return True
+    whitener, squares = factorization.cholesky.whitener.hi, factorization.norms**2
+    direction = factorization.inflation / factorization.condition
+    for _ in range(4):
+        direction = whitener @ (squares * (direction @ whitener))
+        inflation = np.linalg.norm(direction)
+        direction /= inflation
+    return bool(inflation <= _MOST_INFLATION)
