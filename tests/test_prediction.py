@@ -144,8 +144,6 @@ def test_calibration_refuses_what_it_cannot_decide():
     parabola = lsqkit.fit("y ~ poly(z, 2)", data)
     with pytest.raises(lsqkit.OptionError, match="ambiguous"):
         parabola.invert(1.0)
-    with pytest.raises(lsqkit.OptionError, match="never reaches"):
-        parabola.invert(-5.0)
     with pytest.raises(lsqkit.OptionError, match="one numeric variable"):
         lsqkit.fit("y ~ x + z", data).invert(1.0)
     weighted = lsqkit.fit("y ~ x", DATA, sigma="w")

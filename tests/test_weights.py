@@ -165,7 +165,7 @@ def test_an_interval_uses_the_new_rows_own_weight():
     same_table(fit.intervals(heavy.drop("w"), weights=heavy["w"]), fit.intervals(heavy))
     for made in (fit, lsqkit.fit("y ~ x", heavy, weights=heavy["w"])):
         with pytest.raises(lsqkit.OptionError, match="need their own"):
-            made.intervals(heavy.drop("w"))
+            made.diagnostics(heavy.drop("w"))
 
 
 def test_degrees_of_freedom():

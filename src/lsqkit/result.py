@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from lsqkit.fitting import update_model
 from lsqkit.linalg.extended import Floats
 from lsqkit.model import Model, Penalised, Unbiased
-from lsqkit.options import Ordering, Weights, with_options
+from lsqkit.options import ColumnOption, Ordering, Weights, with_options
 from lsqkit.predict import streams
 from lsqkit.predict.new_data import DIAGNOSING, INTERVALS, PREDICTING, UPDATING, Needs, new_rows
 
@@ -213,7 +213,7 @@ class Fit:
 
     @with_options
     def intervals(self, data: Any, level: float = 0.95, **options: Unpack[Weights]) -> "pl.DataFrame":
-        """output, fit, se_fit, conf_low, conf_high, pred_low, pred_high. A weighted fit needs new weights."""
+        """output, fit, se_fit, conf_low, conf_high, pred_low, pred_high. Only the last two need weights."""
         parts = streams.intervals(
             self._model, new_rows(self._model.encoder, data, None, options, INTERVALS), level
         )
@@ -232,13 +232,39 @@ class Fit:
         y: ArrayLike,
         level: float = 0.95,
         *,
-        weights: ArrayLike | None = None,
-        sigma: ArrayLike | None = None,
+        replicates: ArrayLike = 1,
+        weights: ColumnOption = None,
+        sigma: ColumnOption = None,
     ) -> "pl.DataFrame":
-        """Calibration: for each new reading y, the x that gives it, with conf_low and conf_high."""
+        """y, x, conf_low, conf_high: the x that gives each reading y, itself a mean of `replicates`."""
         from lsqkit.predict import calibration
 
-        return calibration.invert(self._model, y, level, {"weights": weights, "sigma": sigma})
+        options = {"replicates": replicates, "weights": weights, "sigma": sigma}
+        return calibration.invert(self._model, y, level, options)
+
+    def detection_limits(
+        self,
+        alpha: float = 0.05,
+        beta: float = 0.05,
+        *,
+        replicates: int = 1,
+        weights: str | float | None = None,
+        sigma: str | float | None = None,
+    ) -> "pl.DataFrame":
+        """output, decision, detection, quantification: the limits of ISO 11843 and DIN 32645, in x."""
+        from lsqkit.predict import detection
+
+        options = {"replicates": replicates, "weights": weights, "sigma": sigma}
+        return detection.detection_limits(self._model, alpha, beta, options)
+
+    @with_options
+    def lack_of_fit(
+        self, data: Any, y: ArrayLike | None = None, **options: Unpack[Weights]
+    ) -> "pl.DataFrame":
+        """output, f, df_num, df_den, p: the model's shape, tested against the scatter of repeated rows."""
+        from lsqkit.predict.lack_of_fit import lack_of_fit
+
+        return lack_of_fit(self._model, new_rows(self._model.encoder, data, y, options, DIAGNOSING))
 
     @with_options
     def update(self, data: Any, y: ArrayLike | None = None, **options: Unpack[Weights]) -> "Fit":

@@ -8,7 +8,7 @@ import numpy as np
 
 from lsqkit.batch import Column, Labels, Role, Scan
 from lsqkit.design.matrix import MatrixDesign
-from lsqkit.errors import DataError, OptionError
+from lsqkit.errors import DataError, FormulaError, OptionError
 from lsqkit.inputs import arrays
 from lsqkit.options import READING
 from lsqkit.passes.dataset import Dataset
@@ -16,11 +16,11 @@ from lsqkit.passes.encoder import Encoder
 from lsqkit.passes.executors import Passes
 from lsqkit.passes.row_counts import no_rows
 from lsqkit.passes.scans import ArrayScan, Remembered, WithArrays, check_lengths
-from lsqkit.passes.weighting import OPTIONS, WEIGHTS, Weighting, array_key
+from lsqkit.passes.weighting import OPTIONS, PRECISIONS, WEIGHTS, Weighting, array_key
 from lsqkit.spec import Spec
 
 if TYPE_CHECKING:
-    from lsqkit.data import Source
+    from lsqkit.data.source import Header, Source
 
 
 def opened(data: Any, options: Mapping[str, Any]) -> "Source":
@@ -55,6 +55,23 @@ def weighting_of(options: Mapping[str, Any], index: Any) -> tuple[Weighting, dic
     return Weighting(**sources), given
 
 
+def with_expressions(weighting: Weighting, header: "Header") -> Weighting:
+    """Text given as weights or sigma is a column's name if it can be, and otherwise an expression."""
+    for option in PRECISIONS:
+        text = weighting.columns().get(option, array_key(option))
+        try:
+            if text != array_key(option):
+                header.resolve(text)
+        except DataError as no_column:
+            weighting = replace(weighting, **{option: array_key(option) + text})  # type: ignore[arg-type]
+            try:
+                weighting.inputs(header, [option])
+            except (DataError, FormulaError) as error:
+                detail = "" if text.isidentifier() else f" As an expression: {error}"
+                raise DataError(f"{option}= needs a column or an expression. {no_column}{detail}") from None
+    return weighting
+
+
 def table_passes(
     source: "Source",
     roles: Mapping[str, Role],
@@ -68,13 +85,17 @@ def table_passes(
                 source.resolve(name)
             except DataError as error:
                 raise DataError(f"{option}= needs the column {name!r}. {error}") from None
-    roles = {**weighting.roles(), **roles}
+    roles = {**_expression_roles(weighting, source), **weighting.roles(), **roles}
     passes = Passes(source.scan(roles), executor, ordered=source.keeps_order(roles))
     scan: Scan = passes.scan
     if given:
         passes.check_order(f"{next(iter(given))} is an array")
         scan = WithArrays(scan, given)
     return replace(passes, scan=Remembered(scan) if executor is None else scan)
+
+
+def _expression_roles(weighting: Weighting, source: "Source") -> dict[str, Role]:
+    return weighting.inputs(source, list(filter(weighting.expression, PRECISIONS)))
 
 
 def formula_list(formulas: str | Sequence[str]) -> list[str]:
@@ -101,9 +122,10 @@ def from_formulas(
     weighting, given = weighting_of(options, source.index)
     sides = (side for text in formulas for side in parse_formula(text) if side)
     source.expect(node.text for side in sides for node in side.walk() if node.kind == "name")
+    weighting = with_expressions(weighting, source)
     reserved = [*weighting.roles(), *{array_key("truth")} & set(also or ())]
     read = [read_formula(text, source.names, source.resolve, reserved, outputs) for text in formulas]
-    roles = dict(also or {})
+    roles = {**_expression_roles(weighting, source), **(also or {})}
     for _, own in read:
         roles |= {name: role if roles.get(name, role) == role else "any" for name, role in own.items()}
     passes = table_passes(source, stored_roles(roles), weighting, given, options.get("executor"))

@@ -1,15 +1,20 @@
 """What a row's weight means, and the checks that go with each kind."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from lsqkit.batch import Batch, Role
-from lsqkit.errors import OptionError
+from lsqkit.errors import LsqkitError, OptionError
 from lsqkit.linalg.extended import Floats, Mask
 
-WEIGHTS = ("weights", "sigma", "counts")
+if TYPE_CHECKING:
+    from lsqkit.data.source import Header
+
+PRECISIONS = ("weights", "sigma")
+WEIGHTS = (*PRECISIONS, "counts")
 KEYS = ("cluster", "unit")
 OPTIONS = (*WEIGHTS, *KEYS, "time")
 
@@ -21,7 +26,10 @@ def array_key(option: str) -> str:
 
 @dataclass(frozen=True)
 class Weighting:
-    """Each option is a column's name, one number for every row, or None."""
+    """Each option is a column's name, one number for every row, or None.
+
+    Weights and sigma may also be an expression, which is marked as in "weights=1/x^2".
+    """
 
     weights: str | float | None = None
     sigma: str | float | None = None
@@ -33,16 +41,28 @@ class Weighting:
     def given(self) -> dict[str, Any]:
         return {option: source for option in OPTIONS if (source := getattr(self, option)) is not None}
 
+    @property
+    def weighs(self) -> bool:
+        return self.weights is not None or self.sigma is not None
+
+    def expression(self, option: str) -> str:
+        """Empty unless the option is one."""
+        source, mark = getattr(self, option), array_key(option)
+        return source.removeprefix(mark) if isinstance(source, str) and source.startswith(mark) else ""
+
     def origin(self, option: str) -> str:
         """Words to follow the option's name in a summary: " from w", " of 2", or none for an array."""
         source = getattr(self, option)
         if isinstance(source, str):
-            return "" if source == array_key(option) else f" from {source}"
+            return "" if source == array_key(option) else f" from {self.expression(option) or source}"
         return f" of {source:g}"
 
     def columns(self) -> dict[str, str]:
         """By option, for those that are columns."""
-        return {option: source for option in OPTIONS if isinstance(source := getattr(self, option), str)}
+        given = self.given().items()
+        return {
+            option: name for option, name in given if isinstance(name, str) and not self.expression(option)
+        }
 
     def roles(self) -> dict[str, Role]:
         """The columns to read from the data itself."""
@@ -51,9 +71,32 @@ class Weighting:
         )
         return {name: "key" if option in KEYS else "number" for option, name in named}
 
+    def inputs(self, header: "Header", options: Sequence[str] = PRECISIONS) -> dict[str, Role]:
+        """The columns that these options read. A `DataError` if the header lacks one."""
+        from lsqkit.design.standalone import expression_roles
+
+        roles: dict[str, Role] = {}
+        for option in options:
+            if text := self.expression(option):
+                roles |= expression_roles(text, header.names, header.resolve)
+            elif name := self.columns().get(option):
+                header.resolve(name)
+                roles[name] = "key" if option in KEYS else "number"
+        return roles
+
     def read(self, batch: Batch) -> tuple[Floats | None, Floats | None]:
         """The precisions and the counts, with NaN for a missing value."""
-        precision, sigma, counts = (self._values(option, batch) for option in WEIGHTS)
+        counts = self._values("counts", batch)
+        if counts is not None:
+            bad = (counts < 0) | (counts > 2**53) | (np.floor(counts) < counts)
+            self._refuse(
+                "counts", "whole numbers, 0 or more (for precisions, use weights=)", bad, counts, batch
+            )
+        return self.precision(batch), counts
+
+    def precision(self, batch: Batch, strict: bool = True) -> Floats | None:
+        """Unless `strict`, it is NaN where an expression is undefined or not positive."""
+        precision, sigma = (self._values(option, batch, strict) for option in PRECISIONS)
         if precision is not None and not (
             precision.min(initial=0) >= 0 and precision.max(initial=0) < np.inf
         ):
@@ -66,14 +109,17 @@ class Weighting:
                 "sigma", "between 1e-154 and 1e154", (sigma < 1e-154) | (sigma > 1e154), sigma, batch
             )
             precision = 1 / sigma**2
-        if counts is not None:
-            bad = (counts < 0) | (counts > 2**53) | (np.floor(counts) < counts)
-            self._refuse(
-                "counts", "whole numbers, 0 or more (for precisions, use weights=)", bad, counts, batch
-            )
-        return precision, counts
+        return precision
 
-    def _values(self, option: str, batch: Batch) -> Floats | None:
+    def _values(self, option: str, batch: Batch, strict: bool = True) -> Floats | None:
+        if text := self.expression(option):
+            from lsqkit.design.standalone import expression_values
+
+            try:
+                values = expression_values(text, batch, strict)
+            except LsqkitError as error:
+                raise OptionError(f"{option}= cannot be computed. {error}") from None
+            return values if strict else np.where(values > 0, values, np.nan)
         source = getattr(self, option)
         if not isinstance(source, str):
             return None if source is None else np.full(batch.size, source, float)
@@ -84,10 +130,8 @@ class Weighting:
 
     def _refuse(self, option: str, rule: str, bad: Mask, values: Floats, batch: Batch) -> None:
         if bad.any():
-            row, source = int(bad.argmax()), getattr(self, option)
-            column = (
-                f" of column {source!r}" if isinstance(source, str) and source != array_key(option) else ""
-            )
+            row, name = int(bad.argmax()), self.columns().get(option, array_key(option))
+            column = "" if name == array_key(option) else f" of column {name!r}"
             raise OptionError(
                 f"{option}= must be {rule}, but is {values[row]:g} at {batch.locate(row)}{column}."
             )

@@ -1,116 +1,199 @@
 """Read a curve backwards: the x that gives y, and the x whose prediction intervals hold y."""
 
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from lsqkit.batch import Batch, Column
+from lsqkit.data import Source
+from lsqkit.data.source import Header
 from lsqkit.design.formula import FormulaDesign
-from lsqkit.errors import DataError, OptionError, listing, warn
+from lsqkit.errors import DataError, OptionError, counted, listing, warn
+from lsqkit.inference.distributions import critical
 from lsqkit.inference.tables import table
 from lsqkit.inputs import arrays
-from lsqkit.linalg.extended import Floats
+from lsqkit.inputs.datasets import weighting_of, with_expressions
+from lsqkit.linalg.extended import Floats, Mask
 from lsqkit.model import Model, Unbiased
-from lsqkit.predict import prediction
-from lsqkit.predict.new_data import INTERVALS, new_rows
+from lsqkit.passes.executors import Passes
+from lsqkit.passes.weighting import PRECISIONS, Weighting
+from lsqkit.predict.curve import Curve, sole_variable
+from lsqkit.predict.new_data import check_weights_match, has_inputs, own_needed
+from lsqkit.predict.roots import crossings, root, search_grid
 
-_INSIDE_POINTS = 4097
-# Beyond the data, in units of its range.
-_OUTSIDE = np.geomspace(1e-4, 1e6, 1000)
+_UNREACHED, _AMBIGUOUS = "that the curve never reaches", "that the curve reaches more than once"
+
+
+def check_calibration(model: Model, request: str) -> None:
+    Unbiased.of(model, request)
+    if sole_variable(model) is None or model.encoder.levels:
+        raise OptionError(f"{request} needs a model of one numeric variable.")
+
+
+def reading_weights(
+    model: Model, options: Mapping[str, Any], names: Iterable[str] = ()
+) -> tuple[Weighting, dict[str, Column]]:
+    """The weights or sigma of new readings that come with the columns `names`, and any arrays of them."""
+    check_weights_match(model.encoder.weighting, options)
+    given, columns = weighting_of({name: options.get(name) for name in PRECISIONS}, None)
+    header = Header([*names, *model.outputs, *model.encoder.design.measured], "the readings")
+    if given.weighs:
+        return with_expressions(given, header), columns
+    fitted = Weighting(model.encoder.weighting.weights, model.encoder.weighting.sigma)
+    for option in PRECISIONS:
+        if not has_inputs(header, fitted, option):
+            raise own_needed(fitted, option)
+    return fitted, {}
+
+
+def checked_replicates(replicates: Any) -> Floats:
+    counts = np.asarray(arrays.numbers("replicates=", replicates), float)
+    if not ((counts >= 1) & (counts < np.inf) & (counts == np.floor(counts))).all():
+        raise OptionError("replicates= must be a whole number, 1 or more.")
+    return counts
+
+
+@dataclass(frozen=True)
+class Inverse:
+    """Turns readings into x. It counts in `faults` the readings that it cannot answer in full."""
+
+    curve: Curve
+    quantile: float
+    faults: Counter[str]
+
+    @staticmethod
+    def of(model: Model, level: float) -> "Inverse":
+        check_calibration(model, "invert()")
+        if len(model.outputs) != 1:
+            raise OptionError("invert() needs a model of one output.")
+        return Inverse(Curve(model), float(np.max(critical(level, model.df_limits))), Counter())
+
+    @cached_property
+    def grid(self) -> Floats:
+        return search_grid(self.curve)
+
+    def table(
+        self, y: Floats, weighting: Weighting, columns: Mapping[str, Column], replicates: Floats
+    ) -> pl.DataFrame:
+        x = self.solve(y)
+        with np.errstate(divide="ignore"):
+            precision = self.curve.precision(weighting, x, columns) * replicates
+            noise = self.curve.model.noise_sd[0] / np.sqrt(precision)
+        low, high = self.curve.extent
+        self.faults["outside"] += int(((x < low) | (x > high)).sum())
+        self.faults["unweighted"] += int((~np.isnan(x) & np.isnan(precision)).sum())
+        on_grid = self.curve.bands(self.grid)
+        limits = {
+            name: self._limit(on_grid, x, y, noise, step)
+            for name, step in (("conf_low", -1), ("conf_high", 1))
+        }
+        return table({"y": y, "x": x, **limits}, ("y", "x", *limits))
+
+    def solve(self, y: Floats) -> Floats:
+        """The one root in the fitted range, or failing that near it, or failing that anywhere."""
+        low, high = self.curve.extent
+        x, pending = np.full(len(y), np.nan), np.flatnonzero(np.isfinite(y))
+        self.faults["with no finite y"] += len(y) - len(pending)
+        for reach in 0, high - low, np.inf:
+            if pending.size:
+                within = self.grid[(self.grid >= low - reach) & (self.grid <= high + reach)]
+                which, roots = crossings(self.curve, within, y[pending])
+                count = np.bincount(which, minlength=len(pending))
+                x[pending[which]] = np.where(count[which] == 1, roots, np.nan)
+                self.faults[_AMBIGUOUS] += int((count > 1).sum())
+                pending = pending[count == 0]
+        self.faults[_UNREACHED] += len(pending)
+        return x
+
+    def _excess(self, bands: Mapping[str, Floats], y: Floats, noise: Floats) -> Floats:
+        """How far y lies outside the prediction interval."""
+        return np.asarray(np.abs(bands["fit"] - y) - self.quantile * np.hypot(bands["se_fit"], noise))
+
+    def _limit(self, on_grid: Mapping[str, Floats], x: Floats, y: Floats, noise: Floats, step: int) -> Floats:
+        """Walk along the grid from each x until the prediction interval no longer holds y."""
+        at_x = self._excess(self.curve.bands(x), y, noise)
+        # Without noise, only rounding keeps y out of its own interval.
+        limit = np.where(at_x < 0, step * np.inf, np.where(np.isnan(at_x), np.nan, x))
+        place, walking = np.searchsorted(self.grid, x) - (step < 0), np.flatnonzero(at_x < 0)
+        ended: Mask = np.zeros(len(x), bool)
+        while (walking := walking[(place[walking] >= 0) & (place[walking] < len(self.grid))]).size:
+            there = {name: on_grid[name][place[walking]] for name in ("fit", "se_fit")}
+            ended[walking] = self._excess(there, y[walking], noise[walking]) > 0
+            walking = walking[~ended[walking]]
+            place[walking] += step
+        outer = self.grid[place[ended]]
+        inner = self.grid[np.clip(place[ended] - step, 0, len(self.grid) - 1)]
+        inner = np.where((inner - x[ended]) * step > 0, inner, x[ended])
+        limit[ended] = root(
+            lambda x, y, noise: self._excess(self.curve.bands(x), y, noise),
+            inner,
+            outer,
+            y[ended],
+            noise[ended],
+        )
+        return limit
+
+    def warn(self) -> None:
+        """Once, for all the readings so far."""
+        faults, sentences = +self.faults, []
+        outside, unweighted = faults.pop("outside", 0), faults.pop("unweighted", 0)
+        if faults:
+            reasons = listing(f"{count:,} {reason}" for reason, count in faults.items())
+            sentences.append(f"x is null for {counted(faults.total(), 'reading')}: {reasons}.")
+        if unweighted:
+            sentences.append(f"The limits are null for {counted(unweighted, 'reading')} of unknown weight.")
+        if outside:
+            readings = counted(outside, "reading")
+            sentences.append(
+                f"Extrapolating to {readings} outside the fitted range of {self.curve.variable}."
+            )
+        if sentences:
+            warn(" ".join(sentences))
 
 
 def invert(model: Model, y: Any, level: float, options: Mapping[str, Any]) -> pl.DataFrame:
-    design, extent = model.encoder.design, model.row_counts.extent
-    Unbiased.of(model, "invert()")
-    if prediction.sole_variable(model) is None or model.encoder.levels or len(model.outputs) != 1:
-        raise OptionError("invert() needs a model of one output on one numeric variable.")
+    inverse, replicates = Inverse.of(model, level), checked_replicates(options["replicates"])
     readings = np.atleast_1d(arrays.numbers("y", y)).astype(np.float64)
-    if readings.ndim != 1 or not np.isfinite(readings).all():
-        raise DataError("y must be a finite number, or a list of them.")
-    given = {name: arrays.numbers(f"{name}=", value) for name, value in options.items() if value is not None}
-    for name, value in given.items():
-        if value.size not in (1, len(readings)):
-            raise OptionError(f"{name}= must be one number, or one for each y.")
-
-    assert extent is not None
-    (low,), (high,) = extent
-    reach = (high - low) * _OUTSIDE
-    grid = np.concatenate([low - reach[::-1], np.linspace(low, high, _INSIDE_POINTS), high + reach])
-    found = np.empty((len(readings), 3))
-    for k, reading in enumerate(readings):
-        own = {name: float(np.broadcast_to(value, readings.shape)[k]) for name, value in given.items()}
-        found[k] = _solve(_curve(model, level, own), reading, grid, (low, high))
-    if ((found[:, 0] < low) | (found[:, 0] > high)).any():
-        warn(f"Extrapolating outside the fitted range of {design.measured[0]}.")
-    return table({"y": readings, "x": found[:, 0], "conf_low": found[:, 1], "conf_high": found[:, 2]})
+    if readings.ndim != 1:
+        raise DataError("y must be a number, or a list of them.")
+    weighting, columns = reading_weights(model, options)
+    for name, values in {**columns, "replicates=": replicates}.items():
+        if np.shape(values) not in ((), (1,), readings.shape):
+            raise OptionError(f"{name} must be one number, or one for each y.")
+    columns = {name: np.broadcast_to(np.asarray(values), readings.shape) for name, values in columns.items()}
+    found = inverse.table(readings, weighting, columns, replicates)
+    if np.ndim(y) == 0 and inverse.faults[_AMBIGUOUS]:
+        places = listing(f"{x:.6g}" for x in crossings(inverse.curve, inverse.grid, readings)[1])
+        raise OptionError(f"y = {readings[0]:g} is ambiguous: the curve reaches it at {places}.")
+    inverse.warn()
+    return found
 
 
-def _curve(model: Model, level: float, options: Mapping[str, float]) -> Callable[[Floats], Floats]:
-    """From x to the fit and the half-width of its prediction interval."""
+def invert_rows(
+    model: Model, source: Source, level: float, options: Mapping[str, Any]
+) -> Iterator[pl.DataFrame]:
+    """The readings are the source's column of the output, as it was before any transformation."""
+    inverse, replicates = Inverse.of(model, level), checked_replicates(options["replicates"])
     design = model.encoder.design
-    probe = (
-        {name: np.zeros(1) for name in design.measured}
-        if isinstance(design, FormulaDesign)
-        else np.zeros((1, 1))
-    )
-    weighting = new_rows(model.encoder, probe, None, options, INTERVALS).encoder.weighting
+    node = design.formula.outputs[0] if isinstance(design, FormulaDesign) else None
+    names = model.outputs if node is None else [name for name in node.names() if name in design.roles()]
+    source.expect(names, every_row=True)
+    weighting, _ = reading_weights(model, options, source.names)
+    header = Header([*source.names, inverse.curve.variable])
+    roles = weighting.inputs(header)
+    roles = {name: role for name, role in roles.items() if header.resolve(name) != inverse.curve.variable}
 
-    def curve(x: Floats) -> Floats:
-        found = prediction.curve(model, weighting, level, x)
-        return np.hstack([found["fit"], found["pred_high"] - found["fit"]]).T
+    def readings(batch: Batch) -> Floats:
+        if not isinstance(design, FormulaDesign):
+            return np.asarray(batch.columns[names[0]], float)
+        return design.evaluator(batch, strict=False).unchecked(design.formula.outputs[0]).hi
 
-    return curve
-
-
-def _solve(
-    curve: Callable[[Floats], Floats], y: float, grid: Floats, fitted: tuple[float, float]
-) -> tuple[float, ...]:
-    grid = _with_turning_points(curve, grid, fitted)
-    fit, margin = curve(grid)
-    brackets = np.flatnonzero(np.sign(fit[:-1] - y) * np.sign(fit[1:] - y) < 0)
-    roots = [*grid[fit == y], *(_bisect(lambda x: curve(x)[0] - y, *grid[k : k + 2]) for k in brackets)]
-    span = fitted[1] - fitted[0]
-    inside = [x for x in roots if fitted[0] <= x <= fitted[1]]
-    roots = sorted(inside or [x for x in roots if fitted[0] - span <= x <= fitted[1] + span] or roots)
-    if not roots:
-        raise OptionError(f"The fitted curve never reaches y = {y:g}.")
-    if len(roots) > 1:
-        raise OptionError(
-            f"y = {y:g} is ambiguous: the curve reaches it at {listing(f'{x:.6g}' for x in roots)}."
-        )
-
-    def excess(x: Floats) -> Floats:
-        fit, margin = curve(x)
-        return np.asarray(np.abs(fit - y) - margin)
-
-    root, rejected = roots[0], np.abs(fit - y) > margin
-    if np.isnan(curve(np.array([root]))[1, 0]):
-        return root, np.nan, np.nan
-    below, above = grid[rejected & (grid < root)], grid[rejected & (grid > root)]
-    return (
-        root,
-        _bisect(excess, below[-1], root) if below.size else -np.inf,
-        _bisect(excess, above[0], root) if above.size else np.inf,
-    )
-
-
-def _with_turning_points(
-    curve: Callable[[Floats], Floats], grid: Floats, fitted: tuple[float, float]
-) -> Floats:
-    """A finer grid around each peak and trough, where two roots can hide between neighbouring points."""
-    slopes = np.sign(np.diff(curve(grid)[0]))
-    turns = np.flatnonzero(
-        (slopes[:-1] * slopes[1:] < 0) & (grid[1:-1] > fitted[0]) & (grid[1:-1] < fitted[1])
-    )
-    return np.unique(np.concatenate([grid, *(np.linspace(grid[k], grid[k + 2], 1001) for k in turns[:100])]))
-
-
-def _bisect(function: Callable[[Floats], Floats], start: float, end: float) -> float:
-    """Where the function first leaves the sign that it has at `start`, narrowed 256 times a round."""
-    for _ in range(8):
-        x = np.linspace(start, end, 257)
-        signs = np.sign(function(x))
-        changed = int(np.append(signs[1:-1] != signs[0], True).argmax())
-        start, end = x[changed], x[changed + 1]
-    return float(end)
+    scan = source.scan(roles | dict.fromkeys(names, "number"))
+    for batch in Passes(scan).by_row(8).map(lambda batch: batch, "Inverting"):
+        yield inverse.table(readings(batch), weighting, batch.columns, replicates).drop("y")
+    inverse.warn()

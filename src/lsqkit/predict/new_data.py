@@ -13,7 +13,7 @@ from lsqkit.design.matrix import MatrixDesign
 from lsqkit.design.protocol import Design
 from lsqkit.errors import DataError, OptionError, warn
 from lsqkit.inputs import arrays
-from lsqkit.inputs.datasets import array_scan, opened, table_passes, weighting_of
+from lsqkit.inputs.datasets import array_scan, opened, table_passes, weighting_of, with_expressions
 from lsqkit.inputs.lags import stored_roles, with_lags
 from lsqkit.options import READING
 from lsqkit.passes.dataset import Dataset
@@ -22,7 +22,7 @@ from lsqkit.passes.executors import Passes
 from lsqkit.passes.weighting import Weighting, array_key
 
 if TYPE_CHECKING:
-    from lsqkit.data import Source
+    from lsqkit.data.source import Header, Source
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Needs:
 
 
 PREDICTING = Needs(outputs=False)
-INTERVALS = Needs(outputs=False, required=("weights", "sigma"))
+INTERVALS = Needs(outputs=False, optional=("weights", "sigma"))
 DIAGNOSING = Needs(
     outputs=True, required=("weights", "sigma"), optional=("counts", "cluster", "time", "unit")
 )
@@ -53,21 +53,16 @@ def new_rows(encoder: Encoder, data: Any, y: Any, options: Mapping[str, Any], ne
                 raise OptionError("update() would need the old rows for their lags. Fit all the rows afresh.")
             needs = replace(needs, required=(*needs.required, "time", "unit"))
         source.expect(stored, every_row=not needs.outputs)
-    if options.get("sigma" if fitted.sigma is None else "weights") is not None:
-        used, refused = ("did not use", "sigma") if fitted.sigma is None else ("used", "weights")
-        raise OptionError(f"The fit {used} sigma=, so new rows cannot have {refused}=.")
+    check_weights_match(fitted, options)
 
     options = dict(options)
     for option in (*needs.required, *needs.optional):
         earlier = getattr(fitted, option)
         if options.get(option) is None and earlier is not None:
-            if not isinstance(earlier, str) or (source is not None and _has(source, earlier)):
+            if not isinstance(earlier, str) or (source is not None and has_inputs(source, fitted, option)):
                 options[option] = earlier
             elif option in needs.required:
-                column = "" if earlier == array_key(option) else f"a column {earlier!r}, or "
-                raise OptionError(
-                    f"The fit used {option}=, so new rows need their own: {column}the keyword {option}=."
-                )
+                raise own_needed(fitted, option)
 
     if source is None:
         weighting, passes = _new_arrays(design, data, y, options, needs.outputs)
@@ -75,6 +70,7 @@ def new_rows(encoder: Encoder, data: Any, y: Any, options: Mapping[str, Any], ne
         if y is not None:
             raise OptionError("A formula finds its output in the data, so y cannot be given apart.")
         weighting, given = weighting_of(options, source.index)
+        weighting = with_expressions(weighting, source)
         passes = table_passes(source, stored, weighting, given, options.get("executor"))
         if needs is not UPDATING and not passes.ordered:
             warn("This query promises no order for its rows, and so the results have none. Sort it first.")
@@ -97,11 +93,30 @@ def _roles(encoder: Encoder, outputs: bool) -> dict[str, Role]:
     return roles
 
 
-def _has(source: "Source", name: str) -> bool:
+def check_weights_match(fitted: Weighting, options: Mapping[str, Any]) -> None:
+    if options.get("sigma" if fitted.sigma is None else "weights") is not None:
+        used, refused = ("did not use", "sigma") if fitted.sigma is None else ("used", "weights")
+        raise OptionError(f"The fit {used} sigma=, so new rows cannot have {refused}=.")
+
+
+def has_inputs(header: "Header", fitted: Weighting, option: str) -> bool:
     try:
-        return bool(source.resolve(name))
+        fitted.inputs(header, [option])
     except DataError:
         return False
+    return True
+
+
+def own_needed(fitted: Weighting, option: str) -> OptionError:
+    name, text = getattr(fitted, option), fitted.expression(option)
+    columns = (
+        f"the columns of {text}, or "
+        if text
+        else ""
+        if name == array_key(option)
+        else f"a column {name!r}, or "
+    )
+    return OptionError(f"The fit used {option}=, so new rows need their own: {columns}the keyword {option}=.")
 
 
 def _new_arrays(

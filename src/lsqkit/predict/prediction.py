@@ -6,13 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from lsqkit.batch import Batch
-from lsqkit.design.formula import FormulaDesign
 from lsqkit.inference.distributions import critical
 from lsqkit.linalg.extended import Extended, Floats, Indices, Mask
 from lsqkit.linalg.rows import Rows
 from lsqkit.model import Model, Unbiased
 from lsqkit.passes.encoder import Encoder
-from lsqkit.passes.weighting import Weighting
 
 
 @dataclass(frozen=True)
@@ -25,6 +23,14 @@ class Placed:
     offset: Extended
     faults: Counter[str]
     outside: dict[str, Mask]
+
+    def weighted(self, precision: Floats | None) -> "Placed":
+        """With a precision for each row of the batch."""
+        return (
+            self
+            if precision is None
+            else replace(self, rows=replace(self.rows, precision=precision[self.places]))
+        )
 
     def scattered(self, values: Floats) -> Floats:
         if len(self.places) == self.size:
@@ -118,21 +124,3 @@ def standardised(model: Model, residual: Floats, loo_residual: Floats, precision
     """√w e / (σ √(1 − h)), by way of e / (1 − h), which stays accurate where h is nearly 1."""
     adjusted = np.copysign(np.sqrt(np.abs(residual)) * np.sqrt(np.abs(loo_residual)), residual)
     return np.asarray(adjusted * np.sqrt(precision) / model.noise_sd)
-
-
-def sole_variable(model: Model) -> str | None:
-    design = model.encoder.design
-    return design.measured[0] if len(design.measured) == len(design.roles(outputs=False)) == 1 else None
-
-
-def curve(model: Model, weighting: Weighting, level: float, x: Floats) -> dict[str, Floats]:
-    """The intervals of a model of one variable along x, with a time as its number of days or seconds."""
-    design = model.encoder.design
-    (name,), column = design.roles(outputs=False), x[:, None]
-    if isinstance(design, FormulaDesign):
-        design, column = replace(design, kinds=design.kinds | {name: "number"}), x
-    encoder = Encoder(design, weighting, model.encoder.levels)
-    placed = place(model, encoder, Batch({name: column}, len(x), lambda row: "a point of the curve"))
-    with np.errstate(all="ignore"):
-        found = intervals(model, level, placed)
-    return {name: placed.scattered(values) for name, values in found.items()}

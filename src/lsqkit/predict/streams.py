@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -17,6 +17,7 @@ from lsqkit.linalg.extended import Floats, column_norms
 from lsqkit.model import Model, Unbiased
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
+from lsqkit.passes.weighting import Weighting
 from lsqkit.predict import prediction
 from lsqkit.predict.prediction import Placed, place
 
@@ -77,8 +78,29 @@ def predictions(model: Model, dataset: Dataset, ranges: bool = True) -> Iterator
 
 def intervals(model: Model, dataset: Dataset, level: float) -> Iterator[dict[str, Floats]]:
     check_level(level)
-    task = partial(_results, model, dataset.encoder, partial(prediction.intervals, model, level), False)
+    task = partial(_intervals, model, dataset.encoder, level)
     return _warned(dataset.passes.by_row(6 * len(model.outputs)).map(task, "Predicting"), ranges=True)
+
+
+def _intervals(model: Model, encoder: Encoder, level: float, batch: Batch) -> _Results:
+    """A row whose weight is unknown still has limits for its mean."""
+    precision = encoder.weighting.precision(batch, strict=False)
+    if precision is None and model.encoder.weighting.weighs:
+        precision = np.full(batch.size, np.nan)
+    predictors = replace(
+        batch, columns={name: batch.columns[name] for name in encoder.design.roles(outputs=False)}
+    )
+
+    def task(placed: Placed) -> dict[str, Floats]:
+        return prediction.intervals(model, level, placed.weighted(precision))
+
+    found = _results(model, replace(encoder, weighting=Weighting()), task, False, predictors)
+    if precision is None or not (np.isnan(precision) & ~np.isnan(found.values["se_fit"][:, 0])).any():
+        return found
+    option = "weights" if model.encoder.weighting.sigma is None else "sigma"
+    return replace(
+        found, notes=(*found.notes, f"The prediction limits are null for rows without their own {option}=.")
+    )
 
 
 def diagnostics(model: Model, dataset: Dataset) -> dict[str, Floats]:
@@ -126,7 +148,11 @@ def as_table(model: Model, values: dict[str, Floats]) -> "pl.DataFrame":
     unused = pl.Series(np.isnan(values.get("leverage", first)).ravel())
     absent = set() if isinstance(model, Unbiased) else {"cooks_distance", "rstudent"}
     absent |= {"se_fit", "conf_low", "conf_high"} if not model.testable.all() else set()
-    absent |= set() if isinstance(model, Unbiased | Ridge) else {"pred_low", "pred_high"}
+    absent |= (
+        set()
+        if isinstance(model, Unbiased | Ridge) and not model.encoder.weighting.weighs
+        else {"pred_low", "pred_high"}
+    )
 
     def column(name: str) -> pl.Series:
         series = pl.Series(name, values[name].ravel(), nan_to_null=name in (*absent, "fitted", "residual"))

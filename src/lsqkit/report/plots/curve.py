@@ -9,10 +9,10 @@ from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from numpy.typing import NDArray
 
 from lsqkit.design.formula import FormulaDesign
+from lsqkit.errors import DataError
 from lsqkit.linalg.extended import Floats
 from lsqkit.model import Model
-from lsqkit.passes.weighting import Weighting
-from lsqkit.predict.prediction import curve
+from lsqkit.predict.curve import Curve
 from lsqkit.report.plots.points import Cloud
 from lsqkit.report.plots.scatter import dots
 from lsqkit.report.plots.style import BLUE, RED, label, legend, shortened
@@ -28,11 +28,9 @@ def draw_curve(model: Model, output: int, cloud: Cloud, axes: Axes) -> None:
     # The quantiles add detail where the rows crowd, as they do under log(x).
     even = np.linspace(points.x.min(), points.x.max(), 400)
     grid = np.union1d(even, np.quantile(points.x, np.linspace(0, 1, 101)))
-    precision = float(points.precision[0])
-    found = {
-        column: values[:, output]
-        for column, values in curve(model, Weighting(weights=precision), _LEVEL, grid).items()
-    }
+    curve = Curve(model, output)
+    precision, assumed = _new_precision(curve, grid)
+    found = curve.bands(grid, precision)
 
     x, along = _as_kind(points.x, kind), _as_kind(grid, kind)
     dots(axes, cloud, x, observed)
@@ -40,10 +38,7 @@ def draw_curve(model: Model, output: int, cloud: Cloud, axes: Axes) -> None:
         sigma = model.noise_sd[output] / np.sqrt(points.precision)
         axes.vlines(x, observed - sigma, observed + sigma, BLUE, linewidth=0.9)
     entries: list[tuple[Artist, str]] = [(axes.plot(along, found["fit"], color=RED, linewidth=1.5)[0], "Fit")]
-    bands = [("conf", "confidence", 0.32)]
-    # Where the weights vary, a new row's is unknown, and so is its prediction band.
-    if model.row_counts.lightest == model.row_counts.heaviest:
-        bands.append(("pred", "prediction" + _assumed(model, precision), 0.12))
+    bands = ("conf", "confidence", 0.32), ("pred", "prediction" + assumed, 0.12)
     for prefix, meaning, alpha in bands:
         low, high = found[f"{prefix}_low"], found[f"{prefix}_high"]
         if np.isfinite(low).any():
@@ -61,7 +56,14 @@ def _as_kind(x: Floats, kind: str) -> NDArray[Any]:
     return np.rint(x * _SECONDS[kind] * 1e6).astype("M8[us]") if kind in _SECONDS else x
 
 
-def _assumed(model: Model, precision: float) -> str:
-    if model.encoder.weighting.sigma is not None:
-        return f" at sigma {precision**-0.5:.3g}"
-    return f" at weight {precision:.3g}" if precision != 1 else ""
+def _new_precision(curve: Curve, grid: Floats) -> tuple[Floats, str]:
+    """The precision of a new row at each x, NaN if that is unknown, and words on any that is assumed."""
+    weighting, counts = curve.model.encoder.weighting, curve.model.row_counts
+    if counts.lightest == counts.heaviest:
+        each = counts.lightest
+        words = f" at weight {each:.3g}" if weighting.sigma is None else f" at sigma {each**-0.5:.3g}"
+        return np.full(len(grid), each), words if weighting.weighs else ""
+    try:
+        return curve.precision(weighting, grid), ""
+    except DataError:
+        return np.full(len(grid), np.nan), ""

@@ -11,7 +11,7 @@ from lsqkit.errors import counted
 from lsqkit.inference import tables
 from lsqkit.model import Model
 from lsqkit.passes.dataset import Dataset
-from lsqkit.predict.prediction import sole_variable
+from lsqkit.predict.curve import sole_variable
 from lsqkit.report.plots.curve import draw_curve
 from lsqkit.report.plots.points import SAMPLED, Cloud, clouds
 from lsqkit.report.plots.residuals import residual_panels

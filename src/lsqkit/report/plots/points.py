@@ -17,7 +17,8 @@ from lsqkit.model import Model
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
 from lsqkit.predict import streams
-from lsqkit.predict.prediction import diagnostics, place, sole_variable, standardised
+from lsqkit.predict.curve import sole_variable
+from lsqkit.predict.prediction import diagnostics, place, standardised
 from lsqkit.report.plots.quantiles import Ranks
 
 SAMPLED = 4000
