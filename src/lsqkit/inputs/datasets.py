@@ -20,7 +20,7 @@ from lsqkit.passes.weighting import OPTIONS, PRECISIONS, WEIGHTS, Weighting, arr
 from lsqkit.spec import Spec
 
 if TYPE_CHECKING:
-    from lsqkit.data.source import Header, Source
+    from lsqkit.data import Source
 
 
 def opened(data: Any, options: Mapping[str, Any]) -> "Source":
@@ -55,7 +55,7 @@ def weighting_of(options: Mapping[str, Any], index: Any) -> tuple[Weighting, dic
     return Weighting(**sources), given
 
 
-def with_expressions(weighting: Weighting, header: "Header") -> Weighting:
+def with_expressions(weighting: Weighting, header: "Source") -> Weighting:
     """Text given as weights or sigma is a column's name if it can be, and otherwise an expression."""
     for option in PRECISIONS:
         text = weighting.columns().get(option, array_key(option))

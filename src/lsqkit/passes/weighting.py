@@ -11,7 +11,7 @@ from lsqkit.errors import LsqkitError, OptionError
 from lsqkit.linalg.extended import Floats, Mask
 
 if TYPE_CHECKING:
-    from lsqkit.data.source import Header
+    from lsqkit.data import Source
 
 PRECISIONS = ("weights", "sigma")
 WEIGHTS = (*PRECISIONS, "counts")
@@ -71,7 +71,7 @@ class Weighting:
         )
         return {name: "key" if option in KEYS else "number" for option, name in named}
 
-    def inputs(self, header: "Header", options: Sequence[str] = PRECISIONS) -> dict[str, Role]:
+    def inputs(self, header: "Source", options: Sequence[str] = PRECISIONS) -> dict[str, Role]:
         """The columns that these options read. A `DataError` if the header lacks one."""
         from lsqkit.design.standalone import expression_roles
 

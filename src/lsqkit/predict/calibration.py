@@ -11,7 +11,6 @@ import polars as pl
 
 from lsqkit.batch import Batch, Column
 from lsqkit.data import Source
-from lsqkit.data.source import Header
 from lsqkit.design.formula import FormulaDesign
 from lsqkit.errors import DataError, OptionError, counted, listing, warn
 from lsqkit.inference.distributions import critical
@@ -41,7 +40,7 @@ def reading_weights(
     """The weights or sigma of new readings that come with the columns `names`, and any arrays of them."""
     check_weights_match(model.encoder.weighting, options)
     given, columns = weighting_of({name: options.get(name) for name in PRECISIONS}, None)
-    header = Header([*names, *model.outputs, *model.encoder.design.measured], "the readings")
+    header = Source([*names, *model.outputs, *model.encoder.design.measured], "the readings")
     if given.weighs:
         return with_expressions(given, header), columns
     fitted = Weighting(model.encoder.weighting.weights, model.encoder.weighting.sigma)
@@ -184,7 +183,7 @@ def invert_rows(
     names = model.outputs if node is None else [name for name in node.names() if name in design.roles()]
     source.expect(names, every_row=True)
     weighting, _ = reading_weights(model, options, source.names)
-    header = Header([*source.names, inverse.curve.variable])
+    header = Source([*source.names, inverse.curve.variable])
     roles = weighting.inputs(header)
     roles = {name: role for name, role in roles.items() if header.resolve(name) != inverse.curve.variable}
 

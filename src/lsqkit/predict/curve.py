@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from lsqkit.batch import Batch, Column
-from lsqkit.data.source import Header
+from lsqkit.data import Source
 from lsqkit.design.formula import FormulaDesign
 from lsqkit.linalg.extended import Floats
 from lsqkit.model import Model
@@ -53,7 +53,7 @@ class Curve:
     def precision(self, weighting: Weighting, x: Floats, others: Mapping[str, Column] = {}) -> Floats:
         """Of a new row at each x. The weights may depend on x, on the output and on the `others`."""
         columns = {self.model.outputs[self.output]: self(x), **others, self.variable: x}
-        header = Header(columns)
+        header = Source(columns)
         needed = {name: columns[header.resolve(name)] for name in weighting.inputs(header)}
         found = weighting.precision(Batch(needed, len(x), "reading {}".format), strict=False)
         return np.ones(len(x)) if found is None else found

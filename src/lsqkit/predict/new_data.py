@@ -22,7 +22,7 @@ from lsqkit.passes.executors import Passes
 from lsqkit.passes.weighting import Weighting, array_key
 
 if TYPE_CHECKING:
-    from lsqkit.data.source import Header, Source
+    from lsqkit.data import Source
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ def check_weights_match(fitted: Weighting, options: Mapping[str, Any]) -> None:
         raise OptionError(f"The fit {used} sigma=, so new rows cannot have {refused}=.")
 
 
-def has_inputs(header: "Header", fitted: Weighting, option: str) -> bool:
+def has_inputs(header: "Source", fitted: Weighting, option: str) -> bool:
     try:
         fitted.inputs(header, [option])
     except DataError:
