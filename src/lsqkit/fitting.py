@@ -22,6 +22,7 @@ def fit_model(dataset: Dataset, spec: Spec, estimator: Estimator | None = None) 
 
     # The estimator sums the rows and solves. On the way it finds each factor's levels.
     model = estimator.fit(replace(dataset, encoder=encoder), spec)
+    dataset.refuse_totals(model.row_counts)
 
     if isinstance(model, Unbiased):
         with blas_threads_for(model.row_counts, model.rank):
@@ -40,6 +41,7 @@ def update_model(model: Model, arriving: Dataset) -> Model:
         raise OptionError(afresh.format("robust and clustered errors are summed over them"))
 
     updated = model.update(arriving)
+    arriving.refuse_totals(updated.row_counts)
     if isinstance(updated, Unbiased):
         if updated.rank < model.rank:
             raise SolveError(

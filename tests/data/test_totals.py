@@ -1,5 +1,8 @@
+import numpy as np
+import polars as pl
 import pytest
 
+import lsqkit
 from lsqkit.errors import DataError
 
 # x sums to 210 and y to 441.
@@ -90,3 +93,50 @@ def test_a_total_over_a_long_table(read, save, small_blocks):
 )
 def test_inner_rows_that_mention_a_total_and_do_no_harm(rows, read, save):
     assert len(read(save("g,x,y\n" + rows)).values["x"]) == rows.count("\n")
+
+
+def with_totals(rows, where=-1, centre=5, seed=0):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(centre, 1, rows).round(3)
+    frame = pl.DataFrame({"x": x, "y": (2 * x + rng.normal(size=rows)).round(3)})
+    at = where % (rows + 1)
+    return pl.concat([frame[:at], frame.sum(), frame[at:]])
+
+
+HOLDERS = {
+    "csv": lambda frame: frame.write_csv("a.csv") or "a.csv",
+    "gzip": lambda frame: frame.write_csv("a.csv.gz", compression="gzip") or "a.csv.gz",
+    "parquet": lambda frame: frame.write_parquet("a.parquet") or "a.parquet",
+    "pandas": pl.DataFrame.to_pandas,
+    "lazy": pl.DataFrame.lazy,
+}
+
+
+@pytest.mark.usefixtures("save", "small_blocks", "small_batches")
+@pytest.mark.parametrize("hold", HOLDERS.values(), ids=HOLDERS)
+@pytest.mark.parametrize(("where", "centre"), [(-1, 5), (0, -5), (333, 5), (-1, 0)])
+def test_a_total_without_a_label_among_many_batches(hold, where, centre):
+    data = hold(with_totals(600, where, centre))
+    row = where % 601
+    with pytest.raises(DataError, match=rf"(row {row}|line {row + 2})\b.*totals.*skip_footer=0"):
+        lsqkit.fit("y ~ x", data)
+    assert lsqkit.fit("y ~ x", data, skip_footer=0).n == 601
+
+
+@pytest.mark.parametrize("options", [{}, {"ridge": 1}, {"lasso": 1}])
+def test_each_file_has_its_own_total_and_missing_values(options, save):
+    for seed in range(3):
+        save(with_totals(50, seed=seed).write_csv().replace("y\n", "y\n,0\n"), f"d/{seed}.csv")
+    with pytest.raises(DataError, match=r"line 53 of d.0\.csv"):
+        lsqkit.fit("y ~ x", "d", **options)
+    assert lsqkit.fit("y ~ x", "d", skip_footer=1, **options).n == 150
+
+
+def test_a_total_among_the_rows_of_an_update():
+    with pytest.raises(DataError, match="row 50 look like totals"):
+        lsqkit.fit("y ~ x", with_totals(50)[:-1]).update(with_totals(50, seed=1))
+
+
+@pytest.mark.parametrize("x", [2.0 ** np.arange(20), 3.0 ** np.arange(20), np.r_[np.arange(19.0), 1e6]])
+def test_a_large_last_row_need_not_be_a_total(x):
+    assert lsqkit.fit("y ~ x", {"x": x, "y": 2 * x}).n == 20

@@ -1,6 +1,7 @@
 """Reading that depends on what a formula or a fitted model expects."""
 
 import numpy as np
+import polars as pl
 import pytest
 
 import lsqkit
@@ -112,3 +113,27 @@ def test_whole_numbers_keep_every_digit(spelling, missing, save):
 def test_flagged_figures_in_memory_are_not_a_factor():
     with pytest.raises(lsqkit.DataError, match="'15 b' at row 1"):
         lsqkit.fit("y ~ x", {"x": ["12", "15 b", "19 e", "21 p"] * 5, "y": range(20)})
+
+
+@pytest.mark.parametrize(("old", "new"), [("{}", "{}%"), ("{}%", "{}"), ("${}", "€{}")])
+def test_a_unit_mark_is_part_of_a_column_in_files_and_in_a_saved_model(old, new, save):
+    for name, spelling in ("old.csv", old), ("new.csv", new):
+        save("x,y\n" + "".join(f"{spelling.format(k)},{k * k}\n" for k in range(5)), name)
+    with pytest.raises(lsqkit.DataError, match=r"'x' holds .* in old\.csv but .* in new\.csv"):
+        lsqkit.fit("y ~ x", ["old.csv", "new.csv"])
+    lsqkit.fit("y ~ x", "old.csv").save("m.json")
+    fit = lsqkit.load("m.json")
+    for ask in fit.predict, fit.intervals, fit.update:
+        with pytest.raises(lsqkit.DataError, match=r"'x' held .* when fitted"):
+            ask("new.csv")
+    assert fit.predict("old.csv") == pytest.approx([-2, 2, 6, 10, 14])
+
+
+def test_percentages_and_numbers_in_memory(save):
+    path = save("x,y\n10%,1\n20%,2\n30%,3\n")
+    with pytest.warns(lsqkit.LsqkitWarning, match="10 for 10%"):
+        assert lsqkit.fit("y ~ x", path).predict({"x": 40}) == pytest.approx([4])
+    x, y = [0.1, 0.2, 0.3], [1, 2, 3]
+    for fit in lsqkit.fit("y ~ x", {"x": x, "y": y}), lsqkit.fit_arrays(pl.DataFrame({"x": x}), y):
+        with pytest.raises(lsqkit.DataError, match="plain numbers when fitted"):
+            fit.predict(path)

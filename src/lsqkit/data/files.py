@@ -67,13 +67,14 @@ class Files(Source):
         }
         stored = {name: role for name, role in roles.items() if name not in from_folders}
         scans = [(self._open(file) if k else self._first).scan(stored) for k, file in enumerate(self._files)]
-        self.kinds = self._shared_kinds(scans)
+        kinds = self._shared_kinds(scans)
+        self.marks = {name: kind.partition(" in ")[2] for name, kind in kinds.items()}
         constants = [
             {name: column[k : k + 1] for name, column in from_folders.items()} for k in range(len(scans))
         ]
         # A column that is empty in one file takes the kind that it has in the others.
         for k, scan in enumerate(scans):
-            empty = {name: kind for name, kind in self.kinds.items() if name not in scan.kinds}
+            empty = {name: kind for name, kind in kinds.items() if name not in scan.kinds}
             constants[k] |= {
                 name: _MISSING_TIMES[kind] for name, kind in empty.items() if kind in _MISSING_TIMES
             }

@@ -36,7 +36,7 @@ class Source:
     """
 
     index: Any = None  # of a pandas frame
-    kinds: Mapping[str, str] = {}  # what the scanned columns of files hold, such as "numbers in %"
+    marks: Mapping[str, str] = {}  # the sign, such as % or none, on each column scanned from files
 
     def __init__(
         self, header: Iterable[object], title: str = "the data", advice: str = "", index_names: Any = ()

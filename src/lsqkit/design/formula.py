@@ -37,7 +37,7 @@ class FormulaDesign:
     """`learned` is keyed by the label of a basis, and `centres` by that of a ladder's base.
 
     `follows_ref` is False only in models saved in version 1, whose columns must keep their order.
-    `time_gap` is the step of its lags.
+    `time_gap` is the step of its lags. `marks` has the signs, such as %, on the numbers of a file.
     """
 
     text: str
@@ -48,6 +48,7 @@ class FormulaDesign:
     has_outputs: bool = True
     follows_ref: bool = True
     time_gap: float | None = None
+    marks: dict[str, str] | None = None
 
     @cached_property
     def formula(self) -> Formula:

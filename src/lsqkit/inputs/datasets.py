@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -86,7 +87,7 @@ def table_passes(
             except DataError as error:
                 raise DataError(f"{option}= needs the column {name!r}. {error}") from None
     roles = {**_expression_roles(weighting, source), **weighting.roles(), **roles}
-    passes = Passes(source.scan(roles), executor, ordered=source.keeps_order(roles))
+    passes = Passes(source.scan(roles), executor, keeps_order=cache(partial(source.keeps_order, roles)))
     scan: Scan = passes.scan
     if given:
         passes.check_order(f"{next(iter(given))} is an array")
@@ -137,10 +138,13 @@ def from_formulas(
     found = []
     for text, (dot, own) in zip(formulas, read, strict=True):
         kinds = {name: kind_of(first.columns[name]) for name in own}
-        design = FormulaDesign(text, dot, kinds, has_outputs=outputs, time_gap=time_gap)
+        design = FormulaDesign(
+            text, dot, kinds, has_outputs=outputs, time_gap=time_gap, marks=dict(source.marks)
+        )
         vector = len(design.outputs) == 1 and not design.formula.bound_outputs
         spec = _spec(options, given, max(len(design.outputs), 1), vector)
-        found.append((Dataset(Encoder(design, weighting), passes), spec))
+        dataset = Dataset(Encoder(design, weighting), passes, may_have_totals=options.get("skip_footer") != 0)
+        found.append((dataset, spec))
     return found
 
 

@@ -5,11 +5,15 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
+import numpy as np
+
 from lsqkit.batch import Batch
 from lsqkit.errors import DataError
 from lsqkit.linalg.rows import Rows
 from lsqkit.passes.encoder import Encoder
 from lsqkit.passes.executors import Passes
+from lsqkit.passes.row_counts import RowCounts
+from lsqkit.passes.totals import ColumnSums, is_total
 
 T = TypeVar("T")
 
@@ -20,6 +24,7 @@ class Dataset:
 
     encoder: Encoder
     passes: Passes
+    may_have_totals: bool = False
 
     def total(self, task: Callable[[Rows], T], doing: str = "Refining") -> T:
         """The sum, over the batches, of what a task makes of their design rows."""
@@ -30,6 +35,14 @@ class Dataset:
         if result is None:
             raise DataError("The data changed between passes: it now has no usable rows.")
         return result
+
+    def refuse_totals(self, counts: RowCounts) -> None:
+        """Look for a row of totals, if an end row stood out or a predictor's extreme is half of its sum."""
+        if not self.may_have_totals or counts.extent is None:
+            return
+        sums = np.array([counts.n * counts.means.get(name, np.nan) for name in self.encoder.design.measured])
+        if counts.ends_stand_out or is_total(counts.extent, sums).any():
+            self.reduce(partial(ColumnSums.of, self.encoder), "Looking for totals").refuse_totals()
 
     def each(self, task: Callable[[Rows, Batch], T], doing: str) -> Iterator[T]:
         """In row order, what a task makes of each batch's design rows and of those rows as read."""

@@ -25,12 +25,12 @@ _RESULT_CELLS = 1 << 19
 class Passes:
     """`executor` is None for threads here, a `concurrent.futures.Executor`, or a Dask client.
 
-    The rows are `ordered` unless they come from a query that promises no order.
+    `keeps_order` says whether a source's rows come in one order. Asking may run a query.
     """
 
     scan: Scan
     executor: Any = None
-    ordered: bool = True
+    keeps_order: Callable[[], bool] | None = None
 
     def __post_init__(self) -> None:
         if not (self.executor is None or isinstance(self.executor, Executor) or self._on_dask):
@@ -42,7 +42,7 @@ class Passes:
         return hasattr(self.executor, "nthreads") and hasattr(self.executor, "submit")
 
     def check_order(self, reason: str) -> None:
-        if not self.ordered:
+        if self.keeps_order and not self.keeps_order():
             raise OptionError(f"{reason}, but this query promises no order for its rows. Sort it first.")
 
     def by_row(self, results_per_row: int) -> "Passes":

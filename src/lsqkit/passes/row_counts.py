@@ -10,6 +10,7 @@ from lsqkit.batch import Batch
 from lsqkit.errors import DataError, OptionError, listing
 from lsqkit.linalg.extended import Floats
 from lsqkit.passes.encoder import Sample
+from lsqkit.passes.totals import ends_stand_out
 from lsqkit.passes.weighting import Weighting
 
 
@@ -31,6 +32,7 @@ class RowCounts:
     extent: Floats | None
     notes: tuple[str, ...]
     means: dict[str, float] = field(default_factory=dict)
+    ends_stand_out: bool = False
 
     @staticmethod
     def of(batch: Batch, sample: Sample, extent: Floats | None) -> "RowCounts":
@@ -51,6 +53,7 @@ class RowCounts:
             extent,
             batch.notes,
             _means(sample) if size else {},
+            ends_stand_out(sample.batch),
         )
 
     def __add__(self, other: "RowCounts") -> "RowCounts":
@@ -71,6 +74,7 @@ class RowCounts:
             extent,
             tuple(dict.fromkeys(self.notes + other.notes)),
             self._means_with(other),
+            self.ends_stand_out or other.ends_stand_out,
         )
 
     def _means_with(self, other: "RowCounts") -> dict[str, float]:

@@ -72,11 +72,27 @@ def new_rows(encoder: Encoder, data: Any, y: Any, options: Mapping[str, Any], ne
         weighting, given = weighting_of(options, source.index)
         weighting = with_expressions(weighting, source)
         passes = table_passes(source, stored, weighting, given, options.get("executor"))
-        if needs is not UPDATING and not passes.ordered:
+        if needs is not UPDATING and not source.keeps_order(stored):
             warn("This query promises no order for its rows, and so the results have none. Sort it first.")
         assert isinstance(design, FormulaDesign)
+        if design.marks is not None:  # Version 1 did not save them.
+            _check_marks({name: design.marks.get(name, "") for name in stored}, source.marks)
         passes, _ = with_lags(passes, roles, weighting, design.time_gap)
-    return Dataset(replace(encoder, weighting=weighting, trusting=False), passes)
+    encoder = replace(encoder, weighting=weighting, trusting=False)
+    return Dataset(encoder, passes, may_have_totals=source is not None and options.get("skip_footer") != 0)
+
+
+def _check_marks(fitted: Mapping[str, str], found: Mapping[str, str]) -> None:
+    """10% is read as 10, so it cannot stand in for 0.1. A bare number can stand in for an amount of money."""
+    for name, old in fitted.items():
+        new = found.get(name)
+        if new is None and old == "%":
+            warn(f"Column {name!r} was fitted in %, so its new values are taken as percentages: 10 for 10%.")
+        elif new is not None and new != old and ("%" in (old, new) or (old and new)):
+            was, now = (f"numbers in {mark}" if mark else "plain numbers" for mark in (old, new))
+            raise DataError(
+                f"Column {name!r} held {was} when fitted, but holds {now} here. Write it as it was."
+            )
 
 
 def _roles(encoder: Encoder, outputs: bool) -> dict[str, Role]:
@@ -151,5 +167,6 @@ def _is_path(data: Any) -> bool:
 def _read_matrix(source: "Source", names: Sequence[str], every_row: bool) -> Any:
     source.expect(names, every_row)
     batches = (partition.read() for partition in source.scan(dict.fromkeys(names, "number")).partitions())
+    _check_marks(dict.fromkeys(names, ""), source.marks)
     parts = [np.column_stack([np.asarray(batch.columns[name]) for name in names]) for batch in batches]
     return np.concatenate(parts) if parts else np.empty((0, len(names)))

@@ -15,7 +15,11 @@ def migrated(old: dict[str, Any]) -> dict[str, Any]:
         options["aliased"] = "min_norm"
     new = {name: old[name] for name in (*_UNCHANGED, *_SOLUTION)}
     new |= {"rows": rows, "options": options, "unclustered": [], "means": {}, "sandwich": None}
-    new["formula"] = old["formula"] and old["formula"] | {"follows_ref": False, "time_gap": None}
+    new["formula"] = old["formula"] and old["formula"] | {
+        "follows_ref": False,
+        "time_gap": None,
+        "marks": None,
+    }
     new |= {"vector": settings["vector"], "output_products": settings["output_products"]}
     if old["factor"]:
         sandwich = old["sandwich"] and _sandwich(old)

@@ -35,7 +35,9 @@ def _named(source: object, *names: str) -> dict[str, Any]:
 def encoder_fields(encoder: Encoder) -> dict[str, Any]:
     design, formula, matrix = encoder.design, None, None
     if isinstance(design, FormulaDesign):
-        formula = _named(design, "text", "dot", "kinds", "learned", "centres", "follows_ref", "time_gap")
+        formula = _named(
+            design, "text", "dot", "kinds", "learned", "centres", "follows_ref", "time_gap", "marks"
+        )
     else:
         matrix = _named(design, "measured", "outputs", "intercept", "float32", "named")
     return {
@@ -58,6 +60,7 @@ def encoder_of(content: dict[str, Any]) -> Encoder:
             part["centres"],
             follows_ref=part["follows_ref"],
             time_gap=part["time_gap"],
+            marks=part["marks"],
         )
     else:
         part = content["matrix"]
