@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from lsqkit.selection.comparison import compare
     from lsqkit.selection.decomposition import bias_variance
     from lsqkit.selection.paths import lasso_path, ridge_path
+    from lsqkit.selection.together import anova, table
 
 __version__ = "0.1.0"
 __all__ = [
@@ -33,6 +34,7 @@ __all__ = [
     "ModelFileError",
     "OptionError",
     "SolveError",
+    "anova",
     "bias_variance",
     "compare",
     "fit",
@@ -42,6 +44,7 @@ __all__ = [
     "plot_bias_variance",
     "plot_path",
     "ridge_path",
+    "table",
 ]
 
 # Each name is imported on first use, so that `import lsqkit` costs next to nothing.
@@ -51,6 +54,8 @@ _HOMES = {
     "load": "api",
     "Fit": "result",
     "compare": "selection.comparison",
+    "anova": "selection.together",
+    "table": "selection.together",
     "bias_variance": "selection.decomposition",
     "lasso_path": "selection.paths",
     "ridge_path": "selection.paths",

@@ -14,6 +14,7 @@ from lsqkit.model import Model, Penalised, Unbiased
 from lsqkit.options import ColumnOption, Ordering, Weights, with_options
 from lsqkit.predict import streams
 from lsqkit.predict.new_data import DIAGNOSING, INTERVALS, PREDICTING, UPDATING, Needs, new_rows
+from lsqkit.report.maketables import ForMaketables
 
 if TYPE_CHECKING:
     import polars as pl
@@ -30,7 +31,7 @@ def _read_only(array: Floats) -> Floats:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit:
+class Fit(ForMaketables):
     """A fitted linear model. It is immutable, holds no training rows, and pickles.
 
     Methods that take `data` accept whatever the fit did, with the same reading options. After
@@ -210,6 +211,22 @@ class Fit:
         )
         fit = streams.joined(self._model, parts, ("fit",))["fit"]
         return fit[:, 0] if self._model.spec.vector else fit
+
+    @with_options
+    def residuals(self, data: Any, y: ArrayLike | None = None, **options: Unpack[Ordering]) -> Floats:
+        """The outputs less `predict`, for any rows."""
+        dataset = new_rows(self._model.encoder, data, y, options, Needs(outputs=True))
+        found = streams.residuals(self._model, dataset)
+        return found[:, 0] if self._model.spec.vector else found
+
+    @with_options
+    def score(self, data: Any, y: ArrayLike | None = None, **options: Unpack[Weights]) -> "pl.DataFrame":
+        """output, n, mse, rmse, mae, r2, for any rows. They are weighted if they have the fit's weights."""
+        from lsqkit.predict.scores import SCORING, errors, score
+
+        return score(
+            self._model, errors(self._model, new_rows(self._model.encoder, data, y, options, SCORING))
+        )
 
     @with_options
     def intervals(self, data: Any, level: float = 0.95, **options: Unpack[Weights]) -> "pl.DataFrame":

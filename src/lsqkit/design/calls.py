@@ -90,6 +90,10 @@ def reference_level(node: Node) -> str | int | None:
         return reference_level(arguments.inputs[0])
     if node.text == "relevel" and constant(arguments.given["ref"]) is not None:
         return arguments.whole("ref", None, most=2**53)
+    if arguments.given["ref"].kind == "call":
+        raise arguments.given["ref"].error(
+            'Coding is always by treatment, and ref= takes a level, as in ref="b"'
+        )
     return level_of(arguments.given["ref"])
 
 
@@ -102,5 +106,5 @@ def learner_of(node: Node, kinds: Mapping[str, str]) -> Callable[[], Learner[Sta
     if node.is_call("as.numeric"):
         inner = inputs_of(node)[0]
         if is_factor(inner, kinds) and not is_logical(inner) and not inner.is_call("as.character"):
-            return partial(positions.learn, declared=inner.is_call(*FACTORS))
+            return partial(positions.learn, declared=inner.is_call(*FACTORS), first=reference_level(inner))
     return None

@@ -50,7 +50,7 @@ class Cut:
             shown = [f"{edge + 0.0:.{digits}g}" for edge in breaks]
             if len(set(shown)) == len(shown):
                 break
-        shown = [{"inf": " Inf", "-inf": "-Inf"}.get(edge, edge) for edge in shown]
+        shown = [edge.replace("inf", "Inf") for edge in shown]
         names = [
             f"({low},{high}]" if self.closed_right else f"[{low},{high})" for low, high in pairwise(shown)
         ]

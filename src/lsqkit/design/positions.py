@@ -9,6 +9,7 @@ from lsqkit.design.arguments import BOOLEAN
 from lsqkit.design.bases import State
 from lsqkit.design.levels import LevelSet
 from lsqkit.design.summaries import Learner
+from lsqkit.errors import DataError
 from lsqkit.linalg.extended import Floats
 
 
@@ -24,13 +25,20 @@ class _Found:
         return _Found(self.levels | other.levels)
 
 
-def learn(declared: bool) -> Learner[State]:
-    """The position of each level. Nothing for plain text, unless the formula has `declared` it a factor."""
+def learn(declared: bool, first: str | int | None) -> Learner[State]:
+    """The position of each level. Nothing for plain text, unless the formula has `declared` it a factor.
+
+    `first` is the level that ref= names or counts.
+    """
     levels = (yield _Found.of).levels
     if not declared and (levels.order != "given" or set(levels.names) <= set(BOOLEAN)):
         return {}
-    names = levels.names if declared else levels.listed
-    return {name: [place + 1.0] for place, name in enumerate(names)}
+    names = list(levels.names if declared else levels.listed)
+    place = first - 1 if isinstance(first, int) else 0 if first is None else levels.index((first,))[0]
+    if not 0 <= place < len(names):
+        raise DataError(f"ref= is {first!r}, but the rows used have no such level.")
+    names.insert(0, names.pop(place))
+    return {name: [k + 1.0] for k, name in enumerate(names)}
 
 
 def numbers(labels: Labels, positions: State) -> Floats:

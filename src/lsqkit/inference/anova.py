@@ -108,7 +108,9 @@ def vif(model: Unbiased) -> pl.DataFrame:
 
 def wald_test(model: Unbiased, hypotheses: Sequence[str]) -> pl.DataFrame:
     factorization, names, covariance = model.factorization, model.columns.names, model.covariance
-    weights, targets = read_hypotheses(hypotheses, names)
+    kept = {term.name: [k for k in term.columns if not model.aliased[k]] for term in model.columns.terms}
+    wholes = {name: columns for name, columns in kept.items() if columns and name not in names}
+    weights, targets = read_hypotheses(hypotheses, names, wholes)
     involved = np.asarray(weights.any(axis=0))
     scaled = weights[:, involved] / column_norms(weights[:, involved])
     if not scaled.any(axis=1).all() or np.linalg.matrix_rank(scaled / column_norms(scaled.T)[:, None]) < len(

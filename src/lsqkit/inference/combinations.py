@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lsqkit.linalg.extended import Extended, Floats, Indices, Mask, column_norms
+from lsqkit.linalg.rows import Sparse
 from lsqkit.model import Unbiased
 
 # How far a combination may miss an aliasing relation, relative to the terms that cancel in it.
@@ -16,6 +17,7 @@ _SLACK = 1e-11
 # A variance this small beside the two that it is the difference of has lost too many digits.
 _CANCELLED = 1e-3
 _CELLS_AT_ONCE = 1 << 20
+_SPARSE = 0.05
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class Combinations:
     def of(model: Unbiased, weights: Extended) -> "Combinations":
         """weights @ β"""
         factorization, relations = model.factorization, model.factorization.user_relations
-        directions = weights @ factorization.sensitivity
+        directions = _times(weights, factorization.sensitivity)
         # A combination of the training rows misses a relation by no more than they do.
         tolerance = factorization.cholesky.tolerance[~factorization.cholesky.kept]
         slack = 4 * np.outer(column_norms(directions.hi.T), tolerance)
@@ -86,6 +88,17 @@ class Combinations:
         for at in np.split(again, range(step, len(again), step)):
             values[at], errors[at] = relative.differences(first[at], second[at]).estimates()
         return values, errors
+
+
+def _times(weights: Extended, matrix: Extended) -> Extended:
+    """The means of a factor with many levels each involve only a few terms."""
+    rows, columns = np.nonzero(weights.hi)
+    if len(rows) > _SPARSE * weights.hi.size:
+        return weights @ matrix
+    starts = np.searchsorted(rows, np.arange(len(weights) + 1))
+    product = Extended.zeros(len(weights), matrix.shape[1])
+    Sparse(starts, columns.astype(np.int32), weights[rows, columns], len(matrix)).add_product(product, matrix)
+    return product
 
 
 def coefficients(model: Unbiased) -> Extended:

@@ -1,6 +1,6 @@
 """Read linear hypotheses such as "a = b" or "2*x + species[Gentoo] = 1"."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -10,19 +10,27 @@ from lsqkit.batch import Batch
 from lsqkit.design.derivatives import gradient
 from lsqkit.design.expressions import Evaluator
 from lsqkit.design.syntax import Node, parse_expression
-from lsqkit.design.term_names import TermNames
+from lsqkit.design.term_names import TermNames, whole_term
 from lsqkit.errors import FormulaError
 from lsqkit.linalg.extended import Floats
 
 
-def read_hypotheses(texts: Sequence[Any], names: Sequence[str]) -> tuple[Floats, Floats]:
-    """L and c of L β = c. "a = b = 0" is two equations, and one without = is set to 0."""
+def read_hypotheses(
+    texts: Sequence[Any], names: Sequence[str], wholes: Mapping[str, Sequence[int]] | None = None
+) -> tuple[Floats, Floats]:
+    """L and c of L β = c. "a = b = 0" is two equations, and one without = is set to 0.
+
+    The name of one of `wholes` sets all its columns to 0.
+    """
     texts = [text for item in texts for text in (item if isinstance(item, list | tuple) else [item])]
     if not texts or not all(isinstance(text, str) for text in texts):
         raise FormulaError('test() takes one or more hypotheses as text, such as "a = b".')
     terms = TermNames(names)
     rows = []
     for text in texts:
+        if wholes and (whole := whole_term(text, wholes)):
+            rows += [np.eye(1, len(names) + 1, column)[0] for column in wholes[whole]]
+            continue
         node = parse_expression(text, terms.find)
         if set(node.operators) == {"=="}:
             sides = [_linear(side, terms) for side in node.children]

@@ -14,13 +14,14 @@ from lsqkit.linalg.extended import Floats
 
 # No range of normal values reaches this with a probability that float64 can hold.
 _WIDEST = 52.0
+_LEAST_P = 1e-100
 _INTERPOLATION_POINTS = 600
 
 
 def _spline(x: Floats, y: Floats) -> Callable[[Floats], Floats]:
-    from scipy.interpolate import make_interp_spline
+    from scipy.interpolate import PPoly, make_interp_spline
 
-    spline: Callable[[Floats], Floats] = make_interp_spline(x, y, k=7)
+    spline: Callable[[Floats], Floats] = PPoly.from_spline(make_interp_spline(x, y, k=7))
     return spline
 
 
@@ -64,9 +65,11 @@ def _integrated(q: Floats, means: float, df: float) -> Floats:
 
 def tukey_p(t: Floats, means: float, df: float) -> Floats:
     """The chance that some pair of equal means differs by more than |t| standard errors."""
+    from scipy.special import stdtrit
+
     # Bonferroni's bound serves where the chance is too small to integrate.
-    p = two_sided(t, df) * means * (means - 1) / 2
-    wanted = p > 1e-250
+    p, wanted = np.empty_like(t), np.abs(t) < -stdtrit(min(df, 1e15), _LEAST_P)
+    p[~wanted] = two_sided(t[~wanted], df) * means * (means - 1) / 2
     q = np.sqrt(2) * np.abs(t[wanted])
     if q.size <= _INTERPOLATION_POINTS:
         p[wanted] = _integrated(q, means, df)

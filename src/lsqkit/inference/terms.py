@@ -45,7 +45,15 @@ def marginal(factorization: Factorization, columns: range, containing: Sequence[
     """Type 2: what the columns add to every term but those that contain theirs."""
     outer = np.array([column for term in containing for column in term], np.intp)
     both = np.concatenate([outer, np.array(columns, np.intp)])
+    p = len(factorization.cholesky.kept)
+    if not containing and columns.stop == p:
+        return sequential(factorization, columns)
     if factorization.cholesky.kept.all():
+        others = np.delete(np.arange(p), both)
+        if not containing and len(others) < len(columns):
+            return _beyond(factorization, others)
+        if len(others) + len(columns) < len(both):
+            return _beyond(factorization, others, then=columns)
         return along(factorization, factorization.sensitivity[both], len(outer))
     given, whole = _lost_without(factorization, outer), _lost_without(factorization, both)
     # The second set of combinations spans the first, so take only what it has beyond that.
@@ -53,6 +61,26 @@ def marginal(factorization: Factorization, columns: range, containing: Sequence[
     extra = np.linalg.svd(whole - whole @ given.T @ given)[2][: len(whole) - len(given)]
     rows = factorization.sensitivity[both] * factorization.user_norms[both, None]
     return along(factorization, Extended(np.vstack([given, extra])) @ rows, len(given))
+
+
+def _beyond(factorization: Factorization, others: Indices, then: Sequence[int] = ()) -> Contribution:
+    """The same from the other side, which is quicker where few columns are left.
+
+    It is all that the `others` do not span. If `then` names columns, all but what they add is given.
+    """
+    root, effects = factorization.cholesky.root, factorization.cholesky.effects
+    basis = orthonormalise(factorization.working_columns.user_columns(root)[:, [*others, *then]].T)[0]
+    explained, rest = basis @ effects, complement(basis.hi.T)
+    values = rest @ (effects - basis.T @ explained).hi
+    if not then:
+        return Contribution(rest, values)
+    own = slice(len(others), None)
+    return Contribution(np.vstack([rest, basis.hi[own]]), np.vstack([values, explained.hi[own]]), len(rest))
+
+
+def complement(basis: Floats) -> Floats:
+    """Orthonormal rows that are at right angles to these orthonormal columns."""
+    return np.asarray(np.linalg.qr(basis, mode="complete").Q[:, basis.shape[1] :].T)
 
 
 def along(factorization: Factorization, rows: Extended, given: int = 0) -> Contribution:

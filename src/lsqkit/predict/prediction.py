@@ -68,6 +68,10 @@ def predictions(model: Model, placed: Placed) -> dict[str, Floats]:
     return {"fit": (model.solution.predict(placed.rows) + placed.offset).hi}
 
 
+def residuals(model: Model, placed: Placed) -> dict[str, Floats]:
+    return {"residual": (placed.rows.observed - model.solution.predict(placed.rows)).hi}
+
+
 def intervals(model: Model, level: float, placed: Placed) -> dict[str, Floats]:
     fit, quantile = predictions(model, placed)["fit"], critical(level, model.df_limits)
     with np.errstate(invalid="ignore"):

@@ -71,9 +71,25 @@ def _warned(results: Iterator[_Results], ranges: bool) -> Iterator[dict[str, Flo
         warn(" ".join(sentences))
 
 
+def by_row(
+    model: Model,
+    dataset: Dataset,
+    task: Callable[[Placed], dict[str, Floats]],
+    outputs: bool,
+    ranges: bool = True,
+) -> Iterator[dict[str, Floats]]:
+    """A task's results for each batch. `outputs` says that it needs those of the rows."""
+    each = partial(_results, model, dataset.encoder, task, outputs)
+    return _warned(dataset.passes.by_row(len(model.outputs)).map(each, "Predicting"), ranges)
+
+
 def predictions(model: Model, dataset: Dataset, ranges: bool = True) -> Iterator[dict[str, Floats]]:
-    task = partial(_results, model, dataset.encoder, partial(prediction.predictions, model), False)
-    return _warned(dataset.passes.by_row(len(model.outputs)).map(task, "Predicting"), ranges)
+    return by_row(model, dataset, partial(prediction.predictions, model), outputs=False, ranges=ranges)
+
+
+def residuals(model: Model, dataset: Dataset) -> Floats:
+    parts = by_row(model, dataset, partial(prediction.residuals, model), outputs=True)
+    return joined(model, parts, ("residual",))["residual"]
 
 
 def intervals(model: Model, dataset: Dataset, level: float) -> Iterator[dict[str, Floats]]:

@@ -15,7 +15,6 @@ import polars as pl
 from lsqkit import limits
 from lsqkit.batch import Batch, Column, Labels, level_name
 from lsqkit.design.calls import inputs_of
-from lsqkit.design.expressions import UNITS
 from lsqkit.design.syntax import Node
 from lsqkit.errors import LimitError, OptionError, listing, suggestion
 from lsqkit.inference.combinations import Combinations
@@ -90,10 +89,7 @@ class Grid:
         if mean is None:
             cause = "keeps no levels of" if kind == "label" else "was saved without the mean of"
             raise OptionError(f'This model {cause} {name}. Give it a value, as in at={{"{name}": ...}}.')
-        if kind not in UNITS:
-            return np.array([mean])
-        microseconds = round(mean * 1e6)
-        return np.array([microseconds], "m8[us]" if kind == "duration" else "M8[us]")
+        return self.predictors.from_seconds(name, np.array([mean]))
 
     def _needs(self, node: Node) -> Iterator[Node]:
         if node in self.axes or (node.kind == "name" and node.text in self.predictors.design.kinds):

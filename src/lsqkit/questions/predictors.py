@@ -13,7 +13,9 @@ from lsqkit.design.coding import Variable
 from lsqkit.design.formula import FormulaDesign
 from lsqkit.design.levels import LevelSet
 from lsqkit.design.syntax import Node
+from lsqkit.design.term_names import squeezed
 from lsqkit.errors import OptionError, suggestion
+from lsqkit.linalg.extended import Floats
 from lsqkit.model import Model
 from lsqkit.passes.encoder import Encoder
 from lsqkit.questions.totals import Supposing
@@ -22,7 +24,7 @@ _TIME_TYPES = {"date": "M8", "datetime": "M8", "duration": "m8"}
 
 
 def name_of(predictor: Node) -> str:
-    return predictor.text if predictor.kind == "name" else predictor.label()
+    return predictor.text if predictor.kind == "name" and not predictor.shown else predictor.label()
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,8 @@ class Predictors:
     def _by_name(self) -> dict[str, Node]:
         found = {name: Node("name", name) for name in self.design.roles(outputs=False)}
         for variable in self.design.variables:
+            # A shifted column goes by the call that made it, such as lag(x).
+            found |= {node.shown: node for node in variable.node.walk() if node.kind == "name" and node.shown}
             if variable.suffixes is None:
                 found |= dict.fromkeys((variable.name, variable.node.label()), factor_source(variable.node))
         return found
@@ -61,7 +65,7 @@ class Predictors:
         if name in self._by_name:
             return self._by_name[name]
         for known, predictor in self._by_name.items():
-            if "".join(known.split()) == "".join(name.replace("`", "").split()):
+            if squeezed(known) == squeezed(name):
                 return predictor
         raise OptionError(f"The fit has no predictor {name!r}. {suggestion(name, self._by_name)}")
 
@@ -84,12 +88,17 @@ class Predictors:
                 f"{name} held a {kind} when fitted, so it cannot be set to {listed!r}."
             ) from None
 
+    def from_seconds(self, name: str, values: Floats) -> Column:
+        """Numbers as they are, or as times if that is what the column held."""
+        time_type = _TIME_TYPES.get(self.design.kinds[name])
+        return values if time_type is None else np.round(values * 1e6).astype(f"{time_type}[us]")
+
     def supposing(self, batch: Batch, settings: dict[Node, Column]) -> Supposing:
         """Evaluates the rows of a batch with some predictors set to other values."""
         columns = dict(batch.columns)
         for predictor, values in settings.items():
             if predictor.kind == "name":
-                if isinstance(values, Labels) and predictor.text in self.design.measured:
+                if isinstance(values, Labels) and self.design.kinds.get(predictor.text, "label") != "label":
                     values = self.numbers(predictor.text, values.levels)[values.codes]
                 columns[predictor.text] = values
         values_at = Supposing(

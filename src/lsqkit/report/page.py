@@ -9,7 +9,7 @@ from lsqkit.atomic import replacing
 from lsqkit.model import Model
 from lsqkit.passes.dataset import Dataset
 from lsqkit.report.printable import printable
-from lsqkit.report.summary import summarise
+from lsqkit.report.summary import Summary, summarise
 
 # A page has room to list more terms than a terminal, though not those of many outputs.
 _MOST_TERMS, _MOST_OUTPUTS = 500, 4
@@ -27,9 +27,13 @@ def _templates() -> Environment:
     )
 
 
-def summary_html(model: Model) -> str:
+def as_html(summary: Summary) -> str:
     """A fragment whose styles reach nothing outside it."""
-    return _templates().get_template("summary.html").render(summary=summarise(model))
+    return _templates().get_template("summary.html").render(summary=summary)
+
+
+def summary_html(model: Model) -> str:
+    return as_html(summarise(model))
 
 
 def write_report(model: Model, dataset: Dataset, path: str | os.PathLike[str]) -> None:

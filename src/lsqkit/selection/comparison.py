@@ -1,6 +1,6 @@
 """Several formulas side by side, on the rows that all of them can use."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, Unpack
 
@@ -14,23 +14,30 @@ from lsqkit.inference import tables
 from lsqkit.inputs.datasets import formula_list, from_formulas, opened
 from lsqkit.linalg.extended import Floats
 from lsqkit.model import Model, Unbiased
-from lsqkit.options import Comparing, with_options
+from lsqkit.options import Comparing, Running, declared, with_options
 from lsqkit.passes.dataset import Dataset
+from lsqkit.predict import streams
+from lsqkit.predict.new_data import new_rows
+from lsqkit.predict.scores import SCORING, errors, score
 
 
 @with_options
-def compare(formulas: str | Sequence[str], data: Any, **options: Unpack[Comparing]) -> pl.DataFrame:
+def compare(
+    formulas: str | Sequence[str], data: Any, test: Any = None, **options: Unpack[Comparing]
+) -> pl.DataFrame:
     """model, n, rank, train_mse, loo_mse, aic, bic. The errors are Σ w e² / n, and leave-one-out is exact.
 
-    With several outputs there is a row for each, named in a column `output`.
+    With several outputs there is a row for each, named in a column `output`. Other rows in `test`
+    add test_mse.
     """
     formulas = formula_list(formulas)
     asked = from_formulas(formulas, opened(data, options), options)
     if len({dataset.encoder.design.outputs for dataset, _ in asked}) > 1:
         raise OptionError("The formulas have different outputs, so their errors cannot be compared.")
-    parts = []
+    parts, models = [], []
     for formula, (dataset, spec) in zip(formulas, asked, strict=True):
         model = fit_model(dataset, spec)
+        models.append(model)
         columns = tables.statistics(model).with_columns(
             model=pl.lit(formula),
             train_mse=pl.col("rss") / model.row_counts.n,
@@ -38,7 +45,21 @@ def compare(formulas: str | Sequence[str], data: Any, **options: Unpack[Comparin
         )
         parts.append(columns.select("model", "output", "n", "rank", "train_mse", "loo_mse", "aic", "bic"))
     table = pl.concat(parts)
+    if test is not None:
+        table = table.with_columns(test_mse=_test_mse(models, test, options))
     return table if len(table) > len(formulas) else table.drop("output")
+
+
+def _test_mse(models: Sequence[Model], test: Any, options: Mapping[str, Any]) -> Floats:
+    """On the rows that every model can predict."""
+    running = {name: value for name, value in options.items() if name in declared(Running)}
+    found = [
+        streams.joined(model, errors(model, new_rows(model.encoder, test, None, running, SCORING)), ("y",))
+        for model in models
+    ]
+    shared = np.logical_and.reduce([~np.isnan(each["y"][:, 0]) for each in found])
+    parts = ({name: values[shared] for name, values in each.items()} for each in found)
+    return np.concatenate([score(model, [part])["mse"] for model, part in zip(models, parts, strict=True)])
 
 
 def _loo_mse(model: Model, dataset: Dataset) -> Floats:

@@ -1,0 +1,78 @@
+"""How well a model predicts rows whose outputs are known."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial, reduce
+from operator import add
+
+import numpy as np
+import polars as pl
+
+from lsqkit.errors import DataError
+from lsqkit.linalg.extended import Floats, Mask
+from lsqkit.model import Model
+from lsqkit.passes.dataset import Dataset
+from lsqkit.predict import prediction, streams
+from lsqkit.predict.new_data import Needs
+from lsqkit.predict.prediction import Placed
+
+SCORING = Needs(outputs=True, optional=("weights", "sigma", "counts"))
+
+
+@dataclass(frozen=True)
+class _Sums:
+    """For each output: Σ w e², Σ √w |e|, and the weighted mean of y with the sum of squares about it."""
+
+    n: int
+    weight: float
+    squared: Floats
+    absolute: Floats
+    mean: Floats
+    total: Floats
+
+    @staticmethod
+    def of(values: dict[str, Floats], used: Mask) -> "_Sums":
+        e, y, precision, copies = (values[name][used] for name in ("residual", "y", "precision", "copies"))
+        w = (precision * copies)[:, 0]
+        mean = w @ y / w.sum()
+        absolute = copies[:, 0] @ np.abs(np.sqrt(precision) * e)
+        return _Sums(int(copies.sum()), w.sum(), w @ e**2, absolute, mean, w @ (y - mean) ** 2)
+
+    def __add__(self, other: "_Sums") -> "_Sums":
+        step, share = other.mean - self.mean, other.weight / (self.weight + other.weight)
+        return _Sums(
+            n=self.n + other.n,
+            weight=self.weight + other.weight,
+            squared=self.squared + other.squared,
+            absolute=self.absolute + other.absolute,
+            mean=self.mean + share * step,
+            total=self.total + other.total + self.weight * share * step**2,
+        )
+
+
+def errors(model: Model, dataset: Dataset) -> Iterator[dict[str, Floats]]:
+    """For each batch, the rows' residual, y, precision and copies."""
+    return streams.by_row(model, dataset, partial(_errors, model), outputs=True)
+
+
+def score(model: Model, found: Iterable[dict[str, Floats]]) -> pl.DataFrame:
+    parts = [_Sums.of(part, used) for part in found if (used := _counting(part)).any()]
+    if not parts:
+        raise DataError("There is nothing to score: no row has both an output and a prediction.")
+    sums = reduce(add, parts)
+    mse = sums.squared / sums.n
+    r2 = 1 - sums.squared / np.where(sums.total > 0, sums.total, np.nan)
+    columns = {"mse": mse, "rmse": np.sqrt(mse), "mae": sums.absolute / sums.n, "r2": r2}
+    return pl.DataFrame({"output": model.outputs, "n": sums.n, **columns}, nan_to_null=True)
+
+
+def _counting(part: dict[str, Floats]) -> Mask:
+    """The rows that have a prediction and a weight. With no rows at all, the part may have only y."""
+    return (part["precision"] * part["copies"])[:, 0] > 0 if len(part["y"]) else np.zeros(0, bool)
+
+
+def _errors(model: Model, placed: Placed) -> dict[str, Floats]:
+    rows, ones = placed.rows, np.ones(placed.rows.size)
+    precision, copies = ((ones if each is None else each)[:, None] for each in (rows.precision, rows.counts))
+    y = (rows.observed + placed.offset).hi
+    return prediction.residuals(model, placed) | {"y": y, "precision": precision, "copies": copies}

@@ -1,0 +1,128 @@
+"""Several fits in one table, as a paper shows them."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from lsqkit.errors import OptionError, suggestion
+from lsqkit.inference import tables
+from lsqkit.model import Model
+from lsqkit.report import text
+from lsqkit.report.maketables import absorbed_names
+from lsqkit.report.summary import Section, Summary, number
+
+_STARS = {"***": 0.001, "**": 0.01, "*": 0.05}
+_STATISTICS = {"r2": "R²", "adj_r2": "Adjusted R²", "r2_within": "Within R²"}
+_WIDTH = 100
+
+
+@dataclass(frozen=True, repr=False)
+class Table:
+    """It prints as text, and a notebook shows it as HTML."""
+
+    _summary: Summary
+
+    def __repr__(self) -> str:
+        (section,) = self._summary.sections
+        lines = list(text.table_lines(section.header, section.rows, width=10 * _WIDTH))
+        return "\n".join([*lines, "", *(part for line in section.footer for part in text.wrapped(line))])
+
+    def _repr_html_(self) -> str:
+        from lsqkit.report import page
+
+        return page.as_html(self._summary)
+
+
+@dataclass(frozen=True)
+class _Column:
+    """One output of one fit."""
+
+    heading: str
+    model: Model
+    coefficients: dict[str, dict[str, Any]]
+    statistics: dict[str, Any]
+
+
+def side_by_side(models: Mapping[str, Model], keep: Sequence[str], drop: Sequence[str]) -> Table:
+    columns = [column for heading, model in models.items() for column in _columns(heading, model)]
+    terms = _chosen(list(models.values()), keep, drop)
+    rows = [("", *(column.statistics["output"] for column in columns))]
+    for term in terms:
+        estimates, errors = zip(*(_cells(column.coefficients.get(term)) for column in columns), strict=True)
+        rows += [(term, *estimates), ("", *errors)]
+    rows.append(("",) * len(rows[0]))
+    for label, cells in _statistics(columns):
+        rows.append((label, *(cell + "   " for cell in cells)))
+    header = ("", *(column.heading + "   " for column in columns))
+    rows[0] = ("", *(cell + "   " for cell in rows[0][1:]))
+    return Table(Summary("", "", [Section("", header, rows, list(_footer(models)))], ()))
+
+
+def _columns(heading: str, model: Model) -> Iterator[_Column]:
+    coefficients, p = tables.coefficients(model, 0.95).to_dicts(), len(model.columns.names)
+    for k, statistics in enumerate(tables.statistics(model).to_dicts()):
+        yield _Column(
+            heading, model, {row["term"]: row for row in coefficients[k * p : (k + 1) * p]}, statistics
+        )
+
+
+def _cells(row: Mapping[str, Any] | None) -> tuple[str, str]:
+    """Spaces pad the stars, so that the last digits line up."""
+    if row is None:
+        return "", ""
+    if row["estimate"] != row["estimate"]:
+        return "aliased   ", ""
+    stars = next((stars for stars, level in _STARS.items() if row["p"] is not None and row["p"] < level), "")
+    error = "" if row["std_error"] is None else f"({number(row['std_error'], 3)})  "
+    return number(row["estimate"], 3) + stars.ljust(3), error
+
+
+def _statistics(columns: Sequence[_Column]) -> Iterator[tuple[str, list[str]]]:
+    for factor in dict.fromkeys(factor for column in columns for factor in absorbed_names(column.model)):
+        yield (
+            f"{factor} absorbed",
+            ["yes" if factor in absorbed_names(column.model) else "no" for column in columns],
+        )
+    yield "Rows", [f"{column.statistics['n']:,}" for column in columns]
+    for name, label in _STATISTICS.items():
+        values = [column.statistics.get(name) for column in columns]
+        if any(value is not None for value in values):
+            yield label, ["" if value is None else f"{value:.3f}" for value in values]
+
+
+def _footer(models: Mapping[str, Model]) -> Iterator[str]:
+    yield "Standard errors in parentheses. " + ", ".join(f"{s} p < {p}" for s, p in reversed(_STARS.items()))
+    by_method: dict[str, list[str]] = {}
+    for heading, model in models.items():
+        uncentred = [] if model.columns.layout.intercept or absorbed_names(model) else ["uncentred R²"]
+        by_method.setdefault("; ".join([model.title, *model.description(), *uncentred]), []).append(heading)
+    for method, headings in by_method.items():
+        yield method if len(by_method) == 1 else f"{', '.join(headings)}: {method}"
+
+
+def _chosen(models: Sequence[Model], keep: Sequence[str], drop: Sequence[str]) -> list[str]:
+    """In the order of `keep`, or else as they first appear."""
+    names = list(dict.fromkeys(name for model in models for name in model.columns.names))
+
+    def matching(pattern: str) -> list[str]:
+        whole = [
+            model.columns.names[column]
+            for model in models
+            for term in model.columns.terms
+            if term.name == pattern
+            for column in term.columns
+        ]
+        try:
+            found = whole or (
+                [pattern] if pattern in names else list(filter(re.compile(pattern).search, names))
+            )
+        except (re.error, TypeError):
+            found = []
+        if not found:
+            raise OptionError(f"No term matches {pattern!r}. {suggestion(str(pattern), names)}")
+        return found
+
+    kept = [name for pattern in keep for name in matching(pattern)] or names
+    dropped = {name for pattern in drop for name in matching(pattern)}
+    return [name for name in dict.fromkeys(kept) if name not in dropped]

@@ -1,0 +1,102 @@
+"""R's functions in a formula. The expected values are those that R 4 gives."""
+
+import numpy as np
+import pytest
+from samples import close, same_fit, table
+from test_expressions import value
+
+import lsqkit
+
+SMALL = {"x": [0.5, 1.5, 2.5, 3, 4.25, 6], "g": list("bacabc"), "n": [10, 20, 10, 30, 20, 30]}
+DATA = table()
+
+
+@pytest.mark.parametrize(
+    "expression, expected",
+    [
+        ("as.numeric(factor(n))", [1, 2, 1, 3, 2, 3]),
+        ("as.numeric(as.character(factor(n)))", [10, 20, 10, 30, 20, 30]),
+        ("as.numeric(as.factor(g))", [2, 1, 3, 1, 2, 3]),
+        ('as.numeric(g %in% c("a","c"))', [0, 1, 1, 1, 0, 1]),
+        ("as.numeric(n %in% 20:30)", [0, 1, 0, 1, 1, 1]),
+        (
+            "ifelse(x > 2, log(x), -1)",
+            [-1, -1, 0.9162907318742, 1.0986122886681, 1.4469189829363, 1.7917594692281],
+        ),
+        ("pmin(x, 3, n/10)", [0.5, 1.5, 1, 3, 2, 3]),
+        ("pmax(x, 2)", [2, 2, 2.5, 3, 4.25, 6]),
+        (
+            "log(x, 2)",
+            [-1, 0.5849625007212, 1.3219280948874, 1.5849625007212, 2.0874628412503, 2.5849625007212],
+        ),
+        ("log(n, base=10)", [1, 1.301029995664, 1, 1.47712125472, 1.301029995664, 1.47712125472]),
+        (
+            "asinh(x)",
+            [
+                0.4812118250596,
+                1.1947632172871,
+                1.6472311463711,
+                1.8184464592321,
+                2.153628170462,
+                2.4917798526449,
+            ],
+        ),
+        (
+            "tan(x)",
+            [
+                0.5463024898438,
+                14.1014199471717,
+                -0.7470222972387,
+                -0.1425465430743,
+                2.0063090278581,
+                -0.2910061913847,
+            ],
+        ),
+        ("floor(-x)", [-1, -2, -3, -3, -5, -6]),
+        ("round(x)", [0, 2, 2, 3, 4, 6]),
+        ("round(x/3, 2)", [0.17, 0.5, 0.83, 1, 1.42, 2]),
+        ("round(n*x, -1)", [0, 30, 20, 90, 80, 180]),
+        ("x %% 2", [0.5, 1.5, 0.5, 1, 0.25, 0]),
+        ("n %/% 4", [2, 5, 2, 7, 5, 7]),
+        ("as.numeric(cut(x, c(0,1.5,3,Inf)))", [1, 1, 2, 2, 3, 3]),
+        ("as.numeric(cut(x, 3))", [1, 1, 2, 2, 3, 3]),
+        ("as.numeric(cut(x, c(0.5,3,6), right=FALSE, include.lowest=TRUE))", [1, 1, 1, 2, 2, 2]),
+        ('as.numeric(relevel(factor(g), ref="c"))', [3, 2, 1, 2, 3, 1]),
+    ],
+)
+def test_a_function_is_as_in_r(expression, expected):
+    close(value(expression, SMALL), expected, 1e-12, atol=1e-13)
+
+
+@pytest.mark.parametrize(
+    "term, levels",
+    [
+        ("cut(x, c(0, 1.5, 3, Inf))", ["(1.5,3]", "(3,Inf]"]),
+        ("cut(x, 3)", ["(2.33,4.17]", "(4.17,6.01]"]),
+        ('cut(x, breaks = c(0, 3, 6), labels = c("low", "high"))', ["high"]),
+        ('relevel(as.factor(g), ref = "c")', ["a", "b"]),
+        ('ifelse(x > 2, "hi", "lo")', ["lo"]),
+        ('g %in% c("a", "b")', ["True"]),
+        ("splines::ns(x, 2)", ["1", "2"]),
+    ],
+)
+def test_the_columns_are_as_in_r(term, levels):
+    fit = lsqkit.fit(f"y ~ {term}", SMALL | {"y": [1, 2, 4, 3, 7, 5]})
+    assert [name.partition(")[")[2][:-1] for name in fit.terms[1:]] == levels
+
+
+def test_nesting_with_in():
+    same_fit(lsqkit.fit("y ~ g + x %in% g", DATA), lsqkit.fit("y ~ g / x", DATA))
+
+
+def test_float32_is_cut_and_listed_in_its_own_type():
+    data = {"p": np.array([0.1, 0.3, 0.7], np.float32)}
+    close(value("p %in% c(0.3, 0.7)", data), [0, 1, 1], atol=1e-15)
+    close(value("as.numeric(cut(p, c(0, 0.3, 1)))", data), [1, 1, 2])
+    close(value("floor(10 * p)", data), [1, 3, 7])
+
+
+@pytest.mark.parametrize("term, message", [("C(g, Treatment('b'))", "ref= takes a level")])
+def test_other_tools_notation_is_named(term, message):
+    with pytest.raises(lsqkit.FormulaError, match=message):
+        lsqkit.fit(f"y ~ {term}", DATA)
