@@ -77,9 +77,9 @@ class Fit(ForMaketables):
         return self._model.row_counts.n
 
     @property
-    def rank(self) -> int:
-        """The number of terms that are not aliased."""
-        return self._model.rank
+    def rank(self) -> int | None:
+        """The number of terms that are not aliased. None for a penalised fit too large to tell."""
+        return self._model.known_rank()
 
     @property
     def df_resid(self) -> float | Floats:

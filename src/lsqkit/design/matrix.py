@@ -1,5 +1,6 @@
 """The design of `fit_arrays`: a dense or sparse matrix taken as it is."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,6 +12,28 @@ from lsqkit.design.protocol import FLOAT32_ROUNDING, FLOAT64_ROUNDING, INTERCEPT
 from lsqkit.linalg.extended import Extended, Floats, Indices, Mask
 from lsqkit.linalg.rows import Rows, Sparse
 from lsqkit.linalg.working_columns import Layout
+
+
+@dataclass(frozen=True)
+class _Terms(Sequence[Term]):
+    """One for each column from the `first` on. There may be millions, so they are made on request."""
+
+    names: tuple[str, ...]
+    first: int
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __getitem__(self, index: Any) -> Any:
+        k = range(len(self))[index]
+        if isinstance(k, range):
+            return [self[each] for each in k]
+        return Term(self.names[k], range(self.first + k, self.first + k + 1), frozenset([k]))
+
+
+def _sparse_rows(matrix: Any) -> Sparse:
+    starts, indices = matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32, copy=False)
+    return Sparse(starts, indices, Extended.of(matrix.data), matrix.shape[1])
 
 
 @dataclass(frozen=True)
@@ -42,28 +65,19 @@ class MatrixDesign:
         if self.float32:
             rounding[1:][list(self.float32)] = FLOAT32_ROUNDING
         layout = Layout(np.arange(1 - first, width), width, rounding[1 - first :])
-        terms = [
-            Term(name, range(first + k, first + k + 1), frozenset([k]))
-            for k, name in enumerate(self.measured)
-        ]
-        return Columns((INTERCEPT,) * first + self.measured, layout, terms)
+        return Columns((INTERCEPT,) * first + self.measured, layout, _Terms(self.measured, first))
 
     def encode(self, batch: Batch, levels: Levels, outputs: bool = True, strict: bool = True) -> Encoded:
         matrix: Any = batch.columns["X"]
         rows = Rows(batch.size, (), None, Extended.of(np.asarray(batch.columns["y"])) if outputs else None)
         if isinstance(matrix, np.ndarray):
             return Encoded(replace(rows, dense=(Extended.of(matrix),)))
-        starts, indices = matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32, copy=False)
-        return Encoded(
-            replace(rows, sparse=Sparse(starts, indices, Extended.of(matrix.data), matrix.shape[1]))
-        )
+        return Encoded(replace(rows, sparse=_sparse_rows(matrix)))
 
     def extent(self, batch: Batch, dense: Floats | None = None) -> Floats:
         matrix: Any = batch.columns["X"]
         if not isinstance(matrix, np.ndarray):
-            return np.array(
-                [matrix.min(axis=0).toarray().ravel(), matrix.max(axis=0).toarray().ravel()], float
-            )
+            return _sparse_rows(matrix).summary()[2:].copy()
         return np.array([matrix.min(axis=0), matrix.max(axis=0)], float) if dense is None else dense
 
     def outside(self, batch: Batch, extent: Floats) -> dict[str, Mask]:

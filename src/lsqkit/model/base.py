@@ -22,7 +22,10 @@ from lsqkit.spec import Spec
 
 @dataclass(frozen=True, kw_only=True)
 class Model(ABC):
-    """There are p terms and m outputs. `kind` names the class in a saved file, and never changes."""
+    """There are p terms and m outputs. `kind` names the class in a saved file, and never changes.
+
+    `rank` is None where a penalised fit has not found it.
+    """
 
     kind: ClassVar[str]
 
@@ -30,7 +33,7 @@ class Model(ABC):
     spec: Spec
     row_counts: RowCounts
     solution: Solution
-    rank: int
+    rank: int | None
     notes: tuple[str, ...] = ()
 
     @property
@@ -41,10 +44,14 @@ class Model(ABC):
     def outputs(self) -> tuple[str, ...]:
         return self.encoder.design.outputs
 
+    def known_rank(self) -> int | None:
+        """The rank to report, which some kinds work out only when they are asked."""
+        return self.rank
+
     @property
     def df_model(self) -> Floats:
-        """(m,): the degrees of freedom that the fit uses up."""
-        return np.full(len(self.outputs), float(self.rank))
+        """(m,): the degrees of freedom that the fit uses up. NaN if they are unknown."""
+        return np.full(len(self.outputs), self.rank, float)
 
     @property
     def df_resid(self) -> Floats:

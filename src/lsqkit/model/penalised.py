@@ -48,18 +48,18 @@ class PenaltyPath(Protocol):
 class Penalised(Model):
     """For each output: the penalties, the effective degrees of freedom, and the norm of y that R² refers to.
 
-    The penalties act on scale · β.
+    The penalties act on scale · β. `df` is None where it would cost far more than the fit.
     """
 
     ridge: Floats
     lasso: Floats
-    df: Floats
+    df: Floats | None
     total: Floats
     scale: Floats
 
     @property
     def df_model(self) -> Floats:
-        return self.df
+        return np.full(len(self.outputs), np.nan) if self.df is None else self.df
 
     @abstractmethod
     def path(self, dataset: Dataset) -> PenaltyPath:
@@ -77,13 +77,14 @@ class Penalised(Model):
 
     def figures(self) -> dict[str, Floats]:
         penalties = {"Ridge penalty": self.ridge, "Lasso penalty": self.lasso}
-        return {name: each for name, each in penalties.items() if np.any(each)} | {"Effective df": self.df}
+        figures = penalties | {"Effective df": self.df_model}
+        return {name: each for name, each in figures.items() if (each > 0).any()}
 
     def saved_fields(self) -> dict[str, Any]:
         return {
             "ridge": self.ridge,
             "lasso": self.lasso,
-            "df": self.df,
+            "df": self.df_model,
             "total": self.total,
             "scale": self.scale,
         }

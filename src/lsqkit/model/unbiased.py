@@ -22,6 +22,7 @@ from lsqkit.model.saved import Saved, factorization_fields, moments_fields
 class Unbiased(Model):
     """An estimator leaves `covariance` unset. It is the next step of the fit."""
 
+    rank: int
     moments: Moments
     factorization: Factorization
     covariance: Covariance = field(default=Covariance(np.empty(0), np.nan, "no errors"))

@@ -52,7 +52,8 @@ def gather(encoder: Encoder, passes: Passes, worth: Callable[[Shape], bool] = is
     shape = Shape(rows=0, columns=0, stored=0, sparse=False)
     for partition in passes.scan.partitions():
         batch = partition.read()
-        sample = checked.sample(batch)
+        # Searching a matrix for missing values can wait until its shape is known to be worth it.
+        sample = replace(encoder, trusting=True).sample(batch)
         if sample.batch.size:
             found = design.levels_in(sample.batch)
             levels = found if levels is None else united(levels, found)
@@ -65,15 +66,19 @@ def gather(encoder: Encoder, passes: Passes, worth: Callable[[Shape], bool] = is
             )
             if not worth(shape):
                 return None
+            if any(getattr(column, "ndim", 1) == 2 for column in read):
+                sample = checked.sample(batch)
+        extent = None
+        if sample.batch.size:
             samples.append(sample)
-        extent = design.extent(sample.batch) if sample.batch.size else None
+            extent = design.extent(sample.batch)
         counted_parts.append(RowCounts.of(batch, sample, extent))
-    if levels is None:
+    if levels is None or not samples:
         return None
 
     row_counts = reduce(add, counted_parts)
     encoder = settled(encoder, row_counts, levels)
-    shape = replace(shape, columns=len(encoder.columns.names))
+    shape = replace(shape, rows=sum(each.batch.size for each in samples), columns=len(encoder.columns.names))
     if not worth(shape):
         return None
     clusters = None

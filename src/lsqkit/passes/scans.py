@@ -42,7 +42,8 @@ class ArrayScan:
         # Other types are converted a batch at a time, so their batches are smaller.
         cells = batches.BATCH_CELLS // (1 if matrix.dtype == np.float64 else 4)
         per_row = width if isinstance(matrix, np.ndarray) else matrix.nnz // max(rows, 1)
-        pieces = -(-rows // max(cells // (per_row + 2), 8 * width, 1))
+        # A batch holds several times as many values as its sums do.
+        pieces = -(-rows // max(cells // (per_row + 2), 8 * width**2 // max(per_row, 1), 1))
         # Equal batches, and an even number of them, keep the cores busy to the end.
         return range(0, rows, max(-(-rows // max(pieces + pieces % 2 * (pieces > 1), 1)), 1))
 
@@ -53,7 +54,9 @@ class ArrayScan:
     def partitions(self) -> Iterator[Partition]:
         starts = self._starts
         for start in starts:
-            columns = {name: column[start : start + starts.step] for name, column in self.columns.items()}
+            columns = self.columns
+            if len(starts) > 1:  # Slicing copies a sparse matrix.
+                columns = {name: column[start : start + starts.step] for name, column in columns.items()}
             yield Loaded(Batch(columns, min(starts.step, starts.stop - start), partial(_row_name, start)))
 
 

@@ -110,7 +110,7 @@ def diagnostics(model: Model, placed: Placed) -> dict[str, Floats]:
         results = {
             "residual": residual,
             "leverage": leverage,
-            "cooks_distance": standard**2 * leverage / remainder / model.rank,
+            "cooks_distance": standard**2 * leverage / remainder / model.df_model,
             "rstudent": standard if model.noise_is_known else standard / without_row,
             "loo_residual": loo_residual,
         }

@@ -66,18 +66,22 @@ def _method(model: Model) -> str:
     )
 
 
+def _fixed(value: float | None, decimals: int) -> str:
+    return "NA" if value is None or math.isnan(value) else f"{value:.{decimals}f}"
+
+
 def _statistics(model: Model, output: int, row: Mapping[str, Any]) -> Iterator[str]:
     df = f"{row['df_resid']:,}" if isinstance(model, Unbiased) else number(row["df_resid"], 4)
     r2_digits = 4 if not 1e-12 < 1 - row["r2"] < 1e-3 else 2 - math.floor(math.log10(1 - row["r2"]))
-    r2, adjusted = (f"{row[name]:.{r2_digits}f}".replace("nan", "NA") for name in ("r2", "adj_r2"))
+    r2, adjusted = (_fixed(row[name], r2_digits) for name in ("r2", "adj_r2"))
     name = "R²" if model.columns.layout.intercept else "Uncentred R²"
     yield f"Residual SD {number(row['sigma'], 4)} on {df} df    {name} {r2} (adjusted {adjusted})"
     if figures := model.figures():
         yield "    ".join(f"{label} {values[output]:.5g}" for label, values in figures.items())
     if "chi2" in row:
         yield f"χ² = {number(row['chi2'], 4)} on {df} df, {_p_is(row['chi2_pvalue'])}"
-    criteria = f"AIC {row['aic']:.1f}    BIC {row['bic']:.1f}"
-    if row["f_statistic"] is not None:
+    criteria = f"AIC {_fixed(row['aic'], 1)}    BIC {_fixed(row['bic'], 1)}"
+    if isinstance(model, Unbiased) and row["f_statistic"] is not None:
         slopes, df_den = model.rank - model.columns.layout.intercept, float(np.max(model.df_limits))
         limit = "∞" if math.isinf(df_den) else f"{df_den:.0f}"
         criteria = (
@@ -130,9 +134,9 @@ def _by_output(model: Model) -> Section:
     for k, row in enumerate(tables.statistics(model).head(shown).iter_rows(named=True)):
         last = number(row["f_statistic"], 4), p_value(row["f_pvalue"])
         if isinstance(model, Penalised):
-            last = number(model.lasso[k] or model.ridge[k], 4), number(model.df[k], 4)
+            last = number(model.lasso[k] or model.ridge[k], 4), number(model.df_model[k], 4)
         rows.append(
-            (row["output"], number(row["sigma"], 4), f"{row['r2']:.4f}", f"{row['adj_r2']:.4f}", *last)
+            (row["output"], number(row["sigma"], 4), _fixed(row["r2"], 4), _fixed(row["adj_r2"], 4), *last)
         )
     names = ("Penalty", "df") if isinstance(model, Penalised) else ("F", "p")
     header = (

@@ -120,7 +120,7 @@ def model_of(content: dict[str, Any]) -> Model:
             error=saved.array("error", p, m),
             residuals=Residuals(residuals.array("norm", m), residuals.optional("correlation", m, m)),
         ),
-        rank=int(content["rank"]),
+        rank=None if content["rank"] is None else int(content["rank"]),
         notes=tuple(content["notes"]),
         **kind.restored_fields(saved),
     )
