@@ -12,7 +12,19 @@ import lsqkit
 LISTING = ROOT.parent / "shared" / "reference" / "cases" / "cases.json"
 CASES = json.loads(LISTING.read_text()) if LISTING.exists() else {"absent": {"topic": "all"}}
 # Topics and cases join this list as they are built.
-BUILT = ("means", "series_hac")
+BUILT = (
+    "two_factors",
+    "nested_in_clusters",
+    "two_way_clusters",
+    "absorbed_term",
+    "own_slopes",
+    "weighted_hc1",
+    "panel_hac",
+    "driscoll_kraay",
+    "lags",
+    "means",
+    "series_hac",
+)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from typing import Any, Literal, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from lsqkit.keys import Codes, KeyIndex, Keys, as_keys, example_rows, spelt
+from lsqkit.keys import Codes, KeyIndex, Keys, as_keys, example_rows, joint_codes, spelt
 
 # What a model wants of a column: numbers or times, labels, or whatever the column holds.
 # In a file, 4 and 4.0 are one "label", but two if they are wanted "verbatim".
@@ -53,13 +53,14 @@ class Labels:
 
     @staticmethod
     def combined(columns: "Sequence[Column]") -> "Labels":
-        """One label for each combination in use, in columns without missing values."""
+        """One label for each combination in use. It is missing if any part is."""
         parts = [Labels.of(column) for column in columns]
         if len(parts) == 1:
             return parts[0]
-        codes = parts[0].codes
-        for part in parts[1:]:
-            codes = KeyIndex().add(codes.astype(np.int64) * len(part.values) + part.codes)
+        if any(part.codes.min(initial=0) < 0 for part in parts):
+            present = np.logical_and.reduce([part.codes >= 0 for part in parts])
+            return Labels.combined([part[present] for part in parts]).among(present)
+        codes = joint_codes([part.codes for part in parts])
         rows = example_rows(codes)
         return Labels(codes, np.asarray(np.rec.fromarrays([part.keys[part.codes[rows]] for part in parts])))
 

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from lsqkit.absorbed import fit_within
 from lsqkit.covariance import choose_covariance, classical
 from lsqkit.errors import OptionError, SolveError, listing
 from lsqkit.estimators import choose_estimator
@@ -21,7 +22,8 @@ def fit_model(dataset: Dataset, spec: Spec, estimator: Estimator | None = None) 
     encoder = learned(dataset.encoder, dataset.passes, estimator.centres_powers)
 
     # The estimator sums the rows and solves. On the way it finds each factor's levels.
-    model = estimator.fit(replace(dataset, encoder=encoder), spec)
+    # It is given the rows without the effects of any absorbed factors.
+    model, dataset = fit_within(estimator.fit, replace(dataset, encoder=encoder), spec)
     dataset.refuse_totals(model.row_counts)
 
     if isinstance(model, Unbiased):
@@ -35,6 +37,8 @@ def fit_model(dataset: Dataset, spec: Spec, estimator: Estimator | None = None) 
 def update_model(model: Model, arriving: Dataset) -> Model:
     """The fit of the old and the new rows, from the old rows' sums."""
     afresh = "update() would need the old rows: {}. Fit all the rows afresh."
+    if model.absorption:
+        raise OptionError(afresh.format("new rows change the absorbed effects"))
     if model.spec.automatic:
         raise OptionError(afresh.format('"auto" chooses its penalty from them'))
     if isinstance(model, Unbiased) and isinstance(model.covariance, Sandwich):

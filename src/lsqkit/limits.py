@@ -11,6 +11,10 @@ WIDE_ROWS = 10_000
 WIDE_COLUMNS = 5_000_000
 # The combinations of levels behind adjusted means, and the comparisons between them.
 GRID_ROWS = 5_000_000
+# Of the absorbed factors beside the largest, where leverages are needed.
+LEVERAGE_LEVELS = 2_000
+# Of cluster= and of unit=.
+KEY_COLUMNS = 8
 # From this many outputs on, their covariance is kept only on request.
 COVARIED_OUTPUTS = 200
 # What a fit holds of each row stays in memory up to this size. Past it, it is read again or kept on disk.

@@ -14,6 +14,7 @@ from lsqkit.errors import OptionError, suggestion
 P = ParamSpec("P")
 T = TypeVar("T")
 ColumnOption: TypeAlias = str | ArrayLike | None
+Columns: TypeAlias = ColumnOption | Sequence[ColumnOption]
 Penalty: TypeAlias = ArrayLike | Literal["auto"] | None
 Ends: TypeAlias = tuple[float | None, float | None]
 _ERRORS = ("classical", "hc0", "hc1", "hc2", "hc3", "hac", "driscoll_kraay")
@@ -52,6 +53,10 @@ def _column(text: str) -> Option:
     return Option(text, "COLUMN", values.number_or_name)
 
 
+def _columns(text: str) -> Option:
+    return Option(text, "COLUMN", lambda names: names[0] if len(names) == 1 else list(names), repeatable=True)
+
+
 class Reading(TypedDict, total=False):
     encoding: Annotated[str | None, Option("The encoding of a text file, if it is not UTF-8.", "NAME")]
     separator: Annotated[str | None, Option("Between fields: one character, tab or whitespace.", "CHAR")]
@@ -72,7 +77,7 @@ class Running(Reading, total=False):
 
 class Ordering(Running, total=False):
     time: Annotated[ColumnOption, Option("Orders the rows, for lags and dependent errors.", "COLUMN")]
-    unit: Annotated[ColumnOption, Option("Names each series, such as a firm in a panel.", "COLUMN")]
+    unit: Annotated[Columns, _columns("Names each series, such as a firm in a panel.")]
 
 
 class Weights(Ordering, total=False):
@@ -97,9 +102,7 @@ class PenaltyForm(Running, total=False):
 
 
 class Penalising(Weights, PenaltyForm, total=False):
-    cluster: Annotated[
-        ColumnOption, Option("Groups for clustered errors, or for auto to hold out.", "COLUMN")
-    ]
+    cluster: Annotated[Columns, _columns("Groups for clustered errors, or for auto to hold out.")]
 
 
 class RidgeOption(TypedDict, total=False):

@@ -83,7 +83,7 @@ class Fit(ForMaketables):
 
     @property
     def df_resid(self) -> float | Floats:
-        """n − rank. Under a penalty it is n less the effective degrees of freedom, for each output."""
+        """n − rank, less the absorbed factors' rank. A penalty leaves more, and a number for each output."""
         model = self._model
         return int(model.df_resid[0]) if isinstance(model, Unbiased) else self._per_output(model.df_resid)
 
@@ -131,6 +131,12 @@ class Fit(ForMaketables):
         from lsqkit.inference import tables
 
         return tables.statistics(self._model)
+
+    def effects(self) -> "pl.DataFrame":
+        """output, factor, level, estimate: the effects of the absorbed factors."""
+        from lsqkit.absorbed.effects import effects
+
+        return effects(self._model)
 
     def anova(self, type: int = 2) -> "pl.DataFrame":
         """Each term after those before it (type 1), all that do not contain it (2), or all others (3).

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from lsqkit.design.calls import factor_source
 from lsqkit.design.levels import Levels
 from lsqkit.design.syntax import Node
+from lsqkit.design.terms import Formula
 from lsqkit.errors import suggestion
 from lsqkit.linalg.extended import Extended, Indices
 
@@ -113,9 +114,7 @@ class CodedTerm:
         return [":".join(parts[::-1]) for parts in product(*names[::-1])], self.cells(chosen, levels)
 
 
-def coded(
-    terms: Sequence[tuple[int, ...]], variables: Sequence[Variable], intercept: bool, follows_ref: bool
-) -> Iterator[CodedTerm]:
+def coded(formula: Formula, variables: Sequence[Variable], follows_ref: bool) -> Iterator[CodedTerm]:
     """A factor drops its baseline when an earlier term covers the rest of its term.
 
     R lets any earlier superset cover it, and so loses a column from x:z + x:g. Here the cover must
@@ -129,8 +128,8 @@ def coded(
     earlier: dict[frozenset[int], list[frozenset[int]]] = defaultdict(list)
     known: set[frozenset[int]] = {frozenset()}
     seen: set[int] = set()
-    first_keeps_baseline = not intercept
-    for term in terms:
+    first_keeps_baseline = not (formula.intercept or formula.absorbed)
+    for term in formula.terms:
         own = [ids[index] for index in term]
         whole = frozenset(own)
         factors = frozenset(index for index in own if variables[index].suffixes is None)
@@ -143,7 +142,7 @@ def coded(
         if factors and first_keeps_baseline:
             contrasted[min(map(own.index, factors))] = False
             first_keeps_baseline = False
-        may_be_aliased = not seen <= whole or len(factors) > 1
+        may_be_aliased = not seen <= whole or len(factors) > 1 or bool(formula.absorbed)
         last = [variables[k].reference or references.get(ids[k]) for k in term]
         yield CodedTerm(
             indices=term,

@@ -77,7 +77,7 @@ class FormulaDesign:
 
     @cached_property
     def terms(self) -> tuple[CodedTerm, ...]:
-        return tuple(coded(self.formula.terms, self.variables, self.formula.intercept, self.follows_ref))
+        return tuple(coded(self.formula, self.variables, self.follows_ref))
 
     @cached_property
     def outputs(self) -> tuple[str, ...]:
@@ -85,7 +85,7 @@ class FormulaDesign:
 
     @cached_property
     def _predictors(self) -> dict[str, Role]:
-        return roles_of([*self.formula.variables, *self.formula.offsets], self.kinds)
+        return roles_of(self.formula.inputs, self.kinds, self.formula.keys)
 
     @cached_property
     def measured(self) -> tuple[str, ...]:
@@ -96,7 +96,7 @@ class FormulaDesign:
 
     @cached_property
     def ladders(self) -> dict[Node, list[tuple[int, int]]]:
-        return powers.ladders(self.terms) if self.formula.intercept else {}
+        return powers.ladders(self.terms) if self.formula.intercept or self.formula.absorbed else {}
 
     def unlearned(self) -> list[Node]:
         """The bases that have yet to learn, and whose inputs are ready."""
@@ -106,7 +106,7 @@ class FormulaDesign:
             return [call for call in calls if call.label() not in self.learned]
 
         formula = self.formula
-        nodes = (node for node in (*formula.outputs, *formula.variables, *formula.offsets) if node.children)
+        nodes = (node for node in (*formula.outputs, *formula.inputs, *formula.keys) if node.children)
         return list(
             dict.fromkeys(call for node in nodes for call in waiting(node) if len(waiting(call)) == 1)
         )
@@ -174,7 +174,7 @@ class FormulaDesign:
                 for base, ladder in self.ladders.items()
             }
             errors[[column for ladder in rungs.values() for column in ladder[1:]]] = 0.0
-            centring = powers.centring(rungs, self.centres)
+            centring = powers.centring(rungs, self.centres, self.formula.intercept)
         return Columns(tuple(names), Layout(np.array(positions, np.intp), width, errors, centring), terms)
 
     def encode(self, batch: Batch, levels: Levels, outputs: bool = True, strict: bool = True) -> Encoded:
@@ -206,8 +206,15 @@ class FormulaDesign:
         observed = side_by_side([values.number(node) for node in self.formula.outputs]) if outputs else None
         if observed is not None and offset is not None:
             observed = observed - offset[:, None]
-        faults |= {f"an undefined {label}": rows for label, rows in values.undefined.items()}
-        return Encoded(Rows(batch.size, columns, sparse, observed), offset, faults)
+        encoded = self._absorb(Encoded(Rows(batch.size, columns, sparse, observed), offset, faults), values)
+        encoded.faults.update({f"an undefined {label}": rows for label, rows in values.undefined.items()})
+        return encoded
+
+    def _absorb(self, encoded: Encoded, values: Evaluator) -> Encoded:
+        """Only a `WithinDesign` knows the effects."""
+        if self.formula.absorbed:
+            raise self.formula.keys[0].error("Factors cannot be absorbed here. Write them as terms, with C()")
+        return encoded
 
     def _sparse(
         self,

@@ -41,10 +41,11 @@ def ladders(terms: Sequence[CodedTerm]) -> dict[Node, list[tuple[int, int]]]:
     return {base: rungs for base, rungs in found.items() if len(rungs) > 1}
 
 
-def centring(columns: Mapping[str, list[int]], centres: Mapping[str, float]) -> Centring:
+def centring(columns: Mapping[str, list[int]], centres: Mapping[str, float], intercept: bool) -> Centring:
     """The binomial expansions between xᵏ and (x − c)ᵏ, given the design columns of each ladder.
 
-    The first power is summed as it is, since the kernel shifts it.
+    The first power is summed as it is, since the kernel shifts it. Without an intercept, absorbed factors
+    take up the constants.
     """
     involved = [0, *(column for ladder in columns.values() for column in ladder)]
     forward, backward = (Extended(np.eye(len(involved))).copy() for _ in range(2))
@@ -62,4 +63,5 @@ def centring(columns: Mapping[str, list[int]], centres: Mapping[str, float]) -> 
             terms[0] = terms[0] - terms[1] * centre
             backward[rungs[: k + 1], rungs[k]] = terms
         start += len(ladder)
-    return Centring(np.array(involved), forward, backward)
+    own = slice(0 if intercept else 1, None)
+    return Centring(np.array(involved[own]), forward[own, own], backward[own, own])

@@ -33,11 +33,15 @@ class Columns:
 
 @dataclass(frozen=True)
 class Encoded:
-    """The outputs in `rows` already have the offset taken off. `faults` maps a reason to unusable rows."""
+    """The outputs in `rows` have lost the `offset` (rows,) and the absorbed `effects` (rows, outputs).
+
+    `faults` maps a reason to unusable rows.
+    """
 
     rows: Rows
     offset: Extended | None = None
     faults: dict[str, Mask] = field(default_factory=dict)
+    effects: Extended | None = None
 
 
 class Design(Protocol):

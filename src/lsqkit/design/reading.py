@@ -7,7 +7,7 @@ from lsqkit.design.arguments import TRUTHS, constant
 from lsqkit.design.calls import FACTORS, data_nodes, factor_source
 from lsqkit.design.lags import shifted_name, unshifted, with_shifted_columns
 from lsqkit.design.syntax import Node, parse_formula
-from lsqkit.design.terms import expand
+from lsqkit.design.terms import absorbed_factors, expand
 from lsqkit.errors import DataError, pointing
 
 
@@ -36,10 +36,10 @@ def resolved(nodes: Iterable[Node], header: Collection[str], resolve: Callable[[
     return found
 
 
-def roles_of(nodes: Iterable[Node], columns: Collection[str]) -> dict[str, Role]:
-    """A column that appears only as C(column) is read as labels, whatever it looks like."""
-    roles: dict[str, Role] = {}
-    for node in nodes:
+def roles_of(nodes: Iterable[Node], columns: Collection[str], keys: Sequence[Node] = ()) -> dict[str, Role]:
+    """A column that appears only as C(column), or among absorbed `keys`, is read as labels."""
+    roles: dict[str, Role] = {key.text: "key" for key in keys if key.kind == "name"}
+    for node in (*nodes, *(key for key in keys if key.kind != "name")):
         if node.is_call(*FACTORS) and (inner := factor_source(node)).kind == "name":
             roles.setdefault(inner.text, "label")
         else:
@@ -59,7 +59,10 @@ def read_formula(
     parts = with_shifted_columns(parse_formula(text), names)
     if parts.left is None and outputs:
         raise parts.right.error("The formula needs an output before the ~")
-    on_right = resolved([parts.right], names, resolve)
+    absorbed = [
+        node for factor in absorbed_factors(parts.absorbed) for node in (*factor.keys, *factor.slopes)
+    ]
+    on_right = resolved([parts.right, *absorbed], names, resolve)
     if outputs and parts.left:
         on_left = resolved([parts.left], names, resolve)
     else:
@@ -68,11 +71,11 @@ def read_formula(
 
     dot: tuple[str, ...] = ()
     if any(node.kind == "dot" for node in parts.right.walk()):
-        taken = {*on_left.values(), *map(resolve, reserved)}
+        taken = {*on_left.values(), *map(resolve, reserved), *resolved(absorbed, names, resolve).values()}
         spelling = {column: written for written, column in on_right.items()}
         dot = tuple(spelling.get(name, name) for name in header if name not in taken)
     formula = expand(parts, dot)
-    roles = roles_of([*formula.variables, *formula.offsets], {*on_right, *dot})
+    roles = roles_of(formula.inputs, {*on_right, *dot}, formula.keys)
     for name in roles_of(formula.outputs, on_left):
         is_plain_output = name not in roles and Node("name", name) in formula.outputs
         roles[name] = "number" if is_plain_output else "any"

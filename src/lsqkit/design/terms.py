@@ -19,6 +19,12 @@ class Absorbed:
     keys: tuple[Node, ...]
     slopes: tuple[Node, ...]
 
+    @property
+    def name(self) -> str:
+        return ":".join(
+            key.text if key.kind == "name" and not key.shown else key.label() for key in self.keys
+        )
+
 
 @dataclass(frozen=True)
 class Formula:
@@ -33,6 +39,20 @@ class Formula:
     offsets: tuple[Node, ...]
     intercept: bool
     bound_outputs: bool
+    absorbed: tuple[Absorbed, ...]
+
+    @property
+    def keys(self) -> list[Node]:
+        return [key for factor in self.absorbed for key in factor.keys]
+
+    @property
+    def inputs(self) -> list[Node]:
+        """Every expression that is needed to predict, apart from the keys of the absorbed factors."""
+        return [
+            *self.variables,
+            *self.offsets,
+            *(slope for factor in self.absorbed for slope in factor.slopes),
+        ]
 
 
 def output_nodes(left: Node | None) -> tuple[Node, ...]:
@@ -73,8 +93,6 @@ def _absorbed(node: Node) -> Absorbed:
 
 def expand(parts: Parts, dot: Iterable[str], factors: Collection[str] = ()) -> Formula:
     """`dot` is the columns that `.` stands for. A power of one of `factors` is the factor itself."""
-    if absorbed := absorbed_factors(parts.absorbed):
-        raise absorbed[0].keys[0].error("Factors cannot be absorbed. Write them as terms, with C()")
     if parts.instrumented is not None:
         raise parts.instrumented.error("Terms cannot be instrumented")
     expansion = _Expansion(tuple(dot), factors)
@@ -82,7 +100,7 @@ def expand(parts: Parts, dot: Iterable[str], factors: Collection[str] = ()) -> F
     used = sorted({index for term in terms for index in term})
     renumbered = {old: new for new, old in enumerate(used)}
     variables = list(expansion.variables)
-    outputs = output_nodes(parts.left)
+    outputs, absorbed = output_nodes(parts.left), tuple(absorbed_factors(parts.absorbed))
     for output in outputs:
         if frozenset([expansion.variables.get(output, -1)]) in terms:
             raise variables[expansion.variables[output]].error(f"{output.label()} is on both sides of the ~")
@@ -91,7 +109,8 @@ def expand(parts: Parts, dot: Iterable[str], factors: Collection[str] = ()) -> F
         variables=tuple(variables[index] for index in used),
         terms=tuple(tuple(sorted(renumbered[index] for index in term)) for term in terms),
         offsets=tuple(dict.fromkeys(expansion.offsets)),
-        intercept=expansion.intercept,
+        intercept=expansion.intercept and not absorbed,
+        absorbed=absorbed,
         bound_outputs=parts.left is not None and parts.left.is_call("cbind"),
     )
 

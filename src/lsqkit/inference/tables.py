@@ -69,6 +69,10 @@ def statistics(model: Model) -> pl.DataFrame:
     residual, df_resid = model.solution.residuals.norm, model.df_resid
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         r2, unexplained = model.shares()
+        within = {}
+        if model.absorption:
+            within, unexplained = {"r2_within": r2}, (residual / model.absorption.total) ** 2
+            r2 = 1 - unexplained
         columns = {
             "output": model.outputs,
             "n": [n] * m,
@@ -77,7 +81,8 @@ def statistics(model: Model) -> pl.DataFrame:
             "sigma": model.estimated_sd,
             "rss": residual**2,
             "r2": r2,
-            "adj_r2": adjusted_r2(unexplained, n - model.columns.layout.intercept, df_resid),
+            "adj_r2": adjusted_r2(unexplained, n - model.is_centred, df_resid),
+            **within,
             **_overall_test(model),
             **information_criteria(marginal_loglik(model), n - df_resid + (not model.noise_is_known), n),
         }

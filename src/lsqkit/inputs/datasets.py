@@ -17,7 +17,16 @@ from lsqkit.passes.encoder import Encoder
 from lsqkit.passes.executors import Passes
 from lsqkit.passes.row_counts import no_rows
 from lsqkit.passes.scans import ArrayScan, Remembered, WithArrays, check_lengths
-from lsqkit.passes.weighting import OPTIONS, PRECISIONS, WEIGHTS, Weighting, array_key
+from lsqkit.passes.weighting import (
+    KEYS,
+    OPTIONS,
+    PRECISIONS,
+    WEIGHTS,
+    Weighting,
+    array_key,
+    by_part,
+    option_of,
+)
 from lsqkit.spec import Spec
 
 if TYPE_CHECKING:
@@ -37,8 +46,9 @@ def weighting_of(options: Mapping[str, Any], index: Any) -> tuple[Weighting, dic
     """The weighting, and the columns of it that came as arrays."""
     sources: dict[str, Any] = {}
     given: dict[str, Column] = {}
-    for option in OPTIONS:
-        value = options.get(option)
+    asked = {option: options.get(option) for option in OPTIONS}
+    asked = by_part(asked | {option: arrays.key_columns(asked[option]) for option in KEYS})
+    for option, value in asked.items():
         if value is None or isinstance(value, str):
             sources[option] = value
         elif option in WEIGHTS and isinstance(value, int | float | np.number):
@@ -48,7 +58,10 @@ def weighting_of(options: Mapping[str, Any], index: Any) -> tuple[Weighting, dic
         else:
             key = sources[option] = array_key(option)
             arrays.check_aligned(key, value, index)
-            given[key] = arrays.option_column(option, value)
+            given[key] = arrays.option_column(option_of(option), value)
+    for option in KEYS:
+        if option not in sources:
+            sources[option] = tuple(sources.pop(part) for part in asked if option_of(part) == option)
     if sources["weights"] is not None and sources["sigma"] is not None:
         raise OptionError(
             "Give weights= (relative precisions) or sigma= (known standard deviations), not both."
@@ -149,10 +162,13 @@ def from_formulas(
 
 
 def _spec(options: Mapping[str, Any], arrays_given: Mapping[str, Column], outputs: int, vector: bool) -> Spec:
-    spec, clusters = Spec.of(options, outputs, vector), arrays_given.get(array_key("cluster"))
-    if isinstance(clusters, Labels):
-        return replace(spec, unclustered=tuple(np.flatnonzero(clusters.codes < 0).tolist()))
-    return spec
+    missing = [
+        own.codes < 0
+        for key, own in arrays_given.items()
+        if key.startswith("cluster") and isinstance(own, Labels)
+    ]
+    unclustered = np.flatnonzero(np.logical_or.reduce(missing)).tolist()
+    return replace(Spec.of(options, outputs, vector), unclustered=tuple(unclustered))
 
 
 def array_scan(X: Any, y: Any, options: Mapping[str, Any]) -> tuple[Weighting, ArrayScan]:

@@ -16,6 +16,8 @@ from lsqkit.linalg.working_columns import Projection, WorkingColumns
 _FLOAT64_CONDITION = 1e4
 # A leverage this close to 1 is recomputed in extended precision.
 NEAR_ONE = 1e-4
+# The leverage of absorbed factors is found in float64.
+_ABSORBED_ROUNDING = 1e-10
 # How far a new row may miss an aliasing relation, relative to the training rows' terms in it.
 _RELATION_SLACK = 1e-8
 
@@ -162,11 +164,15 @@ class Whitening:
     def leverage(self, rows: Rows, whitened: Floats) -> tuple[Floats, Floats]:
         """h = w ‖q‖² for one copy of each row, and 1 − h, which is 0 if it is lost in rounding."""
         leverage = np.einsum("ij,ij->i", whitened, whitened)
+        if rows.absorbed is not None:
+            leverage += rows.absorbed
         if rows.precision is not None:
             leverage *= rows.precision
         remainder = 1 - leverage
         close = np.flatnonzero(remainder < NEAR_ONE)
-        if close.size:
+        if close.size and rows.absorbed is not None:
+            remainder[remainder < _ABSORBED_ROUNDING] = 0.0
+        elif close.size:
             exact = self.projection(rows.take(close))
             weighted = exact if rows.precision is None else exact * rows.precision[close, None]
             precise = -((weighted * exact).T.sum() - 1.0).hi

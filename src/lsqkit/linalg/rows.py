@@ -1,7 +1,7 @@
 """A batch of design rows, laid out as [1, dense columns, sparse columns], with outputs and weights."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -46,6 +46,12 @@ class Sparse:
         values = np.ones(len(self.indices)) if self.values is None else self.values.hi
         return csr_array((values, self.indices, self.starts), shape=(len(self.starts) - 1, self.width))
 
+    def densely(self) -> Extended:
+        """As a matrix, with its zeros."""
+        lo = None if self.values is None else self.values.lo
+        low = None if lo is None else replace(self, values=Extended(lo)).rounded().toarray()
+        return Extended(self.rounded().toarray(), low)
+
     def add_product(self, total: Extended, matrix: Extended) -> None:
         """total += self @ matrix, in extended precision. `total` must have low parts."""
         _kernel.sparse_multiply(self.arrays, matrix.hi, matrix.lo, total.hi, total.lo, transposed=False)
@@ -81,7 +87,10 @@ class Sparse:
 
 @dataclass(frozen=True)
 class Rows:
-    """`dense` holds vectors and matrices. Row i has variance σ²/precision[i] and occurs counts[i] times."""
+    """`dense` holds vectors and matrices. Row i has variance σ²/precision[i] and occurs counts[i] times.
+
+    `absorbed` is the leverage that absorbed factors give a row of weight 1, or NaN if that is not known.
+    """
 
     size: int
     dense: tuple[Extended, ...]
@@ -89,6 +98,7 @@ class Rows:
     outputs: Extended | None = None
     precision: Floats | None = None
     counts: Floats | None = None
+    absorbed: Floats | None = None
 
     @property
     def leading(self) -> int:
@@ -123,6 +133,7 @@ class Rows:
             None if self.outputs is None else self.outputs[rows],
             None if self.precision is None else self.precision[rows],
             None if self.counts is None else self.counts[rows],
+            None if self.absorbed is None else self.absorbed[rows],
         )
 
     def pieces(self, width: int, cells: int = _CACHED_CELLS) -> Iterator[tuple[slice, "Rows"]]:

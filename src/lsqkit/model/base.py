@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from lsqkit.design.protocol import Columns
+from lsqkit.design.within import Absorption, WithinDesign
 from lsqkit.errors import OptionError
 from lsqkit.linalg.extended import Floats, Indices, Mask
 from lsqkit.linalg.factorization import Whitening
@@ -50,12 +51,27 @@ class Model(ABC):
 
     @property
     def df_model(self) -> Floats:
-        """(m,): the degrees of freedom that the fit uses up. NaN if they are unknown."""
+        """(m,): the degrees of freedom that the terms use up. NaN if they are unknown."""
         return np.full(len(self.outputs), self.rank, float)
 
     @property
+    def absorption(self) -> Absorption | None:
+        design = self.encoder.design
+        return design.absorption if isinstance(design, WithinDesign) else None
+
+    @property
+    def is_centred(self) -> bool:
+        """Whether an intercept or absorbed factors take up the mean."""
+        return self.columns.layout.intercept or self.absorption is not None
+
+    @property
+    def df_used(self) -> Floats:
+        """`df_model`, with the degrees of freedom of the absorbed factors."""
+        return self.df_model + (self.absorption.rank if self.absorption else 0)
+
+    @property
     def df_resid(self) -> Floats:
-        return np.maximum(self.row_counts.n - self.df_model, 0.0)
+        return np.maximum(self.row_counts.n - self.df_used, 0.0)
 
     @property
     def estimated_sd(self) -> Floats:

@@ -20,7 +20,7 @@ _NEAR_COLLINEAR = 1e4
 def about(model: Model) -> Iterator[str]:
     yield from _rows(model)
     yield from _levels(model)
-    if not model.columns.layout.intercept:
+    if not model.is_centred:
         yield "There is no intercept, so R², F and VIF are uncentred: they compare with 0, not with the mean."
     if isinstance(model, Unbiased):
         yield from _aliasing(model)
@@ -39,6 +39,9 @@ def _rows(model: Model) -> Iterator[str]:
         yield f"Dropped {dropped} of {row_counts.read:,} for a missing value, in {row_counts.missing_list()}."
     if row_counts.weightless:
         yield f"Dropped {counted(row_counts.weightless, 'row')} with a weight or count of 0."
+    if model.absorption and model.absorption.singletons:
+        dropped = counted(model.absorption.singletons, "row")
+        yield f"Dropped {dropped} alone in a level of an absorbed factor (singletons)."
 
 
 def _levels(model: Model) -> Iterator[str]:
@@ -70,6 +73,9 @@ def _aliasing(model: Unbiased) -> Iterator[str]:
     for k, column in enumerate(aliased[:_MOST_OF_A_KIND]):
         if partners := _partners(model, factorization.relation_shares[:, k], column, 1e-8):
             cause = f"it is a linear combination of {partners}"
+            cause += ", with the absorbed factors" if model.absorption else ""
+        elif model.absorption:
+            cause = "the absorbed factors explain it"
         elif factorization.user_relations.hi[0, k] and column:
             cause = "it is constant"
         else:

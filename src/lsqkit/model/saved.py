@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lsqkit.linalg.cholesky import Cholesky
 from lsqkit.linalg.extended import Extended, Floats
@@ -16,14 +17,19 @@ from lsqkit.linalg.moments import SUM_ERROR, Moments
 from lsqkit.linalg.working_columns import WorkingColumns
 
 
-def packed(array: Floats) -> str:
+def packed(array: NDArray[Any]) -> str:
     return base64.b64encode(zlib.compress(array.astype("<f8").tobytes(), 1)).decode()
 
 
-def _unpacked(text: str, shape: tuple[int, ...]) -> Floats:
+def unpacked(text: str, shape: tuple[int, ...]) -> Floats:
     # Nothing past the size that the shape calls for is ever inflated.
     content = zlib.decompressobj().decompress(base64.b64decode(text), 8 * math.prod(shape) + 1)
     return np.frombuffer(content, "<f8").astype(np.float64).reshape(shape)
+
+
+def unpacked_extended(fields: Mapping[str, Any], shape: tuple[int, ...]) -> Extended:
+    hi, lo = fields["hi"], fields["lo"]
+    return Extended(unpacked(hi, shape), None if lo is None else unpacked(lo, shape))
 
 
 def moments_fields(moments: Moments) -> dict[str, Any]:
@@ -72,8 +78,7 @@ class Saved:
         return None if self.fields[name] is None else self.array(name, *shape)
 
     def extended(self, name: str | int, *shape: int) -> Extended:
-        hi, lo = self.fields[name]["hi"], self.fields[name]["lo"]
-        return Extended(_unpacked(hi, shape), None if lo is None else _unpacked(lo, shape))
+        return unpacked_extended(self.fields[name], shape)
 
     def moments(self) -> Moments:
         part, width = self.part("moments"), self.working_columns.layout.width

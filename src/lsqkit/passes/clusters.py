@@ -1,50 +1,78 @@
 """Passes that add up the rows of each cluster. Only one total is held, however many batches there are."""
 
-from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
-from typing import TypeVar
 
 import numpy as np
 
 from lsqkit import _kernel
 from lsqkit.batch import Batch, Labels
-from lsqkit.keys import KeyIndex, Keys
-from lsqkit.linalg.extended import Floats, Indices
+from lsqkit.keys import Codes, KeyIndex, Keys, LabelIndex, example_rows, in_use, joint_codes
+from lsqkit.linalg.extended import Floats, Indices, Mask
 from lsqkit.linalg.holdout import cluster_errors, compressed
 from lsqkit.linalg.influence import Influence
 from lsqkit.linalg.rows import Rows
 from lsqkit.passes.dataset import Dataset
-from lsqkit.passes.encoder import Encoder
-
-T = TypeVar("T")
+from lsqkit.passes.weighting import Weighting
 
 
-def cluster_scores(dataset: Dataset, influence: Influence) -> Floats:
-    """(clusters, m, r): the scores, summed over each cluster."""
-    index, shape = KeyIndex(), (len(influence.unit), influence.whiten.rank)
-    total = np.zeros((0, shape[0] * shape[1]))
-    for keys, sums in _each(dataset, partial(_scores, influence)):
-        codes = index.add(keys)
-        total.resize((len(index), total.shape[1]), refcheck=False)
+def cluster_scores(dataset: Dataset, influence: Influence) -> tuple[Floats, list[Codes]]:
+    """(m, groups, r): the scores, summed over the rows that share all their clusters.
+
+    With them come the groups' clusters, in each way of clustering. A group without rows has none.
+    """
+    indexes: list[LabelIndex] = []
+    groups, shape = KeyIndex(), (len(influence.unit), influence.whiten.rank)
+    total, used = np.zeros((0, shape[0] * shape[1])), np.zeros(0, bool)
+    for ways, sums, present in dataset.each(
+        partial(_scores, influence, dataset.encoder.weighting), "Clusters"
+    ):
+        indexes = indexes or [LabelIndex(labels.values) for labels in ways]
+        found = [index.add(labels) for index, labels in zip(indexes, ways, strict=True)]
+        codes = found[0] if len(ways) == 1 else groups.add(np.asarray(np.rec.fromarrays(found)))
+        count = len(groups) or len(indexes[0])
+        total.resize((count, total.shape[1]), refcheck=False)
+        used.resize(count, refcheck=False)
+        used[codes[present]] = True
         _kernel.add_by_code([(part, None) for part in sums], codes, None, total)
-    return total.reshape(len(index), *shape)
+    scores = total.reshape(len(total), *shape).transpose(1, 0, 2)
+    if len(indexes) == 1:
+        return scores, [np.flatnonzero(used).astype(np.int32)]
+    keys = groups.keys
+    return scores, [np.ascontiguousarray(keys[name]) for name in keys.dtype.names or ()]
 
 
-def _scores(influence: Influence, rows: Rows, clusters: Labels) -> tuple[Keys, Floats]:
-    return clusters.keys, influence.summed_scores(rows, clusters.codes, len(clusters.keys))
+def _scores(
+    influence: Influence, weighting: Weighting, rows: Rows, batch: Batch
+) -> tuple[list[Labels], Floats, Mask]:
+    ways = weighting.labels("cluster", batch)
+    if len(ways) == 1:
+        codes, clusters = in_use(ways[0].codes, len(ways[0].values))
+        ways = [replace(ways[0], codes=clusters)]
+    else:
+        codes = joint_codes([labels.codes for labels in ways])
+        examples = example_rows(codes)
+        ways = [labels[examples] for labels in ways]
+    present = np.zeros(len(ways[0]), bool)
+    present[codes] = True
+    return ways, influence.summed_scores(rows, codes, len(present)), present
 
 
 def held_out_errors(dataset: Dataset, influence: Influence, shares: Floats, effects: Floats) -> Floats:
     """As `row_errors`, holding out whole clusters."""
     index = KeyIndex()
     held: list[tuple[Floats, Indices]] = []
-    for keys, rows, groups in _each(dataset, partial(_compressed, influence)):
+    for keys, rows, groups in dataset.each(
+        partial(_compressed, influence, dataset.encoder.weighting), "Clusters"
+    ):
         held = [_joined([*held, (rows, index.add(keys)[groups].astype(np.intp))])]
     return cluster_errors(*held[0], shares, effects)
 
 
-def _compressed(influence: Influence, rows: Rows, clusters: Labels) -> tuple[Keys, Floats, Indices]:
-    pieces = rows.pieces(influence.whiten.rank, 1 << 20)
+def _compressed(
+    influence: Influence, weighting: Weighting, rows: Rows, batch: Batch
+) -> tuple[Keys, Floats, Indices]:
+    clusters, pieces = weighting.held_out(batch).compact(), rows.pieces(influence.whiten.rank, 1 << 20)
     parts = [
         compressed(influence.weighted_rows(piece), clusters.codes[at].astype(np.intp)) for at, piece in pieces
     ]
@@ -54,13 +82,3 @@ def _compressed(influence: Influence, rows: Rows, clusters: Labels) -> tuple[Key
 def _joined(parts: list[tuple[Floats, Indices]]) -> tuple[Floats, Indices]:
     rows, groups = zip(*parts, strict=True)
     return compressed(np.concatenate(rows), np.concatenate(groups))
-
-
-def _each(dataset: Dataset, task: Callable[[Rows, Labels], T]) -> Iterator[T]:
-    results = dataset.passes.map(partial(_apply, dataset.encoder, task), "Summing clusters")
-    return (result for result in results if result is not None)
-
-
-def _apply(encoder: Encoder, task: Callable[[Rows, Labels], T], batch: Batch) -> T | None:
-    sample = encoder.sample(batch)
-    return task(encoder.rows(sample), encoder.clusters(sample).compact()) if sample.batch.size else None

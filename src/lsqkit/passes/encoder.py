@@ -1,4 +1,4 @@
-"""From a batch to the rows that count, encoded and weighted. Missing values and weights of 0 are dropped."""
+"""From a batch to the rows that count, encoded and weighted. Those that do not count are dropped."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -10,6 +10,7 @@ import numpy as np
 from lsqkit.batch import Batch, Labels
 from lsqkit.design.levels import Levels
 from lsqkit.design.protocol import Columns, Design
+from lsqkit.design.within import WithinDesign
 from lsqkit.errors import DataError
 from lsqkit.linalg.extended import Floats, Indices, Mask
 from lsqkit.linalg.rows import Rows
@@ -28,6 +29,12 @@ class Sample:
     counts: Floats | None
     missing: dict[str, Mask]
     incomplete: int
+    singletons: int = 0
+
+    def take(self, rows: Indices) -> "Sample":
+        precision, counts = (None if each is None else each[rows] for each in (self.precision, self.counts))
+        kept = rows if self.kept is None else self.kept[rows]
+        return replace(self, batch=self.batch.take(rows), kept=kept, precision=precision, counts=counts)
 
     @property
     def copies(self) -> Floats:
@@ -63,11 +70,17 @@ class Encoder:
             unusable += [
                 values == 0 for values in (precision, counts) if values is not None and not values.all()
             ]
-        if not unusable:
-            return Sample(batch, None, precision, counts, missing, 0)
-        kept = np.flatnonzero(~np.logical_or.reduce(unusable))
-        precision, counts = (None if values is None else values[kept] for values in (precision, counts))
-        return Sample(batch.take(kept), kept, precision, counts, missing, incomplete)
+        sample = Sample(batch, None, precision, counts, missing, incomplete)
+        if unusable:
+            sample = sample.take(np.flatnonzero(~np.logical_or.reduce(unusable)))
+        return sample if keep_weightless else self._without_singletons(sample)
+
+    def _without_singletons(self, sample: Sample) -> Sample:
+        if not (isinstance(self.design, WithinDesign) and self.design.absorption.singletons):
+            return sample
+        kept = np.flatnonzero(~self.design.singletons(sample.batch))
+        dropped = sample.batch.size - len(kept)
+        return replace(sample.take(kept), singletons=dropped) if dropped else sample
 
     def _missing(self, name: str, column: Any, batch: Batch) -> Mask | None:
         if isinstance(column, Labels):
@@ -99,8 +112,7 @@ class Encoder:
         return replace(encoded.rows, precision=sample.precision, counts=sample.counts)
 
     def clusters(self, sample: Sample) -> Labels:
-        assert self.weighting.cluster is not None
-        return Labels.of(sample.batch.columns[self.weighting.cluster])
+        return self.weighting.held_out(sample.batch)
 
     def apply(self, task: Callable[[Rows], T], batch: Batch) -> T | None:
         sample = self.sample(batch)

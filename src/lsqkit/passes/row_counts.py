@@ -46,7 +46,7 @@ class RowCounts:
             size if counts is None else int(counts.sum()),
             batch.size,
             sample.incomplete,
-            batch.size - size - sample.incomplete,
+            batch.size - size - sample.incomplete - sample.singletons,
             {name: int(rows.sum()) for name, rows in sample.missing.items()},
             log_precision,
             *bounds,

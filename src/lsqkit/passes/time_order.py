@@ -23,7 +23,7 @@ class Dated:
 
     @staticmethod
     def of(batch: Batch, weighting: Weighting) -> "Dated":
-        units = None if weighting.unit is None else Labels.of(batch.columns[weighting.unit])
+        units = None if weighting.unit is None else Labels.combined(weighting.labels("unit", batch))
         times = None if weighting.time is None else times_of(batch.columns[weighting.time])
         return Dated(batch.size, units, times)
 

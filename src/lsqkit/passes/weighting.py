@@ -1,13 +1,13 @@
 """What a row's weight means, and the checks that go with each kind."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from lsqkit.batch import Batch, Role
-from lsqkit.errors import LsqkitError, OptionError
+from lsqkit.batch import Batch, Labels, Role
+from lsqkit.errors import LsqkitError, OptionError, listing
 from lsqkit.linalg.extended import Floats, Mask
 
 if TYPE_CHECKING:
@@ -24,18 +24,34 @@ def array_key(option: str) -> str:
     return f"{option}="
 
 
+def by_part(options: Mapping[str, Any]) -> dict[str, Any]:
+    """With a tuple of clusters or units as the parts cluster[0], cluster[1] and so on."""
+    parts = {}
+    for option, value in options.items():
+        if option in KEYS and isinstance(value, tuple):
+            parts |= {f"{option}[{k}]": part for k, part in enumerate(value)}
+        else:
+            parts[option] = value
+    return parts
+
+
+def option_of(part: str) -> str:
+    return part.partition("[")[0]
+
+
 @dataclass(frozen=True)
 class Weighting:
     """Each option is a column's name, one number for every row, or None.
 
-    Weights and sigma may also be an expression, which is marked as in "weights=1/x^2".
+    Weights and sigma may also be an expression, which is marked as in "weights=1/x^2". Clusters and
+    units may have several columns.
     """
 
     weights: str | float | None = None
     sigma: str | float | None = None
     counts: str | float | None = None
-    cluster: str | None = None
-    unit: str | None = None
+    cluster: str | tuple[str, ...] | None = None
+    unit: str | tuple[str, ...] | None = None
     time: str | None = None
 
     def given(self) -> dict[str, Any]:
@@ -53,15 +69,35 @@ class Weighting:
     def origin(self, option: str) -> str:
         """Words to follow the option's name in a summary: " from w", " of 2", or none for an array."""
         source = getattr(self, option)
-        if isinstance(source, str):
-            return "" if source == array_key(option) else f" from {self.expression(option) or source}"
-        return f" of {source:g}"
+        if isinstance(source, float):
+            return f" of {source:g}"
+        names = [name for name in self.names(option) if not name.endswith("=")]
+        return f" from {self.expression(option) or listing(names)}" if names else ""
+
+    def names(self, option: str) -> tuple[str, ...]:
+        source = getattr(self, option)
+        return (source,) if isinstance(source, str) else source if isinstance(source, tuple) else ()
+
+    def labels(self, option: str, batch: Batch) -> list[Labels]:
+        """Of each column of the clusters, or of the units."""
+        return [Labels.of(batch.columns[name]) for name in self.names(option)]
+
+    def held_out(self, batch: Batch) -> Labels:
+        """The clusters that cross-validation leaves out whole."""
+        first, *others = self.labels("cluster", batch)
+        if others:
+            raise OptionError(
+                "Cross-validation holds out the clusters of one column, but cluster= has several."
+            )
+        return first
 
     def columns(self) -> dict[str, str]:
-        """By option, for those that are columns."""
-        given = self.given().items()
+        """By option, or part of one, for those that are columns."""
+        given = by_part(self.given()).items()
         return {
-            option: name for option, name in given if isinstance(name, str) and not self.expression(option)
+            part: name
+            for part, name in given
+            if isinstance(name, str) and not self.expression(option_of(part))
         }
 
     def roles(self) -> dict[str, Role]:
@@ -69,7 +105,7 @@ class Weighting:
         named = (
             (option, name) for option, name in reversed(self.columns().items()) if name != array_key(option)
         )
-        return {name: "key" if option in KEYS else "number" for option, name in named}
+        return {name: "key" if option_of(option) in KEYS else "number" for option, name in named}
 
     def inputs(self, header: "Source", options: Sequence[str] = PRECISIONS) -> dict[str, Role]:
         """The columns that these options read. A `DataError` if the header lacks one."""
@@ -79,7 +115,8 @@ class Weighting:
         for option in options:
             if text := self.expression(option):
                 roles |= expression_roles(text, header.names, header.resolve)
-            elif name := self.columns().get(option):
+                continue
+            for name in self.names(option):
                 header.resolve(name)
                 roles[name] = "key" if option in KEYS else "number"
         return roles

@@ -59,7 +59,7 @@ def new_rows(encoder: Encoder, data: Any, y: Any, options: Mapping[str, Any], ne
     for option in (*needs.required, *needs.optional):
         earlier = getattr(fitted, option)
         if options.get(option) is None and earlier is not None:
-            if not isinstance(earlier, str) or (source is not None and has_inputs(source, fitted, option)):
+            if isinstance(earlier, float) or (source is not None and has_inputs(source, fitted, option)):
                 options[option] = earlier
             elif option in needs.required:
                 raise own_needed(fitted, option)

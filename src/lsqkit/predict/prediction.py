@@ -54,13 +54,14 @@ def place(model: Model, encoder: Encoder, batch: Batch, outputs: bool = False) -
         usable &= ~unusable
 
     places = np.arange(batch.size) if sample.kept is None else sample.kept
-    offset = Extended(np.zeros(rows.size)) if encoded.offset is None else encoded.offset
+    offset = Extended(np.zeros((rows.size, 1))) if encoded.offset is None else encoded.offset[:, None]
+    offset = offset if encoded.effects is None else offset + encoded.effects
     assert model.row_counts.extent is not None
     outside = {} if outputs else encoder.design.outside(sample.batch, model.row_counts.extent)
     outside = {name: beyond & usable for name, beyond in outside.items()}
     if not usable.all():
         places, rows, offset = places[usable], rows.take(np.flatnonzero(usable)), offset[usable]
-    return Placed(batch.size, places, rows, offset[:, None], +faults, outside)
+    return Placed(batch.size, places, rows, offset, +faults, outside)
 
 
 def predictions(model: Model, placed: Placed) -> dict[str, Floats]:

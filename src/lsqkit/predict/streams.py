@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from lsqkit.batch import Batch
-from lsqkit.errors import counted, listing, warn
+from lsqkit.errors import OptionError, counted, listing, warn
 from lsqkit.estimators.ridge_model import Ridge
 from lsqkit.estimators.wide_ridge import WideRidge
 from lsqkit.inference.distributions import check_level
@@ -94,6 +94,8 @@ def residuals(model: Model, dataset: Dataset) -> Floats:
 
 def intervals(model: Model, dataset: Dataset, level: float) -> Iterator[dict[str, Floats]]:
     check_level(level)
+    if model.absorption:
+        raise OptionError("intervals() needs the errors of the absorbed effects, which are not estimated.")
     task = partial(_intervals, model, dataset.encoder, level)
     return _warned(dataset.passes.by_row(6 * len(model.outputs)).map(task, "Predicting"), ranges=True)
 
@@ -146,7 +148,7 @@ def _are_training_rows(model: Model, values: dict[str, Floats]) -> bool:
     roots, norm = np.sqrt(values["precision"] * values["copies"]), model.solution.residuals.norm
     allowed = 1e-7 * norm + 1e-10 * column_norms(roots * values["fitted"])
     other_norm = np.abs(column_norms(roots * values["residual"]) - norm) > allowed
-    other_leverage = np.abs((values["copies"] * values["leverage"]).sum(axis=0) - model.df_model) > 1e-5
+    other_leverage = np.abs((values["copies"] * values["leverage"]).sum(axis=0) - model.df_used) > 1e-5
     return not (other_norm | other_leverage).any()
 
 

@@ -13,6 +13,7 @@ from lsqkit.design.formula import FormulaDesign
 from lsqkit.design.levels import LevelSet
 from lsqkit.design.matrix import MatrixDesign
 from lsqkit.design.protocol import Design
+from lsqkit.design.within import WithinDesign
 from lsqkit.estimators import MODELS
 from lsqkit.limits import WIDE_COLUMNS
 from lsqkit.linalg.solution import Residuals, Solution
@@ -23,6 +24,7 @@ from lsqkit.passes.row_counts import RowCounts
 from lsqkit.passes.sums import check_width
 from lsqkit.passes.weighting import Weighting
 from lsqkit.spec import Spec
+from lsqkit.storage.absorption import absorption_fields, within_design
 
 _ROWS = ("n", "read", "incomplete", "weightless", "missing", "log_precision", "lightest", "heaviest")
 
@@ -45,6 +47,7 @@ def encoder_fields(encoder: Encoder) -> dict[str, Any]:
         "formula": formula,
         "matrix": matrix,
         "levels": {name: _named(found, "names", "order") for name, found in encoder.levels.items()},
+        "absorbed": absorption_fields(design.absorption) if isinstance(design, WithinDesign) else None,
         "weighting": encoder.weighting.given(),
     }
 
@@ -68,7 +71,12 @@ def encoder_of(content: dict[str, Any]) -> Encoder:
         design = MatrixDesign(*names, part["intercept"], tuple(part["float32"]), part["named"])
     levels = {name: LevelSet(tuple(each["names"]), each["order"]) for name, each in content["levels"].items()}
     check_width(design, levels, WIDE_COLUMNS)
-    encoder = Encoder(design, Weighting(**content["weighting"]), levels)
+    if isinstance(design, FormulaDesign) and design.formula.absorbed:
+        design = within_design(design, levels, content["absorbed"])
+    weighting = {
+        name: tuple(own) if isinstance(own, list) else own for name, own in content["weighting"].items()
+    }
+    encoder = Encoder(design, Weighting(**weighting), levels)
     if list(encoder.columns.names) != content["terms"]:
         raise ValueError("its terms are not those of its formula.")
     return encoder

@@ -1,0 +1,97 @@
+"""How many parameters the absorbed factors have: exactly for two, and from their pairs for more."""
+
+from collections.abc import Sequence
+from functools import partial
+from itertools import combinations
+
+import numpy as np
+
+from lsqkit import _kernel
+from lsqkit.absorbed.cells import Cells
+from lsqkit.batch import Batch, Labels
+from lsqkit.design.syntax import Node
+from lsqkit.design.within import AbsorbedFactor, Components, WithinDesign
+from lsqkit.keys import Codes, LabelIndex, renumbering
+from lsqkit.linalg.extended import Extended, Floats
+from lsqkit.linalg.levels import LevelBasis
+from lsqkit.passes.dataset import Dataset
+from lsqkit.passes.encoder import Encoder
+
+
+def overlaps(factors: Sequence[AbsorbedFactor], cells: Cells) -> tuple[Floats, list[Components]]:
+    """The dimensions that each two factors share, and the components of the pairs that have several."""
+    shared, split = np.zeros((len(factors), len(factors))), []
+    for a, b in combinations(sorted(range(len(factors)), key=lambda k: -cells.levels[k]), 2):
+        first, second = np.empty(cells.levels[a], np.int32), np.empty(cells.levels[b], np.int32)
+        count = _kernel.label_components(cells.positions[a].codes, cells.positions[b].codes, first, second)
+        numbers = renumbering(second == np.arange(len(second)))
+        if count > 1:
+            split.append(Components((a, b), (numbers[first], numbers[second])))
+        if slopes := _common_slopes(factors, cells, a, b):
+            count = LevelBasis.of(numbers[second][cells.positions[b].codes], count, slopes, None).rank
+        shared[a, b] = shared[b, a] = count
+    return shared, split
+
+
+def _common_slopes(factors: Sequence[AbsorbedFactor], cells: Cells, *pair: int) -> list[Extended]:
+    """The variables that both factors span, as t is by firm[t] and by the levels of t."""
+    variables: dict[Node, Extended] = {}
+    for k in pair:
+        variables |= zip(factors[k].term.slopes, cells.positions[k].slopes, strict=True)
+
+    def spans(k: int, node: Node) -> bool:
+        codes, values = cells.positions[k].codes, variables[node].hi
+        return node in factors[k].term.slopes or _follows(values, codes, np.full(cells.levels[k], np.nan))
+
+    return [values for node, values in variables.items() if all(spans(k, node) for k in pair)]
+
+
+def _follows(values: np.ndarray, codes: Codes, by_level: Floats) -> bool:
+    """Whether each level has one value. `by_level` keeps those seen so far, or NaN."""
+    earlier = by_level.take(codes)
+    by_level[codes] = values
+    return bool((by_level.take(codes) == values).all() and not (np.abs(earlier - values) > 0).any())
+
+
+def rank_of(factors: Sequence[AbsorbedFactor], shared: Floats, chosen: Sequence[int]) -> int:
+    """Each factor adds what it does not share with one before it, in the order that shares the most."""
+    if not chosen:
+        return 1
+    taken, waiting = [chosen[0]], list(chosen[1:])
+    rank = sum(factors[k].basis.rank for k in chosen)
+    while waiting:
+        most = shared[np.ix_(waiting, taken)].max(axis=1)
+        rank -= int(most.max())
+        taken.append(waiting.pop(int(most.argmax())))
+    return rank
+
+
+def unnested(dataset: Dataset) -> list[int]:
+    """The factors that have, for each column of clusters, a level with rows in several clusters."""
+    design, columns = dataset.encoder.design, dataset.encoder.weighting.names("cluster")
+    assert isinstance(design, WithinDesign)
+    factors = design.absorption.factors
+    others = [
+        k for k, own in enumerate(factors) if not any(Node("name", c) in own.term.keys for c in columns)
+    ]
+    nested = {(k, way): np.full(len(factors[k].index), np.nan) for k in others for way in range(len(columns))}
+    indexes: list[LabelIndex] = []
+    if nested:
+        for codes, clusters in dataset.passes.map(
+            partial(_of_batch, dataset.encoder), "Checking the clusters"
+        ):
+            indexes = indexes or [LabelIndex(labels.values) for labels in clusters]
+            found = [index.add(labels) for index, labels in zip(indexes, clusters, strict=True)]
+            nested = {
+                (k, way): seen for (k, way), seen in nested.items() if _follows(found[way], codes[k], seen)
+            }
+            if not nested:
+                break
+    return [k for k in others if all(k != own for own, _ in nested)]
+
+
+def _of_batch(encoder: Encoder, batch: Batch) -> tuple[list[Codes], list[Labels]]:
+    design, sample = encoder.design, encoder.sample(batch)
+    assert isinstance(design, WithinDesign)
+    positions = design.absorption.locate(design.evaluator(sample.batch))
+    return [at.codes for at in positions], encoder.weighting.labels("cluster", sample.batch)

@@ -1,0 +1,174 @@
+"""A design whose rows have lost the effects of the absorbed factors."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from lsqkit import _kernel
+from lsqkit.batch import Batch, Labels
+from lsqkit.design.expressions import Evaluator
+from lsqkit.design.formula import FormulaDesign
+from lsqkit.design.levels import Levels
+from lsqkit.design.protocol import Columns, Encoded
+from lsqkit.design.terms import Absorbed
+from lsqkit.keys import Codes, KeyIndex, LabelIndex
+from lsqkit.linalg.extended import Extended, Floats, Mask
+from lsqkit.linalg.levels import LevelBasis
+from lsqkit.linalg.rows import Rows
+
+
+class Position(NamedTuple):
+    """Where rows stand in one factor: the code of each one's level, and the variables of its slopes."""
+
+    codes: Codes
+    slopes: Sequence[Extended]
+
+
+def labels_of(term: Absorbed, values: Evaluator) -> Labels:
+    return Labels.combined([values.labels(key) for key in term.keys])
+
+
+@dataclass(frozen=True)
+class AbsorbedFactor:
+    """`effects` holds the intercepts and then each slope, as (levels, columns)."""
+
+    term: Absorbed
+    index: LabelIndex
+    basis: LevelBasis
+    effects: Sequence[Extended] = ()
+
+    def locate(self, values: Evaluator) -> Position:
+        """A level that the fit has not seen has the code −1."""
+        return Position(
+            self.index.find(labels_of(self.term, values)), list(map(values.number, self.term.slopes))
+        )
+
+
+@dataclass(frozen=True)
+class Components:
+    """A label for each level of two factors. Chains of rows connect the levels that have the same one."""
+
+    factors: tuple[int, int]
+    labels: tuple[Codes, Codes]
+
+
+@dataclass(frozen=True)
+class Leverages:
+    """For each combination of levels and slopes, the leverage that the factors give a row of weight 1."""
+
+    index: KeyIndex
+    values: Floats
+
+
+def combinations(positions: Sequence[Position]) -> np.ndarray:
+    """A key for each row, which is the same for rows that have the same dummies."""
+    slopes = (part for at in positions for slope in at.slopes for part in (slope.hi, slope.low))
+    return np.asarray(np.rec.fromarrays([*(at.codes for at in positions), *slopes]))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Absorption:
+    """What the absorbed factors take out of the columns of `Rows`, its constant apart, and of the outputs.
+
+    `rank` is that of their dummies, and `clustered_rank` leaves out the factors nested in clusters. `split`
+    has the pairs of factors that are not connected. The levels of the terms' own factors are `levels`.
+
+    For each column, `error` bounds the norm of what the iteration left in it, and `rounding` how far its
+    data may be off, relative to its remaining norm. A value below its `noise` is all that is left of a
+    column that the factors explain. `total` is the outputs' norms about their means.
+    """
+
+    factors: Sequence[AbsorbedFactor]
+    split: Sequence[Components]
+    rank: int
+    clustered_rank: int
+    singletons: int
+    levels: Levels
+    error: Floats
+    rounding: Floats
+    noise: Floats
+    total: Floats
+    leverages: Leverages | None = None
+
+    def locate(self, values: Evaluator) -> list[Position]:
+        return [factor.locate(values) for factor in self.factors]
+
+    def faults(self, positions: Sequence[Position]) -> Iterator[tuple[str, Mask]]:
+        """Why the effects of some new rows are not known."""
+        for factor, at in zip(self.factors, positions, strict=True):
+            yield f"a level of {factor.term.name} that the fit has not seen", at.codes < 0
+            yield (
+                f"a slope for {factor.term.name} that the fit cannot determine",
+                factor.basis.undetermined(*at),
+            )
+        for pair in self.split:
+            names = " and ".join(self.factors[k].term.name for k in pair.factors)
+            first, second = (
+                own[positions[k].codes] for k, own in zip(pair.factors, pair.labels, strict=True)
+            )
+            yield f"levels of {names} that no chain of rows connects", first != second
+
+    def subtracted(self, columns: Sequence[Extended], positions: Sequence[Position]) -> Extended:
+        """The columns side by side, less their effects, to about 30 digits."""
+        effects = [
+            (at.codes, table.hi, table.lo, *((slope.hi, slope.lo) if slope is not None else (None, None)))
+            for factor, at in zip(self.factors, positions, strict=True)
+            for table, slope in zip(factor.effects, [None, *at.slopes], strict=True)
+        ]
+        left = np.empty((2, len(positions[0].codes), len(self.noise)))
+        _kernel.subtract_effects([(column.hi, column.lo) for column in columns], effects, left)
+        for column in np.flatnonzero(self.noise):
+            left[:, np.abs(left[0, :, column]) <= self.noise[column], column] = 0.0
+        return Extended(*left)
+
+    def leverage(self, positions: Sequence[Position]) -> Floats:
+        """NaN unless it was worked out."""
+        if self.leverages is None:
+            return np.broadcast_to(np.nan, len(positions[0].codes))
+        return np.append(self.leverages.values, np.nan)[self.leverages.index.find(combinations(positions))]
+
+
+@dataclass(frozen=True, kw_only=True)
+class WithinDesign(FormulaDesign):
+    """Its rows have the formula's columns in the same places, all dense."""
+
+    absorption: Absorption
+
+    @staticmethod
+    def of(design: FormulaDesign, absorption: Absorption) -> "WithinDesign":
+        own = {field.name: getattr(design, field.name) for field in fields(FormulaDesign)}
+        return WithinDesign(**own, absorption=absorption)
+
+    def having(self, **changes: object) -> "WithinDesign":
+        """With these fields of its absorption changed."""
+        return replace(self, absorption=replace(self.absorption, **changes))  # type: ignore[arg-type]
+
+    def singletons(self, batch: Batch) -> Mask:
+        """The rows that were dropped for being alone in a level. The batch must have no missing values."""
+        return np.logical_or.reduce([at.codes < 0 for at in self.absorption.locate(self.evaluator(batch))])
+
+    def levels_in(self, batch: Batch) -> Levels:
+        return self.absorption.levels
+
+    def columns(self, levels: Levels) -> Columns:
+        columns = super().columns(levels)
+        rounding = self.absorption.rounding[columns.layout.positions - 1]
+        return replace(columns, layout=replace(columns.layout, rounding=rounding))
+
+    def _absorb(self, encoded: Encoded, values: Evaluator) -> Encoded:
+        absorption, rows, m = self.absorption, encoded.rows, len(self.outputs)
+        terms = [*rows.dense, *([rows.sparse.densely()] if rows.sparse else [])]
+        if not absorption.factors[0].effects:
+            return replace(encoded, rows=Rows(rows.size, tuple(terms), None, rows.outputs))
+
+        positions, faults = absorption.locate(values), dict(encoded.faults)
+        if not values.strict or any(at.codes.min(initial=0) < 0 for at in positions):
+            faults |= {reason: found for reason, found in absorption.faults(positions) if found.any()}
+            positions = [Position(at.codes.clip(0), at.slopes) for at in positions]
+        observed = rows.outputs if rows.outputs is not None else Extended(np.zeros((rows.size, m)))
+        left = absorption.subtracted([*terms, observed], positions)
+        within = Rows(rows.size, (left[:, :-m],), None, left[:, -m:], absorbed=absorption.leverage(positions))
+        # Only predictions need the effects themselves.
+        return Encoded(within, encoded.offset, faults, None if values.strict else observed - within.observed)

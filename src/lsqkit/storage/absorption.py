@@ -1,0 +1,75 @@
+"""The absorbed factors of a saved model. The names written here are part of format version 2."""
+
+from typing import Any
+
+import numpy as np
+
+from lsqkit.design.formula import FormulaDesign
+from lsqkit.design.levels import Levels
+from lsqkit.design.terms import Absorbed
+from lsqkit.design.within import AbsorbedFactor, Absorption, Components, WithinDesign
+from lsqkit.keys import KeyIndex, Keys, LabelIndex, spelt
+from lsqkit.linalg.extended import Extended
+from lsqkit.linalg.levels import LevelBasis
+from lsqkit.model.saved import packed, unpacked, unpacked_extended
+
+_COUNTS = ("rank", "clustered_rank", "singletons")
+_BY_COLUMN = ("error", "rounding", "noise")
+
+
+def absorption_fields(absorption: Absorption) -> dict[str, Any]:
+    return {
+        "factors": list(map(_factor_fields, absorption.factors)),
+        "split": [
+            {"factors": pair.factors, "labels": list(map(packed, pair.labels))} for pair in absorption.split
+        ],
+        **{name: getattr(absorption, name) for name in (*_COUNTS, *_BY_COLUMN, "total")},
+    }
+
+
+def _factor_fields(factor: AbsorbedFactor) -> dict[str, Any]:
+    keys, basis = factor.index.keys, factor.basis
+    columns = [keys[name] for name in keys.dtype.names] if keys.dtype.names else [keys]
+    return {
+        "keys": [spelt(column) if column.dtype.kind == "S" else column.tolist() for column in columns],
+        "effects": list(factor.effects),
+        **{name: packed(getattr(basis, name)) for name in ("anchors", "mix", "inverse")},
+    }
+
+
+def _keys(values: list[Any]) -> Keys:
+    return (
+        np.array([value.encode() for value in values])
+        if isinstance(values[0], str)
+        else np.array(values, "i8")
+    )
+
+
+def _factor(term: Absorbed, fields: dict[str, Any], width: int) -> AbsorbedFactor:
+    columns = [_keys(values) for _, values in zip(term.keys, fields["keys"], strict=True)]
+    keys = columns[0] if len(columns) == 1 else np.asarray(np.rec.fromarrays(columns))
+    count, k = len(KeyIndex(keys)), len(term.slopes)
+    shapes = {"anchors": (count, k), "mix": (count, k, k + 1), "inverse": (count, k + 1)}
+    basis = LevelBasis(**{name: unpacked(fields[name], shape) for name, shape in shapes.items()})
+    effects: list[Extended] = [unpacked_extended(fields["effects"][d], (count, width)) for d in range(k + 1)]
+    return AbsorbedFactor(term, LabelIndex(keys), basis, effects)
+
+
+def within_design(design: FormulaDesign, levels: Levels, fields: dict[str, Any]) -> WithinDesign:
+    m = len(design.outputs)
+    width = design.width(levels) - 1 + m
+    factors = [_factor(*each, width) for each in zip(design.formula.absorbed, fields["factors"], strict=True)]
+    split = []
+    for pair in fields["split"]:
+        each_factor = zip(pair["factors"], pair["labels"], strict=True)
+        first, second = (unpacked(text, (len(factors[k].index),)).astype(np.int32) for k, text in each_factor)
+        split.append(Components(tuple(pair["factors"]), (first, second)))
+    absorption = Absorption(
+        factors=factors,
+        split=split,
+        levels=levels,
+        total=np.array(fields["total"], float).reshape(m),
+        **{name: int(fields[name]) for name in _COUNTS},  # type: ignore[arg-type]
+        **{name: np.array(fields[name], float).reshape(width) for name in _BY_COLUMN},  # type: ignore[arg-type]
+    )
+    return WithinDesign.of(design, absorption)

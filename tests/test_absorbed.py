@@ -1,0 +1,245 @@
+"""Absorbed factors, against exact arithmetic on their dummies."""
+
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import exact
+import numpy as np
+import polars as pl
+import pytest
+from samples import close, noted, same_fit, same_table
+
+import lsqkit
+from lsqkit.errors import DataError, LsqkitWarning, OptionError, SolveError
+
+
+def panel(seed=0, graph="random", rows=90):
+    """15 people at 12 firms in 6 years, without singletons."""
+    rng = np.random.default_rng(seed)
+    person, year = np.divmod(np.arange(rows) % 90, 6)
+    firm = {
+        "random": rng.permutation(np.arange(rows) % 12),
+        "chain": (np.arange(rows) + 3) // 8,
+        "split": person // 5 * 4 + rng.permutation(np.arange(rows) % 4),
+    }[graph]
+    x = rng.standard_normal(rows) + firm / 4 + np.sin(person)
+    z = rng.standard_normal(rows) + year
+    y = 2 * x - z + np.cos(firm) + person / 9 + rng.standard_normal(rows) * (1 + firm % 3)
+    numbers = {
+        "x": x,
+        "z": z,
+        "y": y,
+        "y2": x * z,
+        "t": rng.uniform(0, 4, rows),
+        "w": rng.uniform(0.1, 9, rows),
+    }
+    keys = {"person": person, "firm": firm, "year": year + 2000, "g": rng.choice(list("abc"), rows)}
+    # Short binary fractions keep the exact arithmetic quick.
+    numbers = {name: np.ceil(values * 64) / 64 for name, values in numbers.items()}
+    return pl.DataFrame(numbers | keys | {"c": rng.integers(1, 4, rows)})
+
+
+def dummies(data, factors):
+    """Independent columns that span factors such as "firm", "firm:year" and "firm[t]"."""
+    blocks = []
+    for factor in factors.split(" + "):
+        keys, *slopes = factor.rstrip("]").replace(", ", "[").split("[")
+        codes = data.select(pl.struct(keys.split(":")).rank("dense")).to_numpy()
+        ones = (codes == np.arange(1, codes.max() + 1)) * 1.0
+        blocks += [ones, *(ones * data[slope].to_numpy()[:, None] for slope in slopes)]
+    columns = np.hstack(blocks)
+    echelon, rank = exact.matrix(columns).rref()
+    return columns[:, [next(j for j, value in enumerate(row) if value) for row in echelon.tolist()[:rank]]]
+
+
+def solved(data, factors, terms=("x", "z"), weights=None, **options):
+    X = np.hstack([data.select(terms).to_numpy(), dummies(data, factors)])
+    return exact.solve(X, data["y"].to_numpy(), weights and data[weights].to_numpy(), **options)
+
+
+def agrees(fit, truth, digits=13):
+    p = len(fit.terms)
+    found = exact.digits(fit.coef, truth.coef[:p], truth.std_error[:p])
+    assert found >= fit.digits >= digits
+    assert exact.digits(fit.std_error, truth.std_error[:p]) >= digits
+    assert fit.df_resid == truth.X.nrows() - truth.X.ncols()
+
+
+@pytest.mark.parametrize("graph", ["random", "chain", "split"])
+@pytest.mark.parametrize("factors", ["firm", "person + firm", "year + firm + person"])
+def test_equals_dummies(graph, factors):
+    data = panel(1, graph)
+    fit, truth = lsqkit.fit(f"y ~ x + z | {factors}", data), solved(data, factors)
+    assert fit.terms == ["x", "z"]
+    agrees(fit, truth)
+    close(fit.predict(data), data["y"].to_numpy() - [float(e) for e in truth.residuals], 1e-11, 1e-11)
+
+
+@pytest.mark.parametrize(
+    "factors",
+    [
+        "g:year + firm",
+        "firm[t]",
+        "firm[year] + year",
+        "firm + g[t, year]",
+        "g[year] + firm[year]",
+        "year[year]",
+    ],
+)
+def test_combinations_and_slopes(factors, variant):
+    data = panel(2)
+    agrees(lsqkit.fit(f"y ~ x + z | {factors}", data, weights="w"), solved(data, factors, weights="w"))
+
+
+@pytest.mark.parametrize("graph", ["random", "chain"])
+@pytest.mark.parametrize(
+    "change",
+    [
+        pl.col("x", "y") * 1e-9,
+        pl.col("x", "y", "t") + 1e9,
+        pl.col("z", "y") + 1e9 * pl.col("firm").sin(),
+        pl.col("x") * 1e-170,
+        pl.col("w") ** 6,
+        (pl.col("x") + 1e-7 * pl.col("z")).alias("z"),
+        (pl.col("x") + pl.col("firm") + 1e-8 * pl.col("y")).alias("y"),
+    ],
+)
+def test_units_offsets_and_near_collinearity(graph, change):
+    data, factors = panel(3, graph).with_columns(change), "firm + g[t]"
+    agrees(lsqkit.fit(f"y ~ x + z | {factors}", data, weights="w"), solved(data, factors, weights="w"), 12)
+
+
+def test_a_long_chain():
+    rng = np.random.default_rng(4)
+    row = np.arange(40_000)
+    data = {"a": row // 4, "b": (row + 2).clip(max=39_999) // 4, "x": rng.standard_normal(len(row))}
+    data["y"] = data["x"] + rng.standard_normal(len(row)).cumsum()
+    # A chain is a tree, so each distinct pair of levels has a free mean.
+    fit, cells = lsqkit.fit("y ~ x | a + b", data), lsqkit.fit("y ~ x | a:b", data)
+    same_fit(fit, cells, 1e-13)
+
+
+@pytest.mark.parametrize("unit", [1e-9, 1.0, 1e9])
+def test_what_the_factors_explain_is_aliased(unit):
+    explained = (pl.col("firm").sin() + pl.col("person").sqrt()) * unit
+    data = panel(5, "chain").with_columns(e=explained, s=explained + 0.3 * pl.col("x"))
+    fit = lsqkit.fit("y ~ e + x + s + z | person + firm", data)
+    assert np.isnan(fit.coef[[0, 2]]).all()
+    close(fit.coef[[1, 3]], solved(data, "person + firm").coef[:2], 1e-13)
+    assert noted(fit, "e is aliased", "absorbed factors explain") and noted(fit, "s is aliased", "of x")
+    assert np.isfinite(fit.predict(data)).all()
+    with pytest.warns(LsqkitWarning, match="aliased"):
+        assert np.isnan(fit.predict(data.with_columns(e=pl.col("e") * 0.9))[6:]).all()
+
+
+def test_singletons_are_dropped_repeatedly(small_batches):
+    data = panel(6)
+    alone = data[:3].with_columns(person=pl.Series([90, 90, 0]), firm=pl.Series([50, 51, 51]), g=pl.lit("0"))
+    both = pl.concat([alone, data, data[:1].with_columns(x=None, person=pl.lit(91))], how="vertical_relaxed")
+    fit = lsqkit.fit("y ~ x + g | person + firm", both)
+    same_fit(fit, lsqkit.fit("y ~ x + g | person + firm", data))
+    assert noted(fit, "Dropped 3 rows alone") and not noted(fit, "weight")
+    with pytest.raises(DataError, match="alone"):
+        lsqkit.fit("y ~ x | person:year", data)
+
+
+def test_factors_and_powers_among_the_terms():
+    data = panel(7)
+    fit = lsqkit.fit("y ~ poly(year, 4, raw=TRUE) + g * x | firm", data, weights="w")
+    plain = lsqkit.fit("y ~ poly(year, 4, raw=TRUE) + g * x + C(firm)", data, weights="w")
+    same = [plain.terms.index(term) for term in fit.terms]
+    close(fit.coef, plain.coef[same], 1e-11)
+    columns = ["n", "df_resid", "sigma", "r2", "adj_r2", "loglik", "aic"]
+    same_table(fit.statistics()[columns], plain.statistics()[columns])
+
+
+def test_counts_are_repeated_rows():
+    data = panel(8)
+    data = pl.concat([data, data[:1].with_columns(person=pl.col("person") + 99, c=pl.col("c") * 0 + 2)])
+    repeated = data[np.repeat(np.arange(len(data)), data["c"])]
+    for options in {}, {"se": "hc3"}, {"cluster": "firm"}:
+        fit = lsqkit.fit("y + y2 ~ x | person + firm", data, counts="c", **options)
+        same_fit(fit, lsqkit.fit("y + y2 ~ x | person + firm", repeated, **options))
+
+
+@pytest.mark.parametrize("factors", ["firm", "g[t] + firm + year"])
+@pytest.mark.parametrize(("se", "power"), [("hc0", 0), ("hc2", 1), ("hc3", 2)])
+def test_robust_errors(factors, se, power):
+    data = panel(9)
+    fit = lsqkit.fit(f"y ~ x + z | {factors}", data, weights="w", se=se)
+    close(fit.std_error, solved(data, factors, weights="w").robust_error(power)[:2], 1e-12)
+
+
+def test_penalties_spare_the_effects():
+    data, factors = panel(10), "person + firm"
+    ridge = lsqkit.fit(f"y ~ x + z | {factors}", data, ridge=30)
+    close(ridge.coef, solved(data, factors, ridge=[30, 30]).coef[:2], 1e-13)
+    lasso, truth = lsqkit.fit(f"y ~ x + z | {factors}", data, lasso=30), solved(data, factors)
+    close(lasso.coef, truth.coef[:2] - exact.floats(truth.inverse)[:2, :2] @ [30, -30], 1e-13)
+
+
+def test_effects_add_up_to_the_predictions():
+    data = panel(11, "split").with_columns(pl.format("f{}", "firm").alias("firm"))
+    fit = lsqkit.fit("y + y2 ~ x + offset(z) | person[t] + firm", data)
+    effects = fit.effects()
+    assert effects.columns == ["output", "factor", "level", "estimate"]
+    of = effects.filter(output="y2").partition_by("factor", as_dict=True)
+
+    def looked_up(factor, column):
+        return data[column].cast(str).replace_strict(of[factor,]["level"], of[factor,]["estimate"])
+
+    total = (
+        looked_up("person", "person")
+        + looked_up("person[t]", "person") * data["t"]
+        + looked_up("firm", "firm")
+    )
+    close(total + data["z"] + data["x"] * fit.coef[0, 1], fit.predict(data)[:, 1], 1e-11, 1e-11)
+    assert of["firm",].filter(estimate=0)["level"].to_list() == ["f0", "f10", "f4"]
+
+
+def test_predictions_need_seen_and_connected_levels():
+    data = panel(12, "split").with_columns(t=pl.when(person=3).then(1.0).otherwise("t"))
+    fit = lsqkit.fit("y ~ x | person[t] + firm", data)
+    new = {"x": [1.0] * 5, "t": [1, 1, 1, 1, 2], "person": [0, 99, 0, 3, 3], "firm": [1, 1, 9, 1, 1]}
+    with pytest.warns(LsqkitWarning, match="not seen.*slope for person.*no chain"):
+        assert np.isnan(fit.predict(new)).tolist() == [False, True, True, False, True]
+
+
+def test_every_route_gives_one_fit(tmp_path, monkeypatch):
+    data = panel(13, rows=9000).with_columns(pl.format("p{}", "person").alias("person"))
+    formula = "y ~ x + g | person + firm:year"
+    whole = lsqkit.fit(formula, data, cluster="person", weights="w")
+    shuffled = data.sample(fraction=1, shuffle=True, seed=0)
+    shuffled[:5000].write_parquet(tmp_path / "a.parquet")
+    shuffled[5000:].write_parquet(tmp_path / "b.parquet")
+    same_fit(lsqkit.fit(formula, tmp_path / "*.parquet", cluster="person", weights="w"), whole)
+    monkeypatch.setattr("lsqkit.batch.BATCH_CELLS", 4000)
+    with ThreadPoolExecutor(2) as executor:
+        same_fit(lsqkit.fit(formula, shuffled, cluster="person", weights="w", executor=executor), whole)
+
+
+@pytest.mark.parametrize("options", [{}, {"cluster": ["firm", "year"]}, {"ridge": 2}, {"lasso": 2}])
+def test_saving(tmp_path, options):
+    data = panel(14, "split")
+    fit = lsqkit.fit("y + y2 ~ x + g | person[t] + firm + g:c", data, **options)
+    fit.save(tmp_path / "fit.json")
+    for loaded in lsqkit.load(tmp_path / "fit.json"), pickle.loads(pickle.dumps(fit)):
+        assert loaded.summary() == fit.summary()
+        same_table(loaded.effects(), fit.effects(), 0)
+        close(loaded.predict(data), fit.predict(data), 0)
+
+
+def test_what_has_no_exact_method_is_refused(monkeypatch):
+    data = panel(15, "chain")
+    fit = lsqkit.fit("y ~ x | person + firm", data)
+    with pytest.raises(OptionError, match="intervals"):
+        fit.intervals(data)
+    with pytest.raises(OptionError, match="absorbed"):
+        fit.update(data)
+    monkeypatch.setattr("lsqkit.limits.LEVERAGE_LEVELS", 5)
+    with pytest.raises(OptionError, match=r"hc3.*leverage"):
+        lsqkit.fit("y ~ x | person + firm", data, se="hc3")
+    monkeypatch.setattr("lsqkit.absorbed.system._MOST_STEPS", 2)
+    monkeypatch.setattr("lsqkit.absorbed.system._MOST_SCALED_STEPS", 2)
+    with pytest.raises(SolveError, match="converge"):
+        lsqkit.fit("y ~ x | person + firm + year", data)
