@@ -26,10 +26,11 @@ def as_list(column):
 
 @pytest.fixture
 def read():
-    """Read everything into lists, with None for a gap. By default every column has the role "any"."""
+    """Read everything into lists, with None for a gap. `expected` stands for a formula's names."""
 
-    def read(data, roles=None, **options):
+    def read(data, roles=None, expected=(), **options):
         source = open_source(data, ReadOptions(**options))
+        source.expect(roles or expected)
         roles = dict.fromkeys(source.names, "any") if roles is None else roles
         scan = source.scan(roles)
         batches = [partition.read() for partition in scan.partitions()]

@@ -51,7 +51,7 @@ def test_late_values(content, expected, read, save):
         (b"4.o5", "'4.o5' at line 402 of a.csv"),
         (b'"1,234"', "line 402.*decimal="),
         (b"1,2", "3 cells at line 402"),
-        (b"\xe9", "line 402.*UTF-8"),
+        (b"\xe9", "not UTF-8 near .*400,\ufffd"),
         (b'"open', "quote opens at line 402"),
     ],
 )

@@ -60,7 +60,7 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 def test_forms_of_one_table(form, read, save):
     content, note = FORMS[form]
-    result = read(save(content))
+    result = read(save(content), expected=["y"])
     assert result.values == VALUES
     assert note in result.notes if note else not result.notes
 
@@ -76,7 +76,7 @@ def test_forms_of_one_table(form, read, save):
         ("p,q,r\n" + CLEAN, "'x' at line 2", {"skip_rows": 1}),
         (CLEAN.encode("utf-16"), "not UTF-8.*encoding=", {"encoding": "utf-16"}),
         (CLEAN.encode("utf-16-le"), "not UTF-8.*encoding=", {"encoding": "utf-16-le"}),
-        (("Größe\n" + CLEAN).encode("cp1252"), "line 1 of a.csv.*UTF-8.*encoding=", {"encoding": "cp1252"}),
+        (("Größe\n" + CLEAN).encode("cp1252"), "a.csv.*UTF-8 near 'Gr.*encoding=", {"encoding": "cp1252"}),
     ],
 )
 def test_an_option_settles_the_refusal(content, message, options, read, save):
@@ -169,7 +169,7 @@ def test_the_csv_module_is_left_as_it_was(read, save):
     ],
 )
 def test_shapes_that_could_mislead(content, expected, read, save):
-    assert read(save(content)).values == expected
+    assert read(save(content), expected=list(expected)[:1]).values == expected
 
 
 def test_options_override_and_are_not_noted(read, save):

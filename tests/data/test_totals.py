@@ -35,9 +35,9 @@ def test_the_refusal_counts_the_rows_to_leave_off(footer, count, read, save):
         "g,x,y\na,1,2\nb,2,4.1\nc,3,6\nd,4,8.1\ne,5,10\n,15,30.21\n",
     ],
 )
-def test_totals_of_short_tables(content, read, save):
+def test_totals_of_short_tables(content, save):
     with pytest.raises(DataError, match=r"line 7 .*skip_footer=1 "):
-        read(save(content))
+        lsqkit.fit("y ~ x", save(content))
 
 
 def test_a_doubtful_label_under_a_long_table(read, save):

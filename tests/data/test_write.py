@@ -7,7 +7,8 @@ import pyarrow.parquet
 import pytest
 
 import lsqkit
-from lsqkit.data.write import check_not_input, write_table
+from lsqkit.data.paths import check_not_input
+from lsqkit.data.write import write_table
 from lsqkit.errors import OptionError
 
 FRAMES = [pl.DataFrame({"x": [0.1 + 0.2], "g": ["é"]}), pl.DataFrame({"x": [-1.5], "g": ["=1+1"]})]
@@ -89,4 +90,4 @@ def test_a_table_never_replaces_an_input(named, fitted):
     Path("link.csv").symlink_to("d/a.csv")
     for target in ("d/a.csv", "link.csv"):
         with pytest.raises(OptionError, match="is an input"):
-            check_not_input(target, [named])
+            check_not_input(Path(target), [named])

@@ -10,7 +10,7 @@ from typing import Any
 import polars as pl
 
 from lsqkit.cli.messages import as_flags
-from lsqkit.data.write import check_not_input
+from lsqkit.data.paths import check_not_input
 from lsqkit.report.summary import number, p_value, summarise
 from lsqkit.report.text import WIDTH, as_text, table_lines
 from lsqkit.result import Fit

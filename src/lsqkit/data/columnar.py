@@ -2,7 +2,7 @@
 
 import base64
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import polars as pl
@@ -10,7 +10,7 @@ import polars as pl
 from lsqkit.batch import Batch, Partition, Role
 from lsqkit.data import arrow
 from lsqkit.data.paths import File
-from lsqkit.data.source import Selection, Source
+from lsqkit.data.source import Part, Selection, Source
 from lsqkit.data.tables import RowNames, Wanted, in_turn, kinds_in, rows_per_batch, to_batch
 
 
@@ -21,32 +21,28 @@ class ColumnarFile(Source):
         import pyarrow as pa
 
         with file.reading(pa.ArrowException):
-            schema = _arrow_schema(file)
+            self._file, self._schema = file, (schema := _arrow_schema(file))
             self._by_polars = not schema or (file.format != "arrow stream" and arrow.polars_reads(schema))
-            self._empty = (
-                _query(file).collect_schema().to_frame() if self._by_polars else schema.empty_table()
-            )
+            self._empty = _query(file).clear().collect() if self._by_polars else schema.empty_table()
             self._height = _query(file).select(pl.len()).collect().item() if self._by_polars else 0
-        self._file, self._schema = file, schema
         names = schema.names if schema else self._empty.columns
         super().__init__(names, file.title, index_names=arrow.stored_index(schema) if schema else ())
 
     def scan(self, roles: Mapping[str, Role]) -> Selection:
         wanted = {name: self._wanted(self.position(name), role) for name, role in roles.items()}
         step = rows_per_batch(len(roles))
-        starts = range(0, max(self._height, 1), step)
+        sizes = {start: min(step, self._height - start) for start in range(0, max(self._height, 1), step)}
 
         def split() -> Iterator[Partition]:
-            if self._by_polars:
-                return (RowRange(self._file, at, min(step, self._height - at), wanted) for at in starts)
-            keys = list({want.key for want in wanted.values()})
-            return in_turn(wanted, _record_batches(self._file, keys, step), self.title)
+            if not self._by_polars:
+                keys = list({want.key for want in wanted.values()})
+                return in_turn(wanted, _record_batches(self._file, keys, step), self.title)
+            read = partial(_read_range, self._file, wanted)
+            return (Part(partial(read, start, size), size) for start, size in sizes.items())
 
         unused = set(self.header) - set(self.names) - set(roles)
         notes = (f"The stored index of {self.title} was left out.",) if unused else ()
-        return Selection(
-            split, len(starts) if self._by_polars else None, notes, kinds_in(wanted, self._empty)
-        )
+        return Selection(split, len(sizes) if self._by_polars else None, notes, kinds_in(wanted, self._empty))
 
     def _wanted(self, position: int, role: Role) -> Wanted:
         key = self.header[position]
@@ -58,27 +54,16 @@ class ColumnarFile(Source):
         return Wanted(key, role, levels=arrow.listed_levels(first[key]) if first else ())
 
 
-@dataclass(frozen=True)
-class RowRange:
-    """Rows that any worker can read."""
-
-    file: File
-    start: int
-    size: int
-    wanted: Mapping[str, Wanted]
-
-    def read(self) -> Batch:
-        keys = list(dict.fromkeys(want.key for want in self.wanted.values()))
-        # polars holds whole row groups of the columns it reads, so it is given a few at a time.
-        step = max(1, len(keys) if self.size < 10_000 else len(keys) // 4)
-        columns: dict[str, pl.Series] = {}
-        with self.file.reading():
-            rows = _query(self.file).slice(self.start, self.size)
-            for at in range(0, len(keys), step):
-                columns |= (
-                    rows.select(pl.selectors.by_name(keys[at : at + step])).collect().rechunk().to_dict()
-                )
-        return to_batch(self.wanted, RowNames(self.start, self.file.title), columns, self.size)
+def _read_range(file: File, wanted: Mapping[str, Wanted], start: int, size: int) -> Batch:
+    keys = list(dict.fromkeys(want.key for want in wanted.values()))
+    # polars holds whole row groups of the columns it reads, so it is given a few at a time.
+    step = max(1, len(keys) if size < 10_000 else len(keys) // 4)
+    columns: dict[str, pl.Series] = {}
+    with file.reading():
+        rows = _query(file).slice(start, size)
+        for at in range(0, len(keys), step):
+            columns |= rows.select(pl.selectors.by_name(keys[at : at + step])).collect().rechunk().to_dict()
+    return to_batch(wanted, RowNames(start, file.title), columns, size)
 
 
 def _query(file: File) -> pl.LazyFrame:

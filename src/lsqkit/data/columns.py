@@ -87,13 +87,6 @@ def to_factor(values: Any, listed: Sequence[object], name: str) -> Labels:
     return relabel(codes, [*map(level_name, listed), *labels.levels], "given")
 
 
-def content_of(column: Column) -> str:
-    """What a column holds, as a message would say it. Files and partitions must agree on this."""
-    if isinstance(column, Labels):
-        return "text"
-    return {"M": "dates", "m": "durations"}.get(column.dtype.kind, "numbers")
-
-
 class _Text(Labels):
     """Strings, which may be numbers that were read badly, as opposed to declared categories."""
 
@@ -215,9 +208,8 @@ def _from_objects(values: list[Any], name: str) -> pl.Series | Labels:
         return pl.Series(values, strict=False)
     if types <= {int, Decimal} or all(issubclass(each, dt.date | dt.time | dt.timedelta) for each in types):
         series = pl.Series(values, strict=False)
-        if (series.dtype.is_decimal() or series.dtype.is_temporal()) and series.null_count() == values.count(
-            None
-        ):
+        is_typed = series.dtype.is_decimal() or series.dtype.is_temporal()
+        if is_typed and series.null_count() == values.count(None):
             return series
     if types <= {int, bool, float, Decimal}:  # Through Decimal, an integer too big for a float is infinite.
         return pl.Series([None if value is None else float(Decimal(value)) for value in values])

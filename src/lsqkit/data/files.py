@@ -1,8 +1,8 @@
 """One or more files, of any formats, as a single source."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -15,9 +15,10 @@ from lsqkit.data.columns import as_factor, to_column
 from lsqkit.data.labelled import LabelledFile
 from lsqkit.data.options import ReadOptions
 from lsqkit.data.paths import File
-from lsqkit.data.source import Selection, Source
-from lsqkit.data.text.table import open_text
-from lsqkit.data.text.workbook import open_sheet
+from lsqkit.data.source import Part, Selection, Source
+from lsqkit.data.text.delimited import TextFile
+from lsqkit.data.text.table import TextTable
+from lsqkit.data.text.workbook import Sheet
 from lsqkit.errors import DataError
 
 _CELL_OPTIONS = ("decimal", "skip_rows", "date_format", "na_values", "skip_footer", "units_row")
@@ -53,10 +54,9 @@ class Files(Source):
         return name if name in self._folders else self._first.resolve(name)
 
     def _open(self, file: File) -> Source:
-        if file.format == "workbook":
-            return open_sheet(file, self._options, self._expected, self._every_row)
-        if file.format == "text":
-            return open_text(file, self._options, self._expected, self._every_row)
+        if file.format in ("text", "workbook"):
+            document = (TextFile if file.format == "text" else Sheet)(file, self._options)
+            return TextTable(document, self._options, self._expected, self._every_row)
         return LabelledFile(file) if file.format == "labelled" else ColumnarFile(file)
 
     def scan(self, roles: Mapping[str, Role]) -> Selection:
@@ -69,21 +69,19 @@ class Files(Source):
         scans = [(self._open(file) if k else self._first).scan(stored) for k, file in enumerate(self._files)]
         kinds = self._shared_kinds(scans)
         self.marks = {name: kind.partition(" in ")[2] for name, kind in kinds.items()}
-        constants = [
-            {name: column[k : k + 1] for name, column in from_folders.items()} for k in range(len(scans))
-        ]
+
         # A column that is empty in one file takes the kind that it has in the others.
         for k, scan in enumerate(scans):
-            empty = {name: kind for name, kind in kinds.items() if name not in scan.kinds}
-            constants[k] |= {
-                name: _MISSING_TIMES[kind] for name, kind in empty.items() if kind in _MISSING_TIMES
-            }
-            if text := [name for name in empty if empty[name] == "text"]:
+            if text := [name for name in kinds if kinds[name] == "text" and name not in scan.kinds]:
                 scans[k] = self._open(self._files[k]).scan(stored | dict.fromkeys(text, "label"))
+        times = {name: _MISSING_TIMES[kind] for name, kind in kinds.items() if kind in _MISSING_TIMES}
 
         def split() -> Iterator[Partition]:
-            for scan, values in zip(scans, constants, strict=True):
-                yield from (_WithConstants(part, values) if values else part for part in scan.partitions())
+            for k, scan in enumerate(scans):
+                constants = {name: column[k : k + 1] for name, column in from_folders.items()}
+                constants |= {name: missing for name, missing in times.items() if name not in scan.kinds}
+                for part in scan.partitions():
+                    yield Part(partial(_read_with, constants, part), part.size)
 
         notes = [*self._notes, *(note for scan in scans for note in scan.notes)]
         if len(notes) > MOST_NOTES + 1 and len(scans) > 1:
@@ -104,21 +102,10 @@ class Files(Source):
         return {name: kind for name, (kind, _) in first.items()}
 
 
-@dataclass(frozen=True)
-class _WithConstants:
-    """Adds columns that have one value throughout a file."""
-
-    partition: Partition
-    values: Mapping[str, Column]
-
-    @property
-    def size(self) -> int | None:
-        return self.partition.size
-
-    def read(self) -> Batch:
-        batch = self.partition.read()
-        repeated = {name: value[np.zeros(batch.size, np.intp)] for name, value in self.values.items()}
-        return replace(batch, columns={**batch.columns, **repeated})
+def _read_with(constants: Mapping[str, Column], partition: Partition) -> Batch:
+    batch = partition.read()
+    repeated = {name: value[np.zeros(batch.size, np.intp)] for name, value in constants.items()}
+    return replace(batch, columns={**batch.columns, **repeated})
 
 
 def _folder_columns(files: Sequence[File]) -> dict[str, pl.Series]:

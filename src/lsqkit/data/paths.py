@@ -11,15 +11,16 @@ import tempfile
 import weakref
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import IO, Literal
 
-import polars as pl
+from polars.exceptions import PanicException, PolarsError
 
-from lsqkit.errors import DataError, listing
+from lsqkit.errors import DataError, OptionError, listing
 
 Format = Literal["text", "parquet", "arrow", "arrow stream", "workbook", "labelled"]
 
@@ -44,7 +45,8 @@ LOGGED_TABLES = {
     "metadata/*.metadata.json": "an Iceberg table. Pass polars.scan_iceberg(table)",
     ".hoodie": "a Hudi table. Pass a frame that a Hudi reader has made",
 }
-_FAILURES = (OSError, EOFError, zlib.error, pl.exceptions.PolarsError, pl.exceptions.PanicException)
+_HIDDEN = re.compile(r"(^|/)([._]|~\$)")
+_FAILURES: tuple[type[BaseException], ...] = (OSError, EOFError, zlib.error, PolarsError, PanicException)
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,16 @@ class File:
             self._check_unchanged()
             yield
             self._check_unchanged()
-        except (*_FAILURES, *failures) as error:
+        except UnicodeError as error:
+            cause = str(error)
+            if isinstance(error, UnicodeDecodeError):
+                near = error.object[max(error.start - 20, 0) : error.end + 20].decode(errors="replace")
+                cause = f"it is not {error.encoding.upper()} near {near!r}"
+            raise DataError(
+                f"Cannot read {self.title} as text: {cause}. Name its encoding with encoding=, such as "
+                "'cp1252' or 'utf-16'. If it is a binary file of another format, save it as CSV or Parquet."
+            ) from error
+        except _FAILURES + failures as error:
             cause = getattr(error, "strerror", None) or str(error).partition("\n")[0]
             raise DataError(f"Cannot read {self.title}: {cause}.") from error
 
@@ -122,31 +133,28 @@ def _refuse_logged_tables(files: Iterable[File]) -> None:
             raise DataError(f"{folder} is {table} instead: its files also hold rows that were deleted.")
 
 
-def is_among(target: Path, paths: Sequence[str]) -> bool:
-    """Whether a file is one of those named, by any link, or feeds standard input. No pipe is read."""
-    if not target.is_file():
-        return False
-    named = [path for typed in paths if typed != "-" for path in _expand(typed, [])]
-    statuses = [path.stat() for path in named] + ([os.fstat(0)] if "-" in paths else [])
-    return any(os.path.samestat(target.stat(), status) for status in statuses)
+def check_not_input(target: Path, inputs: Sequence[str]) -> None:
+    """Refuse to write over a file that is named, by any link, or feeds standard input. No pipe is read."""
+    if target.expanduser().is_file():
+        statuses = [path.stat() for typed in inputs if typed != "-" for path in _expand(typed, [])]
+        statuses += [os.fstat(0)] if "-" in inputs else []
+        if any(os.path.samestat(target.expanduser().stat(), status) for status in statuses):
+            raise OptionError(f"{target} is an input, and would be overwritten.")
 
 
 def _expand(typed: str, notes: list[str]) -> list[Path]:
     """The files that a path, a folder or a glob stands for."""
-    path = Path(typed).expanduser()
+    path = str(Path(typed).expanduser())
     # Brackets are first taken as part of a name, as in "run [1]/*.csv".
-    patterns = (glob.escape(str(path)), str(path).replace("[", "[[]"), str(path))
-    for pattern in patterns if typed and "\0" not in typed else ():
-        if found := sorted(map(Path, glob.glob(pattern, recursive=True)), key=_natural):  # noqa: PTH207
-            # ** matches a folder and also its contents, which must not be read twice.
-            kept = [
-                each for each in found if each.name != "_SUCCESS" and ("**" not in typed or each.is_file())
-            ]
-            if kept:
-                return [
-                    file for each in kept for file in (_contents(each, notes) if each.is_dir() else [each])
-                ]
-    raise DataError(f"No file matches {typed}." if "*" in typed else f"There is no file {typed!r}.")
+    patterns = (glob.escape(path), path.replace("[", "[[]"), path) if typed and "\0" not in typed else ()
+    found = next(filter(None, map(partial(glob.glob, recursive=True), patterns)), [])
+    # ** matches a folder and also its contents, which must not be read twice.
+    kept = [
+        each for each in map(Path, found) if each.name != "_SUCCESS" and ("**" not in path or each.is_file())
+    ]
+    if not kept:
+        raise DataError(f"No file matches {typed}." if "*" in typed else f"There is no file {typed!r}.")
+    return [file for each in sorted(kept, key=_natural) for file in _contents(each, notes)]
 
 
 def _natural(path: Path) -> list[str | int]:
@@ -155,10 +163,10 @@ def _natural(path: Path) -> list[str | int]:
 
 
 def _contents(folder: Path, notes: list[str]) -> list[Path]:
+    if not folder.is_dir():
+        return [folder]
     found = sorted(filter(Path.is_file, folder.rglob("*")), key=_natural)
-    visible = [
-        each for each in found if not re.search(r"(^|/)([._]|~\$)", each.relative_to(folder).as_posix())
-    ]
+    visible = [each for each in found if not _HIDDEN.search(each.relative_to(folder).as_posix())]
     if others := [each.name for each in visible if each.suffix.lower() not in EXTENSIONS]:
         notes.append(f"Left out of the folder {folder}: {listing(others)}.")
     if len(others) == len(visible):
@@ -185,14 +193,10 @@ def _identify(path: Path, title: str) -> File:
 
 def _spool(pipe: IO[bytes], title: str) -> File:
     """Copy a pipe to disk, since a model may need several passes. The copy lives as long as the `File`."""
-    descriptor, name = tempfile.mkstemp(prefix="lsqkit-")
-    path = Path(name)
-    try:
-        with os.fdopen(descriptor, "wb") as copy:
+    with ExitStack() as cleanup:
+        path = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="lsqkit-")), "copy")
+        with path.open("wb") as copy:
             shutil.copyfileobj(pipe, copy)
         file = _identify(path, title)
-    except BaseException:
-        path.unlink()
-        raise
-    weakref.finalize(file, path.unlink, missing_ok=True)
-    return file
+        weakref.finalize(file, cleanup.pop_all().close)
+        return file

@@ -7,11 +7,9 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
-from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 
@@ -36,11 +34,12 @@ class _Store:
         self._lock = threading.Lock()
         weakref.finalize(self, self._file.close)
 
-    def add(self, frame: Any) -> "_Stored":
+    def add(self, frame: Any) -> Callable[[], Any]:
+        """Keep a frame, and give what loads it."""
         with self._lock:
             start = self._file.seek(0, 2)
             pickle.dump(frame, self._file, protocol=5)
-        return _Stored(partial(self._load, start))
+        return partial(self._load, start)
 
     def _load(self, start: int) -> Any:
         with self._lock:
@@ -48,21 +47,15 @@ class _Store:
             return pickle.load(self._file)
 
 
-@dataclass(frozen=True)
-class _Stored:
-    result: Callable[[], Any]
-
-
-@dataclass(frozen=True)
-class QueryPart:
-    """One frame of a query's result. `frame` is in a store here, or is a future on a Dask cluster."""
+class QueryPart(NamedTuple):
+    """One frame of a query's result. `frame` loads it from a store here, or is a future on a Dask cluster."""
 
     frame: Any
     convert: Callable[[Any], Batch]
     size: int | None = None
 
     def read(self) -> Batch:
-        return self.convert(self.frame.result())
+        return self.convert(self.frame() if callable(self.frame) else self.frame.result())
 
     def is_on(self, client: Any) -> bool:
         """Whether that Dask client's workers hold the frame."""
@@ -93,9 +86,7 @@ class PolarsQuery(Source):
 
     def keeps_order(self, names: Iterable[str]) -> bool:
         query = self._select(names)
-        checksum = (
-            query.select(row=pl.struct(pl.all())).with_row_index().select(pl.struct(pl.all()).hash().sum())
-        )
+        checksum = query.select(pl.struct(pl.all(), pl.row_index("__row")).hash().sum())
         with _running("the lazy frame"):
             return not _REORDERING.search(query.explain()) or checksum.collect().equals(checksum.collect())
 
@@ -105,13 +96,11 @@ class PolarsQuery(Source):
         parts: list[QueryPart] = []
         start = 0
         with _running("the lazy frame"):
-            frames = query.collect_batches(chunk_size=rows_per_batch(len(roles)))
-            for frame in chain([next(frames, pl.DataFrame(schema=query.collect_schema()))], frames):
-                parts.append(
-                    QueryPart(store.add(frame), partial(to_batch, wanted, RowNames(start)), len(frame))
-                )
+            for frame in query.collect_batches(chunk_size=rows_per_batch(len(roles))):
+                convert = partial(to_batch, wanted, RowNames(start))
+                parts.append(QueryPart(store.add(frame), convert, len(frame)))
                 start += len(frame)
-        return Selection(lambda: parts, len(parts))
+        return Selection(parts.__iter__, len(parts))
 
 
 class DaskQuery(Source):
@@ -140,10 +129,8 @@ class DaskQuery(Source):
             return list(checksums.compute()) == list(checksums.compute())
 
     def scan(self, roles: Mapping[str, Role]) -> Selection:
-        import dask
-
         # Left to itself, Dask would join small partitions, and messages would then misnumber them.
-        with dask.config.set({"optimization.tune.active": False}):
+        with import_module("dask.config").set({"optimization.tune.active": False}):
             chosen = self._select(roles)
             frames = self._on_cluster(chosen) if self._client else self._here(chosen)
         wanted = {name: self._wanted(name, role, frames) for name, role in roles.items()}
@@ -151,7 +138,7 @@ class DaskQuery(Source):
             QueryPart(frame, partial(to_batch, wanted, RowNames(0, f"partition {number}")))
             for number, frame in enumerate(frames)
         ]
-        return Selection(lambda: parts, len(parts))
+        return Selection(parts.__iter__, len(parts))
 
     def _on_cluster(self, chosen: Any) -> Sequence[Any]:
         with _running("the Dask DataFrame"), self._client.as_current():
@@ -179,6 +166,7 @@ class DaskQuery(Source):
         if column.dtype.name == "category" and not column.cat.known:
             return Wanted(key, role, levels=())  # Each partition lists its own, so their order says nothing.
         if column.dtype == object and role == "any":  # The first values show what every partition must hold.
-            first: Any = next(filter(len, (frame.result()[key].dropna() for frame in frames)), [])
+            loaders = (frame.result if self._client else frame for frame in frames)
+            first: Any = next(filter(len, (load()[key].dropna() for load in loaders)), [])
             role = "label" if isinstance(to_column(first, role, name, RowNames()), Labels) else "number"
         return Wanted(key, role)

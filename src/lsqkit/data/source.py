@@ -4,9 +4,9 @@ import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
-from lsqkit.batch import Partition, Role
+from lsqkit.batch import Batch, Partition, Role
 from lsqkit.errors import DataError, listing, suggestion
 
 
@@ -16,17 +16,21 @@ def folded(name: str) -> str:
     return unicodedata.normalize("NFC", " ".join(name.lstrip("# ").split()).casefold())
 
 
+class Part(NamedTuple):
+    """A partition that `read` reads."""
+
+    read: Callable[[], Batch]
+    size: int | None
+
+
 @dataclass(frozen=True)
 class Selection:
     """Chosen columns, as a `Scan`. `kinds` says what each holds in a file, unless it is empty there."""
 
-    split: Callable[[], Iterable[Partition]]
+    partitions: Callable[[], Iterator[Partition]]
     count: int | None
     notes: tuple[str, ...] = ()
     kinds: Mapping[str, str] = field(default_factory=dict)
-
-    def partitions(self) -> Iterator[Partition]:
-        return iter(self.split())
 
 
 class Source:

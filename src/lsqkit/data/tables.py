@@ -2,16 +2,17 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
 from lsqkit import batch
-from lsqkit.batch import LABEL_ROLES, Batch, Column, Partition, Role
+from lsqkit.batch import LABEL_ROLES, Batch, Column, Labels, Partition, Role
 from lsqkit.data import arrow
-from lsqkit.data.columns import content_of, to_column, to_factor
-from lsqkit.data.source import Selection, Source
+from lsqkit.data.columns import to_column, to_factor
+from lsqkit.data.source import Part, Selection, Source
 from lsqkit.errors import DataError, counted, listing
 
 
@@ -40,22 +41,21 @@ class Wanted(NamedTuple):
 
 def to_batch(wanted: Mapping[str, Wanted], locate: RowNames, frame: Any, size: int | None = None) -> Batch:
     """The wanted columns of a polars, pandas or Arrow frame, or of a dict of `size` rows."""
-    columns = {
-        name: to_column(
-            frame[key] if levels is None else to_factor(frame[key], levels, name), role, name, locate
-        )
-        for name, (key, role, levels) in wanted.items()
-    }
+    columns = {}
+    for name, (key, role, levels) in wanted.items():
+        values = frame[key] if levels is None else to_factor(frame[key], levels, name)
+        columns[name] = to_column(values, role, name, locate)
     return Batch(columns, len(frame) if size is None else size, locate, file=locate.within)
 
 
 def kinds_in(wanted: Mapping[str, Wanted], empty: Any) -> dict[str, str]:
-    """What the columns hold, from a frame with their types and no rows."""
-    columns = to_batch(wanted, RowNames(), empty).columns
-    types = {
-        name: getattr(empty[want.key], "dtype", None) or empty[want.key].type for name, want in wanted.items()
+    """What the columns hold, as a message would say it, from a frame with their types and no rows."""
+    kinds = {"M": "dates", "m": "durations"}
+    return {
+        name: "text" if isinstance(column, Labels) else kinds.get(column.dtype.kind, "numbers")
+        for name, column in to_batch(wanted, RowNames(), empty).columns.items()
+        if getattr(empty[wanted[name].key], "dtype", None) != pl.Null
     }
-    return {name: content_of(columns[name]) for name in wanted if str(types[name]).lower() != "null"}
 
 
 def in_turn(wanted: Mapping[str, Wanted], frames: Iterable[Any], title: str) -> Iterator[Partition]:
@@ -64,22 +64,6 @@ def in_turn(wanted: Mapping[str, Wanted], frames: Iterable[Any], title: str) -> 
     for frame in frames:
         yield to_batch(wanted, RowNames(start, title), frame)
         start += len(frame)
-
-
-@dataclass(frozen=True)
-class TablePart:
-    """A partition that holds its rows. Numbers in a Series wait for `read`, as they may need a copy."""
-
-    columns: Mapping[str, Column | pl.Series]
-    size: int
-    locate: RowNames
-
-    def read(self) -> Batch:
-        columns = {
-            name: to_column(held, "number", name, self.locate) if isinstance(held, pl.Series) else held
-            for name, held in self.columns.items()
-        }
-        return Batch(columns, self.size, self.locate)
 
 
 class Table(Source):
@@ -91,20 +75,20 @@ class Table(Source):
 
     def scan(self, roles: Mapping[str, Role]) -> Selection:
         whole = {name: self._prepared(name, role) for name, role in roles.items()}
-        step = rows_per_batch(len(roles))
+        wanted, step = {name: Wanted(name, role) for name, role in roles.items()}, rows_per_batch(len(roles))
         starts = range(0, max(self._height, 1), step)
 
-        def split() -> Iterator[Partition]:
-            for start in starts:
-                columns = {name: held[start : start + step] for name, held in whole.items()}
-                yield TablePart(columns, min(step, self._height - start), RowNames(start))
+        def part(start: int) -> Part:
+            size = min(step, self._height - start)
+            columns = {name: held[start : start + size] for name, held in whole.items()}
+            return Part(partial(to_batch, wanted, RowNames(start), columns, size), size)
 
-        return Selection(split, len(starts))
+        return Selection(lambda: map(part, starts), len(starts))
 
     def _prepared(self, name: str, role: Role) -> Column | pl.Series:
         values = self._column(self.position(name))
         if isinstance(values, pl.Series) and role not in LABEL_ROLES and values.dtype.is_numeric():
-            return values
+            return values  # It may need a copy, which is made a batch at a time.
         return to_column(values, role, name, RowNames())
 
 

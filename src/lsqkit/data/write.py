@@ -4,14 +4,14 @@ import gzip
 import os
 import re
 import sys
-import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import IO
 
 import polars as pl
 
 from lsqkit.atomic import replacing
-from lsqkit.data.paths import EXTENSIONS, is_among
+from lsqkit.data.paths import EXTENSIONS
 from lsqkit.errors import OptionError
 
 OTHER_FORMATS = re.compile(
@@ -20,16 +20,16 @@ OTHER_FORMATS = re.compile(
 FORMULA_START = r"^[=+\-@\t\r]"
 
 
-def check_not_input(path: str | os.PathLike[str], inputs: Sequence[str]) -> None:
-    """Refuse to write over a file among these paths, globs and folders."""
-    if is_among(Path(path).expanduser(), inputs):
-        raise OptionError(f"{os.fspath(path)} is an input, and would be overwritten.")
-
-
 def write_table(frames: Iterable[pl.DataFrame], path: str | os.PathLike[str] | None) -> None:
     """Write CSV to standard output, or a whole file or none in the format of the path's extension."""
     if path is None:
-        _print(frames)
+        sys.stdout.flush()
+        # UTF-8 whatever the locale, except in a notebook, whose output takes only text.
+        if hasattr(sys.stdout, "buffer"):
+            sys.stdout.buffer.writelines(_delimited(frames, ","))
+        else:
+            sys.stdout.writelines(text.decode() for text in _delimited(frames, ","))
+        sys.stdout.flush()
         return
     name = Path(path).name.lower()
     zipped, suffix = name.endswith(".gz"), Path(name.removesuffix(".gz")).suffix
@@ -37,29 +37,21 @@ def write_table(frames: Iterable[pl.DataFrame], path: str | os.PathLike[str] | N
     columnar = format in ("arrow", "parquet")
     if OTHER_FORMATS.fullmatch(suffix) or (zipped and columnar):
         raise OptionError(f"Cannot write {os.fspath(path)}. Use .csv, .tsv, .csv.gz, .parquet or .arrow.")
-    with replacing(path) as draft:
+    with replacing(path) as draft, draft.open("wb") as raw:
         if columnar:
-            _write_columnar(frames, draft, format == "parquet")
+            _write_columnar(iter(frames), raw, parquet=format == "parquet")
             return
-        with draft.open("wb") as raw, gzip.GzipFile("", "wb", 6, raw, mtime=0) if zipped else raw as stream:
-            for text in _delimited(frames, "\t" if suffix == ".tsv" else ","):
-                stream.write(text.encode())
+        with gzip.GzipFile("", "wb", 6, raw, mtime=0) if zipped else raw as stream:
+            stream.writelines(_delimited(frames, "\t" if suffix == ".tsv" else ","))
 
 
-def _print(frames: Iterable[pl.DataFrame]) -> None:
-    sys.stdout.flush()
-    for text in _delimited(frames, ","):
-        # UTF-8 whatever the locale, except in a notebook, whose output takes only text.
-        if hasattr(sys.stdout, "buffer"):
-            sys.stdout.buffer.write(text.encode())
-        else:
-            sys.stdout.write(text)
-    sys.stdout.flush()
-
-
-def _delimited(frames: Iterable[pl.DataFrame], separator: str) -> Iterator[str]:
+def _delimited(frames: Iterable[pl.DataFrame], separator: str) -> Iterator[bytes]:
     for number, frame in enumerate(frames):
-        yield pl.DataFrame(map(_inert, frame)).write_csv(separator=separator, include_header=number == 0)
+        yield (
+            pl.DataFrame(map(_inert, frame))
+            .write_csv(separator=separator, include_header=not number)
+            .encode()
+        )
 
 
 def _inert(column: pl.Series) -> pl.Series:
@@ -71,13 +63,12 @@ def _inert(column: pl.Series) -> pl.Series:
     return column.alias("'" + column.name) if re.match(FORMULA_START, column.name) else column
 
 
-def _write_columnar(frames: Iterable[pl.DataFrame], draft: Path, parquet: bool) -> None:
-    # polars cannot append to a file, and feeding its sink would run the iterator out of Ctrl-C's reach.
-    with tempfile.TemporaryDirectory(prefix=".lsqkit-", dir=draft.parent) as folder:
-        pieces: list[Path] = []
+def _write_columnar(frames: Iterator[pl.DataFrame], stream: IO[bytes], parquet: bool) -> None:
+    from pyarrow.ipc import new_file
+    from pyarrow.parquet import ParquetWriter
+
+    first = next(frames, pl.DataFrame()).to_arrow()
+    with (ParquetWriter if parquet else new_file)(stream, first.schema) as writer:
+        writer.write_table(first)
         for frame in frames:
-            pieces.append(Path(folder, f"{len(pieces)}.arrow"))
-            frame.write_ipc(pieces[-1])
-        whole = pl.scan_ipc(pieces, glob=False, hive_partitioning=False) if pieces else pl.LazyFrame()
-        with draft.open("wb") as stream:
-            (whole.sink_parquet if parquet else whole.sink_ipc)(stream)
+            writer.write_table(frame.to_arrow())

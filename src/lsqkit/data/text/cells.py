@@ -72,7 +72,7 @@ class Cells:
         formats = self.style.formats
         times = dates.parse_times(self.cells, formats[0])
         if len(formats) > 1 and times.count():
-            orders = " or ".join(_FIRST[each[:2]] for each in formats)
+            orders = " or ".join(_FIRST[each[:2].lower()] for each in formats)
             choice = " or ".join(f"date_format={each!r}" for each in formats)
             raise self._fault(times.is_not_null().arg_true()[0], f"which may be {orders}. Pass {choice}.")
         if formats == (dates.CLOCK,):

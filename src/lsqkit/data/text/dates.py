@@ -3,6 +3,7 @@
 import datetime as dt
 import re
 from collections.abc import Iterable
+from functools import lru_cache, partial
 from typing import Literal
 
 import polars as pl
@@ -12,13 +13,12 @@ from lsqkit.errors import OptionError
 CLOCK = "h:mm:ss"
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _CLOCK = r"\d\d?:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[ap]m)?"
-TIME = re.compile(
-    rf"(?:(?P<iso>\d{{4}}(?P<a>[-/.])\d\d?(?P=a)\d\d?)"
-    rf"|(?P<first>\d\d?)(?P<b>[-/.])(?P<second>\d\d?|{_MONTH})(?P=b)(?P<year>\d{{4}}|\d\d)"
-    rf"|(?P<dmy>\d\d? {_MONTH} \d{{4}})|(?P<mdy>{_MONTH} \d\d?, \d{{4}}))"
-    rf"(?:[T ]{_CLOCK}(?: ?(?:Z|UTC|[-+]\d\d(?::?\d\d)?))?)?|(?P<clock>-?\d*{_CLOCK})",
-    re.IGNORECASE,
+_DATE = (
+    rf"\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.](?:\d\d?|{_MONTH})[-/.](?:\d{{4}}|\d\d)"
+    rf"|\d\d? {_MONTH} \d{{4}}|{_MONTH} \d\d?, \d{{4}}"
 )
+TIME = re.compile(rf"(?i)({_DATE})(?:[T ]{_CLOCK}(?: ?(?:Z|UTC|[-+]\d\d(?::?\d\d)?))?)?|-?\d*{_CLOCK}")
+_ORDERS = ("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %m %y", "%m %d %y", "%y %m %d", "%d %B %Y", "%d %B %y")
 _CLOCKS = ("%H:%M:%S%.f", "%H:%M", "%I:%M:%S %p", "%I:%M %p", "%I:%M:%S%p", "%I:%M%p")
 _ENDINGS = ("", *(f" {clock}" for clock in _CLOCKS), " %H:%M:%S%.f%#z", " %H:%M%#z")
 # Past 24:00, only seconds show that the first number is hours.
@@ -27,30 +27,14 @@ _ELAPSED = r"^(-?)(\d{1,6}):([0-5]\d):([0-5]\d)(?:\.(\d+))?$"
 
 def possible_formats(cells: Iterable[str]) -> tuple[str, ...]:
     """The format of the date part, or several if no cell shows whether day, month or year is first."""
-    formats: tuple[str, ...] = ()
-    for shape in filter(None, map(TIME.fullmatch, cells)):
-        if shape["clock"]:
-            return (CLOCK,)
-        if shape["iso"]:
-            return (shape["a"].join(("%Y", "%m", "%d")),)
-        if not shape["first"]:
-            return ("%d %B %Y" if shape["dmy"] else "%B %d, %Y",)
-        join, year = shape["b"].join, "%Y" if len(shape["year"]) == 4 else "%y"
-        if shape["second"].isalpha():
-            return (join(("%d", "%B", year)),)
-        first, second, last = int(shape["first"]), int(shape["second"]), int(shape["year"])
-        fits = {
-            join(("%d", "%m", year)): 0 < first <= 31 and second <= 12,
-            join(("%m", "%d", year)): 0 < first <= 12,
-        }
-        if year == "%y" and len(shape["first"]) == 2:
-            fits[join(("%y", "%m", "%d"))] = second <= 12 and 0 < last <= 31
-        # A cell that fits none of them is reported when it is read.
-        formats = formats or tuple(fits)
-        formats = tuple(filter(fits.get, formats)) or formats
-        if len(formats) == 1:
-            break
-    return formats
+    dates = pl.Series([shape[1] for shape in map(TIME.fullmatch, cells) if shape], dtype=pl.String)
+    if dates[0] is None or dates[0][0].isalpha():
+        return (CLOCK if dates[0] is None else "%B %d, %Y",)
+    mark = dates[0].lstrip("0123456789")[0]
+    formats = [order.replace(" ", mark) for order in _ORDERS if order[1] != "y" or dates[0][:2].isdigit()]
+    # %Y also accepts the year 24. A cell that fits no format is reported when it is read.
+    fits = {each: (dates.str.to_date(each, strict=False).dt.year() >= 100).sum() for each in formats}
+    return tuple(each for each in fits if fits[each] == len(dates)) or (max(fits, key=fits.__getitem__),)
 
 
 def parse_times(cells: pl.Series, format: str) -> pl.Series:
@@ -59,11 +43,7 @@ def parse_times(cells: pl.Series, format: str) -> pl.Series:
         return _durations(cells)
     # polars reads these directives in its own way, and needs a day.
     if re.search(r"(?<!\.)%f|%[ZcxX]", format) or not re.search("%[deDFs]", format):
-        return cells.replace_strict(
-            {cell: _strptime(cell, format) for cell in cells.drop_nulls().unique()},
-            default=None,
-            return_dtype=pl.Datetime("us"),
-        )
+        return cells.map_elements(partial(_strptime, format), pl.Datetime("us"))
     times = _instants(cells, format.replace(".%f", "%.f"))
     if times.null_count() > cells.null_count():
         midnights = _instants(cells.str.extract(r"^(.*)[T ]24:00(?::00)?$"), re.split("[T ]%H", format)[0])
@@ -90,7 +70,8 @@ def _instants(cells: pl.Series, format: str) -> pl.Series:
     return times
 
 
-def _strptime(cell: str, format: str) -> dt.datetime | None:
+@lru_cache(maxsize=1 << 12)
+def _strptime(format: str, cell: str) -> dt.datetime | None:
     try:
         moment = dt.datetime.strptime(cell, format)
     except (ValueError, re.error):

@@ -1,15 +1,16 @@
-"""The records of a text file or a sheet, and which of them are rows of the table."""
+"""The records of a text file or a sheet."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 from lsqkit.data.text.spelling import is_value
-from lsqkit.errors import DataError, counted
+from lsqkit.errors import DataError
 
-# Names a line for a message: "line 9 of a.csv".
-Place = Callable[[int], str]
+# One column has no separator, and nor has a sheet, so they are given one that text never holds.
+UNSEPARATED = "\x1f"
 
 
 class Record(NamedTuple):
@@ -34,9 +35,9 @@ class Record(NamedTuple):
         return first.startswith("#") and not re.fullmatch(r"#(N/?A|[A-Z/0]+[!?]|#+)", first)
 
     @property
-    def values(self) -> list[bool]:
-        """Which cells are numbers, times or missing. The first 30 are enough to tell data from names."""
-        return [is_value(cell) for cell in self.cells[:30]]
+    def has_values(self) -> bool:
+        """Whether it has numbers, times or missing values. 30 cells are enough to tell data from names."""
+        return any(map(is_value, self.cells[:30]))
 
     def filled(self, start: int = 0) -> int:
         return sum(map(bool, map(str.strip, self.cells[start:])))
@@ -49,7 +50,7 @@ def record_pattern(separator: str) -> str:
     return rf'(?:[^"\n]*+|{cell}(?:[{mark}]{cell})*+)\n'
 
 
-def split_records(content: str, separator: str, line: int, place: Place) -> Iterator[Record]:
+def split_records(content: str, separator: str, line: int, place: Callable[[int], str]) -> Iterator[Record]:
     """The slow reader, for any spacing and quoting. The csv module would refuse a cell of over 128 KB."""
     whole = re.compile(record_pattern(separator))
     mark, padding = (r" \t", " \t\n") if separator == " " else (re.escape(separator), "\n")
@@ -78,34 +79,19 @@ def is_rule(cells: list[str], dashes: int = 3) -> bool:
 
 @dataclass(frozen=True)
 class Layout:
-    """Rows have `width` cells, of which the header covers `named`. Those past `needed` may be absent.
+    """Rows have `width` cells, counting trailing empty ones. `names` has "" for an unnamed column.
 
     `skips_comments` says that a full row is skipped if it starts with #, and `keeps_rows` that it is data
     whatever it looks like.
     """
 
     separator: str
-    width: int = 1
-    named: int = 1
-    needed: int = 1
+    width: int
+    names: tuple[str, ...]
     skips_comments: bool = False
     keeps_rows: bool = False
 
-    def rows(self, records: Iterable[Record], place: Place, remarks: set[str]) -> Iterator[Record]:
-        """The records that are data. What is skipped is added to `remarks`, with {} for the file's name."""
-        for record in records:
-            full = len(record.cells) == self.width
-            if record.is_comment and (self.skips_comments or not full):
-                remarks.add("Lines that start with # in {} were skipped.")
-            elif not full and record.is_blank:  # With all its separators, it is a row of missing values.
-                remarks.add("Blank rows in {} were skipped.")
-            elif self.needed <= len(record.cells) <= self.width and not record.filled(self.named):
-                if record.is_comment and not self.keeps_rows:
-                    remarks.add("Full rows that start with # in {} were read as data.")
-                yield record
-            else:
-                raise DataError(
-                    f"Found {counted(len(record.cells), 'cell')} at {place(record.line)}, but the header "
-                    f"has {self.named}. Correct the row, or see separator=, skip_rows= (for lines above the "
-                    "header) and skip_footer= (for lines under the table)."
-                )
+    @cached_property
+    def needed(self) -> int:
+        """How many cells a row must have."""
+        return max((position + 1 for position, name in enumerate(self.names) if name), default=1)

@@ -1,7 +1,7 @@
 """The quick way through a block of text: polars parses it, if every line is a full row."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection
 
 import numpy as np
 import polars as pl
@@ -10,30 +10,27 @@ from numpy.typing import NDArray
 from lsqkit.data.text.records import Layout, record_pattern
 
 NEWLINE, RETURN, QUOTE = b'\n\r"'
+Columns = dict[int, pl.Series]
 
 
-def regular_columns(data: bytes, layout: Layout, floats: Mapping[int, bool]) -> dict[int, pl.Series] | None:
-    """The columns at the keys of `floats`, as floats where it allows that and they all parse."""
+def regular_columns(data: bytes, layout: Layout, wanted: Collection[int], plain: Collection[int]) -> Columns:
+    """The columns at the `wanted` positions, or none. The `plain` ones are floats if they all parse."""
     if layout.separator == " ":
         data = _single_spaced(data)
     quotes = _paired_quotes(data, layout.separator)
     has_comments = b"#" in data and re.search(rb"(?m)^ *#(?!N/A)", data)
     if not data or quotes is None or len(quotes) % 2 or has_comments:
-        return None
-    unnamed = range(layout.named, layout.width)
-    wanted = sorted({*floats, *unnamed})
-    numeric = [position for position in floats if floats[position]]
-    frame = _parse(data, layout, wanted, numeric) if numeric else None
-    if frame is None and b"---" not in data:
-        frame = _parse(data, layout, wanted, [])
-    if frame is None:
-        return None
-    columns = dict(zip(wanted, frame.get_columns(), strict=True))
-    if any(columns[position].null_count() < frame.height for position in unnamed):
-        return None
+        return {}
+    unnamed = range(len(layout.names), layout.width)
+    positions = sorted({*wanted, *unnamed})
+    columns = _parse(data, layout, positions, plain) if plain else {}
+    if not columns and b"---" not in data:
+        columns = _parse(data, layout, positions, [])
+    if not columns or any(columns[position].count() for position in unnamed):
+        return {}
     # polars pads short rows with nulls, and sees long ones only when it reads every column.
-    proven = len(wanted) == layout.width and not columns[layout.width - 1].has_nulls()
-    return columns if proven or _has_even_rows(data, layout, quotes, frame.height) else None
+    proven = len(positions) == layout.width and not columns[layout.width - 1].has_nulls()
+    return columns if proven or _has_even_rows(data, layout, quotes, len(columns[positions[0]])) else {}
 
 
 def records_end(data: bytes, separator: str) -> int:
@@ -48,21 +45,19 @@ def records_end(data: bytes, separator: str) -> int:
     return end + 1
 
 
-def _parse(data: bytes, layout: Layout, wanted: list[int], numeric: list[int]) -> pl.DataFrame | None:
-    schema = dict.fromkeys(map(str, range(layout.width)), pl.String()) | dict.fromkeys(
-        map(str, numeric), pl.Float64()
-    )
+def _parse(data: bytes, layout: Layout, positions: list[int], plain: Collection[int]) -> Columns:
     try:
-        return pl.read_csv(
+        frame = pl.read_csv(
             data,
             has_header=False,
             separator=layout.separator,
-            schema=schema,
-            columns=wanted if len(wanted) < layout.width else None,
-            null_values=dict.fromkeys(map(str, numeric), "NA") if numeric and b"N" in data else None,
+            schema={str(k): pl.Float64 if k in plain else pl.String for k in range(layout.width)},
+            columns=positions if len(positions) < layout.width else None,
+            null_values=dict.fromkeys(map(str, plain), "NA") if plain and b"N" in data else None,
         )
     except (pl.exceptions.PolarsError, OSError):
-        return None
+        return {}
+    return dict(zip(positions, frame, strict=True))
 
 
 def _paired_quotes(data: bytes, separator: str) -> NDArray[np.intp] | None:

@@ -4,7 +4,6 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Literal
 
 import polars as pl
@@ -12,13 +11,10 @@ import polars as pl
 from lsqkit.batch import LABEL_ROLES, Role
 from lsqkit.data.options import ReadOptions
 from lsqkit.data.text import dates, spelling
-from lsqkit.data.text.records import Record
+from lsqkit.data.text.header import Head
 from lsqkit.data.text.spelling import MISSING, TRUTHS, UNIT, decimal_mark, is_number
 
 _PLAIN_NUMBERS = re.compile(r"(?:-?[0-9]++(?:\.[0-9]++)?+(?:[eE][-+]?[0-9]++)?+\n)++")
-# The decimal mark that goes with a separator.
-USUAL_MARKS = {",": ".", ";": ","}
-ISO = "%Y-%m-%d"
 
 
 @dataclass(frozen=True)
@@ -48,11 +44,8 @@ class Style:
     @property
     def is_plain(self) -> bool:
         """Whether whatever polars accepts as a float in this column is read rightly."""
-        return (
-            self.kind == "numbers"
-            and self.holds == "numbers"
-            and (self.decimal == "." or not (self.decimal or self.doubts_points))
-        )
+        point = self.decimal == "." or not (self.decimal or self.doubts_points)
+        return point and self.kind == self.holds == "numbers"
 
     @property
     def kind(self) -> str | None:
@@ -69,7 +62,7 @@ class Style:
             return
         if self.unit:
             yield f"the sign {self.unit} was dropped and the numbers were kept as written"
-        if len(self.formats) == 1 and self.formats[0] not in (ISO, dates.CLOCK, date_format):
+        if len(self.formats) == 1 and self.formats[0] not in ("%Y-%m-%d", dates.CLOCK, date_format):
             yield f"dates were read as {self.formats[0]}"
         if any("%y" in format for format in self.formats):
             yield "years of two digits were read as 1969 to 2068"
@@ -82,9 +75,7 @@ def infer_style(cells: Sequence[str], position: int, role: Role, options: ReadOp
         return replace(style, decimal=options.decimal or decimal_mark(cells))
     counts = Counter(map(str.strip, cells))
     extra = options.na_values or ()
-    values = {
-        cell: count for cell, count in counts.items() if cell.lower() not in MISSING and cell not in extra
-    }
+    values = {cell: n for cell, n in counts.items() if cell.lower() not in MISSING and cell not in extra}
     if not values:
         return replace(style, holds="nothing")
     if options.date_format and role not in LABEL_ROLES:
@@ -108,40 +99,31 @@ def infer_style(cells: Sequence[str], position: int, role: Role, options: ReadOp
     return replace(style, decimal=decimal, unit=unit, grouped=grouped, has_words=len(numbers) < len(values))
 
 
-@dataclass(frozen=True)
-class Conventions:
-    """How a table is written as a whole, which settles what one column's cells leave open."""
+def with_conventions(styles: dict[str, Style], head: Head, options: ReadOptions) -> dict[str, Style]:
+    """Settle what a column's own cells leave open from how the whole table is written."""
+    separator = head.layout.separator
+    usual = {",": ".", ";": ","}.get(separator)
+    columns = zip(*(row.cells[:200] for row in head.sample[:100]), strict=False)
+    marks = {mark for column in columns if (mark := decimal_mark(map(str.strip, column)))}
 
-    header: Record
-    sample: list[Record]
-    separator: str
-    options: ReadOptions
-
-    def complete(self, style: Style) -> Style:
-        usual = USUAL_MARKS.get(self.separator)
-        style = replace(style, doubts_points=usual == ",")
-        if self.options.decimal:
-            style = replace(style, grouped=True)
-        elif style.holds == "numbers" and style.decimal is None:
-            # Between commas, a quoted 1,2 is as likely a list, which says nothing about other columns.
-            if len(self._marks) == 1 and self.separator not in self._marks:
-                # Another column's 1.1 may be a plot's name, so alone it cannot make thousands of 2,125.
-                return replace(style, decimal=min(self._marks), grouped=usual in self._marks)
-        elif style.holds == "numbers" and style.decimal == "," and usual == "." and "." in self._marks:
+    def completed(style: Style) -> Style:
+        style = replace(style, doubts_points=usual == ",", grouped=style.grouped or bool(options.decimal))
+        if style.holds in ("text", "nothing"):
+            return replace(style, bare_na_is_missing=_quotes_text(head, style.position))
+        # Between commas, a quoted 1,2 is as likely a list, which says nothing about other columns.
+        if style.decimal is None and len(marks) == 1 and separator not in marks:
+            # Another column's 1.1 may be a plot's name, so alone it cannot make thousands of 2,125.
+            return replace(style, decimal=min(marks), grouped=usual in marks)
+        if style.decimal == separator and "." in marks and not options.decimal:
             return replace(style, decimal=".", grouped=False)  # "20,22" is a list or a slip.
-        if style.holds in ("text", "nothing") and self._quoted:
-            # Only a value that needs no quotes shows that the writer quotes all text, as R does.
-            cells = {row.cells[style.position] for row in self.sample} - {"NA"}
-            plain = {cell for cell in cells if re.fullmatch(r"[\w .-]+", cell)}
-            return replace(style, bare_na_is_missing=(plain or set(self.header.cells)) <= self._quoted)
         return style
 
-    @cached_property
-    def _quoted(self) -> set[str]:
-        return set(re.findall(r'"([^"]*)"', "".join(row.text for row in [self.header, *self.sample])))
+    return {name: completed(style) for name, style in styles.items()}
 
-    @cached_property
-    def _marks(self) -> set[str]:
-        """The decimal marks that the table's columns show."""
-        columns = zip(*(row.cells[:200] for row in self.sample[:100]), strict=False)
-        return {mark for column in columns if (mark := decimal_mark(map(str.strip, column)))}
+
+def _quotes_text(head: Head, position: int) -> bool:
+    """Whether even text that needs no quotes has them, as R writes it."""
+    rows = [row for row in head.sample if re.fullmatch(r"(?!NA$)[\w .-]+", row.cells[position])]
+    return (
+        all(f'"{row.cells[position]}"' in row.text for row in rows) if rows else head.header.text[:1] == '"'
+    )

@@ -2,74 +2,63 @@
 
 import datetime as dt
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import python_calamine as calamine
 
 from lsqkit.batch import level_name
 from lsqkit.data.options import ReadOptions
 from lsqkit.data.paths import File
-from lsqkit.data.text.delimited import SAMPLE_LINES
-from lsqkit.data.text.header import UNSEPARATED
-from lsqkit.data.text.records import Layout, Record, is_rule
-from lsqkit.data.text.table import TextTable
+from lsqkit.data.text.blocks import Block
+from lsqkit.data.text.header import SAMPLE_LINES
+from lsqkit.data.text.records import UNSEPARATED, Layout, Record, is_rule
 from lsqkit.errors import DataError, OptionError, listing
 
 # Excel stores a time as days from here. One that passes 24 hours shows as a date in early 1900.
 DAY_ZERO = dt.datetime(1899, 12, 31)
 
 
-@dataclass(frozen=True)
 class Sheet:
-    """A sheet is read whole, so it is its own one block."""
+    """It is read whole. `splits` has its first records."""
 
-    title: str
-    rows: list[Record]
-    layout: Layout = field(default_factory=lambda: Layout(UNSEPARATED))
-    first = last = True
+    unit = "row"
 
-    def place(self, line: int) -> str:
-        return f"row {line} of {self.title}"
+    def __init__(self, file: File, options: ReadOptions) -> None:
+        with file.reading(calamine.CalamineError), file.path.open("rb") as stream:
+            book = calamine.load_workbook(stream)
+            chosen = _choose(book, options.sheet, file.title)
+        others = [repr(name) for name in book.sheet_names if name != chosen.name]
+        self.title = f"sheet {chosen.name!r} of {file.title}" if others else file.title
+        self.notes = (
+            [f"Read {self.title}. Pass sheet= for {listing(others)}."] if others and not options.sheet else []
+        )
+        self._file, self._rows = file, _records(_unmerged(chosen), options.decimal)
+        if not self._rows:
+            raise DataError(f"{self.title} is empty.")
+        self.splits = {
+            UNSEPARATED: [row for row in self._rows if row.line > (options.skip_rows or 0)][:SAMPLE_LINES]
+        }
 
-    def blocks(self, layout: Layout, line: int) -> tuple[Callable[[], Iterable["Sheet"]], int]:
-        body = Sheet(self.title, [row for row in self.rows if row.line >= line], layout)
+    def blocks(self, layout: Layout, line: int) -> tuple[Callable[[], Iterable[Block]], int]:
+        rows = [row for row in self._rows if row.line >= line]
+        body = _SheetBlock(replace(self._file, title=self.title), layout, held=rows)
         return lambda: [body], 1
 
-    def load(self, marks_quoted_na: bool = False) -> "Sheet":
-        return self
+
+@dataclass(frozen=True)
+class _SheetBlock(Block):
+    held: Sequence[Record] = ()
+
+    def place(self, line: int) -> str:
+        return f"row {line} of {self.file.title}"
 
     def records(self, tail: bool = False) -> Iterator[Record]:
-        return iter(self.rows)
+        return iter(self.held)
 
-    def before(self, line: int) -> "Sheet":
-        return replace(self, rows=[row for row in self.rows if row.line < line])
-
-    def may_mention(self, words: Iterable[str], everywhere: bool) -> bool:
-        return True
-
-    def quick_columns(self, floats: Mapping[int, bool]) -> None:
-        return None
-
-
-def open_sheet(file: File, options: ReadOptions, expected: Collection[str], every_row: bool) -> TextTable:
-    """A sheet of a workbook, whose header is the row with most of the `expected` names."""
-    try:
-        with file.reading(), file.path.open("rb") as stream:
-            book = calamine.load_workbook(stream)
-        chosen = _choose(book, options.sheet, file.title)
-    except calamine.CalamineError as error:
-        raise DataError(f"Cannot read {file.title} as a workbook: {error}.") from error
-    title = f"sheet {chosen.name!r} of {file.title}" if len(book.sheet_names) > 1 else file.title
-    rows = _records(_unmerged(chosen), options.decimal)
-    if not rows:
-        raise DataError(f"{title} is empty.")
-    first_rows = [row for row in rows if row.line > (options.skip_rows or 0)][:SAMPLE_LINES]
-    table = TextTable(Sheet(title, rows), {UNSEPARATED: first_rows}, options, expected, every_row)
-    if options.sheet is None and (others := [repr(name) for name in book.sheet_names if name != chosen.name]):
-        table.notes.insert(0, f"Read {title}. Pass sheet= for {listing(others)}.")
-    return table
+    def before(self, line: int) -> Self:
+        return replace(self, held=[row for row in self.held if row.line < line])
 
 
 def _choose(book: calamine.CalamineWorkbook, sheet: str | int | None, title: str) -> calamine.CalamineSheet:
