@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import lsqkit
-from lsqkit.inference.hypotheses import read_hypotheses
+from lsqkit.design.hypotheses import read_hypotheses
 
 NAMES = [
     "Intercept",

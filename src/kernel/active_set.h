@@ -18,7 +18,9 @@ class ActiveSet {
    public:
     explicit ActiveSet(const Minimisation& task) : task_(task), width_(task.width) {
         for (Index j = 0; j < width_; ++j) norms_[j] = ::sqrt(::fabs(rounded(gram(j)[j])));
+        while (order_[root_.size] >= 0) active_[order_[root_.size++]] = true;
     }
+    ~ActiveSet() { order_[root_.size] = -1; }
 
     Outcome minimise(Index problem) {
         start(problem);
@@ -58,20 +60,18 @@ class ActiveSet {
 
     void start(Index problem) {
         problem_ = problem;
-        const bool continued = task_.path && problem > 0;
+        const bool continued = task_.path && problem > 0, afresh = !task_.path && problem > 0;
         coef_ = Numbers<Exact>{task_.coef.hi, task_.coef.lo}.from(problem * width_);
-        if (!continued) root_.clear();
+        if (afresh) root_.clear();
         for (Index j = 0; j < width_; ++j) {
             costs_.set(j, get(task_.costs, problem, j));
-            if (continued)
-                coef_.set(j, coef_[j - width_]);
-            else
-                active_[j] = false;
+            if (continued) coef_.set(j, coef_[j - width_]);
+            if (afresh) active_[j] = false;
             sides_[j] = side(j, 1);
         }
         for (Index j = 0; j < width_ && !continued; ++j) {
             const double value = coef_.hi[j];
-            const bool inside = value > task_.lower[j] && value < task_.upper[j];
+            const bool inside = !active_[j] && value > task_.lower[j] && value < task_.upper[j];
             if (inside && (value != 0 || costs_.hi[j] == 0) && independent(j)) activate(j, 1);
         }
     }
@@ -260,7 +260,7 @@ class ActiveSet {
     Index problem_ = 0;
     double size_ = 0;  // ‖y‖ + Σ |β| ‖x‖: how large the terms are that cancel in a residual
     T distance_{};
-    UpdatedRoot<Exact> root_{task_.work, width_};
+    UpdatedRoot<Exact> root_{task_.root};
 
     // For each column
     Numbers<Exact> coef_{};
@@ -270,7 +270,7 @@ class ActiveSet {
     Buffer<bool> active_{width_};
 
     // For each active column, in the factor's order. `pull_` is the gradient less the penalty's slope.
-    Buffer<Index> order_{width_};
+    Index* const order_ = task_.order;
     Scratch<Exact> pull_{width_}, direction_{width_}, overlap_{width_}, work_{width_};
 };
 

@@ -124,8 +124,9 @@ struct Minimisation {
     const double *output_norms, *lower, *upper;
     double sum_error;  // of an entry of G, relative to the norms of its two columns
     Index most_rounds;
-    bool path;    // each problem starts from the last one's answer
-    Output work;  // zeroed: `width` rows with room for whole vectors
+    bool path;     // each problem starts from the last one's answer
+    Output root;   // in and out: the factor, as UpdatedRoot keeps it
+    Index* order;  // in and out: the columns in the factor, then -1
     Output coef;  // in: where to start; out. It and the next two are contiguous, with a row for each problem.
     double *error, *variance;  // out, zeroed; a null error skips both
     Outcome* outcomes;         // out, zeroed
@@ -138,9 +139,9 @@ struct Descent {
     double* values;               // only read
     Index width;
     const double *overlaps, *squares;  // x'u, and x'x less the square of that
-    const double *ridges, *costs, *lower, *upper;
-    double* coef;       // in and out
-    double* residuals;  // in: orthogonal to u; out: not so
+    const double *cross, *ridges, *costs, *lower, *upper;
+    double* coef;    // in and out
+    double* fitted;  // in: the columns times `coef`, less the part along u; out: with some of that part
 };
 
 // Row i has the effect by_level[codes[i]] * slope[0, i]. A null slope is 1. by_level.column_stride is 1.

@@ -88,6 +88,7 @@ std::vector<Column> columns_of(const nb::list& blocks, Index rows) {
 }  // namespace
 
 #include "bind_dense.h"
+#include "bind_lasso.h"
 #include "bind_sparse.h"
 #include "bind_stacks.h"
 
@@ -100,6 +101,7 @@ NB_MODULE(_kernel, m) {
 
     m.attr("PADDING") = kPadding;
     bind_dense(m);
+    bind_lasso(m);
     bind_stacks(m);
 
     m.def("variants", [] {
@@ -125,39 +127,6 @@ NB_MODULE(_kernel, m) {
         },
         "operation"_a, "a_hi"_a, "a_lo"_a.none(), "b_hi"_a, "b_lo"_a.none(), "out"_a);
 
-    using Values = Flat<const double>;
-    m.def(
-        "minimise",
-        [](Values gram_hi, Values gram_lo, In cross_hi, In cross_lo, In costs_hi, In costs_lo,
-           Values output_norms, Values bounds, double sum_error, Index most_rounds, bool path, Out work,
-           Out coef, Flat<double> error, Flat<double> variance, Flat<std::int8_t> outcomes) {
-            const Index problems = coef.shape(1), width = coef.shape(2);
-            const Output gram{const_cast<double*>(gram_hi.data()), const_cast<double*>(gram_lo.data()), width,
-                              1};
-            const Input cross = input(cross_hi, cross_lo), costs = input(costs_hi, costs_lo);
-            nb::gil_scoped_release released;
-            kernel->minimise({gram, width, problems, cross, costs, output_norms.data(), bounds.data(),
-                              bounds.data() + width, sum_error, most_rounds, path,
-                              output(work, work.shape(2), 1), output(coef, width, 1), error.data(),
-                              variance.data(), reinterpret_cast<Outcome*>(outcomes.data())});
-        },
-        "gram_hi"_a, "gram_lo"_a.none(), "cross_hi"_a, "cross_lo"_a.none(), "costs_hi"_a, "costs_lo"_a.none(),
-        "output_norms"_a, "bounds"_a, "sum_error"_a, "most_rounds"_a, "path"_a, "work"_a, "coef"_a,
-        "error"_a.none(), "variance"_a, "outcomes"_a);
-
-    m.def(
-        "sweep",
-        [](Flat<const std::int64_t> starts, Flat<const std::int32_t> indices, Values values, Values overlaps,
-           Values squares, Values ridges, Values costs, Values bounds, Flat<double> coef,
-           Flat<double> residuals) {
-            const Index width = coef.size();
-            nb::gil_scoped_release released;
-            return kernel->sweep({starts.data(), indices.data(), const_cast<double*>(values.data()), width,
-                                  overlaps.data(), squares.data(), ridges.data(), costs.data(), bounds.data(),
-                                  bounds.data() + width, coef.data(), residuals.data()});
-        },
-        "starts"_a, "indices"_a.none(), "values"_a, "overlaps"_a, "squares"_a, "ridges"_a, "costs"_a,
-        "bounds"_a, "coef"_a, "residuals"_a);
     m.def(
         "add_by_code",
         [](nb::list blocks, Flat<const std::int32_t> codes, Flat<const double> factors, Flat<double> sums) {

@@ -96,15 +96,15 @@ class Scratch : public Numbers<Exact> {
     Buffer<double> memory_;
 };
 
-// An upper triangular R. Its diagonal is kept apart and all else that is unused is 0, so loops take whole
-// vectors. The solves overwrite their input.
+// An upper triangular R, in the caller's memory. Its diagonal and the inverse of that come first, as two
+// rows apart, and all else that is unused is 0, so loops take whole vectors. The solves overwrite their input.
 template <bool Exact>
 class UpdatedRoot {
    public:
     using T = Number<Exact>;
     Index size = 0;
 
-    UpdatedRoot(Output zeros, Index most) : rows_(zeros), diagonal_(most), inverse_(most) {}
+    explicit UpdatedRoot(Output memory) : memory_(memory) {}
 
     void clear() {
         for (Index i = 0; i < size; ++i) row(i).clear(size);
@@ -157,15 +157,15 @@ class UpdatedRoot {
 
    private:
     Numbers<Exact> row(Index i) const {
-        return Numbers<Exact>{rows_.hi, rows_.lo}.from(i * rows_.row_stride);
+        return Numbers<Exact>{memory_.hi, memory_.lo}.from((i + 2) * memory_.row_stride);
     }
     void set_diagonal(Index i, T value) {
         diagonal_.set(i, value);
         inverse_.set(i, T{1} / value);
     }
 
-    Output rows_;
-    Scratch<Exact> diagonal_, inverse_;
+    const Output memory_;
+    const Numbers<Exact> diagonal_ = row(-2), inverse_ = row(-1);
 };
 
 }  // namespace

@@ -85,7 +85,8 @@ def minimise(
     sum_error: float,
     most_rounds: int,
     path: bool,
-    work: Floats,
+    root: Floats,
+    order: NDArray[np.intp],
     coef: Floats,
     error: Floats | None,
     variance: Floats,
@@ -97,11 +98,12 @@ def sweep(
     values: Floats,
     overlaps: Floats,
     squares: Floats,
+    cross: Floats,
     ridges: Floats,
     costs: Floats,
     bounds: Floats,
     coef: Floats,
-    residuals: Floats,
+    fitted: Floats,
 ) -> float: ...
 def add_by_code(blocks: Blocks, codes: NDArray[np.int32], factors: Floats | None, sums: Floats) -> None: ...
 def subtract_effects(

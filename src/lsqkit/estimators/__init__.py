@@ -1,24 +1,31 @@
 """Each file turns a dataset into one kind of model."""
 
 from lsqkit.errors import OptionError, listing
-from lsqkit.estimators import lasso, min_norm, ordinary, ridge
+from lsqkit.estimators import constrained, lasso, min_norm, ordinary, ridge
 from lsqkit.estimators.base import Estimator
 from lsqkit.passes.dataset import Dataset
 from lsqkit.spec import Spec
 
 # The first whose option was given does the fit, and otherwise ordinary least squares does.
-ESTIMATORS = (lasso.ESTIMATOR, ridge.ESTIMATOR, min_norm.ESTIMATOR)
+ESTIMATORS = (
+    lasso.ESTIMATOR,
+    lasso.BOUNDED_RIDGE,
+    ridge.ESTIMATOR,
+    constrained.ESTIMATOR,
+    constrained.BOUNDED,
+    min_norm.ESTIMATOR,
+)
 MODELS = {model.kind: model for each in (*ESTIMATORS, ordinary.ESTIMATOR) for model in each.models}
 
 
 def choose_estimator(dataset: Dataset, spec: Spec) -> Estimator:
     """Refuses, by name, any option that the estimator has no use for."""
-    chosen = next((each for each in ESTIMATORS if each.option in spec), ordinary.ESTIMATOR)
+    chosen = next((each for each in ESTIMATORS if each.is_asked(spec)), ordinary.ESTIMATOR)
     for name in (*spec.options, *dataset.encoder.weighting.given()):
         if chosen.takes(name):
             continue
         if chosen.option:
             raise OptionError(f"{name}= cannot be used with {chosen.option}=.")
-        users = listing(f"{each.option}=" for each in ESTIMATORS if each.takes(name))
+        users = listing(dict.fromkeys(f"{each.option}=" for each in ESTIMATORS if each.takes(name)))
         raise OptionError(f"{name}= has no meaning without {users.replace(' and ', ' or ')}.")
     return chosen

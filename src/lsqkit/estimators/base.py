@@ -35,6 +35,11 @@ class Estimator:
     fit: Callable[[Dataset, Spec], Model]
     models: tuple[type[Model], ...]
     centres_powers: bool = False
+    along_with: str = ""
+
+    def is_asked(self, spec: Spec) -> bool:
+        """Its option must be given, and so must any that it only serves `along_with`."""
+        return self.option in spec and (not self.along_with or self.along_with in spec)
 
     def takes(self, name: str) -> bool:
         return name in self.accepts or name in (self.option, "residual_cov", "time", "unit")
@@ -44,11 +49,15 @@ def summed(dataset: Dataset, spec: Spec, folds: int = 1, shift: Floats | None = 
     """The main pass. The dataset comes back knowing its levels."""
     sums = Summing(dataset.encoder, spec.output_products, folds, shift).over(dataset.passes)
     encoder = settled(dataset.encoder, sums.row_counts, sums.levels)
+    check_terms(encoder, spec)
+    return replace(dataset, encoder=encoder), sums
+
+
+def check_terms(encoder: Encoder, spec: Spec) -> None:
     if not encoder.columns.names:
         raise FormulaError("The model has no terms and no intercept.")
     if spec["penalize_intercept"] and not encoder.columns.layout.intercept:
         raise OptionError("penalize_intercept= has no meaning in a model without an intercept.")
-    return replace(dataset, encoder=encoder), sums
 
 
 def summed_with(model: Model, moments: Moments, arriving: Dataset) -> tuple[Encoder, Sums]:

@@ -1,39 +1,51 @@
-"""The lasso and the elastic net, from the moments or from the rows, as their shape suits."""
+"""The lasso, the elastic net and ridge within bounds, from the moments or the rows, as their shape suits."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from lsqkit.errors import OptionError
+from lsqkit.errors import OptionError, listing
 from lsqkit.estimators import base
 from lsqkit.estimators.lasso_path import FOLDS, LassoPath
+from lsqkit.estimators.lasso_rows import HeldPath, suits
 from lsqkit.estimators.lasso_sums import SummedPath
+from lsqkit.inputs.datasets import from_arrays
 from lsqkit.linalg.extended import Floats
+from lsqkit.linalg.later_moments import LaterMoments
 from lsqkit.linalg.moments import Moments
 from lsqkit.model import Model, Penalised, Saved
 from lsqkit.model.saved import moments_fields
 from lsqkit.option_values import Auto
 from lsqkit.passes.dataset import Dataset
+from lsqkit.passes.gather import gather
 from lsqkit.passes.learning import learned
 from lsqkit.spec import Spec
 
 
 @dataclass(frozen=True, kw_only=True)
 class LassoModel(Penalised):
-    """`cv_mse` is each output's cross-validated error at the penalty that "auto" chose."""
+    """`cv_mse` is each output's cross-validated error at the penalty that "auto" chose.
+
+    `deviations` are the columns' standard deviations. `sums` is None if there would be too many.
+    """
 
     kind = "lasso"
     cv_mse: Floats | None
-    moments: Moments
+    deviations: Floats
+    sums: Moments | LaterMoments | None
 
     @property
     def title(self) -> str:
+        if "lasso" not in self.spec:
+            return "Bounded ridge"
         return "Elastic net" if "ridge" in self.spec else "Lasso"
 
     def path(self, dataset: Dataset) -> LassoPath:
-        return lasso_fits(dataset, self.spec.having(lasso=Auto()))
+        varied = "lasso" if "lasso" in self.spec else "ridge"
+        return lasso_fits(dataset, self.spec.having(**{varied: Auto()}))
 
     def description(self) -> Iterator[str]:
         if self.spec.automatic:
@@ -49,22 +61,35 @@ class LassoModel(Penalised):
         return super().figures() | ({} if self.cv_mse is None else {"Cross-validated MSE": self.cv_mse})
 
     def update(self, arriving: Dataset) -> Model:
-        encoder, sums = base.summed_with(self, self.moments, arriving)
-        return _model(SummedPath.of(encoder, sums, self.spec, dataset=None), self.spec)
+        if self.sums is None:
+            return super().update(arriving)
+        moments = self.sums.summed() if isinstance(self.sums, LaterMoments) else self.sums
+        encoder, sums = base.summed_with(self, moments, arriving)
+        return _model(SummedPath.of(encoder, sums, self.spec, dataset=None))
 
     def saved_fields(self) -> dict[str, Any]:
-        return super().saved_fields() | {"cv_mse": self.cv_mse} | moments_fields(self.moments)
+        moments = self.sums.portable() if isinstance(self.sums, LaterMoments) else self.sums
+        sums = (
+            {"moments": None, "deviations": self.deviations} if moments is None else moments_fields(moments)
+        )
+        return super().saved_fields() | {"cv_mse": self.cv_mse} | sums
 
     @classmethod
     def restored_fields(cls, saved: Saved) -> dict[str, Any]:
-        own = {"cv_mse": saved.optional("cv_mse", saved.m), "moments": saved.moments()}
-        return super().restored_fields(saved) | own
+        own = super().restored_fields(saved) | {"cv_mse": saved.optional("cv_mse", saved.m)}
+        if saved.fields["moments"] is None:
+            return own | {"sums": None, "deviations": saved.array("deviations", saved.p)}
+        moments = saved.moments()
+        return own | {
+            "sums": moments,
+            "deviations": moments.deviations().hi[saved.working_columns.layout.positions],
+        }
 
 
 def fit(dataset: Dataset, spec: Spec) -> LassoModel:
     path = _path(dataset, spec)
     with base.blas_threads_for(path.row_counts, len(path.penalty.factor)):
-        return _model(path, spec)
+        return _model(path)
 
 
 def lasso_fits(dataset: Dataset, spec: Spec) -> LassoPath:
@@ -74,33 +99,51 @@ def lasso_fits(dataset: Dataset, spec: Spec) -> LassoPath:
     )
 
 
-def _path(dataset: Dataset, spec: Spec) -> SummedPath:
+def coefficients_along(
+    X: Any, y: Any, lassos: Floats, ridges: Floats, intercept: bool, **options: Any
+) -> Floats:
+    """(penalties, terms, outputs): each pair of penalties starts from the last, so they are best falling.
+
+    The answers are not refined, and are meant for comparing penalties. `options` are those of `fit_arrays`.
+    """
+    path = _path(*from_arrays(X, y, intercept, options | {"lasso": 1.0}))
+    return np.dstack([path.approximate(output, lassos, ridges).T for output in range(len(path.total))])
+
+
+def _path(dataset: Dataset, spec: Spec) -> LassoPath:
     base.check_held_out_clusters(dataset, spec)
-    if isinstance(spec["ridge"], Auto):
+    if "lasso" in spec and isinstance(spec["ridge"], Auto):
         raise OptionError('ridge="auto" cannot be used with lasso=. Give ridge a number.')
+    if gathered := gather(dataset.encoder, dataset.passes, partial(suits, spec)):
+        base.check_terms(gathered.encoder, spec)
+        return HeldPath.of(gathered, spec)
     dataset, sums = base.summed(dataset, spec, FOLDS if spec.automatic else 1)
     return SummedPath.of(dataset.encoder, sums, spec, dataset)
 
 
-def _model(path: SummedPath, spec: Spec) -> LassoModel:
-    outputs = np.arange(len(path.total))
-    lassos, cv_mse = spec["lasso"], None
+def _model(path: LassoPath) -> LassoModel:
+    spec, outputs, columns = path.spec, np.arange(len(path.total)), path.encoder.columns
+    varied, cv_mse = spec[path.varied], None
     if spec.automatic:
-        lassos, cv_mse = np.array([path.choose(output) for output in outputs]).T
-    solved = path.solve(outputs, lassos)
+        varied, cv_mse = np.array([path.choose(output) for output in outputs]).T
+    lassos, ridges = path.pairs(outputs, varied)
+    solved = path.solve(outputs, lassos, ridges)
+    held = np.flatnonzero((solved.coef.hi == path.penalty.bounds[:, :, None]).any(axis=(0, 2)))
     return LassoModel(
         encoder=path.encoder,
         spec=spec,
         row_counts=path.row_counts,
-        solution=solved.solution(path.encoder.columns.layout),
-        rank=path.cholesky.rank,
-        ridge=path.ridges,
+        solution=solved.solution(columns.layout),
+        rank=path.rank(),
+        notes=(f"At a bound: {listing(columns.names[k] for k in held)}.",) if held.size else (),
+        ridge=ridges,
         lasso=lassos,
-        df=solved.df,
+        df=None if np.isnan(solved.df).any() else solved.df,
         total=path.total,
         scale=path.penalty.lasso.hi,
         cv_mse=cv_mse,
-        moments=path.sums.moments,
+        deviations=path.deviations,
+        sums=path.kept_sums(),
     )
 
 
@@ -110,3 +153,4 @@ ESTIMATOR = base.Estimator(
     fit=fit,
     models=(LassoModel,),
 )
+BOUNDED_RIDGE = replace(ESTIMATOR, option="ridge", along_with="bounds")

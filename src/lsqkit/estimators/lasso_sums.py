@@ -11,7 +11,7 @@ from lsqkit.estimators.lasso_path import Fold, LassoPath
 from lsqkit.estimators.penalties import penalty_for
 from lsqkit.linalg.cholesky import Cholesky, factorize
 from lsqkit.linalg.extended import Extended, Floats, Indices, side_by_side
-from lsqkit.linalg.lasso import Lasso, Solved
+from lsqkit.linalg.lasso.from_moments import Lasso, Solved, not_converged
 from lsqkit.linalg.moments import Moments
 from lsqkit.linalg.solution import Residuals
 from lsqkit.linalg.solve import data_error
@@ -44,7 +44,8 @@ class SummedPath(LassoPath):
             encoder=encoder,
             row_counts=sums.row_counts,
             penalty=penalty,
-            ridges=spec["ridge"] if "ridge" in spec else np.zeros(moments.outputs),
+            spec=spec,
+            deviations=moments.deviations().hi[layout.positions],
             total=base.total_norms(moments, layout.intercept),
             sums=sums,
             working=working,
@@ -53,18 +54,25 @@ class SummedPath(LassoPath):
         )
 
     @cached_property
-    def cholesky(self) -> Cholesky:
+    def _cholesky(self) -> Cholesky:
         """Of the problem without a penalty."""
         return factorize(self.working, data_error(self.working, self.working_columns))
 
     def _problem(self, ridge: float) -> Lasso:
         return Lasso(self.working, self.working_columns, self.penalty, ridge)
 
-    def solve(self, outputs: Indices, lassos: Floats) -> Solved:
-        revisit, ridges = self.dataset.total if self.dataset else None, self.ridges[outputs]
+    def rank(self) -> int:
+        return self._cholesky.rank
+
+    def kept_sums(self) -> Moments:
+        return self.sums.moments
+
+    def solve(self, outputs: Indices, lassos: Floats, ridges: Floats) -> Solved:
         if (ridges == ridges[0]).all():
-            return self._problem(ridges[0]).solve(outputs, lassos, revisit)
-        each = [self.solve(outputs[[k]], lassos[[k]]) for k in range(len(outputs))]
+            return self._problem(ridges[0]).solve(
+                outputs, lassos, self.dataset.total if self.dataset else None
+            )
+        each = [self.solve(outputs[[k]], lassos[[k]], ridges[[k]]) for k in range(len(outputs))]
         coef = side_by_side([solved.coef for solved in each])
         moments = self.working.select(np.arange(self.working.width), outputs).unshifted()
         norms = np.concatenate([solved.residuals.norm for solved in each])
@@ -73,7 +81,24 @@ class SummedPath(LassoPath):
             error=np.hstack([solved.error for solved in each]),
             residuals=replace(Residuals.at(moments, coef), norm=norms),
             df=np.concatenate([solved.df for solved in each]),
+            drift=np.concatenate([solved.drift for solved in each]),
         )
+
+    def approximate(self, output: int, lassos: Floats, ridges: Floats) -> Floats:
+        moments = _of_output(self.working, output)
+        coef = self._along(moments, lassos, ridges, np.zeros(moments.width))
+        if np.isnan(coef.hi).any():
+            raise not_converged()
+        return self.working_columns.to_user(moments.with_output_shift(coef)).hi
+
+    def _along(self, moments: Moments, lassos: Floats, ridges: Floats, start: Floats) -> Extended:
+        """Working coefficients for moments with one output. `start` becomes the last of them."""
+        parts, exact = [], not _is_mild(moments)
+        for run in np.split(np.arange(len(lassos)), np.flatnonzero(np.diff(ridges)) + 1):
+            problem = Lasso(moments, self.working_columns, self.penalty, ridges[run[0]])
+            parts.append(problem.path(0, lassos[run], start, exact))
+            start[:] = np.nan_to_num(parts[-1].hi[:, -1])
+        return side_by_side(parts)
 
     def largest(self, output: int) -> float:
         return self._problem(self.ridges[output]).largest(output)
@@ -84,7 +109,7 @@ class SummedPath(LassoPath):
 
     def still_shrinks(self, output: int, lasso: float) -> bool:
         # An outsized row leaves the error level for many decades, before the other rows begin to count.
-        if self.row_counts.n < 2 * self.cholesky.rank or np.isfinite(self.penalty.bounds).any():
+        if np.isfinite(self.penalty.bounds).any() or self.row_counts.n < 2 * self.rank():
             return False
         moments, ridge = _of_output(self.working, output), self.ridges[output]
         coef = self._problem(ridge).path(output, np.array([lasso, lasso * 1e-12]))
@@ -102,11 +127,10 @@ class SummedPath(LassoPath):
         def fold(k: int) -> Fold:
             share, start = np.delete(weights, k).sum() / weights.sum(), np.zeros(len(positions))
 
-            def errors(lassos: Floats) -> Floats:
-                training = reduce(add, parts[:k] + parts[k + 1 :])
-                problem = Lasso(training, self.working_columns, self.penalty, self.ridges[output] * share)
-                coef = problem.path(0, lassos * share, start, exact=not _is_mild(training))
-                start[:] = np.nan_to_num(coef.hi[:, -1])
+            def errors(lassos: Floats, ridges: Floats) -> Floats:
+                coef = self._along(
+                    reduce(add, parts[:k] + parts[k + 1 :]), lassos * share, ridges * share, start
+                )
                 combinations = Extended(np.vstack([-coef.hi, np.ones(len(lassos))]))
                 return (parts[k].norms_of(combinations) / self.unit(output)) ** 2
 

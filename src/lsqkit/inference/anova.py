@@ -5,15 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
+from lsqkit.design.hypotheses import read_hypotheses
 from lsqkit.design.protocol import Term
 from lsqkit.errors import FormulaError, OptionError, listing, warn
 from lsqkit.inference import terms
 from lsqkit.inference.combinations import Combinations, involves_aliased
 from lsqkit.inference.contrasts import averaged_weights
 from lsqkit.inference.distributions import f_tail
-from lsqkit.inference.hypotheses import read_hypotheses
 from lsqkit.inference.tables import by_output, table
-from lsqkit.linalg.extended import Extended, column_norms
+from lsqkit.linalg.extended import Extended, Floats, column_norms
 from lsqkit.model import Sandwich, Unbiased
 
 
@@ -107,7 +107,7 @@ def vif(model: Unbiased) -> pl.DataFrame:
 
 
 def wald_test(model: Unbiased, hypotheses: Sequence[str]) -> pl.DataFrame:
-    factorization, names, covariance = model.factorization, model.columns.names, model.covariance
+    names, covariance = model.columns.names, model.covariance
     kept = {term.name: [k for k in term.columns if not model.aliased[k]] for term in model.columns.terms}
     wholes = {name: columns for name, columns in kept.items() if columns and name not in names}
     weights, targets = read_hypotheses(hypotheses, names, wholes)
@@ -123,7 +123,10 @@ def wald_test(model: Unbiased, hypotheses: Sequence[str]) -> pl.DataFrame:
     if involves_aliased(model, involved) and not combinations.determined.all():
         raise OptionError("The hypothesis involves aliased terms, and the data cannot decide it.")
 
-    part = terms.restricted(factorization, combinations.directions, targets)
+    if "constraints" in model.spec and _are_tied(model, weights):
+        raise OptionError("The constraints already decide the hypothesis, or a part of it.")
+
+    part = terms.restricted(combinations.directions, combinations.values - targets[:, None])
     f = covariance.f_statistic(part.directions, part.values)
     if model.encoder.weighting.cluster is not None and np.isnan(f).any():
         raise OptionError(
@@ -140,3 +143,11 @@ def wald_test(model: Unbiased, hypotheses: Sequence[str]) -> pl.DataFrame:
             "p": f_tail(f, part.df, covariance.df),
         }
     )
+
+
+def _are_tied(model: Unbiased, weights: Floats) -> bool:
+    """Whether some combination of these cannot vary."""
+    sensitivity = model.factorization.sensitivity.hi
+    terms = np.abs(weights) @ column_norms(sensitivity.T)
+    directions = weights @ sensitivity / np.where(terms > 0, terms, 1.0)[:, None]
+    return bool(np.linalg.matrix_rank(directions, 1e-14) < len(weights))

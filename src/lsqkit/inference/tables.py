@@ -55,7 +55,7 @@ def joint_loglik(model: Model) -> float:
 
 def _overall_test(model: Model) -> dict[str, Floats]:
     """That every coefficient but the intercept is 0."""
-    if isinstance(model, Unbiased):
+    if isinstance(model, Unbiased) and not model.refusal("anova()"):
         columns = range(int(model.columns.layout.intercept), len(model.columns.names))
         slopes = terms.sequential(model.factorization, columns)
         if slopes.df:

@@ -139,10 +139,8 @@ def multivariate_tests(roots: Floats, outputs: int, df: int, df_resid: float) ->
     return tests
 
 
-def restricted(factorization: Factorization, directions: Extended, targets: Floats) -> Contribution:
-    """The hypothesis that the effects along independent directions equal the targets."""
-    rank = factorization.cholesky.rank
-    rows = orthonormalise(side_by_side([directions, Extended(targets)]), rank)[0]
-    return Contribution(
-        rows.hi[:, :rank], (rows[:, :rank] @ factorization.cholesky.effects - rows[:, rank:]).hi
-    )
+def restricted(directions: Extended, excess: Extended) -> Contribution:
+    """The hypothesis about independent combinations, whose estimates miss it by `excess`, (k, m)."""
+    rank = directions.shape[1]
+    rows = orthonormalise(side_by_side([directions, excess]), rank)[0].hi
+    return Contribution(rows[:, :rank], rows[:, rank:])

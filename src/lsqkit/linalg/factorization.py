@@ -90,7 +90,7 @@ class Factorization:
         own = np.arange(len(shares))[:, None] == np.flatnonzero(~self.cholesky.kept)
         noise = np.abs(shares) <= np.maximum(tolerance, 1e-10 * np.abs(shares).max(axis=0))
         shares[noise & ~own] = 0.0
-        return shares / column_norms(shares)
+        return shares / np.where(shares.any(axis=0), column_norms(shares), 1.0)
 
     @cached_property
     def _null_basis(self) -> Extended:

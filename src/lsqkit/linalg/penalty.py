@@ -39,10 +39,23 @@ class Penalty:
         """With these standard deviations as the scale. A constant column keeps a scale of 1."""
         return Penalty(deviations + (deviations.hi == 0), self.factor, self.bounds)
 
-    def pull(self, gradient: Floats) -> Floats:
-        """The size of a gradient at 0, where the bounds let the coefficient follow it, and otherwise 0."""
-        pull = np.abs(gradient)
+    @cached_property
+    def inverse_lasso(self) -> Floats:
+        """1 / `lasso` in float64, or 0 for a column without a penalty."""
+        return 1 / np.where(self.factor > 0, self.scale.hi * self.factor, np.inf)
+
+    @cached_property
+    def unavoidable(self) -> Indices:
+        """The columns that no penalty can keep at 0."""
+        return np.flatnonzero((self.factor == 0) | (self.bounds[0] > 0) | (self.bounds[1] < 0))
+
+    @cached_property
+    def _has_signs(self) -> bool:
+        return bool((self.bounds[0] >= 0).any() or (self.bounds[1] <= 0).any())
+
+    def pull(self, gradient: Floats, doubt: Floats | float = 0.0) -> Floats:
+        """The most that a gradient at 0 can be, in a direction that the bounds allow."""
+        if not self._has_signs:
+            return np.asarray(np.abs(gradient) + doubt)
         lower, upper = self.bounds
-        if lower.max(initial=-1) >= 0 or upper.min(initial=1) <= 0:
-            pull[np.where(gradient > 0, upper <= 0, lower >= 0)] = 0.0
-        return pull
+        return np.asarray(np.maximum((doubt + gradient) * (upper > 0), (doubt - gradient) * (lower < 0)))

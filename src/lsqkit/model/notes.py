@@ -66,11 +66,12 @@ def _partners(model: Model, shares: Floats, column: int | np.intp, least: float)
 
 def _aliasing(model: Unbiased) -> Iterator[str]:
     names, factorization, n = model.columns.names, model.factorization, model.row_counts.n
-    aliased = np.flatnonzero(~factorization.cholesky.kept)
+    dropped = np.flatnonzero(~factorization.cholesky.kept)
+    aliased = dropped if "aliased" in model.spec else np.flatnonzero(model.aliased)
     outcome = (
         "the coefficients of least norm are shown" if "aliased" in model.spec else "it has no coefficient"
     )
-    for k, column in enumerate(aliased[:_MOST_OF_A_KIND]):
+    for k, column in zip(np.searchsorted(dropped, aliased), aliased[:_MOST_OF_A_KIND], strict=False):
         if partners := _partners(model, factorization.relation_shares[:, k], column, 1e-8):
             cause = f"it is a linear combination of {partners}"
             cause += ", with the absorbed factors" if model.absorption else ""
@@ -83,7 +84,7 @@ def _aliasing(model: Unbiased) -> Iterator[str]:
         yield f"{names[column]} is aliased: {cause}, so {outcome}."
     if len(aliased) > _MOST_OF_A_KIND:
         yield f"Also aliased: {listing(names[column] for column in aliased[_MOST_OF_A_KIND:])}."
-    if len(names) > n:
+    if len(names) > n and aliased.size:
         yield f'There are more columns ({len(names):,}) than rows ({n:,}). Consider ridge="auto".'
 
 

@@ -36,7 +36,7 @@ class Trace:
     @property
     def errors(self) -> Floats:
         """The held-out mean squared errors."""
-        return np.asarray(self.columns["loo_mse" if self.kind == "ridge" else "cv_mse"], float)
+        return np.asarray(self.columns["loo_mse" if "loo_mse" in self.columns else "cv_mse"], float)
 
 
 class PenaltyPath(Protocol):

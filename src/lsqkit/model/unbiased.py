@@ -32,7 +32,13 @@ class Unbiased(Model):
         """The model, if it can answer the request."""
         if not isinstance(model, Unbiased):
             raise OptionError(f"This fit ({model.title.lower()}) is biased, so it has no {request}.")
+        if cause := model.refusal(request):
+            raise OptionError(f"This fit ({model.title.lower()}) {cause}, so it has no {request}.")
         return model
+
+    def refusal(self, request: str) -> str | None:
+        """Why this kind cannot answer a request such as "anova()", if it cannot."""
+        return None
 
     @property
     def aliased(self) -> Mask:

@@ -9,7 +9,7 @@ import numpy as np
 
 from lsqkit import limits
 from lsqkit.design.levels import united
-from lsqkit.keys import KeyIndex
+from lsqkit.keys import KeyIndex, Keys
 from lsqkit.linalg.extended import Indices
 from lsqkit.linalg.rows import Rows
 from lsqkit.passes.encoder import Encoder, Sample
@@ -35,13 +35,14 @@ def is_wide(shape: Shape) -> bool:
 
 @dataclass(frozen=True)
 class Gathered:
-    """The usable rows, which may share the user's memory, and the number of each one's cluster."""
+    """The usable rows, which may share the user's memory, and each one's place among `cluster_keys`."""
 
     encoder: Encoder
     row_counts: RowCounts
     parts: list[Rows]
     clusters: Indices | None
     shape: Shape
+    cluster_keys: Keys
 
 
 def gather(encoder: Encoder, passes: Passes, worth: Callable[[Shape], bool] = is_wide) -> Gathered | None:
@@ -81,8 +82,10 @@ def gather(encoder: Encoder, passes: Passes, worth: Callable[[Shape], bool] = is
     shape = replace(shape, rows=sum(each.batch.size for each in samples), columns=len(encoder.columns.names))
     if not worth(shape):
         return None
-    clusters = None
+    clusters, index = None, KeyIndex()
     if encoder.weighting.cluster is not None:
-        index, labels = KeyIndex(), (encoder.clusters(sample).compact() for sample in samples)
+        labels = (encoder.clusters(sample).compact() for sample in samples)
         clusters = np.concatenate([index.add(part.keys)[part.codes] for part in labels], dtype=np.intp)
-    return Gathered(encoder, row_counts, [encoder.rows(sample) for sample in samples], clusters, shape)
+    return Gathered(
+        encoder, row_counts, [encoder.rows(sample) for sample in samples], clusters, shape, index.keys
+    )

@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from operator import add
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lsqkit import limits
 from lsqkit.batch import Batch
@@ -106,14 +108,10 @@ class Summing:
         return Sums(RowCounts.of(batch, sample, design.extent(sample.batch, dense_extent)), levels, folds)
 
     def _shares(self, sample: Sample) -> Iterator[Floats]:
-        """For each fold, how many copies of each row are in it."""
-        copies = sample.copies
         if self.encoder.weighting.cluster is None:
-            ends = np.cumsum(copies) + (self.folds - 1)
-            return (np.diff((ends - fold) // self.folds, prepend=0.0) for fold in range(self.folds))
+            return fold_shares(sample.copies, None, self.folds)
         clusters = self.encoder.clusters(sample).compact()
-        chosen = (checksums(clusters.keys) % self.folds)[clusters.codes]
-        return (np.where(chosen == fold, copies, 0.0) for fold in range(self.folds))
+        return fold_shares(sample.copies, checksums(clusters.keys)[clusters.codes], self.folds)
 
     def _sum(self, rows: Rows, copies: Floats) -> Moments:
         return accumulate(replace(rows, counts=copies).take(np.flatnonzero(copies)), self.output_products)[0]
@@ -132,6 +130,15 @@ class Summing:
                 fold, moved = (number + turn) % self.folds, moments.widened(positions, width)
                 folds[fold] = folds[fold] + moved if fold in folds else moved
         return Sums(row_counts, levels, folds, np.maximum(first.peaks, second.peaks))
+
+
+def fold_shares(copies: Floats, cluster_hashes: NDArray[Any] | None, folds: int) -> Iterator[Floats]:
+    """For each fold, how many copies of each row are in it."""
+    if cluster_hashes is None:
+        ends = np.cumsum(copies) + (folds - 1)
+        return (np.diff((ends - fold) // folds, prepend=0.0) for fold in range(folds))
+    chosen = cluster_hashes % folds
+    return (np.where(chosen == fold, copies, 0.0) for fold in range(folds))
 
 
 def settled(encoder: Encoder, row_counts: RowCounts, levels: Levels) -> Encoder:

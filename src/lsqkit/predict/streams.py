@@ -166,6 +166,7 @@ def as_table(model: Model, values: dict[str, Floats]) -> "pl.DataFrame":
     unused = pl.Series(np.isnan(values.get("leverage", first)).ravel())
     absent = set() if isinstance(model, Unbiased) else {"cooks_distance", "rstudent"}
     absent |= {"se_fit", "conf_low", "conf_high"} if not model.testable.all() else set()
+    absent |= {"pred_low", "pred_high"} if not model.testable.any(axis=0).all() else set()
     absent |= (
         set()
         if isinstance(model, Unbiased | Ridge) and not model.encoder.weighting.weighs

@@ -78,7 +78,7 @@ def _estimates(model: Model, level: float, first: int) -> _Estimates:
     if _mixed(error[:, 0]):
         unit, meaning = np.where(error > 0, error, np.nan), "Estimate / standard error"
     elif isinstance(model, LassoModel):
-        sd = model.moments.centred_norms()[model.columns.layout.positions[first:]] / model.moments.norms[0]
+        sd = model.deviations[first:]
         if _mixed(sd):
             unit, meaning = unit / np.where(sd > 0, sd, np.nan)[:, None], "Estimate × SD of its column"
     return _Estimates(list(model.columns.names[first:]), coef, margin, unit, meaning)

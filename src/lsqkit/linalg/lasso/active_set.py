@@ -36,6 +36,15 @@ class Minima:
     outcomes: NDArray[np.int8]
 
 
+class Root:
+    """The Cholesky factor of the active columns, for a search that goes on from where the last one ended."""
+
+    def __init__(self, capacity: int, parts: int = 1) -> None:
+        # Rows of an odd number of cache lines do not compete for places in the cache.
+        self.values = np.zeros((parts, capacity + 2, (capacity // 16 + 1) * 16 + 8))
+        self.order = np.full(capacity + 1, -1)
+
+
 def minimise(
     gram: Extended,
     cross: Extended,
@@ -46,11 +55,13 @@ def minimise(
     start: Floats | None = None,
     path: bool = False,
     checked: bool = True,
+    root: Root | None = None,
 ) -> Minima:
     """`cross` and `costs` have a row for each problem, or one for all. `bounds` is (2, p).
 
-    The arithmetic is float64 if `gram` has no low parts. On a `path`, each problem starts from the last
-    one's answer, and the first failure is the end. Unless `checked`, `error` and `variance` are left at 0.
+    The rows of `gram` are contiguous, and without low parts the arithmetic is float64. On a `path`, each
+    problem starts from the last one's answer, and the first failure is the end. Unless `checked`, `error`
+    and `variance` are left at 0.
     """
     count, width = np.broadcast_shapes(cross.shape, costs.shape)
     if bounds is None:
@@ -60,9 +71,10 @@ def minimise(
     coef[0] = np.clip(0.0 if start is None else start, *bounds)
     error, variance = np.zeros((2, count, width))
     outcomes = np.zeros(count, np.int8)
+    root = root or Root(width, parts)
     _kernel.minimise(
-        gram_hi=np.ascontiguousarray(gram.hi),
-        gram_lo=None if gram.lo is None else np.ascontiguousarray(gram.lo),
+        gram_hi=gram.hi,
+        gram_lo=gram.lo,
         cross_hi=cross.hi,
         cross_lo=cross.lo,
         costs_hi=costs.hi,
@@ -72,7 +84,8 @@ def minimise(
         sum_error=8 * ROUNDING if gram.lo is None else SUM_ERROR,
         most_rounds=_ROUNDS_PER_COLUMN * (width + 1),
         path=path,
-        work=np.zeros((parts, width, (width // 16 + 1) * 16 + 8)),
+        root=root.values,
+        order=root.order,
         coef=coef,
         error=error if checked else None,
         variance=variance,

@@ -4,25 +4,21 @@ The kernel's active set solves the problem that the moments state. Where their e
 digits, the gradient is measured on the rows, and the same search finds the step that it still calls for.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import TypeAlias
 
 import numpy as np
 
 from lsqkit.errors import SolveError
-from lsqkit.linalg.active_set import Minima, Outcome, minimise
 from lsqkit.linalg.extended import ROUNDING, Extended, Floats, Indices, Mask
 from lsqkit.linalg.gradient import GRADIENT_ERROR, Gradient, gradient
+from lsqkit.linalg.lasso.active_set import Minima, Outcome, minimise
 from lsqkit.linalg.moments import SUM_ERROR, Moments
 from lsqkit.linalg.penalty import Penalty
+from lsqkit.linalg.problem import Revisit
 from lsqkit.linalg.rows import Rows
 from lsqkit.linalg.solution import Residuals, Solution
 from lsqkit.linalg.working_columns import Layout, Projection, WorkingColumns
-
-# Sums the gradients that a function finds on each batch of the training rows.
-Revisit: TypeAlias = Callable[[Callable[[Rows], Gradient]], Gradient]
 
 _WANTED_ERROR = 1e-12
 _MOST_REFINEMENTS = 10
@@ -31,7 +27,7 @@ _UNSOUND = 1e-4
 # A coefficient within its error of 0 or a bound is taken to be there, if that error is smaller than this.
 _NEGLIGIBLE = 1e-24
 # Dependent columns tie if the doubt in their gradient is no more than this share of their penalty.
-_TIE = 1e-18
+TIE = 1e-18
 
 
 def not_converged() -> SolveError:
@@ -43,17 +39,22 @@ def not_converged() -> SolveError:
 
 @dataclass(frozen=True)
 class Solved:
-    """The user's coefficients and a bound on their error, with a column for each problem."""
+    """The user's coefficients and a bound on their error, with a column for each problem.
+
+    `drift` bounds the norm of what that error does to the fitted values.
+    """
 
     coef: Extended
     error: Floats
     residuals: Residuals
     df: Floats
+    drift: Floats
 
     def solution(self, layout: Layout) -> Solution:
         """The low parts of the coefficients keep the digits of a prediction, so no shift is needed."""
         columns = WorkingColumns(layout, np.zeros(layout.width))
-        return Solution(columns, self.coef, self.coef.hi, self.error, self.residuals)
+        error = self.error + 2 * ROUNDING * np.abs(self.coef.hi)
+        return Solution(columns, self.coef, self.coef.hi, error, self.residuals)
 
 
 @dataclass(frozen=True)
@@ -143,7 +144,7 @@ class Lasso:
         residuals = Residuals.at(moments, coef.ldexp(-self._exponent).T)
         sizes = moments.norms[moments.width :] + np.abs(coef.hi) @ self._norms
 
-        doubtful = (np.isinf(variance) & (error > _TIE * costs.hi) & ((costs.hi > 0) | bool(revisit))).any(
+        doubtful = (np.isinf(variance) & (error > TIE * costs.hi) & ((costs.hi > 0) | bool(revisit))).any(
             axis=1
         )
         error[np.isinf(variance)] = 0.0
@@ -167,7 +168,11 @@ class Lasso:
         if doubtful.any() or not (error @ self._norms <= _UNSOUND * sizes).all():
             raise not_converged()
         user, user_error = self._settled(*self._to_user(moments, coef, error), sizes)
-        return Solved(user, user_error, residuals, self._df(user.hi.T, lassos, variance))
+        active = variance > 0
+        drift = (error / np.sqrt(np.where(active, variance, np.inf))).max(axis=1) + (
+            error * ~active
+        ) @ self._norms
+        return Solved(user, user_error, residuals, self._df(user.hi.T, lassos, variance), drift)
 
     def _to_user(self, moments: Moments, coef: Extended, error: Floats) -> tuple[Extended, Floats]:
         user = self.working_columns.to_user(moments.with_output_shift(coef.ldexp(-self._exponent).T))
@@ -186,12 +191,7 @@ class Lasso:
         """
         ridges = (self.penalty.ridge * self.ridge).ldexp(-2 * self._exponent)
         cross = measured.cross[self.working_columns.layout.positions].ldexp(-self._exponent)
-        signs = np.sign(coef.hi) * (costs.hi > 0)
-        lower, upper = self._bounds
-        ends = np.array(
-            [np.where(signs > 0, lower.clip(0), lower), np.where(signs < 0, upper.clip(max=0), upper)]
-        )
-        room = np.array([ends[0] - coef.hi - coef.low, ends[1] - coef.hi - coef.low])
+        signs, ends, room = room_to_move(coef, costs, self._bounds)
         found = minimise(
             self._gram,
             (cross - ridges * coef - costs * signs)[None],
@@ -215,7 +215,7 @@ class Lasso:
             error,
             variance,
             norm if norm > 100 * GRADIENT_ERROR * size else 0.0,
-            bool(stopped.any()),
+            bool((stopped & (np.abs(step.hi) * self._norms > _NEGLIGIBLE * size)).any()),
         )
 
     def _settled(self, coef: Extended, error: Floats, sizes: Floats) -> tuple[Extended, Floats]:
@@ -224,7 +224,7 @@ class Lasso:
         for end in (np.zeros(len(coef)), *self.penalty.bounds):
             rows, problems = np.nonzero(negligible & (np.abs(coef.hi - end[:, None]) <= error))
             coef[rows, problems], error[rows, problems] = end[rows], 0.0
-        return coef, error + 2 * ROUNDING * np.abs(coef.hi)
+        return coef, error
 
     def _df(self, coef: Floats, lassos: Floats, variance: Floats) -> Floats:
         """The trace of the hat matrix of the coefficients that are free to move."""
@@ -233,6 +233,15 @@ class Lasso:
         moving = (coef > lower) & (coef < upper) & ~at_zero & np.isfinite(variance)
         ridges = np.ldexp(self.ridge * self.penalty.ridge.hi, -2 * self._exponent)
         return np.asarray((moving * (1 - ridges * np.where(moving, variance, 0.0))).sum(axis=1))
+
+
+def room_to_move(coef: Extended, costs: Extended, bounds: Floats) -> tuple[Floats, Floats, Floats]:
+    """The signs of the penalised coefficients, the ends that keep those signs, and the steps to the ends."""
+    signs, (lower, upper) = np.sign(coef.hi) * (costs.hi > 0), bounds
+    ends = np.array(
+        [np.where(signs > 0, lower.clip(0), lower), np.where(signs < 0, upper.clip(max=0), upper)]
+    )
+    return signs, ends, ends - coef.hi - coef.low
 
 
 def _gradient(predict: Projection, outputs: Indices, rows: Rows) -> Gradient:

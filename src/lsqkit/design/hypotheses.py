@@ -1,6 +1,6 @@
-"""Read linear hypotheses such as "a = b" or "2*x + species[Gentoo] = 1"."""
+"""Read linear hypotheses and constraints, such as "a = b" or "2*x + species[Gentoo] = 1"."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 from lsqkit.batch import Batch
 from lsqkit.design.derivatives import gradient
 from lsqkit.design.expressions import Evaluator
-from lsqkit.design.syntax import Node, parse_expression
+from lsqkit.design.syntax import COMPARISONS, Node, parse_expression
 from lsqkit.design.term_names import TermNames, whole_term
 from lsqkit.errors import FormulaError
 from lsqkit.linalg.extended import Floats
@@ -41,6 +41,19 @@ def read_hypotheses(
     return equations[:, :-1], -equations[:, -1]
 
 
+def read_constraint(text: str, terms: TermNames) -> Iterator[tuple[Floats, Floats]]:
+    """For each comparison: the terms' weights, and the least and greatest that their sum may be."""
+    node = parse_expression(text, terms.find)
+    compares = set(node.operators) & set(COMPARISONS)
+    sides, symbols = (node.children, node.operators) if compares else ((node, Node("number", "0")), ("==",))
+    if set(symbols) - {"==", "<=", ">="}:
+        raise node.error("A constraint compares with =, <= or >=, since the best fit may lie on its edge")
+    for symbol, (left, right) in zip(symbols, pairwise(_linear(side, terms) for side in sides), strict=True):
+        target = right[-1] - left[-1]
+        ends = [-np.inf if symbol == "<=" else target, np.inf if symbol == ">=" else target]
+        yield (left - right)[:-1], np.array(ends)
+
+
 def _linear(node: Node, terms: TermNames) -> Floats:
     """The weight of an expression on every term, then its constant."""
     _check_linear(node)
@@ -62,6 +75,6 @@ def _check_linear(node: Node) -> None:
     for symbol, child in zip(("+", *node.operators), node.children, strict=False):
         if child.names():
             if not allowed or symbol == "/" or "^" in node.operators:
-                raise child.error("A hypothesis must be linear in the terms")
+                raise child.error("A hypothesis or constraint must be linear in the terms")
             allowed = "*" not in node.operators
             _check_linear(child)

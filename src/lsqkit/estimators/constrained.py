@@ -1,0 +1,171 @@
+"""Least squares within bounds and under linear constraints."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from lsqkit.design.hypotheses import read_constraint
+from lsqkit.design.protocol import Columns
+from lsqkit.design.term_names import TermNames
+from lsqkit.errors import OptionError, counted, listing
+from lsqkit.estimators import base, ordinary
+from lsqkit.estimators.penalties import bounds_of
+from lsqkit.linalg.constrained import Restricted
+from lsqkit.linalg.extended import Floats, Indices, Mask
+from lsqkit.linalg.factorization import Whitening
+from lsqkit.linalg.restrictions import Basis, Restrictions
+from lsqkit.linalg.rows import Rows
+from lsqkit.linalg.solution import Solution
+from lsqkit.linalg.working_columns import working_moments
+from lsqkit.model import Model, Saved, Unbiased
+from lsqkit.passes.dataset import Dataset
+from lsqkit.passes.encoder import Encoder
+from lsqkit.passes.sums import Sums
+from lsqkit.spec import Spec
+
+# These ask what each term adds to the others.
+_BY_TERM = ("anova()", "manova()", "vif()")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Constrained(Unbiased):
+    """Equalities determine the `replaced` terms from the others. `held` outputs have an active inequality."""
+
+    kind = "constrained"
+    replaced: Mask
+    held: Mask
+
+    def __post_init__(self) -> None:
+        # Whatever the covariance, it says nothing of an estimate that is pressed against a bound.
+        if self.covariance.scale.size:
+            scale = np.where(self.held, np.nan, self.covariance.scale)
+            object.__setattr__(self, "covariance", replace(self.covariance, scale=scale))
+
+    @property
+    def title(self) -> str:
+        return "Constrained least squares" if "constraints" in self.spec else "Bounded least squares"
+
+    def refusal(self, request: str) -> str | None:
+        if self.held.any() and request in ("test()", "invert()", *_BY_TERM):
+            return "has an active bound or inequality"
+        return "has terms that equalities tie" if self.replaced.any() and request in _BY_TERM else None
+
+    @property
+    def aliased(self) -> Mask:
+        return super().aliased & ~self.replaced & ~self.held.any()
+
+    @cached_property
+    def testable(self) -> Mask:
+        estimated = self.factorization.sensitivity.hi.any(axis=1) | self.aliased
+        return estimated[:, None] & ~self.held & ~self.covariance.blind(self.factorization.sensitivity)
+
+    def shares(self) -> tuple[Floats, Floats]:
+        total = base.total_norms(self.moments, self.columns.layout.intercept)
+        unexplained = (self.solution.residuals.norm / total) ** 2
+        return 1 - unexplained, unexplained
+
+    @property
+    def whitenings(self) -> Sequence[tuple[Whitening, Indices]]:
+        return [(self.factorization.whitening, np.flatnonzero(~self.held))]
+
+    def undetermined(self, rows: Rows) -> Mask:
+        return super().undetermined(rows) & self.aliased.any()
+
+    def update(self, arriving: Dataset) -> Model:
+        return _from_sums(*base.summed_with(self, self.moments, arriving), self.spec, dataset=None)
+
+    def saved_fields(self) -> dict[str, Any]:
+        return super().saved_fields() | {"replaced": self.replaced, "held": self.held}
+
+    @classmethod
+    def restored_fields(cls, saved: Saved) -> dict[str, Any]:
+        own = {"replaced": saved.array("replaced", saved.p) > 0, "held": saved.array("held", saved.m) > 0}
+        return super().restored_fields(saved) | own
+
+
+def fit(dataset: Dataset, spec: Spec) -> Constrained:
+    dataset, sums = base.summed(dataset, spec)
+    with base.blas_threads_for(sums.row_counts, sums.moments.width):
+        return _from_sums(dataset.encoder, sums, spec, dataset=dataset)
+
+
+def _from_sums(encoder: Encoder, sums: Sums, spec: Spec, *, dataset: Dataset | None) -> Constrained:
+    restrictions = _restrictions(encoder.columns, spec)
+    if restrictions.involve(0):
+        # Only a free intercept can absorb the shifts.
+        sums = replace(sums, folds={0: sums.moments.unshifted()})
+    moments, columns = working_moments(sums.moments, encoder.columns.layout)
+    problem = Restricted(moments, columns, dataset.total if dataset else None)
+    basis = Basis.of_equalities(restrictions, moments.norms[: moments.width])
+    if basis.fixed.any():
+        solution, factorization = problem.under_equalities(basis, sums.row_counts.n)
+    else:
+        free = ordinary.from_sums(encoder, sums, spec, dataset=dataset)
+        solution, factorization = free.solution, free.factorization
+
+    active = np.zeros((len(restrictions.labels), moments.outputs), bool)
+    if (outputs := _not_inside(restrictions, solution)).size:
+        solution, active = problem.under_inequalities(basis, solution, outputs)
+    held = np.isin(np.arange(moments.outputs), outputs)
+    # Inequalities that choose among equal fits need not be active, but the covariance is not theirs either.
+    held &= active.any(axis=0) | (~factorization.cholesky.kept & ~basis.fixed).any()
+    return Constrained(
+        encoder=encoder,
+        spec=spec,
+        row_counts=sums.row_counts,
+        solution=solution,
+        rank=factorization.cholesky.rank,
+        notes=tuple(_notes(restrictions, active, held, encoder.design.outputs)),
+        moments=sums.moments,
+        factorization=factorization,
+        replaced=basis.fixed,
+        held=held,
+    )
+
+
+def _restrictions(columns: Columns, spec: Spec) -> Restrictions:
+    ends = list(bounds_of(columns, spec).T)
+    labels = [_spelled(name, *pair) for name, pair in zip(columns.names, ends, strict=True)]
+    weights, terms = [], TermNames(columns.names)
+    for text in spec["constraints"] or ():
+        for row, pair in read_constraint(text, terms):
+            if not row.any():
+                raise OptionError(f"The constraint {text!r} must involve a term in each comparison.")
+            weights.append(row)
+            ends.append(pair)
+            labels.append(repr(text))
+    return Restrictions(np.reshape(weights, (-1, len(columns.names))), np.transpose(ends), labels)
+
+
+def _spelled(name: str, lower: float, upper: float) -> str:
+    if upper == np.inf:
+        return f"{name} ≥ {lower:g}"
+    return f"{name} ≤ {upper:g}" if lower == -np.inf else f"{lower:g} ≤ {name} ≤ {upper:g}"
+
+
+def _not_inside(restrictions: Restrictions, solution: Solution) -> Indices:
+    """The outputs that are not clear of the ends of every inequality."""
+    places, weights = restrictions.inequalities, restrictions.weights
+    values = np.vstack([solution.coef, weights @ solution.coef])[places]
+    errors = np.vstack([solution.error, len(solution.coef) * np.abs(weights) @ solution.error])[places]
+    lower, upper = restrictions.ends[:, places, None]
+    return np.flatnonzero(((values - errors <= lower) | (values + errors >= upper)).any(axis=0))
+
+
+def _notes(restrictions: Restrictions, active: Mask, held: Mask, outputs: Sequence[str]) -> Iterator[str]:
+    if not held.any():
+        return
+    labels = dict.fromkeys(restrictions.labels[place] for place in np.flatnonzero(active.any(axis=1)))
+    cause = f"The fit is held by {listing(labels)}" if labels else "Inequalities decide some aliased terms"
+    whose = ""
+    if len(outputs) > 1:
+        whose = f" for {counted(int(held.sum()), 'output')} ({listing(np.array(outputs)[held])})"
+    yield f"{cause}. With an active bound or inequality, standard errors, t, p and limits are null{whose}."
+
+
+_ACCEPTS = base.WEIGHTS | base.ERRORS | {"bounds"}
+ESTIMATOR = base.Estimator(option="constraints", accepts=_ACCEPTS, fit=fit, models=(Constrained,))
+BOUNDED = replace(ESTIMATOR, option="bounds")

@@ -1,0 +1,88 @@
+"""The exact lasso on held rows. The search finds the support, and exact gradients correct its coefficients.
+
+Where the corrections do not shrink, the working set is solved from its exact moments instead. Either way,
+every other column is then checked against the error of its own gradient.
+"""
+
+from collections.abc import Generator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from lsqkit import limits
+from lsqkit.linalg.extended import ROUNDING, Extended, Floats, Indices
+from lsqkit.linalg.gradient import GRADIENT_ERROR
+from lsqkit.linalg.lasso.correction import Correction, Found
+from lsqkit.linalg.lasso.from_moments import Lasso, not_converged
+from lsqkit.linalg.lasso.search import Search
+from lsqkit.linalg.moments import accumulate
+from lsqkit.linalg.rows import Rows
+from lsqkit.linalg.working_columns import Layout, WorkingColumns, working_moments
+
+
+@dataclass(frozen=True)
+class Exact:
+    """The other columns' coefficients are 0. The residuals are multiplied by the roots of the weights."""
+
+    columns: Indices
+    found: Found
+    residuals: Floats
+
+
+def solve(search: Search, lasso: float, ridge: float, standardize: bool) -> Generator[Floats, Floats, Exact]:
+    """If `standardize`, the search's scale is an approximation to the deviations, which are found here."""
+    held = search.held
+    _, norms, sizes = held.summary
+    reached = yield from search.approach(lasso, ridge)
+    while True:
+        rows, layout = held.select(search.columns, search.output)
+        rows, penalty = (
+            replace(rows, precision=search.weights, counts=None),
+            search.penalty.take(search.columns),
+        )
+        if standardize:
+            deviations = _deviations(rows, layout, held.summary[0, search.columns])
+            penalty = penalty.standardized(deviations)
+        problem = Correction(search, rows, layout, penalty, lasso, ridge)
+        found = (reached and problem.found()) or _from_moments(problem)
+
+        fitted = WorkingColumns(layout, np.zeros(layout.width)).projection(found.coef[:, None])(rows)
+        residuals = (rows.observed - fitted).hi[:, 0] * search.roots
+        scaled = residuals / search.unit
+        rounding = (rows.size + 8) * ROUNDING * np.linalg.norm(
+            scaled
+        ) * sizes + found.drift / search.unit * norms
+        moved = np.linalg.norm(scaled - search.residuals) * norms
+        if not reached or search.thresholds(rounding + moved).max() * search.unit > lasso:
+            search.residuals, search.gradient = scaled, (yield search.roots * scaled)
+            if (doubtful := search.best(search.thresholds(rounding), lasso)).size:
+                search.coef = found.coef.hi * (norms[search.columns] / search.unit)
+                search.admit(doubtful)
+                reached = search.solve(lasso, ridge)
+                continue
+        return Exact(search.columns, found, residuals)
+
+
+def _deviations(rows: Rows, layout: Layout, means: Floats) -> Extended:
+    """As those of the moments, without the products between columns."""
+    shift, sparse = np.zeros(layout.width), rows.sparse
+    shift[layout.positions] = means
+    dense = tuple(part - shift[1 : rows.leading] for part in rows.dense)
+    squares = sparse if sparse is None or sparse.values is None else replace(sparse, values=sparse.values**2)
+    assert rows.weights is not None
+    weights, none = Extended(rows.weights[:, None]), np.zeros(layout.width)
+    first = replace(rows, dense=dense).transposed_times(weights, none)[:, 0]
+    second = Rows(rows.size, tuple(part**2 for part in dense), squares).transposed_times(weights, none)[:, 0]
+    variances = (second - first * first / first[:1]) / first[:1]
+    return (variances * (variances.hi > GRADIENT_ERROR * second.hi / first.hi[0])).sqrt()[layout.positions]
+
+
+def _from_moments(problem: Correction) -> Found:
+    rows, search = problem.rows, problem.search
+    if len(search.columns) > limits.COLUMNS + 1:
+        raise not_converged()
+    moments, columns = working_moments(accumulate(rows)[0], problem.layout, search.held.centred)
+    solved = Lasso(moments, columns, problem.penalty, problem.ridge).solve(
+        np.zeros(1, np.intp), np.array([problem.lasso]), lambda task: task(rows), search.user_coef
+    )
+    return Found(solved.coef[:, 0], solved.error[:, 0], solved.drift[0], solved.df[0])

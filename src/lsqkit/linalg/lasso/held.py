@@ -1,0 +1,218 @@
+"""Rows that are held in memory, for a search that uses a few of their columns at a time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from lsqkit.linalg.extended import Extended, Floats, Indices, column_norms, side_by_side
+from lsqkit.linalg.rows import Rows, Sparse
+from lsqkit.linalg.working_columns import Layout
+
+_CELLS_AT_ONCE = 1 << 18
+# The effective degrees of freedom need the inverse of a matrix, up to this size.
+_MOST_INVERTED = 2000
+
+
+@dataclass(frozen=True)
+class Block:
+    """Weighted columns in float64, as the rows of a dense or sparse matrix.
+
+    They stand for `values` less `overlaps` times the unit vector `constant`, which centres them.
+    """
+
+    values: Any
+    overlaps: Floats
+    constant: Floats
+
+    @property
+    def is_dense(self) -> bool:
+        return isinstance(self.values, np.ndarray)
+
+    def combined(self, coef: Floats) -> Floats:
+        """The columns times a vector or a matrix."""
+        return np.asarray(self.values.T @ coef - np.multiply.outer(self.constant, self.overlaps @ coef))
+
+    def products(self, other: "Block") -> Floats:
+        """Of each column with each of the other's."""
+        products = self.values @ other.values.T
+        return np.asarray(
+            products if self.is_dense else products.toarray() - np.outer(self.overlaps, other.overlaps)
+        )
+
+    def df(self, columns: Indices, ridges: Floats) -> float:
+        """The trace of the hat matrix of some of the columns, or NaN if that would cost too much."""
+        if not ridges[columns].any():
+            return len(columns)
+        if min(len(columns), len(self.constant)) > _MOST_INVERTED:
+            return np.nan
+        factors = np.maximum(ridges[columns], 1e-10) ** -0.5
+        values, constant = self.values[columns] * factors[:, None], self.constant
+        if len(columns) <= len(constant):
+            scaled = Block(values, self.overlaps[columns] * factors, constant)
+            products = scaled.products(scaled)
+        else:
+            # The products of the rows have the same eigenvalues, and are fewer.
+            products = values.T @ values if self.is_dense else (values.T @ values).toarray()
+            products -= np.outer(products @ constant, constant)
+            products -= np.outer(constant, constant @ products)
+        return float(len(products) - np.linalg.inv(products + np.eye(len(products))).trace())
+
+    def __add__(self, other: "Block") -> "Block":
+        if self.is_dense:
+            values = np.vstack([self.values, other.values])
+        else:
+            from scipy.sparse import vstack
+
+            values = vstack([self.values, other.values], "csr")
+        return Block(values, np.append(self.overlaps, other.overlaps), self.constant)
+
+
+@dataclass(frozen=True)
+class Held:
+    """`rows` has one dense matrix. Columns are in the layout's order, and `centred` by a free intercept."""
+
+    rows: Rows
+    layout: Layout
+    centred: bool
+
+    @staticmethod
+    def of(parts: Sequence[Rows], layout: Layout, centred: bool) -> "Held":
+        """A single matrix is not copied."""
+        first = parts[0]
+        dense = [side_by_side(part.dense or [Extended(np.empty((part.size, 0)))]) for part in parts]
+        rows = Rows(
+            size=sum(part.size for part in parts),
+            dense=(_stacked(dense),),
+            sparse=first.sparse and _stacked_sparse([part.sparse for part in parts if part.sparse]),
+            outputs=_stacked([part.observed for part in parts]),
+            precision=None if first.precision is None else np.hstack([part.precision for part in parts]),
+            counts=None if first.counts is None else np.hstack([part.counts for part in parts]),
+        )
+        return Held(rows, layout, centred)
+
+    @cached_property
+    def weights(self) -> Floats:
+        return np.ones(self.rows.size) if self.rows.weights is None else self.rows.weights
+
+    @cached_property
+    def _sparse(self) -> list[Any]:
+        """The transpose of the sparse columns, and of their low parts if they have any."""
+        sparse = self.rows.sparse
+        if sparse is None:
+            return []
+        low = None if sparse.values is None else sparse.values.lo
+        parts = [sparse] if low is None else [sparse, replace(sparse, values=Extended(low))]
+        return [part.rounded().T.tocsr() for part in parts]
+
+    def _in_order(self, parts: Sequence[Floats]) -> Floats:
+        """From numbers for the constant, the dense and the sparse columns, along the last axis."""
+        return np.concatenate(parts, axis=-1).take(self.layout.positions, axis=-1)
+
+    def products(self, vectors: Floats) -> Floats:
+        """(k, p): of k vectors with every column, in float64."""
+        sparse = [(by_column @ vectors.T).T for by_column in self._sparse[:1]]
+        return self._in_order([vectors.sum(axis=1)[:, None], vectors @ self.rows.dense[0].hi, *sparse])
+
+    @cached_property
+    def summary(self) -> Floats:
+        """(3, p): each column's mean if it is centred, its norm about that, and its norm about 0."""
+        dense, sparse, weights = self.rows.dense[0].hi, self.rows.sparse, self.rows.weights
+        total = self.weights.sum()
+        with np.errstate(over="ignore", invalid="ignore"):
+            means = self.products(self.weights[None] / total)[0] * self.centred
+            squares = [np.array([total]), _squares(dense, weights)]
+            whole = self._in_order(squares if sparse is None else [*squares, sparse.summary(weights)[1]])
+            about = whole - total * means**2
+            norms = np.sqrt(about)
+        empty = (whole == 0) & (self.layout.positions >= self.rows.leading)
+        doubtful = self.sorted(np.flatnonzero(~((about > 0.01 * whole + 1e-200) & (whole < 1e200) | empty)))
+        step = _CELLS_AT_ONCE // self.rows.size + 1
+        for some in np.split(doubtful, range(step, len(doubtful), step)):
+            values = self._values(some)
+            values = values if isinstance(values, np.ndarray) else values.toarray()
+            if self.centred:
+                values -= values[:, :1]
+                values -= (values @ self.weights / total)[:, None]
+            norms[some] = column_norms((values * np.sqrt(self.weights)).T)
+        return np.array([means, norms, np.hypot(norms, means * np.sqrt(total))])
+
+    def sorted(self, columns: Indices) -> Indices:
+        """In the order that `block` needs."""
+        return columns[np.argsort(self.layout.positions[columns])]
+
+    def _split(self, positions: Indices) -> tuple[Indices, Indices]:
+        """Their places among the dense columns, and among the sparse ones."""
+        leading = self.rows.leading
+        return positions[(positions > 0) & (positions < leading)] - 1, positions[
+            positions >= leading
+        ] - leading
+
+    def _values(self, columns: Indices) -> Any:
+        dense, sparse = self._split(self.layout.positions[columns])
+        values = np.ones((len(columns) - len(sparse), self.rows.size))
+        values[len(values) - len(dense) :] = self.rows.dense[0].hi.T[dense]
+        if not self._sparse:
+            return values
+        from scipy.sparse import csr_array, vstack
+
+        return vstack([csr_array(values), self._sparse[0][sparse]], "csr")
+
+    def block(self, columns: Indices, weights: Floats, units: Floats) -> Block:
+        """The columns over their `units`, centred under these weights and multiplied by their roots."""
+        values, roots, shares = self._values(columns), np.sqrt(weights), weights / weights.sum()
+        constant, means = np.sqrt(shares) * self.centred, self.summary[0, columns]
+        constants = self.summary[1, columns] == 0
+        factors = np.where(constants, 0.0, 1 / units)
+        if isinstance(values, np.ndarray):
+            values -= means[:, None]
+            values -= (values @ shares * self.centred)[:, None]
+            values *= factors[:, None]
+            values *= roots
+            return Block(values, np.zeros(len(columns)), constant)
+        # Only a column without zeros can have a mean that dwarfs its deviation.
+        lengths = np.diff(values.indptr)
+        values.data -= np.repeat(means * (lengths == self.rows.size), lengths)
+        values.data *= np.repeat(factors, lengths) * roots[values.indices]
+        return Block(values, values @ constant, constant)
+
+    def select(self, columns: Indices, output: int) -> tuple[Rows, Layout]:
+        """The exact rows of a smaller problem."""
+        positions = self.layout.positions[columns]
+        kept = np.union1d(positions, [0])
+        (dense, sparse), chosen = self._split(kept), None
+        if sparse.size:
+            parts = [by_column[sparse].T.tocsr() for by_column in self._sparse]
+            starts, indices = parts[0].indptr.astype(np.int64), parts[0].indices.astype(np.int32, copy=False)
+            chosen = Sparse(starts, indices, Extended(*(part.data for part in parts)), len(sparse))
+        rows = replace(
+            self.rows,
+            dense=(self.rows.dense[0][:, dense],) if dense.size else (),
+            sparse=chosen,
+            outputs=self.rows.observed[:, [output]],
+        )
+        return rows, Layout(np.searchsorted(kept, positions), len(kept), self.layout.rounding[columns])
+
+
+def _squares(matrix: Floats, weights: Floats | None) -> Floats:
+    if weights is None:
+        return np.asarray(np.einsum("ij,ij->j", matrix, matrix))
+    return np.asarray(np.einsum("i,ij,ij->j", weights, matrix, matrix))
+
+
+def _stacked(parts: Sequence[Extended]) -> Extended:
+    if len(parts) == 1:
+        return parts[0]
+    low = None if all(part.lo is None for part in parts) else np.concatenate([part.low for part in parts])
+    return Extended(np.concatenate([part.hi for part in parts]), low)
+
+
+def _stacked_sparse(parts: Sequence[Sparse]) -> Sparse:
+    if len(parts) == 1:
+        return parts[0]
+    starts = np.cumsum(np.concatenate([[0], *(np.diff(part.starts) for part in parts)]))
+    values = [part.values for part in parts if part.values is not None]
+    indices = np.concatenate([part.indices for part in parts])
+    return Sparse(starts, indices, _stacked(values) if values else None, parts[0].width)
