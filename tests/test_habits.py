@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from samples import close, same_fit, table
+from samples import close, noted, same_fit, table
 from test_expressions import value
 
 import lsqkit
@@ -100,3 +100,14 @@ def test_float32_is_cut_and_listed_in_its_own_type():
 def test_other_tools_notation_is_named(term, message):
     with pytest.raises(lsqkit.FormulaError, match=message):
         lsqkit.fit(f"y ~ {term}", DATA)
+
+
+def test_a_number_beyond_the_breaks_is_missing():
+    fit = lsqkit.fit("y ~ cut(x, c(2, 3, 4.5)) + scale(z)", DATA)
+    same_fit(fit, lsqkit.fit("y ~ cut(x, c(2, 3, 4.5)) + scale(z)", DATA, subset="x > 2 & x <= 4.5"))
+    assert noted(fit, "missing value, in cut(")
+
+
+def test_an_unknown_option_lists_those_of_the_call():
+    with pytest.raises(lsqkit.OptionError, match=r"no option vcov=\. The choices are .*'cluster'.*'se'"):
+        lsqkit.fit("y ~ x", DATA, vcov="hc1")

@@ -80,13 +80,17 @@ class Ordering(Running, total=False):
     unit: Annotated[Columns, _columns("Names each series, such as a firm in a panel.")]
 
 
-class Weights(Ordering, total=False):
+class Choosing(Running, total=False):
+    subset: Annotated[ColumnOption, Option("Use only the rows where this holds: year > 2020.", "CONDITION")]
+
+
+class Weights(Ordering, Choosing, total=False):
     weights: Annotated[ColumnOption, _column("Relative precisions: a row's variance is σ²/w.")]
     sigma: Annotated[ColumnOption, _column("Each row's known standard deviation.")]
     counts: Annotated[ColumnOption, Option("How many times each row occurred.", "COLUMN")]
 
 
-class PenaltyForm(Running, total=False):
+class PenaltyForm(Choosing, total=False):
     standardize: Annotated[bool, _switch("Penalise columns as if each had a standard deviation of 1.")]
     penalize_intercept: Annotated[bool, _switch("Shrink the intercept too.")]
     penalty_factor: Annotated[
@@ -170,12 +174,13 @@ def with_options(function: Callable[P, T]) -> Callable[P, T]:
         choices = f" One of {option.metavar.replace('|', ', ')}." if isinstance(option.default, str) else ""
         lines.append(f"    {name}: {option.text}{choices}")
     known = {parameter.name for parameter in own} - {"self"}
+    offered = [parameter.name for parameter in own if parameter.default is not parameter.empty]
 
     @wraps(function)
     def checked(*args: P.args, **keywords: P.kwargs) -> T:
         for name in keywords:
             if name not in known:
-                hint = "" if name in OPTIONS else f" {suggestion(name, sorted(known))}"
+                hint = "" if name in OPTIONS else f" {suggestion(name, offered, most=len(offered))}"
                 raise OptionError(f"{function.__name__}() has no option {name}=.{hint}")
         return function(*args, **keywords)
 

@@ -1,5 +1,6 @@
 """The design that a formula describes, with what it has learned from the training rows."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from operator import add
@@ -13,6 +14,7 @@ from lsqkit.design.calls import (
     FACTORS,
     basis_of,
     data_nodes,
+    factor_source,
     inputs_of,
     is_factor,
     learner_of,
@@ -113,6 +115,24 @@ class FormulaDesign:
 
     def evaluator(self, batch: Batch, strict: bool = True) -> Evaluator:
         return Evaluator(batch, self.kinds, self.learned, strict)
+
+    @cached_property
+    def _cuts(self) -> list[Node]:
+        """The factors that cut() makes at given breaks, with nothing to learn first."""
+        sources = (factor_source(variable.node) for variable in self.variables)
+        cuts = (node for node in sources if node.is_call("cut"))
+        return [node for node in cuts if not any(learner_of(part, self.kinds) for part in data_nodes(node))]
+
+    def beyond_breaks(self, batch: Batch, missing: Mapping[str, Mask]) -> dict[str, Mask]:
+        """As in R, a number in none of the intervals of cut() is a missing value."""
+        found = {}
+        for call in self._cuts:
+            beyond = self.evaluator(batch, strict=False).intervals(call).codes < 0
+            for name in missing.keys() & call.names():
+                beyond &= ~missing[name]
+            if beyond.any():
+                found[call.label()] = beyond
+        return found
 
     def centred_on(self, batch: Batch) -> "FormulaDesign":
         """Any centre near the data will do, so one batch settles it."""

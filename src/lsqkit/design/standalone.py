@@ -2,15 +2,16 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 
 from lsqkit.batch import Batch, Labels, Role
-from lsqkit.design.calls import data_nodes, learner_of
+from lsqkit.design.calls import data_nodes, is_logical, learner_of
 from lsqkit.design.expressions import Evaluator, kind_of
 from lsqkit.design.reading import resolved, roles_of
 from lsqkit.design.syntax import Node, parse_expression
-from lsqkit.linalg.extended import Floats
+from lsqkit.linalg.extended import Floats, Mask
 
 
 def expression_roles(text: str, header: Collection[str], resolve: Callable[[str], str]) -> dict[str, Role]:
@@ -25,7 +26,30 @@ def expression_roles(text: str, header: Collection[str], resolve: Callable[[str]
 
 def expression_values(text: str, batch: Batch, strict: bool) -> Floats:
     """NaN in a row that lacks an input. An undefined value is an error if `strict`, and otherwise NaN too."""
-    node = parse_expression(text)
+    return _values(parse_expression(text), batch, strict)
+
+
+def holds(condition: str, batch: Batch) -> Mask:
+    """As in R, a missing value leaves a condition undecided, and an undecided condition does not hold."""
+    return _truth(parse_expression(condition), batch) == 1
+
+
+def _truth(node: Node, batch: Batch) -> Floats:
+    """1, 0, or ½ if undecided. Then "and" is the least, and "or" the greatest."""
+    if node.kind == "group":
+        return _truth(node.children[0], batch)
+    if node.kind == "sign" and node.text == "!":
+        return 1 - _truth(node.children[0], batch)
+    if node.operators[:1] in (("&",), ("|",)):
+        combine = np.minimum if node.operators[0] == "&" else np.maximum
+        return reduce(combine, (_truth(child, batch) for child in node.children))
+    values = _values(node, batch, strict=False)
+    if not is_logical(node) and not np.isin(values[~np.isnan(values)], (0, 1)).all():
+        raise node.error("This is not true or false. Write a comparison, as in x > 0")
+    return np.nan_to_num(values, nan=0.0 if node.operators == ("%in%",) else 0.5)
+
+
+def _values(node: Node, batch: Batch, strict: bool) -> Floats:
     inputs = {name: batch.columns[name] for name in node.names() if name in batch.columns}
     known = np.ones(batch.size, bool)
     for column in inputs.values():
@@ -35,4 +59,6 @@ def expression_values(text: str, batch: Batch, strict: bool) -> Floats:
     evaluator = Evaluator(rows if known.all() else rows.take(np.flatnonzero(known)), kinds, {}, strict)
     values = np.full(batch.size, np.nan)
     values[known] = (evaluator.number(node) if strict else evaluator.unchecked(node)).hi
+    for undefined in evaluator.undefined.values():
+        values[np.flatnonzero(known)[undefined]] = np.nan
     return np.where(np.isfinite(values), values, np.nan)

@@ -42,7 +42,7 @@ class Estimator:
         return self.option in spec and (not self.along_with or self.along_with in spec)
 
     def takes(self, name: str) -> bool:
-        return name in self.accepts or name in (self.option, "residual_cov", "time", "unit")
+        return name in self.accepts or name in (self.option, "residual_cov", "time", "unit", "subset")
 
 
 def summed(dataset: Dataset, spec: Spec, folds: int = 1, shift: Floats | None = None) -> tuple[Dataset, Sums]:

@@ -122,6 +122,10 @@ def key_columns(value: Any) -> Any:
 def option_column(option: str, values: Any) -> Column:
     if np.ndim(values) != 1:
         raise OptionError(f"{option}= must be a column's name, or an array with one value for each row.")
+    if option == "subset":
+        if (array := np.asarray(values)).dtype != bool or np.ma.is_masked(values):
+            raise OptionError('subset= must be a condition such as "x > 0", or True or False for each row.')
+        return array
     if option in WEIGHTS:
         try:
             return np.asarray(numbers(f"{option}=", values))

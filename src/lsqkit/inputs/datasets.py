@@ -17,10 +17,12 @@ from lsqkit.passes.encoder import Encoder
 from lsqkit.passes.executors import Passes
 from lsqkit.passes.row_counts import no_rows
 from lsqkit.passes.scans import ArrayScan, Remembered, WithArrays, check_lengths
+from lsqkit.passes.subset import Chosen
 from lsqkit.passes.weighting import (
     KEYS,
     OPTIONS,
     PRECISIONS,
+    SUBSET,
     WEIGHTS,
     Weighting,
     array_key,
@@ -49,7 +51,9 @@ def weighting_of(options: Mapping[str, Any], index: Any) -> tuple[Weighting, dic
     asked = {option: options.get(option) for option in OPTIONS}
     asked = by_part(asked | {option: arrays.key_columns(asked[option]) for option in KEYS})
     for option, value in asked.items():
-        if value is None or isinstance(value, str):
+        if option == "subset" and isinstance(value, str):
+            sources[option] = SUBSET + (value.removeprefix(SUBSET) or " ")
+        elif value is None or isinstance(value, str):
             sources[option] = value
         elif option in WEIGHTS and isinstance(value, int | float | np.number):
             if isinstance(value, bool) or np.isnan(value):
@@ -100,8 +104,15 @@ def table_passes(
             except DataError as error:
                 raise DataError(f"{option}= needs the column {name!r}. {error}") from None
     roles = {**_expression_roles(weighting, source), **weighting.roles(), **roles}
-    passes = Passes(source.scan(roles), executor, keeps_order=cache(partial(source.keeps_order, roles)))
+    tested = _subset_roles(weighting, source)
+    # A column of labels keeps its own type if the condition needs it, since that may compare it as a number.
+    read = tested | {
+        name: "any" if name in tested and role in ("label", "key") else role for name, role in roles.items()
+    }
+    passes = Passes(source.scan(read), executor, keeps_order=cache(partial(source.keeps_order, read)))
     scan: Scan = passes.scan
+    if tested:
+        scan = Chosen(scan, weighting.expression("subset"), spent=tested.keys() - roles.keys())
     if given:
         passes.check_order(f"{next(iter(given))} is an array")
         scan = WithArrays(scan, given)
@@ -110,6 +121,18 @@ def table_passes(
 
 def _expression_roles(weighting: Weighting, source: "Source") -> dict[str, Role]:
     return weighting.inputs(source, list(filter(weighting.expression, PRECISIONS)))
+
+
+def _subset_roles(weighting: Weighting, source: "Source") -> dict[str, Role]:
+    if not weighting.expression("subset"):
+        return {}
+    try:
+        roles = weighting.inputs(source, ["subset"])
+    except (DataError, FormulaError) as error:
+        raise type(error)(f"subset= cannot be read. {error}") from None
+    if not roles:
+        raise OptionError('subset= must name a column, as in "x > 0".')
+    return roles
 
 
 def formula_list(formulas: str | Sequence[str]) -> list[str]:
@@ -178,8 +201,8 @@ def array_scan(X: Any, y: Any, options: Mapping[str, Any]) -> tuple[Weighting, A
     index = arrays.pandas_index(X)
     arrays.check_aligned("y", y, index)
     weighting, given = weighting_of(options, arrays.pandas_index(y) if index is None else index)
-    for option, name in weighting.columns().items():
-        if name not in given:
+    for option, name in weighting.given().items():
+        if isinstance(name, str) and name not in given:
             raise OptionError(f"With arrays, {option}= takes an array rather than a column's name.")
     design = arrays.matrix("X", X)
     if y is not None:

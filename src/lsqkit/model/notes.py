@@ -34,6 +34,10 @@ def about(model: Model) -> Iterator[str]:
 def _rows(model: Model) -> Iterator[str]:
     row_counts = model.row_counts
     yield from row_counts.notes
+    if row_counts.excluded:
+        condition = model.encoder.weighting.expression("subset")
+        left_out = f"Left out {counted(row_counts.excluded, 'row')} of {row_counts.read:,}"
+        yield f"{left_out}, keeping those where {condition}." if condition else f"{left_out}, by subset=."
     if row_counts.incomplete:
         dropped = counted(row_counts.incomplete, "row")
         yield f"Dropped {dropped} of {row_counts.read:,} for a missing value, in {row_counts.missing_list()}."

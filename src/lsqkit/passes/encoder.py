@@ -8,13 +8,14 @@ from typing import Any, TypeVar
 import numpy as np
 
 from lsqkit.batch import Batch, Labels
+from lsqkit.design.formula import FormulaDesign
 from lsqkit.design.levels import Levels
 from lsqkit.design.protocol import Columns, Design
 from lsqkit.design.within import WithinDesign
 from lsqkit.errors import DataError
 from lsqkit.linalg.extended import Floats, Indices, Mask
 from lsqkit.linalg.rows import Rows
-from lsqkit.passes.weighting import Weighting
+from lsqkit.passes.weighting import SUBSET, Weighting
 
 T = TypeVar("T")
 
@@ -30,6 +31,7 @@ class Sample:
     missing: dict[str, Mask]
     incomplete: int
     singletons: int = 0
+    excluded: int = 0
 
     def take(self, rows: Indices) -> "Sample":
         precision, counts = (None if each is None else each[rows] for each in (self.precision, self.counts))
@@ -59,10 +61,23 @@ class Encoder:
         return self.design.columns(self.levels)
 
     def sample(self, batch: Batch, keep_weightless: bool = False) -> Sample:
+        if SUBSET not in batch.columns:
+            return self._complete(batch, keep_weightless)
+        chosen = np.flatnonzero(np.asarray(batch.columns[SUBSET]))
+        others = replace(
+            batch, columns={name: each for name, each in batch.columns.items() if name != SUBSET}
+        )
+        sample = self._complete(others.take(chosen), keep_weightless)
+        kept = chosen if sample.kept is None else chosen[sample.kept]
+        return replace(sample, kept=kept, excluded=batch.size - len(chosen))
+
+    def _complete(self, batch: Batch, keep_weightless: bool) -> Sample:
         missing: dict[str, Mask] = {}
         for name, column in batch.columns.items():
             if (rows := self._missing(name, column, batch)) is not None and rows.any():
                 missing[name] = rows
+        if isinstance(self.design, FormulaDesign):
+            missing |= self.design.beyond_breaks(batch, missing)
         precision, counts = self.weighting.read(batch)
         unusable = list(missing.values())
         incomplete = int(np.logical_or.reduce(unusable).sum()) if missing else 0

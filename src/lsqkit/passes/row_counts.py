@@ -16,8 +16,9 @@ from lsqkit.passes.weighting import Weighting
 
 @dataclass(frozen=True)
 class RowCounts:
-    """`n` counts copies; `read`, `incomplete` and `weightless` count rows. `extent` is `Design.extent`.
+    """`n` counts copies; `read`, `incomplete`, `weightless` and `excluded` count rows.
 
+    `extent` is `Design.extent`.
     `means` are those of the numeric columns as they were read, with times in seconds.
     """
 
@@ -32,6 +33,7 @@ class RowCounts:
     extent: Floats | None
     notes: tuple[str, ...]
     means: dict[str, float] = field(default_factory=dict)
+    excluded: int = 0
     ends_stand_out: bool = False
 
     @staticmethod
@@ -46,13 +48,14 @@ class RowCounts:
             size if counts is None else int(counts.sum()),
             batch.size,
             sample.incomplete,
-            batch.size - size - sample.incomplete - sample.singletons,
+            batch.size - size - sample.incomplete - sample.singletons - sample.excluded,
             {name: int(rows.sum()) for name, rows in sample.missing.items()},
             log_precision,
             *bounds,
             extent,
             batch.notes,
             _means(sample) if size else {},
+            sample.excluded,
             ends_stand_out(sample.batch),
         )
 
@@ -74,6 +77,7 @@ class RowCounts:
             extent,
             tuple(dict.fromkeys(self.notes + other.notes)),
             self._means_with(other),
+            self.excluded + other.excluded,
             self.ends_stand_out or other.ends_stand_out,
         )
 
@@ -103,6 +107,8 @@ def _means(sample: Sample) -> dict[str, float]:
 def no_rows(row_counts: RowCounts | None, weighting: Weighting) -> DataError | OptionError:
     if row_counts is None or not row_counts.read:
         return DataError("The data has no rows.")
+    if row_counts.excluded == row_counts.read:
+        return OptionError("No rows are left to fit: subset= holds in none of them.")
     if row_counts.weightless:
         options = " or ".join(
             f"{name}=" for name in ("weights", "counts") if getattr(weighting, name) is not None

@@ -16,12 +16,15 @@ if TYPE_CHECKING:
 PRECISIONS = ("weights", "sigma")
 WEIGHTS = (*PRECISIONS, "counts")
 KEYS = ("cluster", "unit")
-OPTIONS = (*WEIGHTS, *KEYS, "time")
+OPTIONS = (*WEIGHTS, *KEYS, "time", "subset")
 
 
 def array_key(option: str) -> str:
     """The name of the column that holds an option given as an array."""
     return f"{option}="
+
+
+SUBSET = array_key("subset")
 
 
 def by_part(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -43,8 +46,8 @@ def option_of(part: str) -> str:
 class Weighting:
     """Each option is a column's name, one number for every row, or None.
 
-    Weights and sigma may also be an expression, which is marked as in "weights=1/x^2". Clusters and
-    units may have several columns.
+    Weights, sigma and subset may also be an expression, which is marked as in "weights=1/x^2".
+    Clusters and units may have several columns.
     """
 
     weights: str | float | None = None
@@ -53,6 +56,7 @@ class Weighting:
     cluster: str | tuple[str, ...] | None = None
     unit: str | tuple[str, ...] | None = None
     time: str | None = None
+    subset: str | None = None
 
     def given(self) -> dict[str, Any]:
         return {option: source for option in OPTIONS if (source := getattr(self, option)) is not None}

@@ -37,9 +37,9 @@ class Needs:
 PREDICTING = Needs(outputs=False)
 INTERVALS = Needs(outputs=False, optional=("weights", "sigma"))
 DIAGNOSING = Needs(
-    outputs=True, required=("weights", "sigma"), optional=("counts", "cluster", "time", "unit")
+    outputs=True, required=("weights", "sigma"), optional=("counts", "cluster", "time", "unit", "subset")
 )
-UPDATING = Needs(outputs=True, required=("weights", "sigma", "counts"))
+UPDATING = Needs(outputs=True, required=("weights", "sigma", "counts", "subset"))
 
 
 def new_rows(encoder: Encoder, data: Any, y: Any, options: Mapping[str, Any], needs: Needs) -> Dataset:

@@ -44,7 +44,7 @@ def place(model: Model, encoder: Encoder, batch: Batch, outputs: bool = False) -
     sample = encoder.sample(batch, keep_weightless=True)
     encoded = encoder.design.encode(sample.batch, encoder.levels, outputs, strict=False)
     rows = replace(encoded.rows, precision=sample.precision, counts=sample.counts)
-    faults = Counter[str]()
+    faults = Counter({"no place in the subset": sample.excluded})
     for name, missing in sample.missing.items():
         faults[f"a missing value in {name.removesuffix('=')}"] = int(missing.sum())
     reasons, usable = dict(encoded.faults), np.ones(rows.size, bool)

@@ -17,7 +17,7 @@ from lsqkit.inputs.datasets import formula_list, from_formulas, opened
 from lsqkit.linalg.extended import Floats
 from lsqkit.model import Model
 from lsqkit.option_values import penalties
-from lsqkit.options import PenaltyForm, Running, with_options
+from lsqkit.options import Choosing, PenaltyForm, with_options
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.executors import Passes
 from lsqkit.result import Fit
@@ -50,7 +50,7 @@ def bias_variance(
     If `data` is a function from a NumPy generator to a table, the results average over `draws` designs,
     and `mc_error` is the standard error of `expected_error`.
     """
-    reading = {name: value for name, value in options.items() if name in Running.__annotations__}
+    reading = {name: value for name, value in options.items() if name in Choosing.__annotations__}
     formulas, ridges = formula_list(formulas), penalties(0.0 if ridge is None else ridge, "ridge")
     if (options.get("standardize") or options.get("penalize_intercept")) and ridge is None:
         raise OptionError("standardize= and penalize_intercept= have no meaning without ridge=.")
@@ -165,7 +165,8 @@ class _Study:
         products, totals = [], []
         for _ in range(-(-draws // 2)):
             pair = [self.asked(draw()) for _ in range(2)]
-            batches = [part.read() for part in self.rows_of(at or draw(), pair[0]).scan.partitions()]
+            passes = self.rows_of(at, pair[0]) if at else self.asked(draw())[0][0].passes
+            batches = [part.read() for part in passes.scan.partitions()]
             (first, variance), (second, other) = (_stacked(self.smoothers(asked), batches) for asked in pair)
             products.append((first * second).mean(axis=1))
             totals.append((first**2 + second**2 + self.noise * (variance + other)).mean(axis=1) / 2)

@@ -7,7 +7,7 @@ _SOLUTION = ("shift", "working", "residuals", "moments")
 
 
 def migrated(old: dict[str, Any]) -> dict[str, Any]:
-    settings, rows = old["settings"], dict(old["rows"])
+    settings, rows = old["settings"], old["rows"] | {"excluded": 0}
     rows["missing"] = rows.pop("gaps")
     chosen = ("se", "noise_cov", "ridge", "lasso", "penalize_intercept", "standardize")
     options = {name: settings[name] for name in chosen if settings[name] not in (None, False, "classical")}

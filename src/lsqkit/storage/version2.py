@@ -26,7 +26,17 @@ from lsqkit.passes.weighting import Weighting
 from lsqkit.spec import Spec
 from lsqkit.storage.absorption import absorption_fields, within_design
 
-_ROWS = ("n", "read", "incomplete", "weightless", "missing", "log_precision", "lightest", "heaviest")
+_ROWS = (
+    "n",
+    "read",
+    "incomplete",
+    "weightless",
+    "excluded",
+    "missing",
+    "log_precision",
+    "lightest",
+    "heaviest",
+)
 
 
 def _named(source: object, *names: str) -> dict[str, Any]:
