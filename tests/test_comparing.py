@@ -116,7 +116,12 @@ def test_a_table_of_fits():
     cells = [row.split() for row in shown.splitlines()]
     assert cells[0] == ["Mean", "Line"]
     # The slope is 11/5, with the variance 0.9/5.
-    assert cells[3:7] == [["Intercept", "5.00*", "-0.500"], ["(1.47)", "(1.16)"], ["x", "2.20*"], ["(0.424)"]]
+    assert cells[3:7] == [
+        ["Intercept", "5.000*", "-0.500"],
+        ["(1.472)", "(1.162)"],
+        ["x", "2.200*"],
+        ["(0.424)"],
+    ]
     assert ["Rows", "4", "4"] in cells and ["R²", "0.000", "0.931"] in cells
 
 

@@ -162,6 +162,8 @@ class _Expansion:
                 return self.product(node)
             case "chain" if node.operators[0] == "^":
                 return self.power(node)
+            case "chain" if node.operators[0] == "|":
+                raise node.error("There are no random effects. To absorb a factor, write y ~ x | g")
             case "chain" | "sign":
                 raise node.error(
                     f"{(node.text or node.operators[0])!r} has no meaning between terms. Use I()"

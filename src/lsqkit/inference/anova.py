@@ -98,7 +98,7 @@ def vif(model: Unbiased) -> pl.DataFrame:
     if not factorization.cholesky.kept.all():
         names = listing(np.array(model.columns.names)[~factorization.cholesky.kept])
         raise OptionError(f"vif() is infinite with aliased terms. Remove {names} first.")
-    if not model.columns.layout.intercept:
+    if not model.is_centred:
         warn("There is no intercept, so the factors are uncentred: a column's mean inflates them too.")
     listed = [term for term in model.columns.terms if term.columns]
     gvif = np.fromiter(terms.inflation_factors(factorization, [term.columns for term in listed]), float)

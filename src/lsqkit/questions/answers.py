@@ -10,6 +10,8 @@ from lsqkit.errors import listing, warn
 from lsqkit.linalg.extended import Floats
 from lsqkit.model import Unbiased
 
+_ROUNDING = 1e-24
+
 
 def answers(
     model: Unbiased,
@@ -19,8 +21,12 @@ def answers(
     tests: Mapping[str, Floats],
 ) -> pl.DataFrame:
     """`labels` name the k answers, and the numbers are (k, m). What is unknown is null, with a warning."""
-    numbers = {"estimate": estimate, "std_error": std_error}
-    numbers |= {name: values if model.testable.any() else values * np.nan for name, values in tests.items()}
+    if "constraints" in model.spec:
+        # What the equalities fix has an error of rounding alone, and nothing to test.
+        fixed = std_error <= _ROUNDING * np.nan_to_num(model.std_error).max(axis=0)
+        std_error = np.where(fixed, 0.0, std_error)
+        tests = {name: np.where(fixed, np.nan, values) for name, values in tests.items()}
+    numbers = {"estimate": estimate, "std_error": std_error, **tests}
     # A factor may have the name of one of the table's own columns.
     names = pl.DataFrame(
         {name + "_" * (name in ("output", *numbers)): values for name, values in labels.items()}
@@ -32,7 +38,8 @@ def answers(
             "A combination of levels has no rows, or a term is aliased."
         )
     if (without_error := np.isnan(std_error).any(axis=1) & ~undetermined).any():
-        warn(f"This fit cannot give the standard error of {_listed(names.filter(without_error))}.")
+        advice = " That needs the absorbed factors as terms, with C()." if model.absorption else ""
+        warn(f"This fit cannot give the standard error of {_listed(names.filter(without_error))}.{advice}")
 
     outputs = pl.Series("output", model.outputs).gather(np.repeat(range(len(model.outputs)), len(names)))
     columns = [pl.Series(name, values.ravel("F"), nan_to_null=True) for name, values in numbers.items()]

@@ -17,11 +17,10 @@ from lsqkit.batch import Batch, Column, Labels, level_name
 from lsqkit.design.calls import inputs_of
 from lsqkit.design.syntax import Node
 from lsqkit.errors import LimitError, OptionError, listing, suggestion
-from lsqkit.inference.combinations import Combinations
 from lsqkit.linalg.extended import Extended, Indices
 from lsqkit.model import Unbiased
 from lsqkit.questions.predictors import Predictors, listed, name_of
-from lsqkit.questions.totals import Totals, combined, design_rows
+from lsqkit.questions.totals import Totals, design_rows
 
 
 @dataclass(frozen=True)
@@ -42,7 +41,7 @@ class Grid:
         if not isinstance(at, Mapping | None):
             raise OptionError('at= must map names to values, as in {"x": 10} or {"x": [10, 20]}.')
         given = {predictors.named(name): listed(values) for name, values in (at or {}).items()}
-        nodes = [predictors.named(name) for name in shown]
+        nodes = [predictors.varied(name) for name in shown]
         nodes = [node if node in given else predictors.sole_use(node) for node in nodes]
         if len(set(nodes)) < len(nodes):
             raise OptionError(f"{request} was given one predictor twice: {listing(shown)}.")
@@ -128,8 +127,8 @@ class Grid:
             labels[name_of(node)] = pl.Series(axis.levels if isinstance(axis, Labels) else axis)[places]
         return labels
 
-    def means(self) -> Combinations:
-        """The fit at the mean design row of each cell."""
+    def rows(self) -> Extended:
+        """The mean of each cell's `design_rows`."""
         size, design = self.size(self.shown), self.predictors.design
         if size * len(self.model.columns.names) > limits.COLUMNS**2:
             raise LimitError(f"{size:,} means are too many for a fit with this many terms.")
@@ -138,7 +137,7 @@ class Grid:
             cells[place] = self._mean([v.node for v in term.variables], methodcaller("of_term", term))
         for node in design.formula.offsets:
             offset += self._mean([node], methodcaller("of_expression", node))
-        return combined(self.model, design_rows(self.model.encoder, cells, offset, constant=1.0))
+        return design_rows(self.model.encoder, cells, offset, constant=1.0)
 
     def _mean(self, expressions: Sequence[Node], total: Callable[[Totals], Extended]) -> Extended:
         """For each cell, over the combinations of the predictors that the expressions need."""

@@ -1,24 +1,34 @@
 """Adjusted means, and the comparisons between them."""
 
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import reduce
+from operator import add
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from lsqkit import limits
+from lsqkit.design.within import WithinDesign
 from lsqkit.errors import LimitError, OptionError
 from lsqkit.inference.adjustments import adjusted_tests, check_adjustment
 from lsqkit.inference.statistics import t_tests
+from lsqkit.linalg.extended import Extended, Floats
 from lsqkit.model import Unbiased
 from lsqkit.questions.answers import answers
 from lsqkit.questions.grid import Grid
 from lsqkit.questions.predictors import listed
+from lsqkit.questions.totals import combined
 
 
 def means(model: Unbiased, factor: Any, by: Any, at: Mapping[str, Any] | None, level: float) -> pl.DataFrame:
     grid = Grid.of(model, "means()", [*_named(factor), *listed(by)], at)
-    estimate, std_error = grid.means().estimates()
+    if model.absorption is None:
+        estimate, std_error = combined(model, grid.rows()).estimates()
+    else:
+        estimate = _with_absorbed(model, grid.rows())
+        std_error = estimate * np.nan
     tests = t_tests(estimate, std_error, model.df_limits, level)
     limits = {name: tests[name] for name in ("conf_low", "conf_high")}
     return answers(model, grid.labels(), estimate, std_error, limits)
@@ -38,7 +48,7 @@ def pairwise(
     if families.size * (size - 1) // 2 > limits.GRID_ROWS:
         raise LimitError(f"pairwise() would make more than the limit of {limits.GRID_ROWS:,} comparisons.")
 
-    cells = grid.means()
+    cells = combined(model, grid.rows())
     estimates, errors = zip(*map(cells.pairs, families), strict=True)
     tests = [
         adjusted_tests(*each, model.df_limits, adjust, level) for each in zip(estimates, errors, strict=True)
@@ -57,6 +67,27 @@ def pairwise(
         np.vstack(errors),
         {name: np.vstack([family[name] for family in tests]) for name in tests[0]},
     )
+
+
+def _with_absorbed(model: Unbiased, rows: Extended) -> Floats:
+    """The levels of absorbed factors weigh equally too. The fit keeps their effects on every column."""
+    design, m = model.encoder.design, len(model.outputs)
+    assert isinstance(design, WithinDesign)
+    if design.absorption.split or any(factor.slopes for factor in design.formula.absorbed):
+        return np.full((len(rows), m), np.nan)
+    effects = reduce(
+        add, (each.effects[0].sum() / len(each.effects[0]) for each in design.absorption.factors)
+    )
+    on_terms = effects[model.columns.layout.positions - 1]
+    # The effects also took up the constants of centred powers.
+    for base, ladder in design.ladders.items() if design.centres else ():
+        for power, (term, column) in enumerate(ladder[1:], start=2):
+            on_terms[model.columns.terms[term].columns[column]] -= (
+                Extended.of(-design.centres[base.label()]) ** power
+            )
+    rows[:, :-1] -= model.solution.working_columns.user_columns(on_terms[None])
+    found = combined(model, rows)
+    return replace(found, values=found.values + effects[-m:]).estimates()[0]
 
 
 def _named(factor: Any) -> list[Any]:

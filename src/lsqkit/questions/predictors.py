@@ -69,6 +69,16 @@ class Predictors:
                 return predictor
         raise OptionError(f"The fit has no predictor {name!r}. {suggestion(name, self._by_name)}")
 
+    def varied(self, name: Any) -> Node:
+        """A predictor whose effect is asked for, which must then lie in the terms alone."""
+        predictor = self.named(name)
+        for factor in self.design.formula.absorbed:
+            if any(set(node.names()) & set(predictor.names()) for node in (*factor.keys, *factor.slopes)):
+                raise OptionError(
+                    f"The effect of {name} is absorbed, in {factor.name}. See effects(), or fit it as a term."
+                )
+        return predictor
+
     def sole_use(self, predictor: Node) -> Node:
         """The factor through which alone a column enters, as age does in cut(age, 3), or else the column."""
         nodes = [factor_source(variable.node) for variable in self.design.variables]

@@ -38,7 +38,7 @@ class _Sums:
 
 def slopes(model: Unbiased, names: Any, dataset: Dataset, level: float) -> pl.DataFrame:
     predictors = Predictors.of(model, "slopes()")
-    asked = [predictors.sole_use(predictors.named(name)) for name in listed(names)]
+    asked = [predictors.sole_use(predictors.varied(name)) for name in listed(names)]
     if not asked:
         raise OptionError("Name a predictor, or a list of them.")
     labels = [label for node in asked for label in _labels(predictors, node)]

@@ -2,9 +2,6 @@
 
 from typing import Any
 
-from lsqkit.design.formula import FormulaDesign
-from lsqkit.design.syntax import parse_formula
-from lsqkit.design.terms import absorbed_factors
 from lsqkit.errors import OptionError
 from lsqkit.model import Model
 
@@ -21,11 +18,7 @@ _STATISTICS = {"N": "n", "ll": "loglik", "fvalue": "f_statistic", "rmse": "sigma
 
 
 def absorbed_names(model: Model) -> list[str]:
-    design = model.encoder.design
-    factors = (
-        absorbed_factors(parse_formula(design.text).absorbed) if isinstance(design, FormulaDesign) else []
-    )
-    return [":".join(key.label() for key in factor.keys) for factor in factors]
+    return [factor.term.name for factor in model.absorption.factors] if model.absorption else []
 
 
 class ForMaketables:

@@ -1,8 +1,11 @@
 """Several fits in one table, as a paper shows them."""
 
+import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from lsqkit.errors import OptionError, suggestion
@@ -14,24 +17,26 @@ from lsqkit.report.summary import Section, Summary, number
 
 _STARS = {"***": 0.001, "**": 0.01, "*": 0.05}
 _STATISTICS = {"r2": "R²", "adj_r2": "Adjusted R²", "r2_within": "Within R²"}
-_WIDTH = 100
+# Spaces stand in for absent stars, so that the last digits line up.
+_NO_STARS = "   "
 
 
 @dataclass(frozen=True, repr=False)
 class Table:
     """It prints as text, and a notebook shows it as HTML."""
 
-    _summary: Summary
+    _section: Section
 
     def __repr__(self) -> str:
-        (section,) = self._summary.sections
-        lines = list(text.table_lines(section.header, section.rows, width=10 * _WIDTH))
-        return "\n".join([*lines, "", *(part for line in section.footer for part in text.wrapped(line))])
+        lines = text.table_lines(self._section.header, self._section.rows, width=sys.maxsize)
+        return "\n".join(
+            [*lines, "", *(part for line in self._section.footer for part in text.wrapped(line))]
+        )
 
     def _repr_html_(self) -> str:
         from lsqkit.report import page
 
-        return page.as_html(self._summary)
+        return page.as_html(Summary("", "", [self._section], ()))
 
 
 @dataclass(frozen=True)
@@ -47,16 +52,16 @@ class _Column:
 def side_by_side(models: Mapping[str, Model], keep: Sequence[str], drop: Sequence[str]) -> Table:
     columns = [column for heading, model in models.items() for column in _columns(heading, model)]
     terms = _chosen(list(models.values()), keep, drop)
-    rows = [("", *(column.statistics["output"] for column in columns))]
+    rows = [("", *(column.statistics["output"] + _NO_STARS for column in columns))]
     for term in terms:
-        estimates, errors = zip(*(_cells(column.coefficients.get(term)) for column in columns), strict=True)
+        found = [column.coefficients.get(term) for column in columns]
+        written = _notation([row for row in found if row])
+        estimates, errors = zip(*(_cells(row, written) for row in found), strict=True)
         rows += [(term, *estimates), ("", *errors)]
     rows.append(("",) * len(rows[0]))
-    for label, cells in _statistics(columns):
-        rows.append((label, *(cell + "   " for cell in cells)))
-    header = ("", *(column.heading + "   " for column in columns))
-    rows[0] = ("", *(cell + "   " for cell in rows[0][1:]))
-    return Table(Summary("", "", [Section("", header, rows, list(_footer(models)))], ()))
+    rows += [(label, *(cell + _NO_STARS for cell in cells)) for label, cells in _statistics(columns)]
+    header = ("", *(column.heading + _NO_STARS for column in columns))
+    return Table(Section("", header, rows, list(_footer(models))))
 
 
 def _columns(heading: str, model: Model) -> Iterator[_Column]:
@@ -67,15 +72,23 @@ def _columns(heading: str, model: Model) -> Iterator[_Column]:
         )
 
 
-def _cells(row: Mapping[str, Any] | None) -> tuple[str, str]:
-    """Spaces pad the stars, so that the last digits line up."""
+def _notation(rows: Sequence[Mapping[str, Any]]) -> Callable[[float], str]:
+    """Three decimals for a term, or as many as give its standard errors two digits."""
+    sizes = [row["std_error"] or abs(row["estimate"]) for row in rows]
+    least = min((size for size in sizes if size > 0), default=1.0)
+    if least < 1e-7 or any(abs(row["estimate"]) > 1e9 for row in rows):
+        return partial(number, digits=4)
+    return lambda value: f"{value:.{max(3, 1 - math.floor(math.log10(least)))}f}"
+
+
+def _cells(row: Mapping[str, Any] | None, written: Callable[[float], str]) -> tuple[str, str]:
     if row is None:
         return "", ""
-    if row["estimate"] != row["estimate"]:
-        return "aliased   ", ""
+    if math.isnan(row["estimate"]):
+        return "aliased" + _NO_STARS, ""
     stars = next((stars for stars, level in _STARS.items() if row["p"] is not None and row["p"] < level), "")
-    error = "" if row["std_error"] is None else f"({number(row['std_error'], 3)})  "
-    return number(row["estimate"], 3) + stars.ljust(3), error
+    has_error = row["std_error"] is not None and not math.isnan(row["std_error"])
+    return written(row["estimate"]) + stars.ljust(3), f"({written(row['std_error'])})  " if has_error else ""
 
 
 def _statistics(columns: Sequence[_Column]) -> Iterator[tuple[str, list[str]]]:
@@ -95,7 +108,7 @@ def _footer(models: Mapping[str, Model]) -> Iterator[str]:
     yield "Standard errors in parentheses. " + ", ".join(f"{s} p < {p}" for s, p in reversed(_STARS.items()))
     by_method: dict[str, list[str]] = {}
     for heading, model in models.items():
-        uncentred = [] if model.columns.layout.intercept or absorbed_names(model) else ["uncentred R²"]
+        uncentred = [] if model.is_centred else ["uncentred R²"]
         by_method.setdefault("; ".join([model.title, *model.description(), *uncentred]), []).append(heading)
     for method, headings in by_method.items():
         yield method if len(by_method) == 1 else f"{', '.join(headings)}: {method}"
