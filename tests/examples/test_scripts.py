@@ -59,3 +59,18 @@ def test_picture(run, tmp_path):
     with Image.open(tmp_path / "fit.png") as made, Image.open(ROOT / "docs/images/fit.png") as kept:
         assert made.size == kept.size
     assert (ROOT / "docs/images/fit.png").stat().st_size < 150_000
+
+
+def test_wages(run, tmp_path, capsys):
+    answers = run("wages.py", "wages.html", "wages.tex")["answers"]
+    truth = np.array([0.08 + 0.015, 0.04 / (2 * 0.0007)])
+    assert (np.abs(answers["estimate"].to_numpy() - truth) < 3 * answers["std_error"].to_numpy()).all()
+    assert "educ:sex[woman]" in capsys.readouterr().out
+    latex = (tmp_path / "wages.tex").read_text(encoding="utf-8")
+    assert "Years of school" in latex and "exper^2" not in latex
+
+
+def test_factorial(run, tmp_path):
+    means = run("factorial.py", "factorial.html")["fit"].means("variety")
+    assert_allclose(means["estimate"], [5.5, 5.65, 6.15], atol=0.3)
+    assert (tmp_path / "factorial.html").exists()
