@@ -54,10 +54,10 @@ if find_spec("maketables"):
         "educ": "Years of school",
         "exper": "Experience",
         "I(exper^2)": "Experience squared",
-        "sex[woman]": "Woman",
-        "union[yes]": "Union member",
+        "sex": "Sex",
+        "union": "Union",
     }
-    table = maketables.ETable(fits, labels=labels, drop="Intercept", coef_fmt="b:.4f* \n (se:.4f)")
+    table = maketables.ETable(fits, labels=labels, drop="Intercept", coef_fmt="b:.5f* \n (se:.5f)")
     Path("wages.tex").write_text(table.make("tex"), encoding="utf-8")
 else:
     print("\nFor the table in LaTeX: pip install maketables")
