@@ -25,7 +25,7 @@ def main(names: list[str]) -> None:
     from threadpoolctl import threadpool_info
 
     from lsqkit import _kernel
-    from lsqkit.passes.threads import cores
+    from lsqkit.linalg.parallel import cores
 
     packages = ("numpy", "polars", "scikit-learn", "statsmodels", "polars-ds", "pyfixest")
     blas = {pool.get("architecture") for pool in threadpool_info()} - {None}

@@ -141,7 +141,7 @@ def test_a_row_alone_in_its_level_has_leverage_one():
 def test_update_has_the_errors_of_one_fit(seed, log_noise, quick, intercept):
     rng = np.random.default_rng(seed)
     X = rng.standard_normal((60, 5)) + np.array([0, 5, 0, 100 * intercept, 0])
-    y = X @ rng.standard_normal(5) + 10**log_noise * rng.standard_normal(60)
+    y = 3 * intercept + X @ rng.standard_normal(5) + 10**log_noise * rng.standard_normal(60)
     weights = rng.uniform(0.5, 2, 60)
 
     def start():
@@ -164,7 +164,13 @@ def test_update_with_a_new_level(first, noise):
     expected = exactly(lambda: lsqkit.fit(formula, data))
     fit = exactly(lambda: lsqkit.fit(formula, data.filter(old))).update(data.filter(~old))
     close(fit.std_error, expected.std_error, 1e-9)
-    fit = lsqkit.fit(formula, data.filter(old)).update(data.filter(~old))
+    fit = lsqkit.fit(formula, data.filter(old))
+    if (first, noise) == ("q", 1e-13):
+        # A new baseline moves the coefficients by far more than the noise.
+        with pytest.raises(lsqkit.SolveError, match="afresh"):
+            fit.update(data.filter(~old))
+        return
+    fit = fit.update(data.filter(~old))
     assert rounded(fit) and exact.digits(fit.coef, expected.coef, expected.std_error) >= fit.digits
     close(fit.std_error, expected.std_error, 1e-9)
     close(fit.residual_corr, expected.residual_corr, 1e-9)

@@ -1,42 +1,8 @@
-// The cross products Z'WZ, each within about 4e-29 |a| |b| of its exact value.
+// The cross products Z'WZ, each within about 4e-29 |a| |b| of its exact value, or else rounded.
 #pragma once
-#include "block.h"
+#include "tiles.h"
 
 namespace {
-
-struct Tile {
-    double hi[kLanes][kLanes], lo[kLanes][kLanes];
-};
-
-// Adds a'b to a tile. The norms bound each sum, and so give the offset that it starts from.
-template <Index Height, bool LowA, bool LowB>
-void add_products(Panel a, Panel b, const double* norm_a, Vector norm_b, Index rows, Tile& total) {
-    Pair<Vector> sums[Height];
-    UNROLL for (Index i = 0; i < Height; ++i) sums[i] = {splat(4 * norm_a[i]) * norm_b, splat(0)};
-    for (Index at = 0; at < rows * kLanes;) {
-        for (Index end = at + kStripRows * kLanes; at < end; at += kLanes) {
-            const Pair<Vector> y{load(b.hi + at), load(b.lo + at)};
-            UNROLL for (Index i = 0; i < Height; ++i)
-                add_bounded<LowA, LowB>(sums[i], {splat(a.hi[at + i]), splat(a.lo[at + i])}, y);
-        }
-        // Keeping the low part small keeps its own rounding small when values repeat.
-        UNROLL for (Index i = 0; i < Height; ++i) {
-            const Vector t = sums[i].hi + sums[i].lo;
-            sums[i] = {t, sums[i].lo + (sums[i].hi - t)};
-        }
-    }
-    UNROLL for (Index i = 0; i < Height; ++i)
-        add_to(total.hi[i], total.lo[i], {sums[i].hi - splat(4 * norm_a[i]) * norm_b, sums[i].lo});
-}
-
-template <Index Height>
-void add_tile(const Block& block, Index i, Index j, Tile& total) {
-    const Panel a = block.plain[i], b = block.weighted[j];
-    auto add = a.has_low
-                   ? (b.has_low ? add_products<Height, true, true> : add_products<Height, true, false>)
-                   : (b.has_low ? add_products<Height, false, true> : add_products<Height, false, false>);
-    add(a, b, block.norm + i * kLanes, load(block.norm + j * kLanes), block.rows, total);
-}
 
 // The middle of a sample of the column if its offset dwarfs its spread, else 0.
 double choose_shift(const Column& column, Index rows) {
@@ -61,11 +27,13 @@ void add_sparse_row(const Accumulation& job, const Block& block, Index row, Inde
     for (Index k = sparse.starts[row]; k < sparse.starts[row + 1]; ++k) {
         const Index column = sparse.indices[k];
         const Scalar a = job.weights ? value(k) * Scalar{job.weights[row], 0} : value(k);
+        // Rounded rows hold the root of their weight already.
+        const Scalar mixed = job.weights && !job.gram.lo ? value(k) * Scalar{::sqrt(job.weights[row]), 0} : a;
         for (Index p = 0; p < block.panels; ++p) {
             const Panel& z = block.plain[p];
             const Index to = (column * block.panels + p) * kLanes;
             add_to(hi + to, lo + to,
-                   loose_product<Vector>({splat(a.hi), splat(a.lo)},
+                   loose_product<Vector>({splat(mixed.hi), splat(mixed.lo)},
                                          {load(z.hi + at), z.has_low ? load(z.lo + at) : splat(0)}));
         }
         for (Index other = k; other < sparse.starts[row + 1]; ++other) {
@@ -82,52 +50,37 @@ void accumulate(const Accumulation& job) {
     const bool leads = job.share.index == 0;  // and so does all but the other shares' tiles
     auto position = [&](Index column) { return column < job.leading ? column : column + sparse_width; };
 
-    Block block(dense, job.weights);
+    const bool rounded = !job.gram.lo;
+    Block block(dense, job.weights, rounded);
     for (Index j = 0; j < block.panels * kLanes; ++j)
         block.scale[j] = j < dense.width ? job.scale[position(j)] : 1;
     for (Index j = 1; j < dense.width && dense.rows; ++j)
-        block.shift[j] = choose_shift(dense.columns[j], dense.rows);
+        block.shift[j] = rounded ? job.shift[position(j)] : choose_shift(dense.columns[j], dense.rows);
 
-    // The lower triangle, but only the diagonal tile where the gram's rows end.
-    const Index wanted = pieces(job.gram_rows - sparse_width, kLanes);
-    auto each_tile = [&](auto visit) {
-        for (Index i = job.share.index, tile = 0; i < block.panels; i += job.share.count) {
-            for (Index j = 0; j < least(i, wanted); ++j) visit(i, j, tile++);
-            visit(i, i, tile++);
-        }
-    };
-    Index tile_count = 0;
-    each_tile([&](Index, Index, Index) { ++tile_count; });
-    Buffer<Tile> tiles(tile_count);
+    Tiles tiles(block, pieces(job.gram_rows - sparse_width, kLanes), job.share, rounded);
     Buffer<double> mixed_hi(sparse_width * block.panels * kLanes),
         mixed_lo(sparse_width * block.panels * kLanes);
 
     for (Index start = 0; start < dense.rows; start += kBlockRows) {
         const Index count = least(kBlockRows, dense.rows - start);
         block.fill(start, count);
-        each_tile([&](Index i, Index j, Index tile) {
-            (2 * block.lanes(i) > kLanes ? add_tile<kLanes> : add_tile<kLanes / 2>)(block, i, j, tiles[tile]);
-        });
+        tiles.add_block();
         for (Index r = 0; r < count && sparse_width && leads; ++r)
             add_sparse_row(job, block, start + r, r * kLanes, mixed_hi, mixed_lo);
     }
 
     for (Index j = 0; j < dense.width && leads; ++j) {
-        job.shift[position(j)] = block.shift[j];
+        if (!rounded) job.shift[position(j)] = block.shift[j];
         job.extent[j] = block.lowest[j];
         job.extent[dense.width + j] = block.highest[j];
+        if (rounded) job.extent[2 * dense.width + j] = block.peak[j];
     }
     auto write = [&](Index i, Index j, Scalar value) {
         if (i < job.gram_rows) set(job.gram, i, j, value);
         if (j < job.gram_rows) set(job.gram, j, i, value);
         if (i == j) set(job.squares, i, 0, value);
     };
-    each_tile([&](Index i, Index j, Index tile) {
-        for (Index a = 0; a < block.lanes(i); ++a)
-            for (Index b = 0; b < (i == j ? a + 1 : kLanes); ++b)
-                write(position(i * kLanes + a), position(j * kLanes + b),
-                      {tiles[tile].hi[a][b], tiles[tile].lo[a][b]});
-    });
+    tiles.each_sum([&](Index i, Index j, Scalar sum) { write(position(i), position(j), sum); });
     for (Index k = 0; k < sparse_width && leads; ++k) {
         const Index i = job.leading + k, at = k * block.panels * kLanes;
         for (Index j = 0; j < dense.width; ++j) write(i, position(j), {mixed_hi[at + j], mixed_lo[at + j]});

@@ -25,7 +25,7 @@
 #define UNROLL
 #else
 #define INLINE inline __attribute__((always_inline))
-#define UNROLL _Pragma("GCC unroll 16")
+#define UNROLL _Pragma("GCC unroll 24")
 #endif
 
 // Nothing here is shared between builds, standard templates included: the linker would keep one
@@ -83,6 +83,12 @@ INLINE Vector fused_add(Vector a, Vector b, Vector c) { return {SIMD(fmadd)(a.r,
 INLINE Vector fused_sub(Vector a, Vector b, Vector c) { return {SIMD(fmsub)(a.r, b.r, c.r)}; }
 INLINE double fused_add(double a, double b, double c) { return ::fma(a, b, c); }
 INLINE double fused_sub(double a, double b, double c) { return ::fma(a, b, -c); }
+
+#if defined(VARIANT_portable)
+INLINE void prefetch(const double*) {}
+#else
+INLINE void prefetch(const double* p) { _mm_prefetch(reinterpret_cast<const char*>(p), _MM_HINT_T1); }
+#endif
 
 INLINE bool any_nonzero(Vector a) {
     double lanes[kLanes];
@@ -163,7 +169,7 @@ INLINE Scalar get(const Strided<T>& m, Index row, Index column) {
 INLINE void set(const Output& m, Index row, Index column, Scalar value) {
     Index at = row * m.row_stride + column * m.column_stride;
     m.hi[at] = value.hi;
-    m.lo[at] = value.lo;
+    if (m.lo) m.lo[at] = value.lo;
 }
 
 INLINE Index least(Index a, Index b) { return a < b ? a : b; }

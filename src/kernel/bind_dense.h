@@ -29,24 +29,6 @@ void bind_dense(nb::module_& m) {
         "blocks"_a, "rows"_a, "leading"_a, "weights"_a.none(), "scale"_a, "shift"_a, "gram"_a, "squares"_a,
         "extent"_a, "sparse"_a.none(), "share"_a);
 
-    m.def(
-        "pack",
-        [](nb::list blocks, Index rows, Part run, Flat<const double> weights, Flat<const double> shift,
-           Flat<double> out, Flat<double> extent) {
-            const auto columns = columns_of(blocks, rows);
-            if (columns.size() != out.shape(0)) throw nb::value_error("shapes do not match");
-            nb::gil_scoped_release released;
-            kernel->pack({{columns.data(), rows, Index(columns.size())},
-                          run.first,
-                          run.second,
-                          weights.data(),
-                          shift.data(),
-                          out.data(),
-                          Index(out.shape(1)),
-                          extent.data()});
-        },
-        "blocks"_a, "rows"_a, "run"_a, "weights"_a.none(), "shift"_a, "out"_a, "extent"_a);
-
     m.def("reduce", [](Out work, Index identity_at, Index first, Index last, Part share) {
         nb::gil_scoped_release released;
         kernel->reduce({output(work, work.shape(2), 1), identity_at}, first, last, 0, first,

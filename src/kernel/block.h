@@ -18,9 +18,10 @@ class Block {
     const Index panels;
     Index rows = 0;  // padded with zeros to whole strips
     Buffer<Panel> plain, weighted;
-    Buffer<double> shift, scale, norm, lowest, highest;
+    Buffer<double> shift, scale, norm, lowest, highest, peak;
 
-    Block(const Table& table, const double* weights)
+    // A rounded block has no low parts or norms, and its `plain` rows are times the roots of the weights.
+    Block(const Table& table, const double* weights, bool rounded)
         : panels(pieces(table.width, kLanes)),
           plain(panels),
           weighted(panels),
@@ -29,15 +30,20 @@ class Block {
           norm(panels * kLanes),
           lowest(panels * kLanes),
           highest(panels * kLanes),
+          peak(panels * kLanes),
+          rounded_(rounded),
           table_(table),
           weights_(weights),
           panel_size_(least(kBlockRows, pieces(table.rows, kStripRows) * kStripRows) * kLanes + kLanes),
-          storage_(panels * panel_size_ * (weights ? 4 : 2)),
+          storage_(panels * panel_size_ *
+                   (rounded   ? 1
+                    : weights ? 4
+                              : 2)),
           adjacent_(panels) {
         for (Index p = 0; p < panels; ++p) {
             auto part = [&](Index which) { return storage_ + (which * panels + p) * panel_size_; };
-            plain[p] = {part(0), part(1), false};
-            if (weights) weighted[p] = {part(2), part(3), true};
+            plain[p] = {part(0), rounded ? nullptr : part(1), false};
+            if (weights && !rounded) weighted[p] = {part(2), part(3), true};
             const Column* first = table.columns + p * kLanes;
             adjacent_[p] = lanes(p) == kLanes;
             for (Index i = 1; i < lanes(p); ++i)
@@ -52,10 +58,16 @@ class Block {
         // Strip by strip, so that memory is read in order whichever way the input lies.
         for (Index row = 0; row < count; row += kStripRows)
             for (Index p = 0; p < panels; ++p) copy(p, start, row, least(kStripRows, count - row));
+        double roots[kBlockRows];
+        for (Index r = 0; r < count && rounded_; ++r) roots[r] = weights_ ? ::sqrt(weights_[start + r]) : 1;
         for (Index p = 0; p < panels; ++p) {
             measure(p, start, count);
-            centre(p, start, count);
-            weigh(p, start, count);
+            if (rounded_) {
+                round(p, start, count, roots);
+            } else {
+                centre(p, start, count);
+                weigh(p, start, count);
+            }
         }
     }
 
@@ -84,6 +96,29 @@ class Block {
         }
         store(lowest + p * kLanes, low);
         store(highest + p * kLanes, high);
+    }
+
+    // Shift and weight in float64, and raise the peaks.
+    void round(Index p, Index start, Index count, const double* roots) {
+        double* hi = plain[p].hi;
+        const Column* column = table_.columns + p * kLanes;
+        alignas(64) double origin[kLanes];
+        for (Index i = 0; i < kLanes; ++i) {
+            origin[i] = shift[p * kLanes + i];
+            if (i >= lanes(p) || !column[i].lo) continue;
+            // A low part counts only once the shift is gone.
+            for (Index r = 0, at = i; r < count; ++r, at += kLanes)
+                hi[at] = (hi[at] - origin[i]) + column[i].lo[(start + r) * column[i].stride];
+            origin[i] = 0;
+        }
+        Vector most = load(peak + p * kLanes);
+        for (Index r = 0; r < count; ++r) {
+            const Vector value = (load(hi + r * kLanes) - load(origin)) * splat(roots[r]);
+            most = greater(most, value * value);
+            store(hi + r * kLanes, value);
+        }
+        store(peak + p * kLanes, most);
+        for (Index r = count; r < rows; ++r) store(hi + r * kLanes, splat(0));
     }
 
     // Scale and shift. What a subtraction rounds away joins the low part, so nothing is lost.
@@ -136,6 +171,7 @@ class Block {
         for (Index at = count * kLanes; at < rows * kLanes; ++at) panel.hi[at] = panel.lo[at] = 0;
     }
 
+    const bool rounded_;
     const Table table_;
     const double* const weights_;
     const Index panel_size_;  // one row over, so that panels do not share cache sets

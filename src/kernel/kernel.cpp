@@ -6,7 +6,6 @@
 #include "gradient.h"
 #include "groups.h"
 #include "levels.h"
-#include "pack.h"
 #include "sparse.h"
 #include "windows.h"
 
@@ -44,6 +43,6 @@ const StackKernel stacks = {sort_by_code, sum_groups,    merge_groups,
 
 }  // namespace
 
-extern const Kernel VARIANT = {rounds_as_written, accumulate,       pack,          reduce,   eliminate,
-                               gradient,          multiply,         elementwise,   minimise, sweep,
-                               add_by_code,       subtract_effects, reduce_levels, stacks,   sparse_kernel};
+extern const Kernel VARIANT = {rounds_as_written, accumulate,    reduce,   eliminate,    gradient,
+                               multiply,          elementwise,   minimise, sweep,        add_by_code,
+                               subtract_effects,  reduce_levels, stacks,   sparse_kernel};

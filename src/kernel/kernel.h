@@ -46,6 +46,7 @@ struct Share {
 };
 
 // Z'WZ for Z = ([first `leading` dense columns, sparse columns, other dense columns] - shift) * scale.
+// If gram.lo is null the sums are rounded: in float64, with the shift given and no scaling.
 struct Accumulation {
     Table dense;
     Sparse sparse;
@@ -56,19 +57,8 @@ struct Accumulation {
     Output gram;            // out, zeroed: the first `gram_rows` rows, with a column stride of 1
     Index gram_rows;
     Output squares;  // out: the whole diagonal
-    double* extent;  // out: the least of each dense column, then the greatest
+    double* extent;  // out: the least of each dense column, the greatest, and if rounded the most w z z
     Share share;
-};
-
-// out = the rows [first, last) of (table - shift) * sqrt(weights), rounded to float64.
-struct Packing {
-    Table table;
-    Index first, last;
-    const double* weights;  // null is all 1
-    const double* shift;
-    double* out;  // each column has room for a multiple of kPadding rows
-    Index column_stride;
-    double* extent;  // widened: the least of each column, the greatest, and the greatest square in `out`
 };
 
 // out = (table - shift) @ matrix for the rows [first, last), in float64 alone unless `exact`.
@@ -186,7 +176,6 @@ struct StackKernel;  // in stacks.h
 struct Kernel {
     bool (*rounds_as_written)();
     void (*accumulate)(const Accumulation&);
-    void (*pack)(const Packing&);
     // Takes what the finished rows [first, last) explain out of the rows [begin, end).
     void (*reduce)(const Augmented&, Index begin, Index end, Index first, Index last, Share);
     void (*eliminate)(const Elimination&);

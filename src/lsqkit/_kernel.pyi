@@ -28,15 +28,6 @@ def accumulate(
     sparse: SparseArrays | None,
     share: tuple[int, int],
 ) -> None: ...
-def pack(
-    blocks: Blocks,
-    rows: int,
-    run: tuple[int, int],
-    weights: Floats | None,
-    shift: Floats,
-    out: Floats,
-    extent: Floats,
-) -> None: ...
 def reduce(work: Floats, identity_at: int, first: int, last: int, share: tuple[int, int], /) -> None: ...
 def eliminate(
     work: Floats,

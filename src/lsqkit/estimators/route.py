@@ -62,10 +62,5 @@ def _rounded_shift(dataset: Dataset, spec: Spec) -> Floats | None:
     sample = encoder.sample(batch.take(np.arange(0, batch.size, batch.size // _SAMPLE_ROWS + 1)))
     if not sample.batch.size:
         return None
-    levels = design.levels_in(sample.batch)
-    rows = encoder.rows(sample, levels)
-    # Sparse columns cost little in exact sums.
-    if rows.sparse is not None and rows.sparse.width > rows.leading // 4:
-        return None
-    shift = central_shift(rows)
+    shift = central_shift(encoder.rows(sample, design.levels_in(sample.batch)))
     return shift if design.intercept and not spec["penalize_intercept"] else np.zeros_like(shift)

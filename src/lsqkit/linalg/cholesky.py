@@ -47,7 +47,8 @@ def factorize(moments: Moments, data_error: Floats | None = None, keep: Mask | N
     """
     p, size = moments.width, len(moments.shift)
     identity_at = _padded(size)
-    work = np.zeros((2, p, identity_at + _padded(p)))
+    # The odd length keeps the rows from competing for the same lines of the cache.
+    work = np.zeros((2, p, identity_at + _padded(p) + 8))
     work[0, :, :size], work[1, :, :size] = moments.gram.hi[:p], moments.gram.low[:p]
     np.fill_diagonal(work[0, :, identity_at:], 1.0)
 

@@ -39,14 +39,12 @@ class Factorization:
     @cached_property
     def inflation(self) -> Floats:
         """For each kept column, the size of the terms that cancel in its distance from earlier ones."""
-        blocks = np.split(self.cholesky.whitener.hi, range(32, self.cholesky.rank, 32))  # for the cache
-        scaled = (block * self.norms for block in blocks)
-        return np.sqrt(np.concatenate([np.vecdot(block, block) for block in scaled]))
+        return column_norms((self.cholesky.whitener.hi * self.norms).T)
 
     @cached_property
     def condition(self) -> float:
         """Within a factor √p of the condition number of the working columns at unit length."""
-        return float(np.sqrt(self.inflation @ self.inflation))
+        return float(np.linalg.norm(column_norms(self.cholesky.whitener.hi) * self.norms))
 
     @cached_property
     def relations(self) -> Extended:

@@ -13,7 +13,7 @@ from lsqkit.linalg.rows import Rows
 
 # An entry's error relative to the product of its columns' norms, with a margin of about 25.
 SUM_ERROR = 1e-27
-# The same for sums that BLAS makes in float64.
+# The same for sums in float64.
 ROUNDED_ERROR = 1e-14
 # Norms within 2^±200 need no scaling: their squares and low parts fit in float64.
 SAFE_EXPONENT = 200
@@ -185,7 +185,6 @@ def accumulate(rows: Rows, output_products: bool = True) -> tuple[Moments, Float
     sparse = rows.sparse
     width = leading + (sparse.width if sparse else 0)
     size = width + outputs
-    blocks = [*rows.blocks(), (rows.observed.hi, rows.observed.lo)]
 
     weights, weight_exponent = rows.weights, 0
     if weights is not None:
@@ -200,9 +199,7 @@ def accumulate(rows: Rows, output_products: bool = True) -> tuple[Moments, Float
     def summed(exponent: NDArray[np.int64]) -> Moments:
         gram = np.zeros((2, size if output_products else width, size))
         squares, shift, scale = np.zeros((2, size)), np.zeros(size), np.ldexp(1.0, -exponent)
-        inputs = blocks, rows.size, leading, weights, scale
-        add_up = partial(_kernel.accumulate, *inputs, shift, gram, squares, extent, sparse and sparse.arrays)
-        in_parallel(add_up, rows.size * leading * (leading + 2 * outputs) // 8)
+        add_up(rows, weights, scale, shift, gram, squares, extent)
         return Moments(Extended(*gram), Extended(*squares), shift, exponent + weight_exponent, outputs)
 
     # Extreme units are rare, so try without scaling first.
@@ -219,6 +216,17 @@ def accumulate(rows: Rows, output_products: bool = True) -> tuple[Moments, Float
         if not np.isfinite(moments.squares.hi).all():
             raise NotFinite
     return moments, extent[:, 1:leading]
+
+
+def add_up(rows: Rows, weights: Floats | None, scale: Floats, *results: Floats) -> None:
+    """Have the kernel fill in its `results`: the shift, the gram, the squares and the extent."""
+    blocks, sparse = (
+        [*rows.blocks(), (rows.observed.hi, rows.observed.lo)],
+        rows.sparse and rows.sparse.arrays,
+    )
+    leading = rows.leading
+    task = partial(_kernel.accumulate, blocks, rows.size, leading, weights, scale, *results, sparse)
+    in_parallel(task, rows.size * leading * (leading + 2 * rows.observed.shape[1]) // 8)
 
 
 def design_moments(matrix: Extended) -> Moments:

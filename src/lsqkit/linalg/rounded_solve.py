@@ -15,7 +15,7 @@ from lsqkit.linalg.gradient import Gradient, gradient
 from lsqkit.linalg.moments import SAFE_EXPONENT
 from lsqkit.linalg.problem import PRODUCT_ERROR, Estimate, Iterate, Problem, Revisit, data_error, finish
 from lsqkit.linalg.refinement import refine
-from lsqkit.linalg.rounded import TooHard, rounded_factor
+from lsqkit.linalg.rounded import TooHard, lower_times, rounded_factor
 from lsqkit.linalg.solution import Residuals, cosines
 
 # The variance inflation, along the worst direction, that leaves the inverse 10 digits.
@@ -38,9 +38,9 @@ def solve_rounded(problem: Problem, revisit: Revisit) -> Estimate:
         return found, (found.cross[positions] - working * penalty[:, None]).hi
 
     def correct(measured: tuple[Gradient, Floats]) -> Floats:
-        return np.asarray(whitener.T @ (whitener @ measured[1]))
+        return lower_times(whitener, lower_times(whitener, measured[1]), transposed=True)
 
-    start = Extended(whitener.T @ cholesky.effects.hi)
+    start = Extended(lower_times(whitener, cholesky.effects.hi, transposed=True))
     size = problem.size(start)
     left = moments.squares.hi[p:] - column_norms(cholesky.effects.hi) ** 2
     noisy = (left > moments.error * size**2).all()
@@ -69,7 +69,7 @@ def solve_rounded(problem: Problem, revisit: Revisit) -> Estimate:
     offset = np.abs(moments.shift[p:]) * norms[0]
     noise = PRODUCT_ERROR * condition * (size + offset + condition * norm) / norms[:, None]
     error = problem.working_columns.magnified(refined.error + noise)
-    cholesky.effects.hi[:] = cholesky.root.hi @ working.hi
+    cholesky.effects.hi[:] = lower_times(cholesky.root.hi.T, working.hi, transposed=True)
     residuals = Residuals(norm, cosines(products, norm))
     factor_error = ROUNDING * _MOST_INFLATION
     iterate = Iterate(factorization, working, residuals, error, factor_error, improvable=False, measured=True)
@@ -89,16 +89,14 @@ def _factorization(problem: Problem, penalty: Floats) -> Factorization:
         root=Extended(root),
         whitener=Extended(whitener),
         null=Extended.zeros(0, p),
-        effects=Extended(whitener @ moments.gram.hi[:p, p:]),
+        effects=Extended(lower_times(whitener, moments.gram.hi[:p, p:])),
         tolerance=np.zeros(p),
     )
     norms = np.sqrt(squares[:p])
     factorization = Factorization(problem.working_columns, cholesky, norms, problem.norm_scale, moments.error)
 
     # The rank rule might alias a column for the rounding in its data.
-    in_doubt = (
-        factorization.inflation.max() * (data_error(moments, problem.working_columns) / norms).max() > 0.5
-    )
+    in_doubt = factorization.condition * (data_error(moments, problem.working_columns) / norms).max() > 0.5
     if in_doubt or not _is_mild(factorization):
         raise TooHard
     return factorization
@@ -108,10 +106,10 @@ def _is_mild(factorization: Factorization) -> bool:
     """Whether no direction's variance is inflated too much. A few steps of the power method tell."""
     if factorization.condition**2 <= _MOST_INFLATION:
         return True
-    whitener, squares = factorization.cholesky.whitener.hi, factorization.norms**2
-    direction = factorization.inflation / factorization.condition
+    whitener, squares = factorization.cholesky.whitener.hi, factorization.norms[:, None] ** 2
+    direction = factorization.inflation[:, None] / factorization.condition
     for _ in range(4):
-        direction = whitener @ (squares * (direction @ whitener))
+        direction = lower_times(whitener, squares * lower_times(whitener, direction, transposed=True))
         inflation = np.linalg.norm(direction)
         direction /= inflation
     return bool(inflation <= _MOST_INFLATION)

@@ -69,7 +69,8 @@ class EarlierFit:
         # More rows never make the old columns harder to solve for, but more columns may.
         same_columns = len(self.positions) == len(solution.predict.shift)
         condition = (self.factorization if same_columns else factorization).condition
-        if condition > 1e3 * self.factorization.condition:
-            raise SolveError("The new levels are too nearly aliased to solve for. Fit all the rows afresh.")
-        added = inherited + self.moments.error * condition * column_norms(move)
-        return replace(solution, error=solution.error + lengths * added)
+        added = self.moments.error * condition * column_norms(move)
+        blurred = (added > 1e-3 * solution.residuals.norm).any()
+        if not same_columns and (blurred or condition > 1e3 * self.factorization.condition):
+            raise SolveError("The old sums have too few digits for the new levels. Fit all the rows afresh.")
+        return replace(solution, error=solution.error + lengths * (inherited + added))

@@ -94,6 +94,8 @@ def _aliasing(model: Unbiased) -> Iterator[str]:
 
 def _near_collinearity(model: Unbiased) -> Iterator[str]:
     factorization, cholesky = model.factorization, model.factorization.cholesky
+    if factorization.condition <= _NEAR_COLLINEAR:
+        return
     kept = np.flatnonzero(cholesky.kept)
     for k in np.flatnonzero(factorization.inflation > _NEAR_COLLINEAR)[:_MOST_OF_A_KIND]:
         partners = _partners(model, cholesky.whitener.hi[k] * factorization.norms, kept[k], 1e-3)
