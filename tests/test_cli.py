@@ -121,6 +121,21 @@ def test_save_and_predict(run):
     assert "same file" in run("fit", "y ~ x", "data.csv", "--save", "z", "--report", "z", code=2).err
 
 
+def test_predict_and_invert_keep_the_inputs_columns(run, tmp_path):
+    (tmp_path / "new.csv").write_text("id,x,y\n007,1.50,3\n,2,\n=A1,2.5,4\n")
+    run("fit", "log(y^2) ~ x", "data.csv", "--weights", "1/(1 + x^2)", "--save", "m.json")
+    fit = lsqkit.load("m.json")
+    kept = pl.read_csv(io.StringIO(run("predict", "m.json", "new.csv", "--keep").out), infer_schema=False)
+    assert kept[:, :3].rows() == [("007", "1.50", "3"), (None, "2", None), ("'=A1", "2.5", "4")]
+    close(kept[:, 3].cast(float), fit.predict({"x": [1.5, 2, 2.5]}))
+    with pytest.warns(lsqkit.LsqkitWarning, match="x is null for 1 reading"):
+        expected = fit.invert(np.log([9, np.nan, 16]), replicates=2)
+    run("invert", "m.json", "new.csv", "--replicates", 2, "-o", "out.parquet")
+    found = pl.read_parquet("out.parquet")
+    assert found.columns == ["id", "x", "y", "x_fit", "conf_low", "conf_high"]
+    close(found[[0, 2], 3:], expected[[0, 2], 1:])
+
+
 def test_compare_and_bias_variance(run):
     formulas = ["y ~ x", "y ~ poly(x, 3)"]
     assert (
@@ -146,7 +161,7 @@ def test_a_repeated_flag_is_refused(run, flags):
 
 def test_help_and_version(run):
     assert run("--version").out == f"lsqkit {lsqkit.__version__}\n"
-    for command in ([], ["fit"], ["predict"], ["compare"], ["bias-variance"]):
+    for command in ([], ["fit"], ["predict"], ["invert"], ["compare"], ["bias-variance"]):
         assert "Examples:" in run(*command, "--help").out
 
 

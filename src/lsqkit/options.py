@@ -15,6 +15,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 ColumnOption: TypeAlias = str | ArrayLike | None
 Columns: TypeAlias = ColumnOption | Sequence[ColumnOption]
+Texts: TypeAlias = str | Sequence[str] | None
 Penalty: TypeAlias = ArrayLike | Literal["auto"] | None
 Ends: TypeAlias = tuple[float | None, float | None]
 _ERRORS = ("classical", "hc0", "hc1", "hc2", "hc3", "hac", "driscoll_kraay")
@@ -47,6 +48,10 @@ def _choice(text: str, *choices: str) -> Option:
 
 def _penalty(text: str) -> Option:
     return Option(text, "N|auto", values.numbers_or_auto, values.penalty)
+
+
+def _repeatable(text: str, metavar: str) -> Option:
+    return Option(text, metavar, list, repeatable=True)
 
 
 def _column(text: str) -> Option:
@@ -85,7 +90,7 @@ class Choosing(Running, total=False):
 
 
 class Weights(Ordering, Choosing, total=False):
-    weights: Annotated[ColumnOption, _column("Relative precisions: a row's variance is σ²/w.")]
+    weights: Annotated[ColumnOption, _column("Relative precisions: a column, or an expression like 1/x^2.")]
     sigma: Annotated[ColumnOption, _column("Each row's known standard deviation.")]
     counts: Annotated[ColumnOption, Option("How many times each row occurred.", "COLUMN")]
 
@@ -148,6 +153,25 @@ class Fitting(LassoPaths, total=False):
     ]
     residual_cov: Annotated[bool, _switch("Keep the covariance of 200 or more outputs.")]
     aliased: Annotated[str, _choice("Drop aliased terms, or take the least norm.", "drop", "min_norm")]
+
+
+class Tables(TypedDict, total=False):
+    anova: Annotated[int | None, Option("Add the analysis of variance, of this type.", "1|2|3", int)]
+    manova: Annotated[bool, _switch("Add the multivariate tests.")]
+    vif: Annotated[bool, _switch("Add the variance inflation factors.")]
+    test: Annotated[Texts, _repeatable("Add a joint test of these, such as a = b.", "HYPOTHESIS")]
+    means: Annotated[Texts, _repeatable("Add the adjusted means by a factor, or by a:b.", "FACTOR")]
+    pairwise: Annotated[Texts, _repeatable("Add the comparisons of its levels; a|b is within b.", "FACTOR")]
+    lack_of_fit: Annotated[bool, _switch("Add the test of the model's shape against repeated rows.")]
+    detection_limits: Annotated[bool, _switch("Add the detection limits of a calibration.")]
+
+
+class Plotting(Weights, total=False):
+    label: Annotated[ColumnOption, Option("The IDs by which plots label the rows that stand out.", "COLUMN")]
+
+
+class Reporting(Tables, Plotting, total=False):
+    title: Annotated[str | None, Option("The report's title.", "TEXT")]
 
 
 def declared(group: Any) -> dict[str, Option]:

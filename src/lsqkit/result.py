@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from lsqkit.fitting import update_model
 from lsqkit.linalg.extended import Floats
 from lsqkit.model import Model, Penalised, Unbiased
-from lsqkit.options import ColumnOption, Ordering, Weights, with_options
+from lsqkit.options import ColumnOption, Ordering, Plotting, Reporting, Texts, Weights, with_options
 from lsqkit.predict import streams
 from lsqkit.predict.new_data import DIAGNOSING, INTERVALS, PREDICTING, UPDATING, Needs, new_rows
 from lsqkit.report.maketables import ForMaketables
@@ -304,37 +304,41 @@ class Fit(ForMaketables):
         """What `print` shows. `full` lists every term of every output."""
         from lsqkit.report import summary, text
 
-        return text.as_text(summary.summarise(self._model, full), width)
+        return text.as_text(summary.summarise(self._model, summary.FULL if full else summary.SCREEN), width)
 
     @with_options
-    def plot(self, data: Any, y: ArrayLike | None = None, **options: Unpack[Weights]) -> "Figure":
-        """Residual plots of the training rows and, for one variable, the curve with its bands."""
+    def plot(self, data: Any, y: ArrayLike | None = None, **options: Unpack[Plotting]) -> "Figure":
+        """The curve of one variable or the means by factors, and plots of the rows' residuals."""
         from lsqkit.report import plots
 
-        return plots.plot_fit(self._model, new_rows(self._model.encoder, data, y, options, DIAGNOSING))
+        return plots.plot_fit(self._model, *plots.plotted_rows(self._model, data, y, options))
 
-    def plot_coefficients(self, level: float = 0.95) -> "Figure":
-        """Each coefficient with its confidence interval."""
+    def plot_coefficients(self, level: float = 0.95, terms: Texts = None) -> "Figure":
+        """Each coefficient with its confidence interval. `terms` chooses some, by name or by pattern."""
         from lsqkit.report import plots
 
-        return plots.plot_coefficients(self._model, level)
+        return plots.plot_coefficients(self._model, level, terms)
 
     @with_options
-    def report(self, data: Any, path: Any, y: Any = None, **options: Unpack[Weights]) -> None:
-        """Write one self-contained HTML page with the summary, the notes and the plots.
+    def report(self, data: Any, path: Any, y: Any = None, **options: Unpack[Reporting]) -> None:
+        """Write one self-contained HTML page with the summary, the tables asked for and the plots.
 
         After `fit_arrays`, call it as `report(X, y, path)` or as `report(X, path, y)`.
         """
-        from lsqkit.report import page
+        from lsqkit.report import page, plots, requests
 
         if isinstance(y, str | os.PathLike):
             path, y = y, path
-        page.write_report(self._model, new_rows(self._model.encoder, data, y, options, DIAGNOSING), path)
+        rows, ids = plots.plotted_rows(self._model, data, y, options)
+        tables = requests.answers(self._model, rows, options)
+        page.write_report(
+            self._model, rows, path, tables=tables, title=options.get("title"), data=data, ids=ids
+        )
 
     def _repr_html_(self) -> str:
-        from lsqkit.report import page
+        from lsqkit.report import page, summary
 
-        return page.summary_html(self._model)
+        return page.as_html(summary.summarise(self._model))
 
     def __repr__(self) -> str:
         return self.summary()

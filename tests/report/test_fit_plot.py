@@ -69,6 +69,50 @@ def test_a_prediction_band_is_drawn_only_where_a_new_row_has_a_known_weight(data
         assert_allclose(prediction[0][1], expected.conf_int(obs=True))
 
 
+def test_weights_that_follow_x_give_each_x_its_own_prediction_band(data, panel):
+    grid, band = edges(panel(lsqkit.fit("y ~ x", data, weights="1/x^2").plot(data), "Data").collections[2])
+    peer = sm.WLS(data["y"], sm.add_constant(data["x"]), data["x"] ** -2).fit()
+    assert_allclose(band, peer.get_prediction(sm.add_constant(grid), weights=grid**-2).conf_int(obs=True))
+
+
+def test_outliers_are_labelled_by_their_line_or_their_id(data, panel, tmp_path):
+    data["y"][7] += 50
+    table = pl.DataFrame(data).with_columns(id=pl.int_range(40).cast(pl.String).str.zfill(3))
+    (tmp_path / "a.csv").write_text("# Run 4\n" + table.write_csv())
+    fit = lsqkit.fit("y ~ x", table)
+    by_line, by_id = fit.plot(tmp_path / "a.csv"), fit.plot(tmp_path / "a.csv", label="id")
+    assert [panel(figure, "fitted values").texts[0].get_text() for figure in (by_line, by_id)] == [
+        "10",
+        "007",
+    ]
+    assert "are lines of a.csv" in by_line.get_supxlabel()
+    with pytest.raises(lsqkit.OptionError, match="39 values"):
+        fit.plot(table, label=range(39))
+
+
+@pytest.mark.parametrize("units", [1, 4])
+def test_residuals_in_time_with_durbin_watson(data, panel, units):
+    table = pl.DataFrame(data | {"t": np.arange(40) % (40 // units), "u": np.arange(40) // (40 // units)})
+    peer = sm.OLS(data["y"], sm.add_constant(data["x"])).fit()
+    expected = (np.diff(peer.resid.reshape(units, -1)) ** 2).sum() / peer.ssr
+    shuffled = table.sample(fraction=1, shuffle=True, seed=0)
+    axes = panel(lsqkit.fit("y ~ x", shuffled, time="t", unit="u").plot(shuffled), "in time")
+    assert f"Durbin-Watson {expected:.2f}" in axes.get_title("left")
+    assert_allclose(dots(axes)[0], shuffled["t"])
+
+
+def test_factors_get_their_means_and_interactions(data, panel):
+    table = pl.DataFrame(data | {"a": ["p", "q", "r", "s"] * 10, "b": ["u"] * 17 + ["v"] * 23})
+    cells = table.group_by("b", "a").agg(pl.col("y").mean()).sort("b", "a")["y"].to_numpy().reshape(2, 4)
+    axes = panel(lsqkit.fit("y ~ a * b", table).plot(table), "Means")
+    assert_allclose([line.get_ydata() for line in axes.lines], cells)
+    assert legend(axes) == ["b = u", "b = v"]
+    line = panel(lsqkit.fit("y ~ x * b", table).plot(table), "Means by x and b").lines[0]
+    assert_allclose(
+        line.get_ydata(), np.polyval(np.polyfit(data["x"][:17], data["y"][:17], 1), line.get_xdata())
+    )
+
+
 def test_robust_confidence_band_of_sparse_arrays(data, panel):
     X = sparse.csr_array(data["x"][:, None])
     axes = panel(lsqkit.fit_arrays(X, data["y"], se="hc3").plot(X, data["y"]), "Data")
@@ -121,7 +165,7 @@ def test_many_rows_keep_their_tails_and_extremes_however_they_are_split(panel, t
     drawn = np.append(sample[1], extremes[1])
     for size in np.abs(standard), influence.cooks_distance[0]:
         assert all(np.abs(drawn - standard[row]).min() < 1e-9 for row in np.argsort(size)[-100:])
-    assert axes.texts[0].get_text() == "41234"
+    assert axes.texts[0].get_text() == "2.parquet:7234"
     assert_allclose(sample, dots(panel(whole, "leverage")))
     assert "sample of 4,000 of the 60,000 rows" in split.get_supxlabel()
 
@@ -193,9 +237,12 @@ def test_of_many_outputs_the_worst_median_and_best_are_shown(panel):
         assert_allclose(dots(panel(figure, f"y{k}\nResiduals and fitted"))[1], peers[k].resid)
 
 
-def test_other_rows_than_those_fitted(data):
-    fit = lsqkit.fit("y ~ x", data)
-    assert "had 40 rows and these are 2" in fit.plot({"x": [1, 2], "y": [9, 15]}).get_supxlabel()
+def test_other_rows_than_those_fitted_have_no_leverages(data, panel):
+    fit, other = lsqkit.fit("y ~ x", data), data | {"x": data["x"] + 5}
+    figure, residuals = fit.plot(other), data["y"] - fit.predict(data) - 5 * fit.coef[1]
+    assert "not the rows that were fitted" in figure.get_supxlabel()
+    assert not any("leverage" in axes.get_title("left") for axes in figure.axes)
+    assert_allclose(dots(panel(figure, "row order"))[1], residuals / fit.statistics()["sigma"][0])
     with pytest.raises(lsqkit.DataError, match="no rows to plot"):
         fit.plot({"x": [1.0, np.nan], "y": [np.nan, 1.0]})
 

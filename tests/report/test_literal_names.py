@@ -42,4 +42,4 @@ def test_outputs_and_axes(table):
 @pytest.mark.parametrize("ridge", [None, [1, 2]])
 def test_formulas(table, ridge):
     found = lsqkit.bias_variance("y ~ `$5 to $_10`", table, truth="`=1+1`", sigma=1, ridge=ridge)
-    assert "y ~ `$5 to $_10`" in lettering(lsqkit.plot_bias_variance(found))
+    assert "y ~ $5 to $_10" in lettering(lsqkit.plot_bias_variance(found))

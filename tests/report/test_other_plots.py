@@ -38,11 +38,39 @@ def test_an_aliased_term_keeps_its_row_and_a_lone_intercept_is_shown(data):
     assert names(lsqkit.fit("y ~ 1", data).plot_coefficients().axes[0].get_yticklabels()) == ["Intercept"]
 
 
-def test_lasso_in_mixed_units_is_drawn_per_standard_deviation(data):
+def test_a_standardised_lasso_is_drawn_per_standard_deviation(data):
     X = np.column_stack([data["x"], 1e6 * data["z"]])
-    (axes,) = lsqkit.fit_arrays(X, data["y"], lasso=1e-9).plot_coefficients().axes
+    (axes,) = lsqkit.fit_arrays(X, data["y"], lasso=1e-9, standardize=True).plot_coefficients().axes
     slopes = sm.OLS(data["y"], sm.add_constant(X)).fit().params[1:]
     assert_allclose(axes.collections[1].get_offsets()[:, 0], slopes * X.std(axis=0), rtol=1e-6)
+
+
+def test_a_lasso_shows_the_terms_that_it_kept():
+    X = np.random.default_rng(0).normal(size=(50, 60))
+    fit = lsqkit.fit_arrays(X, 3 * X[:, 55] - 2 * X[:, 4], lasso=20)
+    assert names(fit.plot_coefficients().axes[0].get_yticklabels()) == ["x4", "x55"]
+    assert "x55" in str(fit) and "x5 " not in str(fit) and "58 terms of 61" in str(fit)
+    assert "x5 " in fit.summary(full=True)
+
+
+@pytest.mark.parametrize("rest", ["+ d", "+ C(t) + C(unit)"])
+def test_an_event_study_is_in_order_with_its_baseline_at_zero(rest):
+    unit, t = np.divmod(np.arange(120), 12)
+    d = 1.0 * (unit < 5)
+    y = d * (t > 3) + np.random.default_rng(0).normal(size=120)
+    fit = lsqkit.fit(f"y ~ 1 {rest} + d:C(t, ref=3)", {"y": y, "d": d, "t": t, "unit": unit})
+    (axes,) = fit.plot_coefficients(terms="d:C(t)").axes
+    means = y.reshape(2, 5, 12).mean(axis=1)
+    effects = means[0] - means[1] * ("unit" in rest)
+    assert names(axes.get_xticklabels()) == list(map(str, range(12)))
+    assert_allclose(axes.collections[1].get_offsets()[:, 1], effects - effects[3], atol=1e-12)
+
+
+def test_chosen_terms_keep_the_order_given(data):
+    fit = lsqkit.fit("y ~ x + z + w", data)
+    assert names(fit.plot_coefficients(terms=["w", "x"]).axes[0].get_yticklabels()) == ["w", "x"]
+    with pytest.raises(lsqkit.OptionError, match="No term matches"):
+        fit.plot_coefficients(terms="q")
 
 
 def test_two_hundred_terms_are_ranked_by_t():

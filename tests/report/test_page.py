@@ -1,12 +1,14 @@
 """The HTML page and the notebook's summary."""
 
 import base64
+import datetime
 import re
 import subprocess
 import sys
 from html.parser import HTMLParser
 
 import numpy as np
+import polars as pl
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
@@ -45,9 +47,23 @@ def test_the_page_is_self_contained_and_names_stay_text(data, tmp_path):
     assert any(text.startswith("Dropped 1 row") for text in page.texts)
     assert not {"script", "link", "iframe", "object", "a"} & {tag for tag, _ in page.tags}
     assert not re.search(r"://|url\(|@import|href=", html)
-    assert len(page.pictures) == 5 and len(html) < 1_000_000
+    assert len(page.pictures) == 6 and len(html) < 1_000_000
     for picture in page.pictures:
         assert base64.b64decode(picture["src"].removeprefix("data:image/png;base64,")).startswith(b"\x89PNG")
+
+
+def test_the_page_is_fit_to_hand_on(data, tmp_path):
+    table = pl.DataFrame({"the y": data["y"], "dose (mg)": data["x"], "g": ["a", "b", "null", "a"] * 10})
+    table.write_csv(tmp_path / "trial.csv")
+    fit = lsqkit.fit("`the y` ~ log(`dose (mg)`) + g", tmp_path / "trial.csv")
+    asked = {"anova": 3, "vif": True, "test": "g[b] = 0", "means": "g", "pairwise": "g"}
+    fit.report(tmp_path / "trial.csv", tmp_path / "fit.html", title="Trial <4>", **asked)
+    text = " ".join(Page((tmp_path / "fit.html").read_text(encoding="utf-8")).texts)
+    assert f"trial.csv · {datetime.date.today()} · lsqkit {lsqkit.__version__}" in text
+    assert f"the y = {fit.coef[0]:#.6g} + {fit.coef[1]:#.6g} × log(dose (mg))" in text
+    assert all(words in text for words in ("Trial <4>", "type 3", "GVIF", "Test of g[b] = 0", "a - b"))
+    assert f"{fit.means('g')['estimate'][0]:.3f}" in text
+    assert "`" not in text and "na_values" in "".join(fit.notes) and "na_values" not in text
 
 
 def test_a_penalised_fit_gets_its_path(data, tmp_path):

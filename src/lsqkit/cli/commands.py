@@ -1,5 +1,6 @@
 """The commands. Each imports the library when it runs, so that --help is instant."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,9 +9,10 @@ import typer
 
 import lsqkit
 from lsqkit.cli import flags
+from lsqkit.cli.messages import complain
 from lsqkit.errors import OptionError
 from lsqkit.option_values import numbers
-from lsqkit.options import Comparing, Fitting, PenaltyForm, Weights
+from lsqkit.options import OPTIONS, Comparing, Fitting, Option, PenaltyForm, Reporting, Weights
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
@@ -19,6 +21,12 @@ app = typer.Typer(
 Files = Annotated[list[str], typer.Argument(metavar="FILE", help="Paths or globs, or - for standard input.")]
 File = Annotated[str, typer.Argument(metavar="FILE", help="A path or a glob, or - for standard input.")]
 Formulas = Annotated[list[str], typer.Argument(metavar="FORMULA", help='Such as "y ~ x" "y ~ poly(x, 3)".')]
+Saved = Annotated[Path, typer.Argument(metavar="M.json", help="A model that fit --save wrote.")]
+Level = Annotated[float | None, typer.Option(metavar="P", help="Of the limits; 0.95 by default.")]
+Out = Annotated[
+    Path | None,
+    typer.Option("-o", "--output", metavar="OUT", help="A .csv, .tsv, .csv.gz, .parquet or .arrow file."),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON at full precision.")]
 
 
@@ -48,16 +56,20 @@ def _root(
     """Linear least squares to every digit, at any number of rows."""
 
 
+class _FitOptions(Fitting, Reporting, total=False):
+    pass
+
+
 @app.command(
     cls=flags.Command,
     epilog=_examples(
         'fit "body_mass_g ~ flipper_length_mm + species" penguins.csv',
-        'fit "signal ~ poly(dose, 2)" standards.xlsx --sigma sd --json',
-        'fit "y ~ x * group" "parts/*.parquet" --se hc3 --anova 2',
+        'fit "area ~ dose" standards.xlsx --weights "1/dose^2" --report r.html',
+        'fit "y ~ x * group" "parts/*.parquet" --se hc3 --anova 2 --means group',
         'fit "y1 + y2 ~ ." spectra.csv --ridge auto --save model.json',
     ),
 )
-@flags.with_flags(Fitting)
+@flags.with_flags(_FitOptions)
 def fit(
     formula: Annotated[
         str, typer.Argument(metavar="FORMULA", help='In R\'s notation, such as "y ~ x + group".')
@@ -65,78 +77,53 @@ def fit(
     files: Files,
     as_json: AsJson = False,
     full: Annotated[bool, typer.Option("--full", help="Show every term of every output.")] = False,
-    anova: Annotated[int | None, typer.Option(metavar="1|2", help="Add the analysis of variance.")] = None,
-    manova: Annotated[bool, typer.Option("--manova", help="Add the multivariate tests.")] = False,
-    vif: Annotated[bool, typer.Option("--vif", help="Add the variance inflation factors.")] = False,
-    test: Annotated[
-        list[str] | None,
-        typer.Option(metavar="HYPOTHESIS", help='Such as "a = b". Repeat it for a joint test.'),
-    ] = None,
     save: Annotated[Path | None, typer.Option(metavar="M.json", help="Save the model.")] = None,
     report: Annotated[Path | None, typer.Option(metavar="R.html", help="Write a page with plots.")] = None,
     **options: Any,
 ) -> None:
     """Fit a model and print its summary."""
-    from lsqkit import fitting
+    from lsqkit import fitting, storage
     from lsqkit.cli import output
-    from lsqkit.cli.messages import as_flags
     from lsqkit.inputs import datasets
+    from lsqkit.report import requests
 
     if save and report and save.expanduser().resolve() == report.expanduser().resolve():
         raise OptionError("--save and --report name the same file.")
-    # The report passes over the same source again, which standard input would not allow if reopened.
-    ((dataset, spec),) = datasets.from_formulas([formula], datasets.opened(files, options), options)
+    if not report and options.keys() & {"title", "label"}:
+        raise OptionError("--title and --label have no meaning without --report.")
+    source = datasets.opened(files, options)
+    of_fit = {name: value for name, value in options.items() if name in OPTIONS}
+    ((dataset, spec),) = datasets.from_formulas([formula], source, of_fit)
     model = fitting.fit_model(dataset, spec)
-    result = lsqkit.Fit(model)
-    asked = {
-        "anova": None if anova is None else result.anova(anova),
-        "manova": result.manova() if manova else None,
-        "vif": result.vif() if vif else None,
-        "test": result.test(*test) if test else None,
-    }
-    tables = {name: table for name, table in asked.items() if table is not None}
-    if save:
-        result.save(save)
+    rows = replace(dataset, encoder=replace(model.encoder, trusting=False))
+    tables = requests.answers(model, rows, options)
     if report:
         from lsqkit.report import page
+        from lsqkit.report.plots.labels import row_ids
 
-        page.write_report(model, replace(dataset, encoder=replace(model.encoder, trusting=False)), report)
-    if as_json:
-        notes = list(map(as_flags, result.notes))
-        output.print_json(
-            {
-                "coefficients": result.coefficients(),
-                "statistics": result.statistics(),
-                "notes": notes,
-                **tables,
-            }
-        )
-        return
-    output.print_summary(result, full)
-    for name, table in tables.items():
-        output.print_table(
-            table.drop("output", strict=False) if len(result.outputs) == 1 else table, name.upper()
-        )
+        ids = row_ids(source, options.get("label"))
+        page.write_report(model, rows, report, tables=tables, title=options.get("title"), data=files, ids=ids)
+    if save:
+        storage.save(model, save)
+    output.print_fit(model, tables, full, as_json)
 
 
 @app.command(
     cls=flags.Command,
-    epilog=_examples("predict model.json new.csv", "predict model.json new.parquet --intervals -o out.csv"),
+    epilog=_examples(
+        "predict model.json new.csv --keep", "predict model.json new.parquet --intervals -o out.csv"
+    ),
 )
 @flags.with_flags(Weights, without=("counts",))
 def predict(
-    model: Annotated[Path, typer.Argument(metavar="M.json", help="A model that fit --save wrote.")],
+    model: Saved,
     files: Files,
     intervals: Annotated[
         bool, typer.Option("--intervals", help="Add confidence and prediction limits.")
     ] = False,
-    level: Annotated[
-        float | None, typer.Option(metavar="P", help="Of the intervals; 0.95 by default.")
-    ] = None,
-    out: Annotated[
-        Path | None,
-        typer.Option("-o", "--output", metavar="OUT", help="A .csv, .tsv, .csv.gz, .parquet or .arrow file."),
-    ] = None,
+    level: Level = None,
+    keep: Annotated[bool, typer.Option("--keep", help="Put the input's columns first.")] = False,
+    out: Out = None,
     **options: Any,
 ) -> None:
     """Predict one row for each row in, as CSV on standard output."""
@@ -144,28 +131,57 @@ def predict(
 
     from lsqkit import storage
     from lsqkit.cli import output
-    from lsqkit.cli.messages import complain
     from lsqkit.data import write_table
-    from lsqkit.predict import new_data, streams
+    from lsqkit.inputs.datasets import opened
+    from lsqkit.predict import kept, new_data, streams
 
     if not intervals and (level is not None or {"weights", "sigma"} & options.keys()):
         raise OptionError("level=, weights= and sigma= have no meaning without --intervals.")
     out = output.destination(out, [*files, str(model)])
-    saved = storage.load(model)
-    rows = new_data.new_rows(
-        saved.encoder, files, None, options, new_data.INTERVALS if intervals else new_data.PREDICTING
-    )
+    saved, source = storage.load(model), opened(files, options)
+    needs = new_data.INTERVALS if intervals else new_data.PREDICTING
+    rows = new_data.new_rows(saved.encoder, source, None, options, needs)
     for note in rows.passes.scan.notes:
         complain("Note", note)
+    frames: Iterator[pl.DataFrame]
     if intervals:
         parts = streams.intervals(saved, rows, 0.95 if level is None else level)
         frames = (streams.as_table(saved, part) for part in parts)
     else:
-        frames = (
-            pl.from_numpy(part["fit"], list(saved.outputs), orient="row")
-            for part in streams.predictions(saved, rows)
-        )
-    write_table(frames, out)
+        parts = streams.predictions(saved, rows)
+        frames = (pl.from_numpy(part["fit"], list(saved.outputs), orient="row") for part in parts)
+    each = len(saved.outputs) if intervals else 1
+    write_table(kept.beside_input(source, frames, each) if keep else frames, out)
+
+
+@app.command(
+    cls=flags.Command,
+    epilog=_examples(
+        "invert curve.json samples.csv", "invert curve.json samples.xlsx --replicates 3 -o x.csv"
+    ),
+)
+@flags.with_flags(Weights, without=("counts", "time", "unit", "subset"))
+def invert(
+    model: Saved,
+    files: Files,
+    level: Level = None,
+    replicates: Annotated[int, typer.Option(metavar="N", help="How many readings each is the mean of.")] = 1,
+    out: Out = None,
+    **options: Any,
+) -> None:
+    """Read x off a calibration curve for each row in, and add it and its limits to the row."""
+    from lsqkit import storage
+    from lsqkit.cli import output
+    from lsqkit.data import write_table
+    from lsqkit.inputs.datasets import opened
+    from lsqkit.predict import calibration, kept
+
+    out = output.destination(out, [*files, str(model)])
+    source, level = opened(files, options), 0.95 if level is None else level
+    frames = calibration.invert_rows(
+        storage.load(model), source, level, {**options, "replicates": replicates}
+    )
+    write_table(kept.beside_input(source, frames), out)
 
 
 @app.command(
@@ -203,6 +219,6 @@ def bias_variance(
     """Split the expected error into bias², variance and noise."""
     from lsqkit.cli import output
 
-    ridges = None if ridge is None else flags.converted("ridge", ridge, numbers)
+    ridges = None if ridge is None else flags.converted("ridge", ridge, Option("", "N,N...", numbers))
     table = lsqkit.bias_variance(formulas, file, truth, sigma, at, ridges, **options)
     output.print_models(table, as_json)

@@ -11,7 +11,7 @@ import typer
 from typer.core import TyperCommand
 
 from lsqkit.errors import OptionError
-from lsqkit.options import OPTIONS, declared
+from lsqkit.options import Option, declared
 
 
 class Command(TyperCommand):
@@ -52,7 +52,7 @@ def with_flags(
         def run(workers: int | None, scheduler: str | None, **arguments: Any) -> None:
             for name, option in options.items():
                 if (text := arguments.pop(name)) not in (None, []):
-                    arguments[name] = converted(name, text, option.from_text) if option.metavar else text
+                    arguments[name] = converted(name, text, option) if option.metavar else text
             with _executor(workers, scheduler) as executor:
                 command(**arguments, executor=executor)
 
@@ -64,11 +64,11 @@ def with_flags(
     return decorate
 
 
-def converted(name: str, text: Any, from_text: Callable[[Any], Any]) -> Any:
+def converted(name: str, text: Any, option: Option) -> Any:
     try:
-        return from_text(text)
+        return option.from_text(text)
     except ValueError:
-        raise OptionError(f"{name}= takes {OPTIONS[name].metavar}, not {text!r}.") from None
+        raise OptionError(f"--{name.replace('_', '-')} takes {option.metavar}, not {text!r}.") from None
 
 
 @contextmanager

@@ -3,10 +3,11 @@
 import re
 import sys
 
-from lsqkit.options import OPTIONS
+from lsqkit.options import OPTIONS, Reporting, declared
 from lsqkit.report.printable import printable
 
-_OPTION = re.compile(rf"""\b({"|".join([*OPTIONS, "truth", "at", "level"])})=(True\b)?""")
+_NAMES = (*OPTIONS, *declared(Reporting), "truth", "at", "level", "replicates")
+_OPTION = re.compile(rf"""\b({"|".join(_NAMES)})=(True\b)?""")
 
 
 def as_flags(message: str) -> str:

@@ -4,6 +4,7 @@ import json
 import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,11 @@ import polars as pl
 
 from lsqkit.cli.messages import as_flags
 from lsqkit.data.paths import check_not_input
-from lsqkit.report.summary import number, p_value, summarise
-from lsqkit.report.text import WIDTH, as_text, table_lines
-from lsqkit.result import Fit
+from lsqkit.inference import tables
+from lsqkit.model import Model
+from lsqkit.report.requests import Answer
+from lsqkit.report.summary import FULL, SCREEN, summarise, table_section
+from lsqkit.report.text import WIDTH, as_text, section_lines
 
 
 def destination(out: Path | None, inputs: Sequence[str]) -> Path | None:
@@ -43,24 +46,24 @@ def print_json(parts: Mapping[str, pl.DataFrame | Sequence[str]]) -> None:
     )
 
 
-def print_summary(fit: Fit, full: bool) -> None:
-    summary = summarise(fit._model, full)
-    print(as_text(replace(summary, notes=tuple(map(as_flags, summary.notes))), width()))
+def print_fit(model: Model, answers: Sequence[Answer], full: bool, as_json: bool) -> None:
+    notes = tuple(map(as_flags, model.notes))
+    if as_json:
+        asked = {
+            option: pl.concat((answer.table for answer in own), how="diagonal")
+            for option, own in groupby(answers, lambda answer: answer.option)
+        }
+        fitted = {"coefficients": tables.coefficients(model, 0.95), "statistics": tables.statistics(model)}
+        print_json({**fitted, "notes": notes, **asked})
+        return
+    summary = summarise(model, FULL if full else replace(SCREEN, advice="; --full shows them all"))
+    print(as_text(replace(summary, notes=notes), width()))
+    for answer in answers:
+        print("", *section_lines(table_section(answer.title, answer.table, answer.remark), width()), sep="\n")
 
 
 def print_models(table: pl.DataFrame, as_json: bool) -> None:
     if as_json:
         print_json({"models": table})
     else:
-        print_table(table.drop("estimated", strict=False))
-
-
-def print_table(table: pl.DataFrame, title: str = "") -> None:
-    def cell(name: str, value: Any) -> str:
-        if isinstance(value, float):
-            exact = name in ("ridge", "df_num", "df_den")
-            return f"{value:.7g}" if exact else p_value(value) if name == "p" else number(value)
-        return "" if value is None else str(value)
-
-    rows = [[cell(name, value) for name, value in row.items()] for row in table.iter_rows(named=True)]
-    print(*(["", title] if title else []), *table_lines(table.columns, rows, width()), sep="\n")
+        print(*section_lines(table_section("", table.drop("estimated", strict=False)), width()), sep="\n")

@@ -37,8 +37,10 @@ if TYPE_CHECKING:
 
 def opened(data: Any, options: Mapping[str, Any]) -> "Source":
     # Imported here so that fit_arrays never waits for polars.
-    from lsqkit.data import ReadOptions, open_source
+    from lsqkit.data import ReadOptions, Source, open_source
 
+    if isinstance(data, Source):
+        return data
     return open_source(
         data, ReadOptions(**{name: options.get(name) for name in READING}), options.get("executor")
     )

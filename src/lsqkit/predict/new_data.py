@@ -143,7 +143,7 @@ def _new_arrays(
         if not (isinstance(X, tuple) and len(X) == 2):
             raise DataError("A fit of arrays needs both X and y here.")
         X, y = X
-    lazy = hasattr(X, "collect") or hasattr(X, "npartitions")
+    lazy = any(hasattr(X, name) for name in ("collect", "npartitions", "expect"))
     if lazy or isinstance(X, Mapping) or _is_path(X) or (isinstance(X, list) and X and _is_path(X[0])):
         X = _read_matrix(opened(X, options), design.measured, every_row=not outputs)
         options = {name: value for name, value in options.items() if name not in READING}

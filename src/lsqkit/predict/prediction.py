@@ -103,7 +103,7 @@ def diagnostics(model: Model, placed: Placed) -> dict[str, Floats]:
     precision, copies = ((ones if each is None else each)[:, None] for each in (rows.precision, rows.counts))
     with np.errstate(divide="ignore", invalid="ignore"):
         loo_residual = residual / remainder
-        standard = standardised(model, residual, loo_residual, precision)
+        standard = standardised(residual, loo_residual, precision, model.noise_sd)
         if not isinstance(model, Unbiased):
             standard *= np.nan
         df = model.df_resid
@@ -125,7 +125,7 @@ def diagnostics(model: Model, placed: Placed) -> dict[str, Floats]:
     }
 
 
-def standardised(model: Model, residual: Floats, loo_residual: Floats, precision: Floats) -> Floats:
+def standardised(residual: Floats, loo_residual: Floats, precision: Floats, sd: Floats) -> Floats:
     """√w e / (σ √(1 − h)), by way of e / (1 − h), which stays accurate where h is nearly 1."""
     adjusted = np.copysign(np.sqrt(np.abs(residual)) * np.sqrt(np.abs(loo_residual)), residual)
-    return np.asarray(adjusted * np.sqrt(precision) / model.noise_sd)
+    return np.asarray(adjusted * np.sqrt(precision) / sd)

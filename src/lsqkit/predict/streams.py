@@ -130,7 +130,7 @@ def diagnostics(model: Model, dataset: Dataset) -> dict[str, Floats]:
         for column in values.values():
             column[list(model.spec.unclustered)] = np.nan
     used = ~np.isnan(values["residual"][:, 0])
-    if not _are_training_rows(model, {name: column[used] for name, column in values.items()}):
+    if not (used.any() and Signature.of({name: each[used] for name, each in values.items()}).matches(model)):
         warn("These are not the rows that were fitted, so they have fitted values and residuals only.")
         for name in DIAGNOSTIC_COLUMNS[2:]:
             values[name][:] = np.nan
@@ -141,15 +141,32 @@ def diagnostics(model: Model, dataset: Dataset) -> dict[str, Floats]:
     return {name: values[name] for name in DIAGNOSTIC_COLUMNS}
 
 
-def _are_training_rows(model: Model, values: dict[str, Floats]) -> bool:
-    """Those rows, in any order, have the fit's count, its residual norm and its sum of leverages."""
-    if not len(values["fitted"]) or values["copies"].sum() != model.row_counts.n:
-        return False
-    roots, norm = np.sqrt(values["precision"] * values["copies"]), model.solution.residuals.norm
-    allowed = 1e-7 * norm + 1e-10 * column_norms(roots * values["fitted"])
-    other_norm = np.abs(column_norms(roots * values["residual"]) - norm) > allowed
-    other_leverage = np.abs((values["copies"] * values["leverage"]).sum(axis=0) - model.df_used) > 1e-5
-    return not (other_norm | other_leverage).any()
+@dataclass(frozen=True)
+class Signature:
+    """What tells the rows that were fitted, in any order: their count, norms and sum of leverages."""
+
+    copies: int
+    residual: Floats
+    fitted: Floats
+    leverage: Floats
+
+    @staticmethod
+    def of(values: dict[str, Floats]) -> "Signature":
+        """From the diagnostics of rows in use."""
+        copies = values["copies"]
+        roots = np.sqrt(values["precision"] * copies)
+        residual, fitted = (column_norms(roots * values[name]) for name in ("residual", "fitted"))
+        return Signature(int(copies.sum()), residual, fitted, (copies * values["leverage"]).sum(axis=0))
+
+    def __add__(self, other: "Signature") -> "Signature":
+        norms = np.hypot(self.residual, other.residual), np.hypot(self.fitted, other.fitted)
+        return Signature(self.copies + other.copies, *norms, self.leverage + other.leverage)
+
+    def matches(self, model: Model) -> bool:
+        norm = model.solution.residuals.norm
+        other_norm = np.abs(self.residual - norm) > 1e-7 * norm + 1e-10 * self.fitted
+        other_leverage = np.abs(self.leverage - model.df_used) > 1e-5
+        return self.copies == model.row_counts.n and not (other_norm | other_leverage).any()
 
 
 def joined(model: Model, parts: Iterator[dict[str, Floats]], names: tuple[str, ...]) -> dict[str, Floats]:

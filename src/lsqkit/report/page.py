@@ -1,47 +1,75 @@
 """A fit as HTML: the summary for a notebook, and a page that holds the plots too."""
 
+import datetime as dt
 import os
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import cache
+from pathlib import Path
+from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+import polars as pl
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
+import lsqkit
 from lsqkit.atomic import replacing
+from lsqkit.errors import listing
 from lsqkit.model import Model
 from lsqkit.passes.dataset import Dataset
-from lsqkit.report.printable import printable
-from lsqkit.report.summary import Summary, summarise
-
-# A page has room to list more terms than a terminal, though not those of many outputs.
-_MOST_TERMS, _MOST_OUTPUTS = 500, 4
+from lsqkit.report.equation import equations
+from lsqkit.report.printable import plain, printable, without_advice
+from lsqkit.report.requests import Answer
+from lsqkit.report.summary import PAGE, Summary, summarise, table_section
 
 
 @cache
-def _templates() -> Environment:
+def _template(name: str, shown: Callable[[str], str]) -> Template:
     return Environment(
         loader=PackageLoader("lsqkit.report"),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
-        finalize=lambda value: printable(value) if type(value) is str else value,
-    )
+        finalize=lambda value: shown(value) if type(value) is str else value,
+    ).get_template(name)
 
 
 def as_html(summary: Summary) -> str:
     """A fragment whose styles reach nothing outside it."""
-    return _templates().get_template("summary.html").render(summary=summary)
+    return _template("summary.html", printable).render(summary=summary)
 
 
-def summary_html(model: Model) -> str:
-    return as_html(summarise(model))
+def _source_name(data: Any) -> str:
+    """The names of the files, without the folders that they are in. Empty for a table in memory."""
+    paths = data if isinstance(data, list | tuple) else [data]
+    if not all(isinstance(path, str | os.PathLike) for path in paths):
+        return ""
+    return listing("standard input" if path == "-" else Path(path).absolute().name for path in paths)
 
 
-def write_report(model: Model, dataset: Dataset, path: str | os.PathLike[str]) -> None:
+def write_report(
+    model: Model,
+    dataset: Dataset,
+    path: str | os.PathLike[str],
+    *,
+    tables: Sequence[Answer],
+    title: str | None,
+    data: Any,
+    ids: Iterable[pl.Series] | None,
+) -> None:
     """One file, with no scripts and nothing to fetch."""
     # Imported here so that showing a fit in a notebook never waits for matplotlib.
     from lsqkit.report.galleries import galleries
 
-    full = len(model.columns.names) <= _MOST_TERMS and len(model.outputs) <= _MOST_OUTPUTS
+    summary = summarise(model, PAGE)
+    sections = [table_section(answer.title, answer.table, answer.remark, in_words=True) for answer in tables]
     with replacing(path) as draft:
-        content = {"summary": summarise(model, full), "galleries": list(galleries(model, dataset))}
-        draft.write_text(_templates().get_template("page.html").render(content), encoding="utf-8")
+        page = _template("page.html", plain).render(
+            title=title or f"A model of {listing(model.outputs, 3)}",
+            byline=[_source_name(data), dt.date.today().isoformat(), f"lsqkit {lsqkit.__version__}"],
+            equations=equations(model),
+            summary=replace(summary, notes=tuple(filter(None, map(without_advice, summary.notes)))),
+            tables=sections,
+            galleries=list(galleries(model, dataset, ids)),
+        )
+        draft.write_text(page, encoding="utf-8")

@@ -51,7 +51,7 @@ class _Column:
 
 def side_by_side(models: Mapping[str, Model], keep: Sequence[str], drop: Sequence[str]) -> Table:
     columns = [column for heading, model in models.items() for column in _columns(heading, model)]
-    terms = _chosen(list(models.values()), keep, drop)
+    terms = chosen_terms(list(models.values()), keep, drop)
     rows = [("", *(column.statistics["output"] + _NO_STARS for column in columns))]
     for term in terms:
         found = [column.coefficients.get(term) for column in columns]
@@ -114,7 +114,7 @@ def _footer(models: Mapping[str, Model]) -> Iterator[str]:
         yield method if len(by_method) == 1 else f"{', '.join(headings)}: {method}"
 
 
-def _chosen(models: Sequence[Model], keep: Sequence[str], drop: Sequence[str]) -> list[str]:
+def chosen_terms(models: Sequence[Model], keep: Sequence[str], drop: Sequence[str]) -> list[str]:
     """In the order of `keep`, or else as they first appear."""
     names = list(dict.fromkeys(name for model in models for name in model.columns.names))
 

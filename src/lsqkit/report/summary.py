@@ -3,26 +3,54 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from lsqkit.design.formula import FormulaDesign
-from lsqkit.errors import counted
+from lsqkit.errors import counted, listing
 from lsqkit.inference import tables
 from lsqkit.model import Model, Penalised, Unbiased
 
-_MOST_TERMS, _MOST_OUTPUTS, _MOST_LISTED_OUTPUTS = 40, 4, 60
+_MOST_CORRELATED, _MOST_LISTED_OUTPUTS = 4, 60
+_IN_WORDS = {
+    "df": "df",
+    "df_num": "df",
+    "df_den": "Error df",
+    "sum_sq": "Sum of squares",
+    "std_error": "Std. error",
+    "conf_low": "2.5%",
+    "conf_high": "97.5%",
+    "gvif": "GVIF",
+    "f": "F",
+} | {name: name.capitalize() for name in ("output", "term", "contrast", "test", "statistic", "estimate")}
+_IN_WORDS |= {name: f"{name.capitalize()} limit" for name in ("decision", "detection", "quantification")}
+
+
+@dataclass(frozen=True)
+class Room:
+    """How many terms a summary lists, for up to how many outputs, and what it says of seeing the rest."""
+
+    terms: float
+    outputs: float
+    advice: str = ""
+
+
+SCREEN = Room(40, 4, "; summary(full=True) or --full shows them all")
+PAGE, FULL = Room(500, 4), Room(math.inf, math.inf)
 
 
 @dataclass(frozen=True)
 class Section:
-    """A table whose first column is names and the rest numbers, with lines under it."""
+    """A table that starts with `names` columns of text and goes on with numbers, and lines under it."""
 
     title: str
     header: tuple[str, ...]
     rows: list[tuple[str, ...]]
     footer: list[str]
+    names: int = 1
 
 
 @dataclass(frozen=True)
@@ -55,12 +83,33 @@ def _p_is(p: float | None) -> str:
     return f"p = {p_value(p)}".replace("= <", "< ")
 
 
+def table_section(title: str, table: pl.DataFrame, remark: str = "", in_words: bool = False) -> Section:
+    """Any table of results, without its column of outputs if there is only one."""
+
+    def cell(name: str, value: Any) -> str:
+        if not isinstance(value, float):
+            return "" if value is None else str(value)
+        if name in ("ridge", "df_num", "df_den"):
+            return f"{value:.7g}"
+        return p_value(value) if name == "p" else number(value)
+
+    if table.columns[0] == "output" and table["output"].n_unique() == 1:
+        table = table.drop("output")
+    header = tuple(_IN_WORDS.get(name, name) if in_words else name for name in table.columns)
+    rows = [tuple(map(cell, table.columns, row)) for row in table.iter_rows()]
+    names = len(list(takewhile(lambda dtype: not dtype.is_numeric(), table.dtypes)))
+    return Section(title, header, rows, [remark] if remark else [], names)
+
+
 def _method(model: Model) -> str:
     weighting = model.encoder.weighting
     meanings = {"weights": "precision weights", "sigma": "known sigma", "counts": "frequency counts"}
     weights = [
         meanings[option] + weighting.origin(option) for option in weighting.given() if option in meanings
     ]
+    factors = model.absorption.factors if model.absorption else ()
+    absorbed = [f"{factor.term.name} ({counted(len(factor.index), 'level')})" for factor in factors]
+    weights += [f"absorbing {listing(absorbed)}"] if absorbed else []
     return "; ".join(
         [f"{model.title} on {counted(model.row_counts.n, 'row')}", *weights, *model.description()]
     )
@@ -74,8 +123,10 @@ def _statistics(model: Model, output: int, row: Mapping[str, Any]) -> Iterator[s
     df = f"{row['df_resid']:,}" if isinstance(model, Unbiased) else number(row["df_resid"], 4)
     r2_digits = 4 if not 1e-12 < 1 - row["r2"] < 1e-3 else 2 - math.floor(math.log10(1 - row["r2"]))
     r2, adjusted = (_fixed(row[name], r2_digits) for name in ("r2", "adj_r2"))
-    name = "R²" if model.columns.layout.intercept else "Uncentred R²"
+    name = "R²" if model.is_centred else "Uncentred R²"
     yield f"Residual SD {number(row['sigma'], 4)} on {df} df    {name} {r2} (adjusted {adjusted})"
+    if "r2_within" in row:
+        yield f"Within R² {row['r2_within']:.4f}"
     if figures := model.figures():
         yield "    ".join(f"{label} {values[output]:.5g}" for label, values in figures.items())
     if "chi2" in row:
@@ -100,36 +151,38 @@ def _coefficient(model: Model, row: Mapping[str, Any]) -> tuple[str, ...]:
     return row["term"], number(row["estimate"]), number(row["std_error"], 4), t, p_value(row["p"]), *limits
 
 
-def _cut(count: int, most: int | None, noun: str) -> tuple[int, list[str]]:
-    if most is None or count <= most:
+def _cut(count: int, most: float, noun: str, room: Room) -> tuple[int, list[str]]:
+    if count <= most:
         return count, []
-    return most - 10, [
-        f"… and {count - most + 10:,} more {noun}; summary(full=True) or --full shows them all.",
-        "",
-    ]
+    shown = int(most) - 10
+    return shown, [f"… and {count - shown:,} more {noun}{room.advice}.", ""]
 
 
-def _by_term(model: Model, full: bool) -> Iterator[Section]:
+def _by_term(model: Model, room: Room) -> Iterator[Section]:
     header: tuple[str, ...] = ("Term", "Estimate", "Std. error")
     if isinstance(model, Unbiased):
         header += ("t" if math.isfinite(model.covariance.df) else "z", "p", "2.5%", "97.5%")
     elif np.isnan(model.std_error).all():
         header = header[:2]
     coefficients, p = tables.coefficients(model, 0.95), len(model.columns.names)
-    shown, more = _cut(p, None if full else _MOST_TERMS, "terms")
     for k, row in enumerate(tables.statistics(model).iter_rows(named=True)):
-        terms = coefficients.slice(k * p, shown).iter_rows(named=True)
+        listed, zeros = coefficients.slice(k * p, p), []
+        if "lasso" in model.spec and room != FULL and (dropped := int((model.coef[:, k] == 0).sum())):
+            listed = listed.filter(pl.col("estimate") != 0)
+            zeros = [f"Not shown: {counted(dropped, 'term')} of {p:,} that the lasso set to 0.", ""]
+        shown, more = _cut(listed.height, room.terms, "terms", room)
+        terms = listed.head(shown).iter_rows(named=True)
         rows = [(*_coefficient(model, term), *[""] * len(header))[: len(header)] for term in terms]
         yield Section(
             row["output"] if len(model.outputs) > 1 else "",
             header,
             rows,
-            [*more, *_statistics(model, k, row)],
+            [*more, *zeros, *_statistics(model, k, row)],
         )
 
 
-def _by_output(model: Model) -> Section:
-    shown, more = _cut(len(model.outputs), _MOST_LISTED_OUTPUTS, "outputs")
+def _by_output(model: Model, room: Room) -> Section:
+    shown, more = _cut(len(model.outputs), _MOST_LISTED_OUTPUTS, "outputs", room)
     rows: list[tuple[str, ...]] = []
     for k, row in enumerate(tables.statistics(model).head(shown).iter_rows(named=True)):
         last = number(row["f_statistic"], 4), p_value(row["f_pvalue"])
@@ -142,14 +195,12 @@ def _by_output(model: Model) -> Section:
     header = (
         "Output",
         "Residual SD",
-        "R²" if model.columns.layout.intercept else "Uncentred R²",
+        "R²" if model.is_centred else "Uncentred R²",
         "Adjusted",
         *names,
     )
     terms = counted(len(model.columns.names), "term")
-    return Section(
-        "", header, rows, [*more, f"Each output has {terms}; summary(full=True) or --full shows them."]
-    )
+    return Section("", header, rows, [*more, f"Each output has {terms}{room.advice}."])
 
 
 def _correlations(model: Model) -> Section:
@@ -160,16 +211,16 @@ def _correlations(model: Model) -> Section:
     return Section("Residual correlation", ("", *model.outputs), rows, [])
 
 
-def summarise(model: Model, full: bool = False) -> Summary:
-    """Unless `full`, long lists of terms are cut short, and many outputs get a row each."""
+def summarise(model: Model, room: Room = SCREEN) -> Summary:
+    """Without the room, long lists of terms are cut short, and many outputs get a row each."""
     design, m = model.encoder.design, len(model.outputs)
     if isinstance(design, FormulaDesign):
         title = " ".join(design.text.split())
     else:
         outputs = model.outputs[0] if m == 1 else counted(m, "output")
         title = f"{outputs} on {counted(len(design.measured), 'column')}"
-    sections = list(_by_term(model, full)) if full or m <= _MOST_OUTPUTS else [_by_output(model)]
-    if 1 < m <= _MOST_OUTPUTS:
+    sections = list(_by_term(model, room)) if m <= room.outputs else [_by_output(model, room)]
+    if 1 < m <= _MOST_CORRELATED:
         sections.append(_correlations(model))
     digits = int(model.digits)
     sections[-1].footer.append(f"Rounding leaves at least {digits} correct digits in every coefficient.")

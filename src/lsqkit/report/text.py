@@ -39,11 +39,20 @@ def table_lines(header: Sequence[str], rows: Sequence[Sequence[str]], width: int
             yield "─" * (names + numbers)
 
 
-def _section_lines(section: Section, width: int) -> Iterator[str]:
-    yield ""
+def _padded(cells: Sequence[str], widths: Sequence[int]) -> str:
+    return "  ".join(
+        printable(cell) + " " * (size - _width(printable(cell)))
+        for cell, size in zip(cells, widths, strict=False)
+    )
+
+
+def section_lines(section: Section, width: int) -> Iterator[str]:
     if section.title:
         yield from wrapped(section.title, width)
-    yield from table_lines(section.header, section.rows, width)
+    cells, names = [section.header, *section.rows], section.names
+    widths = [max(_width(printable(row[k])) for row in cells) for k in range(names)]
+    header, *rows = ((_padded(row, widths), *row[names:]) if names > 1 else row for row in cells)
+    yield from table_lines(header, rows, width)
     if section.footer:
         yield ""
     for line in section.footer:
@@ -55,7 +64,7 @@ def note_lines(notes: Sequence[str], width: int = WIDTH) -> list[str]:
 
 
 def as_text(summary: Summary, width: int = WIDTH) -> str:
-    body = (line for section in summary.sections for line in _section_lines(section, width))
+    body = (line for section in summary.sections for line in ("", *section_lines(section, width)))
     return "\n".join(
         [
             *wrapped(summary.title, width),

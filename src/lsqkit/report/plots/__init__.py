@@ -2,7 +2,8 @@
 
 from lsqkit.report.plots.coefficients import plot_coefficients
 from lsqkit.report.plots.fit import plot_fit
+from lsqkit.report.plots.labels import plotted_rows
 from lsqkit.report.plots.path import plot_path
 from lsqkit.report.plots.tradeoff import plot_bias_variance
 
-__all__ = ["plot_bias_variance", "plot_coefficients", "plot_fit", "plot_path"]
+__all__ = ["plot_bias_variance", "plot_coefficients", "plot_fit", "plot_path", "plotted_rows"]

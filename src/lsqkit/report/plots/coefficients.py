@@ -1,5 +1,6 @@
 """Coefficients: a row for each of a few, a profile of many, and a map for many outputs."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -7,14 +8,16 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from lsqkit.estimators.lasso import LassoModel
+from lsqkit.design.formula import FormulaDesign
 from lsqkit.inference.distributions import critical
 from lsqkit.linalg.extended import Floats, Indices
 from lsqkit.model import Model, Penalised
+from lsqkit.questions.predictors import listed
 from lsqkit.report.plots.fit import MOST_OUTPUTS
 from lsqkit.report.plots.points import largest
 from lsqkit.report.plots.sheet import Panel, Sheet, in_rows, titled
-from lsqkit.report.plots.style import BLUE, INK, MUTED, label, name_ticks
+from lsqkit.report.plots.style import BLUE, INK, MUTED, label, name_ticks, shortened, zero_line
+from lsqkit.report.side_by_side import chosen_terms
 from lsqkit.report.summary import number
 
 _MOST_ROWS, _STRONGEST, _MOST_BARS, _MOST_MAPPED = 40, 20, 1000, 400
@@ -33,15 +36,23 @@ class _Estimates:
     meaning: str
 
 
-def plot_coefficients(model: Model, level: float = 0.95) -> Figure:
-    """The coefficients other than the intercept, with confidence intervals unless the fit is penalised."""
-    return coefficient_sheet(model, level).figure()
+def plot_coefficients(model: Model, level: float, terms: str | Sequence[str] | None) -> Figure:
+    return coefficient_sheet(model, level, terms).figure()
 
 
-def coefficient_sheet(model: Model, level: float = 0.95) -> Sheet:
-    first = int(model.columns.layout.intercept and len(model.columns.names) > 1)
-    found, m = _estimates(model, level, first), len(model.outputs)
-    p, captions = len(found.names), ["The intercept is left out."] * first
+def coefficient_sheet(model: Model, level: float = 0.95, terms: str | Sequence[str] | None = None) -> Sheet:
+    """Of the chosen terms, or else of all but the intercept and any that a lasso dropped."""
+    names, m, captions = model.columns.names, len(model.outputs), []
+    if terms is None:
+        shown = np.arange(int(model.columns.layout.intercept and len(names) > 1), len(names))
+        captions += ["The intercept is left out."] if shown[0] else []
+        if "lasso" in model.spec and 0 < len(kept := shown[model.coef[shown].any(axis=1)]) < len(shown):
+            captions.append(f"The lasso set the other {len(shown) - len(kept):,} terms to 0.")
+            shown = kept
+    else:
+        places = {name: k for k, name in enumerate(names)}
+        shown = np.array([places[name] for name in chosen_terms([model], listed(terms), [])])
+    found, p = _estimates(model, level, shown), len(shown)
     if m > MOST_OUTPUTS:
         if p > _MOST_MAPPED:
             captions.append(f"These are the {_MOST_MAPPED} largest of {p:,} terms.")
@@ -51,18 +62,24 @@ def coefficient_sheet(model: Model, level: float = 0.95) -> Sheet:
     if isinstance(model, Penalised):
         captions.insert(0, "A penalised fit is biased, so it has no confidence intervals.")
     elif np.isfinite(found.margin).any():
-        captions.insert(0, f"Bars are {100 * level:g}% confidence intervals.")
-    if p > _MOST_ROWS:
+        captions.insert(0, f"Bars are {100 * level:g}% intervals.")
+    if terms is not None and len(listed(terms)) == 1 and (course := _Course.of(model, found.names)):
+        panels = [
+            Panel(titled("Coefficients", output, m), partial(course.draw, found, k), 6.4)
+            for k, output in enumerate(model.outputs)
+        ]
+        return Sheet(in_rows(panels, 2), captions)
+    crowded, profiles, listings = p > _MOST_ROWS, [], []
+    if crowded:
         captions.append(f"The largest are chosen by |{found.meaning}|.")
-    profiles, listings = [], []
     for k, output in enumerate(model.outputs):
-        terms, title = np.arange(p), "Coefficients"
-        if p > _MOST_ROWS:
+        rows, title = np.arange(p), "Coefficients"
+        if crowded:
             profiles.append(Panel(titled(f"All {p:,} terms", output, m), partial(_profile, found, k), 6.4, 3))
-            terms = np.sort(largest(np.nan_to_num(np.abs(found.coef / found.unit)[:, k]), _STRONGEST))
+            rows = np.sort(largest(np.nan_to_num(np.abs(found.coef / found.unit)[:, k]), _STRONGEST))
             title = f"The {_STRONGEST} largest"
-        height = 1.1 + 0.24 * len(terms)
-        listings.append(Panel(titled(title, output, m), partial(_listing, found, k, terms), 6.4, height))
+        height = 1.1 + 0.24 * len(rows)
+        listings.append(Panel(titled(title, output, m), partial(_listing, found, k, rows), 6.4, height))
     return Sheet(in_rows(profiles, 2) + in_rows(listings, 2), captions)
 
 
@@ -71,17 +88,53 @@ def _mixed(sizes: Floats) -> bool:
     return bool(sizes.size and sizes.max() / _MIXED > sizes.min())
 
 
-def _estimates(model: Model, level: float, first: int) -> _Estimates:
-    coef, error = model.coef[first:], model.std_error[first:]
-    margin = np.where(model.testable[first:], critical(level, model.df_limits) * error, np.nan)
+def _estimates(model: Model, level: float, shown: Indices) -> _Estimates:
+    coef, error = model.coef[shown], model.std_error[shown]
+    margin = np.where(model.testable[shown], critical(level, model.df_limits) * error, np.nan)
     unit, meaning = np.ones_like(coef), "Estimate"
-    if _mixed(error[:, 0]):
+    if isinstance(model, Penalised) and model.spec["standardize"]:
+        scale = model.scale[shown]
+        unit, meaning = unit / np.where(scale > 0, scale, 1.0)[:, None], "Estimate × SD of its column"
+    elif _mixed(error[:, 0]):
         unit, meaning = np.where(error > 0, error, np.nan), "Estimate / standard error"
-    elif isinstance(model, LassoModel):
-        sd = model.deviations[first:]
-        if _mixed(sd):
-            unit, meaning = unit / np.where(sd > 0, sd, np.nan)[:, None], "Estimate × SD of its column"
-    return _Estimates(list(model.columns.names[first:]), coef, margin, unit, meaning)
+    return _Estimates([model.columns.names[k] for k in shown], coef, margin, unit, meaning)
+
+
+@dataclass(frozen=True)
+class _Course:
+    """Terms that differ only in the level of one factor, as in an event study: `names` by level."""
+
+    factor: str
+    names: dict[str, str]
+    baseline: str
+
+    @staticmethod
+    def of(model: Model, chosen: list[str]) -> "_Course | None":
+        design, levels = model.encoder.design, model.encoder.levels
+        for factor in design.variables if isinstance(design, FormulaDesign) else ():
+            own = levels[factor.name].names if factor.suffixes is None else ()
+            for mark in (mark for level in own if (mark := f"{factor.name}[{level}]") in chosen[0]):
+                names = {level: chosen[0].replace(mark, f"{factor.name}[{level}]") for level in own}
+                baseline = own[factor.place(factor.reference, levels)]
+                if len(chosen) > 1 and set(chosen) <= set(names.values()):
+                    wanted = {*chosen, *({names[baseline]} - set(model.columns.names))}
+                    return _Course(
+                        factor.name, {k: name for k, name in names.items() if name in wanted}, baseline
+                    )
+        return None
+
+    def draw(self, found: _Estimates, output: int, axes: Axes) -> None:
+        known = dict(
+            zip(found.names, zip(found.coef[:, output], found.margin[:, output], strict=True), strict=True)
+        )
+        coef, margin = np.array([known.get(name, (np.nan, np.nan)) for name in self.names.values()]).T
+        is_baseline = np.isnan(coef) & (np.array(list(self.names)) == self.baseline)
+        coef[is_baseline], places = 0, np.arange(len(coef))
+        zero_line(axes)
+        axes.vlines(places, coef - margin, coef + margin, BLUE, linewidth=1.8)
+        axes.scatter(places, coef, 24, np.where(is_baseline, "white", BLUE), edgecolors=BLUE, zorder=3)
+        name_ticks(axes.xaxis, list(self.names), 15, slanted=max(map(len, self.names)) > 4)
+        label(axes, shortened(self.factor), "Estimate")
 
 
 def _listing(found: _Estimates, output: int, terms: Indices, axes: Axes) -> None:
@@ -117,11 +170,11 @@ def _spelled(estimate: float, margin: float) -> str:
 def _profile(found: _Estimates, output: int, axes: Axes) -> None:
     coef, margin = (values[:, output] / found.unit[:, output] for values in (found.coef, found.margin))
     terms = np.arange(len(coef))
-    axes.axhline(0, color=MUTED, linewidth=0.8)
+    zero_line(axes)
     if len(terms) <= _MOST_BARS:
         axes.vlines(terms, coef - margin, coef + margin, BLUE, alpha=0.35, linewidth=1)
     axes.plot(terms, coef, ".", color=BLUE, markersize=4 if len(terms) <= _MOST_BARS else 1.5)
-    name_ticks(axes.xaxis, found.names, 8, rotation=30, ha="right", rotation_mode="anchor")
+    name_ticks(axes.xaxis, found.names, 8, slanted=True)
     label(axes, "", found.meaning)
 
 
@@ -140,6 +193,6 @@ def _map(found: _Estimates, outputs: tuple[str, ...], axes: Axes) -> None:
     )
     bar = axes.figure.colorbar(image, ax=axes, label=meaning, aspect=30)
     bar.ax.tick_params(labelsize=8.5)
-    name_ticks(axes.xaxis, outputs, 13, rotation=45, ha="right", rotation_mode="anchor")
+    name_ticks(axes.xaxis, outputs, 13, slanted=True)
     name_ticks(axes.yaxis, [found.names[term] for term in terms], 25)
     label(axes, "Output", "Term")

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from numpy.typing import NDArray
 
 from lsqkit.design.formula import FormulaDesign
@@ -15,7 +14,7 @@ from lsqkit.model import Model
 from lsqkit.predict.curve import Curve
 from lsqkit.report.plots.points import Cloud
 from lsqkit.report.plots.scatter import dots
-from lsqkit.report.plots.style import BLUE, RED, label, legend, shortened
+from lsqkit.report.plots.style import BLUE, RED, date_axis, label, legend, shortened
 
 _LEVEL, _MOST_ERROR_BARS = 0.95, 100
 _SECONDS = {"date": 86400, "datetime": 1}
@@ -47,9 +46,7 @@ def draw_curve(model: Model, output: int, cloud: Cloud, axes: Axes) -> None:
     legend(axes, entries, loc="best")
     label(axes, shortened(name) + " (seconds)" * (kind == "duration"), shortened(model.outputs[output]))
     if kind in _SECONDS:
-        locator = AutoDateLocator(minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
-        axes.xaxis.set_major_locator(locator)
-        axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
+        date_axis(axes)
 
 
 def _as_kind(x: Floats, kind: str) -> NDArray[Any]:

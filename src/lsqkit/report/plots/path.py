@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from lsqkit.design.protocol import INTERCEPT
 from lsqkit.errors import DataError, OptionError, counted
+from lsqkit.linalg.extended import Floats
 from lsqkit.model.penalised import Trace
 from lsqkit.option_values import penalties
 from lsqkit.report.plots.fit import MOST_OUTPUTS
@@ -46,17 +47,19 @@ def plot_path(table: pl.DataFrame, chosen: ArrayLike | None = None) -> Figure:
         figures = {name: own[name].to_numpy() for name in leading[1:]}
         trace = Trace(output, figures, columns[len(leading) :], own[:, len(leading) :].to_numpy().T)
         best = None if np.isnan(trace.errors).all() else float(trace.penalties[np.nanargmin(trace.errors)])
-        rows.append(path_panels(trace, best if marks is None else marks[k % len(marks)], len(outputs)))
+        mark = best if marks is None else marks[k % len(marks)]
+        rows.append(path_panels(trace, mark, getattr(table, "scale", None), len(outputs)))
     rest = f"These are the first {len(rows)} of {len(outputs):,} outputs. Filter the table to see others."
     return Sheet(rows, [rest] if len(rows) < len(outputs) else []).figure()
 
 
-def path_panels(trace: Trace, chosen: float | None, outputs: int) -> list[Panel]:
-    drawings = {"Coefficients along the path": _coefficients, "Held-out error": _errors}
-    return [
-        Panel(titled(title, trace.output, outputs), partial(draw, trace, chosen), 5)
-        for title, draw in drawings.items()
-    ]
+def path_panels(trace: Trace, chosen: float | None, scale: Floats | None, outputs: int) -> list[Panel]:
+    """`scale` is each column's standard deviation, if the penalty was on standardised columns."""
+    drawings = {
+        "Coefficients along the path": partial(_coefficients, trace, chosen, scale),
+        "Held-out error": partial(_errors, trace, chosen),
+    }
+    return [Panel(titled(title, trace.output, outputs), draw, 5) for title, draw in drawings.items()]
 
 
 def _frame(trace: Trace, chosen: float | None, axes: Axes, quantity: str) -> list[tuple[Artist, str]]:
@@ -67,19 +70,20 @@ def _frame(trace: Trace, chosen: float | None, axes: Axes, quantity: str) -> lis
     return [(axes.axvline(chosen, color=INK, linewidth=1, linestyle="--"), f"Chosen: {chosen:.3g}")]
 
 
-def _coefficients(trace: Trace, chosen: float | None, axes: Axes) -> None:
+def _coefficients(trace: Trace, chosen: float | None, scale: Floats | None, axes: Axes) -> None:
     """The terms that are largest at the chosen penalty get a colour and a name."""
-    _frame(trace, chosen, axes, "Coefficient")
-    sizes, at = np.abs(trace.coef), np.abs(trace.penalties - (chosen or 0.0)).argmin()
+    _frame(trace, chosen, axes, "Coefficient" if scale is None else "Standardised coefficient")
+    coef = trace.coef if scale is None else trace.coef * scale[:, None]
+    sizes, at = np.abs(coef), np.abs(trace.penalties - (chosen or 0.0)).argmin()
     order = np.lexsort((-sizes.max(axis=1), -sizes[:, at]))
     order = np.array([k for k in order if trace.terms[k] != INTERCEPT] or order)
     named, others = order[: len(PALETTE)], order[len(PALETTE) : _MOST_LINES]
     marker, entries = "o" if len(trace.penalties) == 1 else "", list[tuple[Artist, str]]()
     for term, colour in zip(named, PALETTE, strict=False):
-        (line,) = axes.plot(trace.penalties, trace.coef[term], color=colour, marker=marker, zorder=3)
+        (line,) = axes.plot(trace.penalties, coef[term], color=colour, marker=marker, zorder=3)
         entries.append((line, shortened(trace.terms[term], 24)))
     if others.size:
-        lines = axes.plot(trace.penalties, trace.coef[others].T, color=MUTED, alpha=0.3, linewidth=0.7)
+        lines = axes.plot(trace.penalties, coef[others].T, color=MUTED, alpha=0.3, linewidth=0.7)
         left_out = f" of {len(order) - len(named):,}" if len(order) > _MOST_LINES else ""
         entries.append((lines[0], f"{len(others)}{left_out} more"))
     legend(axes, entries, loc="upper left", bbox_to_anchor=(1, 1), handlelength=1.2, borderaxespad=0.2)

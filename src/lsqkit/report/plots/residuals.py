@@ -1,29 +1,34 @@
-"""The four plots of residuals that check a linear model's assumptions."""
+"""The plots of residuals that check a linear model's assumptions."""
 
 from functools import partial
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.dates import date2num
 
 from lsqkit.model import Model, Unbiased
+from lsqkit.passes.weighting import array_key
 from lsqkit.report.plots.points import SAMPLED, Cloud, Points
 from lsqkit.report.plots.quantiles import normal_scores
-from lsqkit.report.plots.scatter import dots, number_rows, trend
+from lsqkit.report.plots.scatter import dots, name_rows, trend
 from lsqkit.report.plots.sheet import Panel
-from lsqkit.report.plots.style import BLUE, MUTED, explain, label, legend
+from lsqkit.report.plots.style import BLUE, MUTED, date_axis, explain, label, legend, shortened, zero_line
 
 _STANDARD = "Standardised residual"
+_MOST_JOINED = 500
 _ROUNDING = 8 * float(np.finfo(float).eps)
 
 
 def residual_panels(model: Model, cloud: Cloud) -> list[Panel]:
     drawings = {"Normal quantiles": partial(_quantiles, cloud), "Scale and location": partial(_scale, cloud)}
-    if np.isnan(cloud.points.leverage).all():
-        drawings["Residuals in row order"] = partial(_in_order, cloud)
-    else:
-        drawings["Residuals and leverage"] = partial(
-            _leverage, cloud, model.rank if isinstance(model, Unbiased) else 0
-        )
+    if not np.isnan(cloud.points.leverage).all():
+        rank = float(model.df_used[0]) if isinstance(model, Unbiased) else 0
+        drawings["Residuals and leverage"] = partial(_leverage, cloud, rank)
+    if cloud.time is not None or len(drawings) < 3:
+        title = "Residuals in time" if cloud.time else "Residuals in row order"
+        if np.isfinite(cloud.durbin_watson):
+            title += f" (Durbin-Watson {cloud.durbin_watson:.2f})"
+        drawings[title] = partial(_in_order, cloud)
     reason = _why_no_scale(cloud.points)
     return [
         Panel("Residuals and fitted values", partial(_against_fitted, model, cloud, reason is None)),
@@ -42,17 +47,13 @@ def _why_no_scale(points: Points) -> str | None:
     return None
 
 
-def _zero_line(axes: Axes) -> None:
-    axes.axhline(0, color=MUTED, linewidth=0.8, zorder=1)
-
-
 def _against_fitted(model: Model, cloud: Cloud, noisy: bool, axes: Axes) -> None:
     points, weighted = cloud.points, cloud.points.weighted
     dots(axes, cloud, points.fitted, weighted)
-    _zero_line(axes)
+    zero_line(axes)
     if noisy:
         trend(axes, cloud, points.fitted, weighted)
-        number_rows(axes, cloud, points.fitted, weighted, np.abs(weighted))
+        name_rows(axes, cloud, points.fitted, weighted, np.abs(weighted))
     elif reach := 100 * max(np.abs(weighted).max(), _ROUNDING * np.abs(points.fitted).max()):
         # Magnified to fill the panel, rounding would look like a pattern.
         axes.set_ylim(-reach, reach)
@@ -78,29 +79,37 @@ def _scale(cloud: Cloud, axes: Axes) -> None:
     dots(axes, cloud, fitted, root)
     trend(axes, cloud, fitted, root)
     axes.set_ylim(bottom=0)
-    number_rows(axes, cloud, fitted, root, root)
+    name_rows(axes, cloud, fitted, root, np.abs(cloud.points.standard))
     label(axes, "Fitted value", "√|standardised residual|")
 
 
 def _in_order(cloud: Cloud, axes: Axes) -> None:
-    row, standard = cloud.points.row.astype(float), cloud.points.standard
-    dots(axes, cloud, row, standard)
-    _zero_line(axes)
-    trend(axes, cloud, row, standard)
-    number_rows(axes, cloud, row, standard, np.abs(standard))
-    label(axes, "Row (this fit has no leverages)", _STANDARD)
+    time, standard = cloud.points.time, cloud.points.standard
+    if time.dtype.kind == "M":
+        date_axis(axes)
+        time = date2num(time)  # type: ignore[no-untyped-call]
+    time = time / np.timedelta64(1, "s") if time.dtype.kind == "m" else time.astype(float)
+    dots(axes, cloud, time, standard)
+    zero_line(axes)
+    if cloud.time is not None and len(np.unique(time)) == cloud.rows <= _MOST_JOINED:
+        axes.plot(np.sort(time), standard[np.argsort(time)], color=BLUE, linewidth=0.6, alpha=0.6)
+    else:
+        trend(axes, cloud, time, standard)
+    name_rows(axes, cloud, time, standard, np.abs(standard))
+    name = cloud.time or "Row"
+    label(axes, "Time" if name == array_key("time") else shortened(name), _STANDARD)
 
 
-def _leverage(cloud: Cloud, rank: int, axes: Axes) -> None:
+def _leverage(cloud: Cloud, rank: float, axes: Axes) -> None:
     """Cook's distance is r² h / (rank (1 − h)). A rank of 0 stands for a fit that does not define it."""
     points = cloud.points
     dots(axes, cloud, points.leverage, points.standard)
-    _zero_line(axes)
+    zero_line(axes)
     reach = 1.15 * np.nanmax(np.abs(points.standard))
     right = 1.06 * points.leverage[~np.isnan(points.standard)].max() or 1.0
     axes.set(xlim=(0, right), ylim=(-reach, reach))
     axes.ticklabel_format(axis="x", scilimits=(-3, 3))
-    number_rows(axes, cloud, points.leverage, points.standard, points.influence)
+    name_rows(axes, cloud, points.leverage, points.standard, points.influence)
     label(axes, "Leverage", _STANDARD)
 
     leverage, entries = np.linspace(0, min(right, 1.0), 201)[1:], []

@@ -1,4 +1,4 @@
-"""Rows as dots, with their trend and the numbers of those that stand out."""
+"""Rows as dots, with their trend and the names of those that stand out."""
 
 from typing import Any
 
@@ -7,8 +7,8 @@ from matplotlib.axes import Axes
 from numpy.typing import NDArray
 
 from lsqkit.linalg.extended import Floats
-from lsqkit.report.plots.points import Cloud, largest
-from lsqkit.report.plots.style import AMBER, BLUE, INK, RED
+from lsqkit.report.plots.points import LABELLED, Cloud, largest
+from lsqkit.report.plots.style import AMBER, BLUE, INK, LITERAL, RED, shortened
 
 _FEWEST_FOR_TREND = 20
 
@@ -23,21 +23,18 @@ def dots(axes: Axes, cloud: Cloud, x: NDArray[np.generic], y: Floats) -> None:
             axes.scatter(x[rows], y[rows], area[rows], colour, alpha=alpha, linewidths=0, zorder=2)
 
 
-def number_rows(axes: Axes, cloud: Cloud, x: Floats, y: Floats, size: Floats) -> None:
-    """The three of greatest size, less any whose number would be printed over another."""
+def name_rows(axes: Axes, cloud: Cloud, x: Floats, y: Floats, size: Floats) -> None:
+    """Those of greatest size, less any whose name would be printed over another."""
     (left, right), (bottom, top) = axes.get_xlim(), axes.get_ylim()
     taken: list[tuple[float, float]] = []
-    for k in sorted(largest(np.where(np.isnan(y), np.nan, size), 3), key=lambda k: -size[k]):
-        across, up, text = (
-            (x[k] - left) / (right - left),
-            (y[k] - bottom) / (top - bottom),
-            cloud.points.row[k],
-        )
-        if all(abs(across - a) > 0.04 * len(str(text)) or abs(up - b) > 0.05 for a, b in taken):
+    for k in sorted(largest(size, LABELLED), key=lambda k: -size[k]):
+        across, up = (x[k] - left) / (right - left), (y[k] - bottom) / (top - bottom)
+        name = shortened(cloud.names.get(cloud.points.row[k], ""), 24)
+        if all(abs(across - a) > 0.04 * len(name) or abs(up - b) > 0.05 for a, b in taken):
             taken.append((across, up))
-            shift, side = (-4, "right") if across > 0.8 else (4, "left")
+            shift, side = (-4, "right") if across > 0.9 - 0.02 * len(name) else (4, "left")
             placing: dict[str, Any] = {"textcoords": "offset points", "ha": side, "va": "center"}
-            axes.annotate(str(text), (x[k], y[k]), (shift, 0), fontsize=7.5, color=INK, **placing)
+            axes.annotate(name, (x[k], y[k]), (shift, 0), fontsize=7.5, color=INK, **placing, **LITERAL)
 
 
 def trend(axes: Axes, cloud: Cloud, x: Floats, y: Floats) -> None:

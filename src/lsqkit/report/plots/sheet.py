@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from lsqkit.report.plots.style import LITERAL, MUTED, dress, shortened
+from lsqkit.report.printable import plain
 
 _CAPTION_LETTERS_PER_INCH = 15
 
@@ -43,7 +44,7 @@ class Sheet:
     def figure(self) -> Plot:
         width = max(sum(panel.width for panel in row) for row in self.rows)
         heights = [max(panel.height for panel in row) for row in self.rows]
-        caption = textwrap.wrap(" ".join(self.captions), int(width * _CAPTION_LETTERS_PER_INCH))
+        caption = textwrap.wrap(plain(" ".join(self.captions)), int(width * _CAPTION_LETTERS_PER_INCH))
         figure = Plot((width, sum(heights) + 0.16 * len(caption)), layout="constrained", facecolor="white")
         columns = max(map(len, self.rows))
         grid = figure.add_gridspec(len(self.rows), columns, height_ratios=heights, hspace=0.04, wspace=0.04)

@@ -7,10 +7,11 @@ import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import FixedLocator, NullLocator
 
 from lsqkit.linalg.extended import Floats
-from lsqkit.report.printable import printable
+from lsqkit.report.printable import plain
 
 # Okabe and Ito's colours, which stay distinct under the common kinds of colour blindness.
 BLUE, RED, AMBER = "#0072b2", "#d55e00", "#e69f00"
@@ -23,7 +24,7 @@ LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 def shortened(name: str, most: int = 36) -> str:
     """Cut in the middle, since the levels of one factor differ only at the end."""
-    name = printable(name)
+    name = plain(name)
     return name if len(name) <= most else f"{name[: most // 2 - 1]}…{name[-(most // 2) :]}"
 
 
@@ -44,10 +45,23 @@ def label(axes: Axes, x: str, y: str) -> None:
     axes.set_ylabel(y, fontsize=9.5, color=INK, **LITERAL)
 
 
-def name_ticks(axis: Axis, names: Sequence[str], most: int, **text: Any) -> None:
+def name_ticks(axis: Axis, names: Sequence[str], most: int, slanted: bool = False) -> None:
     """At 0, 1, 2 and so on, skipping evenly if there are more than `most`."""
     step = -(-len(names) // most)
-    axis.set_ticks(range(0, len(names), step), [shortened(name) for name in names[::step]], **LITERAL, **text)
+    slant: dict[str, Any] = {"rotation": 35, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
+    axis.set_ticks(
+        range(0, len(names), step), [shortened(name) for name in names[::step]], **LITERAL, **slant
+    )
+
+
+def date_axis(axes: Axes) -> None:
+    locator = AutoDateLocator(minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
+    axes.xaxis.set_major_locator(locator)
+    axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
+
+
+def zero_line(axes: Axes) -> None:
+    axes.axhline(0, color=MUTED, linewidth=0.8, zorder=1)
 
 
 def legend(axes: Axes, entries: Sequence[tuple[Artist, str]], **placing: Any) -> None:

@@ -46,7 +46,7 @@ def plot_bias_variance(table: pl.DataFrame) -> Figure:
 
 def _over_models(table: pl.DataFrame, axes: Axes) -> None:
     _curves(table, table, np.arange(table.height, dtype=float), axes)
-    name_ticks(axes.xaxis, table["model"].to_list(), 25, rotation=35, ha="right", rotation_mode="anchor")
+    name_ticks(axes.xaxis, table["model"].to_list(), 25, slanted=True)
     label(axes, "", "Mean squared error")
 
 

@@ -1,0 +1,73 @@
+"""Names for the few rows that stand out: their IDs, or else their lines in the file."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import accumulate, pairwise
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from lsqkit.batch import Scan
+from lsqkit.data import Source
+from lsqkit.design.formula import FormulaDesign
+from lsqkit.errors import OptionError
+from lsqkit.inputs.datasets import opened
+from lsqkit.model import Model
+from lsqkit.passes.dataset import Dataset
+from lsqkit.predict.kept import as_written
+from lsqkit.predict.new_data import DIAGNOSING, new_rows
+
+
+def plotted_rows(
+    model: Model, data: Any, y: Any, options: Mapping[str, Any]
+) -> tuple[Dataset, Iterable[pl.Series] | None]:
+    """The rows to plot, and their IDs."""
+    data = opened(data, options) if isinstance(model.encoder.design, FormulaDesign) else data
+    return new_rows(model.encoder, data, y, options, DIAGNOSING), row_ids(data, options.get("label"))
+
+
+def row_ids(data: Any, label: Any) -> Iterable[pl.Series] | None:
+    """What `label` gives each row, a batch at a time."""
+    if label is None:
+        return None
+    if isinstance(label, str) and isinstance(data, Source):
+        if not data.keeps_order([data.resolve(label)]):
+            raise OptionError(
+                "label= needs rows in a fixed order, and this query promises none. Sort it first."
+            )
+        return (frame[label] for frame in as_written(data, [label]))
+    if np.ndim(label) != 1:
+        raise OptionError("label= must be a column of the formula's data, or one value for each row.")
+    return [pl.Series("their IDs", np.asarray(label).astype(str))]
+
+
+def by_id(rows: Sequence[int], ids: Iterable[pl.Series], total: int) -> tuple[dict[int, str], str]:
+    """The name of each row, and a sentence that explains the names."""
+    names, start, column = {}, 0, ""
+    for part in ids:
+        names |= {row: str(part[row - start] or "no ID") for row in rows if start <= row < start + len(part)}
+        start, column = start + len(part), part.name
+    if start != total:
+        raise OptionError(f"label= has {start:,} values, but the data has {total:,} rows.")
+    return names, f"Rows that stand out are labelled by {column}."
+
+
+def by_place(rows: Sequence[int], scan: Scan, sizes: Sequence[int]) -> tuple[dict[int, str], str]:
+    """As `by_id`. Only the batches that hold the rows are read again."""
+    places = {row: place.split(" ", 3) for row, place in _places(rows, scan, sizes)}
+    files = {row: PurePath("".join(words[3:])).name for row, words in places.items()}
+    if len(set(files.values())) != 1:
+        return {row: f"{files[row]}:{words[1]}" for row, words in places.items()}, ""
+    noun, file = places[rows[0]][0], files[rows[0]]
+    explained = f"Numbers beside dots are {noun}s of {file or 'the data, counted from 0'}."
+    return {row: words[1] for row, words in places.items()}, explained
+
+
+def _places(rows: Sequence[int], scan: Scan, sizes: Sequence[int]) -> Iterator[tuple[int, str]]:
+    """Such as "line 9 of a.csv" and "row 7"."""
+    spans = [span for span in pairwise(accumulate(sizes, initial=0)) if span[0] <= max(rows, default=-1)]
+    for (start, stop), partition in zip(spans, scan.partitions(), strict=False):
+        if own := [row for row in rows if start <= row < stop]:
+            locate = partition.read().locate
+            yield from ((row, locate(row - start)) for row in own)

@@ -1,0 +1,75 @@
+"""The tables that can be asked for with a fit, in the terminal or in the report."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from lsqkit.errors import listing
+from lsqkit.inference import anova
+from lsqkit.model import Model, Unbiased
+from lsqkit.options import Tables, declared
+from lsqkit.passes.dataset import Dataset
+from lsqkit.questions import means
+from lsqkit.questions.predictors import listed
+
+
+@dataclass(frozen=True)
+class Answer:
+    """`option` is what asked for the table."""
+
+    option: str
+    title: str
+    table: pl.DataFrame
+    remark: str = ""
+
+
+def answers(model: Model, dataset: Dataset, options: Mapping[str, Any]) -> list[Answer]:
+    asked = {name: options[name] for name in declared(Tables) if options.get(name) not in (None, False)}
+    return [
+        answer
+        for name, value in asked.items()
+        for answer in _answers(Unbiased.of(model, f"{name}="), dataset, name, value)
+    ]
+
+
+def _answers(model: Unbiased, dataset: Dataset, name: str, value: Any) -> Iterator[Answer]:
+    match name:
+        case "anova":
+            kind = 2 if value is True else value
+            yield Answer(name, f"Analysis of variance (ANOVA), type {kind}", anova.anova(model, kind))
+        case "manova":
+            yield Answer(name, "Multivariate tests (MANOVA)", anova.manova(model, 2))
+        case "vif":
+            yield Answer(name, "Variance inflation factors (VIF)", anova.vif(model))
+        case "test":
+            yield Answer(name, f"Test of {listing(listed(value))}", anova.wald_test(model, listed(value)))
+        case "means":
+            for factors, by, words in map(_factors, listed(value)):
+                table = means.means(model, factors, by, None, 0.95)
+                yield Answer(name, f"Adjusted means by {words}", table)
+        case "pairwise":
+            for factors, by, words in map(_factors, listed(value)):
+                table = means.pairwise(model, factors, by, None, adjust="tukey", level=0.95)
+                yield Answer(
+                    name, f"Comparisons of {words}", table, "p and the limits have Tukey's adjustment."
+                )
+        case "lack_of_fit":
+            from lsqkit.predict.lack_of_fit import lack_of_fit
+
+            remark = "A small p says that the model misses by more than repeated rows differ."
+            yield Answer(name, "Lack of fit", lack_of_fit(model, dataset), remark)
+        case "detection_limits":
+            from lsqkit.predict.detection import detection_limits
+
+            table = detection_limits(model, 0.05, 0.05, {})
+            remark = f"In units of {model.encoder.design.measured[0]}, for one reading, with risks of 5%."
+            yield Answer(name, "Detection limits", table, remark)
+
+
+def _factors(text: str) -> tuple[list[str], list[str], str]:
+    """From "a", "a:b" or "a | b": the factors, those that they are taken within, and words for that."""
+    own, _, by = str(text).partition("|")
+    factors, within = ([name.strip() for name in part.split(":") if name.strip()] for part in (own, by))
+    return factors, within, listing(factors) + (f" within {listing(within)}" if within else "")
