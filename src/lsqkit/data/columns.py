@@ -4,6 +4,7 @@ import datetime as dt
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from decimal import Decimal
+from importlib import import_module
 from numbers import Integral, Real
 from typing import Any
 
@@ -16,6 +17,7 @@ from lsqkit.data import arrow
 from lsqkit.data.labels import encode, relabel
 from lsqkit.data.text.spelling import MISSING, flags, is_number, mostly_numbers
 from lsqkit.errors import DataError
+from lsqkit.keys import KeyIndex, example_rows
 
 Locate = Callable[[int], str]
 
@@ -96,6 +98,8 @@ def _check_labels(labels: Labels, role: Role, name: str, locate: Locate) -> Colu
     if role in LABEL_ROLES or (role == "any" and not isinstance(labels, _Text)):
         return plain
     cells = [level.strip() for level in labels.levels]
+    if role == "any" and not (any(map(is_number, cells)) or flags(cells)):
+        return plain
     counts = np.bincount(labels.codes + 1, minlength=len(cells) + 1)[1:].tolist()
     values = {cell: count for cell, count in zip(cells, counts, strict=True) if cell.lower() not in MISSING}
     if role == "any" and not mostly_numbers(values):
@@ -188,14 +192,17 @@ def _from_pandas(values: Any, name: str) -> NDArray[Any] | pl.Series | Labels:
         return _held(array.__arrow_array__(), name)
     if dtype.kind == "M":
         return _from_numpy(array.tz_convert(None).to_numpy(), name)
+    # Rows mostly share a few objects, and numbering their addresses is ten times as fast as hashing them.
+    objects = np.asarray(array, object)
+    shared = KeyIndex().add(np.frombuffer(objects.tobytes(), np.intp))
     try:
-        codes, distinct = array.factorize()
+        codes, distinct = import_module("pandas").factorize(objects[example_rows(shared)])
     except TypeError as error:
         raise DataError(f"Column {name!r} must have one value per row: {error}.") from error
-    held = _from_objects(np.asarray(distinct, object).tolist(), name)
+    held = _from_objects(distinct.tolist(), name)
     if isinstance(held, Labels):
-        return _Text(np.append(held.codes, np.int32(-1))[codes], held.values)
-    return held.extend_constant(None, 1).gather(codes)
+        return _Text(np.append(held.codes, np.int32(-1))[codes][shared], held.values)
+    return held.extend_constant(None, 1).gather(codes[shared])
 
 
 def _from_objects(values: list[Any], name: str) -> pl.Series | Labels:

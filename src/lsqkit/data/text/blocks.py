@@ -11,7 +11,7 @@ import polars as pl
 
 from lsqkit.data.paths import File
 from lsqkit.data.text.records import Layout, Record, split_records
-from lsqkit.data.text.regular import records_end, regular_columns
+from lsqkit.data.text.regular import Columns, count_lines, records_end, regular_columns
 from lsqkit.errors import DataError, counted
 
 # Footnotes and totals are looked for in this much of the end of a file.
@@ -52,11 +52,12 @@ class Block:
     def records(self, tail: bool = False) -> Iterator[Record]:
         separator, start = self.layout.separator, 0
         if tail:
-            unpadded = len(self.data.rstrip(b' \t\r\n"' + separator.encode()))
-            start = records_end(self.data[: max(unpadded - TAIL_BYTES, 0)], separator)
+            padding = b' \t\r\n"' + separator.encode()
+            end = len(self.data if self.data[-1000:].strip(padding) else self.data.rstrip(padding))
+            start = records_end(self.data, separator, max(end - TAIL_BYTES, 0))
         with self.file.reading():
             content = io.TextIOWrapper(io.BytesIO(self.data[start:]), "utf-8").read()
-        return split_records(content, separator, self.line + self.data.count(b"\n", 0, start), self.place)
+        return split_records(content, separator, self.line + count_lines(self.data, start), self.place)
 
     def before(self, line: int) -> Self:
         return replace(self, data=b"".join(self.data.splitlines(keepends=True)[: line - self.line]))
@@ -81,9 +82,7 @@ class Block:
                     "the header) and skip_footer= (for lines under the table)."
                 )
 
-    def columns(
-        self, wanted: Collection[int], plain: Collection[int], notes: list[str]
-    ) -> dict[int, pl.Series]:
+    def columns(self, wanted: Collection[int], plain: Collection[int], notes: list[str]) -> Columns:
         """The cells at the `wanted` positions, as text. The `plain` ones are floats if they all parse."""
         if quick := regular_columns(self.data, self.layout, wanted, plain):
             return quick

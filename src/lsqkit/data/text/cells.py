@@ -23,7 +23,8 @@ _IF_MISSING = "If it marks a missing value, add it to na_values=."
 
 def is_long(column: pl.Series) -> bool:
     """Whether these are floats so large that they may have lost a whole number's last digits."""
-    return column.dtype == pl.Float64 and 2**53 <= np.fmax.reduce(np.abs(column.to_numpy()), initial=0) < 1e38
+    floats = column.to_numpy() if column.dtype == pl.Float64 else np.empty(0)
+    return bool(2**53 <= max(np.fmax.reduce(floats, initial=0), -np.fmin.reduce(floats, initial=0)) < 1e38)
 
 
 @dataclass

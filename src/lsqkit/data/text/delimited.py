@@ -11,7 +11,7 @@ from lsqkit.data.paths import File
 from lsqkit.data.text.blocks import Block
 from lsqkit.data.text.header import SAMPLE_LINES, splittings
 from lsqkit.data.text.records import Layout
-from lsqkit.data.text.regular import records_end
+from lsqkit.data.text.regular import count_lines, records_end
 from lsqkit.errors import DataError
 
 BLOCK_BYTES = 12 << 20
@@ -72,7 +72,7 @@ class TextFile:
                 if b'"' in near:
                     origin = stream.seek(start)
                     near = stream.read(goal - start)
-                if length := records_end(near[: goal - origin], layout.separator):
+                if length := records_end(near, layout.separator, goal - origin):
                     start = origin + length
                     yield start
                 elif goal - start > LONGEST_RECORD:
@@ -86,10 +86,10 @@ class TextFile:
             block, rest = Block(self._file, layout, last=False, line=line), b""
             while chunk := stream.read(size).encode():
                 # A short chunk is the last. It joins the block before, which then has all of any footer.
-                end = records_end(rest, layout.separator) if len(chunk) >= size else 0
+                end = records_end(rest, layout.separator, len(rest)) if len(chunk) >= size else 0
                 if end:
                     yield replace(block, data=rest[:end])
-                    block = replace(block, first=False, line=block.line + rest.count(b"\n", 0, end))
+                    block = replace(block, first=False, line=block.line + count_lines(rest, end))
                 elif len(rest) > LONGEST_RECORD + size:
                     break  # Reading this block reports its open quote.
                 rest = rest[end:] + chunk

@@ -31,7 +31,7 @@ _REMARK = re.compile(r"(?i)(?:sources?|notes?)\s*:|[*†©]")
 # Totals and other statistics under a table take at most this many rows.
 SUMMARY_ROWS = 12
 # Subtotals show within this many rows, or else stand out by their size.
-EARLY_ROWS = 5000
+EARLY_ROWS = 2000
 
 
 def without_footer(block: Block, skip: int | None, notes: list[str]) -> Block:
@@ -112,13 +112,15 @@ def refuse_subtotals(body: Block, columns: Iterable[Column], whole: Block) -> No
     numbers = [each for each in columns if not isinstance(each, Labels) and each.dtype.kind == "f"][:100]
     size = len(numbers[0]) if numbers else 0
     with np.errstate(all="ignore"):
-        outsize = any(
-            np.fmax.reduce(abs(each), initial=0) > np.nansum(abs(each[:1000])) for each in numbers[:3]
-        )
-        text = body.data[: None if outsize else 1 << 20].lower() if body.first or outsize else b" "
-        if not size or (text and not any(word.encode() in text for word in _TOTAL_WORDS)):
+        sizes = map(np.abs, numbers[:3])
+        outsize = any(np.fmax.reduce(each, initial=0) > np.nansum(each[:1000]) for each in sizes)
+        if not (size and (body.first or outsize)):
             return
-        rows = list(islice(body.rows([]), size if outsize else EARLY_ROWS))
+        searched = size if outsize else EARLY_ROWS
+        text = body.data[: len(body.data) * searched // size].lower()
+        if text and not any(word.encode() in text for word in _TOTAL_WORDS):
+            return
+        rows = list(islice(body.rows([]), searched))
         labelled = [number for number, row in enumerate(rows) if _MENTION.search("\t".join(row.cells))]
         # A row with a missing value does no harm, since no fit uses it.
         labelled = [row for row in labelled[:50] if all(np.isfinite(column[row]) for column in numbers)]

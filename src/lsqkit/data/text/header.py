@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
@@ -16,6 +16,7 @@ SEPARATORS = {",": "commas", "\t": "tabs", ";": "semicolons", "|": "bars", " ": 
 SAMPLE_LINES = 500
 # Enough rows to show what is usual.
 GLANCE = 30
+Splits = Iterable[tuple[str, list[Record]]]
 
 
 @dataclass(frozen=True)
@@ -28,42 +29,46 @@ class Head:
     sample: list[Record]
     matches: int
 
+    @property
+    def is_even(self) -> bool:
+        """Whether most rows are as wide as the header."""
+        rows = self.sample[:GLANCE]
+        return 2 * sum(len(row.cells) == self.layout.width for row in rows) >= len(rows)
 
-def splittings(lines: list[str], options: ReadOptions) -> dict[str, list[Record]]:
-    """The records that each possible separator would make of the first lines of a file."""
+
+def splittings(lines: list[str], options: ReadOptions) -> Iterator[tuple[str, list[Record]]]:
+    """Each possible separator, and the records that it would make of the first lines of a file."""
     separator, skip = options.separator, options.skip_rows or 0
     lines = [line.removeprefix("\ufeff") for line in lines]
     if lines and (declared := re.fullmatch(r'"?sep=(.)"?\s*', lines[0])):
         separator, skip = separator or declared[1], max(skip, 1)
     content = "".join(lines[skip:]).removesuffix("\n") + "\n"
-    marks = separator or [UNSEPARATED, *(mark for mark in SEPARATORS if mark in content)]
-    found: dict[str, list[Record]] = {mark: [] for mark in marks}
-    for mark, records in found.items():
+    for mark in separator or [*(mark for mark in SEPARATORS if mark in content), UNSEPARATED]:
+        records: list[Record] = []
         # The sample may end inside quotes. A real fault is reported when its block is read.
         with suppress(DataError):
             records.extend(split_records(content, mark, skip + 1, str))
-    return found
+        yield mark, records
 
 
-def find_head(
-    splits: Mapping[str, list[Record]], options: ReadOptions, names: Collection[str]
-) -> Head | None:
+def find_head(splits: Splits, options: ReadOptions, expected: Collection[str]) -> Head | None:
     """The most plausible reading of the first records, or None if they are all blank."""
-    wanted = set(map(folded, names))
-    heads = [
-        _read_as(separator, records, options, wanted)
-        for separator, records in splits.items()
-        if not all(record.is_blank for record in records)
-    ]
+    wanted, heads = set(map(folded, expected)), []
+    for separator, records in splits:
+        if not all(record.is_blank for record in records):
+            heads.append(head := _read_as(separator, records, options, wanted))
+            on_top = head.header.line == 1 and head.layout.width > 1
+            if on_top and head.is_even and head.matches == len(wanted) > 0:
+                return head
     return max(heads, key=_plausibility, default=None)
 
 
 def _plausibility(head: Head) -> tuple[int, int, bool, bool, int]:
     """A title may hold the expected words too, but the rows under it do not split as it does."""
-    rows, layout = head.sample[:GLANCE], head.layout
-    even = 2 * sum(len(row.cells) == layout.width for row in rows) >= len(rows)
-    splits = even and layout.width > 1
-    return head.matches if even else 0, head.matches, splits, layout.separator != " ", -head.header.line
+    separator, matches = head.layout.separator, head.matches
+    splits = head.is_even and head.layout.width > 1
+    likely = separator != " " if splits else separator == UNSEPARATED
+    return matches if head.is_even else 0, matches, splits, likely, -head.header.line
 
 
 def _read_as(separator: str, records: list[Record], options: ReadOptions, wanted: set[str]) -> Head:

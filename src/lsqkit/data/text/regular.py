@@ -33,13 +33,17 @@ def regular_columns(data: bytes, layout: Layout, wanted: Collection[int], plain:
     return columns if proven or _has_even_rows(data, layout, quotes, len(columns[positions[0]])) else {}
 
 
-def records_end(data: bytes, separator: str) -> int:
-    """The end of the last whole record: the last newline that is outside quotes."""
+def count_lines(data: bytes, stop: int) -> int:
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8)[:stop] == NEWLINE))
+
+
+def records_end(data: bytes, separator: str, stop: int) -> int:
+    """The end of the last whole record before `stop`: the last newline that is outside quotes."""
     quotes = _paired_quotes(data, separator)
     if quotes is None:
-        whole = re.match(f"(?:{record_pattern(separator)})*+".encode(), data)
+        whole = re.match(f"(?:{record_pattern(separator)})*+".encode(), data[:stop])
         return whole.end() if whole else 0
-    end = data.rfind(b"\n")
+    end = data.rfind(b"\n", 0, stop)
     while (before := int(np.searchsorted(quotes, end))) % 2:
         end = data.rfind(b"\n", 0, int(quotes[before - 1]))
     return end + 1
@@ -57,7 +61,7 @@ def _parse(data: bytes, layout: Layout, positions: list[int], plain: Collection[
         )
     except (pl.exceptions.PolarsError, OSError):
         return {}
-    return dict(zip(positions, frame, strict=True))
+    return dict(zip(positions, frame.rechunk(), strict=True))
 
 
 def _paired_quotes(data: bytes, separator: str) -> NDArray[np.intp] | None:

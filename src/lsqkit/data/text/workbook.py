@@ -1,11 +1,13 @@
-"""A worksheet as records, so that its titles, typos and totals are treated as in any text file."""
+"""A worksheet as a block, so that its titles, typos and totals are treated as in any text file."""
 
 import datetime as dt
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any, Self
 
+import polars as pl
 import python_calamine as calamine
 
 from lsqkit.batch import level_name
@@ -14,6 +16,7 @@ from lsqkit.data.paths import File
 from lsqkit.data.text.blocks import Block
 from lsqkit.data.text.header import SAMPLE_LINES
 from lsqkit.data.text.records import UNSEPARATED, Layout, Record, is_rule
+from lsqkit.data.text.regular import Columns
 from lsqkit.errors import DataError, OptionError, listing
 
 # Excel stores a time as days from here. One that passes 24 hours shows as a date in early 1900.
@@ -34,31 +37,50 @@ class Sheet:
         self.notes = (
             [f"Read {self.title}. Pass sheet= for {listing(others)}."] if others and not options.sheet else []
         )
-        self._file, self._rows = file, _records(_unmerged(chosen), options.decimal)
+        self._file, self._rows = replace(file, title=self.title), _typed_rows(chosen)
         if not self._rows:
             raise DataError(f"{self.title} is empty.")
-        self.splits = {
-            UNSEPARATED: [row for row in self._rows if row.line > (options.skip_rows or 0)][:SAMPLE_LINES]
-        }
+        # Among text such as 1,5, the stored number 2.125 must not pass for 2125.
+        texts = " ".join(value for row in self._rows.values() for value in row if isinstance(value, str))
+        self._decimal = options.decimal or ("." if re.search(r"\d,\d", texts) else None)
+        top = self._block(Layout(UNSEPARATED, 0, ()), (options.skip_rows or 0) + 1)
+        self.splits = [(UNSEPARATED, list(islice(top.records(), SAMPLE_LINES)))]
 
     def blocks(self, layout: Layout, line: int) -> tuple[Callable[[], Iterable[Block]], int]:
-        rows = [row for row in self._rows if row.line >= line]
-        body = _SheetBlock(replace(self._file, title=self.title), layout, held=rows)
-        return lambda: [body], 1
+        return lambda: [self._block(layout, line)], 1
+
+    def _block(self, layout: Layout, line: int) -> "_SheetBlock":
+        rows = {number: row for number, row in self._rows.items() if number >= line}
+        return _SheetBlock(self._file, layout, held=rows, decimal=self._decimal)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class _SheetBlock(Block):
-    held: Sequence[Record] = ()
+    """Values are spelt as text only where they must be judged as text."""
+
+    held: Mapping[int, Sequence[Any]]
+    decimal: str | None
 
     def place(self, line: int) -> str:
         return f"row {line} of {self.file.title}"
 
     def records(self, tail: bool = False) -> Iterator[Record]:
-        return iter(self.held)
+        for line in list(self.held)[-SAMPLE_LINES if tail else 0 :]:
+            yield Record(line, [_spell(value, self.decimal) for value in self.held[line]])
 
     def before(self, line: int) -> Self:
-        return replace(self, held=[row for row in self.held if row.line < line])
+        return replace(self, held={number: row for number, row in self.held.items() if number < line})
+
+    def columns(self, wanted: Collection[int], plain: Collection[int], notes: list[str]) -> Columns:
+        if any(isinstance(row[0], str) and "#" in row[0] for row in self.held.values()):
+            return super().columns(wanted, plain, notes)
+        columns = {}
+        for position in wanted:
+            values = [row[position] for row in self.held.values()]
+            if position not in plain or set(map(type, values)) != {float}:
+                values = [_spell(value, self.decimal) for value in values]
+            columns[position] = pl.Series(values, dtype=None if values else pl.String)
+        return columns
 
 
 def _choose(book: calamine.CalamineWorkbook, sheet: str | int | None, title: str) -> calamine.CalamineSheet:
@@ -95,16 +117,13 @@ def _unmerged(sheet: calamine.CalamineSheet) -> dict[int, list[Any]]:
     return {number + 1: row[sheet.start[1] :] for number, row in kept.items()} if sheet.start else {}
 
 
-def _records(rows: dict[int, list[Any]], decimal: str | None) -> list[Record]:
-    # Among text such as 1,5, the stored number 2.125 must not pass for 2125.
-    texts = " ".join(value for row in rows.values() for value in row if isinstance(value, str))
-    mark = (decimal or ".") if decimal == "," or re.search(r"\d,\d", texts) else None
-    columns = [
-        [_spell(value, mark) for value in _with_elapsed(column)]
-        for column in zip(*rows.values(), strict=True)
-    ]
-    spelt = map(list, zip(*columns, strict=True))
-    return [Record(line, cells) for line, cells in zip(rows, spelt, strict=True) if not is_rule(cells)]
+def _typed_rows(sheet: calamine.CalamineSheet) -> dict[int, Sequence[Any]]:
+    rows = _unmerged(sheet)
+    columns = map(_with_elapsed, zip(*rows.values(), strict=True))
+    numbered = zip(rows, zip(*columns, strict=True), strict=True)
+    return {
+        line: row for line, row in numbered if float in map(type, row) or not is_rule(list(map(str, row)))
+    }
 
 
 def _with_elapsed(column: Sequence[Any]) -> Sequence[Any]:
