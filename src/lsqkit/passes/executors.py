@@ -14,7 +14,7 @@ from lsqkit.batch import Batch, Partition, Scan
 from lsqkit.errors import LsqkitError, OptionError
 from lsqkit.linalg.parallel import cores
 from lsqkit.passes.progress import tracked
-from lsqkit.passes.scans import Loaded, Sliced
+from lsqkit.passes.scans import Sliced
 from lsqkit.passes.threads import thread_pool
 
 T = TypeVar("T")
@@ -94,7 +94,7 @@ class Passes:
             try:
                 for partition in partitions:
                     # polars deadlocks in a forked process, so such workers get rows that are already read.
-                    sent = Loaded(replace(partition.read(), locate=str)) if forks else partition
+                    sent = replace(partition.read(), locate=str) if forks else partition
                     pending.append((partition, executor.submit(_run, task, sent)))
                     if len(pending) >= getattr(executor, "_max_workers", cores()) + 2:
                         yield oldest()

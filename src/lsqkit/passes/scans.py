@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -10,18 +11,6 @@ import numpy as np
 from lsqkit import batch as batches
 from lsqkit.batch import Batch, Column, Partition, Scan
 from lsqkit.errors import OptionError
-
-
-@dataclass(frozen=True)
-class Loaded:
-    batch: Batch
-
-    @property
-    def size(self) -> int:
-        return self.batch.size
-
-    def read(self) -> Batch:
-        return self.batch
 
 
 def _row_name(start: int, row: int) -> str:
@@ -57,7 +46,7 @@ class ArrayScan:
             columns = self.columns
             if len(starts) > 1:  # Slicing copies a sparse matrix.
                 columns = {name: column[start : start + starts.step] for name, column in columns.items()}
-            yield Loaded(Batch(columns, min(starts.step, starts.stop - start), partial(_row_name, start)))
+            yield Batch(columns, min(starts.step, starts.stop - start), partial(_row_name, start))
 
 
 @dataclass(frozen=True)
@@ -77,16 +66,17 @@ class _Wrapper:
 class Remembered(_Wrapper):
     """Keeps the first batch, so that small data is read once however many passes there are."""
 
+    # The first pass goes on from that batch, since a gzipped file must be decoded to get past it.
+    _begun: list[Iterator[Partition]] = field(default_factory=list)
+
     @cached_property
     def _head(self) -> list[Partition]:
-        first = next(self.scan.partitions(), None)
-        return [] if first is None else [Loaded(first.read())]
+        self._begun.append(partitions := self.scan.partitions())
+        return [partition.read() for partition in islice(partitions, 1)]
 
     def partitions(self) -> Iterator[Partition]:
         yield from self._head
-        rest = self.scan.partitions()
-        next(rest, None)
-        yield from rest
+        yield from self._begun.pop() if self._begun else islice(self.scan.partitions(), 1, None)
 
 
 @dataclass(frozen=True)
@@ -106,9 +96,7 @@ class Sliced(_Wrapper):
             batch = partition.read()
             for start in range(0, max(batch.size, 1), self.rows):
                 whole = batch.size <= self.rows
-                yield Loaded(
-                    batch if whole else batch.take(np.arange(start, min(start + self.rows, batch.size)))
-                )
+                yield (batch if whole else batch.take(np.arange(start, min(start + self.rows, batch.size))))
 
 
 @dataclass(frozen=True)
