@@ -41,8 +41,9 @@ def test_float64_products_agree_with_scipy(shape, density, values, variant):
     matrix, rows = matrix[1:], rows.take(slice(1, None))
     (weights, offset), vector = rng.uniform(1, 2, (2, shape[0] - 1)), rng.standard_normal(shape[1])
 
-    fitted = offset.copy()
-    np.testing.assert_allclose(rows.normal_product(vector, weights, fitted), matrix.T @ fitted, atol=1e-9)
+    fitted, total = offset.copy(), np.zeros(shape[1])
+    rows.add_normal_product(total, vector, weights, fitted)
+    np.testing.assert_allclose(total, matrix.T @ fitted, atol=1e-9)
     np.testing.assert_allclose(fitted, weights * (offset + matrix @ vector), atol=1e-13)
 
     dense = matrix.toarray()

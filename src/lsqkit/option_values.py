@@ -17,6 +17,11 @@ class Auto:
     candidates: NDArray[np.float64] | None = None
     shared: bool = False
 
+    @property
+    def least(self) -> float:
+        """No smaller penalty will be tried."""
+        return 0.0 if self.candidates is None else float(self.candidates.min())
+
 
 def switch(name: str, value: Any, outputs: int) -> bool:
     if not isinstance(value, bool | np.bool_):

@@ -2,7 +2,6 @@
 
 from lsqkit.estimators import ordinary, wide_ridge
 from lsqkit.estimators.base import ERRORS, PENALTY_FORM, WEIGHTS, Estimator
-from lsqkit.estimators.ridge_path import wide_path
 from lsqkit.model import Model
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.gather import gather
@@ -16,7 +15,7 @@ def fit(dataset: Dataset, spec: Spec) -> Model:
     encoder = dataset.encoder
     classical = "se" not in spec and encoder.weighting.cluster is None
     if classical and len(encoder.design.measured) > _WIDE and (gathered := gather(encoder, dataset.passes)):
-        return wide_ridge.fit(wide_path(gathered, spec), spec)
+        return wide_ridge.through_dual(gathered, spec)
     return ordinary.fit(dataset, spec)
 
 

@@ -1,14 +1,18 @@
 """What a ridge fit keeps, by whichever route it was solved."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from lsqkit.errors import SolveError
 from lsqkit.estimators.ridge_path import RidgePath, ridge_fits
-from lsqkit.linalg.extended import Floats, column_norms
+from lsqkit.linalg.extended import ROUNDING, Extended, Floats
+from lsqkit.linalg.problem import PRODUCT_ERROR
 from lsqkit.linalg.rows import Rows
+from lsqkit.linalg.solution import SMALLEST, Residuals, Solution
+from lsqkit.linalg.working_columns import WorkingColumns
 from lsqkit.model import Penalised, Saved
 from lsqkit.option_values import Auto
 from lsqkit.passes.dataset import Dataset
@@ -16,14 +20,15 @@ from lsqkit.passes.dataset import Dataset
 
 @dataclass(frozen=True, kw_only=True)
 class Ridge(Penalised):
-    """`unit_errors` (p, m) are the standard errors per unit of σ.
+    """`unit_errors` (p, m) are the standard errors per unit of σ, and `loo_rmse` is the held-out error.
 
     A new row has the prediction error `holdout_sd` · √(1/w + its leverage), where the leverage is known.
+    Each of the three is None if the fit did not find it. For `holdout_sd`, the residuals then stand in.
     """
 
-    unit_errors: Floats
-    loo_rmse: Floats
-    holdout_sd: Floats
+    unit_errors: Floats | None = None
+    loo_rmse: Floats | None = None
+    holdout_sd: Floats | None = None
 
     @property
     def title(self) -> str:
@@ -31,14 +36,16 @@ class Ridge(Penalised):
 
     @property
     def std_error(self) -> Floats:
-        return self.unit_errors * self.noise_sd
+        return super().std_error if self.unit_errors is None else self.unit_errors * self.noise_sd
+
+    @property
+    def prediction_sd(self) -> Floats:
+        """(m,): of a new row of weight 1 and no leverage. NaN if it is unknown."""
+        return self.estimated_sd if self.holdout_sd is None else self.holdout_sd
 
     def errors_at(self, rows: Rows) -> tuple[Floats, Floats]:
-        distance = np.zeros((rows.size, len(self.outputs)))
-        for whiten, outputs in self.whitenings:
-            for at, piece in rows.pieces(whiten.rank):
-                distance[at, outputs] = column_norms(whiten(piece).T)[:, None]
-        return distance * np.nan, self.holdout_sd * np.hypot(distance, rows.relative_sd)
+        leverage = np.nan_to_num(self.leverages(replace(rows, precision=None))[0])
+        return leverage * np.nan, self.prediction_sd * np.hypot(np.sqrt(leverage.clip(0)), rows.relative_sd)
 
     def path(self, dataset: Dataset) -> RidgePath:
         return ridge_fits(dataset, self.spec.having(ridge=Auto()))
@@ -58,15 +65,27 @@ class Ridge(Penalised):
 
     @classmethod
     def restored_fields(cls, saved: Saved) -> dict[str, Any]:
-        own = {name: saved.array(name, saved.m) for name in ("loo_rmse", "holdout_sd")}
+        own = {name: saved.optional(name, saved.m) for name in ("loo_rmse", "holdout_sd")}
         return (
             super().restored_fields(saved)
             | own
-            | {"unit_errors": saved.array("unit_errors", saved.p, saved.m)}
+            | {"unit_errors": saved.optional("unit_errors", saved.p, saved.m)}
         )
 
 
-def holdout_notes(holdout_sd: Floats) -> tuple[str, ...]:
-    if np.isnan(holdout_sd).any():
-        return ("A row has leverage 1, so there are no leave-one-out errors or prediction intervals.",)
-    return ()
+def solution_of(
+    columns: WorkingColumns,
+    working: Extended,
+    error: Floats,
+    residuals: Residuals,
+    unit: Floats | float = 1.0,
+) -> Solution:
+    """From working coefficients and their error, both in a `unit` for each output."""
+    # Near the least float64, each term of a coefficient can lose a whole unit.
+    underflow = SMALLEST * len(working) * (1 + unit) * (error > 0)
+    working = working if np.all(unit == 1) else working.ldexp(np.frexp(unit)[1] - 1)
+    error = columns.magnified(error * unit + underflow + PRODUCT_ERROR * np.abs(working.hi))
+    coef = columns.to_user(working).hi
+    if not np.isfinite(coef).all():
+        raise SolveError("A coefficient is too large for float64. Rescale the columns.")
+    return Solution(columns, working, coef, error + 2 * ROUNDING * np.abs(coef), residuals)

@@ -1,23 +1,25 @@
 """All the ridge fits of one design: its spectrum, and its leave-one-out errors at any penalties."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
-from lsqkit.errors import DataError, OptionError
-from lsqkit.estimators.base import blas_threads_for, penalty_scale, summed
+from lsqkit.errors import OptionError, SolveError
+from lsqkit.estimators.base import blas_threads_for, summed
 from lsqkit.estimators.ordinary import unpenalised
-from lsqkit.linalg.dual import Dual, decompose
-from lsqkit.linalg.extended import Extended, Floats, column_norms
-from lsqkit.linalg.holdout import Components, cluster_errors, compressed, row_errors
-from lsqkit.linalg.influence import Influence
-from lsqkit.linalg.search import lowest
-from lsqkit.linalg.solve import Problem
+from lsqkit.estimators.ridge_problem import SummedProblem, row_problem
+from lsqkit.linalg import search
+from lsqkit.linalg.dual import Decomposed, decompose
+from lsqkit.linalg.extended import Extended, Floats, Indices
+from lsqkit.linalg.holdout import Components, Rotation, Trials, cluster_errors, compressed, row_errors
+from lsqkit.linalg.shrinkage import residuals_of
+from lsqkit.linalg.solve import Estimate, solve
 from lsqkit.linalg.spectrum import Spectrum, tall_spectrum
-from lsqkit.linalg.wide import wide_problem
-from lsqkit.linalg.working_columns import WorkingColumns, working_moments
+from lsqkit.linalg.wide import Wide
+from lsqkit.linalg.working_columns import WorkingColumns
 from lsqkit.model.penalised import Trace
 from lsqkit.option_values import Auto
 from lsqkit.passes.clusters import held_out_errors
@@ -26,120 +28,140 @@ from lsqkit.passes.encoder import Encoder
 from lsqkit.passes.gather import Gathered, gather
 from lsqkit.passes.learning import learned
 from lsqkit.passes.row_counts import RowCounts
-from lsqkit.passes.sums import Sums
 from lsqkit.spec import Spec
+
+# From this many outputs and products on, only the promising penalties are tried for each output.
+_MANY_OUTPUTS, _MANY_PRODUCTS = 16, 1e9
+# An aliased column is left out of a path only if it is known to be this near the others, for its size.
+_TRULY_ALIASED = 1e-10
 
 
 @dataclass(frozen=True)
 class RidgePath:
-    """`holdout(ridges)` gives the sums of `row_errors`, in squared `unit`s. Wide designs have a `dual`."""
+    """`holdout` gives Σ w e² for the held-out errors e, in squares of the spectrum's `unit`."""
 
     encoder: Encoder
     row_counts: RowCounts
     working_columns: WorkingColumns
-    scale: Floats
     spectrum: Spectrum
-    unit: Floats
-    holdout: Callable[[Floats], Floats]
-    dual: Dual | None = None
-    rows: Components | None = None
+    holdout: search.Holdout
 
     def traces(self, outputs: Sequence[int], given: Floats | None, also: Floats) -> Iterator[Trace]:
-        spectrum, n = self.spectrum, self.row_counts.n
+        """At the penalties `given`, or else on the spectrum's grid and at `also`."""
+        spectrum = self.spectrum
         ridges = np.union1d(spectrum.grid(), also) if given is None else given
-        loo_mse = self.holdout(ridges)[0] * self.unit**2 / n
-        df_resid = n - len(spectrum.values) + spectrum.shares(ridges).sum(axis=0)
-        gcv = n * spectrum.rss(ridges) / np.where(df_resid > 0, df_resid, np.nan)[:, None] ** 2
-        for k in outputs:
-            columns = {"ridge": ridges, "df": spectrum.df(ridges), "loo_mse": loo_mse[:, k], "gcv": gcv[:, k]}
+        per_row = spectrum.unit**2 / self.row_counts.n
+        loo, gcv = search.errors_at(ridges, np.array(outputs), self.holdout).T, self._gcv(ridges) * per_row
+        for k, errors in zip(outputs, loo, strict=True):
+            columns = {
+                "ridge": ridges,
+                "df": spectrum.df(ridges),
+                "loo_mse": errors * per_row[k],
+                "gcv": gcv[:, k],
+            }
             coef = self.working_columns.to_user(Extended(spectrum.path(k, ridges))).hi
             yield Trace(self.encoder.design.outputs[k], columns, self.encoder.columns.names, coef)
 
+    def _gcv(self, ridges: Floats) -> Floats:
+        """(penalties, m): what `holdout` would be if every row had the mean leverage."""
+        spectrum, n = self.spectrum, self.row_counts.n
+        df_resid = n - len(spectrum.values) + spectrum.shares(ridges).sum(axis=0)
+        return spectrum.rss(ridges) * (n / np.where(df_resid > 0, df_resid, np.nan))[:, None] ** 2
+
     def choose(self, auto: Auto) -> tuple[Floats, Floats, tuple[str, ...]]:
-        """Each output's best penalty, (2, m) root mean holdout errors there, and any notes."""
-        ridges = self.spectrum.grid() if auto.candidates is None else auto.candidates
-        if auto.candidates is None:
-            chosen, errors = lowest(ridges, self.holdout)
+        """Each output's best penalty, the root mean held-out error there, and any notes."""
+        unit, clustered = self.spectrum.unit, self.encoder.weighting.cluster is not None
+        ridges = self.spectrum.grid() if auto.candidates is None else np.unique(auto.candidates)
+        outputs, guess = np.arange(len(unit)), self._gcv(ridges)
+        products = guess.size * self.row_counts.read * len(self.spectrum.values)
+        if clustered or auto.shared or len(unit) < _MANY_OUTPUTS or products < _MANY_PRODUCTS:
+            errors = search.errors_at(ridges, outputs, self.holdout)
         else:
-            errors = self.holdout(ridges)
-            scores = np.nan_to_num(errors[0] * self.unit**2, nan=np.inf)
-            best = (
-                np.full(len(self.unit), scores.sum(axis=1).argmin()) if auto.shared else scores.argmin(axis=0)
+            errors = search.errors_near_dips(ridges, guess, self.holdout)
+
+        if auto.candidates is None:
+            chosen, least = search.lowest(ridges, search.filled(errors, guess), self.holdout)
+        else:
+            scores = (errors @ (unit / unit.max()) ** 2)[:, None] if auto.shared else errors
+            best = np.broadcast_to(np.nan_to_num(scores, nan=np.inf).argmin(axis=0), len(unit))
+            chosen, least = ridges[best], errors[best, outputs]
+        if np.isnan(least).any():
+            raise OptionError(
+                f'ridge="auto" needs at least 2 {"clusters" if clustered else "rows"} to hold out, '
+                "and none of them may alone decide an unpenalised term."
             )
-            chosen, errors = ridges[best], errors[:, best, np.arange(len(best))]
-        if np.isnan(errors[0]).any():
-            what = "clusters" if self.encoder.weighting.cluster else "rows"
-            raise OptionError(f'ridge="auto" needs at least 2 {what} to hold out.')
         flat = auto.candidates is None and (chosen == ridges[-1]).any()
         notes = ("The largest penalty tried did best: the terms do not help to predict.",) if flat else ()
-        return chosen, np.sqrt(errors / self.row_counts.n) * self.unit, notes
+        return chosen, np.sqrt(least / self.row_counts.n) * unit, notes
 
 
 def ridge_fits(dataset: Dataset, spec: Spec) -> RidgePath:
     """By whichever route suits the design's shape."""
     encoder = learned(dataset.encoder, dataset.passes, centre_powers=False)
     if gathered := gather(encoder, dataset.passes):
-        return wide_path(gathered, spec)
+        return wide_path(gathered, decomposed(gathered, spec))
     dataset, sums = summed(replace(dataset, encoder=encoder), spec)
+    problem = SummedProblem.of(sums.moments, sums.row_counts.n, dataset.encoder.columns, spec)
     with blas_threads_for(sums.row_counts, sums.moments.width):
-        return tall_path(dataset, sums, spec)
+        return tall_path(dataset, sums.row_counts, problem, spec["ridge"].least)
 
 
-def _unit(spectrum: Spectrum) -> Floats:
-    norm = np.hypot(spectrum.floor, column_norms(spectrum.effects[np.isfinite(spectrum.values)]))
-    return np.where(norm > 0, norm, 1.0)
+def tall_path(dataset: Dataset, row_counts: RowCounts, problem: SummedProblem, least: float) -> RidgePath:
+    """For penalties from `least` up."""
+    base, estimate = _least_penalised(dataset, row_counts, problem, least)
+    solution = estimate.solution
+    if base:
+        ridges = np.full(len(solution.residuals.norm), base)
+        residuals = residuals_of(problem.plain, solution.working, problem.penalty, ridges, dataset.total)
+        solution = replace(solution, residuals=residuals)
+    spectrum, whitening = tall_spectrum(estimate.factorization, problem.scale, solution.residuals.norm, base)
+    rotation = Rotation.of(estimate.factorization, whitening, solution, spectrum.unit)
+
+    def holdout(ridges: Floats, outputs: Indices) -> Floats:
+        trials = Trials.of(spectrum, ridges, outputs)
+        if dataset.encoder.weighting.cluster is None:
+            return dataset.total(partial(rotation.errors, trials), "Cross-validating")
+        return held_out_errors(dataset, rotation, trials)
+
+    return RidgePath(dataset.encoder, row_counts, problem.plain.working_columns, spectrum, holdout)
 
 
-def tall_path(dataset: Dataset, sums: Sums, spec: Spec) -> RidgePath:
-    encoder, row_counts, moments = dataset.encoder, sums.row_counts, sums.moments
-    scale = penalty_scale(moments, encoder.columns, spec)
-    working, working_columns = working_moments(
-        moments, encoder.columns.layout, not spec["penalize_intercept"]
+def _least_penalised(
+    dataset: Dataset, row_counts: RowCounts, problem: SummedProblem, least: float
+) -> tuple[float, Estimate]:
+    """The fit that a path starts from. It has no penalty, unless the columns are too alike for that."""
+    norms, scale = problem.plain.moments.norms[: len(problem.scale)], problem.scale
+    with suppress(SolveError):
+        estimate = unpenalised(problem.plain, row_counts, dataset)
+        cholesky = estimate.factorization.cholesky
+        if (cholesky.kept | (norms == 0) | (cholesky.tolerance <= _TRULY_ALIASED * norms)).all():
+            return 0.0, estimate
+    sizes = (norms[scale > 0] / scale[scale > 0]) ** 2
+    bases = (
+        [least]
+        if least
+        else 1e-20 * np.geomspace(sizes[sizes > 0].min(initial=1.0), sizes.max(initial=1.0), 4)
     )
-    estimate = unpenalised(Problem(working, working_columns, row_counts.n), row_counts, dataset)
-    spectrum, whitening = tall_spectrum(estimate.factorization, scale, estimate.solution.residuals.norm)
-    influence = Influence(whitening, estimate.solution.predict, _unit(spectrum))
-
-    def holdout(ridges: Floats) -> Floats:
-        shares, effects = spectrum.shares(ridges), spectrum.effects / influence.unit
-        if encoder.weighting.cluster is None:
-            return dataset.total(partial(influence.path_errors, shares, effects), "Cross-validating")
-        return held_out_errors(dataset, influence, shares, effects)
-
-    return RidgePath(encoder, row_counts, working_columns, scale, spectrum, influence.unit, holdout)
+    for base in bases[:-1]:
+        with suppress(SolveError):
+            return base, solve(problem.at(base), dataset.total)
+    return bases[-1], solve(problem.at(bases[-1]), dataset.total)
 
 
-def wide_path(gathered: Gathered, spec: Spec) -> RidgePath:
-    layout = gathered.encoder.columns.layout
-    wide = wide_problem(gathered.parts, layout, not spec["penalize_intercept"], spec["standardize"])
-    if not np.isfinite(wide.norms).all():
-        raise DataError("A column is too large for the dual: its squares overflow. Rescale it.")
-    ridges = spec["ridge"].candidates if isinstance(spec["ridge"], Auto) else spec["ridge"]
-    dual = decompose(wide, 0.0 if ridges is None else float(ridges.min()))
-    spectrum, left = dual.spectrum(), dual.left_with_constant
-    unit = _unit(spectrum)
+def decomposed(gathered: Gathered, spec: Spec) -> Decomposed:
+    """For the penalties that "auto" may choose."""
+    return decompose(Wide.of(row_problem(gathered, spec)), spec["ridge"].least)
 
-    counts = wide.counts
-    copies = np.ones(len(left)) if counts is None else counts
-    rows = Components(left / np.sqrt(copies)[:, None], np.zeros_like(wide.outputs), 1 - 1 / copies, counts)
 
-    def holdout(ridges: Floats) -> Floats:
-        shares, effects = spectrum.shares(ridges), spectrum.effects / unit
+def wide_path(gathered: Gathered, dual: Decomposed) -> RidgePath:
+    """The held-out errors need no further pass."""
+    spectrum, problem = dual.spectrum(), dual.wide.problem
+    left, no_residuals = np.hstack([dual.wide.basis, dual.left]), np.zeros_like(dual.wide.outputs)
+
+    def holdout(ridges: Floats, outputs: Indices) -> Floats:
+        trials = Trials.of(spectrum, ridges, outputs)
         if gathered.clusters is None:
-            return row_errors(rows, shares, effects)
-        return cluster_errors(
-            *compressed(np.hstack([left, rows.residuals]), gathered.clusters), shares, effects
-        )
+            return row_errors(Components.of_square(left, no_residuals, problem.rows), trials)
+        return cluster_errors(*compressed(np.hstack([left, no_residuals]), gathered.clusters), trials)
 
-    working_columns = WorkingColumns(layout, wide.shift)
-    return RidgePath(
-        gathered.encoder,
-        gathered.row_counts,
-        working_columns,
-        wide.scale,
-        spectrum,
-        unit,
-        holdout,
-        dual,
-        rows,
-    )
+    return RidgePath(gathered.encoder, gathered.row_counts, problem.working_columns, spectrum, holdout)

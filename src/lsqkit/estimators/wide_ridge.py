@@ -1,25 +1,38 @@
-"""Ridge through the dual, when there are fewer rows than columns."""
+"""Ridge from the rows themselves: through the dual if they are few, and else by conjugate gradients."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from lsqkit.estimators.ridge_model import Ridge, holdout_notes
-from lsqkit.estimators.ridge_path import RidgePath, wide_path
+from lsqkit import limits
+from lsqkit.errors import LimitError
+from lsqkit.estimators.ridge_model import Ridge, solution_of
+from lsqkit.estimators.ridge_path import decomposed, wide_path
+from lsqkit.estimators.ridge_problem import row_problem
+from lsqkit.linalg.conjugate_gradients import iterated
+from lsqkit.linalg.dual import Dual, dual_at
 from lsqkit.linalg.dual_refinement import refined
-from lsqkit.linalg.extended import ROUNDING, Extended, Floats, column_norms
-from lsqkit.linalg.solution import Residuals, Solution, cosines
+from lsqkit.linalg.extended import Extended, Floats, column_norms
+from lsqkit.linalg.holdout import Components
+from lsqkit.linalg.row_problem import RowProblem
+from lsqkit.linalg.solution import Residuals
+from lsqkit.linalg.wide import Wide
 from lsqkit.option_values import Auto
 from lsqkit.passes.dataset import Dataset
-from lsqkit.passes.gather import gather
+from lsqkit.passes.gather import Gathered, gather
+from lsqkit.passes.threads import one_blas_thread
 from lsqkit.spec import Spec
 
 # The dual's standard errors need a matrix as large as the design, so only small designs get them.
 _DUAL_ERROR_CELLS = 1 << 22
+_TOO_LARGE = f"more than {limits.WIDE_ROWS:,} rows and {limits.COLUMNS:,} columns"
 
 
 @dataclass(frozen=True, kw_only=True)
 class WideRidge(Ridge):
+    """It keeps no sums, and so knows no leverage of a new row."""
+
     kind = "wide ridge"
 
     @property
@@ -32,61 +45,95 @@ class WideRidge(Ridge):
         gathered = gather(dataset.encoder, dataset.passes)
         if gathered is None:
             return None
-        path = wide_path(gathered, self.spec.having(ridge=self.ridge))
-        shares, rows = path.spectrum.shares(self.ridge), path.rows
-        assert rows is not None
-        relative_sd = np.concatenate([part.relative_sd for part in gathered.parts])
-        residuals = rows.left @ (shares * path.spectrum.effects) * relative_sd
-        return rows.remainder[:, None] + rows.left**2 @ shares, residuals
+        problem = row_problem(gathered, self.spec)
+        dual = dual_at(Wide.of(problem), self.ridge)
+        residuals = refined(dual, self.ridge)[2] * problem.unit / dual.wide.roots
+        return _remainder(dual, self.ridge), residuals
 
 
-def fit(path: RidgePath, spec: Spec) -> WideRidge:
-    assert path.dual is not None
-    spectrum, working_columns, m = path.spectrum, path.working_columns, len(path.unit)
-    notes: tuple[str, ...] = ()
-    if isinstance(spec["ridge"], Auto):
-        ridges, holdout, notes = path.choose(spec["ridge"])
-        loo_rmse = holdout[0]
+def through_dual(gathered: Gathered, spec: Spec) -> WideRidge:
+    """With no ridge=, this is the fit of least norm."""
+    dual: Dual
+    ridges, loo_rmse, notes = spec["ridge"], None, tuple[str, ...]()
+    if isinstance(ridges, Auto):
+        dual = decomposed(gathered, spec)
+        ridges, loo_rmse, notes = wide_path(gathered, dual).choose(ridges)
     else:
-        ridges = np.zeros(m) if spec["ridge"] is None else spec["ridge"]
-        distinct, which = np.unique(ridges, return_inverse=True)
-        loo_rmse = np.sqrt(path.holdout(distinct)[0, which, np.arange(m)] / path.row_counts.n) * path.unit
+        ridges = np.zeros(len(gathered.encoder.design.outputs)) if ridges is None else ridges
+        dual = dual_at(Wide.of(row_problem(gathered, spec)), ridges)
 
-    if path.dual.quick:
-        working = Extended(spectrum.coefficients(ridges))
-        error = path.dual.quick_error(ridges, working.hi)
-    else:
-        working, error = refined(path.dual, working_columns, ridges)
-    coef = working_columns.to_user(working).hi
-    error = working_columns.magnified(error) + 2 * ROUNDING * np.abs(coef)
-    left_over = spectrum.effects * spectrum.shares(ridges) / path.unit
-    norm = column_norms(left_over)
-    residuals = Residuals(
-        norm * path.unit, cosines(left_over.T @ left_over if spec.output_products else None, norm)
-    )
-    solution = Solution(working_columns, working, coef, error, residuals)
-
-    unit_errors = np.full(working.shape, np.nan)
-    if len(working) * len(spectrum.values) <= _DUAL_ERROR_CELLS:
-        loadings = working_columns.to_user(Extended(spectrum.combine(np.eye(len(spectrum.values))))).hi
-        variance = loadings**2 @ spectrum.gains(ridges) ** 2
-        variance[0] += spectrum.level_variance
-        unit_errors = np.sqrt(variance)
+    problem, n = dual.wide.problem, gathered.row_counts.n
+    working, error, residuals = refined(dual, ridges)
+    if loo_rmse is None:
+        remainder = _remainder(dual, ridges)
+        loo_rmse = (
+            column_norms(residuals / np.where(remainder > 0, remainder, np.nan)) * problem.unit / n**0.5
+        )
+        if "ridge" in spec and np.isnan(loo_rmse).any():
+            notes = ("A row's leverage is 1 or unknown, so there are no prediction intervals.",)
+    unit_errors = None
+    if len(working) * problem.rows.size <= _DUAL_ERROR_CELLS:
+        unit_errors = dual.unit_errors(ridges)
     else:
         notes += ("Standard errors are left out of so large a fit with more columns than rows.",)
     return WideRidge(
-        encoder=path.encoder,
-        spec=spec,
-        row_counts=path.row_counts,
-        solution=solution,
-        rank=int((spectrum.values > 0).sum()),
-        notes=notes + holdout_notes(loo_rmse) if "ridge" in spec else notes,
-        ridge=ridges,
-        lasso=np.zeros(m),
-        df=spectrum.df(ridges),
-        total=path.dual.wide.total,
-        scale=path.scale,
+        **_fields(gathered, spec, problem, ridges, working, error, residuals),
+        rank=dual.rank,
+        df=dual.df(ridges),
         unit_errors=unit_errors,
         loo_rmse=loo_rmse,
         holdout_sd=loo_rmse,
+        notes=notes,
     )
+
+
+def by_iteration(gathered: Gathered, spec: Spec) -> WideRidge:
+    """For sparse rows too many for the dual, with columns too many for the sums."""
+    ridges = spec["ridge"]
+    if isinstance(ridges, Auto):
+        raise LimitError(
+            f'ridge="auto" needs leverages, which cannot be found with {_TOO_LARGE}. '
+            "Give ridge= a number, and compare a few with score() on rows that you hold out."
+        )
+    if not ridges.all():
+        raise LimitError(f"With {_TOO_LARGE}, ridge= must be positive for every output.")
+    with one_blas_thread():
+        problem = row_problem(gathered, spec)
+        working, error = iterated(problem, ridges)
+        residuals = problem.residuals(working).hi * np.sqrt(problem.weights)[:, None]
+    note = f"With {_TOO_LARGE}, there are no standard errors, degrees of freedom, leverages or intervals."
+    return WideRidge(
+        **_fields(gathered, spec, problem, ridges, working, error, residuals),
+        rank=None,
+        df=None,
+        notes=(note,),
+    )
+
+
+def _remainder(dual: Dual, ridges: Floats) -> Floats:
+    """(n, m): 1 − h for one copy of each row."""
+    rows = Components.of_square(dual.left, dual.wide.outputs, dual.wide.problem.rows)
+    return np.asarray(rows.remainder[:, None] + rows.left**2 @ dual.shares(ridges))
+
+
+def _fields(
+    gathered: Gathered,
+    spec: Spec,
+    problem: RowProblem,
+    ridges: Floats,
+    working: Extended,
+    error: Floats,
+    residuals: Floats,
+) -> dict[str, Any]:
+    """What both routes give a model, in the outputs' own units."""
+    found = Residuals.of(residuals * problem.unit, spec.output_products)
+    return {
+        "encoder": gathered.encoder,
+        "spec": spec,
+        "row_counts": gathered.row_counts,
+        "solution": solution_of(problem.working_columns, working, error, found, problem.unit),
+        "ridge": ridges,
+        "lasso": np.zeros_like(ridges),
+        "total": problem.total_norms(),
+        "scale": np.sqrt(problem.penalty.hi),
+    }

@@ -76,7 +76,7 @@ def statistics(model: Model) -> pl.DataFrame:
         columns = {
             "output": model.outputs,
             "n": [n] * m,
-            "rank": [model.rank] * m,
+            "rank": pl.Series([model.known_rank()] * m, dtype=pl.Int64),
             "df_resid": df_resid.astype(np.int64) if unbiased else df_resid,
             "sigma": model.estimated_sd,
             "rss": residual**2,
@@ -90,4 +90,5 @@ def statistics(model: Model) -> pl.DataFrame:
             chi2 = (residual / model.noise_sd) ** 2
             p = f_tail(chi2 / df_resid, df_resid, np.inf) if unbiased else np.full(m, np.nan)
             columns |= {"chi2": chi2, "chi2_pvalue": p}
-    return table(columns | model.statistics(), ["f_statistic", "f_pvalue", "chi2_pvalue"])
+    unknown = ["df_resid", "sigma", "adj_r2", "aic", "bic"] if np.isnan(df_resid).any() else []
+    return table(columns | model.statistics(), ["f_statistic", "f_pvalue", "chi2_pvalue", *unknown])

@@ -1,128 +1,218 @@
-"""The ridge spectrum with fewer rows than columns. Time and memory follow the rows.
+"""Ridge with fewer rows than columns, through K = BB'. Time and memory follow the rows.
 
-The rows × rows matrix X X' is the quick way, but its rounding buries small columns under large ones.
-Where that could cost digits, the columns go through `graded_svd` instead: all of them if they are
-dense, and only the outsized ones if they are sparse, which keeps the rest sparse.
+One penalty takes a Cholesky factor of K + λI, and several take the eigenvectors of K. But rounding in K
+buries small columns under large ones. Where that could cost digits, the columns go through `graded_svd`
+instead: all of them if they are dense, and only the outsized ones if they are sparse.
 """
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from lsqkit.linalg.extended import ROUNDING, Extended, Floats, Indices, column_norms
-from lsqkit.linalg.spectrum import Spectrum, graded_svd, polished
-from lsqkit.linalg.wide import Wide
+from lsqkit.linalg.spectrum import GRADED, Spectrum, graded_svd, polished
+from lsqkit.linalg.wide import Wide, densely
 
 if TYPE_CHECKING:
-    from scipy.sparse import csc_array
+    from scipy.sparse import csr_array
 
-# The condition of X X' + λI up to which its eigenvectors leave 10 digits.
-_QUICK_CONDITION = 1e5
-# Below this many multiplications the careful way takes milliseconds.
-_SMALL = 1e8
+# The condition of K + λI up to which K is trusted. Below _SMALL multiplications, the SVD costs little.
+_TRUSTED, _TRUSTED_IF_SMALL, _SMALL = 1e8, 1e4, 1e8
 
 
-@dataclass(frozen=True)
-class Dual:
-    """`left` (n, r) is U. Columns in `explicit` have their rows of V in `right`; the rest went through
-    their own X X', whose largest eigenvalue is `bulk`."""
+@dataclass(frozen=True, kw_only=True)
+class Dual(ABC):
+    """Apart from the free terms, (K + λI)⁻¹ is `left` diag(gains) `left`'.
+
+    `rank` is the design's, `least` is near the least positive eigenvalue of K, and `rate` bounds the
+    relative error of a solution that this gives.
+    """
 
     wide: Wide
     left: Floats
+    rank: int
+    least: float
+    rate: float
+
+    @abstractmethod
+    def gains(self, ridges: Floats) -> Floats:
+        """(r, penalties)"""
+
+    @abstractmethod
+    def unit_errors(self, ridges: Floats) -> Floats:
+        """(p, penalties): the standard errors over σ."""
+
+    def shares(self, ridges: Floats) -> Floats:
+        """(r, penalties): I − H is `left` diag(shares) `left`'."""
+        gains = self.gains(ridges)
+        return np.where(gains > 0, gains * ridges, 1.0)
+
+    def df(self, ridges: Floats) -> Floats:
+        """The effective degrees of freedom at each penalty."""
+        return np.asarray(len(self.left) - np.einsum("ij,ij->j", self.left, self.left) @ self.shares(ridges))
+
+    def combine(self, amounts: Floats) -> Floats:
+        """B' `left` @ amounts"""
+        return self.wide.transposed_times(self.left @ amounts)
+
+    def project(self, coef: Floats) -> Floats:
+        """`left`' B @ coef"""
+        return self.left.T @ self.wide.times(coef)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Factored(Dual):
+    """For one penalty: `left` is the inverse of a Cholesky factor."""
+
+    def gains(self, ridges: Floats) -> Floats:
+        return np.ones((self.left.shape[1], len(ridges)))
+
+    def unit_errors(self, ridges: Floats) -> Floats:
+        wide = self.wide
+        # Column i holds the coefficients of an output that is 1 in row i and 0 in the others.
+        working = wide.working(wide.transposed_times(self.left @ self.left.T), wide.basis.T)
+        errors = column_norms(wide.problem.working_columns.to_user(Extended(working)).hi.T)
+        return np.tile(errors[:, None], len(ridges))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Decomposed(Dual):
+    """For any penalty: B = U S V', and `left` is U. `right` has V for the `explicit` columns."""
+
     values: Floats
     explicit: Indices
     right: Floats
-    bulk: float
-    quick: bool = False
-
-    @property
-    def left_with_constant(self) -> Floats:
-        return self.left if self.wide.constant is None else np.column_stack([self.wide.constant, self.left])
 
     def spectrum(self) -> Spectrum:
-        free, outputs = int(self.wide.constant is not None), self.wide.outputs
+        """With the free terms as its first components."""
+        wide, free = self.wide, len(self.wide.free)
+        effects = np.vstack([wide.basis.T @ wide.outputs, self.left.T @ wide.outputs])
+        effects[:free] += wide.triangle[:, :1] * wide.problem.start().hi[:1] if free else 0.0
         return Spectrum(
-            np.concatenate([[np.inf] * free, self.values]),
-            self.left_with_constant.T @ outputs,
-            lambda amounts: self.wide.working(self.combine(amounts[free:])),
-            self.wide.level,
-            free / float(self.wide.weights.sum()),
-            np.zeros(outputs.shape[1]),
+            values=np.pad(self.values, (free, 0), constant_values=np.inf),
+            effects=effects * wide.problem.unit,
+            combine=lambda amounts: wide.working(self.combine(amounts[free:]), amounts[:free]),
+            floor=np.zeros(effects.shape[1]),
         )
 
+    def gains(self, ridges: Floats) -> Floats:
+        total = self.values[:, None] ** 2 + ridges
+        return np.divide(1, total, out=np.zeros_like(total), where=total > 0)
+
+    def unit_errors(self, ridges: Floats) -> Floats:
+        return self.spectrum().unit_errors(self.wide.problem.working_columns, ridges)
+
     def combine(self, amounts: Floats) -> Floats:
-        """V S @ amounts"""
-        coef = self.wide.transposed_times(self.left @ amounts)
+        coef = super().combine(amounts)
         coef[self.explicit] = self.right @ (amounts * self.values[:, None])
         return coef
 
     def project(self, coef: Floats) -> Floats:
-        """(V S)' @ coef"""
-        bulk = coef.copy()
-        bulk[self.explicit] = 0.0
+        if not self.explicit.size:
+            return super().project(coef)
+        others = coef.copy()
+        others[self.explicit] = 0.0
         return np.asarray(
-            self.values[:, None] * (self.right.T @ coef[self.explicit]) + self.left.T @ self.wide.times(bulk)
+            self.values[:, None] * (self.right.T @ coef[self.explicit]) + super().project(others)
         )
 
-    def quick_error(self, ridges: Floats, coef: Floats) -> Floats:
-        """A bound on the error of working coefficients that came from X X' alone."""
-        spectrum = self.spectrum()
-        gains = spectrum.gains(ridges)
-        lost = 8 * ROUNDING * (np.sqrt(len(coef)) + self.bulk * gains.max(axis=0, initial=0.0))
-        bound = np.outer(self.wide.norms, lost * column_norms(spectrum.effects * gains))
-        return self.wide.working(bound, errors=True) + 100 * ROUNDING * np.abs(coef)
+
+def dual_at(wide: Wide, ridges: Floats) -> Dual:
+    """The quickest that serves these penalties."""
+    from scipy.linalg.lapack import dpotrf, dpstrf, dtrtri
+
+    ridge, size = float(ridges.min()), len(wide.roots) - len(wide.free)
+    if ridge < ridges.max() or not size:
+        return decompose(wide, ridge)
+    gram, largest = _deflated_gram(wide, wide.dense, wide.sparse)
+    rank = dpstrf(gram, tol=16 * ROUNDING * largest)[2]
+    gram[np.diag_indices(size)] += ridge
+    root, failed = dpotrf(gram, overwrite_a=True)
+    if not failed:
+        inverse = dtrtri(root, overwrite_c=True)[0]
+        trace = float(np.einsum("ij,ij->", inverse, inverse))
+        condition = (largest + ridge) * trace / max(1.0, ridge * trace)
+        if condition <= _trusted(wide):
+            return Factored(
+                wide=wide,
+                left=wide.inflate(inverse),
+                rank=len(wide.free) + rank,
+                least=max(size / trace - ridge, 0.0),
+                rate=100 * ROUNDING * condition,
+            )
+    return _careful(wide)
 
 
-def decompose(wide: Wide, least_ridge: float) -> Dual:
+def decompose(wide: Wide, least_ridge: float) -> Decomposed:
     """Accurate for penalties from `least_ridge` up."""
-    n, dense_width = wide.dense.shape
-    width = dense_width + wide.sparse.shape[1]
-    if n * n * width < _SMALL:
-        return _careful(wide, np.arange(width))
-    squares, vectors, bulk = _eigen(wide, wide.dense, wide.sparse)
-    if bulk <= _QUICK_CONDITION * (squares.min(initial=bulk) + least_ridge):
-        return Dual(
-            wide,
-            wide.inflate(vectors),
-            np.sqrt(squares),
-            np.arange(0),
-            np.empty((0, len(squares))),
-            bulk,
-            quick=True,
-        )
-    norms = wide.norms[dense_width:]
-    outsized = np.flatnonzero(norms > 100 * np.median(norms[norms > 0])) if norms.any() else np.arange(0)
-    return _careful(wide, np.concatenate([np.arange(dense_width), dense_width + outsized]))
+    squares, vectors, largest = _eigen(wide, wide.dense, wide.sparse)
+    least = squares.min(initial=largest) + least_ridge
+    if not (least and largest <= _trusted(wide) * least):
+        return _careful(wide)
+    rate, right = 100 * ROUNDING * max(largest / least, 1.0), np.empty((0, len(squares)))
+    return _decomposed(wide, wide.inflate(vectors), np.sqrt(squares), np.arange(0), right, rate=rate)
 
 
-def _eigen(wide: Wide, dense: Floats, sparse: "csc_array") -> tuple[Floats, Floats, float]:
-    gram = dense @ dense.T + (sparse @ sparse.T).toarray()
-    squares, vectors = np.linalg.eigh(wide.deflate(wide.deflate(gram).T))
-    bulk = max(squares.max(initial=0.0), gram.diagonal().max())
-    return np.where(squares > 16 * ROUNDING * bulk, squares, 0.0), vectors, bulk
+def _is_small(wide: Wide) -> bool:
+    return len(wide.roots) ** 2 * len(wide.places) < _SMALL
 
 
-def _careful(wide: Wide, explicit: Indices) -> Dual:
-    dense_width, bulk = wide.dense.shape[1], 0.0
-    chosen = np.isin(dense_width + np.arange(wide.sparse.shape[1]), explicit)
-    whole = np.hstack([wide.dense, wide.sparse[:, chosen].toarray()])
+def _trusted(wide: Wide) -> float:
+    return _TRUSTED_IF_SMALL if _is_small(wide) else _TRUSTED
+
+
+def _deflated_gram(wide: Wide, dense: Floats, sparse: "csr_array | None") -> tuple[Floats, float]:
+    """K without the free terms, and the size that its rounding errors are relative to."""
+    gram = dense @ dense.T
+    if sparse is not None:
+        gram += (sparse @ sparse.T).toarray()
+    return wide.deflate(wide.deflate(gram.T).T), float(np.abs(gram).sum(axis=0).max())
+
+
+def _eigen(wide: Wide, dense: Floats, sparse: "csr_array | None") -> tuple[Floats, Floats, float]:
+    gram, largest = _deflated_gram(wide, dense, sparse)
+    squares, vectors = np.linalg.eigh(gram)
+    return np.where(squares > 16 * ROUNDING * largest, squares, 0.0), vectors, largest
+
+
+def _careful(wide: Wide) -> Decomposed:
+    dense_width, sparse = wide.dense.shape[1], wide.sparse
+    chosen = np.ones(len(wide.places), bool)
+    if sparse is not None and not _is_small(wide):
+        norms = np.sqrt(sparse.power(2).sum(axis=0))
+        chosen[dense_width:] = norms > 100 * np.median(norms)
+    whole = densely(wide.dense, None if sparse is None else sparse[:, chosen[dense_width:]])
     matrix = wide.deflate(whole)
-    if not chosen.all():
-        squares, vectors, bulk = _eigen(wide, wide.dense[:, :0], wide.sparse[:, ~chosen])
+    if sparse is not None and not chosen.all():
+        squares, vectors, _ = _eigen(wide, wide.dense[:, :0], sparse[:, ~chosen[dense_width:]])
         matrix = np.hstack([matrix, vectors * np.sqrt(squares)])
+    # Without the constant columns, there may be fewer columns than rows.
+    matrix = np.pad(matrix, ((0, 0), (0, max(len(matrix) - matrix.shape[1], 0))))
     left, values, right = graded_svd(matrix)
     # A singular value within the rounding of the columns that make it is 0.
-    sizes = column_norms(matrix)
-    values = np.where(values > 64 * ROUNDING * (sizes @ np.abs(right)), values, 0.0)
-    right[sizes == 0] = 0.0
-    left = wide.inflate(left)
-    if chosen.all() and values.size and values[0] > 1e3 * values[-1]:
-        constant = [] if wide.constant is None else [wide.constant]
-        left = polished(np.column_stack([*constant, left]), Extended(whole), len(constant)).hi[
-            :, len(constant) :
-        ]
+    values = np.where(values > 64 * ROUNDING * (column_norms(matrix) @ np.abs(right)), values, 0.0)
+    left, free = wide.inflate(left), len(wide.free)
+    if chosen.all() and values.size and values[0] > GRADED * values[-1]:
+        left = polished(np.hstack([wide.basis, left]), Extended(whole), free).hi[:, free:]
     # Repeated rows give values of 0. Noise in their vectors would swamp the other rows' tiny residuals.
     null = values == 0
     left[np.ix_(column_norms(left[:, null].T) < 1e-11, null)] = 0.0
-    return Dual(wide, left, values, explicit, right[: len(explicit)], bulk)
+    return _decomposed(wide, left, values, np.flatnonzero(chosen), right[: chosen.sum()], rate=0.5)
+
+
+def _decomposed(
+    wide: Wide, left: Floats, values: Floats, explicit: Indices, right: Floats, *, rate: float
+) -> Decomposed:
+    positive = values[values > 0]
+    return Decomposed(
+        wide=wide,
+        left=left,
+        rank=len(wide.free) + len(positive),
+        least=float(positive.min()) ** 2 if positive.size else 1.0,
+        rate=rate,
+        values=values,
+        explicit=explicit,
+        right=right,
+    )

@@ -1,50 +1,58 @@
 """Iterative refinement of the dual's coefficients, with residuals in extended precision.
 
-The solution β and a = W(y − Zβ)/λ satisfy y − Zβ − λa/w = 0 and Z'a − scale² β = 0. What the
-current pair leaves of those two is exact; the decomposition only has to solve roughly for the step.
+The solution β and the multipliers a = W(y − Zβ)/λ satisfy y − Zβ − λa/w = 0 and Z'a − penalty β = 0. What
+the current pair leaves of those two is exact; the dual only has to solve roughly for the step.
 """
 
 import numpy as np
 
 from lsqkit.errors import SolveError
 from lsqkit.linalg.dual import Dual
-from lsqkit.linalg.extended import ROUNDING, Extended, Floats, column_norms, side_by_side
-from lsqkit.linalg.working_columns import WorkingColumns
+from lsqkit.linalg.extended import Extended, Floats, column_norms
+from lsqkit.linalg.refinement import refine
+from lsqkit.linalg.solution import SMALLEST
 
-_MOST_STEPS = 6
 
+def refined(dual: Dual, ridges: Floats) -> tuple[Extended, Floats, Floats]:
+    """The working coefficients, a bound on their error, and the residuals times W^½."""
+    wide, problem, gains = dual.wide, dual.wide.problem, dual.gains(ridges)
+    multipliers = Extended.zeros(*wide.outputs.shape)
 
-def refined(dual: Dual, working_columns: WorkingColumns, ridges: Floats) -> tuple[Extended, Floats]:
-    """The working coefficients, and ten times the last step as their error."""
-    wide, free = dual.wide, int(dual.wide.constant is not None)
-    weights, scale = wide.weights[:, None], wide.scale[wide.places, None]
-    gains = dual.spectrum().gains(ridges)[free:]
-    coef, multipliers = Extended.zeros(len(wide.scale), len(ridges)), Extended.zeros(*wide.outputs.shape)
-    misfit, imbalance = (
-        side_by_side([part.observed.T for part in wide.parts]).T,
-        np.zeros((len(scale), len(ridges))),
+    def measure(coef: Extended) -> tuple[Floats, Floats]:
+        misfit = problem.residuals(coef) - multipliers * ridges / problem.weights[:, None]
+        imbalance = problem.transposed_times(multipliers) - coef * problem.penalty[:, None]
+        return misfit.hi * wide.roots, imbalance.hi
+
+    def correct(measured: tuple[Floats, Floats | None]) -> Floats:
+        nonlocal multipliers
+        misfit, imbalance = measured
+        amounts, along_free = dual.left.T @ misfit, np.zeros((len(wide.free), len(ridges)))
+        if imbalance is not None:
+            along_free = -np.linalg.solve(wide.triangle.T, imbalance[wide.free])
+            imbalance = imbalance[wide.places] / wide.scale + wide.overlap.T @ along_free
+            amounts -= dual.project(imbalance)
+        amounts *= gains
+        multipliers += wide.roots * (wide.basis @ along_free + dual.left @ amounts)
+        step = dual.combine(amounts)
+        step += 0.0 if imbalance is None else imbalance
+        return wide.working(step, wide.basis.T @ misfit - ridges * along_free)
+
+    constant, units = problem.constant, 1 / problem.natural_sizes(dual.least + float(np.median(ridges)))
+    start = problem.start() + correct((wide.outputs, None))
+    found = refine(
+        start, measure, correct, scale=units, rate=dual.rate, negligible=np.where(constant, np.inf, 0.0)
     )
-    for _ in range(_MOST_STEPS):
-        level = (misfit * weights).sum() / wide.weights.sum() * float(free)
-        amounts = gains * (dual.left.T @ (np.sqrt(weights) * (misfit - level).hi) - dual.project(imbalance))
-        step = wide.working(imbalance + dual.combine(amounts))
-        coef, multipliers = coef + step, multipliers + np.sqrt(weights) * (dual.left @ amounts)
-        if free:
-            coef[0], step[0] = coef[0] + level, step[0] + level.hi
-            multipliers = multipliers - multipliers.sum() / Extended(weights).sum() * weights
-        if (np.abs(step) <= ROUNDING * np.abs(coef.hi)).all():
-            break
-
-        predict = working_columns.projection(coef)
-        misfit = side_by_side([(part.observed - predict(part)).T for part in wide.parts]).T
-        misfit = misfit - multipliers * ridges / weights
-        pull, start = Extended.zeros(working_columns.layout.width, len(ridges)), 0
-        for part in wide.parts:
-            pull = pull + part.transposed_times(multipliers[start : start + part.size], working_columns.shift)
-            start += part.size
-        imbalance = (
-            pull[working_columns.layout.positions[wide.places]] / scale - coef[wide.places] * scale
-        ).hi
-    if not (column_norms(step) <= 1e-6 * column_norms(coef.hi) + 1e-300).all():
+    step, whole = (column_norms(each * units[:, None]) for each in (found.step, found.solution.hi))
+    if not (step <= 1e-6 * whole).all():
         raise SolveError("The dual cannot be solved reliably: the penalty is too small for these columns.")
-    return coef, 10 * np.abs(step)
+
+    residuals = multipliers.hi * ridges / wide.roots
+    if not ridges.all():
+        # Without a penalty, all that is left is where repeated rows disagree.
+        unfitted = dual.left @ (dual.shares(ridges) * (dual.left.T @ wide.outputs))
+        residuals = np.where(ridges > 0, residuals, unfitted)
+    return (
+        found.solution,
+        np.where(constant | ~wide.outputs.any(axis=0), 0.0, found.error + SMALLEST),
+        residuals,
+    )

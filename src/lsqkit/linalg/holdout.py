@@ -1,19 +1,43 @@
-"""Exact leave-one-out errors of ridge, for every penalty at once, by rows or by whole clusters."""
+"""Exact leave-one-out errors of ridge, for any penalties at once, by rows or by whole clusters."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from lsqkit.linalg.extended import Floats, Indices
+from lsqkit.linalg.factorization import NEAR_ONE, Factorization, Whitening
+from lsqkit.linalg.rows import Rows
+from lsqkit.linalg.solution import Solution
+from lsqkit.linalg.spectrum import Spectrum
+from lsqkit.linalg.working_columns import Projection
 
 _CELLS = 1 << 17
+_FEWEST_TRIALS_AT_ONCE = 256
+# Residuals this large beside the terms of the predictions keep 11 digits in float64.
+_MILD_CANCELLING = 1e-5
+
+
+@dataclass(frozen=True)
+class Trials:
+    """Trial t is of the output `outputs[t]`, with the column `penalties[t]` of `shares`."""
+
+    shares: Floats
+    effects: Floats
+    penalties: Indices
+    outputs: Indices
+
+    @staticmethod
+    def of(spectrum: Spectrum, ridges: Floats, outputs: Indices) -> "Trials":
+        """Of each output at the penalty beside it."""
+        distinct, penalties = np.unique(ridges, return_inverse=True)
+        return Trials(spectrum.further_shares(distinct), spectrum.penalised_effects, penalties, outputs)
 
 
 @dataclass(frozen=True)
 class Components:
     """Rows in a spectrum's terms, one copy of each, times the root of its precision.
 
-    `left` (n, r) are their rows of U. Without a penalty, `residuals` (n, m) are their residuals and
+    `left` (n, r) are their rows of U. At the base penalty, `residuals` (n, m) are their residuals and
     `remainder` (n,) is 1 − h.
     """
 
@@ -22,26 +46,80 @@ class Components:
     remainder: Floats
     counts: Floats | None
 
+    @staticmethod
+    def of_square(left: Floats, residuals: Floats, rows: Rows) -> "Components":
+        """Where U has as many columns as rows, and each of its rows stands for all that row's copies."""
+        copies = np.ones(rows.size) if rows.counts is None else rows.counts
+        remainder = 1 - 1 / copies
+        if rows.absorbed is not None:
+            remainder -= rows.absorbed * (1.0 if rows.precision is None else rows.precision)
+        scaled = left if rows.counts is None else left / np.sqrt(copies)[:, None]
+        return Components(scaled, residuals, remainder, rows.counts)
 
-def row_errors(rows: Components, shares: Floats, effects: Floats) -> Floats:
-    """(2, penalties, m): Σ e² and Σ e² (1 − h) for the leave-one-out errors e = r / (1 − h)."""
-    (rank, penalties), (n, m) = shares.shape, rows.residuals.shape
-    remainder = rows.left**2 @ shares
-    remainder += rows.remainder[:, None]
-    with np.errstate(divide="ignore"):
-        inverse = np.where(remainder > 0, 1 / remainder, np.nan) if remainder.min() <= 0 else 1 / remainder
-    once = inverse if rows.counts is None else inverse * rows.counts[:, None]
 
-    sums = np.empty((2, penalties, m))
-    step = max(1, 8 * _CELLS // (max(n, rank) * penalties))
-    for start in range(0, m, step):
-        outputs = slice(start, start + step)
-        removed = effects[:, outputs, None] * shares[:, None, :]
-        squares = (rows.left @ removed.reshape(rank, removed.shape[1] * penalties)).reshape(n, -1, penalties)
-        squares += rows.residuals[:, outputs, None]
-        squares *= squares
-        sums[1, :, outputs] = np.einsum("imk,ik->km", squares, once)
-        sums[0, :, outputs] = np.einsum("imk,ik->km", squares, once * inverse)
+@dataclass(frozen=True)
+class Rotation:
+    """From rows to their components. Only `unrotated` is orthonormal enough to tell a leverage from 1."""
+
+    whiten: Whitening
+    unrotated: Whitening
+    predict: Projection
+    unit: Floats
+    cancels: bool
+
+    @staticmethod
+    def of(factorization: Factorization, whiten: Whitening, solution: Solution, unit: Floats) -> "Rotation":
+        """From the fit at the base penalty."""
+        terms = factorization.norms @ np.abs(solution.working.hi)
+        cancels = not (solution.residuals.norm > _MILD_CANCELLING * terms).all()
+        return Rotation(whiten, factorization.whitening, solution.predict, unit, cancels)
+
+    def _residuals(self, rows: Rows, exact: bool) -> Floats:
+        fitted = self.predict(rows, exact)
+        return np.asarray(
+            ((rows.observed - fitted).hi if exact else rows.observed.hi - fitted.hi) / self.unit
+        )
+
+    def components(self, rows: Rows) -> Components:
+        """Rows of leverage near 1 are done in extended precision, as their residuals nearly vanish."""
+        left, residuals = self.whiten(rows), self._residuals(rows, self.cancels)
+        remainder = self.unrotated.leverage(rows, left)[1]
+        if (close := np.flatnonzero(remainder < NEAR_ONE)).size:
+            left[close] = self.whiten.projection(rows.take(close)).hi
+            residuals[close] = self._residuals(rows.take(close), exact=True)
+        if rows.precision is not None:
+            left, residuals = (part * np.sqrt(rows.precision)[:, None] for part in (left, residuals))
+        return Components(left, residuals, remainder, rows.counts)
+
+    def weighted_rows(self, rows: Rows) -> Floats:
+        """As `cluster_errors` takes them."""
+        both = np.hstack([self.whiten(rows), self._residuals(rows, exact=True)])
+        return both if rows.weights is None else both * np.sqrt(rows.weights)[:, None]
+
+    def errors(self, trials: Trials, rows: Rows) -> Floats:
+        """The `row_errors` of a batch."""
+        pieces = rows.pieces(max(self.whiten.rank, min(len(trials.outputs), _FEWEST_TRIALS_AT_ONCE)))
+        return sum((row_errors(self.components(piece), trials) for _, piece in pieces), np.zeros(1))
+
+
+def row_errors(rows: Components, trials: Trials) -> Floats:
+    """For each trial, Σ e² for the leave-one-out errors e = r / (1 − h). NaN if a row has no such error."""
+    sums, squares = np.empty(len(trials.outputs)), rows.left**2
+    residuals, step = (
+        np.ascontiguousarray(rows.residuals.T),
+        max(_CELLS // len(squares), _FEWEST_TRIALS_AT_ONCE),
+    )
+    order = np.argsort(trials.penalties, kind="stable")
+    for some in np.array_split(order, -(-len(order) // step)):
+        penalties, which = np.unique(trials.penalties[some], return_inverse=True)
+        shares, outputs = trials.shares.T[penalties], trials.outputs[some]
+        remainder = shares @ squares.T + rows.remainder
+        if not remainder.min() > 0:
+            remainder[remainder <= 0] = np.nan
+        errors = (trials.effects.T[outputs] * shares[which]) @ rows.left.T
+        errors += residuals if len(residuals) == 1 else residuals[outputs]
+        errors /= remainder if len(remainder) == len(errors) else remainder[which]
+        sums[some] = np.vecdot(errors, errors if rows.counts is None else errors * rows.counts)
     return sums
 
 
@@ -64,12 +142,12 @@ def compressed(rows: Floats, groups: Indices) -> tuple[Floats, Indices]:
     return np.concatenate(parts), np.concatenate(labels)
 
 
-def cluster_errors(rows: Floats, groups: Indices, shares: Floats, effects: Floats) -> Floats:
+def cluster_errors(rows: Floats, groups: Indices, trials: Trials) -> Floats:
     """As `row_errors`, holding out each group in turn: e = (I − H)⁻¹ r on the group's block of H.
 
     `rows` is [U, unpenalised residuals], times the roots of the whole weights.
     """
-    rank = len(shares)
+    shares, effects, rank = trials.shares, trials.effects, len(trials.shares)
     sums = np.zeros((shares.shape[1], effects.shape[1]))
     for members in _by_size(groups):
         size = members.shape[1]
@@ -86,4 +164,4 @@ def cluster_errors(rows: Floats, groups: Indices, shares: Floats, effects: Float
                 except np.linalg.LinAlgError:
                     errors = np.full_like(residuals, np.nan)
                 sums[k] += (errors**2).sum(axis=(0, 1))
-    return np.stack([sums, sums])
+    return np.asarray(sums[trials.penalties, trials.outputs])

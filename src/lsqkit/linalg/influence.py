@@ -9,9 +9,8 @@ from numpy.typing import NDArray
 
 from lsqkit import _kernel
 from lsqkit.keys import Codes
-from lsqkit.linalg.extended import Floats, Indices, side_by_side
+from lsqkit.linalg.extended import Floats, side_by_side
 from lsqkit.linalg.factorization import NEAR_ONE, Factorization, Whitening
-from lsqkit.linalg.holdout import Components, row_errors
 from lsqkit.linalg.moments import design_moments
 from lsqkit.linalg.rows import Rows
 from lsqkit.linalg.solution import Solution
@@ -100,31 +99,4 @@ class Influence:
             weighted = residuals if piece.weights is None else residuals * piece.weights[:, None]
             for sums, factors in zip(total, weighted.T, strict=True):
                 _kernel.add_by_code([(whitened, None)], groups[at], factors, sums)
-        return total
-
-    def components(self, rows: Rows) -> Components:
-        left, residuals = self.whiten(rows), self.residuals(rows)
-        remainder = self.whiten.leverage(rows, left)[1]
-        if (close := np.flatnonzero(remainder < NEAR_ONE)).size:
-            left[close] = self.whiten.projection(rows.take(close)).hi
-        if rows.precision is not None:
-            left, residuals = (part * np.sqrt(rows.precision)[:, None] for part in (left, residuals))
-        return Components(left, residuals, remainder, rows.counts)
-
-    def weighted_rows(self, rows: Rows) -> Floats:
-        both = np.hstack([self.whiten(rows), self.residuals(rows)])
-        return both if rows.weights is None else both * np.sqrt(rows.weights)[:, None]
-
-    def path_errors(self, shares: Floats, effects: Floats, rows: Rows) -> Floats:
-        pieces = rows.pieces(max(shares.shape))
-        return sum((row_errors(self.components(piece), shares, effects) for _, piece in pieces), np.zeros(1))
-
-    def own_errors(self, outputs: Indices, rows: Rows) -> Floats:
-        """(3, outputs): Σ r² / (1 − h)^k for k = 2, 1 and 0."""
-        total = np.zeros((3, len(outputs)))
-        for _, piece in replace(rows, outputs=rows.observed[:, outputs]).pieces(self.whiten.rank):
-            found = self.components(piece)
-            inverse = 1 / np.where(found.remainder > 0, found.remainder, np.nan)
-            factors = np.array([inverse**2, inverse, np.ones(piece.size)])
-            total += (factors if piece.counts is None else factors * piece.counts) @ found.residuals**2
         return total

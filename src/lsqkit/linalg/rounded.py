@@ -15,7 +15,7 @@ def central_shift(rows: Rows) -> Floats:
     """For the dense columns and the outputs of a sample of rows: the mean, or 0 if that is near enough."""
     values = np.column_stack([np.zeros(rows.size), *(part.hi for part in rows.dense), rows.observed.hi])
     with np.errstate(all="ignore"):
-        mean = values.mean(axis=0)
+        mean = values[0] + (values - values[0]).mean(axis=0)  # exact for a constant column
         return np.where(np.abs(mean) > values.std(axis=0) / 2, mean, 0.0)
 
 

@@ -28,7 +28,7 @@ def solve_rounded(problem: Problem, revisit: Revisit) -> Estimate:
     """Raises TooHard unless the problem has full rank and is well conditioned."""
     moments, p = problem.moments, problem.moments.width
     penalty = Extended(np.zeros(p)) if problem.ridge_roots is None else problem.ridge_roots**2
-    factorization = _factorization(problem, penalty.hi)
+    factorization = rounded_factorization(problem, penalty.hi)
     cholesky, norms, condition = factorization.cholesky, factorization.norms, factorization.condition
     whitener, positions = cholesky.whitener.hi, problem.working_columns.layout.positions
 
@@ -78,7 +78,8 @@ def solve_rounded(problem: Problem, revisit: Revisit) -> Estimate:
     return finish(problem, iterate)
 
 
-def _factorization(problem: Problem, penalty: Floats) -> Factorization:
+def rounded_factorization(problem: Problem, penalty: Floats) -> Factorization:
+    """By LAPACK, with `penalty` added to the diagonal. Raises TooHard if that keeps too few digits."""
     moments, p = problem.moments, problem.moments.width
     squares = moments.squares.hi + np.pad(penalty, (0, moments.outputs))
     if not (squares.min() > 4.0**-SAFE_EXPONENT and squares.max() < 4.0**SAFE_EXPONENT):

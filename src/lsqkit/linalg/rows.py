@@ -1,6 +1,6 @@
 """A batch of design rows, laid out as [1, dense columns, sparse columns], with outputs and weights."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -26,6 +26,20 @@ class Sparse:
     indices: NDArray[np.int32]
     values: Extended | None
     width: int
+
+    @staticmethod
+    def of(matrix: "csr_array") -> "Sparse":
+        """From SciPy's compressed rows of any real type."""
+        starts, indices = matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32, copy=False)
+        return Sparse(starts, indices, Extended.of(matrix.data), matrix.shape[1])
+
+    @staticmethod
+    def joined(parts: Sequence["Sparse"]) -> "Sparse":
+        """One under another."""
+        starts = np.cumsum(np.concatenate([[0], *(np.diff(part.starts) for part in parts)]))
+        values = [part.values for part in parts if part.values is not None]
+        indices = np.concatenate([part.indices for part in parts])
+        return Sparse(starts, indices, _stacked(values) if values else None, parts[0].width)
 
     def take(self, rows: slice | Indices) -> "Sparse":
         """Some of the rows. A run of consecutive ones is not copied."""
@@ -71,11 +85,11 @@ class Sparse:
         np.maximum(greatest, 0.0, out=greatest, where=has_zero)
         return running.T[1:]
 
-    def normal_product(self, vector: Floats, weights: Floats | None, fitted: Floats) -> Floats:
-        """In float64 and one pass: `fitted` becomes W (fitted + self @ vector), and this is self' @ that."""
-        total = np.zeros(self.width)
+    def add_normal_product(
+        self, total: Floats, vector: Floats, weights: Floats | None, fitted: Floats
+    ) -> None:
+        """In float64 and one pass: `fitted` becomes W (fitted + self @ vector), and total += self' @ that."""
         _kernel.sparse_normal(self.arrays, weights, vector, fitted, total)
-        return total
 
     @cached_property
     def arrays(self) -> "_kernel.SparseArrays":
@@ -99,6 +113,26 @@ class Rows:
     precision: Floats | None = None
     counts: Floats | None = None
     absorbed: Floats | None = None
+
+    @staticmethod
+    def joined(parts: Sequence["Rows"]) -> "Rows":
+        """One batch, with its dense columns as one matrix. Nothing is copied if that is so already."""
+        dense = [side_by_side(part.dense or [Extended(np.empty((part.size, 0)))]) for part in parts]
+        if len(parts) == 1:
+            return replace(parts[0], dense=(dense[0],))
+        sparse = [part.sparse for part in parts if part.sparse is not None]
+        vectors = {
+            name: np.concatenate([getattr(part, name) for part in parts])
+            for name in ("precision", "counts", "absorbed")
+            if getattr(parts[0], name) is not None
+        }
+        return Rows(
+            sum(part.size for part in parts),
+            (_stacked(dense),),
+            Sparse.joined(sparse) if sparse else None,
+            _stacked([part.observed for part in parts]),
+            **vectors,
+        )
 
     @property
     def leading(self) -> int:
@@ -156,8 +190,17 @@ class Rows:
         """(rows − shift)' @ matrix"""
         products = [matrix.sum()[None]]
         if self.dense:
-            products.append((side_by_side(self.dense) - shift[1 : self.leading]).T @ matrix)
+            products.append(side_by_side(self.dense).T @ matrix)
+        if (shifted := shift[1 : self.leading].nonzero()[0]).size:
+            products[1][shifted] = products[1][shifted] - products[0] * shift[1 + shifted, None]
         if self.sparse is not None:
             products.append(Extended.zeros(self.sparse.width, matrix.shape[1]))
             self.sparse.add_transposed_product(products[-1], matrix)
-        return side_by_side([product.T for product in products]).T
+        return _stacked(products)
+
+
+def _stacked(parts: Sequence[Extended]) -> Extended:
+    hi = np.concatenate([part.hi for part in parts])
+    if all(part.lo is None for part in parts):
+        return Extended(hi)
+    return Extended(hi, np.concatenate([part.low for part in parts], out=np.empty_like(hi)))

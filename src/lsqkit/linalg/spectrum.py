@@ -1,6 +1,6 @@
 """One singular value decomposition that serves every ridge penalty and output.
 
-With X = U S V' (centred, if the intercept is free) and c = U'y, a penalty λ takes the share
+With X = U S V' (less what any free terms explain) and c = U'y, a penalty λ takes the share
 λ / (s² + λ) of each component out of the fit. Residuals and 1 − h are then sums of such shares
 on top of their unpenalised values, so nothing cancels.
 
@@ -8,35 +8,47 @@ Where there is no sound unpenalised fit to start from, X gains the rows of a sma
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from lsqkit.linalg.extended import Extended, Floats, column_norms
+from lsqkit.linalg.extended import Extended, Floats, Mask, column_norms, side_by_side
 from lsqkit.linalg.factorization import Factorization, Whitening
 from lsqkit.linalg.moments import design_moments
 from lsqkit.linalg.orthonormal import orthonormalise
+from lsqkit.linalg.working_columns import WorkingColumns
 
 _PER_DECADE = 6
 _FEWEST, _MOST = 50, 300
+# Where the singular values span more than this, float64 leaves too few digits in the small entries of U.
+GRADED = 1e3
 
 
 @dataclass(frozen=True)
 class Spectrum:
-    """`values` (r,) are the s, infinite for a free intercept, and `effects` (r, m) the c.
+    """`values` (r,) are the s, and `effects` (r, m) the c. Free terms come first, with an infinite s.
 
-    `combine(A)` gives V S A as working coefficients, leaving out the outputs' mean; `level` (m,) is
-    that mean, with the variance `level_variance` · σ². `floor` (m,) is the residual norm at the `base`
+    `combine(A)` gives V S A as working coefficients. `floor` (m,) is the residual norm at the `base`
     penalty, whose rows count in U, S and c but not in `values`.
     """
 
     values: Floats
     effects: Floats
     combine: Callable[[Floats], Floats]
-    level: Floats
-    level_variance: float
     floor: Floats
     base: float = 0.0
+
+    @cached_property
+    def unit(self) -> Floats:
+        """(m,): the residual norms under an infinite penalty, or 1. Errors are squared in these units."""
+        norm = np.hypot(self.floor, column_norms(self.effects[np.isfinite(self.values)]))
+        return np.where(norm > 0, norm, 1.0)
+
+    @cached_property
+    def penalised_effects(self) -> Floats:
+        """In those units, with 0 for the free terms."""
+        return np.where(np.isfinite(self.values)[:, None], self.effects, 0.0) / self.unit
 
     def shares(self, ridges: Floats) -> Floats:
         """(r, penalties): how much of each component a penalty removes."""
@@ -50,14 +62,27 @@ class Spectrum:
             return self.shares(ridges) * (1 - self.base / ridges) if self.base else self.shares(ridges)
 
     def gains(self, ridges: Floats) -> Floats:
-        """(r, penalties): 1 / (s² + λ), or 0 where both vanish."""
+        """(r, penalties): 1 / (s² + λ), or 0 where both vanish. For a free term it is 1."""
         with np.errstate(over="ignore"):
             total = self.values[:, None] ** 2 + ridges
+        total[np.isinf(self.values)] = 1.0
         return np.divide(1, total, out=np.zeros_like(total), where=total > 0)
 
-    def variances(self, ridges: Floats) -> Floats:
-        """(r, penalties): the variance over σ² of each amount that `combine` is given."""
-        return self.gains(ridges) ** 2 * (1 - self._base_shares)
+    def deviations(self, ridges: Floats) -> Floats:
+        """(r, penalties): the standard deviation over σ of each amount that `combine` is given."""
+        return np.asarray(self.gains(ridges) * np.sqrt(1 - self._base_shares))
+
+    def unit_errors(self, columns: WorkingColumns, ridges: Floats) -> Floats:
+        """(p, penalties): the standard errors over σ."""
+        deviations = self.deviations(ridges)
+        # The greatest go into the loadings, and those are normalised, so that no square leaves the range.
+        greatest = deviations.max(axis=1, keepdims=True)
+        loadings = columns.to_user(Extended(self.combine(np.diagflat(greatest)))).hi
+        lengths = column_norms(loadings.T)[:, None]
+        loadings /= np.where(lengths > 0, lengths, 1.0)
+        return np.asarray(
+            lengths * np.sqrt(loadings**2 @ (deviations / np.where(greatest > 0, greatest, 1)) ** 2)
+        )
 
     @property
     def _base_shares(self) -> Floats:
@@ -65,23 +90,20 @@ class Spectrum:
 
     def coefficients(self, ridges: Floats) -> Floats:
         """(p, m) working coefficients, for one penalty per output."""
-        coef = self.combine(self.effects * self.gains(ridges))
-        coef[:1] += self.level
-        return coef
+        return self.combine(self.effects * self.gains(ridges))
 
     def path(self, output: int, ridges: Floats) -> Floats:
         """(p, penalties) working coefficients of one output."""
-        return replace(self, effects=self.effects[:, [output]], level=self.level[[output]]).coefficients(
-            ridges
-        )
+        return self.combine(self.effects[:, [output]] * self.gains(ridges))
 
     def df(self, ridges: Floats) -> Floats:
+        """The effective degrees of freedom at each penalty."""
         return np.asarray((1 - self.shares(ridges)).sum(axis=0))
 
     def rss(self, ridges: Floats) -> Floats:
-        """(penalties, m)"""
+        """(penalties, m), in squared units."""
         growth = self.further_shares(ridges) * (self.shares(ridges) + self._base_shares)
-        return np.asarray(self.floor**2 + growth.T @ self.effects**2)
+        return np.asarray((self.floor / self.unit) ** 2 + growth.T @ self.penalised_effects**2)
 
     def grid(self, most: int = _MOST) -> Floats:
         """Penalties from too small to matter up to large enough to flatten the fit."""
@@ -134,24 +156,43 @@ def tall_spectrum(
 ) -> tuple[Spectrum, Whitening]:
     """From the factor at the base penalty, with the map from rows to U. The penalty is λ ‖scale · β‖².
 
-    A scale of 0, for the first column only, marks a free intercept. Powers must not be centred.
+    A scale of 0 marks a free term. Those must be independent, and powers must not be centred.
     """
-    cholesky, free = factorization.cholesky, int(scale[0] == 0)
-    left, values, right = graded_svd(cholesky.root.hi[free:, free:] / scale[free:])
+    cholesky, free = factorization.cholesky, scale == 0
+    count, turn = int(free.sum()), _free_first(cholesky.root, free)
+    root = cholesky.root if turn is None else turn @ cholesky.root
+    penalised = root[count:, ~free] / scale[~free]
+    left, values, right = graded_svd(penalised.hi)
+
+    graded = not factorization.whitening.is_mild or (values.size > 0 and values[0] > GRADED * values[-1])
     rotation = Extended(np.eye(cholesky.rank))
-    rotation[free:, free:] = polished(left, cholesky.root[free:, free:] / scale[free:])
-    effects = (rotation.T @ cholesky.effects).hi
-    means = cholesky.root.hi[0, 1:] / cholesky.root.hi[0, 0] if free else None
-    level = effects[0] / cholesky.root.hi[0, 0] if free else np.zeros(effects.shape[1])
-    loadings = right * values / scale[free:, None]
+    rotation[count:, count:] = polished(left, penalised) if graded else left
+    rotation = rotation if turn is None else turn.T @ rotation
+    if graded:
+        effects, whitener = (rotation.T @ cholesky.effects).hi, cholesky.whitener.T @ rotation
+    else:
+        effects, whitener = (
+            rotation.hi.T @ cholesky.effects.hi,
+            Extended(cholesky.whitener.hi.T @ rotation.hi),
+        )
+    loadings = right * values / scale[~free, None]
+    triangle, overlap = root.hi[:count, free], root.hi[:count, ~free]
 
     def combine(amounts: Floats) -> Floats:
-        slopes = loadings @ amounts[free:]
-        return slopes if means is None else np.vstack([-means @ slopes, slopes])
+        coef = np.empty((len(scale), amounts.shape[1]))
+        coef[~free] = slopes = loadings @ amounts[count:]
+        coef[free] = np.linalg.solve(triangle, amounts[:count] - overlap @ slopes)
+        return coef
 
-    level_variance = float(cholesky.root.hi[0, 0] ** -2) if free else 0.0
     if base:
         values = np.sqrt(np.maximum(values - base**0.5, 0.0)) * np.sqrt(values + base**0.5)
-    values = np.pad(values, (free, 0), constant_values=np.inf)
-    spectrum = Spectrum(values, effects, combine, level, level_variance, floor, base)
-    return spectrum, factorization.whitening_by(cholesky.whitener.T @ rotation)
+    values = np.pad(values, (count, 0), constant_values=np.inf)
+    return Spectrum(values, effects, combine, floor, base), factorization.whitening_by(whitener)
+
+
+def _free_first(root: Extended, free: Mask) -> Extended | None:
+    """A rotation of the effects after which the first of them span the free terms. None if they do."""
+    if free[: free.sum()].all():
+        return None
+    others = np.linalg.qr(root.hi[:, free], mode="complete").Q[:, free.sum() :]
+    return orthonormalise(side_by_side([root[:, free], Extended(others)]).T)[0]

@@ -1,149 +1,102 @@
-"""The rows of a ridge problem with more columns than rows, weighted, centred and scaled."""
+"""The columns of a ridge problem with fewer rows than columns, weighted and scaled, in float64."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lsqkit.linalg.extended import Floats, Indices, column_norms
-from lsqkit.linalg.rows import Rows
-from lsqkit.linalg.working_columns import Layout
+from lsqkit.linalg.extended import Floats, Indices
+from lsqkit.linalg.row_problem import RowProblem
 
 if TYPE_CHECKING:
-    from scipy.sparse import csc_array
+    from scipy.sparse import csr_array
 
 
 @dataclass(frozen=True)
 class Wide:
-    """The penalised columns are [dense, sparse] = W^½ (Z − shift) / scale, at `places` in the layout.
+    """The penalised terms, at `places`, are B = [dense, sparse] = W^½ Z / scale. Constant ones are left out.
 
-    With a free intercept, `constant` is its column at unit length, and `means` and `level` are the means
-    of the working columns and of the outputs. `total` is the outputs' norms, about their means if there
-    is an intercept. `parts` are the rows as given.
+    The `free` terms, times W^½, are Q R. Q is kept as LAPACK's reflectors, which also give its complement.
     """
 
-    dense: Floats
-    sparse: "csc_array"
-    outputs: Floats
-    counts: Floats | None
-    constant: Floats | None
+    problem: RowProblem
     places: Indices
     scale: Floats
-    shift: Floats
-    means: Floats
-    level: Floats
-    weights: Floats
-    total: Floats
-    parts: Sequence[Rows]
+    dense: Floats
+    sparse: "csr_array | None"
+    free: Indices
+    reflectors: tuple[Floats, Floats]
+    triangle: Floats
 
-    def deflate(self, matrix: Floats) -> Floats:
-        """Coordinates in a basis of what is orthogonal to the constant."""
-        return matrix if self.constant is None else self._reflect(matrix)[1:]
+    @staticmethod
+    def of(problem: RowProblem) -> "Wide":
+        """The dense columns are copied only if something must be done to them."""
+        from scipy.linalg import qr
 
-    def inflate(self, matrix: Floats) -> Floats:
-        return matrix if self.constant is None else self._reflect(np.pad(matrix, ((1, 0), (0, 0))))
-
-    def _reflect(self, matrix: Floats) -> Floats:
-        assert self.constant is not None
-        normal = self.constant.copy()
-        normal[0] += 1
-        return np.asarray(matrix - np.outer(normal / normal[0], normal @ matrix))
-
-    def times(self, matrix: Floats) -> Floats:
-        return np.asarray(
-            self.dense @ matrix[: self.dense.shape[1]] + self.sparse @ matrix[self.dense.shape[1] :]
-        )
-
-    def transposed_times(self, matrix: Floats) -> Floats:
-        return np.vstack([(matrix.T @ self.dense).T, self.sparse.T @ matrix])
+        scale = np.sqrt(problem.penalty.hi)
+        places = problem.in_row_order(np.flatnonzero((scale > 0) & (problem.means_and_norms[1] > 0)))
+        free = problem.in_row_order(np.flatnonzero(scale == 0))
+        reflectors, triangle = qr(densely(*problem.columns(free, np.ones(len(free)))), mode="raw")
+        columns = problem.columns(places, scale[places])
+        return Wide(problem, places, scale[places, None], *columns, free, reflectors, triangle)
 
     @cached_property
-    def norms(self) -> Floats:
-        dense = np.einsum("ij,ij->j", self.dense, self.dense)
-        return np.asarray(np.sqrt(np.concatenate([dense, self.sparse.power(2).sum(axis=0)])))
+    def roots(self) -> Floats:
+        """(n, 1): W^½"""
+        return np.sqrt(self.problem.weights)[:, None]
 
-    def working(self, penalised: Floats, errors: bool = False) -> Floats:
-        """Working coefficients from those of [dense, sparse], with the intercept that centres the fit."""
-        coef = np.zeros((len(self.scale), penalised.shape[1]))
-        coef[self.places] = penalised / self.scale[self.places, None]
-        if self.constant is not None:
-            coef[0] = (np.abs(self.means) if errors else -self.means) @ coef
+    @cached_property
+    def outputs(self) -> Floats:
+        """Weighted, and without the offset that `RowProblem.start` takes."""
+        return np.asarray((self.problem.rows.observed - self.problem.start()[:1]).hi * self.roots)
+
+    @cached_property
+    def basis(self) -> Floats:
+        """Q"""
+        return self._reflected(np.eye(len(self.roots), len(self.free)), "N")
+
+    @cached_property
+    def overlap(self) -> Floats:
+        """Q'B"""
+        return self.transposed_times(self.basis).T
+
+    def deflate(self, matrix: Floats) -> Floats:
+        """Coordinates in a basis of what is orthogonal to the free terms."""
+        return self._reflected(matrix, "T")[len(self.free) :]
+
+    def inflate(self, matrix: Floats) -> Floats:
+        """From those coordinates back to rows."""
+        padded = np.zeros((len(self.roots), matrix.shape[1]), order="F")
+        padded[len(self.free) :] = matrix
+        return self._reflected(padded, "N")
+
+    def _reflected(self, matrix: Floats, transposed: str) -> Floats:
+        from scipy.linalg.lapack import dormqr
+
+        if not (self.free.size and matrix.size):
+            return matrix
+        return np.asarray(dormqr("L", transposed, *self.reflectors, matrix, 64 * (matrix.shape[1] + 65))[0])
+
+    def times(self, matrix: Floats) -> Floats:
+        """B @ matrix"""
+        width = self.dense.shape[1]
+        product = self.dense @ matrix[:width]
+        return product if self.sparse is None else np.asarray(product + self.sparse @ matrix[width:])
+
+    def transposed_times(self, matrix: Floats) -> Floats:
+        """B' @ matrix"""
+        product = (matrix.T @ self.dense).T
+        return product if self.sparse is None else np.vstack([product, self.sparse.T @ matrix])
+
+    def working(self, penalised: Floats, effects: Floats) -> Floats:
+        """Working coefficients, from those of B and from the part of the whole fit that lies along Q."""
+        coef = np.zeros((len(self.problem.positions), penalised.shape[1]), order="F")
+        coef[self.places] = penalised / self.scale
+        coef[self.free] = np.linalg.solve(self.triangle, effects - self.overlap @ penalised)
         return coef
 
 
-def wide_problem(parts: Sequence[Rows], layout: Layout, free_intercept: bool, standardize: bool) -> Wide:
-    from scipy.sparse import csc_array, vstack
-
-    free, leading = layout.intercept and free_intercept, parts[0].leading
-    weights = np.concatenate([np.ones(part.size) if part.weights is None else part.weights for part in parts])
-    shares, roots = weights / weights.sum(), np.sqrt(weights)[:, None]
-    in_dense = layout.positions < leading
-    places = np.concatenate([np.flatnonzero(in_dense)[int(free) :], np.flatnonzero(~in_dense)])
-
-    # Shifting by the first row is exact where it matters, and the constant is projected out later.
-    first = int(free or not layout.intercept)
-    shift, dense = np.zeros(layout.width), np.empty((len(weights), leading - first))
-    dense[:, : 1 - first], start = 1.0, 0
-    for part in parts:
-        column = 1
-        for block in part.dense:
-            values = block.hi.reshape(part.size, -1)
-            end = column + values.shape[1]
-            if free and not start:
-                shift[column:end] = values[0]
-            target = dense[start : start + part.size, column - first : end - first]
-            np.subtract(values, shift[column:end], out=target)
-            if block.lo is not None:
-                target += block.lo.reshape(values.shape)
-            column = end
-        start += part.size
-    sparse = csc_array((len(weights), 0))
-    if parts[0].sparse is not None:
-        stacked = csc_array(vstack([part.sparse.rounded() for part in parts if part.sparse]))
-        sparse = stacked[:, layout.positions[~in_dense] - leading]
-
-    means, scale = np.zeros(len(layout.positions)), np.ones(len(layout.positions))
-    means[places] = np.concatenate([shares @ dense, sparse.T @ shares])
-    if standardize:
-        sd = _deviations(dense, sparse, shares, means[places])
-        scale[places] = np.where(sd > 1e-14 * np.abs(means[places]), sd, 1.0)
-        dense /= scale[places[: dense.shape[1]]]
-    if free:
-        scale[0] = 0.0
-    if parts[0].weights is not None:
-        dense *= roots
-    sparse = csc_array(sparse.multiply(roots).multiply(1 / scale[places[dense.shape[1] :]]))
-
-    origin = parts[0].observed.hi[0] * free
-    outputs = np.concatenate([(part.observed - origin).hi for part in parts])
-    counts = None if parts[0].counts is None else np.concatenate([np.asarray(part.counts) for part in parts])
-    mean = shares @ outputs
-    return Wide(
-        dense,
-        sparse,
-        (outputs - mean * free) * roots,
-        counts,
-        constant=np.sqrt(shares) if free else None,
-        places=places,
-        scale=scale,
-        shift=shift,
-        means=means,
-        level=(origin + mean) * free,
-        weights=weights,
-        parts=parts,
-        total=column_norms((outputs - mean * layout.intercept) * roots),
-    )
-
-
-def _deviations(dense: Floats, sparse: "csc_array", shares: Floats, means: Floats) -> Floats:
-    """Weighted standard deviations, in two passes, as E[x²] − E[x]² cancels."""
-    width, entries = dense.shape[1], sparse.tocoo()
-    centre, count = means[width:], sparse.shape[1]
-    stored = np.bincount(entries.col, shares[entries.row] * (entries.data - centre[entries.col]) ** 2, count)
-    zeros = np.where(
-        np.diff(sparse.indptr) < len(shares), 1 - np.bincount(entries.col, shares[entries.row], count), 0
-    )
-    variances = shares @ (dense - means[:width]) ** 2, stored + np.abs(zeros) * centre**2
-    return np.asarray(np.sqrt(np.concatenate(variances)))
+def densely(dense: Floats, sparse: "csr_array | None") -> Floats:
+    """As one dense matrix."""
+    return dense if sparse is None else np.hstack([dense, sparse.toarray()])

@@ -138,6 +138,15 @@ class Model(ABC):
         """The maps from rows to their leverages, each with the outputs that it serves."""
         return ()
 
+    def leverages(self, rows: Rows) -> tuple[Floats, Floats]:
+        """(rows, m) each: h for one copy of each row, and 1 − h. NaN where they are unknown."""
+        leverage, remainder = np.full((2, rows.size, len(self.outputs)), np.nan)
+        for whiten, outputs in self.whitenings:
+            for at, piece in rows.pieces(whiten.rank):
+                own = whiten.leverage(piece, whiten(piece))
+                leverage[at, outputs], remainder[at, outputs] = own[0][:, None], own[1][:, None]
+        return leverage, remainder
+
     def undetermined(self, rows: Rows) -> Mask:
         """The rows whose prediction the training rows do not decide."""
         return np.zeros(rows.size, bool)

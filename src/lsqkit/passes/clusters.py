@@ -9,7 +9,7 @@ from lsqkit import _kernel
 from lsqkit.batch import Batch, Labels
 from lsqkit.keys import Codes, KeyIndex, Keys, LabelIndex, example_rows, in_use, joint_codes
 from lsqkit.linalg.extended import Floats, Indices, Mask
-from lsqkit.linalg.holdout import cluster_errors, compressed
+from lsqkit.linalg.holdout import Rotation, Trials, cluster_errors, compressed
 from lsqkit.linalg.influence import Influence
 from lsqkit.linalg.rows import Rows
 from lsqkit.passes.dataset import Dataset
@@ -58,23 +58,23 @@ def _scores(
     return ways, influence.summed_scores(rows, codes, len(present)), present
 
 
-def held_out_errors(dataset: Dataset, influence: Influence, shares: Floats, effects: Floats) -> Floats:
+def held_out_errors(dataset: Dataset, rotation: Rotation, trials: Trials) -> Floats:
     """As `row_errors`, holding out whole clusters."""
     index = KeyIndex()
     held: list[tuple[Floats, Indices]] = []
     for keys, rows, groups in dataset.each(
-        partial(_compressed, influence, dataset.encoder.weighting), "Clusters"
+        partial(_compressed, rotation, dataset.encoder.weighting), "Clusters"
     ):
         held = [_joined([*held, (rows, index.add(keys)[groups].astype(np.intp))])]
-    return cluster_errors(*held[0], shares, effects)
+    return cluster_errors(*held[0], trials)
 
 
 def _compressed(
-    influence: Influence, weighting: Weighting, rows: Rows, batch: Batch
+    rotation: Rotation, weighting: Weighting, rows: Rows, batch: Batch
 ) -> tuple[Keys, Floats, Indices]:
-    clusters, pieces = weighting.held_out(batch).compact(), rows.pieces(influence.whiten.rank, 1 << 20)
+    clusters, pieces = weighting.held_out(batch).compact(), rows.pieces(rotation.whiten.rank, 1 << 20)
     parts = [
-        compressed(influence.weighted_rows(piece), clusters.codes[at].astype(np.intp)) for at, piece in pieces
+        compressed(rotation.weighted_rows(piece), clusters.codes[at].astype(np.intp)) for at, piece in pieces
     ]
     return clusters.keys, *_joined(parts)
 

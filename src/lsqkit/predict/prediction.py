@@ -92,11 +92,7 @@ def diagnostics(model: Model, placed: Placed) -> dict[str, Floats]:
     rows = placed.rows
     predicted = model.solution.predict(rows)
     fitted, residual = (predicted + placed.offset).hi, (rows.observed - predicted).hi
-    leverage, remainder = np.full((2, *fitted.shape), np.nan)
-    for whiten, outputs in model.whitenings:
-        for at, piece in rows.pieces(whiten.rank):
-            own = whiten.leverage(piece, whiten(piece))
-            leverage[at, outputs], remainder[at, outputs] = own[0][:, None], own[1][:, None]
+    leverage, remainder = model.leverages(rows)
     remainder[remainder <= 0] = np.nan
 
     ones = np.ones(rows.size)

@@ -13,7 +13,8 @@ from lsqkit.fitting import fit_model
 from lsqkit.inference import tables
 from lsqkit.inputs.datasets import formula_list, from_formulas, opened
 from lsqkit.linalg.extended import Floats
-from lsqkit.model import Model, Unbiased
+from lsqkit.linalg.rows import Rows
+from lsqkit.model import Model
 from lsqkit.options import Comparing, Running, declared, with_options
 from lsqkit.passes.dataset import Dataset
 from lsqkit.predict import streams
@@ -63,8 +64,12 @@ def _test_mse(models: Sequence[Model], test: Any, options: Mapping[str, Any]) ->
 
 
 def _loo_mse(model: Model, dataset: Dataset) -> Floats:
-    if isinstance(model, Ridge):
+    if isinstance(model, Ridge) and model.loo_rmse is not None:
         return model.loo_rmse**2
-    influence = Unbiased.of(model, "leverage").influence
-    squares = dataset.total(partial(influence.own_errors, np.arange(len(model.outputs))), "Cross-validating")
-    return np.asarray(squares[0] * influence.unit**2 / model.row_counts.n)
+    return dataset.total(partial(_loo_squares, model), "Cross-validating") / model.row_counts.n
+
+
+def _loo_squares(model: Model, rows: Rows) -> Floats:
+    remainder = model.leverages(rows)[1]
+    errors = (rows.observed - model.solution.predict(rows)).hi / np.where(remainder > 0, remainder, np.nan)
+    return np.asarray((np.ones(rows.size) if rows.weights is None else rows.weights) @ errors**2)

@@ -67,12 +67,9 @@ def _unpenalised(model: Unbiased, count: int, rows: Rows) -> tuple[Floats, Float
     )
 
 
-def _penalised(
-    load: Projection, gains: Floats, effects: Floats, level: Floats, floor: float, rows: Rows
-) -> tuple[Floats, Floats]:
+def _penalised(load: Projection, amounts: Floats, variances: Floats, rows: Rows) -> tuple[Floats, Floats]:
     loadings = load(rows).hi
-    errors = loadings @ (gains.T[:, :, None] * effects) - (rows.observed - level).hi
-    return errors, (loadings**2 @ gains**2).T + floor
+    return loadings @ amounts - rows.observed.hi, (loadings**2 @ variances).T
 
 
 def smoothers(dataset: Dataset, spec: Spec, truth: Truth, ridges: Floats) -> Iterator[Smoother]:
@@ -89,8 +86,6 @@ def smoothers(dataset: Dataset, spec: Spec, truth: Truth, ridges: Floats) -> Ite
         path = ridge_fits(dataset, spec.having(ridge=Auto(ridges[ridges > 0])))
         spectrum = path.spectrum
         load = path.working_columns.projection(Extended(spectrum.combine(np.eye(len(spectrum.values)))))
-        gains = spectrum.gains(ridges[ridges > 0])
-        yield Smoother(
-            path.encoder,
-            partial(_penalised, load, gains, spectrum.effects, spectrum.level, spectrum.level_variance),
-        )
+        amounts = spectrum.gains(ridges[ridges > 0]).T[:, :, None] * spectrum.effects
+        variances = spectrum.deviations(ridges[ridges > 0]) ** 2
+        yield Smoother(path.encoder, partial(_penalised, load, amounts, variances))

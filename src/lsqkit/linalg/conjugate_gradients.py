@@ -1,0 +1,190 @@
+"""Ridge on sparse rows, by conjugate gradients in float64 and refinement against exact gradients.
+
+No matrix is formed. An iteration is one pass over the non-zeros, and the memory is a few vectors.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from operator import add
+
+import numpy as np
+
+from lsqkit.errors import SolveError
+from lsqkit.linalg.extended import Extended, Floats
+from lsqkit.linalg.gradient import GRADIENT_ERROR, gradient
+from lsqkit.linalg.parallel import Share, in_parallel
+from lsqkit.linalg.refinement import refine
+from lsqkit.linalg.row_problem import RowProblem
+from lsqkit.linalg.rows import Rows
+from lsqkit.linalg.solution import SMALLEST
+
+# What one run of iterations leaves of the gradient. Float64 could not vouch for much less.
+_REDUCTION = 1e-12
+# The relative error that still leaves a coefficient 15 digits once it is rounded.
+_TOLERANCE = 3e-16
+_MOST_ITERATIONS = 20_000
+_TOO_HARD = (
+    "Conjugate gradients did not converge: the penalty is too small for such dependent columns. "
+    "Raise it, or use standardize=True."
+)
+
+
+@dataclass(frozen=True)
+class _Equations:
+    """The normal equations of one output, centred and then scaled to a diagonal near 1."""
+
+    problem: RowProblem
+    ridge: float
+
+    @cached_property
+    def damping(self) -> float:
+        """The penalty, plus a floor under the columns' squared norms.
+
+        With fewer rows than columns the system has only that many eigenvalues to find, and scaling the
+        light columns apart would scatter them. So only about the heaviest n / 4 are scaled one by one.
+        """
+        norms, penalty = self.problem.means_and_norms[1], self.problem.penalty.hi
+        squares, heavy = norms[penalty > 0] ** 2 / penalty[penalty > 0], self.problem.rows.size // 4 + 1
+        light = len(squares) - heavy
+        return self.ridge + (np.partition(squares, light)[:light].sum() / heavy if light > 0 else 0.0)
+
+    @cached_property
+    def scaling(self) -> Floats:
+        """For each term. It is 0 for a constant one, such as a free intercept, which centring removes."""
+        norms, penalty = self.problem.means_and_norms[1], self.problem.penalty.hi
+        diagonal = np.maximum(norms**2 + self.ridge * penalty, self.damping * penalty)
+        scaling = np.divide(1, np.sqrt(diagonal), out=np.zeros_like(norms), where=norms > 0)
+        scaling[0] *= not self.problem.centred
+        return scaling
+
+    @cached_property
+    def shrinkage(self) -> Floats:
+        """The penalty's part of the diagonal. No eigenvalue is less than the least of these."""
+        return self.ridge * self.problem.penalty.hi * self.scaling**2
+
+    def _spread(self, values: Floats) -> Floats:
+        """From the terms to the columns of the rows."""
+        spread = np.zeros(self.problem.working_columns.layout.width)
+        spread[self.problem.positions] = values
+        return spread
+
+    @cached_property
+    def _vectors(self) -> tuple[Floats, ...]:
+        return tuple(map(self._spread, (self.scaling, self.shrinkage, self.problem.means_and_norms[0])))
+
+    @cached_property
+    def _pieces(self) -> dict[Share, tuple[Floats, Rows]]:
+        return {}
+
+    def _piece(self, share: Share) -> tuple[Floats, Rows]:
+        """A thread's rows, with their dense columns in float64."""
+        if share not in self._pieces:
+            (index, count), size = share, self.problem.rows.size
+            rows = slice(size * index // count, size * (index + 1) // count)
+            self._pieces[share] = self.problem.dense[rows], self.problem.rows.take(rows)
+        return self._pieces[share]
+
+    @property
+    def _work(self) -> int:
+        sparse = self.problem.rows.sparse
+        assert sparse is not None
+        return 4 * (self.problem.dense.size + len(sparse.indices))
+
+    def _normal_product(self, coef: Floats) -> Floats:
+        """Z'WZ @ coef"""
+
+        def of(share: Share) -> Floats:
+            dense, rows = self._piece(share)
+            assert rows.sparse is not None
+            fitted, total = dense @ coef[1 : rows.leading] + coef[0], np.zeros(len(coef))
+            rows.sparse.add_normal_product(total[rows.leading :], coef[rows.leading :], rows.weights, fitted)
+            total[0], total[1 : rows.leading] = fitted.sum(), fitted @ dense
+            return total
+
+        return reduce(lambda total, part: np.add(total, part, out=total), in_parallel(of, self._work))
+
+    def times(self, vector: Floats) -> Floats:
+        """The matrix of the equations @ vector, in the columns of the rows."""
+        scaling, shrinkage, means = self._vectors
+        coef = vector * scaling
+        coef[0] -= means @ coef
+        product = self._normal_product(coef)
+        product -= np.multiply(means, product[0], out=coef)
+        product *= scaling
+        product += np.multiply(shrinkage, vector, out=coef)
+        return product
+
+    def measure(self, coef: Extended) -> tuple[Floats, Floats]:
+        """The coefficients and their gradient, which is found exactly and then rounded."""
+        predict = self.problem.working_columns.projection(coef)
+        found = reduce(add, in_parallel(lambda share: gradient(predict, self._piece(share)[1]), self._work))
+        pull = coef * (self.problem.penalty * self.ridge)[:, None]
+        return coef.hi[:, 0], (found.cross[self.problem.positions] - pull).hi[:, 0]
+
+    def target(self, cross: Floats) -> Floats:
+        """A gradient, centred and scaled."""
+        return np.asarray((cross - self.problem.means_and_norms[0] * cross[0]) * self.scaling)
+
+    def step(self, cross: Floats, enough: float) -> Floats:
+        """The change in the coefficients that leaves at most `enough` of the `target`."""
+        from scipy.sparse.linalg import LinearOperator, cg
+
+        problem, means = self.problem, self.problem.means_and_norms[0]
+        target = self._spread(self.target(cross))
+        matrix = LinearOperator((len(target),) * 2, self.times, dtype=float)
+        size = np.abs(target).max() or 1.0
+        found, failed = cg(
+            matrix, target / size, rtol=_REDUCTION, atol=enough / size, maxiter=_MOST_ITERATIONS
+        )
+        if failed:
+            raise SolveError(_TOO_HARD)
+        step: Floats = found[problem.positions] * size * self.scaling
+        if problem.centred:
+            step[0] = cross[0] / problem.weights.sum() - means @ step
+        return step
+
+
+def iterated(problem: RowProblem, ridges: Floats) -> tuple[Extended, Floats]:
+    """The working coefficients at a positive penalty for each output, and a bound on their error."""
+    coef = problem.start()
+    error = np.empty(coef.shape)
+    for k, ridge in enumerate(ridges):
+        rows = replace(problem.rows, outputs=problem.rows.observed[:, k : k + 1])
+        one = problem if len(ridges) == 1 else replace(problem, rows=rows, unit=problem.unit[k : k + 1])
+        coef[:, k : k + 1], error[:, k : k + 1] = _solved(_Equations(one, ridge))
+    return coef, error
+
+
+def _solved(equations: _Equations) -> tuple[Extended, Floats]:
+    problem, varying = equations.problem, equations.scaling > 0
+    sizes = problem.natural_sizes(equations.damping)
+    # The least eigenvalue is far above its bound, unless the columns of the least bound depend on others.
+    shrinkage = equations.shrinkage[equations.shrinkage > 0]
+    least, typical = (shrinkage.min(), np.median(shrinkage)) if shrinkage.size else (0.0, 1.0)
+    least = max(least, 10 * _REDUCTION)
+
+    def correct(measured: tuple[Floats, Floats]) -> Floats:
+        # The last run stops as soon as the smallest coefficient has all its digits.
+        coef, cross = measured
+        scaled = np.abs(coef / sizes)[(coef != 0) & varying]
+        enough = _TOLERANCE * min(least, typical) * scaled.min() if scaled.size else 0.0
+        return equations.step(cross, enough)[:, None]
+
+    refined = refine(
+        problem.start(),
+        equations.measure,
+        correct,
+        scale=1 / sizes,
+        rate=_REDUCTION / least,
+        negligible=np.where(problem.constant, np.inf, 0.0),
+        tolerance=_TOLERANCE,
+    )
+    if not refined.converged:
+        raise SolveError(_TOO_HARD)
+    coef, cross = refined.solution.hi, refined.measured[1]
+    unseen = GRADIENT_ERROR * np.abs(coef[:, 0] / sizes)[varying].max(initial=0.0)
+    unseen += _REDUCTION * np.abs(equations.target(cross)).max()
+    error = np.maximum(refined.error, _TOLERANCE * np.abs(coef)) + unseen / typical * sizes[:, None]
+    # A term that no row connects to the output is never touched.
+    untouched = (coef == 0) & (cross == 0)[:, None]
+    return refined.solution, np.where(untouched | problem.constant, 0.0, error + SMALLEST)

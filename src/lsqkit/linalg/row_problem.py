@@ -1,0 +1,155 @@
+"""A ridge problem whose rows are all in memory, with its products in extended precision."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from lsqkit.linalg.extended import Extended, Floats, Indices, Mask, column_norms
+from lsqkit.linalg.rows import Rows
+from lsqkit.linalg.working_columns import Layout, WorkingColumns
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+_SAMPLE_ROWS = 32
+# A sum of squares below this may have lost terms to underflow.
+_TINY = 1e-280
+
+
+@dataclass(frozen=True)
+class RowProblem:
+    """Minimise ‖W^½ (y − Zβ)‖² + λ Σ penalty β², for working columns Z.
+
+    The rows' dense columns are one matrix. The outputs in them have been divided by `unit`.
+    """
+
+    rows: Rows
+    working_columns: WorkingColumns
+    penalty: Extended
+    unit: Floats
+
+    @staticmethod
+    def of(rows: Rows, layout: Layout, penalty: Extended) -> "RowProblem":
+        """Under a free intercept, a dense column whose offset dwarfs its spread is shifted."""
+        shift = np.zeros(layout.width)
+        if layout.intercept and not penalty.hi[0]:
+            sample = rows.dense[0].hi[:: rows.size // _SAMPLE_ROWS + 1]
+            low, high = sample.min(axis=0), sample.max(axis=0)
+            shift[1 : rows.leading] = np.where(high - low <= np.abs(low) / 4, low + (high - low) / 2, 0.0)
+        exponent = np.frexp(np.abs(rows.observed.hi).max(axis=0))[1].clip(-1000, 1000)
+        scaled = replace(rows, outputs=rows.observed.ldexp(-exponent))
+        return RowProblem(scaled, WorkingColumns(layout, shift), penalty, np.ldexp(1.0, exponent))
+
+    @property
+    def positions(self) -> Indices:
+        """Of the terms among the columns of the rows."""
+        return self.working_columns.layout.positions
+
+    @property
+    def centred(self) -> bool:
+        """Whether there is a free intercept."""
+        return self.working_columns.layout.intercept and not self.penalty.hi[0]
+
+    @cached_property
+    def weights(self) -> Floats:
+        """One for each row."""
+        return np.ones(self.rows.size) if self.rows.weights is None else self.rows.weights
+
+    @cached_property
+    def dense(self) -> Floats:
+        """The dense working columns in float64, without the constant. It may be the user's own array."""
+        given, shift = self.rows.dense[0], self.working_columns.shift[1 : self.rows.leading]
+        shifted = given.hi - shift if shift.any() else given.hi
+        return shifted if given.lo is None else shifted + given.lo
+
+    @cached_property
+    def means_and_norms(self) -> tuple[Floats, Floats]:
+        """Of the terms, in float64. Norms are about the means, which are 0 unless the problem is centred.
+
+        Only a term whose coefficient must be 0, as it is constant, has a norm of 0.
+        """
+        dense, weights, total = self.dense, self.weights, self.weights.sum()
+        weighted = dense if self.rows.weights is None else dense * weights[:, None]
+        sums, squares = [[total], weights @ dense], [[total], np.einsum("ij,ij->j", dense, weighted)]
+        tiny, ranges = squares[1] < _TINY, [[1.0], np.ones(dense.shape[1])]
+        ranges[1][tiny] = np.abs(dense[:, tiny]).max(axis=0)
+        if self.rows.sparse is not None:
+            own_sums, own_squares, least, greatest = self.rows.sparse.summary(self.rows.weights)
+            sums.append(own_sums)
+            squares.append(own_squares)
+            ranges.append(greatest - least if self.centred else np.maximum(greatest, -least))
+        means, whole, spread = (np.concatenate(each)[self.positions] for each in (sums, squares, ranges))
+        means *= self.centred / total
+        means[:1] = 0.0
+        norms = np.sqrt(np.maximum(whole - total * means**2, 1e-15 * whole))
+        return means, np.where((whole < _TINY) | (spread == 0), spread * total**0.5, norms)
+
+    def in_row_order(self, terms: Indices) -> Indices:
+        """Sorted as the columns of the rows are: the dense ones first."""
+        return terms[np.argsort(self.positions[terms], kind="stable")]
+
+    def columns(self, terms: Indices, scale: Floats) -> tuple[Floats, "csr_array | None"]:
+        """W^½ Z / scale for some terms, which are in the order of the rows' columns."""
+        rows, positions, roots = self.rows, self.positions[terms], np.sqrt(self.weights)[:, None]
+        first, last = np.searchsorted(positions, [1, rows.leading])
+        dense = self.dense if last - first == rows.leading - 1 else self.dense[:, positions[first:last] - 1]
+        if first:
+            dense = np.hstack([np.ones_like(roots), dense])
+        if (scale[:last] != 1).any():
+            dense = dense / scale[:last]
+        if rows.weights is not None:
+            dense = dense * roots
+        if rows.sparse is None or last == len(terms):
+            return dense, None
+        sparse = rows.sparse.rounded()[:, positions[last:] - rows.leading]
+        sparse.data *= np.repeat(roots, np.diff(sparse.indptr)) / scale[last:][sparse.indices]
+        return dense, sparse
+
+    def deviations(self) -> Extended:
+        """The terms' weighted standard deviations, over n."""
+        rows, shares = self.rows, Extended(self.weights[:, None]) / Extended(self.weights[:, None]).sum()
+        shifted = replace(rows, dense=(rows.dense[0] - rows.dense[0][:1],))
+        squared = replace(shifted, dense=(shifted.dense[0] ** 2,))
+        if rows.sparse is not None and rows.sparse.values is not None:
+            squared = replace(squared, sparse=replace(rows.sparse, values=rows.sparse.values**2))
+        no_shift = np.zeros(rows.leading)
+        mean, square = (each.transposed_times(shares, no_shift)[:, 0] for each in (shifted, squared))
+        variance = square - mean**2
+        return (variance * (variance.hi > 1e-27 * square.hi)).sqrt()[self.positions]
+
+    def total_norms(self) -> Floats:
+        """Of the outputs, about their means if there is an intercept."""
+        outputs, weights = self.rows.observed.hi, self.weights
+        if self.working_columns.layout.intercept:
+            outputs = (self.rows.observed - self.rows.observed[:1]).hi
+            outputs = outputs - weights @ outputs / weights.sum()
+        return column_norms(outputs * np.sqrt(weights)[:, None]) * self.unit
+
+    def start(self) -> Extended:
+        """Coefficients of 0, but for a free intercept, which takes the outputs' offset."""
+        coef = Extended.zeros(len(self.positions), len(self.unit))
+        if self.centred:
+            coef[0] = self.rows.observed[0]
+        return coef
+
+    def residuals(self, coef: Extended) -> Extended:
+        """y − Zβ"""
+        return self.rows.observed - self.working_columns.projection(coef)(self.rows)
+
+    def transposed_times(self, matrix: Extended) -> Extended:
+        """Z' @ matrix"""
+        return self.rows.transposed_times(matrix, self.working_columns.shift)[self.positions]
+
+    @property
+    def constant(self) -> Mask:
+        """(p, 1): the terms whose coefficients are exactly 0."""
+        return np.asarray(self.means_and_norms[1] == 0)[:, None]
+
+    def natural_sizes(self, damping: float) -> Floats:
+        """How large each coefficient tends to be, up to a common factor, under a penalty of `damping`."""
+        means, norms = self.means_and_norms
+        sizes = norms / np.where(norms > 0, norms**2 + damping * self.penalty.hi, 1.0)
+        sizes[0] += column_norms((means * sizes)[:, None])[0]
+        return np.maximum(sizes, _TINY)

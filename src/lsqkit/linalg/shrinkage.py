@@ -1,0 +1,99 @@
+"""What follows from a ridge's A = Z'WZ + P²: its factor, degrees of freedom, errors and residuals."""
+
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from lsqkit.linalg.cholesky import factorize
+from lsqkit.linalg.extended import Extended, Floats, column_norms
+from lsqkit.linalg.factorization import Factorization
+from lsqkit.linalg.moments import SUM_ERROR
+from lsqkit.linalg.problem import Problem, Revisit, data_error
+from lsqkit.linalg.rounded import TooHard
+from lsqkit.linalg.rounded_solve import rounded_factorization
+from lsqkit.linalg.solution import Residuals
+
+# A variance that is less than this share of what it was subtracted from is found another way.
+_CANCELLED = 1e-3
+
+
+def factorization_of(problem: Problem) -> Factorization:
+    """From the moments alone."""
+    moments, roots, columns = problem.moments, problem.ridge_roots, problem.working_columns
+    if moments.rounded and roots is not None:
+        with suppress(TooHard):
+            return rounded_factorization(problem, (roots**2).hi)
+    moments = moments if roots is None else moments.with_ridge(roots)
+    cholesky = factorize(moments, data_error(moments, columns), np.full(moments.width, roots is not None))
+    return Factorization(columns, cholesky, moments.norms[: moments.width])
+
+
+def rank_of(problem: Problem) -> int:
+    """Of the design itself."""
+    moments, p = problem.moments, problem.moments.width
+    if not moments.rounded:
+        moments = moments.select(np.arange(p), np.arange(1))
+        return factorize(moments, data_error(moments, problem.working_columns)).rank
+    from scipy.linalg.lapack import dpstrf
+
+    norms = np.sqrt(np.where(moments.squares.hi[:p] > 0, moments.squares.hi[:p], 1.0))
+    return int(dpstrf((moments.gram.hi[:p, :p] / norms / norms[:, None]).T, tol=p * moments.error)[2])
+
+
+def df_and_errors(problem: Problem, factorization: Factorization) -> tuple[float, Floats]:
+    """tr(I − A⁻¹P²), and in a column the roots of the diagonal of A⁻¹ − A⁻¹P²A⁻¹."""
+    roots, whitener = problem.ridge_roots, factorization.cholesky.whitener
+    if roots is not None and whitener.lo is None:
+        return _in_float64(problem, whitener.hi, roots.hi**2)
+    lengths = column_norms(factorization.sensitivity.hi.T)[:, None]
+    if roots is None:
+        return factorization.cholesky.rank, lengths
+    penalty, unit = whitener * roots, factorization.sensitivity / lengths
+    shrunk = unit @ penalty
+    variance = ((unit * unit).T.sum() - (shrunk * shrunk).T.sum()).hi
+    df = -((penalty * penalty).sum()[:, None].sum() - float(len(lengths))).hi[0]
+    return max(float(df), 0.0), lengths * np.sqrt(np.maximum(variance, 0.0))[:, None]
+
+
+def _in_float64(problem: Problem, whitener: Floats, penalty: Floats) -> tuple[float, Floats]:
+    from scipy.linalg import blas, lapack
+
+    p, columns = len(penalty), problem.working_columns
+    squares = lapack.dlauum(whitener, lower=True)[0]  # the lower triangle of A⁻¹
+    whole = squares.diagonal().copy()
+    np.square(squares, out=squares)
+    variance = whole - blas.dsymv(1.0, squares, penalty, lower=True)
+
+    # The intercept takes up the shifts. Where the difference has cancelled, A⁻¹ Z'WZ A⁻¹ does not.
+    again = np.union1d(0, np.flatnonzero(variance < _CANCELLED * whole))
+    terms = np.zeros((p, len(again)))
+    terms[:, 0] = -columns.shift[columns.layout.positions]
+    terms[again, np.arange(len(again))] = 1.0
+    rows = whitener.T @ (whitener @ terms)
+    variance[again] = np.einsum("ij,ij->j", rows, problem.moments.gram.hi[:p, :p] @ rows)
+    return max(p - float(whole @ penalty), 0.0), np.sqrt(np.maximum(variance, 0.0))[:, None]
+
+
+def residuals_of(
+    problem: Problem, working: Extended, penalty: Extended, ridges: Floats, revisit: Revisit | None
+) -> Residuals:
+    """At the solution, R'WR is Y'WY − B'(Z'WY + P²B). If that cancels, the rows tell, or it is NaN."""
+    moments, p = problem.moments, problem.moments.width
+    coef, exponent = moments.with_output_shift(working, sign=-1), moments.exponent
+    size, pull = problem.size(coef), coef * penalty[:, None] * ridges
+    if exponent.any():
+        coef, pull = (
+            coef.ldexp(exponent[:p, None] - exponent[p:]),
+            pull.ldexp(-exponent[:p, None] - exponent[p:]),
+        )
+    residuals = Residuals.left_by(moments, coef, moments.gram[:p, p:] + pull)
+    if revisit is None:
+        return replace(
+            residuals, norm=np.where(residuals.norm < (SUM_ERROR * 1e2) ** 0.5 * size, np.nan, residuals.norm)
+        )
+    if not (residuals.norm >= (SUM_ERROR * 1e12) ** 0.5 * size).all():
+        predict = problem.working_columns.projection(working)
+        residuals = revisit(partial(Residuals.of_rows, predict, moments.has_output_products))
+    return residuals

@@ -1,0 +1,252 @@
+"""Each way of solving a ridge, and both sides of each switch between them, against rational arithmetic."""
+
+import pickle
+
+import exact
+import numpy as np
+import polars as pl
+import pytest
+from samples import close, noted
+from scipy import sparse
+
+import lsqkit
+from lsqkit import limits
+from lsqkit.estimators import ridge_path, route
+from lsqkit.linalg import dual
+
+CONDITIONS = [1, 1e2, 1e4, 1e7, 1e10, 1e14]
+SHAPES = {
+    "exact sums": (30, 7),
+    "rounded sums": (60, 17),
+    "many penalties": (30, 7),
+    "dual": (8, 19),
+    "large dual": (8, 19),
+    "dual, many penalties": (8, 19),
+    "sparse dual": (8, 19),
+    "iterated": (40, 12),
+    "iterated, wide": (12, 30),
+}
+
+
+@pytest.fixture(params=SHAPES)
+def way(request, monkeypatch):
+    """Small problems take the routes of large ones."""
+    name = request.param
+    if name == "rounded sums":
+        monkeypatch.setattr(route, "_FEWEST_COLUMNS", 1)
+    if name in ("large dual", "sparse dual"):
+        monkeypatch.setattr(dual, "_SMALL", 0)
+    if "iterated" in name:
+        iterate(monkeypatch)
+    return name
+
+
+def iterate(monkeypatch):
+    monkeypatch.setattr(limits, "COLUMNS", 8)
+    monkeypatch.setattr(limits, "WIDE_ROWS", 8)
+
+
+def fitted(way, X, y, ridge, *arguments, **options):
+    """The fit, with the coefficients and standard errors of the output y."""
+    if "many" in way:
+        y, ridge = np.outer(y, [1, 2, 3, 4, 5]), ridge * np.array([1, 3, 30, 1e3, 0.5])
+    design = sparse.csr_array(X) if "sparse" in way or "iterated" in way else X
+    fit = lsqkit.fit_arrays(design, y, *arguments, ridge=ridge, **options)
+    return fit, *(np.reshape(each, (len(each), -1))[:, 0] for each in (fit.coef, fit.std_error))
+
+
+def true_digits(coef, truth, errors):
+    return exact.digits(coef, truth.coef, np.maximum(np.nan_to_num(errors), 1e-320))
+
+
+def drawn(way, seed, condition=1):
+    rng, (n, p) = np.random.default_rng(seed), SHAPES[way]
+    X = exact.conditioned(rng, n, p, condition) if n > p else exact.conditioned(rng, p, n, condition).T
+    return X, X @ rng.standard_normal(p) + 0.1 * rng.standard_normal(n) + 3, rng.uniform(0.2, 5, n)
+
+
+@pytest.mark.parametrize("condition", CONDITIONS)
+@pytest.mark.parametrize("ridge", [1e-1, 1e-7, 1e-15])
+def test_digits_are_kept_and_never_overstated(way, condition, ridge):
+    X, y, w = drawn(way, 0, condition)
+    try:
+        fit, coef, errors = fitted(way, X, y, ridge, weights=w)
+    except lsqkit.SolveError:
+        assert "iterated" in way and ridge < 1e-10
+        return
+    truth = exact.solve(exact.with_intercept(X), y, w, [0] + [ridge] * X.shape[1])
+    assert fit.digits <= true_digits(coef, truth, errors)
+    assert fit.digits >= (15 if ridge > 1e-10 else 6 if "iterated" in way else 10)
+    rss = sum(weight * e * e for weight, e in zip(truth.weights, truth.residuals, strict=True))
+    close(fit.statistics()["rss"][0], float(rss), 1e-9)
+
+
+@pytest.mark.parametrize("intercept, penalized", [(True, False), (True, True), (False, False)])
+@pytest.mark.parametrize("standardize", [False, True])
+def test_penalty_factors_and_free_terms(way, intercept, penalized, standardize):
+    X, y, w = drawn(way, 1, 10)
+    X = X * np.geomspace(0.1, 30, X.shape[1]) + np.resize([0, 20, 0], X.shape[1])
+    factors = np.r_[2, 0, 0.3, 1, 0, np.ones(X.shape[1] - 5)]
+    options = {"penalize_intercept": penalized, "standardize": standardize, "penalty_factor": factors}
+    fit, coef, errors = fitted(way, X, y, 0.3, intercept, weights=w, **options)
+
+    penalties = [exact.rational(0.3) * exact.rational(factor) for factor in factors]
+    if standardize:
+        shares = exact.matrix(w).transpose() / sum(map(exact.rational, w))
+        squares = exact.matrix([[exact.rational(x) ** 2 for x in row] for row in X])
+        moments = zip((shares * squares).entries(), (shares * exact.matrix(X)).entries(), strict=True)
+        penalties = [
+            each * (square - mean**2) for each, (square, mean) in zip(penalties, moments, strict=True)
+        ]
+    design = exact.with_intercept(X) if intercept else X
+    truth = exact.solve(design, y, w, [0.3 * penalized] * intercept + penalties)
+    assert 14 <= fit.digits <= true_digits(coef, truth, errors)
+    if "iterated" not in way:
+        smoother = exact.floats(truth.inverse * truth.weighted.transpose())
+        df_resid = len(y) - float(sum(truth.hat))
+        close(np.ravel(fit.df_resid)[0], df_resid, 1e-9)
+        close(errors, fit.statistics()["sigma"][0] * np.sqrt((smoother**2 / w).sum(axis=1)), 1e-8)
+
+
+def test_free_terms_must_be_independent(way):
+    X, y, _ = drawn(way, 2)
+    X[:, 4] = 2 * X[:, 1] + 1
+    with pytest.raises(lsqkit.OptionError, match="x4 without a penalty"):
+        fitted(way, X, y, 1.0, penalty_factor={"x1": 0, "x4": 0})
+
+
+@pytest.mark.parametrize(
+    "x_unit, y_unit, ridge",
+    [
+        (1, 1e200, 1),
+        (1, 1e-200, 1),
+        (1e-100, 1e-20, 1e200),
+        (1e-100, 1, 1e250),
+        (1e-170, 1, 1),
+        (1e100, 1, 1e200),
+    ],
+)
+def test_extreme_units_and_coefficients_that_underflow(way, x_unit, y_unit, ridge):
+    X, y, _ = drawn(way, 3)
+    fit, coef, errors = fitted(way, X * x_unit, y * y_unit, ridge)
+    truth = exact.solve(exact.with_intercept(X * x_unit), y * y_unit, ridge=[0] + [ridge] * X.shape[1])
+    if x_unit * y_unit / ridge > 1e-290:
+        assert 14 <= fit.digits <= true_digits(coef, truth, errors)
+    else:
+        assert fit.digits <= 4 and noted(fit, "vouches for only")
+
+
+def test_offsets_constant_columns_and_a_constant_output(way):
+    X, y, _ = drawn(way, 4)
+    X[:, 0], X[:, 2], X[:, 3] = 0.0, 0.1, X[:, 3] + 1e5
+    fit, coef, errors = fitted(way, X, y + 1e9, 0.5)
+    truth = exact.solve(exact.with_intercept(X), y + 1e9, ridge=[0] + [0.5] * X.shape[1])
+    assert 14 <= fit.digits <= true_digits(coef, truth, errors)
+    fit, coef, _ = fitted(way, X, np.full(len(y), 7.0), 0.5)
+    assert coef.tolist() == [7] + [0] * X.shape[1] and fit.digits == 15
+
+
+def test_saving_and_updating(way, tmp_path):
+    X, y, _ = drawn(way, 5, 10)
+    fit = fitted(way, X, y, 0.01)[0]
+    fit.save(tmp_path / "model.json")
+    for again in lsqkit.load(tmp_path / "model.json"), pickle.loads(pickle.dumps(fit)):
+        assert again.intervals(X).equals(fit.intervals(X)) and str(again) == str(fit)
+        assert again.coefficients().equals(fit.coefficients()) and again.statistics().equals(fit.statistics())
+    if "dual" in way or "iterated" in way:
+        return
+    Y = np.outer(y, [1, 2, 3, 4, 5]) if "many" in way else y
+    updated = fitted(way, X[:-6], y[:-6], 0.01)[0].update(X[-6:], Y[-6:])
+    assert 11 <= updated.digits <= exact.digits(updated.coef, fit.coef, fit.std_error) + 0.5
+    close(updated.std_error, fit.std_error)
+    close(updated.intervals(X)["pred_low"], fit.intervals(X)["pred_low"])
+
+
+def test_many_penalties_give_what_each_gives_alone():
+    X, _, w = drawn("exact sums", 6, 1e3)
+    Y, ridges = np.random.default_rng(6).standard_normal((len(X), 6)), np.geomspace(1e-6, 10, 6)
+    fit = lsqkit.fit_arrays(X, Y, weights=w, ridge=ridges)
+    for k, ridge in enumerate(ridges):
+        alone, own = lsqkit.fit_arrays(X, Y[:, k], weights=w, ridge=ridge), pl.col("output") == f"y{k}"
+        close(fit.coef_cov[k], alone.coef_cov)
+        close(fit.intervals(X, weights=w).filter(own)["pred_low"], alone.intervals(X, weights=w)["pred_low"])
+        found = fit.diagnostics(X, Y, weights=w).filter(own)["leverage", "loo_residual"]
+        close(found, alone.diagnostics(X, Y[:, k], weights=w)["leverage", "loo_residual"])
+    residuals = (Y - fit.predict(X)) * w[:, None] ** 0.5
+    close(fit.residual_corr, np.corrcoef(np.vstack([residuals, -residuals]).T))
+
+
+@pytest.mark.parametrize("shape", [(400, 30), (60, 200), (35, 30)])
+@pytest.mark.parametrize("candidates", [None, np.geomspace(1e-2, 1e6, 20)])
+def test_trying_few_penalties_for_each_output_finds_the_same(shape, candidates, monkeypatch):
+    rng = np.random.default_rng(7)
+    X = rng.standard_normal(shape) + rng.standard_normal((shape[0], 2)) @ rng.standard_normal((2, shape[1]))
+    Y = X @ (rng.standard_normal((shape[1], 60)) * np.geomspace(1e-3, 10, 60))
+    Y += rng.standard_normal(Y.shape)
+    thorough = lsqkit.fit_arrays(X, Y, ridge=ridge_path.Auto(candidates))
+    monkeypatch.setattr(ridge_path, "_MANY_PRODUCTS", 0)
+    quick = lsqkit.fit_arrays(X, Y, ridge=ridge_path.Auto(candidates))
+    errors = [
+        (fit.diagnostics(X, Y)["loo_residual"] ** 2).reshape(Y.shape).to_numpy() for fit in (quick, thorough)
+    ]
+    close(errors[0].sum(axis=0), errors[1].sum(axis=0), 1e-4)
+
+
+@pytest.mark.parametrize("seed", [132, 0, 1, 2])
+def test_a_path_needs_no_sound_unpenalised_fit(seed):
+    x = np.random.default_rng(seed).uniform(0, 1, 25)
+    data, formula = {"x": x, "y": np.sin(2 * np.pi * x)}, "y ~ rbf(x, df=24)"
+    fit = lsqkit.fit(formula, data, ridge=1)
+    loo_mse = (fit.diagnostics(data)["loo_residual"] ** 2).mean()
+    for ridges in [1], [1e-8, 1]:
+        row = lsqkit.ridge_path(formula, data, ridges).row(-1)
+        close(row[2:5], [25 - fit.df_resid, loo_mse, 25 * fit.statistics()["rss"][0] / fit.df_resid**2], 1e-8)
+        close(row[5:], fit.coef, 1e-8)
+    fits = [lsqkit.fit(formula, data, ridge=ridge) for ridge in ("auto", 1e-9, 1e-6, 1e-3, 1)]
+    errors = [(fit.diagnostics(data)["loo_residual"] ** 2).mean() for fit in fits]
+    assert errors[0] <= min(errors) * 1.0001
+
+
+@pytest.mark.parametrize("shape", [(30, 7), (8, 19)])
+def test_paths_with_free_terms(shape):
+    rng = np.random.default_rng(8)
+    X, y, form = (
+        rng.standard_normal(shape),
+        rng.standard_normal(shape[0]),
+        {"penalty_factor": {"x2": 0, "x3": 4}},
+    )
+    data = {f"x{k}": column for k, column in enumerate(X.T)} | {"y": y}
+    row, design = lsqkit.ridge_path("y ~ .", data, [2.0], **form), exact.with_intercept(X)
+    truth = exact.solve(design, y, ridge=[0, 2, 2, 0, 8] + [2] * (shape[1] - 4))
+    close(row.row(0)[5:], truth.coef)
+    errors = [float(e / (1 - h)) for e, h in zip(truth.residuals, truth.hat, strict=True)]
+    close(row["loo_mse"], np.mean(np.square(errors)))
+    close(lsqkit.compare("y ~ .", data, ridge=2.0, **form)["loo_mse"], row["loo_mse"])
+
+
+def test_a_factor_past_the_limit_in_a_later_batch(monkeypatch, small_batches):
+    rng = np.random.default_rng(9)
+    data = {"g": np.repeat(np.arange(30), 10), "x": rng.standard_normal(300), "y": rng.standard_normal(300)}
+    expected = lsqkit.fit("y ~ C(g) + x", data, ridge=2, counts=np.full(300, 2))
+    iterate(monkeypatch)
+    monkeypatch.setattr("lsqkit.passes.sums.check_width.__defaults__", (8,))
+    fit = lsqkit.fit("y ~ C(g) + x", data, ridge=2, counts=np.full(300, 2))
+    assert fit.rank is None
+    close(fit.coef, expected.coef, 1e-15)
+
+
+def test_what_cannot_exist_at_a_million_columns_is_null_or_refused():
+    rng = np.random.default_rng(10)
+    X = sparse.random_array((10_001, 100_000), density=3e-5, format="csr", rng=rng)
+    y = rng.standard_normal(10_001)
+    fit = lsqkit.fit_arrays(X, y, ridge=1.0)
+    residuals = y - fit.predict(X)
+    close(X.T @ residuals, fit.coef[1:], 0, 1e-14)
+    assert fit.digits == 15 and np.isnan(fit.std_error).all() and noted(fit, "no standard errors")
+    assert fit.statistics()["rank", "df_resid", "sigma", "aic"].null_count().row(0) == (1,) * 4
+    close(fit.statistics()["r2"], 1 - residuals.var() / y.var())
+    assert fit.intervals(X[:3])["pred_low"].is_null().all()
+    with pytest.raises(lsqkit.LimitError, match='ridge="auto"'):
+        lsqkit.fit_arrays(X, y, ridge="auto")
+    with pytest.raises(lsqkit.OptionError, match="covariance"):
+        _ = fit.coef_cov
