@@ -1,6 +1,7 @@
 import dataclasses
 import pickle
 
+import exact
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -158,3 +159,40 @@ def test_results_in_slices_keep_their_order(monkeypatch):
     whole = fit.intervals(DATA)
     monkeypatch.setattr("lsqkit.passes.executors._RESULT_CELLS", 100)
     assert fit.intervals(DATA).equals(whole)
+
+
+@pytest.mark.parametrize("rows", [1, 17, 1500])
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.int64])
+@pytest.mark.usefixtures("variant")
+def test_plain_numbers_are_predicted_exactly_from_any_container(rows, dtype, monkeypatch):
+    monkeypatch.setattr("lsqkit.predict.direct._PIECE_CELLS", 640)
+    monkeypatch.setattr("lsqkit.linalg.parallel._WORTH_A_THREAD", 5000)
+    rng, names = np.random.default_rng(rows), list("abcdefghij")
+    X, y = 1e6 + 100 * rng.random((40, 10)), rng.standard_normal(40)
+    new = (1e6 + 110 * rng.random((rows, 10))).astype(dtype)
+    new[0, 3] = 0
+    expected = (
+        exact.matrix(exact.with_intercept(new.astype(float))) * exact.solve(exact.with_intercept(X), y).beta
+    )
+    outside = ((new < X.min(axis=0)) | (new > X.max(axis=0))).any(axis=1).sum()
+
+    train, frame = pl.DataFrame(X, names, orient="row"), pl.DataFrame(new, names, orient="row")
+    by_name, by_formula = lsqkit.fit_arrays(train, y), lsqkit.fit("y ~ .", train.with_columns(y=y))
+    shuffled = frame.select(pl.lit("text"), *reversed(names))
+    for fit, data in (
+        (by_name, new),
+        (by_name, shuffled.to_pandas()),
+        (by_formula, frame),
+        (by_formula, shuffled),
+    ):
+        with pytest.warns(lsqkit.LsqkitWarning, match=f"Extrapolating to {outside:,} row"):
+            close(fit.predict(data), exact.floats(expected)[:, 0], 1e-15)
+
+
+def test_a_missing_value_matters_even_where_its_coefficient_is_zero():
+    X = np.random.default_rng(0).standard_normal((50, 3))
+    fit, new = lsqkit.fit_arrays(X, X[:, 0], lasso=5), np.array([[0, 0, np.nan], [0, 0, 0]])
+    with pytest.warns(lsqkit.LsqkitWarning, match="NaN for 1 row"):
+        assert fit.coef[3] == 0 and np.isnan(fit.predict(new)).tolist() == [True, False]
+    with pytest.raises(lsqkit.DataError, match="infinite"):
+        fit.predict(np.array([[0, np.inf, 0]]))

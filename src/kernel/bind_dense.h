@@ -88,7 +88,7 @@ void bind_dense(nb::module_& m) {
                               matrix,
                               outputs,
                               exact,
-                              output(transposed, 1, rows)},
+                              output(transposed, 1, transposed.stride(1))},
                              ranges);
             return Part(ranges.outside, ranges.not_finite);
         },

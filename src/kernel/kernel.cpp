@@ -2,6 +2,7 @@
 #include "accumulate.h"
 #include "active_set.h"
 #include "descent.h"
+#include "elementwise.h"
 #include "eliminate.h"
 #include "gradient.h"
 #include "groups.h"
@@ -17,25 +18,6 @@ bool rounds_as_written() {
     const double tiny = unknown, above = 1 + tiny, below = 1 - tiny;
     return above * below - 1 == 0 && !any_nonzero(splat(above) * splat(below) - splat(1)) &&
            two_sum(above, tiny * tiny).lo != 0;
-}
-
-void elementwise(Operation operation, Input a, Input b, Output out, Index rows, Index columns) {
-    auto apply = [&](auto function) {
-        for (Index i = 0; i < rows; ++i)
-            for (Index j = 0; j < columns; ++j) set(out, i, j, function(get(a, i, j), get(b, i, j)));
-    };
-    switch (operation) {
-        case Operation::add:
-            return apply([](Scalar x, Scalar y) { return x + y; });
-        case Operation::subtract:
-            return apply([](Scalar x, Scalar y) { return x + -y; });
-        case Operation::multiply:
-            return apply([](Scalar x, Scalar y) { return x * y; });
-        case Operation::divide:
-            return apply([](Scalar x, Scalar y) { return x / y; });
-        case Operation::sqrt:
-            return apply([](Scalar x, Scalar) { return square_root(x); });
-    }
 }
 
 const StackKernel stacks = {sort_by_code, sum_groups,    merge_groups,

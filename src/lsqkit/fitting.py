@@ -19,6 +19,7 @@ def fit_model(dataset: Dataset, spec: Spec, estimator: Estimator | None = None) 
     estimate_covariance = choose_covariance(dataset, spec)
 
     # Bases learn their centres and knots.
+    dataset = dataset.sized_for_design()
     encoder = learned(dataset.encoder, dataset.passes, estimator.centres_powers)
 
     # The estimator sums the rows and solves. On the way it finds each factor's levels.

@@ -12,8 +12,8 @@ from lsqkit.fitting import update_model
 from lsqkit.linalg.extended import Floats
 from lsqkit.model import Model, Penalised, Unbiased
 from lsqkit.options import ColumnOption, Ordering, Plotting, Reporting, Texts, Weights, with_options
-from lsqkit.predict import streams
-from lsqkit.predict.new_data import DIAGNOSING, INTERVALS, PREDICTING, UPDATING, Needs, new_rows
+from lsqkit.predict import direct, streams
+from lsqkit.predict.new_data import DIAGNOSING, INTERVALS, UPDATING, Needs, new_rows
 from lsqkit.report.maketables import ForMaketables
 
 if TYPE_CHECKING:
@@ -212,10 +212,7 @@ class Fit(ForMaketables):
     @with_options
     def predict(self, data: Any, **options: Unpack[Ordering]) -> Floats:
         """One row out for each row in. NaN, with one warning, where the fit cannot say."""
-        parts = streams.predictions(
-            self._model, new_rows(self._model.encoder, data, None, options, PREDICTING)
-        )
-        fit = streams.joined(self._model, parts, ("fit",))["fit"]
+        fit = direct.predict(self._model, data, options)
         return fit[:, 0] if self._model.spec.vector else fit
 
     @with_options

@@ -97,6 +97,13 @@ class FormulaDesign:
         return tuple(name for name in numeric if self.kinds[name] != "label")
 
     @cached_property
+    def is_plain(self) -> bool:
+        bare = [tuple(v.node.kind == "name" and v.node.text for v in term.variables) for term in self.terms]
+        numbers = all(self.kinds[name] in ("number", "float32") for name in self._predictors)
+        more = self.formula.offsets or self.formula.absorbed or any((self.marks or {}).values())
+        return numbers and not more and bare == [(name,) for name in self.measured]
+
+    @cached_property
     def ladders(self) -> dict[Node, list[tuple[int, int]]]:
         return powers.ladders(self.terms) if self.formula.intercept or self.formula.absorbed else {}
 

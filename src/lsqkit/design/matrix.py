@@ -46,6 +46,10 @@ class MatrixDesign:
     float32: tuple[int, ...]
     named: bool
 
+    @property
+    def is_plain(self) -> bool:
+        return True
+
     def roles(self, outputs: bool = True) -> dict[str, Role]:
         return {"X": "number", "y": "number"} if outputs else {"X": "number"}
 

@@ -52,6 +52,10 @@ class Design(Protocol):
     def intercept(self) -> bool: ...
 
     @property
+    def is_plain(self) -> bool:
+        """Whether the columns of `Rows` are just the constant and the `measured` numbers as they stand."""
+
+    @property
     def measured(self) -> tuple[str, ...]:
         """The numeric predictors, whose range is recorded."""
 

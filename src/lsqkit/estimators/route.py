@@ -1,6 +1,5 @@
 """Choose between exact sums, and rounded ones that are refined against the rows."""
 
-from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import islice
@@ -8,7 +7,6 @@ from typing import TypeVar
 
 import numpy as np
 
-from lsqkit.design.levels import LevelSet
 from lsqkit.estimators.base import blas_threads_for, summed
 from lsqkit.linalg.extended import Floats
 from lsqkit.linalg.rounded import TooHard, central_shift
@@ -48,7 +46,7 @@ def fit_quickest(dataset: Dataset, spec: Spec, finish: Callable[[Dataset, Sums],
 def _rounded_shift(dataset: Dataset, spec: Spec) -> Floats | None:
     """The shift for rounded sums, from a sample of the first batch. None where they would not pay."""
     encoder, design, scan = dataset.encoder, dataset.encoder.design, dataset.passes.scan
-    dense = design.width(defaultdict(lambda: LevelSet((), "text")))
+    dense = dataset.dense_width
     if dense < max(_FEWEST_COLUMNS, _COLUMNS_PER_OUTPUT * len(design.outputs)):
         return None
     first = next(scan.partitions(), None)

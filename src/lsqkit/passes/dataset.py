@@ -1,13 +1,15 @@
 """Second passes, for what the moments cannot give: refinement, robust errors and leave-one-out."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
 
 import numpy as np
 
 from lsqkit.batch import Batch
+from lsqkit.design.levels import LevelSet
 from lsqkit.errors import DataError
 from lsqkit.linalg.rows import Rows
 from lsqkit.passes.encoder import Encoder
@@ -16,6 +18,8 @@ from lsqkit.passes.row_counts import RowCounts
 from lsqkit.passes.totals import ColumnSums, is_total
 
 T = TypeVar("T")
+# Past this, merging the sums of small batches would cost more than it saves.
+_WIDEST_TO_SLICE = 256
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,17 @@ class Dataset:
     encoder: Encoder
     passes: Passes
     may_have_totals: bool = False
+
+    @property
+    def dense_width(self) -> int:
+        """The columns of the design's rows that involve no factor, which is known before any pass."""
+        return self.encoder.design.width(defaultdict(lambda: LevelSet((), "text")))
+
+    def sized_for_design(self) -> "Dataset":
+        """In smaller batches, if bases make many columns of a few."""
+        width = self.dense_width
+        grows = 2 * (len(self.encoder.design.measured) + 1) <= width <= _WIDEST_TO_SLICE
+        return replace(self, passes=self.passes.by_row(width)) if grows else self
 
     def total(self, task: Callable[[Rows], T], doing: str = "Refining") -> T:
         """The sum, over the batches, of what a task makes of their design rows."""

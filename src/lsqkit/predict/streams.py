@@ -1,7 +1,7 @@
 """Row-by-row results for new data, streamed a batch at a time, with one warning at the end."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -64,11 +64,13 @@ def _warned(results: Iterator[_Results], ranges: bool) -> Iterator[dict[str, Flo
         reasons = listing(f"{count:,} with {reason}" for reason, count in faults.most_common())
         sentences.append(f"The prediction is NaN for {counted(unusable, 'row')}: {reasons}.")
     if extrapolated and ranges:
-        sentences.append(
-            f"Extrapolating to {counted(extrapolated, 'row')} outside the fitted range of {listing(outside)}."
-        )
+        sentences.append(extrapolating(extrapolated, outside))
     if sentences:
         warn(" ".join(sentences))
+
+
+def extrapolating(rows: int, names: Iterable[str]) -> str:
+    return f"Extrapolating to {counted(rows, 'row')} outside the fitted range of {listing(names)}."
 
 
 def by_row(

@@ -1,0 +1,103 @@
+"""Predictions in one call of the kernel, where the design's columns are complete numbers as they stand.
+
+Anything else, a missing value included, goes the general way, which gives the same numbers.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lsqkit import _kernel
+from lsqkit.design.matrix import MatrixDesign
+from lsqkit.design.protocol import Design
+from lsqkit.errors import warn
+from lsqkit.linalg.extended import Extended, Floats
+from lsqkit.linalg.parallel import Share, in_parallel
+from lsqkit.linalg.rows import Rows
+from lsqkit.model import Model
+from lsqkit.predict import streams
+from lsqkit.predict.new_data import PREDICTING, new_rows
+
+# Other types than float64 are converted in pieces that stay in the cache.
+_PIECE_CELLS = 1 << 16
+# A frame this small is quicker to copy whole than to take apart.
+_FEW_ROWS = 1000
+_NUMBER_TYPES = {"float64", "float32", "int64", "int32"}
+
+
+def predict(model: Model, data: Any, options: Mapping[str, Any], ranges: bool = True) -> Floats:
+    """(rows, outputs). With `ranges`, it warns of rows outside the fitted range."""
+    design = model.encoder.design
+    parts = _numbers(design, data) if design.is_plain and not options else None
+    if parts and (fit := _direct(model, parts, ranges)) is not None:
+        return fit
+    results = streams.predictions(model, new_rows(model.encoder, data, None, options, PREDICTING), ranges)
+    return streams.joined(model, results, ("fit",))["fit"]
+
+
+def _numbers(design: Design, data: Any) -> list[NDArray[Any]] | None:
+    """The predictors as one matrix or as columns, if there is no doubt about how to read them."""
+    names, is_matrix = design.measured, isinstance(design, MatrixDesign)
+    if type(data) is np.ndarray:
+        matrix = data[None] if data.ndim == 1 and len(names) > 1 else data
+        return (
+            [matrix] if is_matrix and matrix.shape[1:] == (len(names),) and data.dtype.kind in "fiu" else None
+        )
+    if type(data) is dict and all(isinstance(data.get(name), float) for name in names):
+        one_row = all(map(np.isscalar, data.values())) if len(data) > len(names) else True
+        return [np.array([[data[name] for name in names]])] if one_row else None
+    if type(data).__name__ == "DataFrame" and hasattr(data, "to_numpy"):
+        return _of_frame(data, names)
+    return None
+
+
+def _of_frame(frame: Any, names: Sequence[str]) -> list[NDArray[Any]] | None:
+    """Of pandas or polars."""
+    header = np.asarray(frame.columns, object).tolist()
+    types = dict(zip(header, frame.dtypes, strict=True))
+    if len(types) < len(header) or not types.keys() >= set(names):
+        return None
+    used = {str(kind).lower() for kind in {types[name] for name in names}}
+    if used == {"float64"} and len(frame) <= _FEW_ROWS:
+        parts = [(frame if header == list(names) else frame[list(names)]).to_numpy()]
+    else:
+        parts = [frame[name].to_numpy() for name in names] if used <= _NUMBER_TYPES else []
+    return parts if all(part.dtype.kind in "fi" for part in parts) else None
+
+
+def _direct(model: Model, parts: list[NDArray[Any]], ranges: bool) -> Floats | None:
+    """None if some row has no prediction."""
+    predictor, size, names = model.solution.predict, len(parts[0]), model.encoder.design.measured
+    matrix, extent = predictor.matrix, np.ascontiguousarray(model.row_counts.extent)
+    fit, left = np.empty((1, matrix.shape[1], size)), np.zeros(len(names), bool)
+    whole = all(part.dtype == np.float64 for part in parts)
+    step = max(size if whole else _PIECE_CELLS * len(parts) // len(names), 1)
+
+    def of_share(share: Share) -> tuple[int, int]:
+        outside = unusable = 0
+        first, last = size * share[0] // share[1], size * (share[0] + 1) // share[1]
+        for start in range(first, last, step):
+            at = slice(start, min(start + step, last))
+            rows = Rows(at.stop - start, tuple([Extended.of(part[at]) for part in parts]))
+            counts = _kernel.multiply(
+                rows.blocks(),
+                predictor.shift,
+                matrix.hi,
+                matrix.lo,
+                True,
+                fit[:, :, at],
+                (0, 1),
+                extent,
+                left,
+            )
+            outside, unusable = outside + counts[0], unusable + (counts[1] or model.undetermined(rows).any())
+        return outside, unusable
+
+    outside, unusable = map(sum, zip(*in_parallel(of_share, size * matrix.hi.size), strict=True))
+    if unusable:
+        return None
+    if outside and ranges:
+        warn(streams.extrapolating(outside, [names[k] for k in np.flatnonzero(left)]))
+    return fit[0].T
