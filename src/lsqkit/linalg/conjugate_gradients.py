@@ -162,12 +162,13 @@ def _solved(equations: _Equations) -> tuple[Extended, Floats]:
     shrinkage = equations.shrinkage[equations.shrinkage > 0]
     least, typical = (shrinkage.min(), np.median(shrinkage)) if shrinkage.size else (0.0, 1.0)
     least = max(least, 10 * _REDUCTION)
+    lengths = sizes[varying] / equations.scaling[varying]  # of the scaled columns
 
     def correct(measured: tuple[Floats, Floats]) -> Floats:
         # The last run stops as soon as the smallest coefficient has all its digits.
         coef, cross = measured
         scaled = np.abs(coef / sizes)[(coef != 0) & varying]
-        enough = _TOLERANCE * min(least, typical) * scaled.min() if scaled.size else 0.0
+        enough = _TOLERANCE * min(least, typical) * scaled.min() * lengths.mean() if scaled.size else 0.0
         return equations.step(cross, enough)[:, None]
 
     refined = refine(
@@ -183,7 +184,7 @@ def _solved(equations: _Equations) -> tuple[Extended, Floats]:
         raise SolveError(_TOO_HARD)
     coef, cross = refined.solution.hi, refined.measured[1]
     unseen = GRADIENT_ERROR * np.abs(coef[:, 0] / sizes)[varying].max(initial=0.0)
-    unseen += _REDUCTION * np.abs(equations.target(cross)).max()
+    unseen += _REDUCTION * np.abs(equations.target(cross)[varying] / lengths).max(initial=0.0)
     error = np.maximum(refined.error, _TOLERANCE * np.abs(coef)) + unseen / typical * sizes[:, None]
     # A term that no row connects to the output is never touched.
     untouched = (coef == 0) & (cross == 0)[:, None]
