@@ -10,26 +10,10 @@ from samples import close
 import lsqkit
 
 LISTING = ROOT.parent / "shared" / "reference" / "cases" / "cases.json"
-CASES = json.loads(LISTING.read_text()) if LISTING.exists() else {"absent": {"topic": "all"}}
-# Topics and cases join this list as they are built.
-BUILT = (
-    "two_factors",
-    "nested_in_clusters",
-    "two_way_clusters",
-    "absorbed_term",
-    "own_slopes",
-    "weighted_hc1",
-    "panel_hac",
-    "driscoll_kraay",
-    "lags",
-    "means",
-    "series_hac",
-)
+CASES = json.loads(LISTING.read_text()) if LISTING.exists() else {"absent": {}}
 
 
-@pytest.mark.parametrize(
-    "name", [name for name, case in CASES.items() if name in BUILT or case["topic"] in BUILT]
-)
+@pytest.mark.parametrize("name", CASES)
 def test_agrees_with_r(reference, name):
     case = CASES[name]
     fit = lsqkit.fit(case["formula"], reference / "cases" / case["data"], **case["options"])

@@ -16,7 +16,7 @@ def fit(formula: str, data: Any, **options: Unpack[Fitting]) -> Fit:
     `data` is a path, glob or list of paths; a polars, pandas, Arrow or Dask table; or a dict of columns.
     An option that takes a column takes its name or an array.
     """
-    ((dataset, spec),) = from_formulas([formula], opened(data, options), options)
+    ((dataset, spec),) = from_formulas([formula], opened(data, options), options, instruments=True)
     return Fit(fit_model(dataset, spec))
 
 

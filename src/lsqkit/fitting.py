@@ -29,8 +29,8 @@ def fit_model(dataset: Dataset, spec: Spec, estimator: Estimator | None = None) 
 
     if isinstance(model, Unbiased):
         with blas_threads_for(model.row_counts, model.rank):
-            covariance = estimate_covariance(model, replace(dataset, encoder=model.encoder))
-        model = replace(model, covariance=covariance)
+            rows = replace(dataset, encoder=model.encoder)
+            model = model.with_covariance(lambda fitted: estimate_covariance(fitted, rows))
 
     return _with_notes(model, dataset)
 
@@ -43,7 +43,7 @@ def update_model(model: Model, arriving: Dataset) -> Model:
     if model.spec.automatic:
         raise OptionError(afresh.format('"auto" chooses its penalty from them'))
     if isinstance(model, Unbiased) and isinstance(model.covariance, Sandwich):
-        raise OptionError(afresh.format("robust and clustered errors are summed over them"))
+        raise OptionError(afresh.format(f"its {model.covariance.label} are summed over them"))
 
     updated = model.update(arriving)
     arriving.refuse_totals(updated.row_counts)

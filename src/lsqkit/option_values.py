@@ -1,13 +1,14 @@
 """The values that options take: how each is checked, and how it is read from the command line."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sized
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lsqkit.errors import OptionError, counted, listing
+from lsqkit import limits
+from lsqkit.errors import LimitError, OptionError, counted, listing
 
 
 @dataclass(frozen=True)
@@ -106,6 +107,13 @@ def constraints(name: str, value: Any, outputs: int) -> tuple[str, ...] | None:
     return tuple(texts) or None
 
 
+def deviations(name: str, value: Any, outputs: int) -> NDArray[np.float64] | Auto:
+    found = penalty(name, value, outputs)
+    if found is None or not (isinstance(found, Auto) or ((found > 1e-150) & (found < 1e150)).all()):
+        raise OptionError(f"{name}= must be positive, and between 1e-150 and 1e150, but is {value!r}.")
+    return found
+
+
 def symmetric(name: str, value: Any, size: int, each: str) -> NDArray[np.float64]:
     """A finite symmetric matrix, with a row for `each`."""
     try:
@@ -128,6 +136,13 @@ def noise_covariance(name: str, value: Any, outputs: int) -> NDArray[np.float64]
     if not sd.all() or np.linalg.eigvalsh(found / sd / sd[:, None])[0] <= 1e-15 * outputs:
         raise OptionError(f"{name}= must be symmetric and positive definite, but is not positive definite.")
     return found
+
+
+def row_covariance(name: str, value: Any, outputs: int) -> NDArray[np.float64]:
+    rows = value.shape[0] if getattr(value, "shape", ()) else len(value) if isinstance(value, Sized) else 1
+    if rows > limits.WIDE_ROWS:
+        raise LimitError(f"{name}= has {rows:,} rows, past the limit of {limits.WIDE_ROWS:,}.")
+    return symmetric(name, value.toarray() if hasattr(value, "toarray") else value, rows, "row of the data")
 
 
 def numbers(text: str) -> list[float]:
@@ -164,6 +179,11 @@ def pairs_by_term(texts: list[str]) -> dict[str, list[float | None]] | list[floa
     if len(texts) == 1 and "=" not in texts[0]:
         return pair(texts[0])
     return {term: pair(value) for term, value in _by_term(texts).items()}
+
+
+def matrix_file(path: str) -> Any:
+    """A .npy file, or rows of numbers between commas."""
+    return np.load(path) if path.endswith(".npy") else np.loadtxt(path, delimiter=",", encoding="utf-8-sig")
 
 
 def number_or_name(text: str) -> float | str:

@@ -119,7 +119,15 @@ class RidgeOption(TypedDict, total=False):
 
 
 class Comparing(Weights, PenaltyForm, RidgeOption, total=False):
-    pass
+    prior_sd: Annotated[
+        Penalty,
+        Option(
+            "The prior deviation of each coefficient, or auto.",
+            "N|auto",
+            values.numbers_or_auto,
+            values.deviations,
+        ),
+    ]
 
 
 class LassoPaths(Penalising, RidgeOption, total=False):
@@ -135,12 +143,20 @@ class LassoPaths(Penalising, RidgeOption, total=False):
     ]
 
 
-class Fitting(LassoPaths, total=False):
+class Fitting(LassoPaths, Comparing, total=False):
     lasso: Annotated[Penalty, _penalty("The lasso penalty, given as for ridge. Both are the elastic net.")]
     constraints: Annotated[
         str | Sequence[str] | None,
         Option(
             "Linear rules, such as a + b = 1 or a >= 2*b.", "TEXT", list, values.constraints, repeatable=True
+        ),
+    ]
+    loss: Annotated[str, _choice("Square every residual, or let outliers pull less.", "squared", "huber")]
+    correlation: Annotated[str, _choice("Between a unit's errors along time.", "none", "ar1")]
+    row_cov: Annotated[
+        ArrayLike | None,
+        Option(
+            "The covariance between rows, known up to σ².", "FILE", values.matrix_file, values.row_covariance
         ),
     ]
     se: Annotated[str, _choice("The kind of standard errors.", *_ERRORS)]

@@ -85,7 +85,7 @@ class Fit(ForMaketables):
     def df_resid(self) -> float | Floats:
         """n − rank, less the absorbed factors' rank. A penalty leaves more, and a number for each output."""
         model = self._model
-        return int(model.df_resid[0]) if isinstance(model, Unbiased) else self._per_output(model.df_resid)
+        return int(model.df_resid[0]) if model.has_whole_df else self._per_output(model.df_resid)
 
     @property
     def ridge(self) -> float | Floats:
@@ -137,6 +137,12 @@ class Fit(ForMaketables):
         from lsqkit.absorbed.effects import effects
 
         return effects(self._model)
+
+    def instrument_tests(self) -> "pl.DataFrame":
+        """output, test, term, statistic, df_num, df_den, p: first_stage, wu_hausman and sargan."""
+        from lsqkit.inference import tables
+
+        return tables.instrument_tests(self._model)
 
     def anova(self, type: int = 2) -> "pl.DataFrame":
         """Each term after those before it (type 1), all that do not contain it (2), or all others (3).

@@ -59,7 +59,10 @@ def _errors(model: Model) -> tuple[Floats, Floats]:
     of_terms = bounds[columns.layout.positions - 1]
     of_residuals = bounds[-m:] + of_terms @ np.abs(solution.working.hi)
     error = np.zeros_like(solution.error)
-    for whiten, outputs in model.whitenings:
+    whitenings = (
+        [(model.factorization.whitening, np.arange(m))] if isinstance(model, Unbiased) else model.whitenings
+    )
+    for whiten, outputs in whitenings:
         root = whiten.projection.matrix.hi[columns.layout.positions]
         reach = np.abs(columns.to_user(Extended(root)).hi @ (root.T * of_terms)).sum(axis=1)
         error[:, outputs] = reach[:, None] * of_residuals[outputs]

@@ -2,11 +2,14 @@
 
 import numpy as np
 
-from lsqkit.model import Covariance, Unbiased
+from lsqkit.model import Covariance, Sandwich, Unbiased
 
 
 def estimate(model: Unbiased, dataset: object = None) -> Covariance:
     """It needs no rows."""
+    if isinstance(model.covariance, Sandwich):
+        # The estimator has modelled the rows' dependence, and found the covariance with it.
+        return model.covariance
     if not model.noise_is_known:
         return Covariance(model.effects_sd, float(model.df_resid[0]), "classical errors")
     label = "errors from the known noise covariance" if "noise_cov" in model.spec else "errors not rescaled"

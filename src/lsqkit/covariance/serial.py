@@ -1,13 +1,10 @@
 """Errors that allow dependence over time: Newey-West within each unit, and Driscoll-Kraay across them."""
 
-import math
-import tempfile
 from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 
-from lsqkit import limits
 from lsqkit.batch import Batch
 from lsqkit.errors import OptionError, counted
 from lsqkit.keys import KeyIndex
@@ -18,6 +15,7 @@ from lsqkit.linalg.rows import Rows
 from lsqkit.model import Sandwich, Unbiased
 from lsqkit.passes.calendar import Calendar, Steps, calendar_of
 from lsqkit.passes.dataset import Dataset
+from lsqkit.passes.scratch import scratch
 from lsqkit.passes.time_order import Dated
 from lsqkit.passes.weighting import Weighting
 
@@ -29,7 +27,7 @@ def newey_west(model: Unbiased, dataset: Dataset) -> Sandwich:
     if weighting.counts is not None:
         raise OptionError('counts= cannot be used with se="hac", which needs one row for each time.')
     influence, parts, start = model.influence, [], 0
-    scores = _scratch(len(model.outputs), model.row_counts.n, influence.whiten.rank)
+    scores = scratch(len(model.outputs), model.row_counts.n, influence.whiten.rank)
     for dated, own in dataset.each(partial(_row_scores, influence, weighting), "Dependent errors"):
         scores[:, start : start + dated.size] = own
         start += dated.size
@@ -73,14 +71,6 @@ def _time_scores(
     assert times is not None
     codes = index.add(calendar.steps_of(times))
     return np.searchsorted(calendar.steps, index.keys), influence.summed_scores(rows, codes, len(index))
-
-
-def _scratch(*shape: int) -> Floats:
-    """An array that lives on disk if it is large."""
-    if 8 * math.prod(shape) <= limits.HELD_BYTES:
-        return np.empty(shape)
-    with tempfile.TemporaryFile() as file:
-        return np.asarray(np.memmap(file, np.float64, "w+", shape=shape))
 
 
 def _lags(model: Unbiased, periods: int) -> int:

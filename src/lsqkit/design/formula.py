@@ -63,9 +63,15 @@ class FormulaDesign:
         return self.formula.intercept
 
     @cached_property
-    def variables(self) -> tuple[Variable, ...]:
+    def encoded_variables(self) -> tuple[Variable, ...]:
+        """Those of the terms, and then those that only the instruments have."""
         units = {name: UNITS[kind] for name, kind in self.kinds.items() if kind in UNITS}
-        return tuple(self._variable(node, units) for node in self.formula.variables)
+        nodes = (*self.formula.variables, *self.formula.instrument_variables)
+        return tuple(self._variable(node, units) for node in nodes)
+
+    @property
+    def variables(self) -> tuple[Variable, ...]:
+        return self.encoded_variables[: len(self.formula.variables)]
 
     def _variable(self, node: Node, units: dict[str, str]) -> Variable:
         if is_factor(node, self.kinds):
@@ -80,6 +86,16 @@ class FormulaDesign:
     @cached_property
     def terms(self) -> tuple[CodedTerm, ...]:
         return tuple(coded(self.formula, self.variables, self.follows_ref))
+
+    @cached_property
+    def _encoded_terms(self) -> tuple[CodedTerm, ...]:
+        """The instruments have columns in `Rows` too, coded as if they followed the exogenous terms."""
+        formula = self.formula
+        if not formula.instruments:
+            return self.terms
+        exogenous = formula.terms[: -formula.instrumented]
+        first_stage = replace(formula, terms=exogenous + formula.instruments)
+        return (*self.terms, *list(coded(first_stage, self.encoded_variables, True))[len(exogenous) :])
 
     @cached_property
     def outputs(self) -> tuple[str, ...]:
@@ -115,7 +131,11 @@ class FormulaDesign:
             return [call for call in calls if call.label() not in self.learned]
 
         formula = self.formula
-        nodes = (node for node in (*formula.outputs, *formula.inputs, *formula.keys) if node.children)
+        nodes = (
+            node
+            for node in (*formula.outputs, *formula.inputs, *formula.keys, *formula.instrument_variables)
+            if node.children
+        )
         return list(
             dict.fromkeys(call for node in nodes for call in waiting(node) if len(waiting(call)) == 1)
         )
@@ -156,22 +176,24 @@ class FormulaDesign:
 
     def levels_in(self, batch: Batch) -> Levels:
         values = self.evaluator(batch)
-        return {v.name: LevelSet.of(values.labels(v.node)) for v in self.variables if v.suffixes is None}
+        return {
+            v.name: LevelSet.of(values.labels(v.node)) for v in self.encoded_variables if v.suffixes is None
+        }
 
     def _starts(self, levels: Levels) -> tuple[list[int], int]:
         """Where each term begins in `Rows`, the dense ones first, and where they end."""
-        starts, width = [0] * len(self.terms), 1
-        for index, term in sorted(enumerate(self.terms), key=lambda pair: pair[1].sparse):
+        starts, width = [0] * len(self._encoded_terms), 1
+        for index, term in sorted(enumerate(self._encoded_terms), key=lambda pair: pair[1].sparse):
             starts[index], width = width, width + term.width(levels)
         return starts, width
 
     def width(self, levels: Levels) -> int:
-        return 1 + sum(term.width(levels) for term in self.terms)
+        return 1 + sum(term.width(levels) for term in self._encoded_terms)
 
     def relocate(self, old: Levels, new: Levels) -> Indices:
         (starts, width), (new_starts, _) = self._starts(old), self._starts(new)
         positions = np.arange(width)
-        for term, start, new_start in zip(self.terms, starts, new_starts, strict=True):
+        for term, start, new_start in zip(self._encoded_terms, starts, new_starts, strict=True):
             if term.sparse:
                 moved = [
                     new[v.name].index(old[v.name].names).tolist()
@@ -182,11 +204,12 @@ class FormulaDesign:
                 positions[start : start + term.width(old)] = new_start + term.cells(moved, new)
         return positions
 
-    def columns(self, levels: Levels) -> Columns:
+    def columns(self, levels: Levels, instruments: bool = False) -> Columns:
+        """With `instruments`, theirs follow the terms'."""
         starts, width = self._starts(levels)
         names, positions, rounding = ([INTERCEPT], [0], [0.0]) if self.formula.intercept else ([], [], [])
         terms = []
-        for term, start in zip(self.terms, starts, strict=True):
+        for term, start in zip(self._encoded_terms if instruments else self.terms, starts, strict=False):
             shown, cells = term.shown(levels)
             label = ":".join(variable.name for variable in term.variables)
             terms.append(Term(label, range(len(names), len(names) + len(shown)), frozenset(term.indices)))
@@ -206,10 +229,19 @@ class FormulaDesign:
 
     def encode(self, batch: Batch, levels: Levels, outputs: bool = True, strict: bool = True) -> Encoded:
         values, faults = self.evaluator(batch, strict), dict[str, Mask]()
-        numbers = {k: values.columns(v.node) for k, v in enumerate(self.variables) if v.suffixes is not None}
-        codes = {}
-        for k, variable in enumerate(self.variables):
-            if variable.suffixes is None:
+        numbers, codes = {}, {}
+        for k, variable in enumerate(self.encoded_variables):
+            if not outputs and k >= len(self.formula.variables):
+                # Predictions need no instruments.
+                numbers |= (
+                    {k: [Extended(np.zeros(batch.size))] * len(variable.suffixes)}
+                    if variable.suffixes
+                    else {}
+                )
+                codes |= {} if variable.suffixes else {k: np.zeros(batch.size, np.int32)}
+            elif variable.suffixes is not None:
+                numbers[k] = values.columns(variable.node)
+            else:
                 labels = values.labels(variable.node)
                 codes[k] = levels[variable.name].index(labels.levels)[labels.codes]
                 if (unseen := codes[k] < 0).any():
@@ -219,14 +251,14 @@ class FormulaDesign:
                     faults[f"a level of {variable.name} that the fit has not seen ({found})"] = unseen
                     codes[k][unseen] = 0
 
-        dense = {k: term.products(numbers) for k, term in enumerate(self.terms) if not term.sparse}
+        dense = {k: term.products(numbers) for k, term in enumerate(self._encoded_terms) if not term.sparse}
         for base, ladder in self.ladders.items() if self.centres else ():
             centred = power = values.number(base) - self.centres[base.label()]
             for term, column in ladder[1:]:
                 dense[term][column] = power = power * centred
         columns = tuple(column for products in dense.values() for column in products)
         sparse = None
-        if any(term.sparse and term.width(levels) for term in self.terms):
+        if any(term.sparse and term.width(levels) for term in self._encoded_terms):
             sparse = self._sparse(levels, numbers, codes, 1 + len(columns), batch.size)
 
         offset = reduce(add, map(values.number, self.formula.offsets)) if self.formula.offsets else None
@@ -254,13 +286,13 @@ class FormulaDesign:
         """One non-zero a row for each numeric column of each term with a factor."""
         starts, width = self._starts(levels)
         indices, entries = [], []
-        for term, start in zip(self.terms, starts, strict=True):
+        for term, start in zip(self._encoded_terms, starts, strict=True):
             if term.sparse and term.width(levels):
                 cell = term.first_cell(codes, levels) + np.int32(start - leading)
                 indices += [cell + np.int32(place) for place in term.numeric_cells(levels)]
                 entries += term.products(numbers) or [Extended(np.broadcast_to(1.0, size))]
         values = None
-        if any(term.sparse and not codes.keys() >= set(term.indices) for term in self.terms):
+        if any(term.sparse and not codes.keys() >= set(term.indices) for term in self._encoded_terms):
             joined = side_by_side(entries)
             values = Extended(joined.hi.ravel(), None if joined.lo is None else joined.lo.ravel())
         return Sparse(

@@ -62,7 +62,8 @@ def read_formula(
     absorbed = [
         node for factor in absorbed_factors(parts.absorbed) for node in (*factor.keys, *factor.slopes)
     ]
-    on_right = resolved([parts.right, *absorbed], names, resolve)
+    later = [*absorbed, *filter(None, (parts.instrumented, parts.instruments))]
+    on_right = resolved([parts.right, *later], names, resolve)
     if outputs and parts.left:
         on_left = resolved([parts.left], names, resolve)
     else:
@@ -71,11 +72,11 @@ def read_formula(
 
     dot: tuple[str, ...] = ()
     if any(node.kind == "dot" for node in parts.right.walk()):
-        taken = {*on_left.values(), *map(resolve, reserved), *resolved(absorbed, names, resolve).values()}
+        taken = {*on_left.values(), *map(resolve, reserved), *resolved(later, names, resolve).values()}
         spelling = {column: written for written, column in on_right.items()}
         dot = tuple(spelling.get(name, name) for name in header if name not in taken)
     formula = expand(parts, dot)
-    roles = roles_of(formula.inputs, {*on_right, *dot}, formula.keys)
+    roles = roles_of([*formula.inputs, *formula.instrument_variables], {*on_right, *dot}, formula.keys)
     for name in roles_of(formula.outputs, on_left):
         is_plain_output = name not in roles and Node("name", name) in formula.outputs
         roles[name] = "number" if is_plain_output else "any"

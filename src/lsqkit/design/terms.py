@@ -31,6 +31,7 @@ class Formula:
     """A term is the ascending indices of the variables that it multiplies.
 
     `bound_outputs` says that the outputs came in cbind(), and so are a matrix even if there is one.
+    The last `instrumented` terms have `instruments`, whose own variables are numbered on from the terms'.
     """
 
     outputs: tuple[Node, ...]
@@ -40,6 +41,9 @@ class Formula:
     intercept: bool
     bound_outputs: bool
     absorbed: tuple[Absorbed, ...]
+    instrumented: int
+    instruments: tuple[tuple[int, ...], ...]
+    instrument_variables: tuple[Node, ...]
 
     @property
     def keys(self) -> list[Node]:
@@ -93,23 +97,41 @@ def _absorbed(node: Node) -> Absorbed:
 
 def expand(parts: Parts, dot: Iterable[str], factors: Collection[str] = ()) -> Formula:
     """`dot` is the columns that `.` stands for. A power of one of `factors` is the factor itself."""
-    if parts.instrumented is not None:
-        raise parts.instrumented.error("Terms cannot be instrumented")
     expansion = _Expansion(tuple(dot), factors)
-    terms = sorted(expansion.terms(parts.right), key=len)
+    exogenous = sorted(expansion.terms(parts.right), key=len)
+    intercept, offsets = expansion.intercept, tuple(dict.fromkeys(expansion.offsets))
+    instrumented, instruments = (
+        sorted(expansion.terms(part), key=len) if part else []
+        for part in (parts.instrumented, parts.instruments)
+    )
+    if parts.instrumented and (not instrumented or len(set(expansion.offsets)) > len(offsets)):
+        raise parts.instrumented.error("Between the | and the second ~, write the terms to instrument")
+    terms = exogenous + instrumented
     used = sorted({index for term in terms for index in term})
-    renumbered = {old: new for new, old in enumerate(used)}
+    spare = sorted({index for term in instruments for index in term}.difference(used))
+    renumbered = {old: new for new, old in enumerate(used + spare)}
     variables = list(expansion.variables)
     outputs, absorbed = output_nodes(parts.left), tuple(absorbed_factors(parts.absorbed))
     for output in outputs:
-        if frozenset([expansion.variables.get(output, -1)]) in terms:
+        if frozenset([expansion.variables.get(output, -1)]) in terms + instruments:
             raise variables[expansion.variables[output]].error(f"{output.label()} is on both sides of the ~")
+    for term in instrumented:
+        if term in exogenous + instruments:
+            name = ":".join(variables[index].label() for index in sorted(term))
+            raise variables[min(term)].error(f"{name} is instrumented, so it cannot also be exogenous")
+
+    def indices(terms: list[frozenset[int]]) -> tuple[tuple[int, ...], ...]:
+        return tuple(tuple(sorted(renumbered[index] for index in term)) for term in terms)
+
     return Formula(
         outputs=outputs,
         variables=tuple(variables[index] for index in used),
-        terms=tuple(tuple(sorted(renumbered[index] for index in term)) for term in terms),
-        offsets=tuple(dict.fromkeys(expansion.offsets)),
-        intercept=expansion.intercept and not absorbed,
+        terms=indices(terms),
+        offsets=offsets,
+        intercept=intercept and not absorbed,
+        instrumented=len(instrumented),
+        instruments=indices([term for term in instruments if term not in exogenous]),
+        instrument_variables=tuple(variables[index] for index in spare),
         absorbed=absorbed,
         bound_outputs=parts.left is not None and parts.left.is_call("cbind"),
     )

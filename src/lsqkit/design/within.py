@@ -152,8 +152,8 @@ class WithinDesign(FormulaDesign):
     def levels_in(self, batch: Batch) -> Levels:
         return self.absorption.levels
 
-    def columns(self, levels: Levels) -> Columns:
-        columns = super().columns(levels)
+    def columns(self, levels: Levels, instruments: bool = False) -> Columns:
+        columns = super().columns(levels, instruments)
         rounding = self.absorption.rounding[columns.layout.positions - 1]
         return replace(columns, layout=replace(columns.layout, rounding=rounding))
 

@@ -27,7 +27,8 @@ class Estimator:
     """`option` asks for it, and `accepts` names the other options that it has a use for.
 
     `models` are the classes that `fit` returns. Powers may be summed about a centre only if the estimate
-    does not depend on how the columns are written.
+    does not depend on how the columns are written. It `absorbs` factors if it is right on rows that have lost
+    their effects. `label` names it if no option does.
     """
 
     option: str
@@ -35,6 +36,8 @@ class Estimator:
     fit: Callable[[Dataset, Spec], Model]
     models: tuple[type[Model], ...]
     centres_powers: bool = False
+    absorbs: bool = True
+    label: str = ""
     along_with: str = ""
 
     def is_asked(self, spec: Spec) -> bool:

@@ -14,13 +14,17 @@ from lsqkit.inference.contrasts import averaged_weights
 from lsqkit.inference.distributions import f_tail
 from lsqkit.inference.tables import by_output, table
 from lsqkit.linalg.extended import Extended, Floats, column_norms
-from lsqkit.model import Sandwich, Unbiased
+from lsqkit.model import Oblique, Sandwich, Unbiased
 
 
 def _contributions(model: Unbiased, type: int) -> list[terms.Contribution]:
     listed, factorization = model.columns.terms, model.factorization
     if type not in (1, 2, 3):
         raise OptionError(f"type= must be 1, 2 or 3, not {type!r}.")
+    if type == 1 and isinstance(model, Oblique):
+        # Its effects may be correlated, so each term's are conditioned on those that come later.
+        ranges = [term.columns for term in listed]
+        return [terms.marginal(factorization, own, ranges[k + 1 :]) for k, own in enumerate(ranges)]
     if type == 1:
         return [terms.sequential(factorization, term.columns) for term in listed]
     interactions = [term for term in listed if len(term.variables) > 1]
@@ -59,11 +63,13 @@ def anova(model: Unbiased, type: int) -> pl.DataFrame:
             if part.df:
                 sum_sq[k] = (part.own**2).sum(axis=0)
                 f[k] = covariance.f_statistic(part.directions, part.values, part.given)
+    if isinstance(model, Oblique):
+        sum_sq[:] = np.nan
     names = [*(term.name for term in model.columns.terms), "Residuals"]
     columns = by_output(model, names, df=df, sum_sq=sum_sq, f=f, p=f_tail(f, df, covariance.df))
     result = table(columns, ["sum_sq", "f", "p"])
     # As in R, a term that adds no column has no row in the sequential table.
-    return result.filter((pl.col("df") > 0) | pl.col("sum_sq").is_not_null()) if type == 1 else result
+    return result.filter((pl.col("df") > 0) | (pl.col("term") == "Residuals")) if type == 1 else result
 
 
 def manova(model: Unbiased, type: int) -> pl.DataFrame:

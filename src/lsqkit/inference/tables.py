@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from lsqkit.errors import OptionError
+from lsqkit.estimators.instrumented import Instrumented
 from lsqkit.inference import likelihood, terms
 from lsqkit.inference.distributions import f_tail
 from lsqkit.inference.statistics import adjusted_r2, information_criteria, t_tests
 from lsqkit.linalg.extended import Floats, Indices
-from lsqkit.model import Model, Unbiased
+from lsqkit.model import Model, Oblique, Unbiased
 
 
 def table(columns: Mapping[str, Any], nullable: Sequence[str] = ()) -> pl.DataFrame:
@@ -41,14 +43,17 @@ def coefficients(model: Model, level: float) -> pl.DataFrame:
 
 
 def marginal_loglik(model: Model) -> Floats:
-    counts, known_sd = model.row_counts, model.noise_sd if model.noise_is_known else None
-    return likelihood.marginal(model.solution.residuals.norm, counts.n, counts.log_precision, known_sd)
+    norm, log_precision = model.likelihood_terms()
+    known_sd = model.noise_sd if model.noise_is_known else None
+    return likelihood.marginal(norm, model.row_counts.n, log_precision, known_sd)
 
 
 def joint_loglik(model: Model) -> float:
     total, noise_cov = float(marginal_loglik(model).sum()), model.spec["noise_cov"]
     if len(model.outputs) == 1 or (model.noise_is_known and noise_cov is None):
         return total
+    if isinstance(model, Oblique):
+        return np.nan
     residuals = model.solution.residuals.norm, model.residual_correlation
     return total + likelihood.dependence(*residuals, model.row_counts.n, model.df_resid.max(), noise_cov)
 
@@ -65,7 +70,7 @@ def _overall_test(model: Model) -> dict[str, Floats]:
 
 
 def statistics(model: Model) -> pl.DataFrame:
-    n, m, unbiased = model.row_counts.n, len(model.outputs), isinstance(model, Unbiased)
+    n, m, unbiased = model.row_counts.n, len(model.outputs), model.has_whole_df
     residual, df_resid = model.solution.residuals.norm, model.df_resid
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         r2, unexplained = model.shares()
@@ -84,11 +89,31 @@ def statistics(model: Model) -> pl.DataFrame:
             "adj_r2": adjusted_r2(unexplained, n - model.is_centred, df_resid),
             **within,
             **_overall_test(model),
-            **information_criteria(marginal_loglik(model), n - df_resid + (not model.noise_is_known), n),
+            **information_criteria(
+                marginal_loglik(model), n - df_resid + (not model.noise_is_known) * model.noise_parameters, n
+            ),
         }
         if model.noise_is_known:
             chi2 = (residual / model.noise_sd) ** 2
             p = f_tail(chi2 / df_resid, df_resid, np.inf) if unbiased else np.full(m, np.nan)
             columns |= {"chi2": chi2, "chi2_pvalue": p}
-    unknown = ["df_resid", "sigma", "adj_r2", "aic", "bic"] if np.isnan(df_resid).any() else []
-    return table(columns | model.statistics(), ["f_statistic", "f_pvalue", "chi2_pvalue", *unknown])
+    unknown = ["df_resid", "sigma", "adj_r2"] if np.isnan(df_resid).any() else []
+    nullable = ["f_statistic", "f_pvalue", "chi2_pvalue", "loglik", "aic", "bic", *unknown]
+    return table(columns | model.statistics(), nullable)
+
+
+def instrument_tests(model: Model) -> pl.DataFrame:
+    if not isinstance(model, Instrumented):
+        raise OptionError("This fit has no instruments. They are written as in y ~ x | d ~ z.")
+    tests, names = zip(*model.test_names, strict=True)
+    statistic, df_num, df_den = model.tests.swapaxes(0, 1)
+    # Sargan's statistic is χ², which has no second degrees of freedom.
+    chi2 = np.isnan(df_den)
+    p = f_tail(statistic / np.where(chi2, df_num, 1), df_num, np.where(chi2, np.inf, df_den))
+    columns = by_output(model, tests, statistic=statistic, df_num=df_num.astype(np.int64), df_den=df_den, p=p)
+    labels = {
+        "output": columns.pop("output"),
+        "test": columns.pop("term"),
+        "term": names * len(model.outputs),
+    }
+    return table(labels | columns, ["statistic", "df_den", "p"])

@@ -150,6 +150,7 @@ def from_formulas(
     options: Mapping[str, Any],
     outputs: bool = True,
     also: Mapping[str, Role] | None = None,
+    instruments: bool = False,
 ) -> list[tuple[Dataset, Spec]]:
     """One dataset for each formula. They share a scan, and so the rows that all of them can use."""
     from lsqkit.design.expressions import kind_of
@@ -159,6 +160,9 @@ def from_formulas(
     from lsqkit.inputs.lags import stored_roles, with_lags
 
     weighting, given = weighting_of(options, source.index)
+    for text in formulas:
+        if not instruments and (instrumented := parse_formula(text).instrumented):
+            raise instrumented.error("Only fit() takes instruments")
     sides = (side for text in formulas for side in parse_formula(text) if side)
     source.expect(node.text for side in sides for node in side.walk() if node.kind == "name")
     weighting = with_expressions(weighting, source)

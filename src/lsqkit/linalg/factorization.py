@@ -153,6 +153,12 @@ class Whitening:
         return self.projection.matrix.shape[1]
 
     @property
+    def skew(self) -> float:
+        """How far from orthonormal the coordinates may be. Exact sums are refined if they leave more."""
+        skew = self.error * self.condition**2
+        return min(skew, 1e-12) if self.error == SUM_ERROR else skew
+
+    @property
     def is_mild(self) -> bool:
         return self.condition <= _FLOAT64_CONDITION
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from lsqkit import _kernel
 from lsqkit.keys import Codes
-from lsqkit.linalg.extended import Floats, side_by_side
+from lsqkit.linalg.extended import ROUNDING, Floats, side_by_side
 from lsqkit.linalg.factorization import NEAR_ONE, Factorization, Whitening
 from lsqkit.linalg.moments import design_moments
 from lsqkit.linalg.rows import Rows
@@ -31,20 +31,17 @@ class Influence:
     predict: Projection
     unit: Floats
     joint: Projection | None = None
+    rounding: float = 4 * ROUNDING
 
     @staticmethod
-    def of(factorization: Factorization, solution: Solution) -> "Influence":
-        norm, whiten, predict = solution.residuals.norm, factorization.whitening, solution.predict
-        mild = (
-            whiten.is_mild
-            and (norm > _MILD_CANCELLING * (factorization.norms @ np.abs(solution.working.hi))).all()
-        )
-        joint = (
-            replace(predict, matrix=side_by_side([whiten.projection.matrix, predict.matrix]))
-            if mild
-            else None
-        )
-        return Influence(whiten, predict, np.where(norm > 0, norm, 1.0), joint)
+    def of(factorization: Factorization, solution: Solution, whiten: Whitening | None = None) -> "Influence":
+        norm, whiten, predict = solution.residuals.norm, whiten or factorization.whitening, solution.predict
+        unit, terms = np.where(norm > 0, norm, 1.0), factorization.norms @ np.abs(solution.working.hi)
+        rounding = ROUNDING * (4 + whiten.condition * whiten.is_mild) + whiten.skew
+        if not (whiten.is_mild and (norm > _MILD_CANCELLING * terms).all()):
+            return Influence(whiten, predict, unit, rounding=rounding)
+        joint = replace(predict, matrix=side_by_side([whiten.projection.matrix, predict.matrix]))
+        return Influence(whiten, predict, unit, joint, rounding + ROUNDING * float((terms / unit).max()))
 
     def residuals(self, rows: Rows) -> Floats:
         return (rows.observed - self.predict(rows)).hi / self.unit
@@ -100,3 +97,8 @@ class Influence:
             for sums, factors in zip(total, weighted.T, strict=True):
                 _kernel.add_by_code([(whitened, None)], groups[at], factors, sums)
         return total
+
+    def weighted_rows(self, rows: Rows) -> Floats:
+        """The whitened rows beside the residuals, with the relative error `rounding`."""
+        both = np.vstack([part.T for part in self._measured(rows)]).T
+        return both if rows.weights is None else both * np.sqrt(rows.weights)[:, None]

@@ -2,8 +2,9 @@
 
 from lsqkit.model.base import Model
 from lsqkit.model.covariance import Covariance, Sandwich
+from lsqkit.model.oblique import Oblique
 from lsqkit.model.penalised import Penalised
 from lsqkit.model.saved import Saved
 from lsqkit.model.unbiased import Unbiased
 
-__all__ = ["Covariance", "Model", "Penalised", "Sandwich", "Saved", "Unbiased"]
+__all__ = ["Covariance", "Model", "Oblique", "Penalised", "Sandwich", "Saved", "Unbiased"]

@@ -29,6 +29,10 @@ class Model(ABC):
     """
 
     kind: ClassVar[str]
+    # What the likelihood estimates besides the coefficients, unless the noise is known.
+    noise_parameters: ClassVar[int] = 1
+    # A fit that shrinks its terms uses a fraction of each one's degree of freedom.
+    has_whole_df: ClassVar[bool] = False
 
     encoder: Encoder
     spec: Spec
@@ -128,6 +132,14 @@ class Model(ABC):
     @abstractmethod
     def shares(self) -> tuple[Floats, Floats]:
         """R² and 1 − R², each with all its digits."""
+
+    def likelihood_terms(self) -> tuple[Floats, Floats | float]:
+        """The norm of the residuals once they are independent, and the log-determinant of their precision."""
+        return self.solution.residuals.norm, self.row_counts.log_precision
+
+    def row_diagnostics(self, residuals: Floats) -> dict[str, Floats]:
+        """Columns that this kind adds to `Fit.diagnostics`, from the weighted residuals."""
+        return {}
 
     def statistics(self) -> dict[str, Floats]:
         """Columns that this kind adds to `Fit.statistics`."""

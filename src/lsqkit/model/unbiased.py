@@ -1,9 +1,9 @@
 """A model whose coefficients are a linear map of effects with a covariance, and so can be tested."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -23,6 +23,8 @@ class Unbiased(Model):
     """An estimator leaves `covariance` unset. It is the next step of the fit."""
 
     rank: int
+    has_whole_df: ClassVar[bool] = True
+
     moments: Moments
     factorization: Factorization
     covariance: Covariance = field(default=Covariance(np.empty(0), np.nan, "no errors"))
@@ -39,6 +41,9 @@ class Unbiased(Model):
     def refusal(self, request: str) -> str | None:
         """Why this kind cannot answer a request such as "anova()", if it cannot."""
         return None
+
+    def with_covariance(self, estimate: Callable[["Unbiased"], Covariance]) -> "Unbiased":
+        return replace(self, covariance=estimate(self))
 
     @property
     def aliased(self) -> Mask:

@@ -28,6 +28,13 @@ class Calendar:
     @staticmethod
     def of(times: Times, gap: float | None = None) -> "Calendar":
         """From distinct times in order. New rows are given the `gap` of the fit."""
+        if (
+            times.dtype.kind == "i"
+            and len(times) > 1
+            and int(times[-1]) - int(times[0]) == len(times) - 1
+            and gap in (None, 1)
+        ):
+            return Calendar(times, np.arange(len(times)), 1.0)
         apart = np.diff(times)
         if times.dtype.kind in "iuf" and apart.size:
             whole = times.dtype.kind != "f" or ((np.floor(apart) == apart) & (apart < 2**62)).all()
@@ -80,6 +87,12 @@ def distinct_times(*parts: Times) -> Times:
     times = parts[0] if len(parts) == 1 else np.concatenate(parts)
     if len(times) > 1 and (times[1:] > times[:-1]).all():
         return times
+    if (
+        times.dtype.kind == "i"
+        and times.size
+        and int(times.max()) - int(first := times.min()) < 8 * times.size
+    ):
+        return np.flatnonzero(np.bincount(np.subtract(times, first, dtype=np.int64))) + first
     times = times[~np.isnan(times)]
     if times.dtype.kind in "mM":
         return distinct_times(times.view(np.int64)).view(times.dtype)

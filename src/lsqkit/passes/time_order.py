@@ -55,9 +55,7 @@ class Dated:
 
         order = None
         if not (places[1:] > places[:-1]).all():
-            import polars as pl
-
-            order = pl.Series(places).arg_sort().to_numpy().astype(np.intp)
+            order = _sorting(places)
             places = places[order]
             if (repeated := np.flatnonzero(places[1:] == places[:-1])).size:
                 raise self.repeated(int(order[repeated[0]]))
@@ -72,3 +70,15 @@ class Dated:
             return DataError(f"Two rows have the time {time}. If there are several series, give unit=.")
         (unit,) = spelt(self.units.keys[self.units.codes[row : row + 1]])
         return DataError(f"Two rows have the unit {unit!r} and the time {time}. A pair may occur only once.")
+
+
+def _sorting(places: Steps) -> Indices:
+    import polars as pl
+
+    if (length := int(places.max()) + 1) <= 8 * len(places):
+        # With few places left empty, putting each row in its own is quicker than sorting.
+        rows = np.full(length, -1)
+        rows[places] = np.arange(len(places))
+        if len(order := rows[rows >= 0]) == len(places):
+            return order
+    return pl.Series(places).arg_sort().to_numpy().astype(np.intp)

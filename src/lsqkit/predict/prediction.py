@@ -110,6 +110,7 @@ def diagnostics(model: Model, placed: Placed) -> dict[str, Floats]:
             "cooks_distance": standard**2 * leverage / remainder / model.df_model,
             "rstudent": standard if model.noise_is_known else standard / without_row,
             "loo_residual": loo_residual,
+            **model.row_diagnostics(residual * np.sqrt(precision)),
         }
     # As in R, a row of weight 0 still has a fitted value, and one that occurs 0 times has none.
     results = {name: np.where(precision * copies > 0, values, np.nan) for name, values in results.items()}

@@ -10,11 +10,10 @@ import numpy as np
 
 from lsqkit.batch import Batch
 from lsqkit.errors import OptionError, counted, listing, warn
-from lsqkit.estimators.ridge_model import Ridge
 from lsqkit.estimators.wide_ridge import WideRidge
 from lsqkit.inference.distributions import check_level
 from lsqkit.linalg.extended import Floats, column_norms
-from lsqkit.model import Model, Unbiased
+from lsqkit.model import Model, Oblique, Unbiased
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
 from lsqkit.passes.weighting import Weighting
@@ -140,7 +139,7 @@ def diagnostics(model: Model, dataset: Dataset) -> dict[str, Floats]:
         remainder, residuals = found
         values["leverage"][used] = 1 - remainder
         values["loo_residual"][used] = residuals / np.where(remainder > 0, remainder, np.nan)
-    return {name: values[name] for name in DIAGNOSTIC_COLUMNS}
+    return {name: column for name, column in values.items() if name not in ("precision", "copies")}
 
 
 @dataclass(frozen=True)
@@ -185,15 +184,14 @@ def as_table(model: Model, values: dict[str, Floats]) -> "pl.DataFrame":
     unused = pl.Series(np.isnan(values.get("leverage", first)).ravel())
     absent = set() if isinstance(model, Unbiased) else {"cooks_distance", "rstudent"}
     absent |= {"se_fit", "conf_low", "conf_high"} if not model.testable.all() else set()
-    absent |= {"pred_low", "pred_high"} if not model.testable.any(axis=0).all() else set()
-    absent |= (
-        set()
-        if isinstance(model, Unbiased | Ridge) and not model.encoder.weighting.weighs
-        else {"pred_low", "pred_high"}
-    )
+    weighs = model.encoder.weighting.weighs or isinstance(model, Oblique)
+    if weighs or not model.testable.any(axis=0).all():
+        absent |= {"pred_low", "pred_high"}
 
     def column(name: str) -> pl.Series:
-        series = pl.Series(name, values[name].ravel(), nan_to_null=name in (*absent, "fitted", "residual"))
+        series = pl.Series(
+            name, values[name].ravel(), nan_to_null=name in (*absent, "fitted", "residual", "robust_weight")
+        )
         return series.set(unused, None) if name in DIAGNOSTIC_COLUMNS[2:] else series
 
     return pl.DataFrame([outputs, *map(column, values)])

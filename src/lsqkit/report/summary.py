@@ -120,7 +120,7 @@ def _fixed(value: float | None, decimals: int) -> str:
 
 
 def _statistics(model: Model, output: int, row: Mapping[str, Any]) -> Iterator[str]:
-    df = f"{row['df_resid']:,}" if isinstance(model, Unbiased) else number(row["df_resid"], 4)
+    df = f"{row['df_resid']:,}" if model.has_whole_df else number(row["df_resid"], 4)
     r2_digits = 4 if not 1e-12 < 1 - row["r2"] < 1e-3 else 2 - math.floor(math.log10(1 - row["r2"]))
     r2, adjusted = (_fixed(row[name], r2_digits) for name in ("r2", "adj_r2"))
     name = "R²" if model.is_centred else "Uncentred R²"

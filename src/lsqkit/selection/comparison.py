@@ -29,7 +29,7 @@ def compare(
     """model, n, rank, train_mse, loo_mse, aic, bic. The errors are Σ w e² / n, and leave-one-out is exact.
 
     With several outputs there is a row for each, named in a column `output`. Other rows in `test`
-    add test_mse.
+    add test_mse. `prior_sd` adds prior_sd and log_evidence, and leaves loo_mse null.
     """
     formulas = formula_list(formulas)
     asked = from_formulas(formulas, opened(data, options), options)
@@ -42,9 +42,12 @@ def compare(
         columns = tables.statistics(model).with_columns(
             model=pl.lit(formula),
             train_mse=pl.col("rss") / model.row_counts.n,
-            loo_mse=pl.Series(_loo_mse(model, Dataset(model.encoder, dataset.passes))),
+            loo_mse=pl.Series(
+                _loo_mse(model, Dataset(model.encoder, dataset.passes)), nan_to_null="prior_sd" in spec
+            ),
         )
-        parts.append(columns.select("model", "output", "n", "rank", "train_mse", "loo_mse", "aic", "bic"))
+        shown = ["model", "output", "n", "rank", "train_mse", "loo_mse", "aic", "bic"]
+        parts.append(columns.select(*shown, *(("prior_sd", "log_evidence") if "prior_sd" in spec else ())))
     table = pl.concat(parts)
     if test is not None:
         table = table.with_columns(test_mse=_test_mse(models, test, options))

@@ -1,0 +1,179 @@
+"""The Bayesian fit with a normal prior on each coefficient, and a flat one on the intercept."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from lsqkit.errors import OptionError, SolveError, listing
+from lsqkit.estimators import base
+from lsqkit.linalg.cholesky import factorize
+from lsqkit.linalg.evidence import Evidence, Maximum
+from lsqkit.linalg.extended import Extended, Floats, column_norms, side_by_side
+from lsqkit.linalg.problem import Estimate, Problem, data_error
+from lsqkit.linalg.rows import Rows
+from lsqkit.linalg.solution import Residuals, Solution
+from lsqkit.linalg.solve import solve
+from lsqkit.linalg.spectrum import graded_svd
+from lsqkit.linalg.working_columns import working_moments
+from lsqkit.model import Oblique, Sandwich, Saved
+from lsqkit.option_values import Auto
+from lsqkit.passes.dataset import Dataset
+from lsqkit.spec import Spec
+
+T = TypeVar("T")
+_SAVED = ("prior_sd", "sd", "df", "log_evidence")
+_EDGES = {
+    1: "The evidence for {} is greatest with no effect of the terms, so prior_sd is nearly 0.",
+    -1: "The evidence for {} is greatest with no noise, so the fit passes through every row.",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bayesian(Oblique):
+    """Its covariance is the posterior's. For each output, `sd` is the noise and `df` the effective terms."""
+
+    kind = "bayesian"
+    has_whole_df = False
+
+    prior_sd: Floats
+    sd: Floats
+    df: Floats
+    log_evidence: Floats
+
+    @property
+    def title(self) -> str:
+        return "Bayesian regression"
+
+    @property
+    def df_model(self) -> Floats:
+        return self.df
+
+    @property
+    def estimated_sd(self) -> Floats:
+        return super().estimated_sd if self.noise_is_known else self.sd
+
+    def refusal(self, request: str) -> str | None:
+        if request in ("anova()", "vif()"):
+            return "is judged by its log_evidence"
+        return super().refusal(request)
+
+    def description(self) -> Iterator[str]:
+        yield from super().description()
+        if self.spec.automatic:
+            yield "prior chosen by the evidence"
+
+    def statistics(self) -> dict[str, Floats]:
+        return {"prior_sd": self.prior_sd, "log_evidence": self.log_evidence}
+
+    def figures(self) -> dict[str, Floats]:
+        return {"Prior SD": self.prior_sd, "Log evidence": self.log_evidence}
+
+    def saved_fields(self) -> dict[str, Any]:
+        return super().saved_fields() | {name: getattr(self, name) for name in _SAVED}
+
+    @classmethod
+    def restored_fields(cls, saved: Saved) -> dict[str, Any]:
+        return super().restored_fields(saved) | {name: saved.array(name, saved.m) for name in _SAVED}
+
+
+def fit(dataset: Dataset, spec: Spec) -> Bayesian:
+    dataset, sums = base.summed(dataset, spec)
+    encoder, counts = dataset.encoder, sums.row_counts
+    scale = base.penalty_scale(sums.moments, encoder.columns, spec)
+    flat = int(scale[0] == 0)
+    problem = Problem(*working_moments(sums.moments, encoder.columns.layout, bool(flat)), counts.n)
+
+    evidences = list(_evidences(problem, scale, spec["prior_sd"], encoder.weighting.sigma is not None))
+    maxima = [each.maximum() for each in evidences]
+    ridges = np.array([each.ridge for each in maxima])
+    sd = np.sqrt([each.noise_variance(ridges[[k]])[0] for k, each in enumerate(evidences)])
+    estimates = [_posterior(dataset, problem, k, scale, ridge) for k, ridge in enumerate(ridges)]
+
+    # Every output's posterior is stated in the first one's coordinates.
+    factorization = estimates[0].factorization
+    root, solution = factorization.cholesky.root, _joined(dataset, problem, estimates, maxima, sd)
+    roots = [each.factorization.cholesky.whitener @ root.T for each in estimates]
+    logs = np.array([each.logarithm(ridges[[k]])[0] for k, each in enumerate(evidences)])
+    outputs = {
+        edge: listing(np.array(encoder.design.outputs)[[m.edge == edge for m in maxima]]) for edge in _EDGES
+    }
+    return Bayesian(
+        encoder=encoder,
+        spec=spec,
+        row_counts=counts,
+        solution=solution,
+        rank=len(root),
+        notes=tuple(_EDGES[edge].format(names) for edge, names in outputs.items() if names),
+        moments=sums.moments,
+        factorization=replace(
+            factorization, cholesky=replace(factorization.cholesky, effects=root @ solution.working)
+        ),
+        covariance=Sandwich(sd, np.inf, "posterior deviations and credible limits", roots=roots, noise=0.0),
+        prior_sd=sd / np.sqrt(ridges) if spec.automatic else spec["prior_sd"],
+        sd=sd,
+        df=flat + np.array([each.degrees_of_freedom(ridges[k]) for k, each in enumerate(evidences)]),
+        log_evidence=logs + counts.log_precision / 2 - flat * np.log(sums.moments.norms[0]),
+    )
+
+
+def _evidences(
+    problem: Problem, scale: Floats, prior_sd: Floats | Auto, known_noise: bool
+) -> Iterator[Evidence]:
+    moments, flat = problem.moments, int(scale[0] == 0)
+    cholesky = factorize(moments, data_error(moments, problem.working_columns))
+    scaled_effects = cholesky.effects.ldexp(-moments.exponent[moments.width :])
+    floors = Residuals.left_by(moments, scaled_effects, scaled_effects).norm * (problem.n > cholesky.rank)
+    values, effects = np.empty(0), cholesky.effects.hi[flat:]
+    if len(effects):
+        left, values, _ = graded_svd(cholesky.root.hi[flat:, flat:] / scale[flat:])
+        effects = left.T @ effects
+    elif isinstance(prior_sd, Auto):
+        raise OptionError('prior_sd="auto" needs a term that varies, besides the intercept.')
+    if not known_noise and (problem.n <= flat or not (floors + column_norms(effects)).all()):
+        raise SolveError("An output does not vary, so its noise cannot be estimated. Give sigma=.")
+    for k, floor in enumerate(floors):
+        given = None if isinstance(prior_sd, Auto) else prior_sd[k]
+        yield Evidence(values**2, effects[:, k], floor, problem.n - flat, 1.0 if known_noise else None, given)
+
+
+def _posterior(dataset: Dataset, problem: Problem, output: int, scale: Floats, ridge: float) -> Estimate:
+    moments = problem.moments.select(np.arange(problem.moments.width), np.array([output]))
+    own = replace(problem, moments=moments, ridge_roots=Extended.of(ridge).sqrt() * scale)
+    return solve(own, lambda task: dataset.total(partial(_on_output, task, output)))
+
+
+def _on_output(task: Callable[[Rows], T], output: int, rows: Rows) -> T:
+    return task(replace(rows, outputs=rows.observed[:, output : output + 1]))
+
+
+def _joined(
+    dataset: Dataset, problem: Problem, estimates: list[Estimate], maxima: list[Maximum], sd: Floats
+) -> Solution:
+    solutions, moments = [each.solution for each in estimates], problem.moments
+    deviations = sd * np.column_stack(
+        [column_norms(each.factorization.sensitivity.hi.T) for each in estimates]
+    )
+    working = side_by_side([each.working for each in solutions])
+    residuals = Residuals.at(moments, moments.with_output_shift(working, -1))
+    if (residuals.norm < 1e-7 * moments.norms[moments.width :]).any():
+        predict = problem.working_columns.projection(working)
+        residuals = dataset.total(partial(Residuals.of_rows, predict, moments.has_output_products))
+    return Solution(
+        working_columns=problem.working_columns,
+        working=working,
+        coef=np.hstack([each.coef for each in solutions]),
+        error=np.hstack([each.error for each in solutions]) + deviations * [each.doubt for each in maxima],
+        residuals=residuals,
+    )
+
+
+ESTIMATOR = base.Estimator(
+    option="prior_sd",
+    accepts=base.WEIGHTS | {"standardize", "penalize_intercept"},
+    fit=fit,
+    absorbs=False,
+    models=(Bayesian,),
+)

@@ -1,0 +1,79 @@
+"""Generalised least squares: what the fits of correlated rows share.
+
+Each finds A'V⁻¹A, where A holds the orthonormal columns and the residuals of the ordinary fit, and the rows
+have the covariance σ²V.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lsqkit.errors import SolveError
+from lsqkit.linalg.cholesky import factorize
+from lsqkit.linalg.extended import Extended, Floats
+from lsqkit.linalg.moments import Moments
+from lsqkit.model import Oblique, Sandwich, Saved, Unbiased
+from lsqkit.model.oblique import Correction, corrected
+
+
+@dataclass(frozen=True, kw_only=True)
+class Generalised(Oblique):
+    """For each output, `whitened_norm` is √(r'V⁻¹r), and `log_determinant` is that of V."""
+
+    whitened_norm: Floats
+    log_determinant: Floats
+
+    @property
+    def title(self) -> str:
+        return "Generalised least squares"
+
+    @property
+    def estimated_sd(self) -> Floats:
+        return self.whitened_norm / np.sqrt(np.where(self.df_resid > 0, self.df_resid, np.nan))
+
+    def likelihood_terms(self) -> tuple[Floats, Floats | float]:
+        return self.whitened_norm, self.row_counts.log_precision - self.log_determinant
+
+    def saved_fields(self) -> dict[str, Any]:
+        own = {"whitened_norm": self.whitened_norm, "log_determinant": self.log_determinant}
+        return super().saved_fields() | own
+
+    @classmethod
+    def restored_fields(cls, saved: Saved) -> dict[str, Any]:
+        own = {name: saved.array(name, saved.m) for name in ("whitened_norm", "log_determinant")}
+        return super().restored_fields(saved) | own
+
+
+@dataclass(frozen=True)
+class Products:
+    """A'V⁻¹A for one output, whose residuals have length 1, with a bound on its error in norm."""
+
+    matrix: Extended
+    error: float
+    log_determinant: float
+
+
+def solved(start: Unbiased, products: Sequence[Products], label: str) -> dict[str, Any]:
+    """The fields of a `Generalised` model."""
+    rank, corrections, roots, norms = start.rank, [], [], []
+    for each, unit in zip(products, start.solution.residuals.norm, strict=True):
+        squares, zeros = each.matrix[np.diag_indices(rank + 1)], np.zeros(rank + 1)
+        cholesky = factorize(Moments(each.matrix, squares, zeros, zeros.astype(np.int64), 1))
+        if cholesky.rank < rank:
+            raise SolveError("The rows' covariance is too nearly singular to tell the terms apart.")
+        step, inverse = (
+            (cholesky.whitener.T @ cholesky.effects)[:, 0],
+            cholesky.whitener.hi.T @ cholesky.whitener.hi,
+        )
+        doubt = inverse * each.error * (1 + np.linalg.norm(step.hi))
+        corrections.append(Correction(step * unit, doubt * unit))
+        roots.append(cholesky.whitener.copy())
+        norms.append(unit * np.sqrt(max((squares[rank:] - (cholesky.effects**2).sum()).hi[0], 0.0)))
+    df = start.row_counts.n - rank
+    return corrected(start, corrections) | {
+        "covariance": Sandwich(np.array(norms) / np.sqrt(df or np.nan), df, label, roots=roots, noise=0.0),
+        "whitened_norm": np.array(norms),
+        "log_determinant": np.array([each.log_determinant for each in products]),
+    }

@@ -1,0 +1,71 @@
+"""A model whose residuals are not orthogonal to its columns, as under instruments or correlated rows.
+
+It has Wald tests, but no sums of squares that add up, and no leverages.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import numpy as np
+
+from lsqkit.linalg.extended import ROUNDING, Extended, Floats, Indices, column_norms, side_by_side
+from lsqkit.linalg.factorization import Whitening
+from lsqkit.linalg.solution import Residuals
+from lsqkit.model.unbiased import Unbiased
+
+
+@dataclass(frozen=True, kw_only=True)
+class Oblique(Unbiased):
+    """The solution's residuals are y less the fit, weighted only as the user asked."""
+
+    def refusal(self, request: str) -> str | None:
+        needs_squares = request in ("manova()", "lack_of_fit()", "F test", "leverage")
+        return "does not minimise the plain sum of squares" if needs_squares else None
+
+    def shares(self) -> tuple[Floats, Floats]:
+        moments = self.moments
+        total = moments.centred_norms() if self.columns.layout.intercept else moments.unshifted().norms
+        unexplained = (self.solution.residuals.norm / total[moments.width :]) ** 2
+        return 1 - unexplained, unexplained
+
+    @property
+    def whitenings(self) -> Sequence[tuple[Whitening, Indices]]:
+        return ()
+
+
+@dataclass(frozen=True)
+class Correction:
+    """What another objective adds to one output's least-squares effects.
+
+    The step is off by `doubt` @ u at most, for some u of length 1.
+    """
+
+    step: Extended
+    doubt: Floats
+
+
+def corrected(start: Unbiased, corrections: Sequence[Correction]) -> dict[str, Any]:
+    """The fields of a least-squares model, moved by a correction for each output.
+
+    Its orthonormal coordinates make the other objective well conditioned, whatever the user's columns are.
+    """
+    factorization, cholesky, old = start.factorization, start.factorization.cholesky, start.solution
+    steps = side_by_side([each.step for each in corrections])
+    working, user = factorization.settle(old.working + cholesky.whitener.T @ steps)
+    sensitivity = factorization.sensitivity.hi
+    error = np.column_stack([column_norms((sensitivity @ each.doubt).T) for each in corrections])
+    coef = np.where(cholesky.kept[:, None], user.hi, 0.0)
+
+    # The old residuals are orthogonal to the step.
+    residuals = old.residuals + Residuals.of(steps.hi, old.residuals.correlation is not None)
+    return {field.name: getattr(start, field.name) for field in fields(Unbiased)} | {
+        "factorization": replace(factorization, cholesky=replace(cholesky, effects=cholesky.effects + steps)),
+        "solution": replace(
+            old,
+            working=working,
+            coef=coef,
+            error=error + 2 * ROUNDING * np.abs(coef),
+            residuals=residuals,
+        ),
+    }
