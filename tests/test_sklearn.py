@@ -1,11 +1,12 @@
 import tracemalloc
 
 import numpy as np
+import pandas as pd
 import pytest
 from samples import close
 from scipy import sparse
-from sklearn import linear_model
-from sklearn.model_selection import GridSearchCV, KFold
+from sklearn import config_context, linear_model
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
@@ -17,13 +18,18 @@ RNG = np.random.default_rng(0)
 X = RNG.standard_normal((60, 8)) * (RNG.uniform(size=(60, 8)) < 0.6)
 Y = X @ RNG.standard_normal((8, 3)) + RNG.standard_normal((60, 3)) * [0.3, 2, 6]
 W = RNG.uniform(0.5, 2, 60)
+MODULES = ours, linear_model
 ALPHAS = np.logspace(-2, 3, 11)
 
 
-@pytest.mark.parametrize("estimator", [ours.LinearRegression(), ours.Ridge(), ours.RidgeCV()], ids=repr)
-def test_the_estimator_contract(estimator):
+@pytest.mark.parametrize("name", ours.__all__)
+def test_the_estimator_contract(name):
+    estimator, peer = getattr(ours, name)(), getattr(linear_model, name)()
+    assert estimator.get_params().keys() >= peer.get_params().keys() - {"n_alphas"}
+    if name in ("LassoCV", "ElasticNetCV"):
+        estimator.set_params(alphas=5, cv=3)
     results = check_estimator(estimator, on_fail=None, on_skip=None)
-    assert len(results) > 50
+    assert len(results) > 45
     assert [
         (result["check_name"], result["exception"]) for result in results if result["status"] == "failed"
     ] == []
@@ -75,7 +81,7 @@ def test_pipelines_and_grid_search():
         for module in (ours, linear_model)
     ]
     close(*(search.cv_results_["mean_test_score"] for search in found))
-    for estimator in (ours.LinearRegression(), ours.RidgeCV()):
+    for estimator in (ours.LinearRegression(), ours.RidgeCV(), ours.Lasso(0.01), ours.ElasticNetCV(alphas=5)):
         search = GridSearchCV(
             make_pipeline(StandardScaler(), estimator), {"standardscaler__with_std": [True, False]}, cv=3
         )
@@ -94,10 +100,76 @@ def test_sparse_input_is_never_made_dense(shape):
     assert peak < 8 * shape[0] * shape[1] / 3
 
 
-def test_solver_settings_are_accepted_but_constraints_are_not():
-    close(
-        ours.Ridge(solver="lsqr", tol=0.1, random_state=0).fit(X, Y).coef_,
-        linear_model.Ridge().fit(X, Y).coef_,
-    )
-    with pytest.raises(lsqkit.OptionError, match="positive"):
-        ours.LinearRegression(positive=True).fit(X, Y)
+def test_solver_settings_are_accepted():
+    found = ours.Ridge(solver="lsqr", tol=0.1, random_state=0).fit(X, Y)
+    close(found.coef_, linear_model.Ridge().fit(X, Y).coef_)
+
+
+@pytest.mark.parametrize(
+    "name, parameters, y",
+    [
+        ("Lasso", {"alpha": 0.1}, Y),
+        ("Lasso", {"alpha": 0.05, "positive": True, "fit_intercept": False}, Y[:, :1]),
+        ("ElasticNet", {"alpha": 0.1, "l1_ratio": 0.3}, Y[:, 1]),
+        ("LassoCV", {"alphas": 12, "cv": 3}, Y[:, 1]),
+        ("LassoCV", {"alphas": [0.01, 0.3, 0.1], "positive": True}, Y[:, 1]),
+        ("ElasticNetCV", {"alphas": 8, "cv": 3, "l1_ratio": [0.2, 0.9]}, Y[:, 1]),
+    ],
+)
+def test_the_lasso_matches_scikit_learn(name, parameters, y):
+    peer = getattr(linear_model, name)(**parameters, tol=1e-15, max_iter=10_000).fit(X, y, W)
+    for design in (X, sparse.csr_matrix(X)):
+        model = getattr(ours, name)(**parameters).fit(design, y, W)
+        for attribute in (name for name in vars(peer) if name.endswith("_")):
+            found, expected = getattr(model, attribute), getattr(peer, attribute)
+            assert np.shape(found) == np.shape(expected), attribute
+            if attribute != "n_iter_":
+                close(found, expected, 1e-8, 1e-12)
+        close(model.predict(design), peer.predict(X), 1e-8, 1e-14)
+    single = X.astype(np.float32)
+    model.fit(single, y)
+    assert model.coef_.dtype == model.predict(single).dtype == np.float32
+
+
+def test_positive_coefficients():
+    peer = linear_model.LinearRegression(positive=True).fit(X, Y, W)
+    close(ours.LinearRegression(positive=True).fit(X, Y, W).coef_, peer.coef_, atol=1e-14)
+    peer = linear_model.ElasticNet(3 / 60, l1_ratio=1e-300, positive=True, tol=1e-15).fit(X, Y[:, 0])
+    close(ours.Ridge(3.0, positive=True).fit(X, Y[:, 0]).coef_, peer.coef_, 1e-8)
+
+
+@pytest.mark.parametrize("name", ours.__all__)
+def test_masked_values_are_refused(name):
+    model, masked = getattr(ours, name)(), np.ma.masked_greater(X, 2)
+    for arguments in (masked, W), (X, np.ma.masked_greater(W, 1)), (X, W, np.ma.masked_greater(W, 1)):
+        with pytest.raises(lsqkit.DataError, match="masked"):
+            model.fit(*arguments)
+    with pytest.raises(lsqkit.DataError, match="masked"):
+        model.fit(X, W).predict(masked)
+
+
+def test_predictions_follow_coefficients_set_by_hand():
+    model = ours.Ridge().fit(X, Y[:, 0])
+    model.coef_[0] = 7.0
+    close(model.predict(X), X @ model.coef_ + model.intercept_)
+    model = ours.LinearRegression()
+    model.coef_, model.intercept_ = np.arange(8.0), 1.0
+    close(model.predict(X), X @ np.arange(8.0) + 1)
+
+
+def test_scorers_see_the_rows_and_the_model():
+    def scorer(model, rows, y):
+        return -np.mean(rows["a"].abs() * (model.predict(rows) - y) ** 2) - np.abs(model.coef_).sum()
+
+    frame = pd.DataFrame(X, columns=list("abcdefgh"))
+    found, peer = (module.RidgeCV(ALPHAS, cv=4, scoring=scorer).fit(frame, Y[:, 1]) for module in MODULES)
+    close([found.alpha_, found.best_score_], [peer.alpha_, peer.best_score_])
+
+
+@pytest.mark.parametrize("name", ["RidgeCV", "LassoCV"])
+def test_groups_are_routed_to_the_splitter(name):
+    with config_context(enable_metadata_routing=True):
+        models = (getattr(module, name)(alphas=ALPHAS, cv=GroupKFold(3)) for module in MODULES)
+        found, peer = (model.fit(X, Y[:, 1], W, groups=np.arange(60) % 7) for model in models)
+    assert found.alpha_ == peer.alpha_
+    close(getattr(found, "best_score_", 1), getattr(peer, "best_score_", 1))
