@@ -259,3 +259,10 @@ def test_a_whole_term_in_either_order():
 def test_refusals(ask, message):
     with pytest.raises(lsqkit.LsqkitError, match=message):
         ask(lsqkit.fit("y ~ g + log(x)", DATA))
+
+
+def test_slopes_leave_out_the_rows_that_have_no_prediction():
+    fit = lsqkit.fit("y ~ g + log(x)", DATA)
+    with pytest.warns(lsqkit.LsqkitWarning, match="not seen.* and 1 row with an undefined log"):
+        found = fit.slopes("x", {"x": [4, 1, -1], "g": ["a", "new", "a"]})
+    close(found["estimate"], fit.coef[-1] / 4)

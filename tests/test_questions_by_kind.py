@@ -85,3 +85,12 @@ def test_a_lag_is_a_predictor():
         found = fit.slopes("lag(x)", DATA)
     close(found["estimate"], fit.coef[3] + 2 * fit.coef[4] * DATA["x"][:-1].mean())
     close(fit.means("g", at={"lag(x)": 2})["estimate"][0], fit.coef @ [1, 0, 0, 2, 4])
+
+
+def test_absorbed_factors_are_tested_as_their_dummies_are():
+    absorbed = [lsqkit.fit(f"y ~ {terms}", DATA) for terms in ("x", "x | id", "x + z | id + k")]
+    dummies = [lsqkit.fit(f"y ~ {terms}", DATA) for terms in ("x", "x + C(id)", "x + z + C(id) + k")]
+    same_table(lsqkit.anova(*absorbed).drop("model"), lsqkit.anova(dummies).drop("model"))
+    for other in lsqkit.fit("y ~ z | id", DATA), lsqkit.fit("y ~ x | id", table(seed=1)):
+        with pytest.raises(lsqkit.OptionError, match="cannot compare"):
+            lsqkit.anova([absorbed[0], other])

@@ -31,7 +31,7 @@ def expression_values(text: str, batch: Batch, strict: bool) -> Floats:
 
 def holds(condition: str, batch: Batch) -> Mask:
     """As in R, a missing value leaves a condition undecided, and an undecided condition does not hold."""
-    return _truth(parse_expression(condition), batch) == 1
+    return np.asarray(_truth(parse_expression(condition), batch) == 1)
 
 
 def _truth(node: Node, batch: Batch) -> Floats:

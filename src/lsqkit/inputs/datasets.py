@@ -131,7 +131,7 @@ def _subset_roles(weighting: Weighting, source: "Source") -> dict[str, Role]:
     try:
         roles = weighting.inputs(source, ["subset"])
     except (DataError, FormulaError) as error:
-        raise type(error)(f"subset= cannot be read. {error}") from None
+        raise type(error)(f"subset= takes a condition, such as x > 0 & g == 'a'. {error}") from None
     if not roles:
         raise OptionError('subset= must name a column, as in "x > 0".')
     return roles

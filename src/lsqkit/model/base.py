@@ -64,6 +64,10 @@ class Model(ABC):
         return design.absorption if isinstance(design, WithinDesign) else None
 
     @property
+    def absorbed_names(self) -> list[str]:
+        return [factor.term.name for factor in self.absorption.factors] if self.absorption else []
+
+    @property
     def is_centred(self) -> bool:
         """Whether an intercept or absorbed factors take up the mean."""
         return self.columns.layout.intercept or self.absorption is not None

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from lsqkit.errors import DataError
-from lsqkit.linalg.extended import Floats, Mask
+from lsqkit.linalg.extended import Floats, Mask, column_norms
 from lsqkit.model import Model
 from lsqkit.passes.dataset import Dataset
 from lsqkit.predict import prediction, streams
@@ -21,11 +21,11 @@ SCORING = Needs(outputs=True, optional=("weights", "sigma", "counts"))
 
 @dataclass(frozen=True)
 class _Sums:
-    """For each output: Σ w e², Σ √w |e|, and the weighted mean of y with the sum of squares about it."""
+    """For each output: the norm of √w e, Σ √w |e|, and the weighted mean of y with the norm about it."""
 
     n: int
     weight: float
-    squared: Floats
+    norm: Floats
     absolute: Floats
     mean: Floats
     total: Floats
@@ -36,17 +36,18 @@ class _Sums:
         w = (precision * copies)[:, 0]
         mean = w @ y / w.sum()
         absolute = copies[:, 0] @ np.abs(np.sqrt(precision) * e)
-        return _Sums(int(copies.sum()), w.sum(), w @ e**2, absolute, mean, w @ (y - mean) ** 2)
+        norm, total = (column_norms(np.sqrt(w)[:, None] * each) for each in (e, y - mean))
+        return _Sums(int(copies.sum()), w.sum(), norm, absolute, mean, total)
 
     def __add__(self, other: "_Sums") -> "_Sums":
         step, share = other.mean - self.mean, other.weight / (self.weight + other.weight)
         return _Sums(
             n=self.n + other.n,
             weight=self.weight + other.weight,
-            squared=self.squared + other.squared,
+            norm=np.hypot(self.norm, other.norm),
             absolute=self.absolute + other.absolute,
             mean=self.mean + share * step,
-            total=self.total + other.total + self.weight * share * step**2,
+            total=np.hypot(np.hypot(self.total, other.total), np.sqrt(self.weight * share) * step),
         )
 
 
@@ -60,9 +61,9 @@ def score(model: Model, found: Iterable[dict[str, Floats]]) -> pl.DataFrame:
     if not parts:
         raise DataError("There is nothing to score: no row has both an output and a prediction.")
     sums = reduce(add, parts)
-    mse = sums.squared / sums.n
-    r2 = 1 - sums.squared / np.where(sums.total > 0, sums.total, np.nan)
-    columns = {"mse": mse, "rmse": np.sqrt(mse), "mae": sums.absolute / sums.n, "r2": r2}
+    rmse = sums.norm / np.sqrt(sums.n)
+    r2 = 1 - (sums.norm / np.where(sums.total > 0, sums.total, np.nan)) ** 2
+    columns = {"mse": rmse**2, "rmse": rmse, "mae": sums.absolute / sums.n, "r2": r2}
     return pl.DataFrame({"output": model.outputs, "n": sums.n, **columns}, nan_to_null=True)
 
 

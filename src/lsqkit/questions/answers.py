@@ -31,13 +31,13 @@ def answers(
     names = pl.DataFrame(
         {name + "_" * (name in ("output", *numbers)): values for name, values in labels.items()}
     )
-    undetermined = np.isnan(estimate).any(axis=1)
+    undetermined, without_error = (pl.Series(np.isnan(each).any(axis=1)) for each in (estimate, std_error))
     if undetermined.any():
         warn(
             f"The data cannot determine {_listed(names.filter(undetermined))}, so the answer is null. "
             "A combination of levels has no rows, or a term is aliased."
         )
-    if (without_error := np.isnan(std_error).any(axis=1) & ~undetermined).any():
+    if (without_error := without_error & ~undetermined).any():
         advice = " That needs the absorbed factors as terms, with C()." if model.absorption else ""
         warn(f"This fit cannot give the standard error of {_listed(names.filter(without_error))}.{advice}")
 

@@ -15,8 +15,10 @@ import polars as pl
 from lsqkit.batch import Batch, Column, Labels
 from lsqkit.design.arguments import BOOLEAN
 from lsqkit.design.formula import FormulaDesign
+from lsqkit.design.protocol import INTERCEPT
 from lsqkit.design.syntax import Node
 from lsqkit.errors import OptionError, counted
+from lsqkit.estimators.base import total_norms
 from lsqkit.inference.combinations import coefficients
 from lsqkit.inference.distributions import f_tail
 from lsqkit.inference.terms import complement
@@ -35,13 +37,7 @@ def anova(models: Sequence[Unbiased]) -> pl.DataFrame:
     if len(models) < 2:
         raise OptionError("lsqkit.anova() compares a list of two or more fits. For one, call fit.anova().")
     models = sorted(models, key=lambda model: -model.df_resid[0])
-    rows: list[dict[str, Any]] = [{}]
-    for small, large in pairwise(models):
-        directions, values = _added(small, large)
-        covariance = (large if isinstance(large.covariance, Sandwich) else models[-1]).covariance
-        f = covariance.f_statistic(directions, values) if len(values) else np.full(len(large.outputs), np.nan)
-        df = len(values)
-        rows.append({"df": df, "sum_sq": (values**2).sum(axis=0), "f": f, "p": f_tail(f, df, covariance.df)})
+    rows = [{}, *(_test(small, large, models[-1]) for small, large in pairwise(models))]
     parts = [
         pl.DataFrame(
             {
@@ -64,29 +60,61 @@ def _label(model: Unbiased) -> str:
     return design.text if isinstance(design, FormulaDesign) else counted(len(design.measured), "column")
 
 
-def _added(small: Unbiased, large: Unbiased) -> tuple[Floats, Floats]:
-    """The orthonormal directions that the larger fit adds, and how far it moves along each."""
-    refusal = f"lsqkit.anova() cannot compare {_label(small)!r} with {_label(large)!r}:"
+def _refusal(small: Unbiased, large: Unbiased, cause: str) -> OptionError:
+    return OptionError(f"lsqkit.anova() cannot compare {_label(small)!r} with {_label(large)!r}: {cause}.")
+
+
+def _test(small: Unbiased, large: Unbiased, largest: Unbiased) -> dict[str, Any]:
     if small.outputs != large.outputs:
-        raise OptionError(f"{refusal} their outputs differ.")
+        raise _refusal(small, large, "their outputs differ")
     if (n := small.row_counts.n) != large.row_counts.n:
-        raise OptionError(
-            f"{refusal} they are not on the same rows, but on {n:,} and {large.row_counts.n:,}. "
-            "Drop the rows with a missing value first."
+        raise _refusal(
+            small, large, f"they are not on the same rows, but on {n:,} and {large.row_counts.n:,}"
         )
-    if found := _by_name(small, large) or _by_trial(small, large):
-        basis, step = found
-        norms = small.solution.residuals.norm, large.solution.residuals.norm
-        allowed = _AGREEMENT * norms[0] + 1e-13 * column_norms(large.factorization.cholesky.effects.hi)
-        if (
-            np.allclose(basis.T @ basis, np.eye(basis.shape[1]), rtol=0, atol=_AGREEMENT)
-            and (column_norms(basis.T @ step) <= allowed).all()
-            and (np.abs(np.hypot(norms[1], column_norms(step)) - norms[0]) <= allowed).all()
-            and len(basis) - basis.shape[1] == small.df_resid[0] - large.df_resid[0]
-        ):
-            directions = complement(basis)
-            return directions, directions @ step
-    raise OptionError(f"{refusal} they are not nested least squares fits on the same rows and weights.")
+    df, covariance = int(small.df_resid[0] - large.df_resid[0]), largest.covariance
+    if small.absorbed_names == large.absorbed_names:
+        directions, values = _added(small, large, df)
+        sum_sq = (values**2).sum(axis=0)
+    else:
+        _check_absorbs_more(small, large)
+        sum_sq = small.solution.residuals.norm**2 - large.solution.residuals.norm**2
+    if df and isinstance(large.covariance, Sandwich):
+        f, covariance = large.covariance.f_statistic(directions, values), large.covariance
+    else:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            f = sum_sq / df / covariance.scale**2
+    return {"df": df, "sum_sq": sum_sq, "f": f, "p": f_tail(f, df, covariance.df)}
+
+
+def _check_absorbs_more(small: Unbiased, large: Unbiased) -> None:
+    """Their coordinates then have nothing in common, so the names and the outputs' totals must serve."""
+    if isinstance(large.covariance, Sandwich) or {small.kind, large.kind} != {"ordinary"}:
+        raise _refusal(small, large, "only least squares with classical errors can test absorbed factors")
+    terms = [{*model.columns.names, *map("| {}".format, model.absorbed_names)} for model in (small, large)]
+    if not (large.absorption and terms[0] <= terms[1] | {INTERCEPT} and _offsets(small) == _offsets(large)):
+        raise _refusal(small, large, "the larger must have every term and absorbed factor of the smaller")
+    total = small.absorption.total if small.absorption else total_norms(small.moments, intercept=True)
+    if not np.allclose(total, large.absorption.total, rtol=1e-12, atol=0):
+        raise _refusal(small, large, "they are not on the same rows and weights")
+
+
+def _added(small: Unbiased, large: Unbiased, df: int) -> tuple[Floats, Floats]:
+    """The orthonormal directions that the larger fit adds, and how far it moves along each."""
+    found = _by_name(small, large) or _by_trial(small, large)
+    if found is None:
+        raise _refusal(small, large, "to be seen as nested, the larger must have every term of the smaller")
+    basis, step = found
+    norms = small.solution.residuals.norm, large.solution.residuals.norm
+    allowed = _AGREEMENT * norms[0] + 1e-13 * column_norms(large.factorization.cholesky.effects.hi)
+    if not (
+        len(basis) - basis.shape[1] == df
+        and np.allclose(basis.T @ basis, np.eye(basis.shape[1]), rtol=0, atol=_AGREEMENT)
+        and (column_norms(basis.T @ step) <= allowed).all()
+        and (np.abs(np.hypot(norms[1], column_norms(step)) - norms[0]) <= allowed).all()
+    ):
+        raise _refusal(small, large, "they are not nested least squares fits on the same rows and weights")
+    directions = complement(basis)
+    return directions, directions @ step
 
 
 def _by_name(small: Unbiased, large: Unbiased) -> tuple[Floats, Floats] | None:
@@ -108,8 +136,10 @@ def _offsets(model: Unbiased) -> set[Node]:
 def _by_trial(small: Unbiased, large: Unbiased) -> tuple[Floats, Floats] | None:
     """The same from made-up rows, for x within poly(x, 3), I(a + b) within a + b, and the like."""
     size = _TRIAL_ROWS_PER_TERM * (large.rank + 10)
-    if size * large.rank > _MOST_TRIAL_CELLS or any(
-        not isinstance(model.encoder.design, FormulaDesign) for model in (small, large)
+    if (
+        large.absorption
+        or size * large.rank > _MOST_TRIAL_CELLS
+        or any(not isinstance(model.encoder.design, FormulaDesign) for model in (small, large))
     ):
         return None
     settings = _trial_columns(large, size)

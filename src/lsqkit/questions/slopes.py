@@ -1,5 +1,6 @@
 """Average slopes: the mean over some rows of the fit's derivative, or of its step between levels."""
 
+from collections import Counter
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from operator import add
@@ -13,12 +14,13 @@ from lsqkit.design.calls import data_nodes, factor_source
 from lsqkit.design.coding import CodedTerm
 from lsqkit.design.derivatives import column_slopes
 from lsqkit.design.syntax import Node
-from lsqkit.errors import DataError, OptionError, counted, warn
+from lsqkit.errors import DataError, OptionError, counted, listing, warn
 from lsqkit.inference.statistics import t_tests
 from lsqkit.linalg.extended import Extended, side_by_side
 from lsqkit.model import Unbiased
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
+from lsqkit.predict.prediction import place
 from lsqkit.questions.answers import answers
 from lsqkit.questions.predictors import Predictors, listed, name_of
 from lsqkit.questions.totals import Totals, combined, design_rows
@@ -26,14 +28,14 @@ from lsqkit.questions.totals import Totals, combined, design_rows
 
 @dataclass(frozen=True)
 class _Sums:
-    """`rows` holds `design_rows` summed over `n` rows, after `missing` were left out."""
+    """`rows` holds `design_rows` summed over `n` rows, and `faults` counts those left out."""
 
     rows: Extended
     n: float
-    missing: int
+    faults: Counter[str]
 
     def __add__(self, other: "_Sums") -> "_Sums":
-        return _Sums(self.rows + other.rows, self.n + other.n, self.missing + other.missing)
+        return _Sums(self.rows + other.rows, self.n + other.n, self.faults + other.faults)
 
 
 def slopes(model: Unbiased, names: Any, dataset: Dataset, level: float) -> pl.DataFrame:
@@ -45,11 +47,12 @@ def slopes(model: Unbiased, names: Any, dataset: Dataset, level: float) -> pl.Da
     if not labels:
         raise OptionError("slopes() needs at least 2 levels to compare.")
 
-    sums = dataset.passes.reduce(partial(_summed, predictors, asked, len(labels), dataset.encoder), "Slopes")
+    sums = dataset.passes.reduce(partial(_summed, model, asked, len(labels), dataset.encoder), "Slopes")
     if sums is None or not sums.n:
-        raise DataError("slopes() needs at least one row without a missing value.")
-    if sums.missing:
-        warn(f"The slopes leave out {counted(sums.missing, 'row')} with a missing value.")
+        raise DataError("slopes() needs at least one row that the fit can predict.")
+    if sums.faults:
+        reasons = (f"{counted(count, 'row')} with {reason}" for reason, count in sums.faults.most_common())
+        warn(f"The slopes leave out {listing(reasons)}.")
     if not (finite := np.isfinite(sums.rows.hi).all(axis=1)).all():
         raise DataError(f"The slope along {labels[finite.argmin()]} is infinite in some of these rows.")
     estimate, std_error = combined(model, sums.rows / sums.n).estimates()
@@ -61,22 +64,26 @@ def _labels(predictors: Predictors, node: Node) -> list[str]:
     if node in predictors.factors:
         variable, levels = predictors.factors[node], predictors.levels_of(node).names
         baseline = variable.place(variable.reference, predictors.encoder.levels)
-        return [f"{variable.name}[{level}]" for place, level in enumerate(levels) if place != baseline]
+        return [f"{variable.name}[{level}]" for k, level in enumerate(levels) if k != baseline]
     if predictors.design.kinds[node.text] == "label":
         raise OptionError(f"{node.text} enters the fit only through expressions. Name one of those instead.")
     return [name_of(node)]
 
 
-def _summed(predictors: Predictors, asked: list[Node], count: int, encoder: Encoder, batch: Batch) -> _Sums:
-    sample = encoder.sample(batch)
-    if not sample.batch.size:
-        return _Sums(Extended.zeros(count, len(encoder.columns.names) + 1), 0, sample.incomplete)
-    values = predictors.supposing(sample.batch, {})
-    totals = Totals(encoder.levels, values, np.zeros(sample.batch.size, np.intp), 1, sample.counts)
+def _summed(model: Unbiased, asked: list[Node], count: int, encoder: Encoder, batch: Batch) -> _Sums:
+    """Over the rows that the fit can predict."""
+    placed, predictors = place(model, encoder, batch), Predictors.of(model, "slopes()")
+    size, copies = placed.rows.size, placed.rows.counts
+    if not size:
+        return _Sums(Extended.zeros(count, len(encoder.columns.names) + 1), 0, placed.faults)
+    values = predictors.supposing(batch if size == batch.size else batch.take(placed.places), {})
+    totals = Totals(encoder.levels, values, np.zeros(size, np.intp), 1, copies)
     parts = [
         (_steps if node in predictors.factors else _derivative)(predictors, node, totals) for node in asked
     ]
-    return _Sums(side_by_side([part.T for part in parts]).T, float(sample.copies.sum()), sample.incomplete)
+    return _Sums(
+        side_by_side([part.T for part in parts]).T, size if copies is None else copies.sum(), placed.faults
+    )
 
 
 def _derivative(predictors: Predictors, column: Node, totals: Totals) -> Extended:
@@ -88,9 +95,9 @@ def _derivative(predictors: Predictors, column: Node, totals: Totals) -> Extende
         if variable.suffixes is not None and column.text in variable.node.names()
     }
     cells = {}
-    for place, term in enumerate(design.terms):
+    for number, term in enumerate(design.terms):
         if parts := [totals.of_term(term, {k: changes[k]}) for k in term.indices if k in changes]:
-            cells[place] = reduce(add, parts)
+            cells[number] = reduce(add, parts)
     offset = Extended.zeros(1, 1)
     for node in design.formula.offsets:
         offset += totals.of_column(column_slopes(node, column.text, values)[0])
@@ -101,17 +108,17 @@ def _steps(predictors: Predictors, factor: Node, totals: Totals) -> Extended:
     """Every row is given each level in turn, and the baseline's sums are taken from the others'."""
     design, levels, batch = predictors.design, predictors.levels_of(factor).names, totals.values.batch
 
-    def at(place: int) -> Totals:
-        labels = Labels(np.zeros(batch.size, np.int32), (levels[place],))
+    def at(k: int) -> Totals:
+        labels = Labels(np.zeros(batch.size, np.int32), (levels[k],))
         return replace(totals, values=predictors.supposing(batch, {factor: labels}))
 
     cells, offset = {}, Extended.zeros(len(levels), 1)
-    for place, term in enumerate(design.terms):
+    for number, term in enumerate(design.terms):
         uses = [variable for variable in term.variables if factor in data_nodes(variable.node)]
         if len(uses) == 1 and uses[0].suffixes is None and factor_source(uses[0].node) == factor:
-            cells[place] = _at_every_level(at(0), term, term.variables.index(uses[0]))
+            cells[number] = _at_every_level(at(0), term, term.variables.index(uses[0]))
         elif uses:
-            cells[place] = side_by_side([at(k).of_term(term).T for k in range(len(levels))]).T
+            cells[number] = side_by_side([at(k).of_term(term).T for k in range(len(levels))]).T
     for node in design.formula.offsets:
         for k in range(len(levels) if factor in data_nodes(node) else 0):
             offset[k] += at(k).of_expression(node)[0]

@@ -17,10 +17,6 @@ _COEFFICIENTS = {
 _STATISTICS = {"N": "n", "ll": "loglik", "fvalue": "f_statistic", "rmse": "sigma"}
 
 
-def absorbed_names(model: Model) -> list[str]:
-    return [factor.term.name for factor in model.absorption.factors] if model.absorption else []
-
-
 class ForMaketables:
     """Lets `maketables.ETable` take a `Fit`."""
 
@@ -41,7 +37,7 @@ class ForMaketables:
 
     @property
     def __maketables_fixef_string__(self) -> str:
-        return "+".join(absorbed_names(self._model))
+        return "+".join(self._model.absorbed_names)
 
     def __maketables_stat__(self, key: str) -> Any:
         from lsqkit.inference import tables

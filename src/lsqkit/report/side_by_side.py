@@ -12,7 +12,6 @@ from lsqkit.errors import OptionError, suggestion
 from lsqkit.inference import tables
 from lsqkit.model import Model
 from lsqkit.report import text
-from lsqkit.report.maketables import absorbed_names
 from lsqkit.report.summary import Section, Summary, number
 
 _STARS = {"***": 0.001, "**": 0.01, "*": 0.05}
@@ -92,10 +91,10 @@ def _cells(row: Mapping[str, Any] | None, written: Callable[[float], str]) -> tu
 
 
 def _statistics(columns: Sequence[_Column]) -> Iterator[tuple[str, list[str]]]:
-    for factor in dict.fromkeys(factor for column in columns for factor in absorbed_names(column.model)):
+    for factor in dict.fromkeys(factor for column in columns for factor in column.model.absorbed_names):
         yield (
             f"{factor} absorbed",
-            ["yes" if factor in absorbed_names(column.model) else "no" for column in columns],
+            ["yes" if factor in column.model.absorbed_names else "no" for column in columns],
         )
     yield "Rows", [f"{column.statistics['n']:,}" for column in columns]
     for name, label in _STATISTICS.items():

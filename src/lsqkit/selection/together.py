@@ -12,9 +12,11 @@ from lsqkit.report.side_by_side import Table, side_by_side
 from lsqkit.result import Fit
 
 
-def anova(fits: Sequence[Fit]) -> pl.DataFrame:
+def anova(fits: Sequence[Fit] | Fit, *more: Fit) -> pl.DataFrame:
     """model, df_resid, rss, df, sum_sq, f, p: each of several nested fits against the next smaller."""
-    return nesting.anova([Unbiased.of(model, "F test") for model in _models(fits, "anova()")])
+    return nesting.anova(
+        [Unbiased.of(model, "F test") for model in _models([*listed(fits), *more], "anova()")]
+    )
 
 
 def table(
