@@ -38,4 +38,6 @@ print(fit.means("variety").drop("output").join(raw, on="variety", maintain_order
 print("\nThe varieties respond differently to water, so compare them within each kind:")
 print(fit.pairwise("variety", by="water").drop("output", "std_error", "t"))
 
-fit.report(plots, "factorial.html")
+fit.report(
+    plots, "factorial.html", title="Harvest by variety", anova=3, means="variety", pairwise="variety | water"
+)

@@ -45,7 +45,7 @@ print(answers.select("expression", "estimate", "conf_low", "conf_high"))
 print("\nAverage slopes over the sample:")
 print(full.slopes(["educ", "exper", "sex"], workers).select("term", "estimate", "std_error"))
 
-full.report(workers, "wages.html")
+full.report(workers, "wages.html", title="Wages, schooling and experience", anova=2)
 if find_spec("maketables"):
     import maketables
 

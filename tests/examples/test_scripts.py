@@ -1,13 +1,19 @@
 """Each script runs from another directory, and shows what it says that it does."""
 
+import re
 import runpy
+import shlex
 import sys
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 from PIL import Image
+
+import lsqkit
+from lsqkit.cli.commands import app
 
 ROOT = Path(__file__).parents[2]
 pytestmark = pytest.mark.filterwarnings("error::lsqkit.LsqkitWarning")
@@ -35,6 +41,23 @@ def test_calibration(run, capsys):
     assert shown["line"].statistics()["chi2_pvalue"][0] < 1e-6
     assert shown["curve"].statistics()["chi2_pvalue"][0] > 0.05
     assert "read off the curve" in capsys.readouterr().out
+
+
+def test_assay_by_the_command_alone(tmp_path, monkeypatch, capsys):
+    folder = ROOT / "examples" / "assay"
+    monkeypatch.chdir(tmp_path)
+    with pytest.warns(lsqkit.LsqkitWarning, match="blank"):
+        for line in re.findall(
+            r"^lsqkit (.*)", (folder / "run.sh").read_text("utf-8").replace("\\\n", ""), re.MULTILINE
+        ):
+            app([word.replace("$here", str(folder)) for word in shlex.split(line)], standalone_mode=False)
+    results = pl.read_csv("results.csv", schema_overrides={"sample": pl.String})
+    truth = pl.Series([3.2, 18, 74, 140, 210])
+    assert results["sample"].to_list() == ["001", "002", "003", "004", "005"]
+    assert_allclose(results["x"], truth, rtol=0.07)
+    assert_allclose(results["conf_high"] / results["x"], 1.06, atol=0.01)
+    for text in capsys.readouterr().out, Path("curve.html").read_text("utf-8"):
+        assert "Lack of fit" in text and "Detection limits" in text
 
 
 def test_spectra(run, capsys):

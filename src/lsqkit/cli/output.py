@@ -59,7 +59,9 @@ def print_fit(model: Model, answers: Sequence[Answer], full: bool, as_json: bool
     summary = summarise(model, FULL if full else replace(SCREEN, advice="; --full shows them all"))
     print(as_text(replace(summary, notes=notes), width()))
     for answer in answers:
-        print("", *section_lines(table_section(answer.title, answer.table, answer.remark), width()), sep="\n")
+        print(
+            "", *section_lines(table_section(answer.title, answer.table, [answer.remark]), width()), sep="\n"
+        )
 
 
 def print_models(table: pl.DataFrame, as_json: bool) -> None:

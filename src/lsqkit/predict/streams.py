@@ -16,7 +16,7 @@ from lsqkit.linalg.extended import Floats, column_norms
 from lsqkit.model import Model, Oblique, Unbiased
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
-from lsqkit.passes.weighting import Weighting
+from lsqkit.passes.weighting import SUBSET, Weighting
 from lsqkit.predict import prediction
 from lsqkit.predict.prediction import Placed, place
 
@@ -106,8 +106,9 @@ def _intervals(model: Model, encoder: Encoder, level: float, batch: Batch) -> _R
     precision = encoder.weighting.precision(batch, strict=False)
     if precision is None and model.encoder.weighting.weighs:
         precision = np.full(batch.size, np.nan)
+    needed = {*encoder.design.roles(outputs=False), SUBSET}
     predictors = replace(
-        batch, columns={name: batch.columns[name] for name in encoder.design.roles(outputs=False)}
+        batch, columns={name: each for name, each in batch.columns.items() if name in needed}
     )
 
     def task(placed: Placed) -> dict[str, Floats]:

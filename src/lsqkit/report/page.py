@@ -62,7 +62,12 @@ def write_report(
     from lsqkit.report.galleries import galleries
 
     summary = summarise(model, PAGE)
-    sections = [table_section(answer.title, answer.table, answer.remark, in_words=True) for answer in tables]
+    sections = [
+        table_section(
+            each.title, each.table, [each.remark, *map(without_advice, each.cautions)], in_words=True
+        )
+        for each in tables
+    ]
     with replacing(path) as draft:
         page = _template("page.html", plain).render(
             title=title or f"A model of {listing(model.outputs, 3)}",

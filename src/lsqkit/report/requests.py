@@ -1,12 +1,13 @@
 """The tables that can be asked for with a fit, in the terminal or in the report."""
 
+import warnings
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import polars as pl
 
-from lsqkit.errors import listing
+from lsqkit.errors import LsqkitWarning, listing, warn
 from lsqkit.inference import anova
 from lsqkit.model import Model, Unbiased
 from lsqkit.options import Tables, declared
@@ -17,21 +18,26 @@ from lsqkit.questions.predictors import listed
 
 @dataclass(frozen=True)
 class Answer:
-    """`option` is what asked for the table."""
+    """`option` is what asked for the table. `cautions` are the warnings that came with it."""
 
     option: str
     title: str
     table: pl.DataFrame
     remark: str = ""
+    cautions: tuple[str, ...] = ()
 
 
 def answers(model: Model, dataset: Dataset, options: Mapping[str, Any]) -> list[Answer]:
-    asked = {name: options[name] for name in declared(Tables) if options.get(name) not in (None, False)}
-    return [
-        answer
-        for name, value in asked.items()
-        for answer in _answers(Unbiased.of(model, f"{name}="), dataset, name, value)
-    ]
+    found: list[Answer] = []
+    for name in declared(Tables):
+        if options.get(name) not in (None, False):
+            with warnings.catch_warnings(record=True, action="always", category=LsqkitWarning) as caught:
+                own = list(_answers(Unbiased.of(model, f"{name}="), dataset, name, options[name]))
+            cautions = tuple(dict.fromkeys(str(warning.message) for warning in caught))
+            found += [*own[:-1], *(replace(last, cautions=cautions) for last in own[-1:])]
+    for caution in (caution for answer in found for caution in answer.cautions):
+        warn(caution)
+    return found
 
 
 def _answers(model: Unbiased, dataset: Dataset, name: str, value: Any) -> Iterator[Answer]:
@@ -58,7 +64,7 @@ def _answers(model: Unbiased, dataset: Dataset, name: str, value: Any) -> Iterat
         case "lack_of_fit":
             from lsqkit.predict.lack_of_fit import lack_of_fit
 
-            remark = "A small p says that the model misses by more than repeated rows differ."
+            remark = "A small p means that the model misses the data by more than the repeats differ."
             yield Answer(name, "Lack of fit", lack_of_fit(model, dataset), remark)
         case "detection_limits":
             from lsqkit.predict.detection import detection_limits

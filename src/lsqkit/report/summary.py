@@ -1,7 +1,7 @@
 """What a summary says, as strings that the terminal and the page lay out in their own ways."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
@@ -83,7 +83,9 @@ def _p_is(p: float | None) -> str:
     return f"p = {p_value(p)}".replace("= <", "< ")
 
 
-def table_section(title: str, table: pl.DataFrame, remark: str = "", in_words: bool = False) -> Section:
+def table_section(
+    title: str, table: pl.DataFrame, footer: Sequence[str] = (), in_words: bool = False
+) -> Section:
     """Any table of results, without its column of outputs if there is only one."""
 
     def cell(name: str, value: Any) -> str:
@@ -98,7 +100,7 @@ def table_section(title: str, table: pl.DataFrame, remark: str = "", in_words: b
     header = tuple(_IN_WORDS.get(name, name) if in_words else name for name in table.columns)
     rows = [tuple(map(cell, table.columns, row)) for row in table.iter_rows()]
     names = len(list(takewhile(lambda dtype: not dtype.is_numeric(), table.dtypes)))
-    return Section(title, header, rows, [remark] if remark else [], names)
+    return Section(title, header, rows, list(filter(None, footer)), names)
 
 
 def _method(model: Model) -> str:

@@ -25,7 +25,8 @@ def draw_curve(model: Model, output: int, cloud: Cloud, axes: Axes) -> None:
     name, observed = design.measured[0], points.fitted + points.residual
     kind = design.kinds[name] if isinstance(design, FormulaDesign) else "number"
     # The quantiles add detail where the rows crowd, as they do under log(x).
-    even = np.linspace(points.x.min(), points.x.max(), 400)
+    logarithmic = model.encoder.weighting.weighs and _spans_decades(points.x) and _spans_decades(observed)
+    even = (np.geomspace if logarithmic else np.linspace)(points.x.min(), points.x.max(), 400)
     grid = np.union1d(even, np.quantile(points.x, np.linspace(0, 1, 101)))
     curve = Curve(model, output)
     precision, assumed = _new_precision(curve, grid)
@@ -47,6 +48,13 @@ def draw_curve(model: Model, output: int, cloud: Cloud, axes: Axes) -> None:
     label(axes, shortened(name) + " (seconds)" * (kind == "duration"), shortened(model.outputs[output]))
     if kind in _SECONDS:
         date_axis(axes)
+    elif logarithmic:
+        axes.set(xscale="log", yscale="log", ylim=(observed.min() / 1.5, observed.max() * 1.5))
+
+
+def _spans_decades(values: Floats) -> bool:
+    """As the standards of a weighted calibration do. On even axes, most of them would share one corner."""
+    return bool(0 < values.min() <= values.max() / 50 and np.median(values) < values.max() / 8)
 
 
 def _as_kind(x: Floats, kind: str) -> NDArray[Any]:
