@@ -14,7 +14,7 @@ from lsqkit.data.text.records import Layout
 from lsqkit.data.text.regular import count_lines, records_end
 from lsqkit.errors import DataError
 
-BLOCK_BYTES = 12 << 20
+BLOCK_BYTES = 8 << 20
 # A newline with no quote this near is taken to end a record. If it does not, its block fails to parse.
 QUOTE_REACH = 1 << 16
 # A record longer than this is taken to be a quote that never closes.
