@@ -307,3 +307,21 @@ for _ in range(2):
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, timeout=60)
     assert done.stdout == "2 2 2\nTrue 2 True\n", done.stderr
+
+
+@pytest.mark.parametrize("scalar", [pd.Timestamp, lambda tick: np.datetime64(tick, "ns")])
+def test_a_list_of_times_keeps_its_nanoseconds(scalar):
+    fit = lsqkit.fit("y ~ t", {"t": [scalar(1700 * k) for k in range(5)], "y": [1.7 * k for k in range(5)]})
+    assert fit.coef[1] == pytest.approx(1e6)
+
+
+def test_a_list_of_float32_is_compared_as_such():
+    table = {"p": list(np.float32([0.3, 0.3, 0.5, 0.6])), "y": [0, 0, 1, 1]}
+    assert lsqkit.fit("y ~ I(p > 0.3)", table).coef == pytest.approx([0, 1])
+
+
+@pytest.mark.parametrize("data", ["d", "d/*", "d/**/*.parquet", "d/_temporary"])
+def test_what_spark_had_not_finished_writing_is_left_out(data):
+    for path in "d/a.parquet", "d/_temporary/0/a.parquet":
+        pl.DataFrame(LINE).write_parquet(path, mkdir=True)
+    assert lsqkit.fit("y ~ x", data).n == 4

@@ -140,3 +140,15 @@ def test_a_total_among_the_rows_of_an_update():
 @pytest.mark.parametrize("x", [2.0 ** np.arange(20), 3.0 ** np.arange(20), np.r_[np.arange(19.0), 1e6]])
 def test_a_large_last_row_need_not_be_a_total(x):
     assert lsqkit.fit("y ~ x", {"x": x, "y": 2 * x}).n == 20
+
+
+@pytest.mark.parametrize("value", [1, 1e9])
+def test_a_rare_value_in_two_batches_is_not_a_total(value, small_batches):
+    x = np.r_[value, np.zeros(198), value]
+    assert lsqkit.fit("y ~ x", {"x": x, "y": 2 * x}).n == 200
+
+
+@pytest.mark.parametrize("path", [lsqkit.ridge_path, lsqkit.lasso_path])
+def test_a_path_refuses_a_total(path):
+    with pytest.raises(DataError, match="row 50 look like totals"):
+        path("y ~ x", with_totals(50))

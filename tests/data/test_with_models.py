@@ -26,6 +26,8 @@ WIDE = "2.5,1,7\n4.5,2,3\n6.5,3,9\n8.5,4,1\n"
         ("# run 1, lab 2, Bob\ny,400,410\n" + WIDE, "y ~ ."),
         ("# NIR spectra\ny 400 410\n" + WIDE.replace(",", " "), "y ~ ."),
         ("GDP\n\ncountry,2019,2020\n" + "".join(f"c,{row}\n" for row in ROWS.split()), "`2020` ~ `2019`"),
+        ("Response,y\n\nx,y\n" + ROWS, "y ~ ."),
+        ("x vs y\nx\ty\tz\n" + ROWS.replace(",", "\t").replace("\n", "\t1\n"), "y ~ x"),
         ("Calibration data\nx y\n" + ROWS.replace(",", " "), "y ~ x"),
         ("Plot of y against x\nx,y\n" + ROWS, "y ~ x"),
         ("Site,Farm A\nOperator,Bob\nx,y\n" + ROWS, "Y ~ x"),

@@ -144,7 +144,11 @@ def _held(values: Any, name: str) -> NDArray[Any] | pl.Series | Labels:
         return to_factor(readable, arrow.listed_levels(values) if values.type.ordered else (), name)
     if hasattr(values, "__array__"):
         return _from_numpy(np.asarray(values), name)
-    return _from_objects(list(values), name)
+    values = list(values)
+    # NumPy's scalars, and pandas' times by `asm8`, have a precision that Python's own types would lose.
+    if len(set(map(type, values))) == 1 and (isinstance(values[0], np.generic) or hasattr(values[0], "asm8")):
+        return _from_numpy(np.array([getattr(value, "asm8", value) for value in values]), name)
+    return _from_objects(values, name)
 
 
 def _from_polars(values: pl.Series, name: str) -> pl.Series | Labels:

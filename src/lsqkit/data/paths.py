@@ -45,6 +45,8 @@ LOGGED_TABLES = {
     "metadata/*.metadata.json": "an Iceberg table. Pass polars.scan_iceberg(table)",
     ".hoodie": "a Hudi table. Pass a frame that a Hudi reader has made",
 }
+# Spark, Hadoop and Dask leave these beside the data, and some hold its rows again.
+_BOOKKEEPING = {"_SUCCESS", "_temporary", "_metadata", "_common_metadata"}
 _HIDDEN = re.compile(r"(^|/)([._]|~\$)")
 _FAILURES: tuple[type[BaseException], ...] = (OSError, EOFError, zlib.error, PolarsError, PanicException)
 
@@ -149,9 +151,8 @@ def _expand(typed: str, notes: list[str]) -> list[Path]:
     patterns = (glob.escape(path), path.replace("[", "[[]"), path) if typed and "\0" not in typed else ()
     found = next(filter(None, map(partial(glob.glob, recursive=True), patterns)), [])
     # ** matches a folder and also its contents, which must not be read twice.
-    kept = [
-        each for each in map(Path, found) if each.name != "_SUCCESS" and ("**" not in path or each.is_file())
-    ]
+    matches = (each for each in map(Path, found) if "**" not in path or each.is_file())
+    kept = [each for each in matches if all(part in path for part in _BOOKKEEPING.intersection(each.parts))]
     if not kept:
         raise DataError(f"No file matches {typed}." if "*" in typed else f"There is no file {typed!r}.")
     return [file for each in sorted(kept, key=_natural) for file in _contents(each, notes)]

@@ -4,7 +4,8 @@ The main pass only notices that there may be one. A further pass then settles it
 """
 
 from dataclasses import dataclass
-from typing import Any
+from functools import reduce
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,52 +46,59 @@ def is_total(value: Floats | float, total: Floats | float) -> NDArray[np.bool_]:
     return np.asarray(error < _TOLERANCE * np.abs(value))
 
 
-@dataclass(frozen=True)
-class _Outlier:
-    """`ratios` compares each of its values with the largest in the rest of its batch."""
-
+class _Row(NamedTuple):
     file: str
     place: str
     values: Floats
-    ratios: Floats
+
+
+class _Summary(NamedTuple):
+    """Each column's sum, and the sizes of its two largest values, the second of them first."""
+
+    sums: Floats
+    largest: Floats
+
+    def merged(self, other: "_Summary") -> "_Summary":
+        return _Summary(self.sums + other.sums, _two_largest(np.vstack([self.largest, other.largest])))
+
+
+def _two_largest(sizes: Floats) -> Floats:
+    return np.partition(np.pad(sizes, ((2, 0), (0, 0))), -2, axis=0)[-2:]
 
 
 @dataclass(frozen=True)
 class ColumnSums:
-    """The sums of the numeric columns in each file, and the rows that stand out."""
+    """The numeric columns of each file, and the rows that stand out in their batches."""
 
-    by_file: dict[str, Floats]
-    outliers: tuple[_Outlier, ...] = ()
+    by_file: dict[str, _Summary]
+    outliers: tuple[_Row, ...]
 
     @staticmethod
     def of(encoder: Encoder, batch: Batch) -> "ColumnSums":
         """A row that is not fitted counts in the sums, but does no harm if it is a total."""
         used = encoder.sample(batch).batch
-        sums = {batch.file: np.array([np.nansum(column, dtype=float) for column in _numbers(batch)])}
-        if not (used.size and _numbers(used)):
-            return ColumnSums(sums)
-        values = np.column_stack(_numbers(used)).astype(float)
-        sizes, outliers = np.abs(values), []
-        for row in np.unique(sizes.argmax(axis=0)):
-            with np.errstate(all="ignore"):
-                ratios = sizes[row] / np.delete(sizes, row, axis=0).max(axis=0, initial=0)
-            if (ratios > _OUTSIZE).any():
-                outliers.append(_Outlier(batch.file, used.locate(row), values[row], ratios))
-        return ColumnSums(sums, tuple(outliers))
+        sums = np.array([np.nansum(column, dtype=float) for column in _numbers(batch)])
+        values = np.array(_numbers(used), float).reshape(len(sums), used.size).T
+        largest = _two_largest(np.abs(values))
+        rows = np.flatnonzero((np.abs(values) > _OUTSIZE * largest[0]).any(axis=1))
+        outliers = tuple(_Row(batch.file, used.locate(row), values[row]) for row in rows.tolist())
+        return ColumnSums({batch.file: _Summary(sums, largest)}, outliers)
 
     def __add__(self, other: "ColumnSums") -> "ColumnSums":
-        added = {file: self.by_file.get(file, 0) + sums for file, sums in other.by_file.items()}
-        return ColumnSums(self.by_file | added, self.outliers + other.outliers)
+        shared = self.by_file.keys() & other.by_file.keys()
+        merged = {file: self.by_file[file].merged(other.by_file[file]) for file in shared}
+        return ColumnSums(self.by_file | other.by_file | merged, self.outliers + other.outliers)
 
     def refuse_totals(self) -> None:
         """Raise if a row holds the sums of its own file, or of all the files."""
-        overall = np.sum(list(self.by_file.values()), axis=0)
-        for outlier in self.outliers:
-            for sums in self.by_file[outlier.file], overall:
-                ratios = outlier.ratios[is_total(outlier.values, sums)]
-                if ratios.max(initial=0) > (_OUTSIZE if len(ratios) > 1 else _OBVIOUS):
+        overall = reduce(_Summary.merged, self.by_file.values())
+        for row in self.outliers:
+            for sums, largest in self.by_file[row.file], overall:
+                matches = is_total(row.values, sums)
+                margin = _OUTSIZE if matches.sum() > 1 else _OBVIOUS
+                if (matches & (np.abs(row.values) > margin * largest[0])).any():
                     raise DataError(
-                        f"The values at {outlier.place} look like totals of the other rows. Remove that row "
+                        f"The values at {row.place} look like totals of the other rows. Remove that row "
                         "(skip_footer=1 does so at the end of a text file or a sheet), or pass skip_footer=0 "
                         "if it is data."
                     )

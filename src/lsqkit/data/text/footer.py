@@ -102,7 +102,7 @@ def _first_summary(table: list[Record], width: int) -> Record | None:
 def _totals_error(line: int, block: Block) -> DataError:
     below = sum(row.line >= line and not row.is_blank for row in block.records(tail=True))
     return DataError(
-        f"The row at {block.place(line)} looks like a row of totals. "
+        f"The values at {block.place(line)} look like a row of totals. "
         f"Pass skip_footer={below} to leave it out, or skip_footer=0 if it is data."
     )
 
@@ -129,7 +129,7 @@ def refuse_subtotals(body: Block, columns: Iterable[Column], whole: Block) -> No
     if body.last and labelled[0] >= max(size - SUMMARY_ROWS, size / 2) and len(labelled) == 1:
         raise _totals_error(rows[labelled[0]].line, whole.load())
     raise DataError(
-        f"The row at {body.place(rows[labelled[0]].line)} looks like a total of the rows beside it. "
+        f"The values at {body.place(rows[labelled[0]].line)} look like totals of the rows beside them. "
         "Remove the totals from the table, or pass skip_footer=0 if every row is data."
     )
 

@@ -57,7 +57,7 @@ def find_head(splits: Splits, options: ReadOptions, expected: Collection[str]) -
     for separator, records in splits:
         if not all(record.is_blank for record in records):
             heads.append(head := _read_as(separator, records, options, wanted))
-            on_top = head.header.line == 1 and head.layout.width > 1
+            on_top = head.header.line == 1 and head.layout.width > 1 and separator != " "
             if on_top and head.is_even and head.matches == len(wanted) > 0:
                 return head
     return max(heads, key=_plausibility, default=None)
@@ -97,6 +97,9 @@ def _find_header(filled: list[Record], separator: str, width: int, wanted: set[s
     def matches(row: Record) -> int:
         return len(wanted.intersection(map(folded, row.cells)))
 
+    def rank(row: Record) -> tuple[int, bool, bool, int, bool]:
+        return matches(row), not row.is_comment, not row.has_values, row.filled(1), row.next_line in starts
+
     def is_data(row: Record) -> bool:
         return not row.is_comment and row.filled() >= min(width, 3) and row.has_values
 
@@ -105,10 +108,8 @@ def _find_header(filled: list[Record], separator: str, width: int, wanted: set[s
     ]
     # One row with values may be "Year, 2024" in a title, or name wavelengths. Two in succession are data.
     last = next((k for k, pair in enumerate(pairwise(rows)) if all(map(is_data, pair))), len(rows))
-    best = max(
-        rows[: last + 1] or filled[:1],
-        key=lambda row: (matches(row), not row.is_comment, not row.has_values, row.filled(1)),
-    )
+    starts = {row.line for row in filled}  # A blank line tends to follow a title, but not a header.
+    best = max(rows[: last + 1] or filled[:1], key=rank)
     if (found := matches(best)) == len(wanted):
         return best
     return max(

@@ -33,7 +33,7 @@ class TextTable(Source):
                 f"Found values instead of column names at {place}. Add a header, "
                 f"or pass skip_rows={head.header.line - 1} if these are the names."
             )
-        helps = "skip_rows= and separator=" if isinstance(document, TextFile) else "skip_rows="
+        helps = "skip_rows= and separator=" if isinstance(document, TextFile) else "skip_rows= and sheet="
         super().__init__(layout.names, document.title, f" The header was taken from {place}; see {helps}.")
         self._document, self._options, self._every_row = document, options, every_row
         rows = [row for row in head.sample if layout.needed <= len(row.cells) <= layout.width]
