@@ -11,6 +11,7 @@ from lsqkit.linalg.extended import Floats, Indices
 from lsqkit.model.base import Model
 from lsqkit.model.saved import Saved
 from lsqkit.passes.dataset import Dataset
+from lsqkit.passes.row_counts import RowCounts
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,9 @@ class Trace:
 
 
 class PenaltyPath(Protocol):
+    @property
+    def row_counts(self) -> RowCounts: ...
+
     def traces(self, outputs: Sequence[int], given: Floats | None, also: Floats) -> Iterator[Trace]:
         """At the penalties `given`, or else on a grid that includes `also`."""
 

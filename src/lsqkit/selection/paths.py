@@ -13,12 +13,14 @@ from lsqkit.linalg.extended import Floats
 from lsqkit.model.penalised import PenaltyPath
 from lsqkit.option_values import Auto, penalties
 from lsqkit.options import LassoPaths, Penalising, with_options
+from lsqkit.passes.dataset import Dataset
 
 
-def _table(path: PenaltyPath, outputs: int, given: Floats | None) -> pl.DataFrame:
+def _table(path: PenaltyPath, dataset: Dataset, given: Floats | None) -> pl.DataFrame:
     """A term that shares its name with one of the leading columns is written in backticks."""
+    dataset.refuse_totals(path.row_counts)
     parts = []
-    for trace in path.traces(range(outputs), given, also=np.empty(0)):
+    for trace in path.traces(range(len(dataset.encoder.design.outputs)), given, also=np.empty(0)):
         head = pl.DataFrame({"output": [trace.output] * trace.coef.shape[1], **trace.columns})
         names = [f"`{term}`" if term in head.columns else term for term in trace.terms]
         parts.append(head.hstack(pl.from_numpy(trace.coef.T, names, orient="row")))
@@ -36,7 +38,7 @@ def ridge_path(
     """
     given = None if ridges is None else penalties(ridges, "ridges")
     ((dataset, spec),) = from_formulas([formula], opened(data, options), {**options, "ridge": Auto(given)})
-    return _table(ridge_fits(dataset, spec), len(dataset.encoder.design.outputs), given)
+    return _table(ridge_fits(dataset, spec), dataset, given)
 
 
 @with_options
@@ -49,4 +51,4 @@ def lasso_path(
     """
     given = None if lassos is None else penalties(lassos, "lassos")
     ((dataset, spec),) = from_formulas([formula], opened(data, options), {**options, "lasso": Auto()})
-    return _table(lasso_fits(dataset, spec), len(dataset.encoder.design.outputs), given)
+    return _table(lasso_fits(dataset, spec), dataset, given)
