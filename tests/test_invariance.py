@@ -147,6 +147,7 @@ def test_one_table_gives_one_fit(case, turn, executors, tmp_path, monkeypatch):
     data = held_in(container, frame, int(rng.integers(1, 6)), tmp_path, rng)
     predictions = expected.predict(frame)
     monkeypatch.setattr("lsqkit.batch.BATCH_CELLS", int(rng.integers(100, 400)))
+    monkeypatch.setattr("lsqkit.data.text.delimited.BLOCK_BYTES", int(rng.integers(2000, 6000)))
     print(f"From {container}, on {executors[turn % len(executors)]}")
     found = fitted(formula, data, frame, options, executors[turn % len(executors)])
     # The search for a ridge stops where the error is flat, at about the square root of its precision.
