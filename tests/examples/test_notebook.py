@@ -60,3 +60,10 @@ def test_bias_and_variance(shown):
     assert (shown.by_degree["bias2"] > 1e-20).to_list() == [True] * 2 + [False] * 7
     assert_allclose(shown.by_degree["variance"], np.arange(2, 11) / 25)
     assert 0 < shown.by_penalty["expected_error"].arg_min() < shown.by_penalty.height - 1
+
+
+def test_the_bayesian_view(shown):
+    assert_allclose(shown.bayes.coef, shown.same_ridge.coef)
+    in_the_hole, at_the_rows = shown.holed.intervals({"x": [0.0, 0.75]})["se_fit"]
+    assert in_the_hole > 1.5 * at_the_rows
+    assert 1 < shown.evidence["log_evidence"].arg_max() < shown.evidence.height - 1
