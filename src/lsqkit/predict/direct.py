@@ -31,7 +31,7 @@ def predict(model: Model, data: Any, options: Mapping[str, Any], ranges: bool = 
     """(rows, outputs). With `ranges`, it warns of rows outside the fitted range."""
     design = model.encoder.design
     parts = _numbers(design, data) if design.is_plain and not options else None
-    if parts and (fit := _direct(model, parts, ranges)) is not None:
+    if parts and (fit := of_numbers(model, parts, ranges)) is not None:
         return fit
     results = streams.predictions(model, new_rows(model.encoder, data, None, options, PREDICTING), ranges)
     return streams.joined(model, results, ("fit",))["fit"]
@@ -67,7 +67,7 @@ def _of_frame(frame: Any, names: Sequence[str]) -> list[NDArray[Any]] | None:
     return parts if all(part.dtype.kind in "fi" for part in parts) else None
 
 
-def _direct(model: Model, parts: list[NDArray[Any]], ranges: bool) -> Floats | None:
+def of_numbers(model: Model, parts: list[NDArray[Any]], ranges: bool) -> Floats | None:
     """None if some row has no prediction."""
     predictor, size, names = model.solution.predict, len(parts[0]), model.encoder.design.measured
     matrix, extent = predictor.matrix, np.ascontiguousarray(model.row_counts.extent)

@@ -8,13 +8,12 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils.metadata_routing import process_routing
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from lsqkit.batch import Batch
 from lsqkit.errors import DataError, OptionError
 from lsqkit.fitting import fit_model
-from lsqkit.inputs import arrays
 from lsqkit.inputs.datasets import from_arrays
 from lsqkit.linalg.extended import Floats
 from lsqkit.passes.dataset import Dataset
+from lsqkit.predict import direct
 from lsqkit.result import Fit
 from lsqkit.spec import Spec
 
@@ -59,23 +58,22 @@ class Linear(RegressorMixin, BaseEstimator):  # type: ignore[misc]
     def predict(self, X: Any) -> Floats:
         """In extended precision, as `Fit.predict`."""
         plain = type(X) is np.ndarray and X.dtype == np.float64 and not hasattr(self, "feature_names_in_")
-        if plain and X.size and X.shape[1:] == (getattr(self, "n_features_in_", None),):
-            # A value that is not finite shows in the predictions, unless its coefficient is 0.
-            with np.errstate(all="ignore"):
-                predictions = self._predicted(X)
-                if np.isfinite((predictions if np.all(self.coef_) else X).sum()):
-                    return predictions
-        check_is_fitted(self)
-        refuse_masked(X=X)
-        return self._predicted(validate_data(self, X, accept_sparse="csr", reset=False))
-
-    def _predicted(self, X: Any) -> Floats:
         fitted = getattr(self, "_fitted", None)
-        if fitted is None or not all(map(np.array_equal, fitted, (self.coef_, self.intercept_))):
-            return np.asarray(X @ np.asarray(self.coef_).T + self.intercept_)
-        model, batch = self.fit_._model, Batch({"X": arrays.numbers("X", X)}, X.shape[0], str)
-        rows = model.encoder.design.encode(batch, {}, outputs=False).rows
-        return model.solution.predict(rows).hi.reshape(X.shape[0], *self.coef_.shape[:-1])
+        own = fitted is not None and all(map(np.array_equal, fitted, (self.coef_, self.intercept_)))
+        # The kernel notices a value that is not finite, so a plain array needs no pass to look for one.
+        quick = own and plain and X.size and X.shape[1:] == (self.n_features_in_,)
+        found = direct.of_numbers(self.fit_._model, [X], ranges=False) if quick else None
+        if found is None:
+            check_is_fitted(self)
+            refuse_masked(X=X)
+            X = validate_data(self, X, accept_sparse="csr", reset=False)
+            if not own:
+                return np.asarray(X @ np.asarray(self.coef_).T + self.intercept_)
+            found = direct.predict(self.fit_._model, X, {}, ranges=False)
+        single = X.dtype == self.coef_.dtype == np.float32
+        return found.reshape(X.shape[0], *self.coef_.shape[:-1]).astype(
+            np.float32 if single else float, copy=False
+        )
 
     def _checked(self, X: Any, y: Any, weights: Any, **checks: Any) -> tuple[Any, Any, Floats | None]:
         refuse_masked(X=X, y=y)

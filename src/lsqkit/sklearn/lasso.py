@@ -58,10 +58,6 @@ class _Sparse(Linear):
         self.n_iter_, self.dual_gap_ = np.ones(outputs, int).tolist(), np.zeros(outputs, self.coef_.dtype)[()]
         return self
 
-    def _predicted(self, X: Any) -> Floats:
-        single = X.dtype == np.asarray(self.coef_).dtype == np.float32
-        return super()._predicted(X).astype(np.float32 if single else np.float64, copy=False)
-
 
 @dataclass(eq=False, repr=False)
 class Lasso(_Sparse):
