@@ -1,5 +1,5 @@
 // The bindings for stacks of problems, which module.cpp includes after its own helpers.
-// `rows`, `shape` and `model` are the objects of lsqkit.linalg.stack, which keep their arrays alive.
+// The handles are the objects of lsqkit.linalg.stack, which keep their arrays alive.
 #pragma once
 
 namespace {
@@ -10,113 +10,100 @@ const T* values_of(nb::handle array) {
     return array.is_none() ? nullptr : nb::cast<Flat<const T>>(array, false).data();
 }
 
-// An `Extended` vector, or None.
-Input column_of(nb::handle values) {
+// An `Extended` matrix, or None.
+Input matrix_of(nb::handle values) {
     if (values.is_none()) return {};
-    return {values_of<double>(values.attr("hi")), values_of<double>(values.attr("lo")), 1, 0};
+    const nb::object lo = values.attr("lo");
+    return input(nb::cast<In>(values.attr("hi"), false), lo.is_none() ? In() : nb::cast<In>(lo, false));
 }
 
-StackShape shape_of(nb::handle shape) {
-    return {nb::cast<Index>(shape.attr("size")), nb::cast<Index>(shape.attr("full_rows"))};
+Column column_of(nb::handle values) {
+    const Input vector = matrix_of(values);
+    return {vector.hi, vector.lo, vector.column_stride};
 }
 
-StackModel model_of(nb::handle model) {
-    return {nb::cast<Index>(model.attr("outputs")),    nb::cast<bool>(model.attr("intercept")),
-            values_of<double>(model.attr("rounding")), nb::cast<double>(model.attr("resolution")),
-            values_of<double>(model.attr("ridges")),   nb::cast<bool>(model.attr("penalize_intercept")),
-            nb::cast<bool>(model.attr("standardize"))};
+Stack stack_of(nb::handle stack) {
+    auto count = [&](const char* name) { return nb::cast<Index>(stack.attr(name)); };
+    auto flag = [&](const char* name) { return nb::cast<bool>(stack.attr(name)); };
+    auto number = [&](const char* name) { return nb::cast<double>(stack.attr(name)); };
+    auto numbers = [&](const char* name) { return values_of<double>(stack.attr(name)); };
+    return {count("size"),        count("full_rows"),
+            count("terms"),       count("outputs"),
+            flag("intercept"),    flag("shifted"),
+            numbers("rounding"),  numbers("typical"),
+            number("resolution"), number("slack"),
+            numbers("ridges"),    flag("penalize_intercept"),
+            flag("standardize"),  matrix_of(stack.attr("to_user"))};
 }
 
-// Each entry is (parts, problems, ...) and contiguous.
-StackFits fits_of(const nb::dict& arrays) {
+// `columns` keeps the table's columns for as long as they are needed.
+StackRows stack_rows_of(nb::handle rows, std::vector<Column>& columns) {
+    if (rows.is_none()) return {};
+    const Index size = nb::cast<Index>(rows.attr("size"));
+    columns = columns_of(rows.attr("blocks"), size);
+    return {{columns.data(), size, Index(columns.size())},
+            values_of<Index>(rows.attr("begin")),
+            values_of<Index>(rows.attr("end")),
+            nb::cast<Index>(rows.attr("end").attr("size")),
+            values_of<Index>(rows.attr("order")),
+            values_of<double>(rows.attr("weights")),
+            column_of(rows.attr("clock")),
+            column_of(rows.attr("now"))};
+}
+
+StackFits fits_of(const nb::dict& wanted, const StackRows& targets) {
     auto named = [&](const char* name) {
-        if (!arrays.contains(name)) return Output{};
-        const Out array = nb::cast<Out>(arrays[name], false);
-        return output(array, array.size() ? array.size() / array.shape(0) / array.shape(1) : 0, 1);
+        const Input m = matrix_of(wanted.contains(name) ? nb::object(wanted[name]) : nb::none());
+        return Output{const_cast<double*>(m.hi), const_cast<double*>(m.lo), m.row_stride, m.column_stride};
     };
-    return {named("coef"),     named("spread"), named("effects"),  named("residual"),  named("explained"),
-            named("total"),    named("df"),     named("size"),     named("condition"), named("root"),
-            named("whitener"), named("terms"),  named("tolerance")};
+    return {named("coef"),    named("spread"),      named("effects"), named("residual"),  named("total"),
+            named("r2"),      named("df"),          named("size"),    named("condition"), named("outsized"),
+            named("root"),    named("sensitivity"), targets,          named("fitted"),    named("whitened"),
+            named("leverage")};
+}
+
+// Calls a function of the kernel without the GIL, once its arguments are ready.
+template <class Function, class... Arguments>
+void released(Function function, const Arguments&... arguments) {
+    nb::gil_scoped_release unlocked;
+    function(arguments...);
 }
 
 void bind_stacks(nb::module_& m) {
     using Places = Flat<const Index>;
-    using Codes = Flat<const std::int32_t>;
 
-    m.def("sort_by_code", [](Codes codes, Flat<Index> bounds, Flat<Index> order) {
-        nb::gil_scoped_release released;
-        kernel->stacks.sort_by_code(codes.data(), codes.size(), bounds.size() - 1, bounds.data(),
-                                    order.data());
+    m.def("sort_by_code", [](Flat<const std::int32_t> codes, Flat<Index> bounds, Flat<Index> order) {
+        released(kernel->stacks.sort_by_code, codes.data(), codes.size(), bounds.size() - 1, bounds.data(),
+                 order.data());
+    });
+
+    m.def("sum_groups", [](nb::handle stack, nb::handle groups, Flat<double> records) {
+        std::vector<Column> columns;
+        released(kernel->stacks.sum_groups, stack_of(stack), stack_rows_of(groups, columns), records.data());
+    });
+
+    m.def("add_records", [](nb::handle stack, Flat<const double> more, Places places, Flat<double> records) {
+        released(kernel->stacks.add_records, stack_of(stack), more.data(), places.data(), places.size(),
+                 records.data());
     });
 
     m.def(
-        "sum_groups",
-        [](nb::list blocks, Index rows, Places order, Flat<const double> weights, bool shifted,
-           nb::handle shape, Places begin, Places end, Flat<double> records) {
-            const auto columns = columns_of(blocks, rows);
-            const StackShape sizes = shape_of(shape);
-            if (Index(columns.size()) != sizes.size) throw nb::value_error("shapes do not match");
-            nb::gil_scoped_release released;
-            kernel->stacks.sum_groups(
-                {{columns.data(), rows, sizes.size}, order.data(), weights.data(), shifted, 0, {}}, sizes,
-                {begin.data(), end.data(), Index(begin.size())}, records.data());
+        "solve_records",
+        [](nb::handle stack, Flat<const double> records, Places places, nb::dict wanted, nb::handle targets) {
+            std::vector<Column> columns;
+            released(kernel->stacks.solve_records, stack_of(stack), records.data(), places.data(),
+                     places.size(), fits_of(wanted, stack_rows_of(targets, columns)));
         },
-        "blocks"_a, "rows"_a, "order"_a.none(), "weights"_a.none(), "shifted"_a, "shape"_a, "begin"_a,
-        "end"_a, "records"_a);
-
-    m.def("merge_groups", [](nb::handle shape, Flat<const double> first, Places first_places,
-                             Flat<const double> second, Places second_places, Flat<double> merged) {
-        const StackShape sizes = shape_of(shape);
-        nb::gil_scoped_release released;
-        kernel->stacks.merge_groups(sizes, {first.data(), first_places.data()},
-                                    {second.data(), second_places.data()}, merged.shape(0), merged.data());
-    });
-
-    m.def("solve_groups",
-          [](nb::handle shape, Flat<const double> records, nb::handle model, nb::dict arrays) {
-              const StackShape sizes = shape_of(shape);
-              const StackModel asked = model_of(model);
-              const StackFits fits = fits_of(arrays);
-              nb::gil_scoped_release released;
-              kernel->stacks.solve_groups(sizes, records.data(), records.shape(0), asked, fits);
-          });
+        "stack"_a, "records"_a, "places"_a, "wanted"_a, "targets"_a.none());
 
     m.def(
         "solve_windows",
-        [](nb::list blocks, Index rows, Flat<const double> weights, bool shifted, nb::handle shape,
-           Places begin, Places end, double fading, nb::handle clock, nb::handle now, nb::handle model,
-           nb::dict arrays) {
-            const auto columns = columns_of(blocks, rows);
-            const StackShape sizes = shape_of(shape);
-            if (Index(columns.size()) != sizes.size) throw nb::value_error("shapes do not match");
-            const Windows job{{{columns.data(), rows, sizes.size},
-                               nullptr,
-                               weights.data(),
-                               shifted,
-                               fading,
-                               column_of(clock)},
-                              sizes,
-                              {begin.data(), end.data(), Index(begin.size())},
-                              column_of(now),
-                              model_of(model),
-                              fits_of(arrays)};
-            nb::gil_scoped_release released;
-            kernel->stacks.solve_windows(job);
+        [](nb::handle stack, nb::handle windows, nb::dict wanted, nb::handle targets) {
+            std::vector<Column> columns, target_columns;
+            released(kernel->stacks.solve_windows, stack_of(stack), stack_rows_of(windows, columns),
+                     fits_of(wanted, stack_rows_of(targets, target_columns)));
         },
-        "blocks"_a, "rows"_a, "weights"_a.none(), "shifted"_a, "shape"_a, "begin"_a, "end"_a, "fading"_a,
-        "clock"_a.none(), "now"_a.none(), "model"_a, "fits"_a);
-
-    m.def("multiply_by_code",
-          [](nb::list blocks, Codes codes, Flat<const double> hi, Flat<const double> lo, Out transposed) {
-              const Index outputs = transposed.shape(1), rows = transposed.shape(2);
-              const auto columns = columns_of(blocks, rows);
-              const Index width = columns.size();
-              if (width != Index(hi.shape(2))) throw nb::value_error("shapes do not match");
-              nb::gil_scoped_release released;
-              kernel->stacks.multiply_by_code({columns.data(), rows, width}, codes.data(),
-                                              {hi.data(), lo.data(), outputs * width, 1}, outputs,
-                                              output(transposed, 1, rows));
-          });
+        "stack"_a, "windows"_a, "wanted"_a, "targets"_a.none());
 }
 
 }  // namespace

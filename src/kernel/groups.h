@@ -1,4 +1,4 @@
-// Sums, merges and solves a problem for each group of rows, and applies each group's results to its rows.
+// Sums and solves a problem for each group of rows.
 #pragma once
 #include "stack_solve.h"
 
@@ -14,24 +14,41 @@ void sort_by_code(const std::int32_t* codes, Index rows, Index count, Index* bou
     for (Index row = rows; row--;) order[--bounds[codes[row]]] = row;
 }
 
-void sum_groups(const StackRows& rows, StackShape shape, Bounds groups, double* records) {
-    const Triangle triangle(shape);
-    RowAdder adder(rows, triangle);
-    Buffer<Cell> sums(triangle.cells());
+// The sums and shifts of one problem in each lane.
+struct LaneSums {
+    const Triangle triangle;
+    Buffer<Cell> sums{triangle.cells()}, earlier{triangle.cells()};
+    Buffer<Vector> shift{triangle.size}, earlier_shift{triangle.size}, common{triangle.size};
+
+    void read(const double* records, const Index* places) { triangle.read(records, places, shift, sums); }
+
+    void add_to(double* records, const Index* places, const Vector* own_shift) {
+        triangle.read(records, places, earlier_shift, earlier);
+        // The heavier part keeps its shift, which is then not far from the mean of both.
+        for (Index j = 0; j < triangle.size; ++j)
+            common[j] = if_greater(sums[0].hi, earlier[0].hi, own_shift[j], earlier_shift[j]);
+        triangle.move(earlier, earlier_shift, common);
+        triangle.move(sums, own_shift, common);
+        triangle.add(sums, earlier);
+        triangle.write(records, places, common, sums);
+    }
+};
+
+void sum_groups(const Stack& stack, const StackRows& groups, double* records) {
+    LaneSums lanes{Triangle(stack)};
+    RowAdder adder(stack, groups);
     Spans spans;
     Index places[kLanes], filled = 0;
 
     auto sum_small = [&] {
-        for (Index lane = filled; lane < kLanes; ++lane) {
-            places[lane] = -1;
-            spans.begin[lane] = spans.begin[0];
-            spans.end[lane] = spans.end[0];
+        for (; filled < kLanes; ++filled) {
+            spans.begin[filled] = spans.end[filled] = 0;
+            places[filled] = -1;
         }
         adder.choose_shifts(spans);
-        triangle.clear(sums);
-        adder.add(sums, sums, spans);
-        for (Index k = 0; k < triangle.cells(); ++k) sums[k] = normalised(sums[k]);
-        triangle.write(records, places, adder.shift, sums);
+        lanes.triangle.clear(lanes.sums);
+        adder.add(lanes.sums, lanes.sums, spans);
+        lanes.add_to(records, places, adder.shift);
         filled = 0;
     };
     auto sum_large = [&](Index group) {
@@ -44,99 +61,56 @@ void sum_groups(const StackRows& rows, StackShape shape, Bounds groups, double* 
             parts.end[lane] = least(end, begin + (lane + 1) * share);
         }
         adder.choose_shifts(parts);
-        for (Index j = 0; j < triangle.size; ++j) adder.shift[j] = splat(lane_of(adder.shift[j], 0));
-        triangle.clear(sums);
-        adder.add(sums, sums, parts);
-        for (Index k = 0; k < triangle.cells(); ++k) {
-            Scalar total{0, 0};
-            for (Index lane = 0; lane < kLanes; ++lane)
-                total = total + Scalar{lane_of(sums[k].hi, lane), lane_of(sums[k].lo, lane)};
-            sums[k] = {splat(total.hi), splat(total.lo)};
-        }
-        triangle.write(records, place, adder.shift, sums);
+        for (Index j = 0; j < stack.size; ++j) adder.shift[j] = splat(lane_of(adder.shift[j], 0));
+        lanes.triangle.clear(lanes.sums);
+        adder.add(lanes.sums, lanes.sums, parts);
+        for (Index k = 0; k < lanes.triangle.cells(); ++k) lanes.sums[k] = across_lanes(lanes.sums[k]);
+        lanes.add_to(records, place, adder.shift);
     };
 
-    for (Index group = 0; group < groups.count; ++group) {
+    for (Index group = 0; group < groups.problems; ++group) {
         const Index size = groups.end[group] - groups.begin[group];
-        if (size >= kLargeGroup) sum_large(group);
-        if (size >= kLargeGroup || size == 0) continue;
-        spans.begin[filled] = groups.begin[group];
-        spans.end[filled] = groups.end[group];
-        places[filled++] = group;
-        if (filled == kLanes) sum_small();
+        if (size >= kLargeGroup) {
+            sum_large(group);
+        } else if (size > 0) {
+            spans.begin[filled] = groups.begin[group];
+            spans.end[filled] = groups.end[group];
+            places[filled++] = group;
+            if (filled == kLanes) sum_small();
+        }
     }
     if (filled) sum_small();
 }
 
-// Calls visit(places) for each kLanes of `count` problems. The places past the last are -1.
+// Calls visit with each kLanes of the problems, and the places of their records. Past the last, both are -1.
 template <class Visit>
-void in_lanes(Index count, Visit visit) {
+void in_lanes(const Index* places, Index count, Visit visit) {
     for (Index first = 0; first < count; first += kLanes) {
-        Index places[kLanes];
-        for (Index lane = 0; lane < kLanes; ++lane) places[lane] = first + lane < count ? first + lane : -1;
-        visit(places);
-    }
-}
-
-void merge_groups(StackShape shape, Records first, Records second, Index count, double* merged) {
-    const Triangle triangle(shape);
-    Buffer<Cell> a(triangle.cells()), b(triangle.cells());
-    Buffer<Vector> a_shift(shape.size), b_shift(shape.size), shift(shape.size);
-    in_lanes(count, [&](const Index* places) {
-        auto read = [&](Records from, Vector* shifts, Cell* sums) {
-            Index own[kLanes];
-            for (Index lane = 0; lane < kLanes; ++lane)
-                own[lane] = places[lane] < 0 ? -1 : from.places[places[lane]];
-            triangle.read(from.records, own, shifts, sums);
-        };
-        read(first, a_shift, a);
-        read(second, b_shift, b);
-        // The heavier part keeps its shift, which is then not far from the mean of both.
-        for (Index j = 0; j < shape.size; ++j)
-            shift[j] = if_greater(b[0].hi, a[0].hi, b_shift[j], a_shift[j]);
-        triangle.move(a, a_shift, shift);
-        triangle.move(b, b_shift, shift);
-        triangle.add(a, b);
-        triangle.write(merged, places, shift, a);
-    });
-}
-
-void solve_groups(StackShape shape, const double* records, Index count, const StackModel& model,
-                  const StackFits& fits) {
-    const Triangle triangle(shape);
-    StackSolver solver(triangle, model, fits);
-    Buffer<Cell> sums(triangle.cells());
-    Buffer<Vector> shift(shape.size);
-    in_lanes(count, [&](const Index* places) {
-        triangle.read(records, places, shift, sums);
-        solver.solve(sums, shift, places);
-    });
-}
-
-void multiply_by_code(const Table& table, const std::int32_t* codes, Input matrices, Index outputs,
-                      Output out) {
-    Buffer<Cell> row(table.width);
-    for (Index first = 0; first < table.rows; first += kLanes) {
-        Index rows[kLanes], own[kLanes];
+        Index problems[kLanes], own[kLanes];
         for (Index lane = 0; lane < kLanes; ++lane) {
-            rows[lane] = least(first + lane, table.rows - 1);
-            own[lane] = codes[rows[lane]] * matrices.row_stride;
+            problems[lane] = first + lane < count ? first + lane : -1;
+            own[lane] = first + lane < count ? places[first + lane] : -1;
         }
-        for (Index j = 0; j < table.width; ++j) {
-            const Column& column = table.columns[j];
-            row[j] = {gather(column.hi, rows, column.stride),
-                      column.lo ? gather(column.lo, rows, column.stride) : splat(0)};
-        }
-        for (Index k = 0, at = 0; k < outputs; ++k) {
-            Cell sum{};
-            for (Index j = 0; j < table.width; ++j, at += matrices.column_stride)
-                sum = loose_sum(sum, loose_product(row[j], {gather(matrices.hi + at, own, 1),
-                                                            gather(matrices.lo + at, own, 1)}));
-            sum = normalised(sum);
-            for (Index lane = 0; lane < kLanes; ++lane)
-                set(out, rows[lane], k, {lane_of(sum.hi, lane), lane_of(sum.lo, lane)});
-        }
+        visit(problems, own);
     }
+}
+
+void add_records(const Stack& stack, const double* more, const Index* places, Index count, double* records) {
+    LaneSums lanes{Triangle(stack)};
+    in_lanes(places, count, [&](const Index* problems, const Index* own) {
+        lanes.read(more, problems);
+        lanes.add_to(records, own, lanes.shift);
+    });
+}
+
+void solve_records(const Stack& stack, const double* records, const Index* places, Index count,
+                   const StackFits& fits) {
+    LaneSums lanes{Triangle(stack)};
+    StackSolver solver(stack, fits);
+    in_lanes(places, count, [&](const Index* problems, const Index* own) {
+        lanes.read(records, own);
+        solver.solve(lanes.sums, lanes.shift, problems);
+    });
 }
 
 }  // namespace

@@ -20,8 +20,7 @@ bool rounds_as_written() {
            two_sum(above, tiny * tiny).lo != 0;
 }
 
-const StackKernel stacks = {sort_by_code, sum_groups,    merge_groups,
-                            solve_groups, solve_windows, multiply_by_code};
+const StackKernel stacks = {sort_by_code, sum_groups, add_records, solve_records, solve_windows};
 
 }  // namespace
 

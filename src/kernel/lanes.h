@@ -59,6 +59,35 @@ INLINE Cell times(Cell a, Vector b) {
     return {hi, fused_add(a.lo, b, fused_sub(a.hi, b, hi))};
 }
 
+INLINE Cell dot(const Cell* a, Index a_stride, const Cell* b, Index b_stride, Index count) {
+    Cell sum = loose_product(*a, *b);
+    for (Index k = 1; k < count; ++k) sum = loose_sum(sum, loose_product(a[k * a_stride], b[k * b_stride]));
+    return normalised(sum);
+}
+
+// The sum of all the lanes, in each of them.
+INLINE Cell across_lanes(Cell a) {
+    Scalar total{0, 0};
+    for (Index lane = 0; lane < kLanes; ++lane)
+        total = total + Scalar{lane_of(a.hi, lane), lane_of(a.lo, lane)};
+    return {splat(total.hi), splat(total.lo)};
+}
+
+INLINE Cell gather(const Column& column, const Index* rows) {
+    return {gather(column.hi, rows, column.stride),
+            column.lo ? gather(column.lo, rows, column.stride) : splat(0)};
+}
+
+// Writes each lane to its row, unless that is -1 or the output is null.
+INLINE void scatter(const Output& to, const Index* rows, Index column, Cell value) {
+    auto write = [&](double* part, Vector lanes) {
+        UNROLL for (Index lane = 0; lane < kLanes; ++lane) if (rows[lane] >= 0)
+            part[rows[lane] * to.row_stride + column * to.column_stride] = lane_of(lanes, lane);
+    };
+    if (to.hi) write(to.hi, value.hi);
+    if (to.lo) write(to.lo, value.lo);
+}
+
 // 1 / √a, by one Newton step from float64.
 INLINE Cell inverse_root(Cell a) {
     const Vector guess = splat(1) / square_root(a.hi);

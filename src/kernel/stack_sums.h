@@ -7,8 +7,10 @@
 namespace {
 
 // The upper triangle of Z'WZ, row after row. From `full_rows` on, a row is its diagonal entry alone.
-struct Triangle : StackShape {
-    explicit Triangle(StackShape shape) : StackShape(shape) {}
+struct Triangle {
+    Index size, full_rows;
+
+    explicit Triangle(const Stack& stack) : size(stack.size), full_rows(stack.full_rows) {}
 
     Index row_end(Index i) const { return i < full_rows ? size : i + 1; }
     Index at(Index i, Index j) const {
@@ -67,45 +69,58 @@ struct Triangle : StackShape {
     }
 };
 
-// The rows [begin, end) of each lane's problem.
+// The places [begin, end) of each lane's rows.
 struct Spans {
     Index begin[kLanes], end[kLanes];
+
+    Index longest() const {
+        Index length = 0;
+        for (Index lane = 0; lane < kLanes; ++lane) length = greatest(length, end[lane] - begin[lane]);
+        return length;
+    }
 };
+
+INLINE Index row_at(const StackRows& rows, Index place) { return rows.order ? rows.order[place] : place; }
+
+// What is left of a weight of 1 at a later time.
+INLINE Vector faded(Cell then, Cell now) {
+    const Vector change = lesser(plus(then, negated(now)).hi, splat(0));
+    return lanewise([&](Index lane) { return ::exp2(lane_of(change, lane)); });
+}
 
 // Adds rows, less `shift`, to the sums of each lane.
 class RowAdder {
    public:
     Buffer<Vector> shift;
-    Scalar now[kLanes] = {};  // the time at which a fading weight is whole
+    Cell now{};  // the time at which a fading weight is whole
 
-    RowAdder(const StackRows& rows, Triangle triangle)
-        : shift(triangle.size),
+    RowAdder(const Stack& stack, const StackRows& rows)
+        : shift(stack.size),
           rows_(rows),
-          triangle_(triangle),
-          weighs_(rows.weights || rows.fading != 0),
-          plain_(triangle.size * kStripRows),
-          weighted_storage_(weighs_ ? triangle.size * kStripRows : 0),
+          triangle_(stack),
+          shifted_(stack.shifted),
+          weighs_(rows.weights || rows.clock.hi),
+          plain_(stack.size * kStripRows),
+          weighted_storage_(weighs_ ? stack.size * kStripRows : 0),
           weighted_(weighs_ ? weighted_storage_ : plain_),
-          norm_(triangle.size) {}
+          norm_(stack.size) {}
 
-    // From a few rows at the end of each span, which must not be empty.
+    // From a few rows at the end of each span.
     void choose_shifts(const Spans& spans) {
-        for (Index j = 1; j < triangle_.size && rows_.shifted; ++j)
+        for (Index j = 1; j < triangle_.size && shifted_; ++j)
             shift[j] = lanewise([&](Index lane) {
                 const Column& column = rows_.table.columns[j];
                 const Index count = least(kShiftRows, spans.end[lane] - spans.begin[lane]);
                 double sample[kShiftRows];
                 for (Index r = 0; r < count; ++r)
-                    sample[r] = column.hi[row_at(spans.end[lane] - 1 - r) * column.stride];
-                return choose_shift({sample, nullptr, 1}, count);
+                    sample[r] = column.hi[row_at(rows_, spans.end[lane] - 1 - r) * column.stride];
+                return count > 0 ? choose_shift({sample, nullptr, 1}, count) : 0;
             });
     }
 
     // sums = earlier + the products of the rows. The two may be the same.
     void add(Cell* sums, const Cell* earlier, const Spans& spans) {
-        Index longest = 0;
-        for (Index lane = 0; lane < kLanes; ++lane)
-            longest = greatest(longest, spans.end[lane] - spans.begin[lane]);
+        const Index longest = spans.longest();
         if (longest == 1) return add_row(sums, earlier, spans);
         if (sums != earlier) triangle_.copy(sums, earlier);
         for (Index done = 0; done < longest; done += kStripRows) {
@@ -117,15 +132,8 @@ class RowAdder {
         }
     }
 
-    double fade(Scalar from, Scalar to) const {
-        const double age = (to.hi - from.hi) + (to.lo - from.lo);
-        return age > 0 ? ::exp2(-age * rows_.fading) : 1;
-    }
-
    private:
     static constexpr Index kShiftRows = 6;
-
-    Index row_at(Index place) const { return rows_.order ? rows_.order[place] : place; }
 
     // Copies `count` rows of each span, from its `done`th on, and says whether any has a low part.
     INLINE bool fill(const Spans& spans, Index done, Index count) {
@@ -134,7 +142,8 @@ class RowAdder {
         Vector used[kStripRows];
         for (Index r = 0; r < count; ++r) {
             for (Index lane = 0; lane < kLanes; ++lane)
-                rows[r][lane] = row_at(greatest(least(spans.begin[lane] + done + r, spans.end[lane] - 1), 0));
+                rows[r][lane] =
+                    row_at(rows_, greatest(least(spans.begin[lane] + done + r, spans.end[lane] - 1), 0));
             used[r] =
                 lanewise([&](Index lane) { return double(spans.begin[lane] + done + r < spans.end[lane]); });
         }
@@ -143,11 +152,9 @@ class RowAdder {
             const Column column = rows_.table.columns[j];
             const bool exact = !column.lo && !any_nonzero(shift[j]);
             for (Index r = 0; r < count; ++r) {
-                Cell value = exactly(gather(column.hi, rows[r], column.stride));
+                Cell value = gather(column, rows[r]);
                 if (!exact) {
-                    value = two_sum(value.hi, splat(0) - shift[j]);
-                    if (column.lo)
-                        value = two_sum(value.hi, value.lo + gather(column.lo, rows[r], column.stride));
+                    value = plus(value, exactly(splat(0) - shift[j]));
                     low_size = low_size + value.lo * value.lo;
                 }
                 plain_[j * kStripRows + r] = {value.hi * used[r], value.lo * used[r]};
@@ -155,10 +162,7 @@ class RowAdder {
         }
         for (Index r = 0; r < count && weighs_; ++r) {
             Vector weight = rows_.weights ? gather(rows_.weights, rows[r], 1) : splat(1);
-            if (rows_.fading != 0)
-                weight = weight * lanewise([&](Index lane) {
-                             return fade(get(rows_.clock, rows[r][lane], 0), now[lane]);
-                         });
+            if (rows_.clock.hi) weight = weight * faded(gather(rows_.clock, rows[r]), now);
             for (Index at = r; at < triangle_.size * kStripRows; at += kStripRows)
                 weighted_[at] = times(plain_[at], weight);
         }
@@ -205,7 +209,7 @@ class RowAdder {
 
     const StackRows rows_;
     const Triangle triangle_;
-    const bool weighs_;
+    const bool shifted_, weighs_;
     Buffer<Cell> plain_, weighted_storage_;  // column after column
     Cell* const weighted_;
     Buffer<Vector> norm_;

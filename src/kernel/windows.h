@@ -10,30 +10,23 @@ namespace {
 class WindowSolver {
    public:
     // No run may have more than `longest` windows.
-    WindowSolver(const Windows& job, Index longest)
-        : job_(job),
-          triangle_(job.shape),
+    WindowSolver(const Stack& stack, const StackRows& windows, const StackFits& fits, Index longest)
+        : windows_(windows),
+          triangle_(stack),
           cells_(triangle_.cells()),
           leg_(kStripRows * pieces(Index(::sqrt(double(longest))) + 1, kStripRows)),
-          adder_(job.rows, triangle_),
-          solver_(triangle_, job.model, job.fits),
+          adder_(stack, windows),
+          solver_(stack, fits),
           marks_((pieces(longest, leg_) + 1) * cells_),
-          suffixes_((least(leg_, longest) + 1) * cells_),
-          prefix_(cells_),
-          recent_(cells_),
-          marks_shift_(job.shape.size),
-          prefix_shift_(job.shape.size) {}
+          suffixes_((least(leg_, longest) + 1) * cells_) {}
 
     // Each lane's run is the windows in its span. Keeping every suffix of a long run would fill the memory,
     // so they are kept only at marks, a leg apart, and filled in one leg at a time.
     void solve(const Spans& runs) {
         runs_ = runs;
-        Index length = 0;
-        for (Index lane = 0; lane < kLanes; ++lane)
-            length = greatest(length, runs.end[lane] - runs.begin[lane]);
-        const Index legs = pieces(length, leg_);
+        const Index length = runs.longest(), legs = pieces(length, leg_);
 
-        const Spans shared = between(job_.bounds.begin, length, job_.bounds.end, 0);
+        const Spans shared = between(windows_.begin, length, windows_.end, 0);
         adder_.choose_shifts(shared);
         remember(marks_shift_);
         remember(prefix_shift_);
@@ -53,7 +46,7 @@ class WindowSolver {
     void solve_leg(Cell* middle, Index first, Index last) {
         if (fades()) {
             // The rows that gave the shift fade too, so it follows the newest ones.
-            adder_.choose_shifts(between(job_.bounds.begin, first, job_.bounds.end, first));
+            adder_.choose_shifts(between(windows_.begin, first, windows_.end, first));
             triangle_.move(middle, marks_shift_, adder_.shift);
             triangle_.move(prefix_, prefix_shift_, adder_.shift);
             remember(prefix_shift_);
@@ -69,7 +62,7 @@ class WindowSolver {
             set_time(k);
             if (k > 0) {
                 fade(recent_, k - 1, k);
-                adder_.add(recent_, recent_, between(job_.bounds.end, k - 1, job_.bounds.end, k));
+                adder_.add(recent_, recent_, between(windows_.end, k - 1, windows_.end, k));
             }
             fade(suffix(k), first, k);
             triangle_.add(suffix(k), recent_);
@@ -85,9 +78,8 @@ class WindowSolver {
 
     // A run that has ended stays at its last window.
     Index window(Index lane, Index k) const { return least(runs_.begin[lane] + k, runs_.end[lane] - 1); }
-    Scalar time(Index lane, Index k) const { return get(job_.now, window(lane, k), 0); }
     Cell* mark(Index leg) const { return marks_ + leg * cells_; }
-    bool fades() const { return job_.rows.fading != 0; }
+    bool fades() const { return windows_.clock.hi; }
 
     Spans between(const Index* begins, Index first, const Index* ends, Index last) const {
         Spans spans;
@@ -98,50 +90,55 @@ class WindowSolver {
         return spans;
     }
     Spans leaving(Index first, Index last) const {
-        return between(job_.bounds.begin, first, job_.bounds.begin, last);
+        return between(windows_.begin, first, windows_.begin, last);
     }
 
     void remember(Vector* shift) const { memcpy(shift, adder_.shift, triangle_.size * sizeof(Vector)); }
+    Cell time(Index k) const {
+        Index windows[kLanes];
+        for (Index lane = 0; lane < kLanes; ++lane) windows[lane] = window(lane, k);
+        return gather(windows_.now, windows);
+    }
     void set_time(Index k) {
-        for (Index lane = 0; lane < kLanes && fades(); ++lane) adder_.now[lane] = time(lane, k);
+        if (fades()) adder_.now = time(k);
     }
     void fade(Cell* sums, Index from, Index to) const {
         if (!fades()) return;
-        const Vector factor =
-            lanewise([&](Index lane) { return adder_.fade(time(lane, from), time(lane, to)); });
+        const Vector factor = faded(time(from), time(to));
         for (Index k = 0; k < cells_; ++k) sums[k] = times(sums[k], factor);
     }
 
-    const Windows& job_;
+    const StackRows& windows_;
     const Triangle triangle_;
     const Index cells_, leg_;
     RowAdder adder_;
     StackSolver solver_;
-    Buffer<Cell> marks_, suffixes_, prefix_, recent_;
-    Buffer<Vector> marks_shift_, prefix_shift_;
+    Buffer<Cell> marks_, suffixes_, prefix_{cells_}, recent_{cells_};
+    Buffer<Vector> marks_shift_{triangle_.size}, prefix_shift_{triangle_.size};
     Spans runs_{};
 };
 
-void solve_windows(const Windows& job) {
-    const Bounds& bounds = job.bounds;
+void solve_windows(const Stack& stack, const StackRows& windows, const StackFits& fits) {
     // Runs are cut short enough to fill the lanes.
-    const Index most = pieces(bounds.count, kLanes);
+    const Index most = pieces(windows.problems, kLanes);
     auto run_end = [&](Index first) {
         Index last = first + 1;
-        while (last < least(bounds.count, first + most) && bounds.begin[last] < bounds.end[first]) ++last;
+        for (; last < least(windows.problems, first + most); ++last)
+            if (windows.begin[last] >= windows.end[first] || windows.begin[last] < windows.begin[last - 1])
+                break;
         return last;
     };
     Index longest = 1;
-    for (Index first = 0, last; first < bounds.count; first = last) {
+    for (Index first = 0, last; first < windows.problems; first = last) {
         last = run_end(first);
         longest = greatest(longest, last - first);
     }
-    WindowSolver solver(job, longest);
-    for (Index next = 0; next < bounds.count;) {
+    WindowSolver solver(stack, windows, fits, longest);
+    for (Index next = 0; next < windows.problems;) {
         Spans runs;
         for (Index lane = 0; lane < kLanes; ++lane) {
             // A lane with nothing left to do repeats the first.
-            const bool idle = next == bounds.count;
+            const bool idle = next == windows.problems;
             runs.begin[lane] = idle ? runs.begin[0] : next;
             runs.end[lane] = idle ? runs.end[0] : next = run_end(next);
         }

@@ -16,7 +16,10 @@ from lsqkit.errors import (
 
 if TYPE_CHECKING:
     from lsqkit.api import fit, fit_arrays, load
+    from lsqkit.many.fits import GroupFits, fit_by
+    from lsqkit.many.rolling import rolling
     from lsqkit.report.plots import plot_bias_variance, plot_path
+    from lsqkit.report.plots.many import plot_rolling
     from lsqkit.result import Fit
     from lsqkit.selection.comparison import compare
     from lsqkit.selection.decomposition import bias_variance
@@ -28,6 +31,7 @@ __all__ = [
     "DataError",
     "Fit",
     "FormulaError",
+    "GroupFits",
     "LimitError",
     "LsqkitError",
     "LsqkitWarning",
@@ -39,11 +43,14 @@ __all__ = [
     "compare",
     "fit",
     "fit_arrays",
+    "fit_by",
     "lasso_path",
     "load",
     "plot_bias_variance",
     "plot_path",
+    "plot_rolling",
     "ridge_path",
+    "rolling",
     "table",
 ]
 
@@ -53,6 +60,9 @@ _HOMES = {
     "fit_arrays": "api",
     "load": "api",
     "Fit": "result",
+    "fit_by": "many.fits",
+    "GroupFits": "many.fits",
+    "rolling": "many.rolling",
     "compare": "selection.comparison",
     "anova": "selection.together",
     "table": "selection.together",
@@ -61,6 +71,7 @@ _HOMES = {
     "ridge_path": "selection.paths",
     "plot_bias_variance": "report.plots",
     "plot_path": "report.plots",
+    "plot_rolling": "report.plots.many",
 }
 
 if not TYPE_CHECKING:

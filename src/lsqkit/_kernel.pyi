@@ -139,44 +139,12 @@ class Numbering:
     def find(self, words: NDArray[np.uint64], codes: Codes, /) -> None: ...
 
 def sort_by_code(codes: NDArray[np.int32], bounds: NDArray[np.intp], order: NDArray[np.intp], /) -> None: ...
-def sum_groups(
-    blocks: Blocks,
-    rows: int,
-    order: NDArray[np.intp] | None,
-    weights: Floats | None,
-    shifted: bool,
-    shape: object,
-    begin: NDArray[np.intp],
-    end: NDArray[np.intp],
-    records: Floats,
+def sum_groups(stack: object, groups: object, records: Floats, /) -> None: ...
+def add_records(stack: object, more: Floats, places: NDArray[np.intp], records: Floats, /) -> None: ...
+def solve_records(
+    stack: object, records: Floats, places: NDArray[np.intp], wanted: object, targets: object
 ) -> None: ...
-def merge_groups(
-    shape: object,
-    first: Floats,
-    first_places: NDArray[np.intp],
-    second: Floats,
-    second_places: NDArray[np.intp],
-    merged: Floats,
-    /,
-) -> None: ...
-def solve_groups(shape: object, records: Floats, model: object, fits: dict[str, Floats], /) -> None: ...
-def solve_windows(
-    blocks: Blocks,
-    rows: int,
-    weights: Floats | None,
-    shifted: bool,
-    shape: object,
-    begin: NDArray[np.intp],
-    end: NDArray[np.intp],
-    fading: float,
-    clock: object,
-    now: object,
-    model: object,
-    fits: dict[str, Floats],
-) -> None: ...
-def multiply_by_code(
-    blocks: Blocks, codes: NDArray[np.int32], hi: Floats, lo: Floats, transposed: Floats, /
-) -> None: ...
+def solve_windows(stack: object, windows: object, wanted: object, targets: object) -> None: ...
 def sparse_multiply(
     arrays: SparseArrays,
     hi: Floats,

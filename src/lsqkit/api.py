@@ -1,12 +1,15 @@
 """The ways to get a `Fit`."""
 
 import os
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from lsqkit.fitting import fit_model
 from lsqkit.inputs.datasets import from_arrays, from_formulas, opened
 from lsqkit.options import Fitting, with_options
 from lsqkit.result import Fit
+
+if TYPE_CHECKING:
+    from lsqkit.many.fits import GroupFits
 
 
 @with_options
@@ -29,8 +32,18 @@ def fit_arrays(X: Any, y: Any, intercept: bool = True, **options: Unpack[Fitting
     return Fit(fit_model(*from_arrays(X, y, intercept, options)))
 
 
-def load(path: str | os.PathLike[str]) -> Fit:
-    """Open a model that `Fit.save` wrote. Nothing in the file is run."""
-    from lsqkit import storage
+def load(path: str | os.PathLike[str]) -> "Fit | GroupFits":
+    """Open what `save` wrote: one fit, or one for each group. Nothing in the file is run."""
+    from lsqkit.storage import document
 
-    return Fit(storage.load(path))
+    return document.read(path, _restored)
+
+
+def _restored(content: dict[str, Any]) -> "Fit | GroupFits":
+    from lsqkit.storage import version2
+
+    if content["kind"] != "groups":
+        return Fit(version2.model_of(content))
+    from lsqkit.many import fits, saving
+
+    return fits.GroupFits(saving.model_of(content))

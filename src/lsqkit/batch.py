@@ -16,7 +16,8 @@ from lsqkit.keys import Codes, KeyIndex, Keys, as_keys, example_rows, joint_code
 Role: TypeAlias = Literal["number", "label", "verbatim", "key", "any"]
 LABEL_ROLES = ("label", "verbatim", "key")
 # How levels sort: as text, as the numbers that they spell, or as the column's type lists them.
-LevelOrder: TypeAlias = Literal["text", "number", "given"]
+# Those of a "time" sort as text.
+LevelOrder: TypeAlias = Literal["text", "number", "given", "time"]
 
 # A batch of in-memory rows has about this many cells, enough to hide the cost of a task.
 BATCH_CELLS = 1 << 22
@@ -49,7 +50,10 @@ class Labels:
             column = (column.astype(np.float64) if column.itemsize > 8 else column) + 0
         index = KeyIndex()
         codes = index.add(column)
-        return Labels(codes, as_keys(index.keys), "number" if column.dtype.kind in "iuf" else "text")
+        kind = column.dtype.kind
+        return Labels(
+            codes, as_keys(index.keys), "number" if kind in "iuf" else "time" if kind == "M" else "text"
+        )
 
     @staticmethod
     def combined(columns: "Sequence[Column]") -> "Labels":
@@ -114,6 +118,10 @@ class Labels:
 Column: TypeAlias = NDArray[Any] | Labels
 
 
+def joined(parts: Sequence[Any]) -> Column:
+    return Labels.joined(parts) if isinstance(parts[0], Labels) else np.concatenate(parts)
+
+
 @dataclass(frozen=True)
 class Batch:
     """Consecutive rows. `locate(i)` names row i for a message: "row 7" or "line 9 of a.csv"."""
@@ -127,6 +135,24 @@ class Batch:
     def read(self) -> "Batch":
         """A batch is a partition that has been read already."""
         return self
+
+    @staticmethod
+    def joined(batches: "Sequence[Batch]") -> "Batch":
+        """One batch's rows after another's."""
+        if len(batches) == 1:
+            return batches[0]
+        columns = {name: joined([batch.columns[name] for batch in batches]) for name in batches[0].columns}
+        starts, names = (
+            np.cumsum([0, *(batch.size for batch in batches)]),
+            [batch.locate for batch in batches],
+        )
+
+        def locate(row: int) -> str:
+            part = int(np.searchsorted(starts, row, "right")) - 1
+            return names[part](row - int(starts[part]))
+
+        notes = tuple(dict.fromkeys(note for batch in batches for note in batch.notes))
+        return Batch(columns, int(starts[-1]), locate, notes)
 
     def take(self, rows: NDArray[np.intp]) -> "Batch":
         columns = {name: column[rows] for name, column in self.columns.items()}

@@ -9,6 +9,8 @@ BASIS_COLUMNS = 1_000
 COLUMNS = 10_000
 WIDE_ROWS = 10_000
 WIDE_COLUMNS = 5_000_000
+# Of one group's or one window's design.
+STACKED_COLUMNS = 300
 # The combinations of levels behind adjusted means, and the comparisons between them.
 GRID_ROWS = 5_000_000
 # Of the absorbed factors beside the largest, where leverages are needed.

@@ -143,7 +143,11 @@ class LassoPaths(Penalising, RidgeOption, total=False):
     ]
 
 
-class Fitting(LassoPaths, Comparing, total=False):
+class Grouping(Penalising, RidgeOption, total=False):
+    se: Annotated[str, _choice("The kind of standard errors.", *_ERRORS)]
+
+
+class Fitting(Grouping, LassoPaths, Comparing, total=False):
     lasso: Annotated[Penalty, _penalty("The lasso penalty, given as for ridge. Both are the elastic net.")]
     constraints: Annotated[
         str | Sequence[str] | None,
@@ -159,7 +163,6 @@ class Fitting(LassoPaths, Comparing, total=False):
             "The covariance between rows, known up to σ².", "FILE", values.matrix_file, values.row_covariance
         ),
     ]
-    se: Annotated[str, _choice("The kind of standard errors.", *_ERRORS)]
     lags: Annotated[
         int | None, Option("How far hac and driscoll_kraay errors reach.", "N", int, values.count)
     ]
@@ -207,6 +210,8 @@ def with_options(function: Callable[P, T]) -> Callable[P, T]:
     (group,) = get_args(rest.annotation)
     lines = [inspect.getdoc(function) or "", "", "Options:"]
     for name, option in declared(group).items():
+        if name in signature.parameters:
+            continue
         kind = group.__annotations__[name].__origin__
         own.append(
             inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=option.default, annotation=kind)

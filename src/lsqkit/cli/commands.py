@@ -11,7 +11,7 @@ import lsqkit
 from lsqkit.cli import flags
 from lsqkit.cli.messages import complain
 from lsqkit.errors import OptionError
-from lsqkit.option_values import numbers
+from lsqkit.option_values import number_or_name, numbers
 from lsqkit.options import OPTIONS, Comparing, Fitting, Option, PenaltyForm, Reporting, Weights
 
 app = typer.Typer(
@@ -23,6 +23,10 @@ File = Annotated[str, typer.Argument(metavar="FILE", help="A path or a glob, or 
 Formulas = Annotated[list[str], typer.Argument(metavar="FORMULA", help='Such as "y ~ x" "y ~ poly(x, 3)".')]
 Saved = Annotated[Path, typer.Argument(metavar="M.json", help="A model that fit --save wrote.")]
 Level = Annotated[float | None, typer.Option(metavar="P", help="Of the limits; 0.95 by default.")]
+Formula = Annotated[str, typer.Argument(metavar="FORMULA", help='In R\'s notation, such as "y ~ x + group".')]
+By = Annotated[
+    list[str] | None, typer.Option(metavar="COLUMN", help="Fit each group apart. It can be repeated.")
+]
 Out = Annotated[
     Path | None,
     typer.Option("-o", "--output", metavar="OUT", help="A .csv, .tsv, .csv.gz, .parquet or .arrow file."),
@@ -66,19 +70,20 @@ class _FitOptions(Fitting, Reporting, total=False):
         'fit "body_mass_g ~ flipper_length_mm + species" penguins.csv',
         'fit "area ~ dose" standards.xlsx --weights "1/dose^2" --report r.html',
         'fit "y ~ x * group" "parts/*.parquet" --se hc3 --anova 2 --means group',
+        'fit "sales ~ price" sales.parquet --by product -o coefficients.csv',
         'fit "y1 + y2 ~ ." spectra.csv --ridge auto --save model.json',
     ),
 )
 @flags.with_flags(_FitOptions)
 def fit(
-    formula: Annotated[
-        str, typer.Argument(metavar="FORMULA", help='In R\'s notation, such as "y ~ x + group".')
-    ],
+    formula: Formula,
     files: Files,
     as_json: AsJson = False,
     full: Annotated[bool, typer.Option("--full", help="Show every term of every output.")] = False,
     save: Annotated[Path | None, typer.Option(metavar="M.json", help="Save the model.")] = None,
     report: Annotated[Path | None, typer.Option(metavar="R.html", help="Write a page with plots.")] = None,
+    by: By = None,
+    out: Out = None,
     **options: Any,
 ) -> None:
     """Fit a model and print its summary."""
@@ -87,6 +92,16 @@ def fit(
     from lsqkit.inputs import datasets
     from lsqkit.report import requests
 
+    if by:
+        from lsqkit.cli import groups
+
+        of_one = {"full": full, "report": report} | {name: True for name in options if name not in OPTIONS}
+        if refused := [name for name, value in of_one.items() if value]:
+            raise OptionError(f"--{refused[0].replace('_', '-')} cannot be used with --by.")
+        groups.fit(formula, files, by, options, out=out, save=save, as_json=as_json)
+        return
+    if out:
+        raise OptionError("-o writes the coefficients of each group, and has no meaning without --by.")
     if save and report and save.expanduser().resolve() == report.expanduser().resolve():
         raise OptionError("--save and --report name the same file.")
     if not report and options.keys() & {"title", "label"}:
@@ -129,26 +144,33 @@ def predict(
     """Predict one row for each row in, as CSV on standard output."""
     import polars as pl
 
-    from lsqkit import storage
     from lsqkit.cli import output
     from lsqkit.data import write_table
     from lsqkit.inputs.datasets import opened
+    from lsqkit.many import group_rows
+    from lsqkit.many.group_model import GroupModel
     from lsqkit.predict import kept, new_data, streams
 
     if not intervals and (level is not None or {"weights", "sigma"} & options.keys()):
         raise OptionError("level=, weights= and sigma= have no meaning without --intervals.")
     out = output.destination(out, [*files, str(model)])
-    saved, source = storage.load(model), opened(files, options)
+    saved, source = lsqkit.load(model)._model, opened(files, options)
     needs = new_data.INTERVALS if intervals else new_data.PREDICTING
     rows = new_data.new_rows(saved.encoder, source, None, options, needs)
     for note in rows.passes.scan.notes:
         complain("Note", note)
     frames: Iterator[pl.DataFrame]
     if intervals:
+        if isinstance(saved, GroupModel):
+            raise OptionError("--intervals cannot be used with a model that was fitted with --by.")
         parts = streams.intervals(saved, rows, 0.95 if level is None else level)
         frames = (streams.as_table(saved, part) for part in parts)
     else:
-        parts = streams.predictions(saved, rows)
+        parts = (
+            group_rows.predictions(saved, rows)
+            if isinstance(saved, GroupModel)
+            else streams.predictions(saved, rows)
+        )
         frames = (pl.from_numpy(part["fit"], list(saved.outputs), orient="row") for part in parts)
     each = len(saved.outputs) if intervals else 1
     write_table(kept.beside_input(source, frames, each) if keep else frames, out)
@@ -170,18 +192,52 @@ def invert(
     **options: Any,
 ) -> None:
     """Read x off a calibration curve for each row in, and add it and its limits to the row."""
-    from lsqkit import storage
     from lsqkit.cli import output
     from lsqkit.data import write_table
     from lsqkit.inputs.datasets import opened
     from lsqkit.predict import calibration, kept
 
     out = output.destination(out, [*files, str(model)])
+    if not isinstance(saved := lsqkit.load(model), lsqkit.Fit):
+        raise OptionError("invert cannot use a model that was fitted with --by.")
     source, level = opened(files, options), 0.95 if level is None else level
-    frames = calibration.invert_rows(
-        storage.load(model), source, level, {**options, "replicates": replicates}
-    )
+    frames = calibration.invert_rows(saved._model, source, level, {**options, "replicates": replicates})
     write_table(kept.beside_input(source, frames), out)
+
+
+@app.command(
+    cls=flags.Command,
+    epilog=_examples(
+        'rolling "y ~ x" data.csv --window 250',
+        'rolling "stock ~ market" returns.parquet --window 90d --time date --by ticker -o betas.parquet',
+    ),
+)
+@flags.with_flags(Comparing)
+def rolling(
+    formula: Formula,
+    files: Files,
+    window: Annotated[
+        str | None, typer.Option(metavar="N|30d", help="Rows, or a duration. By default all rows so far.")
+    ] = None,
+    by: By = None,
+    min_rows: Annotated[
+        int | None, typer.Option(metavar="N", help="The fewest rows to give a result.")
+    ] = None,
+    half_life: Annotated[
+        str | None, typer.Option(metavar="N|7d", help="Fade the older rows' weights.")
+    ] = None,
+    out: Out = None,
+    **options: Any,
+) -> None:
+    """Fit the window that ends at each row, as CSV on standard output."""
+    from lsqkit.cli import output
+    from lsqkit.data import write_table
+
+    out = output.destination(out, files)
+    length, fading = (None if text is None else number_or_name(text) for text in (window, half_life))
+    write_table(
+        [lsqkit.rolling(formula, files, length, by=by, min_rows=min_rows, half_life=fading, **options)], out
+    )
 
 
 @app.command(

@@ -6,7 +6,18 @@ import sys
 from lsqkit.options import OPTIONS, Reporting, declared
 from lsqkit.report.printable import printable
 
-_NAMES = (*OPTIONS, *declared(Reporting), "truth", "at", "level", "replicates")
+_NAMES = (
+    *OPTIONS,
+    *declared(Reporting),
+    "truth",
+    "at",
+    "level",
+    "replicates",
+    "by",
+    "window",
+    "min_rows",
+    "half_life",
+)
 _OPTION = re.compile(rf"""\b({"|".join(_NAMES)})=(True\b)?""")
 
 

@@ -42,6 +42,7 @@ def print_json(parts: Mapping[str, pl.DataFrame | Sequence[str]]) -> None:
         json.dumps(
             {name: rows(part) if isinstance(part, pl.DataFrame) else part for name, part in parts.items()},
             indent=2,
+            default=str,
         )
     )
 

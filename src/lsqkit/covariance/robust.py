@@ -15,7 +15,7 @@ from lsqkit.passes.dataset import Dataset
 # Each squared residual is divided by this power of 1 − h.
 POWERS = {"hc0": 0, "hc1": 0, "hc2": 1, "hc3": 2}
 # What is left of a score that is exactly 0, beside the norm of them all, over the error of the moments.
-_NOISE = 1e3
+NOISE = 1e3
 
 
 def estimate(model: Unbiased, dataset: Dataset) -> Sandwich:
@@ -31,7 +31,7 @@ def estimate(model: Unbiased, dataset: Dataset) -> Sandwich:
     if se == "hc1" or not df:
         scale = model.estimated_sd * np.sqrt(model.row_counts.n)
     label = f"robust {se.upper()} errors"
-    noise = _NOISE * model.factorization.error
+    noise = NOISE * model.factorization.error
     return Sandwich(scale, classical.estimate(model).df, label, notes, roots=roots, noise=noise)
 
 

@@ -47,11 +47,19 @@ def write_table(frames: Iterable[pl.DataFrame], path: str | os.PathLike[str] | N
 
 def _delimited(frames: Iterable[pl.DataFrame], separator: str) -> Iterator[bytes]:
     for number, frame in enumerate(frames):
-        yield (
-            pl.DataFrame(map(_inert, frame))
-            .write_csv(separator=separator, include_header=not number)
-            .encode()
+        text = pl.DataFrame(map(_inert, _flat(frame))).write_csv(
+            separator=separator, include_header=not number
         )
+        yield text.encode()
+
+
+def _flat(columns: Iterable[pl.Series]) -> Iterator[pl.Series]:
+    """The field x of a struct coef becomes the column coef.x."""
+    for column in columns:
+        if column.dtype == pl.Struct:
+            yield from _flat(field.alias(f"{column.name}.{field.name}") for field in column.struct.unnest())
+        else:
+            yield column
 
 
 def _inert(column: pl.Series) -> pl.Series:

@@ -49,6 +49,7 @@ class FormulaDesign:
     centres: dict[str, float] = field(default_factory=dict)
     has_outputs: bool = True
     follows_ref: bool = True
+    fixed_levels: Levels | None = None  # for a fit of some rows that has the terms of all
     time_gap: float | None = None
     marks: dict[str, str] | None = None
 
@@ -175,6 +176,8 @@ class FormulaDesign:
         return {name: "label" if self.kinds[name] == "label" else "number" for name in names}
 
     def levels_in(self, batch: Batch) -> Levels:
+        if self.fixed_levels is not None:
+            return self.fixed_levels
         values = self.evaluator(batch)
         return {
             v.name: LevelSet.of(values.labels(v.node)) for v in self.encoded_variables if v.suffixes is None

@@ -33,7 +33,8 @@ class LevelSet:
     @staticmethod
     def of(labels: Labels) -> "LevelSet":
         listed = labels.levels if labels.order == "given" else ()
-        return LevelSet(labels.compact().levels, labels.order, listed)._sorted()
+        order = "text" if labels.order == "time" else labels.order
+        return LevelSet(labels.compact().levels, order, listed)._sorted()
 
     def __or__(self, other: "LevelSet") -> "LevelSet":
         if self.names == other.names and self.order == other.order:

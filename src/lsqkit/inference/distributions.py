@@ -32,5 +32,5 @@ def critical(level: float, df: ArrayLike) -> Floats:
     from scipy import special
 
     check_level(level)
-    df, tail = np.asarray(df, float), (1 - float(level)) / 2
-    return np.asarray(-np.where(np.isinf(df), special.ndtri(tail), special.stdtrit(df, tail)))
+    (df, places), tail = np.unique(np.asarray(df, float), return_inverse=True), (1 - float(level)) / 2
+    return np.asarray(-np.where(np.isinf(df), special.ndtri(tail), special.stdtrit(df, tail))[places])

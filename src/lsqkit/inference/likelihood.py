@@ -5,7 +5,7 @@ import numpy as np
 from lsqkit.linalg.extended import Floats
 
 
-def marginal(norm: Floats, n: int, log_precision: Floats | float, known_sd: Floats | None) -> Floats:
+def marginal(norm: Floats, n: Floats | int, log_precision: Floats | float, known_sd: Floats | None) -> Floats:
     """Of each output alone, from the norm of its weighted residuals."""
     with np.errstate(divide="ignore", over="ignore"):
         sd = norm / np.sqrt(n) if known_sd is None else known_sd

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import ArrayLike
 
 from lsqkit.errors import OptionError
 from lsqkit.estimators.instrumented import Instrumented
 from lsqkit.inference import likelihood, terms
 from lsqkit.inference.distributions import f_tail
 from lsqkit.inference.statistics import adjusted_r2, information_criteria, t_tests
-from lsqkit.linalg.extended import Floats, Indices
+from lsqkit.linalg.extended import Floats, Indices, Mask
 from lsqkit.model import Model, Oblique, Unbiased
 
 
@@ -30,16 +31,21 @@ def by_output(model: Model, labels: Sequence[str], **columns: Floats | Indices) 
 
 
 def coefficients(model: Model, level: float) -> pl.DataFrame:
-    """What a coefficient cannot have is null, and what it has but is undefined is NaN."""
-    tests = t_tests(model.coef, model.std_error, model.df_limits, level)
-    result = table(
-        by_output(model, model.columns.names, estimate=model.coef, std_error=model.std_error, **tests)
-    )
-    if model.testable.all():
+    df = np.asarray(model.df_limits)[..., None]
+    numbers = tested(model.coef.T, model.std_error.T, df, model.testable.T, level)
+    return table(by_output(model, model.columns.names)).hstack(numbers)
+
+
+def tested(estimate: Floats, std_error: Floats, df: Floats, testable: Mask, level: float) -> pl.DataFrame:
+    """A row for each coefficient. What one cannot have is null, and what it has but is undefined is NaN."""
+    tests = t_tests(estimate, std_error, df, level)
+    columns = {"estimate": estimate, "std_error": std_error, **tests}
+    result = table({name: values.ravel() for name, values in columns.items()})
+    if testable.all():
         return result
-    testable = pl.Series(model.testable.ravel("F"))
-    known = testable | pl.col("std_error").is_not_nan()
-    return result.with_columns(pl.when(testable).then(pl.col(*tests)), pl.when(known).then("std_error"))
+    shown = pl.Series(testable.ravel())
+    known = shown | pl.col("std_error").is_not_nan()
+    return result.with_columns(pl.when(shown).then(pl.col(*tests)), pl.when(known).then("std_error"))
 
 
 def marginal_loglik(model: Model) -> Floats:
@@ -58,48 +64,91 @@ def joint_loglik(model: Model) -> float:
     return total + likelihood.dependence(*residuals, model.row_counts.n, model.df_resid.max(), noise_cov)
 
 
-def _overall_test(model: Model) -> dict[str, Floats]:
+def _overall_test(model: Model) -> tuple[ArrayLike, ArrayLike, ArrayLike]:
     """That every coefficient but the intercept is 0."""
     if isinstance(model, Unbiased) and not model.refusal("anova()"):
         columns = range(int(model.columns.layout.intercept), len(model.columns.names))
         slopes = terms.sequential(model.factorization, columns)
         if slopes.df:
-            f = model.covariance.f_statistic(slopes.directions, slopes.values)
-            return {"f_statistic": f, "f_pvalue": f_tail(f, slopes.df, model.covariance.df)}
-    return dict.fromkeys(("f_statistic", "f_pvalue"), np.full(len(model.outputs), np.nan))
+            return (
+                model.covariance.f_statistic(slopes.directions, slopes.values),
+                slopes.df,
+                model.covariance.df,
+            )
+    return np.nan, np.nan, np.nan
 
 
+@np.errstate(divide="ignore", invalid="ignore", over="ignore")
 def statistics(model: Model) -> pl.DataFrame:
-    n, m, unbiased = model.row_counts.n, len(model.outputs), model.has_whole_df
-    residual, df_resid = model.solution.residuals.norm, model.df_resid
-    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        r2, unexplained = model.shares()
-        within = {}
-        if model.absorption:
-            within, unexplained = {"r2_within": r2}, (residual / model.absorption.total) ** 2
-            r2 = 1 - unexplained
-        columns = {
-            "output": model.outputs,
-            "n": [n] * m,
-            "rank": pl.Series([model.known_rank()] * m, dtype=pl.Int64),
-            "df_resid": df_resid.astype(np.int64) if unbiased else df_resid,
-            "sigma": model.estimated_sd,
-            "rss": residual**2,
-            "r2": r2,
-            "adj_r2": adjusted_r2(unexplained, n - model.is_centred, df_resid),
-            **within,
-            **_overall_test(model),
-            **information_criteria(
-                marginal_loglik(model), n - df_resid + (not model.noise_is_known) * model.noise_parameters, n
-            ),
+    residual, (r2, unexplained), within = model.solution.residuals.norm, model.shares(), None
+    if model.absorption:
+        within, unexplained = r2, (residual / model.absorption.total) ** 2
+        r2 = 1 - unexplained
+    columns = measures(
+        n=model.row_counts.n,
+        rank=np.array(model.known_rank(), float),
+        df_resid=model.df_resid,
+        whole_df=model.has_whole_df,
+        centred=model.is_centred,
+        sigma=model.estimated_sd,
+        residual=residual,
+        shares=(r2, unexplained),
+        r2_within=within,
+        f_test=_overall_test(model),
+        loglik=marginal_loglik(model),
+        known_sd=model.noise_sd if model.noise_is_known else None,
+        noise_parameters=model.noise_parameters,
+    )
+    return table({"output": model.outputs, **columns, **model.statistics()})
+
+
+def measures(
+    *,
+    n: ArrayLike,
+    rank: Floats,
+    df_resid: Floats,
+    whole_df: bool,
+    centred: bool,
+    sigma: Floats,
+    residual: Floats,
+    shares: tuple[Floats, Floats],
+    f_test: tuple[ArrayLike, ArrayLike, ArrayLike],
+    loglik: Floats,
+    known_sd: Floats | None,
+    r2_within: Floats | None = None,
+    noise_parameters: int = 1,
+) -> dict[str, pl.Series]:
+    """The statistics of any number of fits. The arrays broadcast against `residual`, the residuals' norm.
+
+    `shares` are R² and 1 − R², and `f_test` is F with its two degrees of freedom.
+    """
+    n = np.asarray(n, np.int64)
+    columns = {
+        "n": n,
+        "rank": rank,
+        "df_resid": df_resid.astype(np.int64) if whole_df else df_resid,
+        "sigma": sigma,
+        "rss": residual**2,
+        "r2": shares[0],
+        "adj_r2": adjusted_r2(shares[1], n - centred, df_resid),
+        **({} if r2_within is None else {"r2_within": r2_within}),
+        "f_statistic": f_test[0],
+        "f_pvalue": f_tail(*f_test),
+        **information_criteria(loglik, n - df_resid + (known_sd is None) * noise_parameters, n),
+    }
+    if known_sd is not None:
+        chi2 = (residual / known_sd) ** 2
+        columns |= {
+            "chi2": chi2,
+            "chi2_pvalue": f_tail(chi2 / df_resid, df_resid, np.inf) if whole_df else np.nan,
         }
-        if model.noise_is_known:
-            chi2 = (residual / model.noise_sd) ** 2
-            p = f_tail(chi2 / df_resid, df_resid, np.inf) if unbiased else np.full(m, np.nan)
-            columns |= {"chi2": chi2, "chi2_pvalue": p}
-    unknown = ["df_resid", "sigma", "adj_r2"] if np.isnan(df_resid).any() else []
-    nullable = ["f_statistic", "f_pvalue", "chi2_pvalue", "loglik", "aic", "bic", *unknown]
-    return table(columns | model.statistics(), nullable)
+    nullable = ["rank", "f_statistic", "f_pvalue", "chi2_pvalue", "loglik", "aic", "bic"]
+    nullable += ["df_resid", "sigma", "adj_r2"] if np.isnan(df_resid).any() else []
+    found = {
+        name: pl.Series(name, np.broadcast_to(values, residual.shape).ravel(), nan_to_null=name in nullable)
+        for name, values in columns.items()
+    }
+    return found | {"rank": found["rank"].cast(pl.Int64)}
 
 
 def instrument_tests(model: Model) -> pl.DataFrame:

@@ -99,7 +99,7 @@ def table_passes(
     given: Mapping[str, Column],
     executor: Any,
 ) -> Passes:
-    for option, name in weighting.columns().items():
+    for option, name in [*weighting.columns().items(), *(("by", name) for name in weighting.by)]:
         if name not in given:
             try:
                 source.resolve(name)
@@ -151,6 +151,7 @@ def from_formulas(
     outputs: bool = True,
     also: Mapping[str, Role] | None = None,
     instruments: bool = False,
+    by: tuple[str, ...] = (),
 ) -> list[tuple[Dataset, Spec]]:
     """One dataset for each formula. They share a scan, and so the rows that all of them can use."""
     from lsqkit.design.expressions import kind_of
@@ -163,6 +164,7 @@ def from_formulas(
     for text in formulas:
         if not instruments and (instrumented := parse_formula(text).instrumented):
             raise instrumented.error("Only fit() takes instruments")
+    weighting = replace(weighting, by=by)
     sides = (side for text in formulas for side in parse_formula(text) if side)
     source.expect(node.text for side in sides for node in side.walk() if node.kind == "name")
     weighting = with_expressions(weighting, source)

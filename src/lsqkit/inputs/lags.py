@@ -3,11 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from lsqkit.batch import Batch, Column, Labels, Role
+from lsqkit.batch import Batch, Column, Labels, Role, joined
 from lsqkit.design.lags import unshifted
 from lsqkit.errors import OptionError
 from lsqkit.linalg.extended import Indices
@@ -44,7 +43,7 @@ def with_lags(
     assert dated.times is not None
     calendar = Calendar.of(distinct_times(dated.times), gap)
     earlier = _earlier_rows(dated, calendar, {lag for _, lag in shifts.values()})
-    columns = {name: _joined([own[name] for _, own in parts]) for name in names}
+    columns = {name: joined([own[name] for _, own in parts]) for name in names}
     arrays = {name: _taken(columns[column], earlier[lag]) for name, (column, lag) in shifts.items()}
     # A row needs no value of its own in a column that is only used shifted.
     unused = names - roles.keys() - weighting.roles().keys()
@@ -68,10 +67,6 @@ def _earlier_rows(dated: Dated, calendar: Calendar, lags: set[int]) -> dict[int,
             at = np.searchsorted(places[:-1], places - lag)
             earlier[rows] = np.where(places[at] == places - lag, rows[at], -1)
     return found
-
-
-def _joined(parts: list[Any]) -> Column:
-    return Labels.joined(parts) if isinstance(parts[0], Labels) else np.concatenate(parts)
 
 
 def _taken(column: Column, rows: Indices) -> Column:

@@ -11,7 +11,7 @@ from lsqkit.linalg.moments import Moments
 from lsqkit.linalg.parallel import in_parallel
 
 # The root of the kernel's error: no smaller distance between columns shows in their products.
-_RESOLUTION = 2.0**-44
+RESOLUTION = 2.0**-44
 # Rows of the factor that are reduced together on all cores, then finished on one.
 _ROWS_AT_ONCE = 64
 
@@ -53,7 +53,7 @@ def factorize(moments: Moments, data_error: Floats | None = None, keep: Mask | N
     np.fill_diagonal(work[0, :, identity_at:], 1.0)
 
     exponent = moments.exponent
-    sum_error = _RESOLUTION * np.sqrt(np.abs(moments.squares.hi[:p]))
+    sum_error = RESOLUTION * np.sqrt(np.abs(moments.squares.hi[:p]))
     data_error = np.zeros(p) if data_error is None else np.ldexp(data_error, -exponent[:p])
     keep = np.zeros(p, bool) if keep is None else keep
     tolerance = np.empty(p)

@@ -19,7 +19,7 @@ NEAR_ONE = 1e-4
 # The leverage of absorbed factors is found in float64.
 _ABSORBED_ROUNDING = 1e-10
 # How far a new row may miss an aliasing relation, relative to the training rows' terms in it.
-_RELATION_SLACK = 1e-8
+RELATION_SLACK = 1e-8
 
 
 @dataclass(frozen=True)
@@ -132,7 +132,7 @@ class Factorization:
         if self.cholesky.kept.all() or self.norm_scale is not None:
             return np.zeros(rows.size, bool)
         terms = column_norms(self.relations.hi * self.norms[:, None])
-        allowed = (_RELATION_SLACK * terms + 4 * self.cholesky.tolerance[~self.cholesky.kept]) / root_weight
+        allowed = (RELATION_SLACK * terms + 4 * self.cholesky.tolerance[~self.cholesky.kept]) / root_weight
         project, broken = self.working_columns.projection(self.relations), np.empty(rows.size, bool)
         for at, piece in rows.pieces(len(allowed)):
             broken[at] = (np.abs(project(piece).hi) > allowed).any(axis=1)

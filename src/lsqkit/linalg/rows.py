@@ -159,6 +159,20 @@ class Rows:
     def blocks(self) -> list[tuple[Floats, Floats | None]]:
         return [(_CONSTANT, None), *((part.hi, part.lo) for part in self.dense)]
 
+    def columns(self, positions: Indices) -> list[Extended]:
+        """The vectors at these positions, with the sparse ones written out."""
+        found = [Extended(np.broadcast_to(1.0, self.size))]
+        for part in self.dense:
+            found += [part] if part.hi.ndim == 1 else [part[:, k] for k in range(part.shape[1])]
+        if (sparse := self.sparse) is not None:
+            full = Extended(np.zeros((sparse.width, self.size)))
+            cells = sparse.indices, np.arange(self.size).repeat(np.diff(sparse.starts))
+            full.hi[cells] = 1.0 if sparse.values is None else sparse.values.hi
+            if sparse.values is not None and sparse.values.lo is not None:
+                full[cells] = sparse.values
+            found += [full[k] for k in range(sparse.width)]
+        return [found[position] for position in positions]
+
     def take(self, rows: slice | Indices) -> "Rows":
         return Rows(
             len(range(self.size)[rows]) if isinstance(rows, slice) else len(rows),

@@ -7,7 +7,7 @@ import numpy as np
 from lsqkit.linalg.extended import Extended, Floats, Mask, column_norms
 
 # A sandwich is singular along a direction with less than this share of its largest deviation.
-_SINGULAR = 1e-10
+SINGULAR = 1e-10
 
 
 @dataclass(frozen=True)
@@ -84,6 +84,6 @@ class Sandwich(Covariance):
         for output, root in enumerate(self.roots):
             if len(values) <= self.most_restrictions and np.isfinite(root.hi).all():
                 triangle = np.asarray(np.linalg.qr(root.hi @ directions.T, mode="r"))
-                if np.abs(triangle.diagonal()).min() > max(_SINGULAR * np.abs(root.hi).max(), self.noise):
+                if np.abs(triangle.diagonal()).min() > max(SINGULAR * np.abs(root.hi).max(), self.noise):
                     whitened[:, output] = np.linalg.solve(triangle.T, values[:, output])
         return whitened

@@ -10,6 +10,8 @@ from lsqkit.errors import counted, listing
 from lsqkit.linalg.extended import Floats
 from lsqkit.model.base import Model
 from lsqkit.model.unbiased import Unbiased
+from lsqkit.passes.row_counts import RowCounts
+from lsqkit.passes.weighting import Weighting
 
 _MOST_OF_A_KIND = 10
 _FEW_LEVELS = 10
@@ -18,7 +20,10 @@ _NEAR_COLLINEAR = 1e4
 
 
 def about(model: Model) -> Iterator[str]:
-    yield from _rows(model)
+    yield from about_rows(model.row_counts, model.encoder.weighting)
+    if model.absorption and model.absorption.singletons:
+        dropped = counted(model.absorption.singletons, "row")
+        yield f"Dropped {dropped} alone in a level of an absorbed factor (singletons)."
     yield from _levels(model)
     if not model.is_centred:
         yield "There is no intercept, so R², F and VIF are uncentred: they compare with 0, not with the mean."
@@ -31,11 +36,10 @@ def about(model: Model) -> Iterator[str]:
         yield f"The arithmetic vouches for only {model.digits:.0f} digits of the worst coefficient."
 
 
-def _rows(model: Model) -> Iterator[str]:
-    row_counts = model.row_counts
+def about_rows(row_counts: RowCounts, weighting: Weighting) -> Iterator[str]:
     yield from row_counts.notes
     if row_counts.excluded:
-        condition = model.encoder.weighting.expression("subset")
+        condition = weighting.expression("subset")
         left_out = f"Left out {counted(row_counts.excluded, 'row')} of {row_counts.read:,}"
         yield f"{left_out}, keeping those where {condition}." if condition else f"{left_out}, by subset=."
     if row_counts.incomplete:
@@ -43,9 +47,6 @@ def _rows(model: Model) -> Iterator[str]:
         yield f"Dropped {dropped} of {row_counts.read:,} for a missing value, in {row_counts.missing_list()}."
     if row_counts.weightless:
         yield f"Dropped {counted(row_counts.weightless, 'row')} with a weight or count of 0."
-    if model.absorption and model.absorption.singletons:
-        dropped = counted(model.absorption.singletons, "row")
-        yield f"Dropped {dropped} alone in a level of an absorbed factor (singletons)."
 
 
 def _levels(model: Model) -> Iterator[str]:

@@ -23,7 +23,8 @@ class Dated:
 
     @staticmethod
     def of(batch: Batch, weighting: Weighting) -> "Dated":
-        units = None if weighting.unit is None else Labels.combined(weighting.labels("unit", batch))
+        parts = [*(batch.columns[name] for name in weighting.by), *weighting.labels("unit", batch)]
+        units = Labels.combined(parts) if parts else None
         times = None if weighting.time is None else times_of(batch.columns[weighting.time])
         return Dated(batch.size, units, times)
 

@@ -57,6 +57,7 @@ class Weighting:
     unit: str | tuple[str, ...] | None = None
     time: str | None = None
     subset: str | None = None
+    by: tuple[str, ...] = ()  # the columns whose groups are fitted apart
 
     def given(self) -> dict[str, Any]:
         return {option: source for option in OPTIONS if (source := getattr(self, option)) is not None}
@@ -109,7 +110,8 @@ class Weighting:
         named = (
             (option, name) for option, name in reversed(self.columns().items()) if name != array_key(option)
         )
-        return {name: "key" if option_of(option) in KEYS else "number" for option, name in named}
+        roles: dict[str, Role] = dict.fromkeys(self.by, "key")
+        return roles | {name: "key" if option_of(option) in KEYS else "number" for option, name in named}
 
     def inputs(self, header: "Source", options: Sequence[str] = PRECISIONS) -> dict[str, Role]:
         """The columns that these options read. A `DataError` if the header lacks one."""

@@ -70,7 +70,7 @@ def new_rows(encoder: Encoder, data: Any, y: Any, options: Mapping[str, Any], ne
         if y is not None:
             raise OptionError("A formula finds its output in the data, so y cannot be given apart.")
         weighting, given = weighting_of(options, source.index)
-        weighting = with_expressions(weighting, source)
+        weighting = replace(with_expressions(weighting, source), by=fitted.by)
         passes = table_passes(source, stored, weighting, given, options.get("executor"))
         if needs is not UPDATING and not source.keeps_order(stored):
             warn("This query promises no order for its rows, and so the results have none. Sort it first.")

@@ -1,6 +1,7 @@
 """What a model says of each row: predictions, intervals and diagnostics."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,6 +12,8 @@ from lsqkit.linalg.extended import Extended, Floats, Indices, Mask
 from lsqkit.linalg.rows import Rows
 from lsqkit.model import Model, Unbiased
 from lsqkit.passes.encoder import Encoder
+
+UNDETERMINED = "values that the aliased fit cannot determine"
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,19 @@ class Placed:
             else replace(self, rows=replace(self.rows, precision=precision[self.places]))
         )
 
+    def without(self, reasons: Mapping[str, Mask]) -> "Placed":
+        """Less the rows to which any reason applies. Each is counted under its first."""
+        faults, usable = self.faults.copy(), np.ones(self.rows.size, bool)
+        for reason, unusable in reasons.items():
+            faults[reason] += int((unusable & usable).sum())
+            usable &= ~unusable
+        if usable.all():
+            return self
+        rows = self.rows.take(np.flatnonzero(usable))
+        return replace(
+            self, places=self.places[usable], rows=rows, offset=self.offset[usable], faults=+faults
+        )
+
     def scattered(self, values: Floats) -> Floats:
         if len(self.places) == self.size:
             return values
@@ -41,27 +57,27 @@ class Placed:
 
 
 def place(model: Model, encoder: Encoder, batch: Batch, outputs: bool = False) -> Placed:
+    placed = encodable(encoder, batch, outputs)
+    placed = placed.without({UNDETERMINED: model.undetermined(placed.rows)})
+    if outputs or not placed.rows.size:
+        return placed
+    assert model.row_counts.extent is not None
+    usable = batch if len(placed.places) == batch.size else batch.take(placed.places)
+    return replace(placed, outside=encoder.design.outside(usable, model.row_counts.extent))
+
+
+def encodable(encoder: Encoder, batch: Batch, outputs: bool = False) -> Placed:
+    """The rows that have every value, and only levels that the fit has seen."""
     sample = encoder.sample(batch, keep_weightless=True)
     encoded = encoder.design.encode(sample.batch, encoder.levels, outputs, strict=False)
     rows = replace(encoded.rows, precision=sample.precision, counts=sample.counts)
-    faults = Counter({"no place in the subset": sample.excluded})
-    for name, missing in sample.missing.items():
-        faults[f"a missing value in {name.removesuffix('=')}"] = int(missing.sum())
-    reasons, usable = dict(encoded.faults), np.ones(rows.size, bool)
-    reasons["values that the aliased fit cannot determine"] = model.undetermined(rows)
-    for reason, unusable in reasons.items():
-        faults[reason] += int((unusable & usable).sum())
-        usable &= ~unusable
-
     places = np.arange(batch.size) if sample.kept is None else sample.kept
     offset = Extended(np.zeros((rows.size, 1))) if encoded.offset is None else encoded.offset[:, None]
     offset = offset if encoded.effects is None else offset + encoded.effects
-    assert model.row_counts.extent is not None
-    outside = {} if outputs else encoder.design.outside(sample.batch, model.row_counts.extent)
-    outside = {name: beyond & usable for name, beyond in outside.items()}
-    if not usable.all():
-        places, rows, offset = places[usable], rows.take(np.flatnonzero(usable)), offset[usable]
-    return Placed(batch.size, places, rows, offset, +faults, outside)
+    faults = Counter({"no place in the subset": sample.excluded})
+    for name, missing in sample.missing.items():
+        faults[f"a missing value in {name.removesuffix('=')}"] = int(missing.sum())
+    return Placed(batch.size, places, rows, offset, +faults, {}).without(encoded.faults)
 
 
 def predictions(model: Model, placed: Placed) -> dict[str, Floats]:

@@ -8,7 +8,3 @@ from lsqkit.storage import document, version2
 
 def save(model: Model, path: str | os.PathLike[str]) -> None:
     document.write(version2.content_of(model), path)
-
-
-def load(path: str | os.PathLike[str]) -> Model:
-    return document.read(path, version2.model_of)

@@ -1,0 +1,228 @@
+"""A stack is many small problems of one shape. The kernel sums and solves them side by side."""
+
+import math
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from lsqkit import _kernel
+from lsqkit.keys import Codes
+from lsqkit.linalg.cholesky import RESOLUTION
+from lsqkit.linalg.extended import Extended, Floats, Indices, Mask
+from lsqkit.linalg.factorization import RELATION_SLACK
+from lsqkit.linalg.moments import SUM_ERROR, Moments
+from lsqkit.linalg.rows import Rows
+from lsqkit.linalg.solve import RESIDUAL_NOISE
+
+# Sums leave 12 digits up to this condition number, and in residuals this much smaller than their terms.
+_MOST_CANCELLING = (1e-12 / SUM_ERROR) ** 0.5
+# Rows this many times the typical size can hide what the others show.
+_DWARFING = 1e6
+
+
+@dataclass(frozen=True)
+class StackRows:
+    """Problem i has the rows order[begin[i]:end[i]]. Without `order`, they are in their own.
+
+    A weight halves for each 1 that its row's `clock` is behind its problem's `now`.
+    """
+
+    blocks: list[tuple[Floats, Floats | None]]
+    size: int
+    begin: Indices
+    end: Indices
+    order: Indices | None = None
+    weights: Floats | None = None
+    clock: Extended | None = None
+    now: Extended | None = None
+
+    def __getitem__(self, problems: slice | Indices) -> "StackRows":
+        now = None if self.now is None else self.now[problems]
+        return replace(self, begin=self.begin[problems], end=self.end[problems], now=now)
+
+    def trimmed(self) -> tuple[Indices, "StackRows"]:
+        """The run of rows that the problems cover, and the problems within it. It still needs its blocks."""
+        rows = np.arange(self.begin.min(), self.end.max())
+        weights = None if self.weights is None else self.weights[rows]
+        clock = None if self.clock is None else self.clock[rows]
+        return rows, StackRows(
+            [],
+            len(rows),
+            self.begin - self.begin.min(),
+            self.end - self.begin.min(),
+            None,
+            weights,
+            clock,
+            self.now,
+        )
+
+
+def sorted_by_code(codes: Codes, count: int) -> tuple[Indices, Indices, Indices]:
+    """`begin`, `end` and `order` for one problem for each code."""
+    bounds, order = np.zeros(count + 1, np.intp), np.empty(len(codes), np.intp)
+    _kernel.sort_by_code(codes, bounds, order)
+    return bounds[:-1], bounds[1:], order
+
+
+@dataclass(frozen=True)
+class Solved:
+    """`coef` and `spread` are (problems, outputs, terms), and the rest (problems, outputs).
+
+    `spread` is the standard error over σ. Like `coef`, it is NaN for an aliased term. `residual` and `total`
+    are norms, and `df` is the rank or the effective degrees of freedom. src/kernel/stacks.h has the others.
+    """
+
+    coef: Floats
+    spread: Floats
+    residual: Floats
+    total: Floats
+    r2: Floats
+    df: Floats
+    size: Floats
+    condition: Floats
+    outsized: Floats
+
+    @staticmethod
+    def empty(problems: int, stack: "Stack") -> "Solved":
+        """With the problems side by side in memory, as the columns of a table are."""
+        by_term = np.empty((2, stack.outputs, stack.terms, problems)).transpose(0, 3, 1, 2)
+        return Solved(*by_term, *np.empty((7, stack.outputs, problems)).mT)
+
+    def __getitem__(self, index: Any) -> "Solved":
+        return Solved(*(values[index] for values in self.arrays().values()))
+
+    def arrays(self) -> dict[str, Floats]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def sd(self, n: Floats) -> Floats:
+        """The estimate of σ, for problems of n rows each."""
+        df = n[:, None] - self.df
+        return np.asarray(self.residual / np.sqrt(np.where(df > 0, df, np.nan)))
+
+    def blank(self, problems: Any) -> None:
+        """Leave these problems without a fit."""
+        self.coef[problems] = self.spread[problems] = self.residual[problems] = self.r2[problems] = np.nan
+
+    def settle(self, n: Floats) -> None:
+        """Where a fit is exact, make 0 of the residuals and the coefficients that are only rounding."""
+        with np.errstate(all="ignore"):
+            noise = RESIDUAL_NOISE * self.size * self.condition
+            exact = np.nonzero((self.residual <= noise) | (n[:, None] <= self.df))
+            coef = self.coef[exact]
+            coef[np.abs(coef) <= noise[exact][:, None] * self.spread[exact]] = 0.0
+        self.coef[exact], self.residual[exact] = coef, 0.0
+
+    def cancels(self, n: Floats) -> Mask:
+        """The problems, of n rows each, whose residuals are too small to be found from sums."""
+        return np.asarray(
+            ((self.residual * _MOST_CANCELLING < self.size) & (n[:, None] > self.df)).any(axis=1)
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Stack:
+    """`columns` are the places in `Rows` of what is summed: the ones, the terms, and then any others.
+
+    A problem's sums are its *record*. src/kernel/stacks.h describes the other fields.
+    """
+
+    columns: Indices
+    intercept: bool
+    rounding: Floats
+    typical: Floats
+    outputs: int
+    output_products: bool = False
+    ridges: Floats | None = None
+    penalize_intercept: bool = False
+    standardize: bool = False
+    to_user: Extended | None = None
+
+    resolution = RESOLUTION
+    slack = RELATION_SLACK
+
+    @property
+    def terms(self) -> int:
+        return len(self.rounding)
+
+    @property
+    def size(self) -> int:
+        return len(self.columns) + self.outputs
+
+    @property
+    def full_rows(self) -> int:
+        return self.size if self.output_products else len(self.columns)
+
+    @property
+    def shifted(self) -> bool:
+        return self.intercept and not self.penalize_intercept
+
+    @cached_property
+    def _cells(self) -> tuple[Indices, ...]:
+        """The row and the column of each product in a record."""
+        wanted = np.eye(self.size, dtype=bool)
+        wanted[: self.full_rows] = True
+        return np.triu(wanted).nonzero()
+
+    @property
+    def record_size(self) -> int:
+        return self.size + 2 * len(self._cells[0])
+
+    def blocks(self, rows: Rows) -> list[tuple[Floats, Floats | None]]:
+        """The columns that are summed, and the outputs if the rows have them."""
+        columns = rows.columns(self.columns)
+        return [(part.hi, part.lo) for part in (*columns, rows.outputs) if part is not None]
+
+    def sum(self, groups: StackRows, records: Floats) -> None:
+        """Add each problem's rows to its record."""
+        _kernel.sum_groups(self, groups, records)
+
+    def add(self, more: Floats, places: Indices, records: Floats) -> None:
+        """Add each of `more` to the record at its place."""
+        _kernel.add_records(self, more, places, records)
+
+    def solve(self, records: Floats, places: Indices, solved: Solved) -> None:
+        """The problems whose records are at these places."""
+        _kernel.solve_records(self, records, places, _matrices(solved.arrays()), None)
+
+    def find(self, records: Floats, places: Indices, targets: StackRows | None = None, **wanted: Any) -> None:
+        """Fill the arrays given for any of the results in src/kernel/stacks.h."""
+        _kernel.solve_records(self, records, places, _matrices(wanted), targets)
+
+    def solve_windows(self, windows: StackRows, targets: StackRows, solved: Solved, fitted: Floats) -> None:
+        """The windows' ends must never fall. Each window is then applied to its target rows."""
+        _kernel.solve_windows(self, windows, _matrices(solved.arrays() | {"fitted": fitted}), targets)
+
+    def unsound(self, solved: Solved, n: Floats, weight_ratio: float) -> Mask:
+        """The problems, of n rows each, whose coefficients or rank the sums alone cannot vouch for."""
+        unsound = ~(solved.condition < _MOST_CANCELLING).all(axis=1)
+        if self.ridges is not None:
+            return np.asarray(unsound | np.isnan(solved.spread).any(axis=(1, 2)) | solved.cancels(n))
+        aliased = np.flatnonzero(solved.df[:, 0] < np.minimum(n, self.terms))
+        unsound[aliased] |= solved.outsized[aliased, 0] > _DWARFING / weight_ratio**0.5
+        if self.to_user is not None:
+            # Powers about a distant centre look alike.
+            powers = np.triu(self.to_user.hi, 1).any(axis=0)
+            unsound[aliased] |= np.isnan(solved.spread[aliased, 0][:, powers]).any(axis=1)
+        return np.asarray(unsound)
+
+    def moments(self, record: Floats) -> Moments:
+        """Of one problem, with the columns in the order of `columns`."""
+        size, (row, column) = self.size, self._cells
+        gram = np.zeros((2, size, size))
+        gram[:, row, column] = gram[:, column, row] = record[size:].reshape(2, -1)
+        squares = Extended(*gram.diagonal(axis1=1, axis2=2).copy())
+        products = Extended(*gram[:, : self.full_rows])
+        return Moments(products, squares, record[:size], np.zeros(size, np.int64), self.outputs)
+
+
+def _matrices(wanted: dict[str, Any]) -> dict[str, Extended]:
+    """The same memory, with a row for each problem or target."""
+
+    def flat(array: Floats) -> Floats:
+        return array.reshape(len(array), math.prod(array.shape[1:]))
+
+    return {
+        name: each if isinstance(each, Extended) else Extended(flat(each)) for name, each in wanted.items()
+    }

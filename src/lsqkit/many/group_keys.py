@@ -1,0 +1,113 @@
+"""The keys that name the groups: as codes for the passes, and in their own types for the user."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+import polars as pl
+
+from lsqkit.batch import Batch, Column, Labels
+from lsqkit.data.columns import to_column
+from lsqkit.keys import Codes, KeyIndex, Keys, as_keys
+from lsqkit.linalg.extended import Indices
+from lsqkit.passes.weighting import SUBSET
+
+# What a key column holds: "number", "text", "boolean", or "time", or else its levels in order.
+Kind: TypeAlias = str | list[str]
+
+
+def labels_of(batch: Batch, by: Sequence[str]) -> Labels:
+    """Each row's key, which is missing outside the subset. Without columns there is one key."""
+    labels = Labels.combined(
+        [batch.columns[name] for name in by] or [Labels(np.zeros(batch.size, np.int32), ("",))]
+    )
+    if SUBSET not in batch.columns:
+        return labels
+    return replace(labels, codes=np.where(np.asarray(batch.columns[SUBSET]), labels.codes, np.int32(-1)))
+
+
+def kind_of(column: Column) -> Kind:
+    labels = Labels.of(column)
+    if labels.order == "given":
+        return list(labels.levels)
+    return (
+        "boolean" if isinstance(labels.values, tuple) and labels.values == ("False", "True") else labels.order
+    )
+
+
+@dataclass(frozen=True)
+class GroupKeys:
+    """Group i has the key `keys[i]`. `kinds` is by the name of the column."""
+
+    keys: Keys
+    kinds: Mapping[str, Kind]
+
+    @staticmethod
+    def of(columns: Mapping[str, tuple[Kind, Sequence[int | str]]]) -> "GroupKeys":
+        """From each column's kind and keys, which are integers or text."""
+        parts = [as_keys(np.array(keys)) for _, keys in columns.values()]
+        keys = parts[0] if len(parts) == 1 else np.asarray(np.rec.fromarrays(parts))
+        return GroupKeys(keys, {name: kind for name, (kind, _) in columns.items()})
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    @property
+    def parts(self) -> list[Keys]:
+        """One for each column."""
+        return [self.keys[name] for name in self.keys.dtype.names] if self.keys.dtype.names else [self.keys]
+
+    @cached_property
+    def table(self) -> pl.DataFrame:
+        columns = zip(self.kinds.items(), self.parts, strict=True)
+        return pl.DataFrame([_typed(pl.Series(name, part.copy()), kind) for (name, kind), part in columns])
+
+    @cached_property
+    def _index(self) -> KeyIndex:
+        return KeyIndex(self.keys)
+
+    def order(self) -> Indices:
+        """The groups, sorted by key."""
+        return (
+            self.table.select(pl.arg_sort_by([pl.lit(column) for column in self.table]))
+            .to_series()
+            .to_numpy()
+            .astype(np.intp)
+        )
+
+    def groups_of(self, batch: Batch) -> Codes:
+        """The group of each row, or −1."""
+        labels = labels_of(batch, list(self.kinds))
+        return np.append(self._index.find(labels.keys), np.int32(-1))[labels.codes]
+
+    def find(self, key: Any) -> int:
+        """The group with this value, or this tuple of values, or −1."""
+        values = key if isinstance(key, tuple) else (key,)
+        if len(values) != len(self.kinds):
+            return -1
+        columns = {
+            name: to_column([value], "key", name, str) for name, value in zip(self.kinds, values, strict=True)
+        }
+        return int(self.groups_of(Batch(columns, 1, str))[0])
+
+
+def _typed(keys: pl.Series, kind: Kind) -> pl.Series:
+    if kind == "number" and keys.dtype == pl.Int64:
+        return keys
+    text = keys.cast(pl.String)
+    if isinstance(kind, list):
+        return text.cast(pl.Enum(list(dict.fromkeys([*kind, *text.unique().sort()]))))
+    if kind == "number":
+        whole = text.cast(pl.Int128, strict=False)
+        numbers = text.cast(pl.Float64, strict=False) if whole.has_nulls() else whole
+        return text if numbers.has_nulls() else numbers
+    if kind == "time":
+        return pl.Series(keys.name, _times(text))
+    return text == "True" if kind == "boolean" else text
+
+
+def _times(text: pl.Series) -> Any:
+    times = text.to_numpy().astype(str).astype("M8")
+    return times if np.datetime_data(times.dtype)[0] in ("D", "ns") else times.astype("M8[us]")

@@ -1,0 +1,131 @@
+"""Passes over the rows of every group at once."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+
+from lsqkit import batch as batches
+from lsqkit.batch import Batch
+from lsqkit.keys import Codes, KeyIndex, Keys
+from lsqkit.linalg.extended import Extended, Floats, Indices, Mask
+from lsqkit.linalg.rows import Rows
+from lsqkit.linalg.stack import Stack, StackRows, sorted_by_code
+from lsqkit.many.group_keys import GroupKeys, labels_of
+from lsqkit.many.group_model import GroupModel
+from lsqkit.passes.dataset import Dataset
+from lsqkit.passes.encoder import Encoder
+from lsqkit.passes.row_counts import RowCounts, no_rows
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class GroupSums:
+    """For each key: its record, and in `tallies` its count of rows and its sum of log precisions."""
+
+    keys: Keys
+    records: Floats
+    tallies: Floats
+
+
+def sum_groups(dataset: Dataset, stack: Stack) -> tuple[GroupSums, RowCounts]:
+    """The main pass. Only one total is held, however many batches there are."""
+    index, records, tallies, row_counts = KeyIndex(), np.zeros((0, stack.record_size)), np.zeros((0, 2)), None
+    for part, counted in dataset.passes.map(partial(_sum_batch, dataset.encoder, stack), "Summing"):
+        row_counts = counted if row_counts is None else row_counts + counted
+        places = index.add(part.keys).astype(np.intp)
+        for total in records, tallies:
+            total.resize((len(index), total.shape[1]), refcheck=False)
+        stack.add(part.records, places, records)
+        tallies[places] += part.tallies
+    if row_counts is None or not row_counts.n:
+        raise no_rows(row_counts, dataset.encoder.weighting)
+    return GroupSums(index.keys, records, tallies), row_counts
+
+
+def _sum_batch(encoder: Encoder, stack: Stack, batch: Batch) -> tuple[GroupSums, RowCounts]:
+    """A key whose rows are all unusable still names a group."""
+    labels, sample = labels_of(batch, encoder.weighting.by).compact(), encoder.sample(batch)
+    codes, count = labels.codes if sample.kept is None else labels.codes[sample.kept], len(labels.keys)
+    records, extent = np.zeros((count, stack.record_size)), None
+    if sample.batch.size:
+        extent = encoder.design.extent(sample.batch)
+        # A factor's columns are written out in full, so they go a piece at a time.
+        for at, rows in encoder.rows(sample).pieces(stack.size, 2 * batches.BATCH_CELLS):
+            stack.sum(
+                StackRows(stack.blocks(rows), rows.size, *sorted_by_code(codes[at], count), rows.weights),
+                records,
+            )
+    tallies = np.zeros((count, 2))
+    tallies[:, 0] = np.bincount(codes, sample.counts, count)
+    if sample.precision is not None:
+        tallies[:, 1] = np.bincount(codes, np.log(sample.precision) * sample.copies, count)
+    return GroupSums(labels.keys, records, tallies), RowCounts.of(batch, sample, extent)
+
+
+@dataclass(frozen=True)
+class Applied:
+    """Some rows, each under the fit of its own group, which is groups[codes[row]].
+
+    `fitted` is NaN where an aliased fit cannot determine it. `whitened` and `leverage` come on request.
+    """
+
+    rows: Rows
+    codes: Codes
+    groups: Indices
+    by_group: StackRows
+    fitted: Extended
+    whitened: Extended
+    leverage: Extended
+
+    @staticmethod
+    def of(model: GroupModel, rows: Rows, groups: Codes, whiten: bool = False) -> "Applied":
+        index, stack = KeyIndex(), model.stack
+        codes = index.add(groups)
+        by_group = StackRows(stack.blocks(rows), rows.size, *sorted_by_code(codes, len(index)))
+        widths = {"fitted": stack.outputs, "whitened": stack.terms * whiten, "leverage": int(whiten)}
+        found = {name: Extended.zeros(rows.size, width) for name, width in widths.items()}
+        wanted = {name: found[name] for name, width in widths.items() if width}
+        stack.find(model.records, model.places[index.keys], by_group, **wanted)
+        return Applied(rows, codes, index.keys.astype(np.intp), by_group, **found)
+
+    @property
+    def residuals(self) -> Floats:
+        return (self.rows.observed - self.fitted).hi
+
+
+def revisit(
+    model: GroupModel,
+    dataset: Dataset,
+    chosen: Mask,
+    task: Callable[[Applied, Batch], T],
+    whiten: bool,
+    doing: str,
+) -> Iterator[T]:
+    """What a task makes of the chosen groups' rows, some at a time, and of those rows as read."""
+    for results in dataset.passes.map(partial(_revisit_batch, model, chosen, task, whiten), doing):
+        yield from results
+
+
+def _revisit_batch(
+    model: GroupModel, chosen: Mask, task: Callable[[Applied, Batch], T], whiten: bool, batch: Batch
+) -> list[T]:
+    results, batch = [], rows_of(model.keys, chosen, batch)
+    step = batches.BATCH_CELLS // model.stack.size + 1
+    for start in range(0, batch.size, step):
+        sample = model.encoder.sample(batch.take(np.arange(start, min(start + step, batch.size))))
+        if sample.batch.size:
+            applied = Applied.of(
+                model, model.encoder.rows(sample), model.keys.groups_of(sample.batch), whiten
+            )
+            results.append(task(applied, sample.batch))
+    return results
+
+
+def rows_of(keys: GroupKeys, chosen: Mask, batch: Batch) -> Batch:
+    """The rows of the chosen groups."""
+    wanted = np.append(chosen, False)[keys.groups_of(batch)]
+    return batch if wanted.all() else batch.take(np.flatnonzero(wanted))

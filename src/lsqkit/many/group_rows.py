@@ -1,0 +1,54 @@
+"""Predictions and residuals, each row under the fit of its own group."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from lsqkit.batch import Batch
+from lsqkit.linalg.extended import Extended, Floats
+from lsqkit.linalg.rows import Rows
+from lsqkit.linalg.stack import sorted_by_code
+from lsqkit.many.group_model import GroupModel
+from lsqkit.many.group_passes import Applied
+from lsqkit.passes.dataset import Dataset
+from lsqkit.passes.encoder import Encoder
+from lsqkit.predict import streams
+from lsqkit.predict.prediction import UNDETERMINED, encodable, place
+
+
+def predictions(model: GroupModel, dataset: Dataset, residuals: bool = False) -> Iterator[dict[str, Floats]]:
+    """A batch at a time, under the name "fit"."""
+    task = partial(_results, model, dataset.encoder, residuals)
+    return streams._warned(dataset.passes.by_row(len(model.outputs)).map(task, "Predicting"), ranges=False)
+
+
+def _results(model: GroupModel, encoder: Encoder, residuals: bool, batch: Batch) -> streams._Results:
+    def finished(rows: Rows, fitted: Extended, offset: Extended) -> Floats:
+        return (rows.observed - fitted if residuals else fitted + offset).hi
+
+    placed, groups = encodable(encoder, batch, outputs=residuals), model.keys.groups_of(batch)
+    has_fit = np.append(~np.isnan(model.solved.residual[:, 0]), False)
+    has_fit[list(model.alone)] = True
+    placed = placed.without({"a group that has no fit": ~has_fit[groups[placed.places]]})
+    groups, values = groups[placed.places], np.empty((len(placed.places), len(model.outputs)))
+    for at, rows in placed.rows.pieces(model.stack.size, 1 << 22):
+        values[at] = finished(rows, Applied.of(model, rows, groups[at]).fitted, placed.offset[at])
+    if model.alone:
+        begin, end, order = sorted_by_code(groups, len(model.n))
+        for group, own in model.alone.items():
+            if (rows := order[begin[group] : end[group]]).size:
+                part = place(
+                    own,
+                    replace(own.encoder, weighting=encoder.weighting),
+                    batch.take(placed.places[rows]),
+                    residuals,
+                )
+                values[rows] = part.scattered(
+                    finished(part.rows, own.solution.predict(part.rows), part.offset)
+                )
+    undetermined = np.isnan(values[:, 0])
+    placed = placed.without({UNDETERMINED: undetermined})
+    found = {"fit": placed.scattered(values[~undetermined])}
+    return streams._Results(found, placed.size - len(placed.places), placed.faults, 0, (), batch.notes)

@@ -1,0 +1,88 @@
+"""The tables of a fit, for every group at once."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from lsqkit.errors import OptionError
+from lsqkit.inference import likelihood, tables
+from lsqkit.many import sandwiches
+from lsqkit.many.group_model import GroupModel
+from lsqkit.model import Model
+
+
+def coefficients(model: GroupModel, level: float) -> pl.DataFrame:
+    solved, found = model.solved, model.sandwiches
+    testable = np.full(solved.coef.shape, "ridge" not in model.spec)
+    if found is not None:
+        std_error, blind = sandwiches.std_errors(model, found)
+        testable, df = ~blind, found.df
+    elif model.noise_is_known:
+        std_error, df = solved.spread, np.full((1, 1), np.inf)
+    else:
+        std_error, df = solved.spread * solved.sd(model.n)[..., None], model.df_resid
+    table = tables.tested(solved.coef, std_error, df[..., None], testable, level)
+    labels = {"output": model.outputs, "term": model.encoder.columns.names}
+    return _keyed(model, labels, table, lambda own: tables.coefficients(own, level))
+
+
+@np.errstate(divide="ignore", invalid="ignore", over="ignore")
+def statistics(model: GroupModel) -> pl.DataFrame:
+    solved, found, intercept, n = model.solved, model.sandwiches, model.stack.intercept, model.n[:, None]
+    sigma, known_sd, penalised = (
+        solved.sd(model.n),
+        np.ones(1) if model.noise_is_known else None,
+        "ridge" in model.spec,
+    )
+    f, df_limits = np.full(sigma.shape, np.nan), model.df_resid if known_sd is None else np.inf
+    if found:
+        f, df_limits = sandwiches.f_statistics(model, found), found.df
+    elif not penalised:
+        f = (
+            solved.r2
+            * (solved.total / (sigma if known_sd is None else known_sd)) ** 2
+            / (solved.df - intercept)
+        )
+    columns = tables.measures(
+        n=n,
+        rank=_ranks(model) if penalised else solved.df,
+        df_resid=model.df_resid,
+        whole_df=not penalised,
+        centred=intercept,
+        sigma=sigma,
+        residual=solved.residual,
+        shares=(solved.r2, (solved.residual / solved.total) ** 2),
+        f_test=(f, solved.df - intercept, df_limits),
+        loglik=likelihood.marginal(solved.residual, n, model.log_precision[:, None], known_sd),
+        known_sd=known_sd,
+    )
+    return _keyed(model, {"output": model.outputs}, pl.DataFrame(columns), tables.statistics)
+
+
+def _ranks(model: GroupModel) -> np.ndarray:
+    ranks = np.empty(model.solved.df.shape)
+    replace(model.stack, ridges=None).find(model.records, model.places, df=ranks)
+    return ranks
+
+
+def _keyed(
+    model: GroupModel,
+    labels: Mapping[str, Sequence[str]],
+    table: pl.DataFrame,
+    of_one: Callable[[Model], pl.DataFrame],
+) -> pl.DataFrame:
+    """Put each row's keys and labels first. A group that was fitted alone has the rows of its own table."""
+    if clashing := [name for name in model.keys.kinds if name in (*labels, *table.columns)]:
+        raise OptionError(f"The key {clashing[0]!r} has the name of a column of this table. Rename it.")
+    if model.alone:
+        rows = np.arange(len(table)).reshape(len(model.n), -1)
+        rows[list(model.alone)] = len(table) + rows[: len(model.alone)]
+        table = pl.concat([table, *(of_one(own).select(table.columns) for own in model.alone.values())])[
+            rows.ravel()
+        ]
+    keyed = model.keys.table
+    for name, values in labels.items():
+        keyed = keyed.join(pl.DataFrame({name: values}), how="cross", maintain_order="left_right")
+    return keyed.hstack(table)

@@ -1,0 +1,146 @@
+"""What groups and windows share: the options that they take, their one design, and fitting one alone."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from lsqkit import limits
+from lsqkit.batch import Batch
+from lsqkit.covariance import choose_covariance, robust
+from lsqkit.data.source import Selection
+from lsqkit.design.formula import FormulaDesign
+from lsqkit.design.levels import Levels, united
+from lsqkit.design.syntax import parse_formula
+from lsqkit.errors import FormulaError, LimitError, OptionError
+from lsqkit.estimators import choose_estimator
+from lsqkit.estimators.base import check_held_out_clusters, check_terms
+from lsqkit.fitting import fit_model
+from lsqkit.inputs.datasets import from_formulas, opened
+from lsqkit.linalg.extended import Extended, Floats
+from lsqkit.linalg.stack import Stack
+from lsqkit.linalg.working_columns import WorkingColumns
+from lsqkit.model import Model
+from lsqkit.options import OPTIONS, READING
+from lsqkit.passes.dataset import Dataset
+from lsqkit.passes.encoder import Encoder
+from lsqkit.passes.executors import Passes
+from lsqkit.passes.learning import learned
+from lsqkit.passes.row_counts import RowCounts, no_rows
+from lsqkit.spec import Spec
+
+ACCEPTED = {*READING, "executor", "subset", "time", "unit", "weights", "sigma", "counts"}
+ACCEPTED |= {"ridge", "standardize", "penalize_intercept", "se", "cluster", "residual_cov"}
+_SAMPLE_ROWS = 1000
+
+
+def prepared(
+    caller: str, formula: str, data: Any, by: Any, options: Mapping[str, Any]
+) -> tuple[Dataset, Spec]:
+    """The rows, with the bases and the levels that they all share."""
+    for name, value in options.items():
+        if name not in ACCEPTED and value is not None and value is not OPTIONS[name].default:
+            raise OptionError(f"{name}= cannot be used with {caller}.")
+    parts = parse_formula(formula)
+    if parts.absorbed or parts.instrumented:
+        raise FormulaError(f"Absorbed factors and instruments cannot be used with {caller}.")
+
+    ((dataset, spec),) = from_formulas([formula], opened(data, options), options, by=_names(by))
+    if isinstance(dataset.encoder.weighting.cluster, tuple):
+        raise OptionError(f"cluster= takes only one column in {caller}.")
+    if spec.automatic:
+        raise OptionError(f'ridge="auto" cannot be used with {caller}. Give a number.')
+    if spec["se"] not in ("classical", *robust.POWERS):
+        raise OptionError(f"se={spec['se']!r} cannot be used with {caller}.")
+    if "ridge" in spec:
+        check_held_out_clusters(dataset, spec)
+    estimator = choose_estimator(dataset, spec)
+    choose_covariance(dataset, spec)
+
+    encoder = learned(dataset.encoder, dataset.passes, estimator.centres_powers)
+    encoder = replace(encoder, levels=_levels(encoder, dataset.passes))
+    check_terms(encoder, spec)
+    return replace(dataset, encoder=encoder), spec
+
+
+def _names(by: Any) -> tuple[str, ...]:
+    names = () if by is None else tuple(by) if isinstance(by, list | tuple) else (by,)
+    if not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
+        raise OptionError("by= takes a column's name, or a list of different names.")
+    return names
+
+
+def _levels(encoder: Encoder, passes: Passes) -> Levels:
+    assert isinstance(encoder.design, FormulaDesign)
+    has_factors = any(variable.suffixes is None for variable in encoder.design.variables)
+    levels = passes.reduce(partial(_levels_in, encoder), "Finding the levels", united) if has_factors else {}
+    if levels is None:
+        raise no_rows(passes.reduce(partial(counted_rows, encoder), "Counting"), encoder.weighting)
+    return _within_limit(encoder, levels)
+
+
+def _levels_in(encoder: Encoder, batch: Batch) -> Levels | None:
+    usable = encoder.sample(batch).batch
+    return _within_limit(encoder, encoder.design.levels_in(usable)) if usable.size else None
+
+
+def _within_limit(encoder: Encoder, levels: Levels) -> Levels:
+    if (width := encoder.design.width(levels) - 1) > limits.STACKED_COLUMNS:
+        raise LimitError(
+            f"The model needs {width:,} columns or more, "
+            f"past the limit of {limits.STACKED_COLUMNS:,} for many fits at once."
+        )
+    return levels
+
+
+def counted_rows(encoder: Encoder, batch: Batch) -> RowCounts:
+    return RowCounts.of(batch, encoder.sample(batch), None)
+
+
+def stack_of(encoder: Encoder, spec: Spec, *, whole: bool) -> Stack:
+    """`whole` sums all that a `Fit` keeps: the baseline levels, and the products between outputs."""
+    layout = encoder.columns.layout
+    columns = dict.fromkeys([0, *layout.positions, *(range(layout.width) if whole else ())])
+    to_user = WorkingColumns(layout, np.zeros(layout.width)).to_user
+    return Stack(
+        columns=np.array(list(columns)),
+        intercept=layout.intercept,
+        rounding=layout.rounding,
+        typical=np.ones(len(layout.positions)),
+        outputs=len(encoder.design.outputs),
+        output_products=whole and spec.output_products,
+        ridges=spec["ridge"],
+        penalize_intercept=spec["penalize_intercept"],
+        standardize=spec["standardize"],
+        to_user=layout.centring and to_user(Extended(np.eye(len(layout.positions)))),
+    )
+
+
+def typical_sizes(encoder: Encoder, batch: Batch) -> Floats:
+    """For each term, the median size of its values other than 0 in a sample of the rows, or else 1."""
+    sample = encoder.sample(batch.take(np.arange(0, batch.size, batch.size // _SAMPLE_ROWS + 1)))
+    positions = encoder.columns.layout.positions
+    if not sample.batch.size:
+        return np.ones(len(positions))
+    sizes = (np.abs(column.hi[column.hi != 0]) for column in encoder.rows(sample).columns(positions))
+    return np.array([np.quantile(each, 0.5, method="lower") if each.size else 1.0 for each in sizes])
+
+
+def in_memory(batch: Batch) -> Passes:
+    return Passes(Selection(lambda: iter([batch]), 1))
+
+
+def fit_alone(encoder: Encoder, passes: Passes, spec: Spec) -> Model:
+    """The fit of one problem's rows, with all the levels, for when its sums leave too few digits."""
+    assert isinstance(encoder.design, FormulaDesign)
+    design, weighting = (
+        replace(encoder.design, fixed_levels=encoder.levels),
+        replace(encoder.weighting, by=()),
+    )
+    model = fit_model(Dataset(replace(encoder, design=design, weighting=weighting), passes), spec)
+    assert isinstance(model.encoder.design, FormulaDesign)
+    return replace(
+        model, encoder=replace(model.encoder, design=replace(model.encoder.design, fixed_levels=None))
+    )

@@ -1,0 +1,79 @@
+"""Every group's fit in one saved file. The names written here are part of the format."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from lsqkit.keys import spelt
+from lsqkit.linalg.extended import Extended, Floats
+from lsqkit.linalg.stack import Solved
+from lsqkit.many.group_keys import GroupKeys
+from lsqkit.many.group_model import GroupModel, Sandwiches
+from lsqkit.many.problems import stack_of
+from lsqkit.model.saved import packed, unpacked
+from lsqkit.spec import Spec
+from lsqkit.storage import version2
+
+
+def content_of(model: GroupModel) -> dict[str, Any]:
+    arrays = {"records": model.records[model.places], "n": model.n, "log_precision": model.log_precision}
+    arrays |= {name: getattr(model.solved, name) for name in ("coef", "residual")}
+    if found := model.sandwiches:
+        arrays |= {"roots": np.array([found.roots.hi, found.roots.low]), "scale": found.scale}
+        arrays |= {"df": found.df, "noise": found.noise, "most_restrictions": found.most_restrictions}
+    columns = zip(model.keys.kinds.items(), model.keys.parts, strict=True)
+    return {
+        "kind": "groups",
+        **version2.encoder_fields(model.encoder),
+        "options": model.spec.options,
+        "vector": model.spec.vector,
+        "by": [
+            {"name": name, "kind": kind, "keys": keys.tolist() if keys.dtype.kind == "i" else spelt(keys)}
+            for (name, kind), keys in columns
+        ],
+        "arrays": {name: packed(values) for name, values in arrays.items()},
+        "extent": model.extent,
+        "alone": [[group, version2.content_of(own)] for group, own in model.alone.items()],
+        "notes": model.notes,
+    }
+
+
+def model_of(content: dict[str, Any]) -> GroupModel:
+    keys = GroupKeys.of({column["name"]: (column["kind"], column["keys"]) for column in content["by"]})
+    encoder = version2.encoder_of(content)
+    encoder = replace(encoder, weighting=replace(encoder.weighting, by=tuple(keys.kinds)))
+    spec = Spec.of(content["options"], len(encoder.design.outputs), content["vector"])
+    stack, count = stack_of(encoder, spec, whole=True), len(keys)
+
+    def array(name: str, *shape: int) -> Floats:
+        return unpacked(content["arrays"][name], shape)
+
+    records, places, solved = (
+        array("records", count, stack.record_size),
+        np.arange(count),
+        Solved.empty(count, stack),
+    )
+    stack.solve(records, places, solved)
+    solved = replace(
+        solved, coef=array("coef", *solved.coef.shape), residual=array("residual", count, stack.outputs)
+    )
+    sandwiches = None
+    if "roots" in content["arrays"]:
+        roots = Extended(*array("roots", 2, count * stack.outputs, stack.terms**2))
+        by_group = (array(name, count, 1) for name in ("df", "noise", "most_restrictions"))
+        sandwiches = Sandwiches(roots, array("scale", count, stack.outputs), *by_group)
+    return GroupModel(
+        encoder=encoder,
+        spec=spec,
+        keys=keys,
+        records=records,
+        places=places,
+        n=array("n", count),
+        log_precision=array("log_precision", count),
+        extent=np.array(content["extent"], float).reshape(2, len(encoder.design.measured)),
+        solved=solved,
+        sandwiches=sandwiches,
+        alone={int(places[group]): version2.model_of(own) for group, own in content["alone"]},
+        notes=tuple(content["notes"]),
+    )

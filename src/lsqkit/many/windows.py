@@ -1,0 +1,164 @@
+"""Which rows each window covers, and how old they are."""
+
+import datetime as dt
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+import polars as pl
+
+from lsqkit.batch import Batch
+from lsqkit.errors import DataError, OptionError
+from lsqkit.linalg.extended import Extended, Indices
+from lsqkit.linalg.stack import sorted_by_code
+from lsqkit.many.group_keys import labels_of
+from lsqkit.option_values import is_number
+from lsqkit.passes.calendar import Times, times_of
+from lsqkit.passes.weighting import Weighting
+
+# A number of rows, or a length of time.
+Length: TypeAlias = float | str | dt.timedelta | None
+
+
+@dataclass(frozen=True)
+class Windows:
+    """The rows by group and time, which `order` lists unless they came so. Each has a window, [begin, end).
+
+    A window forecasts the rows [ahead, beyond). `clock` is each row's time in half-lives.
+    """
+
+    order: Indices | None
+    begin: Indices
+    end: Indices
+    ahead: Indices
+    beyond: Indices
+    clock: Extended | None
+
+
+def check_lengths(window: Any, half_life: Any, time: Any) -> None:
+    if not (
+        window is None or _is_duration(window) or (is_number(window) and window >= 1 and window % 1 == 0)
+    ):
+        raise OptionError(
+            f'window= must be a number of rows, a duration such as "30d", or None, not {window!r}.'
+        )
+    if not (
+        half_life is None or _is_duration(half_life) or (is_number(half_life) and 0 < half_life < np.inf)
+    ):
+        raise OptionError(
+            f'half_life= must be a number of rows or a duration such as "7d", not {half_life!r}.'
+        )
+    for name, length in ("window", window), ("half_life", half_life):
+        if _is_duration(length) and time is None:
+            raise OptionError(f"{name}={length!r} is a duration, so it needs time=.")
+
+
+def _is_duration(length: Any) -> bool:
+    return isinstance(length, str | dt.timedelta)
+
+
+def windows_of(batch: Batch, weighting: Weighting, window: Length, half_life: Length) -> Windows:
+    """A row without a time or a key, or outside the subset, is left out."""
+    times = None if weighting.time is None else times_of(batch.columns[weighting.time])
+    groups = labels_of(batch, weighting.by).codes if weighting.by or weighting.subset else None
+    order = _order(times, groups)
+    if order is not None:
+        times, groups = (None if each is None else each[order] for each in (times, groups))
+    rows = np.arange(batch.size if order is None else len(order))
+
+    new_group = rows == 0
+    if groups is not None:
+        new_group[1:] = groups[1:] != groups[:-1]
+    new_time = np.ones(len(rows), bool) if times is None else new_group | (times != np.roll(times, 1))
+    first = np.maximum.accumulate(rows * new_group)
+    if new_time.all():
+        end = rows + 1
+        beyond = end + np.append(~new_group[1:], False)[: len(rows)]
+    elif is_number(window) or is_number(half_life):
+        assert times is not None
+        raise DataError(
+            f"Two rows have the time {times[new_time.argmin()]}, so they have no order to be counted in. "
+            "Give by= if there are several series, or else a duration."
+        )
+    else:
+        end = np.append(np.flatnonzero(new_time)[1:], len(rows))[new_time.cumsum() - 1]
+        # Of the rows at one time, the last forecasts those at the next.
+        beyond = np.where((end == rows + 1) & np.append(~new_group[1:], False), np.roll(end, -1), end)
+
+    begin = first
+    if isinstance(window, str | dt.timedelta):
+        assert times is not None
+        begin = _first_after(_earlier("window", times, window), times, first)
+    elif window is not None:
+        begin = np.maximum(first, end - int(min(window, len(rows))))
+    return Windows(order, begin, end, end, beyond, _clock(rows, times, half_life))
+
+
+def _order(times: Times | None, groups: Any) -> Indices | None:
+    order = None
+    if times is not None and (np.isnan(times[:1]).any() or not (times[1:] >= times[:-1]).all()):
+        known = np.flatnonzero(~np.isnan(times))
+        comparable = times[known].view(np.int64) if times.dtype.kind in "mM" else times[known]
+        order = known[np.argsort(comparable)]
+    if groups is not None:
+        begin, _, by_group = sorted_by_code(
+            (groups if order is None else groups[order]) + 1, groups.max(initial=0) + 2
+        )
+        order = by_group[begin[1] :] if order is None else order[by_group[begin[1] :]]
+    return order
+
+
+def _earlier(name: str, times: Times, length: str | dt.timedelta) -> Times:
+    """Each time less a duration. That of numbers is written as "30i"."""
+    text = length if isinstance(length, str) else f"{length // dt.timedelta(microseconds=1)}us"
+    if (times.dtype.kind in "mM") == text.endswith("i"):
+        kind, example = ("dates", "30d") if text.endswith("i") else ("numbers", "30i")
+        raise OptionError(
+            f'time= holds {kind}, so {name}= must be a duration such as "{example}", not {length!r}.'
+        )
+    try:
+        if times.dtype.kind in "mM":
+            moments = pl.Series(_instants(times))
+            earlier = moments.dt.offset_by(f"-{text}").to_numpy()
+        else:
+            earlier = times.astype(np.promote_types(times.dtype, np.int64)) - int(text[:-1])
+    except (ValueError, pl.exceptions.PolarsError):
+        raise OptionError(
+            f'{name}= must be a duration such as "30d", "12h" or "1mo", not {length!r}.'
+        ) from None
+    if not (earlier < _instants(times)).all():
+        raise OptionError(f"{name}= must be longer than 0, not {length!r}.")
+    return earlier
+
+
+def _instants(times: Times) -> Times:
+    """Dates and durations as instants, in a unit that polars has."""
+    if times.dtype.kind not in "mM":
+        return times
+    instants = times + np.datetime64(0, "us") if times.dtype.kind == "m" else times
+    return instants.astype(np.promote_types(instants.dtype, "M8[us]"), copy=False)
+
+
+def _first_after(limits: Times, times: Times, first: Indices) -> Indices:
+    """For each row, the first of its group whose time is past its limit."""
+    times = _instants(times)
+    if times.dtype.kind == "M":
+        times, limits = times.view(np.int64), limits.view(np.int64)
+    if not first.any():
+        return np.searchsorted(times, limits, "right")
+    distinct = np.unique(times)
+    line = first * (len(distinct) + 1)
+    return np.searchsorted(
+        line + np.searchsorted(distinct, times), line + np.searchsorted(distinct, limits, "right")
+    )
+
+
+def _clock(rows: Indices, times: Times | None, half_life: Length) -> Extended | None:
+    if not isinstance(half_life, str | dt.timedelta):
+        return None if half_life is None else Extended.of(rows) / float(half_life)
+    assert times is not None
+    if isinstance(half_life, str) and any(unit in half_life for unit in ("mo", "q", "y")):
+        raise OptionError(f"half_life={half_life!r} varies in length. Give it in days.")
+    times = _instants(times)
+    ticks = np.concatenate([times[:1] - _earlier("half_life", times[:1], half_life)]).astype(float)
+    return Extended.of(times.view(np.int64) if times.dtype.kind == "M" else times) / ticks
