@@ -20,6 +20,11 @@ MEANS = np.array([[1, g == "b", g == "c", 0.5, DATA["x"].mean()] for g in "abc"]
         ("y ~ g + h + x", {"sigma": "w"}),
         ("y ~ g + h + x", {"constraints": "g[b] + x = 3"}),
         ("y ~ g + h + x", {"bounds": {"x": (0, None)}}),
+        ("y ~ g + h | x ~ y3 + k", {"se": "hc1"}),
+        ("y ~ g + h + x", {"loss": "huber"}),
+        ("y ~ g + h + x", {"correlation": "ar1", "time": "t"}),
+        ("y ~ g + h + x", {"row_cov": np.eye(120) + 0.1}),
+        ("y ~ g + h + x", {"prior_sd": 0.5}),
     ],
 )
 def test_each_answer_follows_from_the_coefficients_and_their_covariance(formula, options):
@@ -35,8 +40,10 @@ def test_each_answer_follows_from_the_coefficients_and_their_covariance(formula,
         close(found["estimate"], values)
         close(found["std_error"], np.sqrt(np.diag(weights @ fit.coef_cov @ weights.T)))
     close(fit.estimate("x")["p", "conf_low"], fit.coefficients()[4]["p", "conf_low"])
+    if not options.keys() & {"constraints", "prior_sd"}:
+        close(fit.anova(3)["f"][0], b[1:3] @ np.linalg.solve(fit.coef_cov[1:3, 1:3], b[1:3]) / 2)
     close(fit.residuals(DATA), DATA["y"] - fit.predict(DATA), atol=1e-14)
-    assert f"{b[4]:.2f}" in str(lsqkit.table([fit]))
+    assert f"{b[4]:.3f}" in str(lsqkit.table([fit]))
 
 
 def test_an_active_bound_leaves_no_errors():

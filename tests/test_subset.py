@@ -21,6 +21,10 @@ ROWS = DATA.filter(CHOSEN)
         ("y ~ x + h", {"cluster": "id"}),
         ("y ~ x | id + h", {"cluster": ["id", "k"]}),
         ("y ~ x + z", {"bounds": (0, None)}),
+        ("y ~ h | x ~ y3", {}),
+        ("y ~ x + h", {"loss": "huber"}),
+        ("y ~ x + h", {"correlation": "ar1"}),
+        ("y ~ x + h", {"prior_sd": "auto"}),
         ("y ~ x + h", {"se": "hac"}),
         ("y ~ x + z + g", {"ridge": "auto"}),
         ("y ~ x + z + g", {"lasso": "auto"}),
@@ -45,6 +49,12 @@ def test_a_fit_is_that_of_the_chosen_rows(formula, options, tmp_path):
 )
 def test_the_other_calls(call, options):
     same_table(call("y ~ x + g", DATA, subset=CONDITION, **options), call("y ~ x + g", ROWS, **options))
+
+
+def test_a_covariance_between_rows_is_given_for_all_of_them():
+    V = np.diag(DATA["w"]) + 0.1
+    expected = lsqkit.fit("y ~ x", ROWS, row_cov=V[np.ix_(CHOSEN, CHOSEN)])
+    same_fit(lsqkit.fit("y ~ x", DATA, row_cov=V, subset=CONDITION), expected)
 
 
 def test_arrays():
