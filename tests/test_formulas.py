@@ -144,7 +144,7 @@ def test_dates_and_times_carry_their_unit():
         ("y ~ bs(x, fd=4)", "fd=4)", "no argument"),
         ("y ~ x + y", "y", "both sides"),
         ("y ~ C(g, ref='d')", "C(g, ref='d')", "no level 'd'"),
-        ("y ~ (1 | g)", "1 | g)", "no meaning"),
+        ("y ~ (1 | g)", "1 | g)", "random effects"),
         ("y ~ __import__('os')", "__import__('os')", "no function"),
     ],
 )

@@ -96,12 +96,9 @@ def test_float32_is_cut_and_listed_in_its_own_type():
     close(value("floor(10 * p)", data), [1, 3, 7])
 
 
-@pytest.mark.parametrize(
-    "term, message", [("C(g, Treatment('b'))", "ref= takes a level"), ("x + (1 | g)", "random effects")]
-)
-def test_other_tools_notation_is_named(term, message):
-    with pytest.raises(lsqkit.FormulaError, match=message):
-        lsqkit.fit(f"y ~ {term}", DATA)
+def test_patsys_coding_is_named():
+    with pytest.raises(lsqkit.FormulaError, match="ref= takes a level"):
+        lsqkit.fit("y ~ C(g, Treatment('b'))", DATA)
 
 
 def test_a_number_beyond_the_breaks_is_missing():

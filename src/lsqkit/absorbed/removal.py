@@ -64,7 +64,7 @@ def prepared(dataset: Dataset) -> tuple[Dataset, Cells]:
     dataset = replace(dataset, encoder=replace(dataset.encoder, design=WithinDesign.of(design, absorption)))
 
     levels: Levels = {}
-    if any(variable.suffixes is None for variable in design.encoded_variables):
+    if any(variable.suffixes is None for variable in design.structure.encoded_variables):
         levels = (
             dataset.passes.reduce(partial(_levels, design, dataset.encoder), "Finding levels", united) or {}
         )

@@ -14,12 +14,13 @@ from itertools import product
 import numpy as np
 from numpy.typing import NDArray
 
+from lsqkit.batch import Labels
 from lsqkit.design.calls import factor_source
 from lsqkit.design.levels import Levels
 from lsqkit.design.syntax import Node
 from lsqkit.design.terms import Formula
-from lsqkit.errors import suggestion
-from lsqkit.linalg.extended import Extended, Indices
+from lsqkit.errors import listing, suggestion
+from lsqkit.linalg.extended import Extended, Indices, Mask
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,14 @@ class Variable:
 
     def size(self, levels: Levels) -> int:
         return len(levels[self.name].names if self.suffixes is None else self.suffixes)
+
+    def codes(self, labels: Labels, levels: Levels) -> tuple[NDArray[np.int32], dict[str, Mask]]:
+        """Each row's place among the levels. Rows of another level get 0, and are marked under a reason."""
+        codes = levels[self.name].index(labels.levels)[labels.codes]
+        if not (unseen := codes < 0).any():
+            return codes, {}
+        found = listing((repr(labels.levels[code]) for code in np.unique(labels.codes[unseen])), 3)
+        return codes.clip(0), {f"a level of {self.name} that the fit has not seen ({found})": unseen}
 
     def place(self, level: str | int | None, levels: Levels) -> int:
         """Where a level that ref= names or counts is among the factor's levels. None names the first."""

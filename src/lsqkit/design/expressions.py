@@ -68,7 +68,7 @@ class Evaluator:
 
     def number(self, node: Node) -> Extended:
         if node.kind == "name" and node.text in self.kinds:
-            return self._column(node)
+            return self.column(node.text)
         return self._finite(self.unchecked(node), node)
 
     def unchecked(self, node: Node) -> Extended:
@@ -162,29 +162,25 @@ class Evaluator:
         self._refuse(bad, node)
         return Extended(np.where(bad, 0.0, value.hi), np.where(bad, 0.0, value.low))
 
-    def _column(self, node: Node) -> Extended:
-        column, kind = self.batch.columns[node.text], self.kinds[node.text]
+    def column(self, name: str) -> Extended:
+        column, kind = self.batch.columns[name], self.kinds[name]
         if isinstance(column, Labels):
             if not set(column.levels) <= set(BOOLEAN):
                 example = column.levels[column.codes[0] if len(column) else 0]
-                raise DataError(
-                    f"Column {node.text!r} holds text, such as {example!r}, where numbers are needed."
-                )
+                raise DataError(f"Column {name!r} holds text, such as {example!r}, where numbers are needed.")
             return Extended(np.array([level == "True" for level in column.levels], float)[column.codes])
         if not column.size:
             return Extended(np.empty(0))
         if column.dtype.kind not in _DTYPE_KINDS.get(kind, "biuf"):
-            raise DataError(
-                f"Column {node.text!r} held a {kind} when fitted, but holds a {kind_of(column)} here."
-            )
+            raise DataError(f"Column {name!r} held a {kind} when fitted, but holds a {kind_of(column)} here.")
         if kind not in UNITS:
             return Extended.of(column)
-        return self.in_units(column, node.text)
+        return self.in_units(column, name)
 
     def _value(self, node: Node) -> Extended:
         match node.kind:
             case "name" if node.text in self.kinds:
-                return self._column(node)
+                return self.column(node.text)
             case "number" if node.text.isdecimal() and 2**53 <= float(node.text) < 2**63:
                 return Extended.of(np.array([int(node.text)]))[0]
             case "number" | "name":

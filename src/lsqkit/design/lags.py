@@ -27,6 +27,8 @@ def unshifted(name: str) -> tuple[str, int]:
 
 def with_shifted_columns(parts: Parts, columns: Collection[str]) -> Parts:
     """`columns` tells a column called pi from the constant."""
+    if not any(shift in parts.right.source for shift in SHIFTS):
+        return parts
     return Parts(*(side and _rewritten(side, 0, columns) for side in parts))  # type: ignore[arg-type]
 
 

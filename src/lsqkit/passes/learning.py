@@ -32,7 +32,7 @@ def learned(encoder: Encoder, passes: Passes, centre_powers: bool) -> Encoder:
         states = _run(learners, encoder, design, passes)
         found = {call.label(): [states[call, node] for node in inputs_of(call)] for call in calls}
         design = replace(design, learned=design.learned | found)
-    if centre_powers and design.ladders and (first := passes.first()):
+    if centre_powers and design.structure.ladders and (first := passes.first()):
         design = design.centred_on(encoder.sample(first).batch)
     return replace(encoder, design=design)
 

@@ -101,7 +101,7 @@ def _roles(encoder: Encoder, outputs: bool) -> dict[str, Role]:
 
     assert isinstance(encoder.design, FormulaDesign)
     roles = encoder.design.roles(outputs)
-    for variable in encoder.design.encoded_variables:
+    for variable in encoder.design.structure.encoded_variables:
         levels = encoder.levels.get(variable.name)
         if levels and levels.order != "number" and not all(map(is_value_level, levels.names)):
             names = (node.text for node in variable.node.walk() if node.kind == "name")

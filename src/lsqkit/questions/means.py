@@ -80,7 +80,7 @@ def _with_absorbed(model: Unbiased, rows: Extended) -> Floats:
     )
     on_terms = effects[model.columns.layout.positions - 1]
     # The effects also took up the constants of centred powers.
-    for base, ladder in design.ladders.items() if design.centres else ():
+    for base, ladder in design.structure.ladders.items() if design.centres else ():
         for power, (term, column) in enumerate(ladder[1:], start=2):
             on_terms[model.columns.terms[term].columns[column]] -= (
                 Extended.of(-design.centres[base.label()]) ** power

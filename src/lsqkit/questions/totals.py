@@ -11,7 +11,7 @@ from lsqkit.design.expressions import Evaluator
 from lsqkit.design.formula import FormulaDesign
 from lsqkit.design.levels import Levels
 from lsqkit.design.syntax import Node
-from lsqkit.errors import OptionError
+from lsqkit.errors import OptionError, listing
 from lsqkit.inference.combinations import Combinations
 from lsqkit.linalg.extended import Extended, Floats, Indices
 from lsqkit.model import Unbiased
@@ -43,11 +43,9 @@ class Totals:
         numbers, codes = dict(instead or {}), {}
         for index, variable in zip(term.indices, term.variables, strict=True):
             if variable.suffixes is None:
-                labels = self.values.labels(variable.node)
-                codes[index] = self.levels[variable.name].index(labels.levels)[labels.codes]
-                if (codes[index] < 0).any():
-                    level = labels.levels[labels.codes[codes[index].argmin()]]
-                    raise OptionError(f"The fit has not seen the level {level!r} of {variable.name}.")
+                codes[index], unseen = variable.codes(self.values.labels(variable.node), self.levels)
+                if unseen:
+                    raise OptionError(f"The question needs {listing(unseen)}.")
             elif index not in numbers:
                 numbers[index] = self.values.columns(variable.node)
         if not width:

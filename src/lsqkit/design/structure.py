@@ -1,0 +1,130 @@
+"""What follows from a formula and the kinds of its columns, without any rows."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+
+from lsqkit.batch import Role
+from lsqkit.design import powers
+from lsqkit.design.bases import BASES
+from lsqkit.design.calls import (
+    FACTORS,
+    basis_of,
+    data_nodes,
+    factor_source,
+    inputs_of,
+    is_factor,
+    learner_of,
+    reference_level,
+)
+from lsqkit.design.coding import CodedTerm, Variable, coded
+from lsqkit.design.expressions import UNITS, Kind
+from lsqkit.design.lags import with_shifted_columns
+from lsqkit.design.protocol import FLOAT32_ROUNDING, FLOAT64_ROUNDING
+from lsqkit.design.reading import roles_of
+from lsqkit.design.syntax import Node, parse_formula
+from lsqkit.design.terms import Formula, expand
+
+
+@lru_cache(maxsize=32)
+def structure_of(
+    text: str, dot: tuple[str, ...], kinds: tuple[tuple[str, Kind], ...], has_outputs: bool, follows_ref: bool
+) -> "Structure":
+    """Fits of one formula share the result, since working it out costs as much as solving a small one."""
+    parts = with_shifted_columns(parse_formula(text), dict(kinds))
+    factors = {name for name, kind in kinds if kind == "label"}
+    formula = expand(parts if has_outputs else parts._replace(left=None), dot, factors)
+    return Structure(formula, dict(kinds), follows_ref)
+
+
+@dataclass(frozen=True)
+class Structure:
+    """The `encoded` variables and terms are the model's own, followed by those of the instruments."""
+
+    formula: Formula
+    kinds: Mapping[str, Kind]
+    follows_ref: bool
+
+    @cached_property
+    def outputs(self) -> tuple[str, ...]:
+        return tuple(_name(node, {}) for node in self.formula.outputs)
+
+    @cached_property
+    def encoded_variables(self) -> tuple[Variable, ...]:
+        units = {name: UNITS[kind] for name, kind in self.kinds.items() if kind in UNITS}
+        nodes = (*self.formula.variables, *self.formula.instrument_variables)
+        return tuple(self._variable(node, units) for node in nodes)
+
+    @cached_property
+    def variables(self) -> tuple[Variable, ...]:
+        return self.encoded_variables[: len(self.formula.variables)]
+
+    def _variable(self, node: Node, units: Mapping[str, str]) -> Variable:
+        if is_factor(node, self.kinds):
+            bare = replace(node, children=inputs_of(node)) if node.is_call(*FACTORS) else node
+            return Variable(node, _name(bare, {}), None, reference_level(node), FLOAT64_ROUNDING)
+        single = any(self.kinds.get(name) == "float32" for name in node.names())
+        suffixes = basis_of(node).suffixes if node.is_call(*BASES) else [""]
+        # A basis is an exact function of the stored values, so their rounding says nothing of its rank.
+        rounding = FLOAT32_ROUNDING if single and len(suffixes) == 1 else FLOAT64_ROUNDING
+        return Variable(node, _name(node, units), suffixes, None, rounding)
+
+    @cached_property
+    def terms(self) -> tuple[CodedTerm, ...]:
+        return tuple(coded(self.formula, self.variables, self.follows_ref))
+
+    @cached_property
+    def encoded_terms(self) -> tuple[CodedTerm, ...]:
+        """The instruments are coded as if they followed the exogenous terms."""
+        formula = self.formula
+        if not formula.instruments:
+            return self.terms
+        exogenous = formula.terms[: -formula.instrumented]
+        first_stage = replace(formula, terms=exogenous + formula.instruments)
+        return (*self.terms, *list(coded(first_stage, self.encoded_variables, True))[len(exogenous) :])
+
+    @cached_property
+    def predictors(self) -> dict[str, Role]:
+        """The columns that a prediction needs."""
+        return roles_of(self.formula.inputs, self.kinds, self.formula.keys)
+
+    @cached_property
+    def measured(self) -> tuple[str, ...]:
+        nodes = [variable.node for variable in self.variables if variable.suffixes is not None]
+        return tuple(name for name in roles_of(nodes, self.kinds) if self.kinds[name] != "label")
+
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether each term is a column of numbers as it stands."""
+        bare = [tuple(v.node.kind == "name" and v.node.text for v in term.variables) for term in self.terms]
+        numbers = all(self.kinds[name] in ("number", "float32") for name in self.predictors)
+        more = self.formula.offsets or self.formula.absorbed
+        return numbers and not more and bare == [(name,) for name in self.measured]
+
+    @cached_property
+    def ladders(self) -> dict[Node, list[tuple[int, int]]]:
+        return powers.ladders(self.terms) if self.formula.intercept or self.formula.absorbed else {}
+
+    @cached_property
+    def learners(self) -> dict[Node, set[str]]:
+        """The calls that learn from the rows, each with the labels of those inside it, which learn first."""
+        formula = self.formula
+        nodes = (*formula.outputs, *formula.inputs, *formula.keys, *formula.instrument_variables)
+        calls = (call for node in nodes if node.children for call in self._learning(node))
+        return {call: {inner.label() for inner in self._learning(call)[1:]} for call in calls}
+
+    @cached_property
+    def fixed_cuts(self) -> list[Node]:
+        """The factors that cut() makes at given breaks, with nothing to learn first."""
+        sources = (factor_source(variable.node) for variable in self.variables)
+        return [node for node in sources if node.is_call("cut") and not self._learning(node)]
+
+    def _learning(self, node: Node) -> list[Node]:
+        return [part for part in data_nodes(node) if learner_of(part, self.kinds)]
+
+
+def _name(node: Node, units: Mapping[str, str]) -> str:
+    """A bare column goes by its own name, without backticks."""
+    if node.kind != "name" or node.shown:
+        return node.label(units)
+    return f"{node.text}[{units[node.text]}]" if node.text in units else node.text
