@@ -1,6 +1,7 @@
 """A formula set against a table's header: what `.` stands for, and which columns to read."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import lru_cache
 
 from lsqkit.batch import Role
 from lsqkit.design.arguments import TRUTHS, constant
@@ -68,16 +69,21 @@ def read_formula(
         on_left = resolved([parts.left], names, resolve)
     else:
         on_left = {name: name for name in parts.left.names()} if parts.left else {}
-        parts = parts._replace(left=None)
 
     dot: tuple[str, ...] = ()
     if any(node.kind == "dot" for node in parts.right.walk()):
         taken = {*on_left.values(), *map(resolve, reserved), *resolved(later, names, resolve).values()}
         spelling = {column: written for written, column in on_right.items()}
         dot = tuple(spelling.get(name, name) for name in header if name not in taken)
-    formula = expand(parts, dot)
-    roles = roles_of([*formula.inputs, *formula.instrument_variables], {*on_right, *dot}, formula.keys)
-    for name in roles_of(formula.outputs, on_left):
+    return dot, dict(_roles(text, dot, frozenset({*on_left, *on_right, *dot}), outputs))
+
+
+@lru_cache(maxsize=32)
+def _roles(text: str, dot: tuple[str, ...], columns: frozenset[str], outputs: bool) -> dict[str, Role]:
+    parts = with_shifted_columns(parse_formula(text), columns)
+    formula = expand(parts if outputs else parts._replace(left=None), dot)
+    roles = roles_of([*formula.inputs, *formula.instrument_variables], columns, formula.keys)
+    for name in roles_of(formula.outputs, columns):
         is_plain_output = name not in roles and Node("name", name) in formula.outputs
         roles[name] = "number" if is_plain_output else "any"
-    return dot, roles
+    return roles

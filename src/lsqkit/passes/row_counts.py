@@ -99,7 +99,7 @@ def _means(sample: Sample) -> dict[str, float]:
         for name, column in sample.batch.columns.items():
             if isinstance(column, np.ndarray) and column.ndim == 1 and column.dtype.kind in "biufmM":
                 if column.dtype.kind in "mM":
-                    column = (column - np.zeros((), column.dtype)) / np.timedelta64(1, "s")
+                    column = column.astype(f"{column.dtype.kind}8[us]").view(np.int64) / 1e6
                 means[name] = float((column if counts is None else column * counts).sum(dtype=float) / n)
     return {name: mean for name, mean in means.items() if math.isfinite(mean)}
 
