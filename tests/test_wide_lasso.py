@@ -23,8 +23,8 @@ def hold_rows(request, monkeypatch):
         monkeypatch.setattr("lsqkit.estimators.lasso.suits", lambda spec, shape: True)
         monkeypatch.setattr("lsqkit.linalg.lasso.search._FEWEST_ADMITTED", 2)
         if request.param == "descent":
-            monkeypatch.setattr("lsqkit.linalg.lasso.search._NEVER_FACTORED", 0)
-            monkeypatch.setattr("lsqkit.linalg.lasso.search._MOST_SWEEPS", 150)
+            monkeypatch.setattr("lsqkit.linalg.lasso.solvers._NEVER_FACTORED", 0)
+            monkeypatch.setattr("lsqkit.linalg.lasso.solvers._MOST_SWEEPS", 150)
 
     return start
 

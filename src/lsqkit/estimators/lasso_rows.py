@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from itertools import groupby
 
 import numpy as np
@@ -100,21 +100,28 @@ class HeldPath(LassoPath):
                 list(pool.map(partial(run_together, self.held), groups))
         return Solved(coef, error, Residuals.of(residuals, self.spec.output_products), df, drift)
 
+    @cached_property
+    def _weakest(self) -> tuple[float, float]:
+        """The least that penalties of 1 put on a column of norm 1."""
+        norms, penalty = self.lengths(), self.penalty
+        usable = (norms > 0) & (penalty.factor > 0)
+        scale, factor = penalty.scale.hi[usable] / norms[usable], penalty.factor[usable]
+        with np.errstate(over="ignore"):
+            return float((factor * scale).min(initial=1e150)), float((factor * scale**2).min(initial=1e150))
+
     def _along(
         self, search: Search, lassos: Floats, ridges: Floats, found: list[tuple[Indices, Floats]]
     ) -> Steps:
         """Adds the columns in use and their coefficients at each penalty, but for a free intercept."""
+        least_cost, least_ridge = self._weakest
         for lasso, ridge in zip(lassos, ridges, strict=True):
             reached = yield from search.approach(lasso, ridge)
-            coef, objective = search.user_coef, search.objective(lasso, ridge)
-            sizes = np.maximum(objective.costs, objective.ridges)
-            if not reached or sizes[sizes > 0].min(initial=np.inf) < _RESOLVED * (
-                1 + np.abs(search.coef).sum()
-            ):
+            coef, force = search.user_coef, max(float(lasso) * least_cost / search.unit, ridge * least_ridge)
+            if not reached or 0 < force < _RESOLVED * (1 + np.abs(search.coef).sum()):
                 coef = (yield from from_rows.solve(search, lasso, ridge, standardize=False)).found.coef.hi
             used = np.flatnonzero(coef[int(self.held.centred) :]) + self.held.centred
             found.append((search.columns[used], coef[used]))
-        search.solver = None
+        search.solver.release()
 
     def approximate(self, output: int, lassos: Floats, ridges: Floats) -> Floats:
         found: list[tuple[Indices, Floats]] = []

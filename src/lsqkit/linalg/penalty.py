@@ -45,17 +45,17 @@ class Penalty:
         return 1 / np.where(self.factor > 0, self.scale.hi * self.factor, np.inf)
 
     @cached_property
-    def unavoidable(self) -> Indices:
+    def unavoidable(self) -> Mask:
         """The columns that no penalty can keep at 0."""
-        return np.flatnonzero((self.factor == 0) | (self.bounds[0] > 0) | (self.bounds[1] < 0))
+        return np.asarray((self.factor == 0) | (self.bounds[0] > 0) | (self.bounds[1] < 0))
 
     @cached_property
     def _has_signs(self) -> bool:
         return bool((self.bounds[0] >= 0).any() or (self.bounds[1] <= 0).any())
 
-    def pull(self, gradient: Floats, doubt: Floats | float = 0.0) -> Floats:
+    def pull(self, gradient: Floats, doubt: Floats | None = None) -> Floats:
         """The most that a gradient at 0 can be, in a direction that the bounds allow."""
         if not self._has_signs:
-            return np.asarray(np.abs(gradient) + doubt)
-        lower, upper = self.bounds
-        return np.asarray(np.maximum((doubt + gradient) * (upper > 0), (doubt - gradient) * (lower < 0)))
+            return np.abs(gradient) if doubt is None else np.abs(gradient) + doubt
+        (lower, upper), margin = self.bounds, 0.0 if doubt is None else doubt
+        return np.asarray(np.maximum((margin + gradient) * (upper > 0), (margin - gradient) * (lower < 0)))

@@ -116,7 +116,6 @@ class Correction:
                 return None
             doubt = drift + np.abs(refined.step[:, 0]) @ scale + self._noise
             if not (still & (refined.measured.gains + doubt > 0) & (doubt * norms > TIE * costs)).any():
-                assert search.solver is not None
                 moving = np.flatnonzero(~still[first:]) + first
                 return Found(
                     coef[:, 0], error, drift, first + search.solver.block.df(moving, self._objective.ridges)
@@ -138,7 +137,7 @@ class Correction:
         # A column that only ties with those in use stays at 0.
         costs = measured.costs + resting * (2 * off + self._noise)
         posed = replace(self._objective, cross=measured.pull, costs=costs, bounds=measured.room, size=0.0)
-        found = search.minimise(posed, np.zeros(len(costs)), _STEP_TOLERANCE * off)
+        found = search.solver.minimise(posed, np.zeros(len(costs)), _STEP_TOLERANCE * off)
         step = np.full(len(costs), np.nan) if found is None else found / search.norms
         if search.held.centred:
             step[0] = measured.level - self._summary[0] @ step

@@ -60,14 +60,24 @@ class Block:
             products -= np.outer(constant, constant @ products)
         return float(len(products) - np.linalg.inv(products + np.eye(len(products))).trace())
 
-    def __add__(self, other: "Block") -> "Block":
-        if self.is_dense:
-            values = np.vstack([self.values, other.values])
-        else:
+    def with_room(self, capacity: int) -> "Block":
+        """A dense block is copied to where it can grow to that many columns."""
+        if not self.is_dense:
+            return self
+        values = np.empty((capacity, len(self.constant)))[: len(self.overlaps)]
+        values[:] = self.values
+        return replace(self, values=values)
+
+    def extended(self, more: "Block") -> "Block":
+        """Into the room that it was given."""
+        overlaps = np.append(self.overlaps, more.overlaps)
+        if not self.is_dense:
             from scipy.sparse import vstack
 
-            values = vstack([self.values, other.values], "csr")
-        return Block(values, np.append(self.overlaps, other.overlaps), self.constant)
+            return Block(vstack([self.values, more.values], "csr"), overlaps, self.constant)
+        values = self.values.base[: len(overlaps)]
+        values[len(self.overlaps) :] = more.values
+        return Block(values, overlaps, self.constant)
 
 
 @dataclass(frozen=True)
@@ -107,9 +117,14 @@ class Held:
         parts = [sparse] if low is None else [sparse, replace(sparse, values=Extended(low))]
         return [part.rounded().T.tocsr() for part in parts]
 
+    @cached_property
+    def _is_in_order(self) -> bool:
+        return np.array_equal(self.layout.positions, np.arange(self.layout.width))
+
     def _in_order(self, parts: Sequence[Floats]) -> Floats:
         """From numbers for the constant, the dense and the sparse columns, along the last axis."""
-        return np.concatenate(parts, axis=-1).take(self.layout.positions, axis=-1)
+        joined = np.concatenate(parts, axis=-1)
+        return joined if self._is_in_order else joined.take(self.layout.positions, axis=-1)
 
     def products(self, vectors: Floats) -> Floats:
         """(k, p): of k vectors with every column, in float64."""
@@ -152,8 +167,9 @@ class Held:
 
     def _values(self, columns: Indices) -> Any:
         dense, sparse = self._split(self.layout.positions[columns])
-        values = np.ones((len(columns) - len(sparse), self.rows.size))
-        values[len(values) - len(dense) :] = self.rows.dense[0].hi.T[dense]
+        values = np.ascontiguousarray(self.rows.dense[0].hi.T[dense])
+        if len(dense) + len(sparse) < len(columns):
+            values = np.vstack([np.ones(self.rows.size), values])
         if not self._sparse:
             return values
         from scipy.sparse import csr_array, vstack

@@ -9,17 +9,17 @@ from typing import TypeAlias
 import numpy as np
 
 from lsqkit.linalg.extended import Floats, Indices, column_norms
-from lsqkit.linalg.lasso.held import Held
-from lsqkit.linalg.lasso.solvers import Descent, Factored, Objective
+from lsqkit.linalg.lasso.held import Block, Held
+from lsqkit.linalg.lasso.solvers import Objective, Solver
 from lsqkit.linalg.penalty import Penalty
 
 # Yields weighted residuals, and is sent their products with all the columns.
 Steps: TypeAlias = Generator[Floats, Floats, None]
 
 _FEWEST_ADMITTED = 48
-# Working sets between these sizes try descent first. Smaller ones are always factored, and larger never.
-_ALWAYS_FACTORED, _NEVER_FACTORED = 400, 8000
-_MOST_SWEEPS = 20_000
+# Columns are admitted once they pull with this share of the penalty, which saves passes.
+_NEARLY = 0.93
+# How far descent goes while columns are still being admitted, and after that.
 _ROUGH, _CLOSE = 1e-4, 1e-10
 
 
@@ -27,9 +27,8 @@ def run_together(held: Held, searches: Sequence[Steps]) -> None:
     """To their ends, with one product for all of them at each step."""
     waiting = {search: residuals for search in searches if (residuals := next(search, None)) is not None}
     while waiting:
-        for search, gradient in zip(
-            list(waiting), held.products(np.array(list(waiting.values()))), strict=True
-        ):
+        gradients = held.products(np.array(list(waiting.values())))
+        for search, gradient in zip(list(waiting), gradients, strict=True):
             try:
                 waiting[search] = search.send(gradient)
             except StopIteration:
@@ -51,19 +50,14 @@ class Search:
         self.unit = float(column_norms((self.roots * observed)[:, None])[0]) or 1.0
         self.residuals = self._target = self.roots * observed / self.unit
 
-        self.columns, self.coef = np.empty(0, np.intp), np.empty(0)
-        self.gradient: Floats | None = None
-        self.solver: Factored | Descent | None = None
-        self._lasso, self._sweeps, self._descends = np.inf, 0, True
+        self.columns, self.coef, self.gradient = np.empty(0, np.intp), np.empty(0), np.empty(0)
+        self.solver = Solver(len(penalty.factor))
+        self._table, self._thresholds = np.empty((6, 0)), np.empty(0)
 
     @property
     def norms(self) -> Floats:
         """Of the working set, with 1 for a constant column."""
-        return self._norms(self.columns)
-
-    def _norms(self, columns: Indices) -> Floats:
-        norms = self.held.summary[1, columns]
-        return np.where(norms > 0, norms, 1.0)
+        return np.asarray(self._table[0])
 
     @property
     def user_coef(self) -> Floats:
@@ -72,101 +66,72 @@ class Search:
 
     def objective(self, lasso: float, ridge: float) -> Objective:
         """Of the working set."""
-        assert self.solver is not None
-        penalty, norms = self.penalty, self.norms
-        scale, factor = penalty.scale.hi[self.columns] / norms, penalty.factor[self.columns]
         with np.errstate(over="ignore"):
-            return Objective(
-                cross=self.solver.block.values @ self._target,
-                ridges=np.minimum(ridge * factor * scale * scale, 1e200),
-                costs=np.minimum(lasso * (factor * scale) / self.unit, 1e100),
-                bounds=penalty.bounds[:, self.columns] * (norms / self.unit),
-                size=1.0,
-            )
+            costs, ridges = np.minimum(self._table[2:4] * [[lasso], [ridge]], 1e150)
+        return Objective(self._table[1], ridges, costs, self._table[4:], size=1.0)
 
-    def thresholds(self, doubt: Floats | float = 0.0) -> Floats:
-        """The lasso penalty under which each column would enter. It is 0 for the working set."""
-        assert self.gradient is not None
+    def thresholds(self, doubt: Floats | None = None) -> Floats:
+        """The lasso penalty, over `unit`, under which each column would enter. 0 for the working set."""
         thresholds = self.penalty.pull(self.gradient, doubt)
-        with np.errstate(over="ignore", invalid="ignore"):
-            thresholds *= self.penalty.inverse_lasso
+        thresholds *= self.penalty.inverse_lasso
         thresholds[self.columns] = 0.0
         return thresholds
 
     def approach(self, lasso: float, ridge: float) -> Generator[Floats, Floats, bool]:
         """Go to the minimum at these penalties from the last one. Says whether it got there."""
-        expected = np.empty(0, np.intp)
-        if self.gradient is not None:
-            expected = self.best(self.thresholds(), max(2 * lasso - self._lasso, 0.8 * lasso))
-        self.admit(expected, tidy=True)
-        self._lasso, tolerance = lasso, _ROUGH
+        self.admit(self.best(self._thresholds, _NEARLY * lasso), tidy=True)
+        tolerance = _ROUGH
         while self.solve(lasso, ridge, tolerance):
             self.gradient = yield self.roots * self.residuals
-            thresholds = self.thresholds()
-            if thresholds.max() * self.unit > lasso:
-                self.admit(self.best(thresholds, 0.9 * lasso))
+            self._thresholds = self.thresholds()
+            if self._thresholds.max() * self.unit > lasso:
+                self.admit(self.best(self._thresholds, _NEARLY * lasso))
                 tolerance = _ROUGH
-            elif tolerance == _CLOSE or isinstance(self.solver, Factored):
+            elif tolerance == _CLOSE or not self.solver.descends:
                 return True
             else:
                 tolerance = _CLOSE
         return False
 
-    def best(self, thresholds: Floats, least: float) -> Indices:
+    def best(self, thresholds: Floats, lasso: float) -> Indices:
         """Of the columns that would enter at this penalty, at most about as many as are in use."""
-        found = np.flatnonzero(thresholds > least / self.unit)
+        found = np.flatnonzero(thresholds > lasso / self.unit)
         count = _FEWEST_ADMITTED + np.count_nonzero(self.coef)
         return found if len(found) <= count else found[np.argpartition(-thresholds[found], count)[:count]]
 
     def admit(self, more: Indices, tidy: bool = False) -> None:
-        """If the solver has to be built again, `tidy` lets columns that are not in use go."""
-        solver, more = self.solver, self.held.sorted(more)
-        if solver is not None and not more.size:
-            return
-        if isinstance(solver, Factored) and len(self.columns) + len(more) <= solver.capacity:
-            solver.add(self.held.block(more, self.weights, self._norms(more)))
-            self.columns, self.coef = np.append(self.columns, more), np.append(self.coef, np.zeros(len(more)))
-            return
-        del solver
-        kept = (self.coef != 0) | (not tidy)
-        self._rebuild(np.unique(np.concatenate([[0], self.penalty.unavoidable, self.columns[kept], more])))
-
-    def _rebuild(self, columns: Indices) -> None:
-        whole, self.solver = np.zeros(len(self.penalty.factor)), None
-        whole[self.columns] = self.coef
-        self.columns = self.held.sorted(columns)
-        self.coef, width = whole[self.columns], len(columns)
-        block = self.held.block(self.columns, self.weights, self.norms)
-        if width > _NEVER_FACTORED:
-            self.solver = Descent(block, _MOST_SWEEPS)
-        elif width > _ALWAYS_FACTORED and self._descends:
-            # Descent may take as long as factoring would.
-            sweeps = min((width + width**3 // (block.values.size + width)) // 12, _MOST_SWEEPS)
-            self.solver = Descent(block, sweeps - self._sweeps)
+        """If the solver has to start again, `tidy` lets columns that are not in use go."""
+        if self.solver.has_room_for(len(more)):
+            if more.size:
+                more = self.held.sorted(more)
+                block, table = self._read(more)
+                self.solver.add(block)
+                self.columns, self._table = np.append(self.columns, more), np.hstack([self._table, table])
+                self.coef = np.append(self.coef, np.zeros(len(more)))
         else:
-            self.solver = Factored(block, min(width * 3 // 2 + 4 * _FEWEST_ADMITTED, len(whole)))
+            self.solver.release()
+            coef, wanted = np.zeros(len(self.penalty.factor)), self.penalty.unavoidable.copy()
+            coef[self.columns] = self.coef
+            wanted[0] = wanted[more] = wanted[self.columns[(self.coef != 0) | (not tidy)]] = True
+            self.columns = self.held.sorted(np.flatnonzero(wanted))
+            (block, self._table), self.coef = self._read(self.columns), coef[self.columns]
+            self.solver.start(block)
+        self._thresholds[more] = 0.0
 
-    def minimise(self, objective: Objective, start: Floats, tolerance: float) -> Floats | None:
-        """By the solver at hand."""
-        assert self.solver is not None
-        if isinstance(self.solver, Factored):
-            return self.solver.minimise(objective, start, tolerance)
-        before = self.solver.sweeps
-        found = self.solver.minimise(objective, start, tolerance)
-        self._sweeps += before - self.solver.sweeps
-        if len(start) > _NEVER_FACTORED:
-            self.solver.sweeps = _MOST_SWEEPS
-        elif found is None:
-            self._descends = False
-            capacity = min(len(start) * 3 // 2, len(self.penalty.factor))
-            self.solver = Factored(self.solver.block, capacity)
-            return self.minimise(objective, start, tolerance)
-        return found
+    def _read(self, columns: Indices) -> tuple[Block, Floats]:
+        """With rows for their norms, cross products, costs and ridges at penalties of 1, and two bounds."""
+        norms, penalty = self.held.summary[1, columns], self.penalty.take(columns)
+        norms[norms == 0] = 1.0
+        block, scale = self.held.block(columns, self.weights, norms), penalty.scale.hi / norms
+        with np.errstate(over="ignore"):
+            rates = np.minimum([penalty.factor * scale / self.unit, penalty.factor * scale * scale], 1e308)
+        return block, np.vstack(
+            [norms, block.values @ self._target, rates, penalty.bounds * (norms / self.unit)]
+        )
 
     def solve(self, lasso: float, ridge: float, tolerance: float = _CLOSE) -> bool:
         """On the working set alone. Says whether it could."""
-        found = self.minimise(self.objective(lasso, ridge), self.coef, tolerance)
-        if found is None or self.solver is None:
-            return False
-        self.coef, self.residuals = found, self._target - self.solver.block.combined(found)
-        return True
+        found = self.solver.minimise(self.objective(lasso, ridge), self.coef, tolerance)
+        if found is not None:
+            self.coef, self.residuals = found, self._target - self.solver.block.combined(found)
+        return found is not None

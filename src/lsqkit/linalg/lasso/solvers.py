@@ -9,7 +9,10 @@ from lsqkit.linalg.extended import Extended, Floats
 from lsqkit.linalg.lasso.active_set import Outcome, Root, minimise
 from lsqkit.linalg.lasso.held import Block
 
-_SWEEPS_PER_JUMP = 5
+# Working sets between these sizes try descent first.
+_ALWAYS_FACTORED, _NEVER_FACTORED = 400, 8000
+_SPARE = 200
+_MOST_SWEEPS, _SWEEPS_PER_JUMP = 20_000, 5
 
 
 @dataclass(frozen=True)
@@ -23,26 +26,75 @@ class Objective:
     size: float
 
 
-class Factored:
+class Solver:
+    """For a working set among `columns` columns. Descent is used until factoring would have been quicker."""
+
+    def __init__(self, columns: int) -> None:
+        self._columns, self._sweeps_used, self._has_stalled = columns, 0, False
+        self._method: _Factored | _Descent | None = None
+
+    @property
+    def block(self) -> Block:
+        assert self._method is not None
+        return self._method.block
+
+    @property
+    def descends(self) -> bool:
+        return isinstance(self._method, _Descent)
+
+    def start(self, block: Block) -> None:
+        """On a new working set."""
+        width = len(block.overlaps)
+        if width > _NEVER_FACTORED or (width > _ALWAYS_FACTORED and not self._has_stalled):
+            self._method = _Descent(block)
+        else:
+            self._method = _Factored(block, min(width * 3 // 2 + _SPARE, self._columns))
+
+    def release(self) -> None:
+        """Free the memory. It must `start` again."""
+        self._method = None
+
+    def has_room_for(self, count: int) -> bool:
+        return self._method is not None and len(self.block.overlaps) + count <= self._method.capacity
+
+    def add(self, more: Block) -> None:
+        assert isinstance(self._method, _Factored)
+        self._method.add(more)
+
+    def minimise(self, objective: Objective, start: Floats, tolerance: float) -> Floats | None:
+        """None if it fails. Descent ends when a sweep moves the fit by no more than the tolerance."""
+        method, width = self._method, len(start)
+        if isinstance(method, _Descent):
+            worth = (width + width**3 // (method.block.values.size + width)) // 12 - self._sweeps_used
+            most = _MOST_SWEEPS if width > _NEVER_FACTORED else min(worth, _MOST_SWEEPS)
+            found, sweeps = method.minimise(objective, start, tolerance, most)
+            self._sweeps_used += sweeps
+            if sweeps < most or width > _NEVER_FACTORED:
+                return found if sweeps < most else None
+            self._has_stalled = True
+            self.start(method.block)
+        assert isinstance(self._method, _Factored)
+        return self._method.minimise(objective, start)
+
+
+class _Factored:
     """The active set, whose time hardly depends on the conditioning. It keeps its factor between calls."""
 
     def __init__(self, block: Block, capacity: int) -> None:
         width = len(block.overlaps)
-        self.block, self.capacity = block, capacity
+        self.block, self.capacity = block.with_room(capacity), capacity
         self._gram, self._root = np.empty((capacity, capacity)), Root(capacity)
         self._gram[:width, :width] = block.products(block)
-        self._squares, self._ridges = self._gram.diagonal()[:width].copy(), np.zeros(width)
+        self._squares, self._ridges = self._gram.diagonal()[:width].copy(), np.zeros(0)
 
     def add(self, more: Block) -> None:
-        """They must fit within the capacity."""
-        old, self.block = len(self._squares), self.block + more
-        products = more.products(self.block)
-        new = products.shape[1]
-        self._gram[old:new, :new], self._gram[:old, old:new] = products, products[:, :old].T
-        self._squares = np.append(self._squares, products.diagonal(old))
+        old, self.block = len(self._squares), self.block.extended(more)
+        products = self.block.products(more)
+        new = len(products)
+        self._gram[:new, old:new], self._gram[old:new, :old] = products, products[:old].T
+        self._squares = np.append(self._squares, products.diagonal(-old))
 
-    def minimise(self, objective: Objective, start: Floats, tolerance: float) -> Floats | None:
-        """None if it fails. The answer is as close as rounding allows, whatever the tolerance."""
+    def minimise(self, objective: Objective, start: Floats) -> Floats | None:
         if (objective.ridges[: len(self._ridges)] != self._ridges).any():
             self._root = Root(self.capacity)
         gram, self._ridges = self._gram[: len(start), : len(start)], objective.ridges
@@ -60,11 +112,11 @@ class Factored:
         return found.coef.hi[0] if found.outcomes[0] == Outcome.SOLVED else None
 
 
-class Descent:
-    """Coordinate descent, whose memory follows the non-zeros. It gives up when it has used its `sweeps`."""
+class _Descent:
+    """Coordinate descent, whose memory follows the non-zeros."""
 
-    def __init__(self, block: Block, sweeps: int) -> None:
-        self.block, self.sweeps, values = block, sweeps, block.values
+    def __init__(self, block: Block) -> None:
+        self.block, self.capacity, values = block, len(block.overlaps), block.values
         if block.is_dense:
             self._columns = np.arange(len(values) + 1) * values.shape[1], None, values.ravel()
             self._squares = np.einsum("ij,ij->i", values, values)
@@ -72,18 +124,19 @@ class Descent:
             self._columns = values.indptr.astype(np.int64), values.indices.astype(np.int32), values.data
             self._squares = np.maximum(values.power(2).sum(axis=1) - block.overlaps**2, 0.0)
 
-    def minimise(self, objective: Objective, start: Floats, tolerance: float) -> Floats | None:
-        """Until a sweep moves the fit by no more than the tolerance, or None if none does."""
+    def minimise(
+        self, objective: Objective, start: Floats, tolerance: float, most: int
+    ) -> tuple[Floats, int]:
+        """With the number of sweeps, which is `most` if they were too few."""
         block, coef = self.block, np.clip(start, *objective.bounds)
         terms = objective.cross, objective.ridges, objective.costs, np.ascontiguousarray(objective.bounds)
         fitted, history = block.combined(coef), [coef.copy()]
-        while self.sweeps > 0:
-            self.sweeps -= 1
+        for sweeps in range(most):
             if (
                 _kernel.sweep(*self._columns, block.overlaps, self._squares, *terms, coef, fitted)
                 <= tolerance
             ):
-                return coef
+                return coef, sweeps
             fitted -= block.constant * (block.constant @ fitted)
             history.append(coef.copy())
             if len(history) > _SWEEPS_PER_JUMP:
@@ -95,7 +148,7 @@ class Descent:
                 if rise + objective.costs @ (np.abs(coef + step) - np.abs(coef)) < 0:
                     coef, fitted = coef + step, fitted + moved
                 history = [coef.copy()]
-        return None
+        return coef, most
 
 
 def _extrapolated(history: Floats) -> Floats:
