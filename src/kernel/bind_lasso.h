@@ -1,4 +1,4 @@
-// The bindings for the lasso's two searches, which module.cpp includes after its own helpers.
+// The bindings for the lasso's searches, which module.cpp includes after its own helpers.
 #pragma once
 
 namespace {
@@ -12,7 +12,8 @@ void bind_lasso(nb::module_& m) {
            Out coef, Flat<double> error, Flat<double> variance, Flat<std::int8_t> outcomes) {
             const Index problems = coef.shape(1), width = coef.shape(2);
             const Input given = input(gram_hi, gram_lo);
-            const Output gram{const_cast<double*>(given.hi), const_cast<double*>(given.lo), given.row_stride, 1};
+            const Output gram{const_cast<double*>(given.hi), const_cast<double*>(given.lo), given.row_stride,
+                              1};
             const Input cross = input(cross_hi, cross_lo), costs = input(costs_hi, costs_lo);
             nb::gil_scoped_release released;
             kernel->minimise({gram, width, problems, cross, costs, output_norms.data(), bounds.data(),
@@ -37,6 +38,13 @@ void bind_lasso(nb::module_& m) {
         },
         "starts"_a, "indices"_a.none(), "values"_a, "overlaps"_a, "squares"_a, "cross"_a, "ridges"_a,
         "costs"_a, "bounds"_a, "coef"_a.noconvert(), "fitted"_a.noconvert());
+
+    m.def("summarise", [](In matrix, Values weights, Out running) {
+        const Input values = input(matrix, In());
+        nb::gil_scoped_release released;
+        kernel->summarise(values, matrix.shape(0), matrix.shape(1), weights.data(),
+                          {running.data(), nullptr, running.stride(0), 1});
+    });
 }
 
 }  // namespace

@@ -20,8 +20,7 @@ INLINE double column_product(const Descent& task, Index j) {
 INLINE void add_column(const Descent& task, Index j, double factor) {
     double* values = task.values + task.starts[j];
     const Index count = task.starts[j + 1] - task.starts[j];
-    if (!task.indices)
-        return Numbers<false>{task.fitted, nullptr}.add(factor, {values, nullptr}, 0, count);
+    if (!task.indices) return Numbers<false>{task.fitted, nullptr}.add(factor, {values, nullptr}, 0, count);
     const std::int32_t* rows = task.indices + task.starts[j];
     for (Index i = 0; i < count; ++i) task.fitted[rows[i]] += factor * values[i];
 }

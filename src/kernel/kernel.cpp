@@ -8,6 +8,7 @@
 #include "groups.h"
 #include "levels.h"
 #include "sparse.h"
+#include "summary.h"
 #include "windows.h"
 
 namespace {
@@ -24,6 +25,6 @@ const StackKernel stacks = {sort_by_code, sum_groups, add_records, solve_records
 
 }  // namespace
 
-extern const Kernel VARIANT = {rounds_as_written, accumulate,    reduce,   eliminate,    gradient,
-                               multiply,          elementwise,   minimise, sweep,        add_by_code,
-                               subtract_effects,  reduce_levels, stacks,   sparse_kernel};
+extern const Kernel VARIANT = {rounds_as_written, accumulate,       reduce,        eliminate, gradient,
+                               multiply,          elementwise,      minimise,      sweep,     summarise,
+                               add_by_code,       subtract_effects, reduce_levels, stacks,    sparse_kernel};

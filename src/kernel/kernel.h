@@ -184,6 +184,8 @@ struct Kernel {
     void (*elementwise)(Operation, Input a, Input b, Output out, Index rows, Index columns);
     void (*minimise)(const Minimisation&);
     double (*sweep)(const Descent&);  // gives how far the fit moved
+    // Takes a matrix into four running rows: its columns' weighted sums and squares, least and greatest.
+    void (*summarise)(Input matrix, Index rows, Index width, const double* weights, Output running);
     // sums[codes[i]] += factors[i] * row i, in float64. Null factors are all 1.
     void (*add_by_code)(const Table&, const std::int32_t* codes, const double* factors, double* sums);
     // out = table - the effects. out.column_stride is 1.

@@ -97,7 +97,8 @@ class Scratch : public Numbers<Exact> {
 };
 
 // An upper triangular R, in the caller's memory. Its diagonal and the inverse of that come first, as two
-// rows apart, and all else that is unused is 0, so loops take whole vectors. The solves overwrite their input.
+// rows apart, and all else that is unused is 0, so loops take whole vectors. The solves overwrite their
+// input.
 template <bool Exact>
 class UpdatedRoot {
    public:

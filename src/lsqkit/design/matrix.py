@@ -11,6 +11,7 @@ from lsqkit.design.levels import Levels
 from lsqkit.design.protocol import FLOAT32_ROUNDING, FLOAT64_ROUNDING, INTERCEPT, Columns, Encoded, Term
 from lsqkit.linalg.extended import Extended, Floats, Indices, Mask
 from lsqkit.linalg.rows import Rows, Sparse
+from lsqkit.linalg.summary import column_summary
 from lsqkit.linalg.working_columns import Layout
 
 
@@ -82,7 +83,7 @@ class MatrixDesign:
         matrix: Any = batch.columns["X"]
         if not isinstance(matrix, np.ndarray):
             return _sparse_rows(matrix).summary()[2:].copy()
-        return np.array([matrix.min(axis=0), matrix.max(axis=0)], float) if dense is None else dense
+        return column_summary(Extended.of(matrix).hi)[2:].copy() if dense is None else dense
 
     def outside(self, batch: Batch, extent: Floats) -> dict[str, Mask]:
         matrix: Any = batch.columns["X"]

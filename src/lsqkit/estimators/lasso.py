@@ -29,12 +29,11 @@ from lsqkit.spec import Spec
 class LassoModel(Penalised):
     """`cv_mse` is each output's cross-validated error at the penalty that "auto" chose.
 
-    `deviations` are the columns' standard deviations. `sums` is None if there would be too many.
+    `sums` is None if there would be too many.
     """
 
     kind = "lasso"
     cv_mse: Floats | None
-    deviations: Floats
     sums: Moments | LaterMoments | None
 
     @property
@@ -69,21 +68,16 @@ class LassoModel(Penalised):
 
     def saved_fields(self) -> dict[str, Any]:
         moments = self.sums.portable() if isinstance(self.sums, LaterMoments) else self.sums
-        sums = (
-            {"moments": None, "deviations": self.deviations} if moments is None else moments_fields(moments)
-        )
+        sums = {"moments": None} if moments is None else moments_fields(moments)
         return super().saved_fields() | {"cv_mse": self.cv_mse} | sums
 
     @classmethod
     def restored_fields(cls, saved: Saved) -> dict[str, Any]:
-        own = super().restored_fields(saved) | {"cv_mse": saved.optional("cv_mse", saved.m)}
-        if saved.fields["moments"] is None:
-            return own | {"sums": None, "deviations": saved.array("deviations", saved.p)}
-        moments = saved.moments()
-        return own | {
-            "sums": moments,
-            "deviations": moments.deviations().hi[saved.working_columns.layout.positions],
+        own = {
+            "cv_mse": saved.optional("cv_mse", saved.m),
+            "sums": saved.fields["moments"] and saved.moments(),
         }
+        return super().restored_fields(saved) | own
 
 
 def fit(dataset: Dataset, spec: Spec) -> LassoModel:
@@ -140,9 +134,8 @@ def _model(path: LassoPath) -> LassoModel:
         lasso=lassos,
         df=None if np.isnan(solved.df).any() else solved.df,
         total=path.total,
-        scale=path.penalty.lasso.hi,
+        scale=path.penalty.scale.hi,
         cv_mse=cv_mse,
-        deviations=path.deviations,
         sums=path.kept_sums(),
     )
 

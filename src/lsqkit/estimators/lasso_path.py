@@ -35,7 +35,7 @@ _THREADED_COLUMNS = 50
 class LassoPath(ABC):
     """The penalty that varies is the lasso's or, if there is none, the ridge's.
 
-    `total` has the outputs' norms, and `deviations` the columns' standard deviations.
+    `total` has the outputs' norms.
     """
 
     encoder: Encoder
@@ -43,7 +43,6 @@ class LassoPath(ABC):
     row_counts: RowCounts
     penalty: Penalty
     total: Floats
-    deviations: Floats
 
     @abstractmethod
     def solve(self, outputs: Indices, lassos: Floats, ridges: Floats) -> Solved:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import groupby
 
@@ -52,20 +52,20 @@ class HeldPath(LassoPath):
         columns = gathered.encoder.columns
         penalty, layout = penalty_of(columns, spec), columns.layout
         held = Held.of(gathered.parts, layout, centred=bool(layout.intercept and penalty.free[0]))
-        about_means = held if held.centred else Held(held.rows, layout, centred=True)
-        deviations = about_means.summary[1] / np.sqrt(held.weights.sum())
+        if spec["standardize"]:
+            about_means = held if held.centred else replace(held, centred=True)
+            penalty = penalty.standardized(Extended(about_means.summary[1] / np.sqrt(held.weights.sum())))
         observed = held.rows.observed
         for _ in range(2 * layout.intercept):
             observed = observed - np.average(observed.hi, axis=0, weights=held.weights)
         return HeldPath(
             encoder=gathered.encoder,
             row_counts=gathered.row_counts,
-            penalty=penalty.standardized(Extended(deviations)) if spec["standardize"] else penalty,
+            penalty=penalty,
             total=column_norms(observed.hi * np.sqrt(held.weights)[:, None]),
             held=held,
             gathered=gathered,
             spec=spec,
-            deviations=deviations,
         )
 
     def _search(self, output: int, weights: Floats | None = None) -> Search:

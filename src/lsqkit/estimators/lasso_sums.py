@@ -45,7 +45,6 @@ class SummedPath(LassoPath):
             row_counts=sums.row_counts,
             penalty=penalty,
             spec=spec,
-            deviations=moments.deviations().hi[layout.positions],
             total=base.total_norms(moments, layout.intercept),
             sums=sums,
             working=working,

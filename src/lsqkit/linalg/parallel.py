@@ -28,3 +28,9 @@ def in_parallel(task: Callable[[Share], T], products: int) -> list[T]:
     with ThreadPoolExecutor(count, "lsqkit") as pool:
         others = [pool.submit(task, (index, count)) for index in range(1, count)]
         return [task((0, count)), *(other.result() for other in others)]
+
+
+def part_of(count: int, share: Share) -> slice:
+    """A share's run of that many items."""
+    index, shares = share
+    return slice(count * index // shares, count * (index + 1) // shares)

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from lsqkit import _kernel
 from lsqkit.linalg.extended import ROUNDING, Extended, Floats
 from lsqkit.linalg.moments import SUM_ERROR
+from lsqkit.linalg.parallel import Share, in_parallel, part_of
 
 _ROUNDS_PER_COLUMN = 50
 
@@ -71,25 +72,32 @@ def minimise(
     coef[0] = np.clip(0.0 if start is None else start, *bounds)
     error, variance = np.zeros((2, count, width))
     outcomes = np.zeros(count, np.int8)
-    root = root or Root(width, parts)
-    _kernel.minimise(
-        gram_hi=gram.hi,
-        gram_lo=gram.lo,
-        cross_hi=cross.hi,
-        cross_lo=cross.lo,
-        costs_hi=costs.hi,
-        costs_lo=costs.lo,
-        output_norms=np.full(count, output_norms),
-        bounds=np.ascontiguousarray(bounds),
-        sum_error=8 * ROUNDING if gram.lo is None else SUM_ERROR,
-        most_rounds=_ROUNDS_PER_COLUMN * (width + 1),
-        path=path,
-        root=root.values,
-        order=root.order,
-        coef=coef,
-        error=error if checked else None,
-        variance=variance,
-        outcomes=outcomes,
-    )
+    norms, bounds = np.full(count, output_norms), np.ascontiguousarray(bounds)
+
+    def of_share(share: Share) -> None:
+        some = part_of(count, share)
+        own_cross, own_costs = (each if len(each) == 1 else each[some] for each in (cross, costs))
+        factor = root or Root(width, parts)
+        _kernel.minimise(
+            gram_hi=gram.hi,
+            gram_lo=gram.lo,
+            cross_hi=own_cross.hi,
+            cross_lo=own_cross.lo,
+            costs_hi=own_costs.hi,
+            costs_lo=own_costs.lo,
+            output_norms=norms[some],
+            bounds=bounds,
+            sum_error=8 * ROUNDING if gram.lo is None else SUM_ERROR,
+            most_rounds=_ROUNDS_PER_COLUMN * (width + 1),
+            path=path,
+            root=factor.values,
+            order=factor.order,
+            coef=coef[:, some],
+            error=error[some] if checked else None,
+            variance=variance[some],
+            outcomes=outcomes[some],
+        )
+
+    in_parallel(of_share, 0 if path else (count - 1) * (width + 20) * width**2)
     outcomes[~np.isfinite(coef[0]).all(axis=1)] = Outcome.UNRESOLVED
     return Minima(Extended(*coef), error, variance, outcomes)

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from lsqkit.linalg.extended import Extended, Floats, Indices, column_norms, side_by_side
+from lsqkit.linalg.rounded import rounded_factor
 from lsqkit.linalg.rows import Rows, Sparse
+from lsqkit.linalg.summary import column_summary
 from lsqkit.linalg.working_columns import Layout
 
 _CELLS_AT_ONCE = 1 << 18
@@ -58,7 +60,7 @@ class Block:
             products = values.T @ values if self.is_dense else (values.T @ values).toarray()
             products -= np.outer(products @ constant, constant)
             products -= np.outer(constant, constant @ products)
-        return float(len(products) - np.linalg.inv(products + np.eye(len(products))).trace())
+        return float(len(products) - np.sum(rounded_factor(products, 1.0)[1] ** 2))
 
     def with_room(self, capacity: int) -> "Block":
         """A dense block is copied to where it can grow to that many columns."""
@@ -134,16 +136,20 @@ class Held:
     @cached_property
     def summary(self) -> Floats:
         """(3, p): each column's mean if it is centred, its norm about that, and its norm about 0."""
-        dense, sparse, weights = self.rows.dense[0].hi, self.rows.sparse, self.rows.weights
-        total = self.weights.sum()
+        sparse, weights, total = self.rows.sparse, self.rows.weights, self.weights.sum()
+        parts = [np.full((4, 1), total), column_summary(self.rows.dense[0].hi, weights)]
+        sums, whole, least, greatest = self._in_order(
+            parts if sparse is None else [*parts, sparse.summary(weights)]
+        )
         with np.errstate(over="ignore", invalid="ignore"):
-            means = self.products(self.weights[None] / total)[0] * self.centred
-            squares = [np.array([total]), _squares(dense, weights)]
-            whole = self._in_order(squares if sparse is None else [*squares, sparse.summary(weights)[1]])
+            means = sums / total if self.centred else np.zeros(len(sums))
             about = whole - total * means**2
             norms = np.sqrt(about)
-        empty = (whole == 0) & (self.layout.positions >= self.rows.leading)
-        doubtful = self.sorted(np.flatnonzero(~((about > 0.01 * whole + 1e-200) & (whole < 1e200) | empty)))
+        constant = (least == greatest) & (self.centred | (least == 0))
+        norms[constant] = 0.0
+        doubtful = self.sorted(
+            np.flatnonzero(~((about > 0.01 * whole + 1e-200) & (whole < 1e200) | constant))
+        )
         step = _CELLS_AT_ONCE // self.rows.size + 1
         for some in np.split(doubtful, range(step, len(doubtful), step)):
             values = self._values(some)
@@ -210,12 +216,6 @@ class Held:
             outputs=self.rows.observed[:, [output]],
         )
         return rows, Layout(np.searchsorted(kept, positions), len(kept), self.layout.rounding[columns])
-
-
-def _squares(matrix: Floats, weights: Floats | None) -> Floats:
-    if weights is None:
-        return np.asarray(np.einsum("ij,ij->j", matrix, matrix))
-    return np.asarray(np.einsum("i,ij,ij->j", weights, matrix, matrix))
 
 
 def _stacked(parts: Sequence[Extended]) -> Extended:

@@ -45,7 +45,9 @@ class Solver:
     def start(self, block: Block) -> None:
         """On a new working set."""
         width = len(block.overlaps)
-        if width > _NEVER_FACTORED or (width > _ALWAYS_FACTORED and not self._has_stalled):
+        # Descent is quick to converge where the rows far outnumber the columns.
+        least = _ALWAYS_FACTORED if len(block.constant) > 3 * width else 3 * _ALWAYS_FACTORED
+        if width > _NEVER_FACTORED or (width > least and not self._has_stalled):
             self._method = _Descent(block)
         else:
             self._method = _Factored(block, min(width * 3 // 2 + _SPARE, self._columns))
