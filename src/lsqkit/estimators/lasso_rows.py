@@ -13,13 +13,15 @@ from lsqkit.errors import SolveError
 from lsqkit.estimators.lasso_path import FOLDS, Fold, LassoPath
 from lsqkit.estimators.penalties import penalty_of
 from lsqkit.keys import checksums
-from lsqkit.linalg.extended import Extended, Floats, Indices, column_norms
+from lsqkit.linalg.extended import Extended, Floats, Indices
 from lsqkit.linalg.lasso import from_rows
 from lsqkit.linalg.lasso.from_moments import Solved
 from lsqkit.linalg.lasso.held import Held
 from lsqkit.linalg.lasso.search import Search, Steps, run_together
 from lsqkit.linalg.later_moments import LaterMoments
 from lsqkit.linalg.parallel import cores
+from lsqkit.linalg.row_problem import RowProblem
+from lsqkit.linalg.rows import Rows
 from lsqkit.linalg.solution import Residuals
 from lsqkit.passes.gather import Gathered, Shape
 from lsqkit.passes.sums import fold_shares
@@ -51,18 +53,15 @@ class HeldPath(LassoPath):
     def of(gathered: Gathered, spec: Spec) -> "HeldPath":
         columns = gathered.encoder.columns
         penalty, layout = penalty_of(columns, spec), columns.layout
-        held = Held.of(gathered.parts, layout, centred=bool(layout.intercept and penalty.free[0]))
+        held = Held(Rows.joined(gathered.parts), layout, centred=bool(layout.intercept and penalty.free[0]))
         if spec["standardize"]:
             about_means = held if held.centred else replace(held, centred=True)
             penalty = penalty.standardized(Extended(about_means.summary[1] / np.sqrt(held.weights.sum())))
-        observed = held.rows.observed
-        for _ in range(2 * layout.intercept):
-            observed = observed - np.average(observed.hi, axis=0, weights=held.weights)
         return HeldPath(
             encoder=gathered.encoder,
             row_counts=gathered.row_counts,
             penalty=penalty,
-            total=column_norms(observed.hi * np.sqrt(held.weights)[:, None]),
+            total=RowProblem.of(held.rows, layout, penalty.ridge).total_norms(),
             held=held,
             gathered=gathered,
             spec=spec,

@@ -10,14 +10,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from lsqkit import limits
-from lsqkit.linalg.extended import ROUNDING, Extended, Floats, Indices
-from lsqkit.linalg.gradient import GRADIENT_ERROR
+from lsqkit.linalg.extended import ROUNDING, Floats, Indices
 from lsqkit.linalg.lasso.correction import Correction, Found
 from lsqkit.linalg.lasso.from_moments import Lasso, not_converged
 from lsqkit.linalg.lasso.search import Search
 from lsqkit.linalg.moments import accumulate
-from lsqkit.linalg.rows import Rows
-from lsqkit.linalg.working_columns import Layout, WorkingColumns, working_moments
+from lsqkit.linalg.row_problem import RowProblem
+from lsqkit.linalg.working_columns import WorkingColumns, working_moments
 
 
 @dataclass(frozen=True)
@@ -41,8 +40,7 @@ def solve(search: Search, lasso: float, ridge: float, standardize: bool) -> Gene
             search.penalty.take(search.columns),
         )
         if standardize:
-            deviations = _deviations(rows, layout, held.summary[0, search.columns])
-            penalty = penalty.standardized(deviations)
+            penalty = penalty.standardized(RowProblem.of(rows, layout, penalty.ridge).deviations())
         problem = Correction(search, rows, layout, penalty, lasso, ridge)
         found = (reached and problem.found()) or _from_moments(problem)
 
@@ -61,20 +59,6 @@ def solve(search: Search, lasso: float, ridge: float, standardize: bool) -> Gene
                 reached = search.solve(lasso, ridge)
                 continue
         return Exact(search.columns, found, residuals)
-
-
-def _deviations(rows: Rows, layout: Layout, means: Floats) -> Extended:
-    """As those of the moments, without the products between columns."""
-    shift, sparse = np.zeros(layout.width), rows.sparse
-    shift[layout.positions] = means
-    dense = tuple(part - shift[1 : rows.leading] for part in rows.dense)
-    squares = sparse if sparse is None or sparse.values is None else replace(sparse, values=sparse.values**2)
-    assert rows.weights is not None
-    weights, none = Extended(rows.weights[:, None]), np.zeros(layout.width)
-    first = replace(rows, dense=dense).transposed_times(weights, none)[:, 0]
-    second = Rows(rows.size, tuple(part**2 for part in dense), squares).transposed_times(weights, none)[:, 0]
-    variances = (second - first * first / first[:1]) / first[:1]
-    return (variances * (variances.hi > GRADIENT_ERROR * second.hi / first.hi[0])).sqrt()[layout.positions]
 
 
 def _from_moments(problem: Correction) -> Found:

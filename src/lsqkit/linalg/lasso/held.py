@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lsqkit.linalg.extended import Extended, Floats, Indices, column_norms, side_by_side
+from lsqkit.linalg.extended import Extended, Floats, Indices, column_norms
 from lsqkit.linalg.rounded import rounded_factor
 from lsqkit.linalg.rows import Rows, Sparse
 from lsqkit.linalg.summary import column_summary
@@ -89,21 +89,6 @@ class Held:
     rows: Rows
     layout: Layout
     centred: bool
-
-    @staticmethod
-    def of(parts: Sequence[Rows], layout: Layout, centred: bool) -> "Held":
-        """A single matrix is not copied."""
-        first = parts[0]
-        dense = [side_by_side(part.dense or [Extended(np.empty((part.size, 0)))]) for part in parts]
-        rows = Rows(
-            size=sum(part.size for part in parts),
-            dense=(_stacked(dense),),
-            sparse=first.sparse and _stacked_sparse([part.sparse for part in parts if part.sparse]),
-            outputs=_stacked([part.observed for part in parts]),
-            precision=None if first.precision is None else np.hstack([part.precision for part in parts]),
-            counts=None if first.counts is None else np.hstack([part.counts for part in parts]),
-        )
-        return Held(rows, layout, centred)
 
     @cached_property
     def weights(self) -> Floats:
@@ -211,24 +196,8 @@ class Held:
             chosen = Sparse(starts, indices, Extended(*(part.data for part in parts)), len(sparse))
         rows = replace(
             self.rows,
-            dense=(self.rows.dense[0][:, dense],) if dense.size else (),
+            dense=(self.rows.dense[0][:, dense],),
             sparse=chosen,
             outputs=self.rows.observed[:, [output]],
         )
         return rows, Layout(np.searchsorted(kept, positions), len(kept), self.layout.rounding[columns])
-
-
-def _stacked(parts: Sequence[Extended]) -> Extended:
-    if len(parts) == 1:
-        return parts[0]
-    low = None if all(part.lo is None for part in parts) else np.concatenate([part.low for part in parts])
-    return Extended(np.concatenate([part.hi for part in parts]), low)
-
-
-def _stacked_sparse(parts: Sequence[Sparse]) -> Sparse:
-    if len(parts) == 1:
-        return parts[0]
-    starts = np.cumsum(np.concatenate([[0], *(np.diff(part.starts) for part in parts)]))
-    values = [part.values for part in parts if part.values is not None]
-    indices = np.concatenate([part.indices for part in parts])
-    return Sparse(starts, indices, _stacked(values) if values else None, parts[0].width)
