@@ -266,3 +266,10 @@ def test_slopes_leave_out_the_rows_that_have_no_prediction():
     with pytest.warns(lsqkit.LsqkitWarning, match="not seen.* and 1 row with an undefined log"):
         found = fit.slopes("x", {"x": [4, 1, -1], "g": ["a", "new", "a"]})
     close(found["estimate"], fit.coef[-1] / 4)
+
+
+def test_a_term_without_columns_tests_nothing():
+    data = DATA.with_columns(one=pl.lit("only"))
+    assert lsqkit.fit("y ~ one + one:C(id):x", data).anova(2)["df"].to_list() == [0, 12, 107]
+    found = lsqkit.fit("y ~ 0 + g + poly(x, 0)", data).anova(2)
+    close(found["f"][0], lsqkit.fit("y ~ 0 + g", data).test("g")["f"][0])

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from lsqkit.batch import Labels
-from lsqkit.design.arguments import BOOLEAN, constant, level_of
+from lsqkit.design.arguments import BOOLEAN, constant, level_of, members_of
 from lsqkit.design.syntax import Node
 from lsqkit.linalg.extended import Extended, Floats, Mask
 
@@ -25,12 +25,14 @@ _ORDERINGS = {
 
 
 def compare(left: Node, symbol: str, right: Node, values: "Evaluator") -> Mask:
+    if symbol == "%in%":
+        return _is_among(left, members_of(right), values)
     if symbol in ("==", "!=") and (_is_level(left, right, values) or _is_level(right, left, values)):
         return np.asarray(_same_level(left, right, values) == (symbol == "=="))
     return np.asarray(_ORDERINGS[symbol](_difference(left, right, values), 0))
 
 
-def is_among(node: Node, members: list[Node], values: "Evaluator") -> Mask:
+def _is_among(node: Node, members: list[Node], values: "Evaluator") -> Mask:
     if values.is_factor(node):
         labels = values.labels(node)
         if not set(labels.levels) <= set(BOOLEAN):

@@ -1,6 +1,7 @@
 """The value of an expression on a batch. Arithmetic keeps its low parts, so powers lose nothing."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -9,10 +10,10 @@ from numpy.typing import NDArray
 from lsqkit import limits
 from lsqkit.batch import Batch, Column, Labels
 from lsqkit.design import positions
-from lsqkit.design.arguments import ARITHMETIC, BOOLEAN, TRUTHS, constant, members_of
+from lsqkit.design.arguments import ARITHMETIC, BOOLEAN, TRUTHS, constant
 from lsqkit.design.bases import BASES, State
 from lsqkit.design.calls import FACTORS, basis_of, inputs_of, is_factor, is_logical
-from lsqkit.design.comparisons import compare, is_among
+from lsqkit.design.comparisons import compare
 from lsqkit.design.cuts import cut_of
 from lsqkit.design.functions import FUNCTIONS
 from lsqkit.design.syntax import COMPARISONS, Node
@@ -45,17 +46,15 @@ def _floor(x: Extended) -> Extended:
     return Extended.of(whole) + np.where(whole == x.hi, np.floor(x.low), 0.0)
 
 
+@dataclass
 class Evaluator:
     """If `strict`, an undefined value such as log(−1) is an error; otherwise `undefined` marks its rows."""
 
-    def __init__(
-        self, batch: Batch, kinds: Mapping[str, Kind], learned: Mapping[str, list[State]], strict: bool = True
-    ) -> None:
-        self.batch = batch
-        self.kinds = kinds
-        self.learned = learned
-        self.strict = strict
-        self.undefined: dict[str, Mask] = {}
+    batch: Batch
+    kinds: Mapping[str, Kind]
+    learned: Mapping[str, list[State]]
+    strict: bool = True
+    undefined: dict[str, Mask] = field(default_factory=dict)
 
     def columns(self, node: Node) -> list[Extended]:
         if not node.is_call(*BASES):
@@ -187,13 +186,9 @@ class Evaluator:
                 return Extended.of(float(constant(node) or TRUTHS.get(node.text, 0)))
             case "sign" if node.text == "!":
                 return Extended.of(self._value(node.children[0]).hi == 0)
-            case "chain" if node.operators[0] == "%in%":
-                if len(node.children) > 2:
-                    raise node.children[2].error("Join comparisons with &")
-                return Extended.of(is_among(node.children[0], members_of(node.children[1]), self))
             case "group" | "sign":
                 return -self._value(node.children[0]) if node.text == "-" else self._value(node.children[0])
-            case "chain" if node.operators[0] in COMPARISONS:
+            case "chain" if node.operators[0] in (*COMPARISONS, "%in%"):
                 if len(node.children) > 2:
                     raise node.children[2].error("Join comparisons with &")
                 return Extended.of(compare(node.children[0], node.operators[0], node.children[1], self))

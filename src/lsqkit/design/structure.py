@@ -98,7 +98,7 @@ class Structure:
         """Whether each term is a column of numbers as it stands."""
         bare = [tuple(v.node.kind == "name" and v.node.text for v in term.variables) for term in self.terms]
         numbers = all(self.kinds[name] in ("number", "float32") for name in self.predictors)
-        more = self.formula.offsets or self.formula.absorbed
+        more = self.formula.offsets or self.formula.absorbed or self.formula.instruments
         return numbers and not more and bare == [(name,) for name in self.measured]
 
     @cached_property

@@ -113,47 +113,35 @@ def vif(model: Unbiased) -> pl.DataFrame:
 
 
 def wald_test(model: Unbiased, hypotheses: Sequence[str]) -> pl.DataFrame:
-    names, covariance = model.columns.names, model.covariance
-    kept = {term.name: [k for k in term.columns if not model.aliased[k]] for term in model.columns.terms}
+    names, covariance, aliased = model.columns.names, model.covariance, model.aliased
+    kept = {term.name: [k for k in term.columns if not aliased[k]] for term in model.columns.terms}
     wholes = {name: columns for name, columns in kept.items() if columns and name not in names}
     weights, targets = read_hypotheses(hypotheses, names, wholes)
     involved = np.asarray(weights.any(axis=0))
     scaled = weights[:, involved] / column_norms(weights[:, involved])
-    if not scaled.any(axis=1).all() or np.linalg.matrix_rank(scaled / column_norms(scaled.T)[:, None]) < len(
-        weights
-    ):
+    if not _are_independent(scaled, column_norms(scaled.T)):
         raise FormulaError(
             "The hypotheses must each involve a term, and none may repeat or contradict the others."
         )
     combinations = Combinations.of(model, Extended(weights))
     if involves_aliased(model, involved) and not combinations.determined.all():
         raise OptionError("The hypothesis involves aliased terms, and the data cannot decide it.")
-
-    if "constraints" in model.spec and _are_tied(model, weights):
-        raise OptionError("The constraints already decide the hypothesis, or a part of it.")
+    if "constraints" in model.spec:
+        sizes = np.abs(weights) @ column_norms(model.factorization.sensitivity.hi.T)
+        if not _are_independent(combinations.directions.hi, sizes):
+            raise OptionError("The constraints already decide the hypothesis, or a part of it.")
 
     part = terms.restricted(combinations.directions, combinations.values - targets[:, None])
-    f = covariance.f_statistic(part.directions, part.values)
+    f, df = covariance.f_statistic(part.directions, part.values), float(covariance.df)
     if model.encoder.weighting.cluster is not None and np.isnan(f).any():
         raise OptionError(
-            f"{covariance.df + 1:.0f} clusters are too few to test these {part.df} restrictions: "
+            f"{df + 1:.0f} clusters are too few to test these {part.df} restrictions: "
             "their clustered covariance is singular."
         )
-    m = len(model.outputs)
-    return table(
-        {
-            "output": model.outputs,
-            "f": f,
-            "df_num": [part.df] * m,
-            "df_den": [float(covariance.df)] * m,
-            "p": f_tail(f, part.df, covariance.df),
-        }
-    )
+    columns = {"output": model.outputs, "f": f, "df_num": part.df, "df_den": df, "p": f_tail(f, part.df, df)}
+    return pl.DataFrame(columns, schema_overrides={"df_num": pl.Int64})
 
 
-def _are_tied(model: Unbiased, weights: Floats) -> bool:
-    """Whether some combination of these cannot vary."""
-    sensitivity = model.factorization.sensitivity.hi
-    terms = np.abs(weights) @ column_norms(sensitivity.T)
-    directions = weights @ sensitivity / np.where(terms > 0, terms, 1.0)[:, None]
-    return bool(np.linalg.matrix_rank(directions, 1e-14) < len(weights))
+def _are_independent(rows: Floats, sizes: Floats) -> bool:
+    """`sizes` are those of the terms that each row was added up from."""
+    return bool(sizes.all() and np.linalg.matrix_rank(rows / sizes[:, None], 1e-14) == len(rows))

@@ -46,7 +46,7 @@ def marginal(factorization: Factorization, columns: range, containing: Sequence[
     outer = np.array([column for term in containing for column in term], np.intp)
     both = np.concatenate([outer, np.array(columns, np.intp)])
     p = len(factorization.cholesky.kept)
-    if not containing and columns.stop == p:
+    if not columns or (not containing and columns.stop == p):
         return sequential(factorization, columns)
     if factorization.cholesky.kept.all():
         others = np.delete(np.arange(p), both)

@@ -1,7 +1,7 @@
 """The predictors that a question can name, and columns that hold them at chosen values."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -111,11 +111,10 @@ class Predictors:
                 if isinstance(values, Labels) and self.design.kinds.get(predictor.text, "label") != "label":
                     values = self.numbers(predictor.text, values.levels)[values.codes]
                 columns[predictor.text] = values
-        values_at = Supposing(
-            Batch(columns, batch.size, batch.locate), self.design.kinds, self.design.learned
+        supposed = {node: values for node, values in settings.items() if isinstance(values, Labels)}
+        return Supposing(
+            replace(batch, columns=columns), self.design.kinds, self.design.learned, supposed=supposed
         )
-        values_at.supposed = {node: values for node, values in settings.items() if isinstance(values, Labels)}
-        return values_at
 
 
 def listed(names: Any) -> list[Any]:

@@ -1,7 +1,7 @@
 """Exact sums of design rows, term by term. Means and slopes are such sums, times the coefficients."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -18,10 +18,11 @@ from lsqkit.model import Unbiased
 from lsqkit.passes.encoder import Encoder
 
 
+@dataclass
 class Supposing(Evaluator):
     """Evaluates as if the factors in `supposed` had those levels, whatever their columns hold."""
 
-    supposed: Mapping[Node, Labels] = {}
+    supposed: Mapping[Node, Labels] = field(default_factory=dict)
 
     def labels(self, node: Node) -> Labels:
         return self.supposed[node] if node in self.supposed else super().labels(node)
@@ -86,11 +87,8 @@ def design_rows(
     if encoder.columns.layout.intercept:
         rows[:, 0] = constant
     for place, found in cells.items():
-        columns, shown = (
-            encoder.columns.terms[place].columns,
-            encoder.design.terms[place].shown(encoder.levels)[1],
-        )
-        rows[:, columns.start : columns.stop] = found[:, shown]
+        shown = encoder.design.terms[place].shown(encoder.levels)[1]
+        rows[:, encoder.columns.terms[place].columns] = found[:, shown]
     return rows
 
 
