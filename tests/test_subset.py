@@ -125,3 +125,11 @@ def test_a_lag_reaches_rows_that_are_left_out():
 def test_refusals(subset, message):
     with pytest.raises(lsqkit.LsqkitError, match=message):
         lsqkit.fit("y ~ x", DATA, subset=subset)
+
+
+@pytest.mark.filterwarnings("ignore:Left out")
+def test_groups_and_windows():
+    found = lsqkit.fit_by("y ~ x", DATA, "h", subset=CONDITION)
+    same_table(found.coefficients(), lsqkit.fit_by("y ~ x", ROWS, "h").coefficients())
+    rolled = lsqkit.rolling("y ~ x", DATA, None, subset=CONDITION).filter(CHOSEN)
+    same_table(rolled.select("n", "r2"), lsqkit.rolling("y ~ x", ROWS, None).select("n", "r2"))
