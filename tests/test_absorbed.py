@@ -239,7 +239,7 @@ def test_what_has_no_exact_method_is_refused(monkeypatch):
     monkeypatch.setattr("lsqkit.limits.LEVERAGE_LEVELS", 5)
     with pytest.raises(OptionError, match=r"hc3.*leverage"):
         lsqkit.fit("y ~ x | person + firm", data, se="hc3")
-    monkeypatch.setattr("lsqkit.absorbed.system._MOST_STEPS", 2)
-    monkeypatch.setattr("lsqkit.absorbed.system._MOST_SCALED_STEPS", 2)
+    monkeypatch.setattr("lsqkit.absorbed.system._MOST_STEPS", 1)
+    monkeypatch.setattr("lsqkit.absorbed.system._PATIENT_STEPS", 2)
     with pytest.raises(SolveError, match="converge"):
         lsqkit.fit("y ~ x | person + firm + year", data)

@@ -57,7 +57,9 @@ def jobs(rng: np.random.Generator) -> Iterator[Job]:
         peers = {"fereg": lambda: fereg.feols(formula, data(), vcov=errors).se()}
         if formula.endswith(" + ".join(FACTORS)) and not cluster and "text" not in name:
             peers["within"] = lambda: _by_within(data(), names)
-        return Job(name, "polars", lambda: lsqkit.fit(formula, data(), cluster=cluster).std_error, peers, must, goal)
+        return Job(
+            name, "polars", lambda: lsqkit.fit(formula, data(), cluster=cluster).std_error, peers, must, goal
+        )
 
     def shuffled(design: str, rows: int) -> pl.DataFrame:
         return panel(rng, design, rows).sample(fraction=1, shuffle=True, seed=0)

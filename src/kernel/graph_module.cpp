@@ -70,28 +70,28 @@ void bind_graphs(nb::module_& m) {
 
     m.def(
         "eliminate_levels",
-        [](Starts starts, Codes codes, Flat<const double> weights, Index vertices) {
-            Adjacency graph = without_gil([&] {
-                return eliminate_levels(starts.data(), starts.size() - 1, codes.data(), weights.data(),
-                                        vertices);
+        [](Starts starts, Codes unknowns, Index column, Flat<const double> weights, Index vertices, Index most) {
+            Edges edges = without_gil([&] {
+                return eliminate_levels(starts.data(), starts.size() - 1, unknowns.data() + column,
+                                        unknowns.shape(1), weights.data(), vertices, most);
             });
-            return nb::make_tuple(to_numpy(graph.weights), to_numpy(graph.neighbours),
-                                  to_numpy(graph.starts));
+            return nb::make_tuple(to_numpy(edges.keys), to_numpy(edges.weights));
         },
-        "starts"_a, "codes"_a, "weights"_a.none(), "vertices"_a);
+        "starts"_a, "unknowns"_a, "column"_a, "weights"_a.none(), "vertices"_a, "most"_a);
 
-    nb::class_<ApproximateCholesky>(m, "ApproximateCholesky")
+    nb::class_<Laplacian>(m, "Laplacian")
         .def("__init__",
-             [](ApproximateCholesky* self, Flat<const double> weights, Codes neighbours, Starts starts) {
+             [](Laplacian* self, Flat<const std::uint64_t> keys, Flat<const double> weights, Index vertices) {
                  nb::gil_scoped_release released;
-                 new (self)
-                     ApproximateCholesky(starts.data(), neighbours.data(), weights.data(), starts.size() - 1);
+                 new (self) Laplacian({{keys.data(), keys.data() + keys.size()},
+                                       {weights.data(), weights.data() + weights.size()}},
+                                      vertices);
              })
         .def(
             "solve",
-            [](const ApproximateCholesky& factor, Flat<double> values) {
+            [](const Laplacian& graph, Flat<double> values, Index steps) {
                 nb::gil_scoped_release released;
-                factor.solve(values.data(), values.shape(1));
+                graph.solve(values.data(), values.shape(1), steps);
             },
-            "values"_a.noconvert());
+            "values"_a.noconvert(), "steps"_a);
 }

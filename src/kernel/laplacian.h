@@ -1,44 +1,48 @@
 // Weighted graphs as Laplacian matrices, and the approximate Cholesky factor of Kyng and Sachdeva (2016).
 #pragma once
+#include <array>
 #include <cmath>
 #include <functional>
 #include <queue>
 #include <random>
+#include <utility>
 
 #include "graph.h"
+#include "numbering.h"
 #include "widths.h"
 
-// Compressed sparse rows.
-struct Adjacency {
-    std::vector<std::int64_t> starts{0};
-    std::vector<Code> neighbours;
+// An edge's ends are the two halves of its key.
+struct Edges {
+    std::vector<Numbering::Word> keys;
     std::vector<double> weights;
 
-    Index size() const { return Index(starts.size()) - 1; }
+    Index size() const { return Index(keys.size()); }
+    Code first(Index edge) const { return Code(keys[edge] >> 32); }
+    Code second(Index edge) const { return Code(keys[edge]); }
 };
 
-// Builds the rows of an Adjacency in turn, adding up repeated neighbours. Weights must be positive.
-class RowBuilder {
-   public:
-    explicit RowBuilder(Index vertices) : sums_(vertices), met_(vertices + 1) {}
+using Neighbour = std::pair<double, Code>;  // a weight and a vertex
 
-    void add(Code neighbour, double weight) {
-        met_[count_] = neighbour;
-        count_ += (sums_[neighbour] == 0) & (weight > 0);
-        sums_[neighbour] += weight;
+// Collects neighbours, adding up the weights of those that are repeated.
+class Star {
+   public:
+    explicit Star(Index vertices) : sums_(vertices), met_(vertices + 1) {}
+
+    void add(Code vertex, double weight) {
+        met_[count_] = vertex;
+        count_ += (sums_[vertex] == 0) & (weight > 0);
+        sums_[vertex] += weight;
     }
 
-    // A row with fewer than `fewest` neighbours is left out.
-    void finish(Adjacency& rows, Index fewest = 0) {
-        for (Index k = 0; k < count_; ++k) {
-            if (count_ >= fewest) {
-                rows.neighbours.push_back(met_[k]);
-                rows.weights.push_back(sums_[met_[k]]);
-            }
-            sums_[met_[k]] = 0;
+    // Empties itself into `found`, and gives the total weight.
+    double take(std::vector<Neighbour>& found) {
+        double total = 0;
+        found.resize(std::exchange(count_, 0));
+        for (size_t k = 0; k < found.size(); ++k) {
+            found[k] = {std::exchange(sums_[met_[k]], 0), met_[k]};
+            total += found[k].first;
         }
-        if (count_ >= fewest) rows.starts.push_back(Index(rows.neighbours.size()));
-        count_ = 0;
+        return total;
     }
 
    private:
@@ -47,82 +51,70 @@ class RowBuilder {
     Index count_ = 0;
 };
 
-// What is left between the vertices of one factor when the levels of another are eliminated, self-loops
-// included. Level k has the cells from starts[k] on. It joins each two of its vertices by w w' / sum(w).
-// Past kWholeClique vertices that would be quadratic, so only those a power of two apart are joined.
-inline Adjacency eliminate_levels(const std::int64_t* starts, Index levels, const Code* codes,
-                                  const double* weights, Index vertices) {
-    constexpr Index kWholeClique = 32;
-    RowBuilder builder(vertices);
-    Adjacency cliques, graph;
-    cliques.neighbours.reserve(starts[levels] - starts[0]);
-    cliques.weights.reserve(starts[levels] - starts[0]);
-    for (Index level = 0; level < levels; ++level) {
-        for (Index cell = starts[level]; cell < starts[level + 1]; ++cell)
-            builder.add(codes[cell], weights ? weights[cell] : 1);
-        builder.finish(cliques, 2);
-    }
-    const Code* members = cliques.neighbours.data();
-    const double* shares = cliques.weights.data();
-
-    // Each vertex's places in the cliques, with all that is needed of them, to be read in order.
-    struct Place {
-        Index begin;
-        Code size, own;
+// The edges left between the vertices of one factor when the levels of another are eliminated. Level k has
+// the cells from starts[k] on, and joins each two of its vertices by w w' / sum(w). Past kWholeClique vertices
+// that would be quadratic, so only those a power of two apart are joined. It stops once past `most` edges.
+inline Edges eliminate_levels(const std::int64_t* starts, Index levels, const Code* codes, Index stride,
+                              const double* weights, Index vertices, Index most) {
+    constexpr Index kWholeClique = 32, kPending = 2048;
+    Star star(vertices);
+    std::vector<Neighbour> clique;
+    Numbering numbering(1);
+    Edges edges, pending;
+    std::vector<Code> places;
+    auto join = [&](const Neighbour& a, const Neighbour& b, double scale) {
+        const Numbering::Word low = std::min(a.second, b.second), high = std::max(a.second, b.second);
+        pending.keys.push_back(low << 32 | high);
+        pending.weights.push_back(a.first * scale * b.first);
     };
-    std::vector<Index> next(vertices + 1);
-    for (Code vertex : cliques.neighbours) ++next[vertex + 1];
-    std::partial_sum(next.begin(), next.end(), next.begin());
-    std::vector<Place> places(cliques.neighbours.size());
-    for (Index clique = 0; clique < cliques.size(); ++clique) {
-        const Index begin = cliques.starts[clique];
-        const Code size = Code(cliques.starts[clique + 1] - begin);
-        const double scale = 1 / std::sqrt(std::accumulate(shares + begin, shares + begin + size, 0.0));
-        for (Code own = 0; own < size; ++own) {
-            cliques.weights[begin + own] *= scale;
-            places[next[members[begin + own]]++] = {begin, size, own};
-        }
-    }
-
-    for (Index vertex = 0, at = 0; vertex < vertices; ++vertex) {
-        for (; at < next[vertex]; ++at) {
-            const auto [begin, size, own] = places[at];
-            const double share = shares[begin + own];
-            if (size <= kWholeClique) {
-                for (Index k = begin; k < begin + size; ++k) builder.add(members[k], share * shares[k]);
-                continue;
-            }
-            const double boosted = share * size / (2 * std::log2(size));
+    for (Index level = 0; level < levels && Index(edges.weights.size()) <= most; ++level) {
+        for (Index cell = starts[level]; cell < starts[level + 1]; ++cell)
+            star.add(codes[cell * stride], weights ? weights[cell] : 1);
+        const double scale = 1 / star.take(clique);
+        const Index size = Index(clique.size());
+        if (size <= kWholeClique) {
+            for (Index i = 0; i < size; ++i)
+                for (Index j = i + 1; j < size; ++j) join(clique[i], clique[j], scale);
+        } else {
+            const double boosted = scale * size / (2 * std::log2(size));
             for (Index step = 1; 2 * step < size; step *= 2)
-                for (Index k : {begin + (own + step) % size, begin + (own - step + size) % size})
-                    builder.add(members[k], boosted * shares[k]);
+                for (Index i = 0; i < size; ++i) join(clique[i], clique[(i + step) % size], boosted);
         }
-        builder.finish(graph);
+        if (pending.size() < kPending && level + 1 < levels) continue;
+        places.resize(pending.size());
+        numbering.add(pending.keys.data(), pending.size(), places.data());
+        edges.weights.resize(numbering.keys().size());
+        for (Index k = 0; k < pending.size(); ++k) edges.weights[places[k]] += pending.weights[k];
+        pending.keys.clear();
+        pending.weights.clear();
     }
-    return graph;
+    edges.keys = numbering.keys();
+    return edges;
 }
 
 // Vertices are eliminated least connected first. Each leaves a random tree among its neighbours, whose mean
 // is the clique that exact elimination would leave. So the factor stays sparse, and is exact for a tree.
-class ApproximateCholesky {
+class Laplacian {
    public:
-    ApproximateCholesky(const std::int64_t* starts, const Code* neighbours, const double* weights,
-                        Index vertices) {
-        std::vector<std::vector<Edge>> edges(vertices);
-        std::vector<Index> degree(vertices), queued(vertices);
+    Laplacian(Edges edges, Index vertices) : edges_(std::move(edges)), vertices_(vertices) {
+        std::vector<std::vector<Neighbour>> around(vertices);
+        std::vector<Index> degree(vertices);
+        auto join = [&](Code a, Code b, double weight) {
+            around[a].push_back({weight, b});
+            around[b].push_back({weight, a});
+            ++degree[a];
+            ++degree[b];
+        };
+        for (Index k = 0; k < edges_.size(); ++k) join(edges_.first(k), edges_.second(k), edges_.weights[k]);
+
         using Entry = std::pair<Index, Code>;
         std::priority_queue<Entry, std::vector<Entry>, std::greater<>> queue;
-        for (Code vertex = 0; vertex < vertices; ++vertex) {
-            for (Index k = starts[vertex]; k < starts[vertex + 1]; ++k)
-                if (neighbours[k] != vertex) edges[vertex].push_back({weights[k], neighbours[k]});
-            degree[vertex] = queued[vertex] = Index(edges[vertex].size());
-            queue.push({degree[vertex], vertex});
-        }
-
+        std::vector<Index> queued(degree);
+        for (Code vertex = 0; vertex < vertices; ++vertex) queue.push({degree[vertex], vertex});
         std::vector<bool> gone(vertices);
-        RowBuilder builder(vertices);
+        Star star(vertices);
         std::mt19937_64 random(0);
-        std::vector<Edge> star;
+        std::vector<Neighbour> left;
         std::vector<double> below;
         while (!queue.empty()) {
             const auto [priority, vertex] = queue.top();
@@ -133,73 +125,108 @@ class ApproximateCholesky {
                 continue;
             }
             gone[vertex] = true;
-            for (const auto& [weight, other] : std::vector<Edge>(std::move(edges[vertex]))) {
+            for (const auto& [weight, other] : std::exchange(around[vertex], {})) {
                 if (gone[other]) continue;
-                builder.add(other, weight);
+                star.add(other, weight);
                 --degree[other];
             }
-            builder.finish(columns_);
-
-            star.clear();
-            for (Index k = columns_.starts.end()[-2]; k < columns_.starts.back(); ++k)
-                star.push_back({columns_.weights[k], columns_.neighbours[k]});
-            std::sort(star.begin(), star.end());
+            star.take(left);
+            std::sort(left.begin(), left.end());
             below.assign(1, 0.0);
-            for (const Edge& edge : star) below.push_back(below.back() + edge.first);
+            for (const Neighbour& each : left) below.push_back(below.back() + each.first);
             const double total = below.back();
+            for (const auto& [weight, other] : left) shares_.push_back({weight / total, other});
             pivots_.push_back({total > 0 ? 1 / total : 0, vertex});
-            for (Index k = columns_.starts.end()[-2]; k < columns_.starts.back(); ++k)
-                columns_.weights[k] /= total;
+            starts_.push_back(Index(shares_.size()));
 
             // Each neighbour is joined to one heavier neighbour, drawn in proportion to its weight.
-            for (size_t i = 0; i + 1 < star.size(); ++i) {
+            for (size_t i = 0; i + 1 < left.size(); ++i) {
                 const double heavier = total - below[i + 1],
                              drawn = below[i + 1] + heavier * (random() >> 11) * 0x1p-53;
                 const size_t j =
                     std::upper_bound(below.begin() + i + 2, below.end() - 1, drawn) - below.begin() - 1;
-                const double weight = star[i].first * (heavier / total);
-                const Code a = star[i].second, b = star[j].second;
-                edges[a].push_back({weight, b});
-                edges[b].push_back({weight, a});
-                ++degree[a];
-                ++degree[b];
+                join(left[i].second, left[j].second, left[i].first * (heavier / total));
             }
-            for (const auto& [weight, other] : star)
+            for (const auto& [weight, other] : left)
                 if (4 * degree[other] <= 3 * queued[other])
                     queue.push({queued[other] = degree[other], other});
         }
     }
 
-    // In place, for a row-major (vertices, width). The last vertex of each component is held at 0.
-    void solve(double* values, Index width) const {
-        in_runs(0, width,
-                [&](auto run, Index first) { solve_run<decltype(run)::value>(values + first, width); });
+    // In place, for a row-major (vertices, width), by some steps of conjugate gradients.
+    // The last vertex of each component is held at 0.
+    void solve(double* values, Index width, Index steps) const {
+        in_runs(0, width, [&](auto run, Index first) {
+            solve_run<decltype(run)::value>(values + first, width, steps);
+        });
     }
 
    private:
-    using Edge = std::pair<double, Code>;
+    template <Index Width>
+    using Table = std::vector<std::array<double, Width>>;
 
     template <Index Width>
-    void solve_run(double* values, Index width) const {
-        const Code* neighbours = columns_.neighbours.data();
-        const double* shares = columns_.weights.data();
-        double own[Width];
-        for (Index step = 0; step < columns_.size(); ++step) {
-            std::copy_n(values + pivots_[step].second * width, Width, own);
-            for (Index k = columns_.starts[step]; k < columns_.starts[step + 1]; ++k) {
-                const double share = shares[k];
-                for (Index j = 0; j < Width; ++j) values[neighbours[k] * width + j] += share * own[j];
+    void solve_run(double* values, Index width, Index steps) const {
+        Table<Width> residual(vertices_), direction(vertices_), work;
+        for (Index i = 0; i < vertices_; ++i)
+            for (Index j = 0; j < Width; ++j) residual[i][j] = std::exchange(values[i * width + j], 0);
+        // Entry by entry: a / b, or 0 for a column that is finished.
+        auto ratios = [](auto a, const auto& b) {
+            for (Index j = 0; j < Width; ++j) a[j] = b[j] > 0 ? a[j] / b[j] : 0;
+            return a;
+        };
+        auto dots = [&](const Table<Width>& a, const Table<Width>& b) {
+            std::array<double, Width> sums{};
+            for (Index i = 0; i < vertices_; ++i)
+                for (Index j = 0; j < Width; ++j) sums[j] += a[i][j] * b[i][j];
+            return sums;
+        };
+        std::array<double, Width> size{};
+        for (Index step = 0; step < steps; ++step) {
+            substitute<Width>(work = residual);
+            const auto before = std::exchange(size, dots(residual, work)), kept = ratios(size, before);
+            for (Index i = 0; i < vertices_; ++i)
+                for (Index j = 0; j < Width; ++j)
+                    direction[i][j] = std::exchange(work[i][j], 0) + kept[j] * direction[i][j];
+            for (Index k = 0; k < edges_.size(); ++k) {
+                const Code a = edges_.first(k), b = edges_.second(k);
+                std::array<double, Width> flow;
+                for (Index j = 0; j < Width; ++j) flow[j] = edges_.weights[k] * (direction[a][j] - direction[b][j]);
+                for (Index j = 0; j < Width; ++j) work[a][j] += flow[j];
+                for (Index j = 0; j < Width; ++j) work[b][j] -= flow[j];
             }
-        }
-        for (Index step = columns_.size(); step--;) {
-            const auto [inverse, vertex] = pivots_[step];
-            for (Index j = 0; j < Width; ++j) own[j] = values[vertex * width + j] * inverse;
-            for (Index k = columns_.starts[step]; k < columns_.starts[step + 1]; ++k)
-                for (Index j = 0; j < Width; ++j) own[j] += shares[k] * values[neighbours[k] * width + j];
-            std::copy_n(own, Width, values + vertex * width);
+            const auto length = ratios(size, dots(direction, work));
+            for (Index i = 0; i < vertices_; ++i)
+                for (Index j = 0; j < Width; ++j) {
+                    values[i * width + j] += length[j] * direction[i][j];
+                    residual[i][j] -= length[j] * work[i][j];
+                }
         }
     }
 
-    Adjacency columns_;         // for each step, the vertex's neighbours and their shares of its weight
-    std::vector<Edge> pivots_;  // for each step, the inverse of that weight, and the vertex
+    // Forward and back through the approximate factor.
+    template <Index Width>
+    void substitute(Table<Width>& values) const {
+        for (Index step = 0; step < vertices_; ++step) {
+            const auto own = values[pivots_[step].second];
+            for (Index k = starts_[step]; k < starts_[step + 1]; ++k) {
+                const auto [share, other] = shares_[k];
+                for (Index j = 0; j < Width; ++j) values[other][j] += share * own[j];
+            }
+        }
+        for (Index step = vertices_; step--;) {
+            const auto [inverse, vertex] = pivots_[step];
+            auto own = values[vertex];
+            for (double& value : own) value *= inverse;
+            for (Index k = starts_[step]; k < starts_[step + 1]; ++k)
+                for (Index j = 0; j < Width; ++j) own[j] += shares_[k].first * values[shares_[k].second][j];
+            values[vertex] = own;
+        }
+    }
+
+    Edges edges_;
+    Index vertices_;
+    std::vector<Neighbour> pivots_;  // for each step, the inverse of a vertex's weight, and the vertex
+    std::vector<Neighbour> shares_;  // its neighbours and their shares of that weight, from starts_[step] on
+    std::vector<Index> starts_{0};
 };

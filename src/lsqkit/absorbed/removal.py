@@ -162,7 +162,7 @@ def without_effects(dataset: Dataset, cells: Cells, tolerances: Sequence[float])
                 raise SolveError("The absorbed effects did not converge: the weights differ too much.")
 
             # A light link can hide an error from the residual, but the lighter it is, the less it matters.
-            hidden = np.minimum(weight / lightest if system.others else 1.0, solved.left / solved.residual)
+            hidden = np.minimum(weight / lightest if system.places else 1.0, solved.left / solved.residual)
             error = np.where(explained, 0.0, solved.residual * norms * np.sqrt(hidden.clip(len(cells))))
             yield changed(
                 dataset,
