@@ -1,4 +1,4 @@
-// Loops over a number of columns that is known only at run time.
+// Loops along a row, over a number of columns that is known only at run time.
 #pragma once
 #include "kernel.h"
 

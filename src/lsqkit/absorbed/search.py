@@ -17,9 +17,9 @@ def _dots(first: Floats, second: Floats) -> Floats:
 
 
 class Search:
-    """Each column had a norm of 1, of which the square `left` is unexplained. `least` is its squared residual.
+    """Each column had a square of 1, of which `left` is unexplained. `least` is its squared residual.
 
-    Once only rounding is left, the residual of singular equations grows again. So the `best` solution is kept.
+    Once only rounding is left, the residual of singular equations grows again, so the `best` is kept.
     """
 
     def __init__(self, right: Floats, left: Floats, tolerance: float, rounding: float) -> None:

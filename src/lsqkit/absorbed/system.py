@@ -85,7 +85,8 @@ class System:
         if count < 2:
             return [task(0, len(self.starts) - 1)]
         bounds = np.searchsorted(self.starts, np.linspace(0, self.starts[-1], count + 1)).tolist()
-        return list(self.threads.map(task, bounds[:-1], bounds[1:]))
+        others = self.threads.map(task, bounds[1:-1], bounds[2:])
+        return [task(*bounds[:2]), *others]
 
     def reduce(self, vector: Floats, sums: Floats | None = None, own: Floats | None = None) -> Floats:
         """F'W(F vector + D own), where `own` is what the largest factor's `sums` then ask of it."""
@@ -108,7 +109,7 @@ class System:
         return partial(np.matmul, vectors / np.where(values > 1e-10, values, 1.0) @ vectors.T)
 
     def _by_graphs(self, most_edges: int) -> Map | None:
-        """With the largest factor eliminated, each other one is a graph's Laplacian. None if it is too large."""
+        """With the largest factor eliminated, each other one is a graph. None if they are too large."""
         scaling, found = self.scaling.copy(), [(np.empty(0, np.uint64), np.empty(0))]
 
         def edges(column: int, first: int, last: int) -> tuple[np.ndarray, Floats]:
