@@ -53,7 +53,7 @@ def dummies(data, factors):
 
 
 def solved(data, factors, terms=("x", "z"), weights=None, **options):
-    X = np.hstack([data.select(terms).to_numpy(), dummies(data, factors)])
+    X = np.hstack([*(data[[term]].to_numpy() for term in terms), dummies(data, factors)])
     return exact.solve(X, data["y"].to_numpy(), weights and data[weights].to_numpy(), **options)
 
 
@@ -176,6 +176,51 @@ def test_penalties_spare_the_effects():
     close(ridge.coef, solved(data, factors, ridge=[30, 30]).coef[:2], 1e-13)
     lasso, truth = lsqkit.fit(f"y ~ x + z | {factors}", data, lasso=30), solved(data, factors)
     close(lasso.coef, truth.coef[:2] - exact.floats(truth.inverse)[:2, :2] @ [30, -30], 1e-13)
+
+
+@pytest.mark.parametrize("factors", ["firm", "firm + g[t]"])
+def test_leaving_one_out_is_exact(factors):
+    data, formula = panel(16), f"y ~ x + z | {factors}"
+    hat = np.array(list(map(float, solved(data, factors, weights="w").hat)))
+    close(lsqkit.fit(formula, data, weights="w").diagnostics(data[::-1])["leverage"], hat[::-1], 1e-12)
+
+    for ridge, found in [
+        (0, lsqkit.compare(formula, data)["loo_mse"]),
+        (40, lsqkit.ridge_path(formula, data, [40])["loo_mse"]),
+    ]:
+        truth = solved(data, factors, ridge=[ridge, ridge])
+        close(
+            found, np.mean([float(e / (1 - h)) ** 2 for e, h in zip(truth.residuals, truth.hat, strict=True)])
+        )
+
+
+def test_cross_validation_holds_out_whole_levels():
+    rng = np.random.default_rng(17)
+    data = pl.from_numpy(rng.standard_normal((120, 21))).with_columns(twin=np.arange(120) // 2)
+    fit = lsqkit.fit("column_0 ~ . | twin", data, lasso="auto")
+    assert fit.lasso == lsqkit.fit("column_0 ~ . | twin", data, lasso="auto", cluster="twin").lasso
+    assert "clusters from twin" in fit.summary(width=200)
+
+
+def test_factors_alone():
+    data = panel(18, "chain")
+    fit, truth = lsqkit.fit("y ~ 1 | person + firm", data), solved(data, "person + firm", [])
+    close(fit.residuals(data), list(map(float, truth.residuals)), 1e-11, 1e-12)
+    assert fit.terms == [] and "absorbing" in fit.summary()
+
+
+def test_text_keys_are_read_as_written(tmp_path):
+    data = panel(19).with_columns(firm=pl.format("0{}", "firm"))
+    fit = lsqkit.fit("y ~ x | firm", data)
+    data.write_csv(tmp_path / "new.csv")
+    close(fit.predict(tmp_path / "new.csv"), fit.predict(data))
+
+
+@pytest.mark.parametrize("options", [{"cluster": "firm"}, {"ridge": "auto"}, {"lasso": 1.0}])
+def test_the_report(tmp_path, options):
+    data = panel(20)
+    lsqkit.fit("y ~ x + g | person + firm", data, **options).report(data, tmp_path / "page.html")
+    assert "absorbing person (15 levels)" in (tmp_path / "page.html").read_text()
 
 
 def test_effects_add_up_to_the_predictions():

@@ -72,6 +72,7 @@ def test_json_has_full_precision_and_nulls(run):
             "precision weights from w; frequency counts",
         ),
         ("--sigma 0.5", {"sigma": 0.5}, "χ² ="),
+        ("--cluster id --cluster g", {"cluster": ["id", "g"]}, "12 and 3 clusters"),
         ("--cluster id --aliased min_norm", {"cluster": "id", "aliased": "min_norm"}, "12 clusters"),
         ("--noise-cov 4,1;1,2", {"noise_cov": [[4, 1], [1, 2]]}, "known noise covariance"),
         (

@@ -156,10 +156,15 @@ def as_keys(values: NDArray[Any]) -> Keys:
     return np.strings.encode(values.astype(str), "utf-8")
 
 
+def key_columns(keys: Keys) -> list[Keys]:
+    """The parts of combined keys, or else the keys themselves."""
+    return [keys[name] for name in keys.dtype.names] if keys.dtype.names else [keys]
+
+
 def spelt(keys: Keys) -> list[str]:
     """Keys as text. The parts of a combined key are joined by a colon."""
     if keys.dtype.names:
-        return list(map(":".join, zip(*(spelt(keys[name]) for name in keys.dtype.names), strict=True)))
+        return list(map(":".join, zip(*map(spelt, key_columns(keys)), strict=True)))
     return list(map(bytes.decode if keys.dtype.kind == "S" else str, keys.tolist()))
 
 

@@ -13,7 +13,7 @@ from lsqkit.design.syntax import Node
 from lsqkit.design.within import AbsorbedFactor, Components, WithinDesign
 from lsqkit.keys import Codes, LabelIndex, renumbering
 from lsqkit.linalg.extended import Extended, Floats
-from lsqkit.linalg.levels import LevelBasis
+from lsqkit.linalg.levels import LevelBasis, level_totals
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
 
@@ -28,7 +28,8 @@ def overlaps(factors: Sequence[AbsorbedFactor], cells: Cells) -> tuple[Floats, l
         if count > 1:
             split.append(Components((a, b), (numbers[first], numbers[second])))
         if slopes := _common_slopes(factors, cells, a, b):
-            count = LevelBasis.of(numbers[second][cells.positions[b].codes], count, slopes, None).rank
+            codes = numbers[second][cells.positions[b].codes]
+            count = LevelBasis.of(codes, slopes, None, level_totals(None, codes, count)).rank
         shared[a, b] = shared[b, a] = count
     return shared, split
 

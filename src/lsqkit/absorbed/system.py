@@ -4,7 +4,6 @@ The largest factor is eliminated exactly, and conjugate gradients solve for the 
 """
 
 from collections.abc import Callable, Sequence
-from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import pairwise
@@ -20,12 +19,11 @@ from lsqkit.errors import SolveError
 from lsqkit.keys import KeyIndex
 from lsqkit.linalg.extended import Floats
 from lsqkit.linalg.levels import LevelBasis, level_totals
-from lsqkit.passes.threads import cores
+from lsqkit.linalg.parallel import Share, in_parallel
 
 T = TypeVar("T")
 # What float64 leaves in the equations of a column of norm 1.
 _ROUNDING = 1e-15
-_CELLS_FOR_A_THREAD = 50_000
 # Up to this many unknowns are solved directly, and a factor with up to that many levels needs no graph.
 _FEW_UNKNOWNS, _FEW_LEVELS = 200, 32
 _PATIENT_STEPS, _MOST_STEPS, _MOST_INNER_STEPS = 100, 20_000, 12
@@ -49,8 +47,8 @@ class System:
     The cells are kept in order of the largest factor, as the kernel's `Reduction` describes them.
     """
 
-    def __init__(self, cells: Cells, bases: Sequence[LevelBasis], threads: Executor) -> None:
-        self.bases, self.threads = bases, threads
+    def __init__(self, cells: Cells, bases: Sequence[LevelBasis]) -> None:
+        self.bases = bases
         each_factor = list(zip(bases, cells.positions, strict=True))
         self.rounding = _ROUNDING * max(basis.cancellation(*at, cells.weights) for basis, at in each_factor)
         self.largest = largest = int(np.argmax([basis.inverse.size for basis in bases]))
@@ -79,14 +77,15 @@ class System:
             for each in (unknowns, values, cells.weights, own_slopes)
         )
 
-    def _shared(self, task: Callable[[int, int], T]) -> list[T]:
+    def _shared(self, task: Callable[[int, int], T], width: int) -> list[T]:
         """The task on runs of the largest factor's levels, one for each thread."""
-        count = min(cores(), self.starts[-1] // _CELLS_FOR_A_THREAD)
-        if count < 2:
-            return [task(0, len(self.starts) - 1)]
-        bounds = np.searchsorted(self.starts, np.linspace(0, self.starts[-1], count + 1)).tolist()
-        others = self.threads.map(task, bounds[1:-1], bounds[2:])
-        return [task(*bounds[:2]), *others]
+        cells = int(self.starts[-1])
+
+        def part(share: Share) -> T:
+            first, last = self.starts.searchsorted([cells * (share[0] + k) // share[1] for k in (0, 1)])
+            return task(int(first), int(last))
+
+        return in_parallel(part, 4 * cells * width * (1 + len(self.columns)))
 
     def reduce(self, vector: Floats, sums: Floats | None = None, own: Floats | None = None) -> Floats:
         """F'W(F vector + D own), where `own` is what the largest factor's `sums` then ask of it."""
@@ -99,7 +98,7 @@ class System:
             )
             return product
 
-        return reduce(add, self._shared(part))
+        return reduce(add, self._shared(part, vector.shape[1]))
 
     def _by_inverse(self) -> Map:
         root = np.sqrt(self.scaling)
@@ -121,7 +120,7 @@ class System:
         for k, place in self.places.items():
             levels, depth = self.bases[k].inverse.shape
             if levels > _FEW_LEVELS:
-                found += self._shared(partial(edges, self.columns.index((k, 0))))
+                found += self._shared(partial(edges, self.columns.index((k, 0))), width=4)
                 scaling[place][::depth] = 0.0
         if any(len(keys) > most_edges for keys, _ in found):
             return None
@@ -158,7 +157,7 @@ class System:
     def solve(self, sums: Sequence[Floats], tolerance: float) -> Solved:
         """From each factor's (levels, depth, columns) sums. The tolerance is relative to what is left."""
         own_sums, width = sums[self.largest], sums[0].shape[2]
-        left = 1 - self.bases[self.largest].inverse.ravel() @ np.square(own_sums).reshape(-1, width)
+        left = 1 - np.einsum("ld,ldc->c", self.bases[self.largest].inverse, np.square(own_sums))
         right = np.concatenate([np.empty((0, width)), *(sums[k].reshape(-1, width) for k in self.places)])
         if self.places:
             right -= self.reduce(np.zeros_like(right), own_sums)

@@ -14,6 +14,7 @@ from lsqkit.data import arrow
 from lsqkit.data.columns import to_column, to_factor
 from lsqkit.data.source import Part, Selection, Source
 from lsqkit.errors import DataError, counted, listing
+from lsqkit.linalg.parallel import each_in_parallel
 
 
 def rows_per_batch(columns: int) -> int:
@@ -74,7 +75,12 @@ class Table(Source):
         self._column, self._height = column, height
 
     def scan(self, roles: Mapping[str, Role]) -> Selection:
-        whole = {name: self._prepared(name, role) for name, role in roles.items()}
+        # Labelling is the slow part, and numbers cost nothing.
+        labelled = sum(role in LABEL_ROLES for role in roles.values()) > 1
+        columns = each_in_parallel(
+            lambda each: self._prepared(*each), list(roles.items()), labelled * 8 * self._height
+        )
+        whole = dict(zip(roles, columns, strict=True))
         wanted, step = {name: Wanted(name, role) for name, role in roles.items()}, rows_per_batch(len(roles))
         starts = range(0, max(self._height, 1), step)
 

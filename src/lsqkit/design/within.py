@@ -1,7 +1,8 @@
 """A design whose rows have lost the effects of the absorbed factors."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,10 +14,12 @@ from lsqkit.design.formula import FormulaDesign
 from lsqkit.design.levels import Levels
 from lsqkit.design.protocol import Columns, Encoded
 from lsqkit.design.terms import Absorbed
-from lsqkit.keys import Codes, KeyIndex, LabelIndex
+from lsqkit.keys import Codes, KeyIndex, Keys, LabelIndex
 from lsqkit.linalg.extended import Extended, Floats, Mask
 from lsqkit.linalg.levels import LevelBasis
 from lsqkit.linalg.rows import Rows
+
+_unknown = partial(np.empty, 0)
 
 
 class Position(NamedTuple):
@@ -56,13 +59,17 @@ class Components:
 
 @dataclass(frozen=True)
 class Leverages:
-    """For each combination of levels and slopes, the leverage that the factors give a row of weight 1."""
+    """What the factors give a row of weight 1: for each combination in `index`, and lastly NaN."""
 
+    factors: Sequence[AbsorbedFactor]
     index: KeyIndex
     values: Floats
 
+    def of(self, values: Evaluator) -> Floats:
+        return self.values[self.index.find(combinations([each.locate(values) for each in self.factors]))]
 
-def combinations(positions: Sequence[Position]) -> np.ndarray:
+
+def combinations(positions: Sequence[Position]) -> Keys:
     """A key for each row, which is the same for rows that have the same dummies."""
     slopes = (part for at in positions for slope in at.slopes for part in (slope.hi, slope.low))
     return np.asarray(np.rec.fromarrays([*(at.codes for at in positions), *slopes]))
@@ -83,13 +90,13 @@ class Absorption:
     factors: Sequence[AbsorbedFactor]
     split: Sequence[Components]
     rank: int
-    clustered_rank: int
     singletons: int
-    levels: Levels
-    error: Floats
-    rounding: Floats
-    noise: Floats
-    total: Floats
+    clustered_rank: int = 0
+    levels: Levels = field(default_factory=dict)
+    error: Floats = field(default_factory=_unknown)
+    rounding: Floats = field(default_factory=_unknown)
+    noise: Floats = field(default_factory=_unknown)
+    total: Floats = field(default_factory=_unknown)
     leverages: Leverages | None = None
 
     def locate(self, values: Evaluator) -> list[Position]:
@@ -117,17 +124,11 @@ class Absorption:
             for factor, at in zip(self.factors, positions, strict=True)
             for table, slope in zip(factor.effects, [None, *at.slopes], strict=True)
         ]
-        left = np.empty((2, len(positions[0].codes), len(self.noise)))
+        left = np.empty((2, len(positions[0].codes), self.factors[0].effects[0].shape[1]))
         _kernel.subtract_effects([(column.hi, column.lo) for column in columns], effects, left)
         for column in np.flatnonzero(self.noise):
             left[:, np.abs(left[0, :, column]) <= self.noise[column], column] = 0.0
         return Extended(*left)
-
-    def leverage(self, positions: Sequence[Position]) -> Floats:
-        """NaN unless it was worked out."""
-        if self.leverages is None:
-            return np.broadcast_to(np.nan, len(positions[0].codes))
-        return np.append(self.leverages.values, np.nan)[self.leverages.index.find(combinations(positions))]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -138,12 +139,8 @@ class WithinDesign(FormulaDesign):
 
     @staticmethod
     def of(design: FormulaDesign, absorption: Absorption) -> "WithinDesign":
-        own = {field.name: getattr(design, field.name) for field in fields(FormulaDesign)}
+        own = {each.name: getattr(design, each.name) for each in fields(FormulaDesign)}
         return WithinDesign(**own, absorption=absorption)
-
-    def having(self, **changes: object) -> "WithinDesign":
-        """With these fields of its absorption changed."""
-        return replace(self, absorption=replace(self.absorption, **changes))  # type: ignore[arg-type]
 
     def singletons(self, batch: Batch) -> Mask:
         """The rows that were dropped for being alone in a level. The batch must have no missing values."""
@@ -169,6 +166,8 @@ class WithinDesign(FormulaDesign):
             positions = [Position(at.codes.clip(0), at.slopes) for at in positions]
         observed = rows.outputs if rows.outputs is not None else Extended(np.zeros((rows.size, m)))
         left = absorption.subtracted([*terms, observed], positions)
-        within = Rows(rows.size, (left[:, :-m],), None, left[:, -m:], absorbed=absorption.leverage(positions))
+        known = absorption.leverages
+        leverage = known.of(values) if known else np.broadcast_to(np.nan, rows.size)
+        within = Rows(rows.size, (left[:, :-m],), None, left[:, -m:], absorbed=leverage)
         # Only predictions need the effects themselves.
         return Encoded(within, encoded.offset, faults, None if values.strict else observed - within.observed)

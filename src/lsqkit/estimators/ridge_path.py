@@ -65,7 +65,7 @@ class RidgePath:
     def _gcv(self, ridges: Floats) -> Floats:
         """(penalties, m): what `holdout` would be if every row had the mean leverage."""
         spectrum, n = self.spectrum, self.row_counts.n
-        df_resid = n - len(spectrum.values) + spectrum.shares(ridges).sum(axis=0)
+        df_resid = n - self.encoder.absorbed_rank - len(spectrum.values) + spectrum.shares(ridges).sum(axis=0)
         return spectrum.rss(ridges) * (n / np.where(df_resid > 0, df_resid, np.nan))[:, None] ** 2
 
     def choose(self, auto: Auto) -> tuple[Floats, Floats, tuple[str, ...]]:

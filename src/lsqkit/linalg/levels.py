@@ -39,15 +39,15 @@ class LevelBasis:
     inverse: Floats
 
     @staticmethod
-    def of(codes: Codes, count: int, slopes: Sequence[Extended], weights: Floats | None) -> "LevelBasis":
-        """By Gram-Schmidt, twice over. Every level must have a row."""
+    def of(codes: Codes, slopes: Sequence[Extended], weights: Floats | None, totals: Floats) -> "LevelBasis":
+        """By Gram-Schmidt, twice over. `totals` are the levels' weights, none of them 0."""
+        count, k = len(totals), len(slopes)
 
         def total(values: Floats) -> Floats:
             return level_totals(values if weights is None else values * weights, codes, count)
 
-        k = len(slopes)
         basis = LevelBasis(np.zeros((count, k)), np.zeros((count, k, k + 1)), np.zeros((count, k + 1)))
-        basis.inverse[:, 0] = 1 / level_totals(weights, codes, count)
+        basis.inverse[:, 0] = 1 / totals
         sizes = np.zeros((count, k))
         for d, slope in enumerate(slopes):
             basis.anchors[:, d], basis.mix[:, d, d + 1] = slope.hi[example_rows(codes)], 1.0

@@ -2,10 +2,11 @@
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeAlias, TypeVar
 
+S = TypeVar("S")
 T = TypeVar("T")
 # Which thread, of how many.
 Share: TypeAlias = tuple[int, int]
@@ -34,3 +35,11 @@ def part_of(count: int, share: Share) -> slice:
     """A share's run of that many items."""
     index, shares = share
     return slice(count * index // shares, count * (index + 1) // shares)
+
+
+def each_in_parallel(task: Callable[[S], T], items: Sequence[S], products: int) -> list[T]:
+    """The results for the items in order, where one item takes about that many `products`."""
+    if len(items) < 2 or products < _WORTH_A_THREAD:
+        return list(map(task, items))
+    with ThreadPoolExecutor(cores(), "lsqkit") as pool:
+        return list(pool.map(task, items))

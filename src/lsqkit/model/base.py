@@ -75,7 +75,7 @@ class Model(ABC):
     @property
     def df_used(self) -> Floats:
         """`df_model`, with the degrees of freedom of the absorbed factors."""
-        return self.df_model + (self.absorption.rank if self.absorption else 0)
+        return self.df_model + self.encoder.absorbed_rank
 
     @property
     def df_resid(self) -> Floats:

@@ -7,7 +7,7 @@ import numpy as np
 
 from lsqkit import _kernel
 from lsqkit.batch import Batch, Labels
-from lsqkit.keys import Codes, KeyIndex, Keys, LabelIndex, example_rows, in_use, joint_codes
+from lsqkit.keys import Codes, KeyIndex, Keys, LabelIndex, example_rows, in_use, joint_codes, key_columns
 from lsqkit.linalg.extended import Floats, Indices, Mask
 from lsqkit.linalg.holdout import Rotation, Trials, cluster_errors, compressed
 from lsqkit.linalg.influence import Influence
@@ -38,8 +38,7 @@ def cluster_scores(dataset: Dataset, influence: Influence) -> tuple[Floats, list
     scores = total.reshape(len(total), *shape).transpose(1, 0, 2)
     if len(indexes) == 1:
         return scores, [np.flatnonzero(used).astype(np.int32)]
-    keys = groups.keys
-    return scores, [np.ascontiguousarray(keys[name]) for name in keys.dtype.names or ()]
+    return scores, list(map(np.ascontiguousarray, key_columns(groups.keys)))
 
 
 def _scores(

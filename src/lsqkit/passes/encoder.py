@@ -60,6 +60,10 @@ class Encoder:
     def columns(self) -> Columns:
         return self.design.columns(self.levels)
 
+    @property
+    def absorbed_rank(self) -> int:
+        return self.design.absorption.rank if isinstance(self.design, WithinDesign) else 0
+
     def sample(self, batch: Batch, keep_weightless: bool = False) -> Sample:
         if SUBSET not in batch.columns:
             return self._complete(batch, keep_weightless)

@@ -7,14 +7,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from lsqkit.absorbed import with_leverages
 from lsqkit.batch import Role
 from lsqkit.design.formula import FormulaDesign
 from lsqkit.design.matrix import MatrixDesign
 from lsqkit.design.protocol import Design
+from lsqkit.design.within import WithinDesign
 from lsqkit.errors import DataError, OptionError, warn
 from lsqkit.inputs import arrays
 from lsqkit.inputs.datasets import array_scan, opened, table_passes, weighting_of, with_expressions
 from lsqkit.inputs.lags import stored_roles, with_lags
+from lsqkit.keys import key_columns, spelt
 from lsqkit.options import READING
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
@@ -79,7 +82,8 @@ def new_rows(encoder: Encoder, data: Any, y: Any, options: Mapping[str, Any], ne
             _check_marks({name: design.marks.get(name, "") for name in stored}, source.marks)
         passes, _ = with_lags(passes, roles, weighting, design.time_gap)
     encoder = replace(encoder, weighting=weighting, trusting=False)
-    return Dataset(encoder, passes, may_have_totals=source is not None and options.get("skip_footer") != 0)
+    dataset = Dataset(encoder, passes, may_have_totals=source is not None and options.get("skip_footer") != 0)
+    return with_leverages(dataset) if needs is DIAGNOSING else dataset
 
 
 def _check_marks(fitted: Mapping[str, str], found: Mapping[str, str]) -> None:
@@ -106,6 +110,14 @@ def _roles(encoder: Encoder, outputs: bool) -> dict[str, Role]:
         if levels and levels.order != "number" and not all(map(is_value_level, levels.names)):
             names = (node.text for node in variable.node.walk() if node.kind == "name")
             roles |= {name: "verbatim" for name in names if roles.get(name) == "label"}
+    for factor in encoder.design.absorption.factors if isinstance(encoder.design, WithinDesign) else ():
+        for node, keys in zip(factor.term.keys, key_columns(factor.index.keys), strict=True):
+            if (
+                roles.get(node.text) == "label"
+                and keys.dtype.kind == "S"
+                and not all(map(is_value_level, spelt(keys)))
+            ):
+                roles[node.text] = "verbatim"
     return roles
 
 

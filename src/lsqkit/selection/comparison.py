@@ -7,6 +7,7 @@ from typing import Any, Unpack
 import numpy as np
 import polars as pl
 
+from lsqkit.absorbed import with_leverages
 from lsqkit.errors import OptionError
 from lsqkit.estimators.ridge_model import Ridge
 from lsqkit.fitting import fit_model
@@ -43,7 +44,8 @@ def compare(
             model=pl.lit(formula),
             train_mse=pl.col("rss") / model.row_counts.n,
             loo_mse=pl.Series(
-                _loo_mse(model, Dataset(model.encoder, dataset.passes)), nan_to_null="prior_sd" in spec
+                _loo_mse(model, with_leverages(Dataset(model.encoder, dataset.passes))),
+                nan_to_null="prior_sd" in spec,
             ),
         )
         shown = ["model", "output", "n", "rank", "train_mse", "loo_mse", "aic", "bic"]

@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 
+from lsqkit.absorbed import within
 from lsqkit.estimators.lasso import lasso_fits
 from lsqkit.estimators.ridge_path import ridge_fits
 from lsqkit.inputs.datasets import from_formulas, opened
@@ -38,7 +39,7 @@ def ridge_path(
     """
     given = None if ridges is None else penalties(ridges, "ridges")
     ((dataset, spec),) = from_formulas([formula], opened(data, options), {**options, "ridge": Auto(given)})
-    return _table(ridge_fits(dataset, spec), dataset, given)
+    return _table(ridge_fits(within(dataset, spec), spec), dataset, given)
 
 
 @with_options
@@ -51,4 +52,4 @@ def lasso_path(
     """
     given = None if lassos is None else penalties(lassos, "lassos")
     ((dataset, spec),) = from_formulas([formula], opened(data, options), {**options, "lasso": Auto()})
-    return _table(lasso_fits(dataset, spec), dataset, given)
+    return _table(lasso_fits(within(dataset, spec), spec), dataset, given)

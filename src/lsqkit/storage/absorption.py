@@ -8,7 +8,7 @@ from lsqkit.design.formula import FormulaDesign
 from lsqkit.design.levels import Levels
 from lsqkit.design.terms import Absorbed
 from lsqkit.design.within import AbsorbedFactor, Absorption, Components, WithinDesign
-from lsqkit.keys import KeyIndex, Keys, LabelIndex, spelt
+from lsqkit.keys import KeyIndex, Keys, LabelIndex, key_columns, spelt
 from lsqkit.linalg.extended import Extended
 from lsqkit.linalg.levels import LevelBasis
 from lsqkit.model.saved import packed, unpacked, unpacked_extended
@@ -28,8 +28,7 @@ def absorption_fields(absorption: Absorption) -> dict[str, Any]:
 
 
 def _factor_fields(factor: AbsorbedFactor) -> dict[str, Any]:
-    keys, basis = factor.index.keys, factor.basis
-    columns = [keys[name] for name in keys.dtype.names] if keys.dtype.names else [keys]
+    columns, basis = key_columns(factor.index.keys), factor.basis
     return {
         "keys": [spelt(column) if column.dtype.kind == "S" else column.tolist() for column in columns],
         "effects": list(factor.effects),

@@ -1,0 +1,48 @@
+"""What the iteration leaves in a model. The moments err by the square of the effects' error."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from lsqkit.linalg.extended import Extended, Floats
+from lsqkit.model import Model, Unbiased
+
+_WANTED_DIGITS = 13
+# The residuals may err by this share of their norm, whose own error is the square of that.
+_RESIDUAL_ERROR = 1e-7
+
+
+def _bounds(model: Model) -> tuple[Floats, Floats]:
+    """On the norms of the errors in the terms, and in the residuals."""
+    assert model.absorption is not None
+    of_terms = model.absorption.error[model.columns.layout.positions - 1]
+    of_outputs = model.absorption.error[-len(model.outputs) :]
+    return of_terms, of_outputs + of_terms @ np.abs(model.solution.working.hi)
+
+
+def with_iteration_error(model: Model) -> Model:
+    """The model, whose `digits` now count that."""
+    columns, error = model.solution.working_columns, model.solution.error.copy()
+    of_terms, of_residuals = _bounds(model)
+    every = np.arange(len(model.outputs))
+    whitenings = [(model.factorization.whitening, every)] if isinstance(model, Unbiased) else model.whitenings
+    for whiten, outputs in whitenings:
+        root = whiten.projection.matrix.hi[columns.layout.positions]
+        reach = np.abs(columns.to_user(Extended(root)).hi @ (root.T * of_terms)).sum(axis=1)
+        error[:, outputs] += reach[:, None] * of_residuals[outputs]
+    return replace(model, solution=replace(model.solution, error=error))
+
+
+def is_settled(model: Model) -> bool:
+    """Whether closer effects could neither add digits that matter nor change what is aliased."""
+    if not isinstance(model, Unbiased):
+        return False
+    factorization, norm = model.factorization, model.solution.residuals.norm
+    if (
+        factorization.norms[~factorization.cholesky.kept].any()
+        or (_bounds(model)[1] > _RESIDUAL_ERROR * norm).any()
+    ):
+        return False
+    errors = np.abs(factorization.sensitivity.hi).max(axis=1, initial=0.0)[:, None] * model.estimated_sd
+    wanted = min(_WANTED_DIGITS, model.solution.digits(errors))
+    return with_iteration_error(model).solution.digits(errors) >= wanted
