@@ -122,7 +122,8 @@ def table_passes(
 
 
 def _expression_roles(weighting: Weighting, source: "Source") -> dict[str, Role]:
-    return weighting.inputs(source, list(filter(weighting.expression, PRECISIONS)))
+    options = list(filter(weighting.expression, PRECISIONS))
+    return weighting.inputs(source, options) if options else {}
 
 
 def _subset_roles(weighting: Weighting, source: "Source") -> dict[str, Role]:
@@ -198,8 +199,10 @@ def _spec(options: Mapping[str, Any], arrays_given: Mapping[str, Column], output
         for key, own in arrays_given.items()
         if key.startswith("cluster") and isinstance(own, Labels)
     ]
-    unclustered = np.flatnonzero(np.logical_or.reduce(missing)).tolist()
-    return replace(Spec.of(options, outputs, vector), unclustered=tuple(unclustered))
+    spec = Spec.of(options, outputs, vector)
+    if not missing:
+        return spec
+    return replace(spec, unclustered=tuple(np.flatnonzero(np.logical_or.reduce(missing)).tolist()))
 
 
 def array_scan(X: Any, y: Any, options: Mapping[str, Any]) -> tuple[Weighting, ArrayScan]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -98,6 +99,10 @@ class Weighting:
 
     def columns(self) -> dict[str, str]:
         """By option, or part of one, for those that are columns."""
+        return self._columns
+
+    @cached_property
+    def _columns(self) -> dict[str, str]:
         given = by_part(self.given()).items()
         return {
             part: name
