@@ -58,11 +58,11 @@ def test_digits_at_any_condition(seed, log_condition, offset, log_noise, weighte
 
 
 @pytest.mark.parametrize(
-    ("columns", "outputs", "expected"), [(254, 1, False), (255, 1, True), (300, 18, True), (300, 19, False)]
+    ("columns", "outputs", "expected"), [(254, 1, False), (255, 1, True), (300, 75, True), (300, 76, False)]
 )
 def test_the_route_follows_the_shape(columns, outputs, expected, monkeypatch):
     monkeypatch.setattr(route, "_FEWEST_COLUMNS", 256)
-    monkeypatch.setattr(route, "_COLUMNS_PER_OUTPUT", 16)
+    monkeypatch.setattr(route, "_COLUMNS_PER_OUTPUT", 4)
     rng = np.random.default_rng(columns)
     # Each row comes twice, with opposite residuals, so the coefficients are known exactly.
     X, beta = rng.integers(-999, 999, (900, columns)) / 8, rng.integers(-99, 99, (columns, outputs))
@@ -71,6 +71,19 @@ def test_the_route_follows_the_shape(columns, outputs, expected, monkeypatch):
     assert rounded(fit) == expected
     assert exact.digits(fit.coef, np.r_[[[7] * outputs], beta], fit.std_error) >= fit.digits == 15
     close(fit.residual_cov, 2 * noise.T @ noise / (1799 - columns), 1e-12)
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.usefixtures("variant")
+def test_many_outputs_keep_every_digit(weighted):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((270, 11)) + 50 * (np.arange(11) > 7)
+    Y = X @ rng.standard_normal((11, 9)) + rng.standard_normal((270, 9)) * np.logspace(-4, 4, 9)
+    weights = 10 ** rng.uniform(-2, 2, 270) if weighted else None
+    fit, truth = lsqkit.fit_arrays(X, Y, weights=weights), exact.solve(exact.with_intercept(X), Y, weights)
+    assert rounded(fit) and exact.digits(fit.coef, exact.floats(truth.beta)) == fit.digits == 15
+    residuals = np.reshape([float(value) for value in truth.residuals], Y.shape)
+    close(fit.residual_cov, (residuals.T * (weights if weighted else 1)) @ residuals / 258, 1e-12)
 
 
 def test_an_exact_fit_has_exact_zeros():

@@ -50,7 +50,7 @@ void bind_dense(nb::module_& m) {
     m.def(
         "gradient",
         [](nb::list blocks, Flat<const double> shift, Flat<const double> weights, In hi, In lo, Out cross,
-           Out squares, Out weighted) {
+           Out squares, Out weighted, bool tiled) {
             const Index width = hi.shape(0), outputs = hi.shape(1), rows = weighted.shape(2);
             const auto columns = columns_of(blocks, rows);
             if (Index(columns.size()) != width + outputs) throw nb::value_error("shapes do not match");
@@ -63,10 +63,11 @@ void bind_dense(nb::module_& m) {
                               coef,
                               output(cross, cross.stride(1), 1),
                               output(squares, 1, 0),
-                              output(weighted, 1, rows)});
+                              output(weighted, 1, rows),
+                              tiled});
         },
         "blocks"_a, "shift"_a, "weights"_a.none(), "hi"_a, "lo"_a.none(), "cross"_a, "squares"_a,
-        "weighted"_a);
+        "weighted"_a, "tiled"_a);
 
     m.def(
         "multiply",

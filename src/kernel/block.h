@@ -79,7 +79,10 @@ class Block {
             const Index stride = column[i].stride;
             const double* from = column[i].hi + (start + row) * stride;
             if (adjacent_[p])
-                for (Index r = 0; r < count; ++r) store(to + r * kLanes, load(from + r * stride));
+                for (Index r = 0; r < count; ++r) {
+                    prefetch(from + (r + 2 * kStripRows) * stride);
+                    store(to + r * kLanes, load(from + r * stride));
+                }
             else
                 UNROLL for (Index r = 0; r < count; ++r) to[r * kLanes + i] = from[r * stride];
         }

@@ -103,6 +103,7 @@ struct Gradient {
     Output cross;     // out: (design - shift)' W r
     Output squares;   // out: the sum of w r r for each output
     Output weighted;  // out: W r
+    bool tiled;       // quicker for many outputs, if coef has no low parts
 };
 
 // Minimises b'Gb / 2 - cross'b + sum of costs |b|, within bounds, for each row of `cross` and `costs`.

@@ -5,6 +5,7 @@
 namespace {
 
 constexpr Index kLooseTerms = 64;  // terms summed between normalisations
+constexpr Index kShortRun = 2 * kLanes;
 
 // sum + a * b, with lo left unnormalised. One fma gives what both the product and its share of the sum lost.
 template <bool LowB>
@@ -129,8 +130,13 @@ void multiply_in_runs(const Product& job, Ranges& ranges) {
 }
 
 void multiply(const Product& job, Ranges& ranges) {
-    // Either length does the same arithmetic. A few rows would waste most of a long run.
-    (job.last - job.first <= 2 * kLanes ? multiply_in_runs<kLanes> : multiply_in_runs<kRun>)(job, ranges);
+    // Either length does the same arithmetic. Long runs are wasted on a few rows, and for long rows they
+    // overflow the cache, which only many outputs make up for.
+    const Table& table = job.table;
+    const bool long_rows =
+        table.width > 256 && table.columns[table.width - 1].stride != 1 && job.outputs <= 2;
+    const bool few_rows = job.last - job.first <= kShortRun;
+    (few_rows || long_rows ? multiply_in_runs<kShortRun> : multiply_in_runs<kRun>)(job, ranges);
 }
 
 }  // namespace

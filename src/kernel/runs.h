@@ -84,8 +84,9 @@ class Runs {
         for (Index row = 0; row < Length; row += kLanes)
             for (Index t = 0; t < tile_count_; ++t) {
                 const Column& first = table_.columns[tiles_[t]];
-                transpose(first.hi + (start + row) * first.stride, first.stride,
-                          hi + tiles_[t] * Length + row, Length);
+                const double* from = first.hi + (start + row) * first.stride;
+                UNROLL for (Index r = 0; r < kLanes; ++r) prefetch(from + (Length + r) * first.stride);
+                transpose(from, first.stride, hi + tiles_[t] * Length + row, Length);
             }
     }
 

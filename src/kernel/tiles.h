@@ -12,6 +12,12 @@ struct Tile {
     double *hi, *lo;
 };
 
+// Keeping the low part of a bounded sum small keeps its own rounding small when values repeat.
+INLINE void fold(Pair<Vector>& sum) {
+    const Vector t = sum.hi + sum.lo;
+    sum = {t, sum.lo + (sum.hi - t)};
+}
+
 // Adds a'b to a tile. The norms bound each sum, and so give the offset that it starts from.
 template <Index Height, bool LowA, bool LowB>
 void add_products(Panel a, Panel b, const double* norm_a, Vector norm_b, Index rows, Tile total) {
@@ -24,11 +30,7 @@ void add_products(Panel a, Panel b, const double* norm_a, Vector norm_b, Index r
             UNROLL for (Index i = 0; i < Height; ++i)
                 add_bounded<LowA, LowB>(sums[i], {splat(a.hi[at + i]), splat(a.lo[at + i])}, y);
         }
-        // Keeping the low part small keeps its own rounding small when values repeat.
-        UNROLL for (Index i = 0; i < Height; ++i) {
-            const Vector t = sums[i].hi + sums[i].lo;
-            sums[i] = {t, sums[i].lo + (sums[i].hi - t)};
-        }
+        UNROLL for (Index i = 0; i < Height; ++i) fold(sums[i]);
     }
     UNROLL for (Index i = 0; i < Height; ++i)
         add_to(total.hi + i * kLanes, total.lo + i * kLanes,

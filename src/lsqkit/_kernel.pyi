@@ -49,6 +49,7 @@ def gradient(
     cross: Floats,
     squares: Floats,
     weighted: Floats,
+    tiled: bool,
 ) -> None: ...
 def multiply(
     blocks: Blocks,

@@ -19,7 +19,7 @@ T = TypeVar("T")
 # From this many dense columns on, rounded sums save more than a second pass costs, or a second parse.
 _FEWEST_COLUMNS, _FEWEST_IN_TEXT = 256, 1500
 # Refining one output costs as much as this many more columns in the sums.
-_COLUMNS_PER_OUTPUT = 16
+_COLUMNS_PER_OUTPUT = 4
 _SAMPLE_ROWS = 128
 # A row with this share of a column's squares has a leverage so near 1 that float64 cannot tell how near.
 _DOMINANT = 1 - 1e-5

@@ -122,7 +122,7 @@ def product(
     """(blocks side by side − shift) @ matrix. Inexact means float64."""
     out = np.empty((2 if exact else 1, matrix.shape[1], rows))
     multiply = partial(_kernel.multiply, blocks, shift, matrix.hi, matrix.lo, exact, out)
-    in_parallel(multiply, rows * matrix.hi.size)
+    in_parallel(multiply, rows * len(matrix) * (matrix.shape[1] + 3))
     return Extended(out[0].T, out[1].T if exact else None)
 
 

@@ -16,6 +16,7 @@ from lsqkit.linalg.working_columns import Projection
 GRADIENT_ERROR = 1e-30
 # The kernel keeps 128 bytes for each column and output, which should stay in the cache.
 _OUTPUTS_AT_ONCE = 8
+_FEWEST_TILED = 5
 
 
 @dataclass(frozen=True)
@@ -35,18 +36,22 @@ class Gradient:
         )
 
 
-def gradient(predict: Projection, rows: Rows, correlated: bool = False) -> Gradient:
-    """Of the residuals y − predict(rows), reading the dense columns once. Nothing guards against overflow."""
+def gradient(predict: Projection, rows: Rows, correlated: bool = False, quick: bool = False) -> Gradient:
+    """Of the residuals y − predict(rows), reading the dense columns once. Nothing guards against overflow.
+
+    If `quick`, the error may be that of the moments, which for many outputs takes less than half the time.
+    """
+    tiled = quick and rows.observed.shape[1] >= _FEWEST_TILED and not predict.matrix.low.any()
 
     def of_share(share: Share) -> Gradient:
         first, last = (rows.size * (share[0] + k) // share[1] for k in (0, 1))
-        return _gradient(predict, rows if share[1] == 1 else rows.take(slice(first, last)), correlated)
+        return _gradient(predict, rows if share[1] == 1 else rows.take(slice(first, last)), correlated, tiled)
 
-    products = rows.size * rows.leading * (rows.observed.shape[1] + 1) * (rows.size > 1024)
+    products = rows.size * rows.leading * (rows.observed.shape[1] + 2) * (rows.size > 512)
     return reduce(add, in_parallel(of_share, products))
 
 
-def _gradient(predict: Projection, rows: Rows, correlated: bool) -> Gradient:
+def _gradient(predict: Projection, rows: Rows, correlated: bool, tiled: bool) -> Gradient:
     leading, targets = rows.leading, rows.observed
     outputs = targets.shape[1]
     if rows.sparse is not None:
@@ -56,8 +61,9 @@ def _gradient(predict: Projection, rows: Rows, correlated: bool) -> Gradient:
     cross, squares = np.zeros((2, len(predict.matrix), outputs)), np.zeros((2, outputs))
     weighted = np.empty((2, outputs, rows.size))
     weights = None if rows.weights is None else np.ascontiguousarray(rows.weights)
-    for first in range(0, outputs, _OUTPUTS_AT_ONCE):
-        some = slice(first, first + _OUTPUTS_AT_ONCE)
+    step = outputs if tiled else _OUTPUTS_AT_ONCE
+    for first in range(0, outputs, step):
+        some = slice(first, first + step)
         coef, target = predict.matrix[:leading, some], targets[:, some]
         _kernel.gradient(
             [*rows.blocks(), (target.hi, target.lo)],
@@ -68,6 +74,7 @@ def _gradient(predict: Projection, rows: Rows, correlated: bool) -> Gradient:
             cross=cross[:, :leading, some],
             squares=squares[:, some],
             weighted=weighted[:, some],
+            tiled=tiled,
         )
 
     total = Extended(*cross)

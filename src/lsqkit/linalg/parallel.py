@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from typing import TypeAlias, TypeVar
 
 S = TypeVar("S")
@@ -11,8 +12,8 @@ T = TypeVar("T")
 # Which thread, of how many.
 Share: TypeAlias = tuple[int, int]
 
-# The products in extended precision that pay for starting a thread.
-_WORTH_A_THREAD = 1 << 21
+# The products in extended precision that pay for waking a thread. Reading a number costs about 3.
+_WORTH_A_THREAD = 1 << 19
 
 
 def cores() -> int:
@@ -26,9 +27,8 @@ def in_parallel(task: Callable[[Share], T], products: int) -> list[T]:
     if count < 2 or threading.current_thread() is not threading.main_thread():
         return [task((0, 1))]
     count = min(count, cores())
-    with ThreadPoolExecutor(count, "lsqkit") as pool:
-        others = [pool.submit(task, (index, count)) for index in range(1, count)]
-        return [task((0, count)), *(other.result() for other in others)]
+    others = [_helpers(os.getpid()).submit(task, (index, count)) for index in range(1, count)]
+    return [task((0, count)), *(other.result() for other in others)]
 
 
 def part_of(count: int, share: Share) -> slice:
@@ -43,3 +43,9 @@ def each_in_parallel(task: Callable[[S], T], items: Sequence[S], products: int) 
         return list(map(task, items))
     with ThreadPoolExecutor(cores(), "lsqkit") as pool:
         return list(pool.map(task, items))
+
+
+@cache
+def _helpers(process: int) -> ThreadPoolExecutor:
+    """Kept, since starting threads takes longer than many tasks do. A forked process needs its own."""
+    return ThreadPoolExecutor(os.cpu_count(), "lsqkit")

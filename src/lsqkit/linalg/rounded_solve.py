@@ -12,7 +12,7 @@ from lsqkit.linalg.cholesky import Cholesky
 from lsqkit.linalg.extended import ROUNDING, Extended, Floats, column_norms
 from lsqkit.linalg.factorization import Factorization
 from lsqkit.linalg.gradient import Gradient, gradient
-from lsqkit.linalg.moments import SAFE_EXPONENT
+from lsqkit.linalg.moments import SAFE_EXPONENT, SUM_ERROR
 from lsqkit.linalg.problem import PRODUCT_ERROR, Estimate, Iterate, Problem, Revisit, data_error, finish
 from lsqkit.linalg.refinement import refine
 from lsqkit.linalg.rounded import TooHard, lower_times, rounded_factor
@@ -33,7 +33,9 @@ def solve_rounded(problem: Problem, revisit: Revisit) -> Estimate:
     whitener, positions = cholesky.whitener.hi, problem.working_columns.layout.positions
 
     def measure(working: Extended) -> tuple[Gradient, Floats]:
-        task = partial(gradient, problem.predictor(working), correlated=moments.has_output_products)
+        task = partial(
+            gradient, problem.predictor(working), correlated=moments.has_output_products, quick=noisy
+        )
         found: Gradient = revisit(task)
         return found, (found.cross[positions] - working * penalty[:, None]).hi
 
@@ -41,9 +43,11 @@ def solve_rounded(problem: Problem, revisit: Revisit) -> Estimate:
         return lower_times(whitener, lower_times(whitener, measured[1]), transposed=True)
 
     start = Extended(lower_times(whitener, cholesky.effects.hi, transposed=True))
+    # The kernel is quicker if the intercept, with the outputs' shifts, has no low part.
+    start = moments.with_output_shift(Extended(moments.with_output_shift(start).hi), sign=-1)
     size = problem.size(start)
     left = moments.squares.hi[p:] - column_norms(cholesky.effects.hi) ** 2
-    noisy = (left > moments.error * size**2).all()
+    noisy = bool((left > moments.error * size**2).all())
     sigma = np.sqrt(left / problem.n) if noisy else 0.0
     refined = refine(
         start,
@@ -67,7 +71,12 @@ def solve_rounded(problem: Problem, revisit: Revisit) -> Estimate:
 
     # The gradient's rounding moves a coefficient by at most its column's own variance inflation times this.
     offset = np.abs(moments.shift[p:]) * norms[0]
-    noise = PRODUCT_ERROR * condition * (size + offset + condition * norm) / norms[:, None]
+    noise = (
+        (SUM_ERROR if noisy else PRODUCT_ERROR)
+        * condition
+        * (size + offset + condition * norm)
+        / norms[:, None]
+    )
     error = problem.working_columns.magnified(refined.error + noise)
     cholesky.effects.hi[:] = lower_times(cholesky.root.hi.T, working.hi, transposed=True)
     residuals = Residuals(norm, cosines(products, norm))

@@ -96,6 +96,13 @@ class Solution:
     def predict(self) -> Projection:
         return self.working_columns.projection(self.working)
 
+    @cached_property
+    def unshifted(self) -> Extended:
+        """The coefficients of the columns of `Rows` as they stand, which are quicker to multiply."""
+        matrix = self.predict.matrix.copy()
+        matrix[0] = matrix[0] - (matrix.T @ self.predict.shift[:, None])[:, 0]
+        return matrix
+
     def digits(self, std_error: Floats) -> float:
         """Of the worst coefficient, against the larger of its size and its standard error."""
         error = np.maximum(self.error, SMALLEST * (self.coef != 0))

@@ -3,7 +3,7 @@
 Anything else, a missing value included, goes the general way, which gives the same numbers.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -55,22 +55,28 @@ def _numbers(design: Design, data: Any) -> list[NDArray[Any]] | None:
 
 def _of_frame(frame: Any, names: Sequence[str]) -> list[NDArray[Any]] | None:
     """Of pandas or polars."""
-    header = np.asarray(frame.columns, object).tolist()
-    types = dict(zip(header, frame.dtypes, strict=True))
-    if len(types) < len(header) or not types.keys() >= set(names):
+    header = frame.columns if isinstance(frame.columns, list) else frame.columns.tolist()
+    if header != list(names) and (len(set(header)) < len(header) or not set(header) >= set(names)):
         return None
-    used = {str(kind).lower() for kind in {types[name] for name in names}}
-    if used == {"float64"} and len(frame) <= _FEW_ROWS:
-        parts = [(frame if header == list(names) else frame[list(names)]).to_numpy()]
-    else:
-        parts = [frame[name].to_numpy() for name in names] if used <= _NUMBER_TYPES else []
-    return parts if all(part.dtype.kind in "fi" for part in parts) else None
+    if len(frame) <= _FEW_ROWS:
+        frame = frame if header == list(names) else frame[list(names)]
+        if _type_names(frame.dtypes) == {"float64"}:
+            return [frame.to_numpy()]
+    columns = [frame[name] for name in names]
+    if not _type_names(column.dtype for column in columns) <= _NUMBER_TYPES:
+        return None
+    return [column.to_numpy() for column in columns]
+
+
+def _type_names(dtypes: Iterable[Any]) -> set[str]:
+    """Such as "float64", for the types of NumPy and of polars."""
+    return {kind.__name__.removesuffix("DType").lower() for kind in set(map(type, dtypes))}
 
 
 def of_numbers(model: Model, parts: list[NDArray[Any]], ranges: bool) -> Floats | None:
     """None if some row has no prediction."""
-    predictor, size, names = model.solution.predict, len(parts[0]), model.encoder.design.measured
-    matrix, extent = predictor.matrix, np.ascontiguousarray(model.row_counts.extent)
+    matrix, size, names = model.solution.unshifted, len(parts[0]), model.encoder.design.measured
+    extent = np.ascontiguousarray(model.row_counts.extent)
     fit, left = np.empty((1, matrix.shape[1], size)), np.zeros(len(names), bool)
     whole = all(part.dtype == np.float64 for part in parts)
     step = max(size if whole else _PIECE_CELLS * len(parts) // len(names), 1)
@@ -83,7 +89,7 @@ def of_numbers(model: Model, parts: list[NDArray[Any]], ranges: bool) -> Floats 
             rows = Rows(at.stop - start, tuple([Extended.of(part[at]) for part in parts]))
             counts = _kernel.multiply(
                 rows.blocks(),
-                predictor.shift,
+                None,
                 matrix.hi,
                 matrix.lo,
                 True,
@@ -95,7 +101,9 @@ def of_numbers(model: Model, parts: list[NDArray[Any]], ranges: bool) -> Floats 
             outside, unusable = outside + counts[0], unusable + (counts[1] or model.undetermined(rows).any())
         return outside, unusable
 
-    outside, unusable = map(sum, zip(*in_parallel(of_share, size * matrix.hi.size), strict=True))
+    outside, unusable = map(
+        sum, zip(*in_parallel(of_share, size * len(matrix) * (matrix.shape[1] + 3)), strict=True)
+    )
     if unusable:
         return None
     if outside and ranges:
