@@ -215,3 +215,10 @@ def test_the_flags(tmp_path):
     subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
     expected = lsqkit.fit("y ~ x + z + u", table(), bounds={"z": (0, None)}, constraints="x + z = 1")
     close(lsqkit.load(tmp_path / "fit.json").coef, expected.coef)
+
+
+def test_an_outsized_row_does_not_make_terms_look_aliased():
+    rng = np.random.default_rng(3)
+    X = np.vstack([rng.standard_normal((40, 3)), 2.0**31 * np.array([3, 1, 2])]).astype(np.float32)
+    fit = lsqkit.fit_arrays(X, X.astype(float) @ [0.25, 0.75, 2], constraints="x0 + x1 = 1")
+    close(fit.coef[1:], [0.25, 0.75, 2], 1e-14)

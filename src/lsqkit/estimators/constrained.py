@@ -1,6 +1,6 @@
 """Least squares within bounds and under linear constraints."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -16,6 +16,7 @@ from lsqkit.estimators.penalties import bounds_of
 from lsqkit.linalg.constrained import Restricted
 from lsqkit.linalg.extended import Floats, Indices, Mask
 from lsqkit.linalg.factorization import Whitening
+from lsqkit.linalg.problem import Problem, Revisit
 from lsqkit.linalg.restrictions import Basis, Restrictions
 from lsqkit.linalg.rows import Rows
 from lsqkit.linalg.solution import Solution
@@ -86,6 +87,16 @@ class Constrained(Unbiased):
         return super().restored_fields(saved) | own
 
 
+@dataclass(frozen=True, kw_only=True)
+class _Substituted(Dataset):
+    """The rows in the coordinates that the equalities leave."""
+
+    revisit: Revisit
+
+    def total(self, task: Callable[[Rows], Any], doing: str = "") -> Any:
+        return self.revisit(task)
+
+
 def fit(dataset: Dataset, spec: Spec) -> Constrained:
     dataset, sums = base.summed(dataset, spec)
     with base.blas_threads_for(sums.row_counts, sums.moments.width):
@@ -101,7 +112,10 @@ def _from_sums(encoder: Encoder, sums: Sums, spec: Spec, *, dataset: Dataset | N
     problem = Restricted(moments, columns, dataset.total if dataset else None)
     basis = Basis.of_equalities(restrictions, moments.norms[: moments.width])
     if basis.fixed.any():
-        solution, factorization = problem.under_equalities(basis, sums.row_counts.n)
+        new, n = problem.substituted(basis), sums.row_counts.n
+        rows = dataset and new.revisit and _Substituted(encoder, dataset.passes, revisit=new.revisit)
+        estimate = ordinary.unpenalised(Problem(new.moments, new.columns, n), sums.row_counts, rows)
+        solution, factorization = problem.restored(new, estimate)
     else:
         free = ordinary.from_sums(encoder, sums, spec, dataset=dataset)
         solution, factorization = free.solution, free.factorization

@@ -4,19 +4,19 @@ Only p restrictions can be coordinates at once. When the answer breaks one of th
 the place of a coordinate whose bound is not needed. The squared error can only rise, so this ends.
 """
 
+from collections import defaultdict
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from lsqkit.linalg.extended import ROUNDING, Extended, Floats, Indices, Mask
 from lsqkit.linalg.factorization import Factorization
-from lsqkit.linalg.lasso.from_moments import Lasso, Solved, not_converged
+from lsqkit.linalg.lasso.from_moments import NEGLIGIBLE, Lasso, Solved, not_converged
 from lsqkit.linalg.moments import Moments
 from lsqkit.linalg.penalty import Penalty
-from lsqkit.linalg.problem import Revisit
+from lsqkit.linalg.problem import PRODUCT_ERROR, Estimate, Revisit
 from lsqkit.linalg.restrictions import AS_WRITTEN, Basis
 from lsqkit.linalg.solution import Residuals, Solution
-from lsqkit.linalg.solve import Problem, solve
 from lsqkit.linalg.substitution import Substitution
 from lsqkit.linalg.working_columns import WorkingColumns
 
@@ -31,27 +31,24 @@ class Restricted:
     columns: WorkingColumns
     revisit: Revisit | None
 
-    def _substituted(self, basis: Basis) -> Substitution:
+    def substituted(self, basis: Basis) -> Substitution:
+        """The problem in a basis's coordinates, where the equalities have columns of 0."""
         matrix = basis.matrix[: self.moments.width]
         origin = matrix @ basis.fixed_values[:, None]
         return Substitution.of(self.moments, self.columns, matrix * ~basis.fixed, origin, self.revisit)
 
-    def _solution(self, working: Extended, error: Floats, residuals: Residuals) -> Solution:
-        coef = self.columns.to_user(working).hi.copy()
-        return Solution(self.columns, working, coef, error + 2 * ROUNDING * np.abs(coef), residuals)
-
-    def under_equalities(self, basis: Basis, n: int) -> tuple[Solution, Factorization]:
-        """To the factorization, a coefficient that an equality replaced is aliased, by a relation of 0."""
-        new = self._substituted(basis)
-        estimate = solve(Problem(new.moments, new.columns, n), new.revisit)
+    def restored(self, new: Substitution, estimate: Estimate) -> tuple[Solution, Factorization]:
+        """That problem's estimate, in the working columns. Each equality is aliased, by a relation of 0."""
         found, cholesky = estimate.solution, estimate.factorization.cholesky
         unrounded = np.maximum(found.error - 2 * ROUNDING * np.abs(found.coef), 0.0)
         working, error = new.working(found.working * (found.coef != 0), unrounded)
-        whitener, null = ((new.matrix @ part.T).T for part in (cholesky.whitener, cholesky.null))
-        root = whitener @ _unscaled_products(self.moments)
-        cholesky = replace(cholesky, root=root, whitener=whitener, null=null)
+        coef = self.columns.to_user(working).hi
+        error = self.columns.magnified(error) + 2 * ROUNDING * np.abs(coef)
+
+        whitener, null = (part @ new.matrix.T for part in (cholesky.whitener, cholesky.null))
+        cholesky = replace(cholesky, root=whitener @ _products(self.moments), whitener=whitener, null=null)
         factorization = Factorization(self.columns, cholesky, self.moments.norms[: self.moments.width])
-        return self._solution(working, self.columns.magnified(error), found.residuals), factorization
+        return Solution(self.columns, working, coef, error, found.residuals), factorization
 
     def under_inequalities(self, basis: Basis, relaxed: Solution, outputs: Indices) -> tuple[Solution, Mask]:
         """Solve these outputs again. The mask (restrictions, outputs) is of those that are at an end."""
@@ -59,54 +56,60 @@ class Restricted:
         user = self.columns.to_user(relaxed.working).copy()
         error, norm = relaxed.error.copy(), relaxed.residuals.norm.copy()
         active = np.zeros((len(basis.matrix), self.moments.outputs), bool)
-        basis, tried = basis.with_inequalities(), {output: set[frozenset[int]]() for output in outputs}
+
+        # Outputs that need the same basis are solved together.
+        basis, tried = basis.with_inequalities(), defaultdict[int, set[frozenset[int]]](set)
         pending = {frozenset(basis.chosen): (basis, list(outputs))}
         while pending:
             key = max(pending, key=lambda key: len(pending[key][1]))
             basis, some = pending.pop(key)
-            found = self._within_bounds(basis, np.array(some))
-            user[:, some], error[:, some], norm[some] = found.values[:p], found.error[:p], found.norm
-            active[:, some] = (found.values.hi == restrictions.ends[:, :, None]).any(axis=0)
-            for k in np.flatnonzero(found.broken.any(axis=0)):
-                tried[some[k]].add(key)
-                coordinate, place = found.exchange(k, tried[some[k]])
-                after = key - {basis.chosen[coordinate]} | {place}
+            trial = self._within_bounds(basis, np.array(some))
+            user[:, some], error[:, some] = trial.values[:p], trial.error[:p]
+            norm[some] = trial.solved.residuals.norm
+            active[:, some] = (trial.values.hi == restrictions.ends[:, :, None]).any(axis=0)
+            excess = trial.values.hi - np.clip(trial.values.hi, *restrictions.ends[:, :, None])
+            for k in np.flatnonzero(excess.any(axis=0)):
+                output, place = some[k], int(np.abs(excess[:, k]).argmax())
+                tried[output].add(key)
+                options = trial.replaceable(k, place, excess[place, k])
+                keys = ((key - {basis.chosen[each]} | {place}, each) for each in options)
+                after, coordinate = next((pair for pair in keys if pair[0] not in tried[output]), (key, -1))
+                if after == key or len(tried[output]) > _EXCHANGES_PER_RESTRICTION * len(basis.matrix):
+                    raise not_converged()
                 if after not in pending:
                     pending[after] = basis.exchanged(coordinate, place), []
-                pending[after][1].append(some[k])
+                pending[after][1].append(output)
 
         working = WorkingColumns(self.columns.layout, -self.columns.shift).to_user(user)
-        residuals = replace(relaxed.residuals, norm=norm)
+        residuals = relaxed.residuals
         if self.moments.outputs > 1 and self.moments.has_output_products:
-            shifted = self.moments.with_output_shift(working, -1.0)
-            residuals = replace(Residuals.at(self.moments, shifted), norm=norm)
+            residuals = Residuals.at(self.moments, self.moments.with_output_shift(working, -1.0))
         active[restrictions.equalities] = False
         error[:, outputs] += 2 * ROUNDING * np.abs(user.hi[:, outputs])
-        return Solution(self.columns, working, user.hi, error, residuals), active
+        return Solution(self.columns, working, user.hi, error, replace(residuals, norm=norm)), active
 
     def _within_bounds(self, basis: Basis, outputs: Indices) -> "_Trial":
         """The fit that heeds only the bounds of the coordinates."""
-        p, ends = self.moments.width, basis.restrictions.ends[:, :, None]
+        p, sizes = self.moments.width, np.abs(basis.matrix.hi)
         bounds, lassos = Penalty(Extended(np.ones(p)), np.zeros(p), basis.ends), np.zeros(len(outputs))
         if len(basis.matrix) == p:
             solved = Lasso(self.moments, self.columns, bounds).solve(outputs, lassos, self.revisit)
             return _Trial(basis, outputs, self.moments, solved, solved.coef, solved.error)
 
-        new = self._substituted(basis)
+        new = self.substituted(basis)
         solved = Lasso(new.moments, new.columns, bounds).solve(outputs, lassos, new.revisit)
         working, error = replace(new, origin=new.origin[:, outputs]).working(solved.coef, solved.error)
-        values, errors = basis.matrix @ solved.coef, np.abs(basis.matrix.hi) @ (new.excess * solved.error)
+        values, errors = basis.matrix @ solved.coef, sizes @ (new.excess * solved.error)
         values[:p], errors[:p] = self.columns.to_user(working), self.columns.magnified(error)
 
         # What is as near to an end as the arithmetic or the decimals can tell, is at it.
         held = (solved.coef.hi == basis.ends[:, :, None]).any(axis=0)
-        slack = errors + np.abs(basis.matrix.hi) @ (
-            np.abs(solved.coef.hi) * np.where(held, AS_WRITTEN, 1e-30)
-        )
+        slack = errors + sizes @ (np.abs(solved.coef.hi) * np.where(held, AS_WRITTEN, PRODUCT_ERROR))
         slack[basis.chosen] = 0.0
-        for end in np.broadcast_to(ends, (2, *values.shape)):
+        negligible = errors < NEGLIGIBLE * np.abs(values.hi).max(axis=0)
+        for end in np.broadcast_to(basis.restrictions.ends[:, :, None], (2, *values.shape)):
             there = np.abs(values.hi - end) <= slack
-            values[there], errors[there & (errors < 1e-24 * np.abs(values.hi).max(axis=0))] = end[there], 0.0
+            values[there], errors[there & negligible] = end[there], 0.0
         return _Trial(basis, outputs, new.moments, solved, values, errors)
 
 
@@ -121,38 +124,23 @@ class _Trial:
     values: Extended
     error: Floats
 
-    @property
-    def norm(self) -> Floats:
-        return self.solved.residuals.norm
-
-    @property
-    def broken(self) -> Floats:
-        """How far each restriction is past an end."""
-        return np.asarray(self.values.hi - np.clip(self.values.hi, *self.basis.restrictions.ends[:, :, None]))
-
-    def exchange(self, k: int, tried: set[frozenset[int]]) -> tuple[int, int]:
-        """For problem k: the coordinate to give up, and the broken restriction to take its place."""
+    def replaceable(self, k: int, place: int, excess: float) -> Indices:
+        """For problem k: the coordinates that could give way to a broken restriction, best first."""
         basis, coef = self.basis, self.solved.coef[:, k]
-        excess = self.values.hi[:, k] - np.clip(self.values.hi[:, k], *basis.restrictions.ends)
-        place = int(np.abs(excess).argmax())
         row, (lower, upper) = basis.matrix.hi[place], basis.ends
-        options = basis.ranked(place, (coef.hi > lower) & (coef.hi < upper))
+        if (free := basis.ranked(place, (coef.hi > lower) & (coef.hi < upper))).size:
+            return free
+        # Every bound is needed. Of those that stand in the way, the one that is needed least goes.
+        options = basis.ranked(place, np.where(row * excess < 0, coef.hi < upper, coef.hi > lower))
         if not options.size:
-            # Every bound is needed. Of those that stand in the way, the one that is needed least goes.
-            options = basis.ranked(place, np.where(row * excess[place] < 0, coef.hi < upper, coef.hi > lower))
-            if not options.size:
-                raise basis.restrictions.contradiction([place, *basis.chosen[row != 0]])
-            products = _unscaled_products(self.moments, self.outputs[k])
-            pull = (products[:, -1:] - products[:, :-1] @ coef[:, None]).hi[options, 0]
-            options = options[np.argsort(np.abs(pull / row[options]), kind="stable")]
-        for coordinate in options if len(tried) <= _EXCHANGES_PER_RESTRICTION * len(basis.matrix) else ():
-            if frozenset(basis.chosen) - {basis.chosen[coordinate]} | {place} not in tried:
-                return coordinate, place
-        raise not_converged()
+            raise basis.restrictions.contradiction([place, *basis.chosen[row != 0]])
+        products = _products(self.moments, self.outputs[k])
+        pull = (products[:, -1:] - products[:, :-1] @ coef[:, None]).hi[options, 0]
+        return options[np.argsort(np.abs(pull / row[options]), kind="stable")]
 
 
-def _unscaled_products(moments: Moments, *outputs: int) -> Extended:
-    """Z'WZ, followed by Z'Wy for each of the outputs."""
+def _products(moments: Moments, *outputs: int) -> Extended:
+    """Z'WZ in the data's units, followed by Z'Wy for each of the outputs."""
     p = moments.width
     columns = np.array([*range(p), *(p + output for output in outputs)])
     return moments.gram[:p, columns].ldexp(moments.exponent[:p, None] + moments.exponent[columns])

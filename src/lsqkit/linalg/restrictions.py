@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -20,13 +21,13 @@ class Restrictions:
     ends: Floats
     labels: list[str]
 
-    @property
+    @cached_property
     def equalities(self) -> Indices:
         """Their places. A bound never counts as one."""
         p = self.weights.shape[1]
         return p + np.flatnonzero(self.ends[0, p:] == self.ends[1, p:])
 
-    @property
+    @cached_property
     def inequalities(self) -> Indices:
         """Their places, with those of the bounds."""
         return np.setdiff1d(np.flatnonzero(np.isfinite(self.ends).any(axis=0)), self.equalities)
@@ -80,17 +81,17 @@ class Basis:
                 basis = basis.exchanged(options[0], place)
         return basis
 
-    @property
+    @cached_property
     def ends(self) -> Floats:
         """(2, p): the bounds of the coordinates."""
         return self.restrictions.ends[:, self.chosen]
 
-    @property
+    @cached_property
     def fixed(self) -> Mask:
         """The coordinates that are equalities."""
         return np.isin(self.chosen, self.restrictions.equalities)
 
-    @property
+    @cached_property
     def fixed_values(self) -> Floats:
         """Of those coordinates, with 0 for the others."""
         return np.where(self.fixed, self.ends[0], 0.0)

@@ -25,7 +25,7 @@ _MOST_REFINEMENTS = 10
 # The rest are shares of ‖y‖ + Σ |β| ‖x‖. An answer whose error is larger than this is refused.
 _UNSOUND = 1e-4
 # A coefficient within its error of 0 or a bound is taken to be there, if that error is smaller than this.
-_NEGLIGIBLE = 1e-24
+NEGLIGIBLE = 1e-24
 # Dependent columns tie if the doubt in their gradient is no more than this share of their penalty.
 TIE = 1e-18
 
@@ -215,12 +215,12 @@ class Lasso:
             error,
             variance,
             norm if norm > 100 * GRADIENT_ERROR * size else 0.0,
-            bool((stopped & (np.abs(step.hi) * self._norms > _NEGLIGIBLE * size)).any()),
+            bool((stopped & (np.abs(step.hi) * self._norms > NEGLIGIBLE * size)).any()),
         )
 
     def _settled(self, coef: Extended, error: Floats, sizes: Floats) -> tuple[Extended, Floats]:
         """A coefficient that ties with 0 or a bound would otherwise read 1e-31, with no digits."""
-        negligible = error * np.ldexp(self._norms, self._exponent)[:, None] <= _NEGLIGIBLE * sizes
+        negligible = error * np.ldexp(self._norms, self._exponent)[:, None] <= NEGLIGIBLE * sizes
         for end in (np.zeros(len(coef)), *self.penalty.bounds):
             rows, problems = np.nonzero(negligible & (np.abs(coef.hi - end[:, None]) <= error))
             coef[rows, problems], error[rows, problems] = end[rows], 0.0
