@@ -31,7 +31,9 @@ def answers(
     names = pl.DataFrame(
         {name + "_" * (name in ("output", *numbers)): values for name, values in labels.items()}
     )
-    undetermined, without_error = (pl.Series(np.isnan(each).any(axis=1)) for each in (estimate, std_error))
+    undetermined, without_error = (
+        pl.Series(np.isnan(each).sum(axis=1) > 0) for each in (estimate, std_error)
+    )
     if undetermined.any():
         warn(
             f"The data cannot determine {_listed(names.filter(undetermined))}, so the answer is null. "
