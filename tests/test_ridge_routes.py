@@ -11,7 +11,7 @@ from scipy import sparse
 
 import lsqkit
 from lsqkit import limits
-from lsqkit.estimators import ridge_path, route
+from lsqkit.estimators import ridge_path, route, tall_ridge
 from lsqkit.linalg import dual
 
 CONDITIONS = [1, 1e2, 1e4, 1e7, 1e10, 1e14]
@@ -19,6 +19,7 @@ SHAPES = {
     "exact sums": (30, 7),
     "rounded sums": (60, 17),
     "many penalties": (30, 7),
+    "shared factor": (30, 7),
     "dual": (8, 19),
     "large dual": (8, 19),
     "dual, many penalties": (8, 19),
@@ -34,6 +35,8 @@ def way(request, monkeypatch):
     name = request.param
     if name == "rounded sums":
         monkeypatch.setattr(route, "_FEWEST_COLUMNS", 1)
+    if name == "shared factor":
+        monkeypatch.setattr(tall_ridge, "_MANY_OUTPUTS", 1)
     if name in ("large dual", "sparse dual"):
         monkeypatch.setattr(dual, "_SMALL", 0)
     if "iterated" in name:

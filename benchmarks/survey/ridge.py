@@ -120,5 +120,5 @@ def jobs(rng: np.random.Generator) -> Iterator[Job]:
 
     for columns, must, goal in (3000, 3, 1), (60_000, 1, 0.5), (1_000_000, 1, 0.5):
         for options in {}, {"skewed": True}:
-            name, data = drawn(scattered, 300_000, columns, **options)
+            name, data = drawn(scattered, 20_000 if options else 300_000, columns, **options)
             yield from through_arrays(f"Ridge, sparse, {name}", data, must, goal)

@@ -1,5 +1,6 @@
 // The cross products Z'WZ, each within about 4e-29 |a| |b| of its exact value, or else rounded.
 #pragma once
+#include "sparse_gram.h"
 #include "tiles.h"
 
 namespace {
@@ -16,30 +17,21 @@ double choose_shift(const Column& column, Index rows) {
     return low + (high - low) / 2;
 }
 
-// Adds one row's products that involve a sparse column. The cost follows its non-zeros.
+// Adds one row's products of a sparse column with a dense one. The cost follows its non-zeros.
 void add_sparse_row(const Accumulation& job, const Block& block, Index row, Index at, double* hi,
                     double* lo) {
     const Sparse& sparse = job.sparse;
-    auto value = [&](Index k) {
-        const double scale = job.scale[job.leading + sparse.indices[k]];
-        return Scalar{sparse.hi ? sparse.hi[k] * scale : scale, sparse.lo ? sparse.lo[k] * scale : 0};
-    };
+    // Rounded rows hold the root of their weight already.
+    const Scalar weight{!job.weights ? 1 : job.gram.lo ? job.weights[row] : ::sqrt(job.weights[row]), 0};
     for (Index k = sparse.starts[row]; k < sparse.starts[row + 1]; ++k) {
         const Index column = sparse.indices[k];
-        const Scalar a = job.weights ? value(k) * Scalar{job.weights[row], 0} : value(k);
-        // Rounded rows hold the root of their weight already.
-        const Scalar mixed = job.weights && !job.gram.lo ? value(k) * Scalar{::sqrt(job.weights[row]), 0} : a;
+        const Scalar mixed = job.weights ? scaled_entry(job, k) * weight : scaled_entry(job, k);
         for (Index p = 0; p < block.panels; ++p) {
             const Panel& z = block.plain[p];
             const Index to = (column * block.panels + p) * kLanes;
             add_to(hi + to, lo + to,
                    loose_product<Vector>({splat(mixed.hi), splat(mixed.lo)},
                                          {load(z.hi + at), z.has_low ? load(z.lo + at) : splat(0)}));
-        }
-        for (Index other = k; other < sparse.starts[row + 1]; ++other) {
-            const Index i = job.leading + least(column, sparse.indices[other]);
-            const Index j = 2 * job.leading + column + sparse.indices[other] - i;
-            set(job.gram, i, j, normalised(loose_sum(get(job.gram, i, j), loose_product(a, value(other)))));
         }
     }
 }
@@ -84,11 +76,8 @@ void accumulate(const Accumulation& job) {
     for (Index k = 0; k < sparse_width && leads; ++k) {
         const Index i = job.leading + k, at = k * block.panels * kLanes;
         for (Index j = 0; j < dense.width; ++j) write(i, position(j), {mixed_hi[at + j], mixed_lo[at + j]});
-        for (Index j = i; j < job.leading + sparse_width; ++j) {
-            const Scalar value = get(job.gram, i, j);
-            if (value.hi != 0) write(i, j, value);
-        }
     }
+    if (sparse_width) add_sparse_gram(job);
 }
 
 }  // namespace

@@ -8,8 +8,36 @@ INLINE Scalar entry(const Sparse& sparse, Index k) {
     return {sparse.hi ? sparse.hi[k] : 1, sparse.lo ? sparse.lo[k] : 0};
 }
 
+// With many columns, each entry would wait on the memory. So its column is fetched well ahead.
+class Lookahead {
+   public:
+    Lookahead(const Sparse& sparse, Index rows)
+        : sparse_(sparse), end_(sparse.width > kCachedColumns ? sparse.starts[rows] : 0) {}
+
+    // Calls fetch(column) for as many later entries as the row has.
+    template <class Fetch>
+    INLINE void from(Index row, Fetch fetch) const {
+        for (Index k = sparse_.starts[row] + kAhead, end = least(sparse_.starts[row + 1] + kAhead, end_);
+             k < end; ++k)
+            fetch(sparse_.indices[k]);
+    }
+
+   private:
+    static constexpr Index kAhead = 96, kCachedColumns = 1 << 16;
+    const Sparse& sparse_;
+    const Index end_;
+};
+
+template <class T>
+INLINE void prefetch_row(const Strided<T>& matrix, Index row) {
+    prefetch(matrix.hi + row * matrix.row_stride);
+    if (matrix.lo) prefetch(matrix.lo + row * matrix.row_stride);
+}
+
 void sparse_multiply(const Sparse& sparse, Index rows, Input matrix, Index outputs, Output total) {
-    for (Index row = 0; row < rows; ++row)
+    const Lookahead ahead(sparse, rows);
+    for (Index row = 0; row < rows; ++row) {
+        ahead.from(row, [&](Index column) { prefetch_row(matrix, column); });
         for (Index j = 0, end = sparse.starts[row + 1]; j < outputs; ++j) {
             Scalar sum = get(total, row, j);
             for (Index k = sparse.starts[row]; k < end; sum = normalised(sum))
@@ -17,10 +45,13 @@ void sparse_multiply(const Sparse& sparse, Index rows, Input matrix, Index outpu
                     sum = loose_sum(sum, loose_product(entry(sparse, k), get(matrix, sparse.indices[k], j)));
             set(total, row, j, sum);
         }
+    }
 }
 
 void sparse_transposed(const Sparse& sparse, Index rows, Input matrix, Index outputs, Output total) {
-    for (Index row = 0; row < rows; ++row)
+    const Lookahead ahead(sparse, rows);
+    for (Index row = 0; row < rows; ++row) {
+        ahead.from(row, [&](Index column) { prefetch_row(total, column); });
         for (Index j = 0; j < outputs; ++j) {
             const Scalar factor = get(matrix, row, j);
             for (Index k = sparse.starts[row]; k < sparse.starts[row + 1]; ++k) {
@@ -29,10 +60,13 @@ void sparse_transposed(const Sparse& sparse, Index rows, Input matrix, Index out
                     normalised(loose_sum(get(total, sparse.indices[k], j), term)));
             }
         }
+    }
 }
 
 void sparse_summary(const Sparse& sparse, Index rows, const double* weights, ColumnSummary* columns) {
+    const Lookahead ahead(sparse, rows);
     for (Index row = 0; row < rows; ++row) {
+        ahead.from(row, [&](Index at) { prefetch(&columns[at].count), prefetch(&columns[at].greatest); });
         const double weight = weights ? weights[row] : 1;
         for (Index k = sparse.starts[row], end = sparse.starts[row + 1]; k < end; ++k) {
             const double value = sparse.hi ? sparse.hi[k] : 1;
@@ -49,7 +83,9 @@ template <class Values>
 INLINE void add_normal_product(const Sparse& sparse, Index rows, const double* weights, const double* vector,
                                double* fitted, double* total, Values value) {
     const std::int32_t* column = sparse.indices;
+    const Lookahead ahead(sparse, rows);
     for (Index row = 0; row < rows; ++row) {
+        ahead.from(row, [&](Index at) { prefetch(vector + at), prefetch(total + at); });
         const Index first = sparse.starts[row], end = sparse.starts[row + 1];
         double even = fitted[row], odd = 0;
         Index k = first;

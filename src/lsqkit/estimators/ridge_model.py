@@ -11,7 +11,6 @@ from lsqkit.estimators.ridge_path import RidgePath, ridge_fits
 from lsqkit.linalg.extended import ROUNDING, Extended, Floats
 from lsqkit.linalg.problem import PRODUCT_ERROR
 from lsqkit.linalg.rows import Rows
-from lsqkit.linalg.solution import SMALLEST, Residuals, Solution
 from lsqkit.linalg.working_columns import WorkingColumns
 from lsqkit.model import Penalised, Saved
 from lsqkit.option_values import Auto
@@ -73,19 +72,11 @@ class Ridge(Penalised):
         )
 
 
-def solution_of(
-    columns: WorkingColumns,
-    working: Extended,
-    error: Floats,
-    residuals: Residuals,
-    unit: Floats | float = 1.0,
-) -> Solution:
-    """From working coefficients and their error, both in a `unit` for each output."""
-    # Near the least float64, each term of a coefficient can lose a whole unit.
-    underflow = SMALLEST * len(working) * (1 + unit) * (error > 0)
-    working = working if np.all(unit == 1) else working.ldexp(np.frexp(unit)[1] - 1)
-    error = columns.magnified(error * unit + underflow + PRODUCT_ERROR * np.abs(working.hi))
-    coef = columns.to_user(working).hi
+def user_coefficients(columns: WorkingColumns, working: Extended, error: Floats) -> tuple[Floats, Floats]:
+    """With a bound on their error, given that of the working coefficients."""
+    coef, shifted = working.hi, columns.shift.any() or columns.layout.centring is not None
+    if shifted:
+        coef, error = columns.to_user(working).hi, columns.magnified(error + PRODUCT_ERROR * np.abs(coef))
     if not np.isfinite(coef).all():
         raise SolveError("A coefficient is too large for float64. Rescale the columns.")
-    return Solution(columns, working, coef, error + 2 * ROUNDING * np.abs(coef), residuals)
+    return coef, error + 2 * ROUNDING * np.abs(coef)

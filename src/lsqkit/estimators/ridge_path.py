@@ -38,11 +38,15 @@ _TRULY_ALIASED = 1e-10
 
 @dataclass(frozen=True)
 class RidgePath:
-    """`holdout` gives Σ w e² for the held-out errors e, in squares of the spectrum's `unit`."""
+    """`holdout` gives Σ w e² for the held-out errors e, in squares of the spectrum's `unit`.
+
+    `scale` is 1 for each term, or under standardize= its standard deviation.
+    """
 
     encoder: Encoder
     row_counts: RowCounts
     working_columns: WorkingColumns
+    scale: Floats
     spectrum: Spectrum
     holdout: search.Holdout
 
@@ -123,7 +127,9 @@ def tall_path(dataset: Dataset, row_counts: RowCounts, problem: SummedProblem, l
             return dataset.total(partial(rotation.errors, trials), "Cross-validating")
         return held_out_errors(dataset, rotation, trials)
 
-    return RidgePath(dataset.encoder, row_counts, problem.plain.working_columns, spectrum, holdout)
+    return RidgePath(
+        dataset.encoder, row_counts, problem.plain.working_columns, problem.form.scale.hi, spectrum, holdout
+    )
 
 
 def _least_penalised(
@@ -164,4 +170,11 @@ def wide_path(gathered: Gathered, dual: Decomposed) -> RidgePath:
             return row_errors(Components.of_square(left, no_residuals, problem.rows), trials)
         return cluster_errors(*compressed(np.hstack([left, no_residuals]), gathered.clusters), trials)
 
-    return RidgePath(gathered.encoder, gathered.row_counts, problem.working_columns, spectrum, holdout)
+    return RidgePath(
+        gathered.encoder,
+        gathered.row_counts,
+        problem.working_columns,
+        problem.form.scale.hi,
+        spectrum,
+        holdout,
+    )

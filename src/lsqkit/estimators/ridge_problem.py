@@ -12,6 +12,7 @@ from lsqkit.estimators.penalties import penalty_for, penalty_of
 from lsqkit.linalg.cholesky import factorize
 from lsqkit.linalg.extended import Extended, Floats, Indices
 from lsqkit.linalg.moments import Moments, accumulate
+from lsqkit.linalg.penalty import Penalty
 from lsqkit.linalg.problem import Problem, data_error
 from lsqkit.linalg.row_problem import RowProblem
 from lsqkit.linalg.rows import Rows, Sparse
@@ -22,20 +23,25 @@ from lsqkit.spec import Spec
 
 @dataclass(frozen=True)
 class SummedProblem:
-    """`penalty` multiplies each squared coefficient under a ridge of 1."""
+    """The problem without a penalty, and how one falls on its terms."""
 
     plain: Problem
-    penalty: Extended
+    form: Penalty
 
     @staticmethod
     def of(moments: Moments, n: int, columns: Columns, spec: Spec) -> "SummedProblem":
         """Refuses unpenalised terms that depend on each other."""
         working, working_columns = working_moments(moments, columns.layout, not spec["penalize_intercept"])
-        penalty = penalty_for(moments, columns, spec).ridge
-        free = np.flatnonzero(penalty.hi == 0)
+        form = penalty_for(moments, columns, spec)
+        free = np.flatnonzero(form.factor == 0)
         if columns.layout.positions[free].any():
             _check_free(working.select(free), data_error(working, working_columns)[free], free, columns)
-        return SummedProblem(Problem(working, working_columns, n), penalty)
+        return SummedProblem(Problem(working, working_columns, n), form)
+
+    @property
+    def penalty(self) -> Extended:
+        """What multiplies each squared coefficient under a ridge of 1."""
+        return self.form.ridge
 
     @cached_property
     def scale(self) -> Floats:
@@ -57,9 +63,9 @@ def row_problem(gathered: Gathered, spec: Spec) -> RowProblem:
     """Refuses unpenalised terms that depend on each other."""
     columns, rows = gathered.encoder.columns, Rows.joined(gathered.parts)
     penalty = penalty_of(columns, spec)
-    problem = RowProblem.of(rows, columns.layout, penalty.ridge)
+    problem = RowProblem.of(rows, columns.layout, penalty)
     if spec["standardize"]:
-        problem = replace(problem, penalty=penalty.standardized(problem.deviations()).ridge)
+        problem = replace(problem, form=penalty.standardized(problem.deviations()))
     if not (np.isfinite(problem.means_and_norms[1]).all() and np.isfinite(problem.penalty.hi).all()):
         raise DataError("A column is too large for so wide a fit: its squares overflow. Rescale it.")
 

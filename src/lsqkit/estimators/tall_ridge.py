@@ -3,23 +3,23 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from lsqkit.estimators import base
 from lsqkit.estimators.ordinary import unpenalised
-from lsqkit.estimators.ridge_model import Ridge, solution_of
+from lsqkit.estimators.ridge_model import Ridge, user_coefficients
 from lsqkit.estimators.ridge_path import tall_path
 from lsqkit.estimators.ridge_problem import SummedProblem
 from lsqkit.linalg.extended import Extended, Floats, Indices
 from lsqkit.linalg.factorization import Factorization, Whitening
-from lsqkit.linalg.many_penalties import solve_each
+from lsqkit.linalg.many_outputs import Inverse, solve_each
 from lsqkit.linalg.moments import Moments
 from lsqkit.linalg.problem import Problem
 from lsqkit.linalg.rows import Rows
 from lsqkit.linalg.shrinkage import df_and_errors, factorization_of, rank_of, residuals_of
-from lsqkit.linalg.solution import Residuals, Solution
+from lsqkit.linalg.solution import Solution
 from lsqkit.linalg.solve import solve
 from lsqkit.linalg.spectrum import Spectrum, tall_spectrum
 from lsqkit.linalg.updating import EarlierFit, anchored
@@ -30,12 +30,15 @@ from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
 from lsqkit.passes.row_counts import RowCounts
 from lsqkit.passes.sums import Sums
+from lsqkit.passes.threads import one_blas_thread
 from lsqkit.spec import Spec
 
 T = TypeVar("T")
 
 # Up to this many penalties get a factor each. More share one spectrum.
 _FEW_PENALTIES = 3
+# From this many outputs on, it is quicker to solve in float64 and refine.
+_MANY_OUTPUTS = 200
 _WANTED_DIGITS = 13
 
 
@@ -130,7 +133,7 @@ def from_sums(encoder: Encoder, sums: Sums, spec: Spec, *, dataset: Dataset | No
         lasso=np.zeros_like(ridges),
         df=df,
         total=base.total_norms(sums.moments, encoder.columns.layout.intercept),
-        scale=problem.scale,
+        scale=problem.form.scale.hi,
         unit_errors=unit_errors,
         loo_rmse=loo_rmse,
         holdout_sd=None if encoder.weighting.cluster is None else loo_rmse,
@@ -155,39 +158,68 @@ def _solved(
     dataset: Dataset | None,
 ) -> tuple[Solution, Floats, Floats]:
     """The solution, the effective degrees of freedom, and the standard errors over σ."""
-    plain, columns = problem.plain, problem.plain.working_columns
-    shape, groups = (len(problem.scale), len(ridges)), list(_by_penalty(ridges))
-    working, df, (coef, error, unit_errors) = (
-        Extended.zeros(*shape),
-        np.empty(shape[1]),
-        np.empty((3, *shape)),
-    )
-
-    if len(groups) > _FEW_PENALTIES and ridges.all() and not plain.moments.exponent.any():
-        if spectrum is None or len(spectrum.values) < shape[0]:
-            spectrum = _spectrum_from(problem, groups[0][0])[0]
-        shifted, error = solve_each(plain, spectrum, problem.penalty, ridges)
-        found = solution_of(columns, plain.moments.with_output_shift(shifted), error, Residuals(df, None))
-        working, coef, error = found.working, found.coef, found.error
-        df, unit_errors = spectrum.df(ridges), spectrum.unit_errors(columns, ridges)
-        lacking = ~(error <= 10.0**-_WANTED_DIGITS * np.abs(coef)).all(axis=0)
+    moments, groups = problem.plain.moments, list(_by_penalty(ridges))
+    many = len(groups) > _FEW_PENALTIES or (len(groups) == 1 and len(ridges) >= _MANY_OUTPUTS)
+    if many and ridges.all() and not (moments.rounded or moments.exponent.any()):
+        found = _together(problem, ridges, spectrum)
+        lacking = ~(found.error <= 10.0**-_WANTED_DIGITS * np.abs(found.coef)).all(axis=0)
         groups = [(ridge, outputs) for ridge, outputs in groups if lacking[outputs].any()]
+    else:
+        shape = moments.width, len(ridges)
+        found = _Found(Extended.zeros(*shape), *np.empty((3, *shape)), np.empty(len(ridges)))
 
     for ridge, outputs in groups:
-        own, rows = (
-            problem.at(ridge, outputs),
-            dataset and _Outputs(dataset.encoder, dataset.passes, outputs=outputs),
-        )
+        own = problem.at(ridge, outputs)
+        rows = dataset and _Outputs(dataset.encoder, dataset.passes, outputs=outputs)
         estimate = solve(own, rows.total if rows else None) if ridge else unpenalised(own, row_counts, rows)
-        found = estimate.solution
-        working[:, outputs], coef[:, outputs], error[:, outputs] = found.working, found.coef, found.error
-        df[outputs], unit_errors[:, outputs] = df_and_errors(own, estimate.factorization)
+        solution, at = estimate.solution, outputs if len(outputs) < len(ridges) else slice(None)
+        found.working[:, at], found.coef[:, at], found.error[:, at] = (
+            solution.working,
+            solution.coef,
+            solution.error,
+        )
+        found.df[at], found.unit_errors[:, at] = df_and_errors(own, estimate.factorization)
 
-    if plain.moments.rounded and dataset:
-        residuals = found.residuals
+    if moments.rounded and dataset:
+        residuals = solution.residuals
     else:
-        residuals = residuals_of(plain, working, problem.penalty, ridges, dataset.total if dataset else None)
-    return Solution(columns, working, coef, error, residuals), df, unit_errors
+        residuals = residuals_of(
+            problem.plain, found.working, problem.penalty, ridges, dataset.total if dataset else None
+        )
+    columns = problem.plain.working_columns
+    return Solution(columns, found.working, found.coef, found.error, residuals), found.df, found.unit_errors
+
+
+class _Found(NamedTuple):
+    """A column or an entry for each output."""
+
+    working: Extended
+    coef: Floats
+    error: Floats
+    unit_errors: Floats
+    df: Floats
+
+
+def _together(problem: SummedProblem, ridges: Floats, spectrum: Spectrum | None) -> _Found:
+    """All the outputs from one factor, or from one spectrum if their penalties differ."""
+    moments, columns = problem.plain.moments, problem.plain.working_columns
+    if np.ptp(ridges):
+        if spectrum is None or len(spectrum.values) < moments.width:
+            spectrum = _spectrum_from(problem, float(ridges.min()))[0]
+        inverse = Inverse.spectral(spectrum, ridges)
+        df, unit_errors = spectrum.df(ridges), spectrum.unit_errors(columns, ridges)
+    else:
+        shared = problem.at(ridges[0], np.arange(1))
+        factorization = factorization_of(shared)
+        inverse, (own_df, errors) = (
+            Inverse.factored(factorization, len(ridges)),
+            df_and_errors(shared, factorization),
+        )
+        df, unit_errors = np.full(len(ridges), own_df), np.tile(errors, len(ridges))
+    with one_blas_thread():
+        working, error = solve_each(moments, inverse, problem.penalty, ridges)
+    working[0] = working[0] + moments.shift[moments.width :]
+    return _Found(working, *user_coefficients(columns, working, error), unit_errors, df)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,7 +7,7 @@ import numpy as np
 
 from lsqkit import limits
 from lsqkit.errors import LimitError
-from lsqkit.estimators.ridge_model import Ridge, solution_of
+from lsqkit.estimators.ridge_model import Ridge, user_coefficients
 from lsqkit.estimators.ridge_path import decomposed, wide_path
 from lsqkit.estimators.ridge_problem import row_problem
 from lsqkit.linalg.conjugate_gradients import iterated
@@ -16,7 +16,7 @@ from lsqkit.linalg.dual_refinement import refined
 from lsqkit.linalg.extended import Extended, Floats, column_norms
 from lsqkit.linalg.holdout import Components
 from lsqkit.linalg.row_problem import RowProblem
-from lsqkit.linalg.solution import Residuals
+from lsqkit.linalg.solution import SMALLEST, Residuals, Solution
 from lsqkit.linalg.wide import Wide
 from lsqkit.option_values import Auto
 from lsqkit.passes.dataset import Dataset
@@ -53,15 +53,25 @@ class WideRidge(Ridge):
 
 def through_dual(gathered: Gathered, spec: Spec) -> WideRidge:
     """With no ridge=, this is the fit of least norm."""
-    dual: Dual
-    ridges, loo_rmse, notes = spec["ridge"], None, tuple[str, ...]()
-    if isinstance(ridges, Auto):
-        dual = decomposed(gathered, spec)
-        ridges, loo_rmse, notes = wide_path(gathered, dual).choose(ridges)
-    else:
-        ridges = np.zeros(len(gathered.encoder.design.outputs)) if ridges is None else ridges
-        dual = dual_at(Wide.of(row_problem(gathered, spec)), ridges)
+    if isinstance(auto := spec["ridge"], Auto):
+        spectral = decomposed(gathered, spec)
+        with one_blas_thread():
+            return _from_dual(gathered, spec, spectral, *wide_path(gathered, spectral).choose(auto))
+    ridges = spec["ridge"] if "ridge" in spec else np.zeros(len(gathered.encoder.design.outputs))
+    dual = dual_at(Wide.of(row_problem(gathered, spec)), ridges)
+    # NumPy and SciPy each have their own BLAS, and the threads of both would compete.
+    with one_blas_thread():
+        return _from_dual(gathered, spec, dual, ridges, None, ())
 
+
+def _from_dual(
+    gathered: Gathered,
+    spec: Spec,
+    dual: Dual,
+    ridges: Floats,
+    loo_rmse: Floats | None,
+    notes: tuple[str, ...],
+) -> WideRidge:
     problem, n = dual.wide.problem, gathered.row_counts.n
     working, error, residuals = refined(dual, ridges)
     if loo_rmse is None:
@@ -126,14 +136,18 @@ def _fields(
     residuals: Floats,
 ) -> dict[str, Any]:
     """What both routes give a model, in the outputs' own units."""
-    found = Residuals.of(residuals * problem.unit, spec.output_products)
+    columns, unit = problem.working_columns, problem.unit
+    # Near the least float64, each term of a coefficient can lose a whole unit.
+    error = np.where(error > 0, np.maximum(error * unit, SMALLEST * len(error) * (1 + unit)), 0.0)
+    working = Extended(working.hi * unit, working.low * unit)
+    found = Residuals.of(residuals * unit, spec.output_products)
     return {
         "encoder": gathered.encoder,
         "spec": spec,
         "row_counts": gathered.row_counts,
-        "solution": solution_of(problem.working_columns, working, error, found, problem.unit),
+        "solution": Solution(columns, working, *user_coefficients(columns, working, error), found),
         "ridge": ridges,
         "lasso": np.zeros_like(ridges),
         "total": problem.total_norms(),
-        "scale": np.sqrt(problem.penalty.hi),
+        "scale": problem.form.scale.hi,
     }

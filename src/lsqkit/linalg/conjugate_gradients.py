@@ -5,23 +5,22 @@ No matrix is formed. An iteration is one pass over the non-zeros, and the memory
 
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
-from operator import add
 
 import numpy as np
 
 from lsqkit.errors import SolveError
 from lsqkit.linalg.extended import Extended, Floats
 from lsqkit.linalg.gradient import GRADIENT_ERROR, gradient
-from lsqkit.linalg.parallel import Share, in_parallel
+from lsqkit.linalg.parallel import Share, in_parallel, part_of
 from lsqkit.linalg.refinement import refine
 from lsqkit.linalg.row_problem import RowProblem
 from lsqkit.linalg.rows import Rows
 from lsqkit.linalg.solution import SMALLEST
 
 # What one run of iterations leaves of the gradient. Float64 could not vouch for much less.
-_REDUCTION = 1e-12
+_REDUCTION = 1e-14
 # The relative error that still leaves a coefficient 15 digits once it is rounded.
-_TOLERANCE = 3e-16
+_TOLERANCE = 6e-16
 _MOST_ITERATIONS = 20_000
 _TOO_HARD = (
     "Conjugate gradients did not converge: the penalty is too small for such dependent columns. "
@@ -31,7 +30,7 @@ _TOO_HARD = (
 
 @dataclass(frozen=True)
 class _Equations:
-    """The normal equations of one output, centred and then scaled to a diagonal near 1."""
+    """The normal equations of one output, preconditioned by centring and by their diagonal."""
 
     problem: RowProblem
     ridge: float
@@ -70,78 +69,78 @@ class _Equations:
 
     @cached_property
     def _vectors(self) -> tuple[Floats, ...]:
-        return tuple(map(self._spread, (self.scaling, self.shrinkage, self.problem.means_and_norms[0])))
+        own = self.scaling**2, self.ridge * self.problem.penalty.hi, self.problem.means_and_norms[0]
+        return tuple(map(self._spread, own))
 
     @cached_property
     def _pieces(self) -> dict[Share, tuple[Floats, Rows]]:
         return {}
 
-    def _piece(self, share: Share) -> tuple[Floats, Rows]:
-        """A thread's rows, with their dense columns in float64."""
+    def _add_product(self, coef: Floats, fitted: Floats, total: Floats, share: Share) -> Floats:
+        """For a thread's rows, `fitted` becomes W (fitted + Z coef), and `total` gains Z' times that."""
+        at = part_of(self.problem.rows.size, share)
         if share not in self._pieces:
-            (index, count), size = share, self.problem.rows.size
-            rows = slice(size * index // count, size * (index + 1) // count)
-            self._pieces[share] = self.problem.dense[rows], self.problem.rows.take(rows)
-        return self._pieces[share]
+            self._pieces[share] = self.problem.dense[at], self.problem.rows.take(at)
+        (dense, rows), fitted = self._pieces[share], fitted[at]
+        assert rows.sparse is not None
+        fitted += dense @ coef[1 : rows.leading] + coef[0] if dense.size else coef[0]
+        rows.sparse.add_normal_product(total[rows.leading :], coef[rows.leading :], rows.weights, fitted)
+        total[0] += fitted.sum()
+        total[1 : rows.leading] += fitted @ dense
+        return total
 
-    @property
-    def _work(self) -> int:
+    def _product(self, coef: Floats, fitted: Floats) -> Floats:
+        """Z'W (fitted + Z coef) + λ penalty coef, in the columns of the rows."""
         sparse = self.problem.rows.sparse
         assert sparse is not None
-        return 4 * (self.problem.dense.size + len(sparse.indices))
-
-    def _normal_product(self, coef: Floats) -> Floats:
-        """Z'WZ @ coef"""
 
         def of(share: Share) -> Floats:
-            dense, rows = self._piece(share)
-            assert rows.sparse is not None
-            fitted, total = dense @ coef[1 : rows.leading] + coef[0], np.zeros(len(coef))
-            rows.sparse.add_normal_product(total[rows.leading :], coef[rows.leading :], rows.weights, fitted)
-            total[0], total[1 : rows.leading] = fitted.sum(), fitted @ dense
-            return total
+            total = np.zeros(len(coef)) if share[0] else coef * self._vectors[1]
+            return self._add_product(coef, fitted, total, share)
 
-        return reduce(lambda total, part: np.add(total, part, out=total), in_parallel(of, self._work))
+        parts = in_parallel(of, 4 * (self.problem.dense.size + len(sparse.indices)))
+        return reduce(lambda total, part: np.add(total, part, out=total), parts)
 
-    def times(self, vector: Floats) -> Floats:
-        """The matrix of the equations @ vector, in the columns of the rows."""
-        scaling, shrinkage, means = self._vectors
-        coef = vector * scaling
-        coef[0] -= means @ coef
-        product = self._normal_product(coef)
-        product -= np.multiply(means, product[0], out=coef)
-        product *= scaling
-        product += np.multiply(shrinkage, vector, out=coef)
-        return product
+    def first_gradient(self) -> Floats:
+        """At `RowProblem.start`, in float64."""
+        residuals = (self.problem.rows.observed - self.problem.start()[:1]).hi[:, 0]
+        return self._product(np.zeros_like(self._vectors[0]), residuals)[self.problem.positions]
 
     def measure(self, coef: Extended) -> tuple[Floats, Floats]:
         """The coefficients and their gradient, which is found exactly and then rounded."""
-        predict = self.problem.working_columns.projection(coef)
-        found = reduce(add, in_parallel(lambda share: gradient(predict, self._piece(share)[1]), self._work))
+        cross = gradient(self.problem.working_columns.projection(coef), self.problem.rows).cross
         pull = coef * (self.problem.penalty * self.ridge)[:, None]
-        return coef.hi[:, 0], (found.cross[self.problem.positions] - pull).hi[:, 0]
+        return coef.hi[:, 0], (cross[self.problem.positions] - pull).hi[:, 0]
 
-    def target(self, cross: Floats) -> Floats:
-        """A gradient, centred and scaled."""
-        return np.asarray((cross - self.problem.means_and_norms[0] * cross[0]) * self.scaling)
+    def centred(self, cross: Floats) -> Floats:
+        """What a gradient would be if the columns were centred."""
+        return np.asarray(cross - self.problem.means_and_norms[0] * cross[0])
 
     def step(self, cross: Floats, enough: float) -> Floats:
-        """The change in the coefficients that leaves at most `enough` of the `target`."""
-        from scipy.sparse.linalg import LinearOperator, cg
+        """The change in the coefficients, to where the scaled gradient's norm is `enough` or much reduced."""
+        from scipy.linalg.blas import daxpy
 
-        problem, means = self.problem, self.problem.means_and_norms[0]
-        target = self._spread(self.target(cross))
-        matrix = LinearOperator((len(target),) * 2, self.times, dtype=float)
-        size = np.abs(target).max() or 1.0
-        found, failed = cg(
-            matrix, target / size, rtol=_REDUCTION, atol=enough / size, maxiter=_MOST_ITERATIONS
-        )
-        if failed:
-            raise SolveError(_TOO_HARD)
-        step: Floats = found[problem.positions] * size * self.scaling
-        if problem.centred:
-            step[0] = cross[0] / problem.weights.sum() - means @ step
-        return step
+        problem, (inverse, _, means) = self.problem, self._vectors
+        size = np.abs(self.centred(cross) * self.scaling).max() or 1.0
+        residual = self._spread(self.centred(cross) / size)
+        step, direction = np.zeros_like(residual), residual * inverse
+        squares, spare = residual @ direction, np.empty_like(residual)
+        goal = max(squares * _REDUCTION**2, min(enough / size, 1e100) ** 2)
+        for _ in range(_MOST_ITERATIONS):
+            if squares <= goal:
+                step = step[problem.positions] * size
+                step[0] += problem.centred * cross[0] / problem.weights.sum()
+                return step
+            if problem.centred:
+                direction[0] = -(means @ direction)
+            product = self._product(direction, np.zeros(problem.rows.size))
+            length = squares / (direction @ product)
+            daxpy(direction, step, a=length)
+            daxpy(product, residual, a=-length)
+            daxpy(means, residual, a=length * product[0])
+            before, squares = squares, residual @ np.multiply(residual, inverse, out=spare)
+            direction, spare = daxpy(direction, spare, a=squares / before), direction
+        raise SolveError(_TOO_HARD)
 
 
 def iterated(problem: RowProblem, ridges: Floats) -> tuple[Extended, Floats]:
@@ -172,7 +171,7 @@ def _solved(equations: _Equations) -> tuple[Extended, Floats]:
         return equations.step(cross, enough)[:, None]
 
     refined = refine(
-        problem.start(),
+        problem.start() + equations.step(equations.first_gradient(), 0.0)[:, None],
         equations.measure,
         correct,
         scale=1 / sizes,
@@ -184,7 +183,9 @@ def _solved(equations: _Equations) -> tuple[Extended, Floats]:
         raise SolveError(_TOO_HARD)
     coef, cross = refined.solution.hi, refined.measured[1]
     unseen = GRADIENT_ERROR * np.abs(coef[:, 0] / sizes)[varying].max(initial=0.0)
-    unseen += _REDUCTION * np.abs(equations.target(cross)[varying] / lengths).max(initial=0.0)
+    unseen += _REDUCTION * np.abs((equations.centred(cross) * equations.scaling)[varying] / lengths).max(
+        initial=0.0
+    )
     error = np.maximum(refined.error, _TOLERANCE * np.abs(coef)) + unseen / typical * sizes[:, None]
     # A term that no row connects to the output is never touched.
     untouched = (coef == 0) & (cross == 0)[:, None]

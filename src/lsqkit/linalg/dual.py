@@ -6,12 +6,15 @@ instead: all of them if they are dense, and only the outsized ones if they are s
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from lsqkit.linalg.extended import ROUNDING, Extended, Floats, Indices, column_norms
+from lsqkit.linalg.parallel import matmul
+from lsqkit.linalg.rounded import accumulate_rounded
+from lsqkit.linalg.rows import Rows, Sparse
 from lsqkit.linalg.spectrum import GRADED, Spectrum, graded_svd, polished
 from lsqkit.linalg.wide import Wide, densely
 
@@ -19,7 +22,9 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 # The condition of K + λI up to which K is trusted. Below _SMALL multiplications, the SVD costs little.
-_TRUSTED, _TRUSTED_IF_SMALL, _SMALL = 1e8, 1e4, 1e8
+_TRUSTED, _TRUSTED_IF_SMALL, _SMALL = 1e8, 1e5, 1e8
+# An eigenvalue this small beside the largest is rounding.
+_NULL = 16 * ROUNDING
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,11 +60,11 @@ class Dual(ABC):
 
     def combine(self, amounts: Floats) -> Floats:
         """B' `left` @ amounts"""
-        return self.wide.transposed_times(self.left @ amounts)
+        return self.wide.transposed_times(matmul(self.left, amounts))
 
     def project(self, coef: Floats) -> Floats:
         """`left`' B @ coef"""
-        return self.left.T @ self.wide.times(coef)
+        return matmul(self.left.T, self.wide.times(coef))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,10 +75,17 @@ class Factored(Dual):
         return np.ones((self.left.shape[1], len(ridges)))
 
     def unit_errors(self, ridges: Floats) -> Floats:
-        wide = self.wide
+        wide, columns = self.wide, self.wide.problem.working_columns
         # Column i holds the coefficients of an output that is 1 in row i and 0 in the others.
-        working = wide.working(wide.transposed_times(self.left @ self.left.T), wide.basis.T)
-        errors = column_norms(wide.problem.working_columns.to_user(Extended(working)).hi.T)
+        penalised = wide.transposed_times(self.left @ self.left.T)
+        free = np.linalg.solve(wide.triangle, wide.basis.T - wide.overlap @ penalised)
+        if (shift := columns.shift[wide.problem.positions]).any():
+            free[0] -= shift[wide.free] @ free + (shift[wide.places] / wide.scale[:, 0]) @ penalised
+        errors = np.zeros(len(shift))
+        errors[wide.places], errors[wide.free] = (
+            column_norms(penalised.T) / wide.scale[:, 0],
+            column_norms(free.T),
+        )
         return np.tile(errors[:, None], len(ridges))
 
 
@@ -121,38 +133,39 @@ class Decomposed(Dual):
 
 def dual_at(wide: Wide, ridges: Floats) -> Dual:
     """The quickest that serves these penalties."""
-    from scipy.linalg.lapack import dpotrf, dpstrf, dtrtri
+    from scipy.linalg import blas, lapack
 
-    ridge, size = float(ridges.min()), len(wide.roots) - len(wide.free)
-    if ridge < ridges.max() or not size:
+    ridge, (n, free) = float(ridges.min()), wide.basis.shape
+    if ridge < ridges.max() or n == free:
         return decompose(wide, ridge)
-    gram, largest = _deflated_gram(wide, wide.dense, wide.sparse)
-    rank = dpstrf(gram, tol=16 * ROUNDING * largest)[2]
-    gram[np.diag_indices(size)] += ridge
-    root, failed = dpotrf(gram, overwrite_a=True)
+    gram, largest = _projected_gram(wide.basis, wide.dense, wide.sparse, sign=1)
+    root = gram.copy("F")
+    root[np.diag_indices(n)] += ridge
+    root, failed = lapack.dpotrf(root, overwrite_a=True)
     if not failed:
-        inverse = dtrtri(root, overwrite_c=True)[0]
-        trace = float(np.einsum("ij,ij->", inverse, inverse))
+        left = lapack.dtrtri(root, overwrite_c=True)[0]
+        if free:
+            left = blas.dgemm(
+                -1.0, wide.basis, blas.dgemm(1.0, wide.basis.T, left), 1.0, left, overwrite_c=True
+            )
+        trace = float(np.einsum("ij,ij->", left, left))
         condition = (largest + ridge) * trace / max(1.0, ridge * trace)
         if condition <= _trusted(wide):
-            return Factored(
-                wide=wide,
-                left=wide.inflate(inverse),
-                rank=len(wide.free) + rank,
-                least=max(size / trace - ridge, 0.0),
-                rate=100 * ROUNDING * condition,
-            )
+            # An eigenvalue of 0 would add 1 / λ to the trace.
+            rank = n if ridge * trace < 0.5 else lapack.dpstrf(gram, _NULL * largest, overwrite_a=True)[2]
+            least = max((n - free) / trace - ridge, 0.0)
+            return Factored(wide=wide, left=left, rank=rank, least=least, rate=100 * ROUNDING * condition)
     return _careful(wide)
 
 
 def decompose(wide: Wide, least_ridge: float) -> Decomposed:
     """Accurate for penalties from `least_ridge` up."""
-    squares, vectors, largest = _eigen(wide, wide.dense, wide.sparse)
+    squares, vectors, largest = _eigen(wide.basis, wide.dense, wide.sparse)
     least = squares.min(initial=largest) + least_ridge
     if not (least and largest <= _trusted(wide) * least):
         return _careful(wide)
     rate, right = 100 * ROUNDING * max(largest / least, 1.0), np.empty((0, len(squares)))
-    return _decomposed(wide, wide.inflate(vectors), np.sqrt(squares), np.arange(0), right, rate=rate)
+    return _decomposed(wide, vectors, np.sqrt(squares), np.arange(0), right, rate=rate)
 
 
 def _is_small(wide: Wide) -> bool:
@@ -163,18 +176,41 @@ def _trusted(wide: Wide) -> float:
     return _TRUSTED_IF_SMALL if _is_small(wide) else _TRUSTED
 
 
-def _deflated_gram(wide: Wide, dense: Floats, sparse: "csr_array | None") -> tuple[Floats, float]:
-    """K without the free terms, and the size that its rounding errors are relative to."""
-    gram = dense @ dense.T
+def _projected_gram(
+    basis: Floats, dense: Floats, sparse: "csr_array | None", sign: int
+) -> tuple[Floats, float]:
+    """The upper triangle of K with the free terms projected out, and a bound on its largest eigenvalue.
+
+    The free terms' own eigenvalues are that bound times `sign`, and so are never mistaken for others.
+    """
+    from scipy.linalg import blas
+
+    gram = _products(Rows(dense.shape[1], (Extended(dense.T),)), len(dense))
     if sparse is not None:
-        gram += (sparse @ sparse.T).toarray()
-    return wide.deflate(wide.deflate(gram.T).T), float(np.abs(gram).sum(axis=0).max())
+        gram += _products(Rows(sparse.shape[1], (), Sparse.of(sparse.T.tocsr())), len(dense))
+    largest = float(blas.dnrm2(gram.ravel("F"))) or 1.0
+    if basis.size:
+        moved = blas.dgemm(1.0, gram, basis)
+        moved -= basis @ (basis.T @ moved + sign * largest * np.eye(basis.shape[1])) / 2
+        gram = blas.dsyr2k(-1.0, basis, moved, 1.0, gram, overwrite_c=True)
+    return gram, largest
 
 
-def _eigen(wide: Wide, dense: Floats, sparse: "csr_array | None") -> tuple[Floats, Floats, float]:
-    gram, largest = _deflated_gram(wide, dense, sparse)
-    squares, vectors = np.linalg.eigh(gram)
-    return np.where(squares > 16 * ROUNDING * largest, squares, 0.0), vectors, largest
+def _products(columns: Rows, n: int) -> Floats:
+    """Of the n rows with each other. Here each of the design's columns is a row."""
+    if not columns.size:
+        return np.zeros((n, n), order="F")
+    columns = replace(columns, outputs=Extended(np.zeros((columns.size, 1))))
+    moments = accumulate_rounded(columns, np.zeros(columns.leading + 1), output_products=False)[0]
+    return np.asfortranarray(moments.gram.hi[1:, 1:-1].T)
+
+
+def _eigen(basis: Floats, dense: Floats, sparse: "csr_array | None") -> tuple[Floats, Floats, float]:
+    from scipy.linalg import eigh
+
+    (gram, largest), free = _projected_gram(basis, dense, sparse, sign=-1), basis.shape[1]
+    squares, vectors = eigh(gram, lower=False, overwrite_a=True, check_finite=False, driver="evd")
+    return np.where(squares > _NULL * largest, squares, 0.0)[free:], vectors[:, free:], largest
 
 
 def _careful(wide: Wide) -> Decomposed:
@@ -184,16 +220,18 @@ def _careful(wide: Wide) -> Decomposed:
         norms = np.sqrt(sparse.power(2).sum(axis=0))
         chosen[dense_width:] = norms > 100 * np.median(norms)
     whole = densely(wide.dense, None if sparse is None else sparse[:, chosen[dense_width:]])
-    matrix = wide.deflate(whole)
+    free = len(wide.free)
+    others = np.linalg.qr(wide.basis, mode="complete").Q[:, free:]
+    matrix = others.T @ whole
     if sparse is not None and not chosen.all():
-        squares, vectors, _ = _eigen(wide, wide.dense[:, :0], sparse[:, ~chosen[dense_width:]])
-        matrix = np.hstack([matrix, vectors * np.sqrt(squares)])
+        squares, vectors, _ = _eigen(wide.basis, wide.dense[:, :0], sparse[:, ~chosen[dense_width:]])
+        matrix = np.hstack([matrix, others.T @ vectors * np.sqrt(squares)])
     # Without the constant columns, there may be fewer columns than rows.
     matrix = np.pad(matrix, ((0, 0), (0, max(len(matrix) - matrix.shape[1], 0))))
     left, values, right = graded_svd(matrix)
     # A singular value within the rounding of the columns that make it is 0.
     values = np.where(values > 64 * ROUNDING * (column_norms(matrix) @ np.abs(right)), values, 0.0)
-    left, free = wide.inflate(left), len(wide.free)
+    left = others @ left
     if chosen.all() and values.size and values[0] > GRADED * values[-1]:
         left = polished(np.hstack([wide.basis, left]), Extended(whole), free).hi[:, free:]
     # Repeated rows give values of 0. Noise in their vectors would swamp the other rows' tiny residuals.

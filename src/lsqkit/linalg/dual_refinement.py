@@ -9,6 +9,7 @@ import numpy as np
 from lsqkit.errors import SolveError
 from lsqkit.linalg.dual import Dual
 from lsqkit.linalg.extended import Extended, Floats, column_norms
+from lsqkit.linalg.parallel import matmul
 from lsqkit.linalg.refinement import refine
 from lsqkit.linalg.solution import SMALLEST
 
@@ -26,15 +27,16 @@ def refined(dual: Dual, ridges: Floats) -> tuple[Extended, Floats, Floats]:
     def correct(measured: tuple[Floats, Floats | None]) -> Floats:
         nonlocal multipliers
         misfit, imbalance = measured
-        amounts, along_free = dual.left.T @ misfit, np.zeros((len(wide.free), len(ridges)))
+        amounts, along_free = matmul(dual.left.T, misfit), np.zeros((len(wide.free), len(ridges)))
         if imbalance is not None:
             along_free = -np.linalg.solve(wide.triangle.T, imbalance[wide.free])
             imbalance = imbalance[wide.places] / wide.scale + wide.overlap.T @ along_free
             amounts -= dual.project(imbalance)
         amounts *= gains
-        multipliers += wide.roots * (wide.basis @ along_free + dual.left @ amounts)
+        multipliers += wide.roots * (wide.basis @ along_free + matmul(dual.left, amounts))
         step = dual.combine(amounts)
-        step += 0.0 if imbalance is None else imbalance
+        if imbalance is not None:
+            step += imbalance
         return wide.working(step, wide.basis.T @ misfit - ridges * along_free)
 
     constant, units = problem.constant, 1 / problem.natural_sizes(dual.least + float(np.median(ridges)))

@@ -47,7 +47,8 @@ def gradient(predict: Projection, rows: Rows, correlated: bool = False, quick: b
         first, last = (rows.size * (share[0] + k) // share[1] for k in (0, 1))
         return _gradient(predict, rows if share[1] == 1 else rows.take(slice(first, last)), correlated, tiled)
 
-    products = rows.size * rows.leading * (rows.observed.shape[1] + 2) * (rows.size > 512)
+    stored = rows.size * rows.leading + (0 if rows.sparse is None else 4 * len(rows.sparse.indices))
+    products = stored * (rows.observed.shape[1] + 2) * (rows.size > 512)
     return reduce(add, in_parallel(of_share, products))
 
 

@@ -226,7 +226,8 @@ def add_up(rows: Rows, weights: Floats | None, scale: Floats, *results: Floats) 
     )
     leading = rows.leading
     task = partial(_kernel.accumulate, blocks, rows.size, leading, weights, scale, *results, sparse)
-    in_parallel(task, rows.size * leading * (leading + 2 * rows.observed.shape[1]) // 8)
+    pairs = 0 if rows.sparse is None else len(rows.sparse.indices) ** 2 // rows.size
+    in_parallel(task, pairs + rows.size * leading * (leading + 2 * rows.observed.shape[1]) // 8)
 
 
 def design_moments(matrix: Extended) -> Moments:

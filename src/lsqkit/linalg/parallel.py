@@ -7,6 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import TypeAlias, TypeVar
 
+import numpy as np
+from numpy.typing import NDArray
+
 S = TypeVar("S")
 T = TypeVar("T")
 # Which thread, of how many.
@@ -35,6 +38,18 @@ def part_of(count: int, share: Share) -> slice:
     """A share's run of that many items."""
     index, shares = share
     return slice(count * index // shares, count * (index + 1) // shares)
+
+
+def matmul(a: NDArray[np.float64], b: NDArray[np.float64]) -> NDArray[np.float64]:
+    """a @ b in float64, for use while BLAS is held to one thread. Each of its columns is contiguous."""
+    product = np.empty((b.shape[1], len(a)))
+
+    def fill(share: Share) -> None:
+        rows = part_of(len(a), share)
+        np.matmul(b.T, a[rows].T, out=product[:, rows])
+
+    in_parallel(fill, a.size * (b.shape[1] + 4) // 16)
+    return product.T
 
 
 def each_in_parallel(task: Callable[[S], T], items: Sequence[S], products: int) -> list[T]:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from lsqkit.linalg.extended import Extended, Floats, Indices, Mask, column_norms
+from lsqkit.linalg.penalty import Penalty
 from lsqkit.linalg.rows import Rows
 from lsqkit.linalg.working_columns import Layout, WorkingColumns
 
@@ -27,20 +28,25 @@ class RowProblem:
 
     rows: Rows
     working_columns: WorkingColumns
-    penalty: Extended
+    form: Penalty
     unit: Floats
 
     @staticmethod
-    def of(rows: Rows, layout: Layout, penalty: Extended) -> "RowProblem":
+    def of(rows: Rows, layout: Layout, form: Penalty) -> "RowProblem":
         """Under a free intercept, a dense column whose offset dwarfs its spread is shifted."""
         shift = np.zeros(layout.width)
-        if layout.intercept and not penalty.hi[0]:
+        if layout.intercept and not form.factor[0]:
             sample = rows.dense[0].hi[:: rows.size // _SAMPLE_ROWS + 1]
             low, high = sample.min(axis=0), sample.max(axis=0)
             shift[1 : rows.leading] = np.where(high - low <= np.abs(low) / 4, low + (high - low) / 2, 0.0)
         exponent = np.frexp(np.abs(rows.observed.hi).max(axis=0))[1].clip(-1000, 1000)
         scaled = replace(rows, outputs=rows.observed.ldexp(-exponent))
-        return RowProblem(scaled, WorkingColumns(layout, shift), penalty, np.ldexp(1.0, exponent))
+        return RowProblem(scaled, WorkingColumns(layout, shift), form, np.ldexp(1.0, exponent))
+
+    @property
+    def penalty(self) -> Extended:
+        """What multiplies each squared coefficient under a λ of 1."""
+        return self.form.ridge
 
     @property
     def positions(self) -> Indices:
@@ -62,7 +68,8 @@ class RowProblem:
         """The dense working columns in float64, without the constant. It may be the user's own array."""
         given, shift = self.rows.dense[0], self.working_columns.shift[1 : self.rows.leading]
         shifted = given.hi - shift if shift.any() else given.hi
-        return shifted if given.lo is None else shifted + given.lo
+        shifted = shifted if given.lo is None else shifted + given.lo
+        return shifted if shifted.flags.forc else shifted.copy()
 
     @cached_property
     def means_and_norms(self) -> tuple[Floats, Floats]:
@@ -72,7 +79,7 @@ class RowProblem:
         """
         dense, weights, total = self.dense, self.weights, self.weights.sum()
         weighted = dense if self.rows.weights is None else dense * weights[:, None]
-        sums, squares = [[total], weights @ dense], [[total], np.einsum("ij,ij->j", dense, weighted)]
+        sums, squares = [[total], weighted.sum(axis=0)], [[total], np.einsum("ij,ij->j", dense, weighted)]
         tiny, ranges = squares[1] < _TINY, [[1.0], np.ones(dense.shape[1])]
         ranges[1][tiny] = np.abs(dense[:, tiny]).max(axis=0)
         if self.rows.sparse is not None:

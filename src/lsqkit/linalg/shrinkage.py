@@ -11,7 +11,7 @@ from lsqkit.linalg.extended import Extended, Floats, column_norms
 from lsqkit.linalg.factorization import Factorization
 from lsqkit.linalg.moments import SUM_ERROR
 from lsqkit.linalg.problem import Problem, Revisit, data_error
-from lsqkit.linalg.rounded import TooHard
+from lsqkit.linalg.rounded import TooHard, lower_times
 from lsqkit.linalg.rounded_solve import rounded_factorization
 from lsqkit.linalg.solution import Residuals
 
@@ -71,9 +71,17 @@ def _in_float64(problem: Problem, whitener: Floats, penalty: Floats) -> tuple[fl
     terms = np.zeros((p, len(again)))
     terms[:, 0] = -columns.shift[columns.layout.positions]
     terms[again, np.arange(len(again))] = 1.0
-    rows = whitener.T @ (whitener @ terms)
-    variance[again] = np.einsum("ij,ij->j", rows, problem.moments.gram.hi[:p, :p] @ rows)
+    rows = lower_times(whitener, lower_times(whitener, terms), transposed=True)
+    variance[again] = np.einsum("ij,ij->j", rows, _gram_times(problem, rows))
     return max(p - float(whole @ penalty), 0.0), np.sqrt(np.maximum(variance, 0.0))[:, None]
+
+
+def _gram_times(problem: Problem, matrix: Floats) -> Floats:
+    """By SciPy's BLAS, as in `lower_times`. The outputs' columns are carried along, to avoid a copy."""
+    from scipy.linalg import blas
+
+    p = problem.moments.width
+    return np.asarray(blas.dgemm(1.0, problem.moments.gram.hi[:p].T, matrix)[:p])
 
 
 def residuals_of(
