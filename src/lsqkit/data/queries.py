@@ -1,5 +1,6 @@
 """Lazy polars and Dask frames. A query may give other rows, or another order, each time, so it runs once."""
 
+import io
 import pickle
 import re
 import tempfile
@@ -19,7 +20,7 @@ from lsqkit.data.source import Selection, Source
 from lsqkit.data.tables import RowNames, Wanted, rows_per_batch, to_batch
 from lsqkit.errors import DataError
 
-_MOST_IN_MEMORY = 64 << 20
+_MOST_IN_MEMORY = 1 << 24  # cells
 # The steps of a plan after which the order of the rows may be left to chance.
 _REORDERING = re.compile(
     "(?i)join|merge|unique|duplicates|aggregate|groupby|shuffle|sample|sort|setindex|python"
@@ -30,21 +31,26 @@ class _Store:
     """Frames, kept in memory while they are small and then in a temporary file."""
 
     def __init__(self) -> None:
-        self._file = tempfile.SpooledTemporaryFile(_MOST_IN_MEMORY, prefix="lsqkit-")  # noqa: SIM115
-        self._lock = threading.Lock()
+        self._file = tempfile.TemporaryFile(prefix="lsqkit-")  # noqa: SIM115
+        self._lock, self._cells = threading.Lock(), 0
         weakref.finalize(self, self._file.close)
 
     def add(self, frame: Any) -> Callable[[], Any]:
         """Keep a frame, and give what loads it."""
         with self._lock:
+            self._cells += len(frame) * len(frame.columns)
+            if self._cells <= _MOST_IN_MEMORY:
+                return lambda: frame
             start = self._file.seek(0, 2)
-            pickle.dump(frame, self._file, protocol=5)
+            # polars' own pickles are several times as slow.
+            pickle.dump(frame.write_ipc(None) if isinstance(frame, pl.DataFrame) else frame, self._file, 5)
         return partial(self._load, start)
 
     def _load(self, start: int) -> Any:
         with self._lock:
             self._file.seek(start)
-            return pickle.load(self._file)
+            held = pickle.load(self._file)
+        return pl.read_ipc(held.getvalue()) if isinstance(held, io.BytesIO) else held
 
 
 class QueryPart(NamedTuple):
