@@ -81,8 +81,10 @@ def fit(dataset: Dataset, spec: Spec) -> Autoregressive:
             products.append(
                 Products(Extended(own.products(rho[output])), error, own.log_determinant(rho[output]))
             )
-    fields = solved(start, products, f"AR(1) errors{'' if calendar else ', in row order'}")
-    return Autoregressive(**fields | {"notes": start.notes + (calendar.notes if calendar else ())}, rho=rho)
+    start = replace(start, notes=start.notes + (calendar.notes if calendar else ()))
+    return Autoregressive(
+        **solved(start, products, f"AR(1) errors{'' if calendar else ', in row order'}"), rho=rho
+    )
 
 
 def _runs(
@@ -128,26 +130,21 @@ def _joined(parts: list[_Runs], calendar: Calendar | None) -> Neighbours:
     if (gaps < 1).any():
         raise starts.repeated(int(order[1:][gaps < 1][0]))
 
-    # The pairs within runs are those of a gap of 1. The columns are orthonormal, so all rows sum to I.
-    n, plain = int(lengths.sum()), np.eye(first.shape[1])
-    sums = {
-        1: [
-            n - len(lengths),
-            sum(part.differences for part in parts),
-            2 * plain - first.T @ first - last.T @ last,
-        ]
-    }
-    linked = np.flatnonzero(gaps <= span)
-    linked = linked[np.argsort(gaps[linked], kind="stable")]
-    for some in np.split(linked, np.flatnonzero(np.diff(gaps[linked])) + 1) if linked.size else ():
+    # The pairs within runs have a gap of 1. The columns are orthonormal, so all the rows' products are I.
+    n, linked = int(lengths.sum()), np.flatnonzero(gaps <= span)
+    distinct, pairs = np.unique(np.append(1, gaps[linked]), return_counts=True)
+    pairs[0] -= 1
+    differences, members = np.zeros((2, len(distinct), first.shape[1], first.shape[1]))
+    for k, some in enumerate(np.split(linked[np.argsort(gaps[linked], kind="stable")], pairs.cumsum()[:-1])):
         a, b = last[order[some]], first[order[some + 1]]
-        own = len(some), (a - b).T @ (a - b), a.T @ a + b.T @ b
-        gap = int(gaps[some[0]])
-        sums[gap] = [old + new for old, new in zip(sums.get(gap, (0, 0, 0)), own, strict=True)]
-    sums = {gap: own for gap, own in sums.items() if own[0]}
-    if not sums:
+        change = a - b
+        differences[k], members[k] = change.T @ change, a.T @ a + b.T @ b
+    pairs[0] += n - len(lengths)
+    differences[0] += sum(part.differences for part in parts)
+    members[0] += 2 * np.eye(first.shape[1]) - first.T @ first - last.T @ last
+    if not pairs.any():
         raise OptionError('correlation="ar1" needs a unit with two rows or more.')
-    return Neighbours(n, np.array(list(sums)), *map(np.array, zip(*sums.values(), strict=True)))
+    return Neighbours(n, *(each[pairs > 0] for each in (distinct, pairs, differences, members)))
 
 
 ESTIMATOR = Estimator(

@@ -74,7 +74,7 @@ def fit(dataset: Dataset, spec: Spec) -> Huber:
     corrections, scale, spread = zip(*found, strict=True)
     exact = listing(name for name, each in zip(start.outputs, scale, strict=True) if not each)
     note = f"Half the rows or more fit {exact} exactly, so its scale is 0 and its tests say little."
-    fields = corrected(start, corrections) | {"notes": (note,) if exact else ()}
+    fields = corrected(replace(start, notes=(note,) if exact else ()), corrections)
     return Huber(**fields, scale=np.array(scale), spread=np.array(spread))
 
 

@@ -209,9 +209,11 @@ class _Tests:
         cholesky, unit = fit.factorization.cholesky, np.where(residuals.norm > 0, residuals.norm, 1.0)
         whiten = self.stages.whitening(columns @ cholesky.whitener.T)
         own = {each.name: getattr(self.model, each.name) for each in fields(Instrumented)}
-        own |= {"factorization": fit.factorization, "solution": replace(fit.solution, residuals=residuals)}
-        influence = scores(whiten, self.stages.on_rows(predicted), unit)
-        return self.estimate(_Auxiliary(**own | {"rank": cholesky.rank}, scores=influence))
+        auxiliary = _Auxiliary(**own, scores=scores(whiten, self.stages.on_rows(predicted), unit))
+        solution = replace(fit.solution, residuals=residuals)
+        return self.estimate(
+            replace(auxiliary, factorization=fit.factorization, solution=solution, rank=cholesky.rank)
+        )
 
     @staticmethod
     def _f_test(fit: Estimate, covariance: Covariance, given: int) -> Floats:

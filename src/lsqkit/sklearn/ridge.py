@@ -81,7 +81,7 @@ class RidgeCV(Linear):
 
         if self.cv is None and self.scoring is None:
             model = self._solve(X, y, weights, ridge=Auto(alphas, shared=not apart)).fit_._model
-            assert isinstance(model, RidgeModel)
+            assert isinstance(model, RidgeModel) and model.loo_rmse is not None
             alpha, score = model.ridge, -(model.loo_rmse**2) * model.row_counts.n / len(y)
         else:
             if self.cv is None:
@@ -92,7 +92,8 @@ class RidgeCV(Linear):
                 scores = np.mean([self._split_scores(*asked, *rows) for rows in splits], axis=0)
             alpha, score = alphas[np.nan_to_num(scores, nan=-np.inf).argmax(axis=0)], scores.max(axis=0)
             self._solve(X, y, weights, ridge=alpha)
-        self.alpha_, self.best_score_ = (alpha, score) if apart else (float(alpha[0]), float(score.mean()))
+        self.alpha_ = alpha if apart else float(alpha[0])
+        self.best_score_ = score if apart else float(score.mean())
         return self
 
     def get_metadata_routing(self) -> Any:
@@ -152,5 +153,6 @@ class RidgeCV(Linear):
     def _ridge(self, alpha: float, coef: Floats) -> Ridge:
         ridge = Ridge(alpha, fit_intercept=self.fit_intercept)
         ridge._set_coefficients(coef)
-        vars(ridge).update((name, value) for name, value in vars(self).items() if name.endswith("_in_"))
+        for name in vars(self).keys() & {"n_features_in_", "feature_names_in_"}:
+            setattr(ridge, name, getattr(self, name))
         return ridge
