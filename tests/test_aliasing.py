@@ -6,6 +6,7 @@ import statsmodels.api as sm
 from hypothesis import given
 from hypothesis import strategies as st
 from samples import close, noted, table
+from scipy.sparse import csr_array
 
 import lsqkit
 
@@ -146,3 +147,22 @@ def test_update_does_not_alias_what_the_rows_determine(split):
     X, y = dwarfed_by_one_row()
     for old, new in (slice(split), slice(split, None)), (slice(-1, None), slice(-1)):
         close(lsqkit.fit_arrays(X[old], y[old]).update(X[new], y[new]).coef, [0, 1, 2], 1e-14)
+
+
+@pytest.mark.parametrize("columns", [12, 13])
+@pytest.mark.parametrize("more", [3, 30])
+@pytest.mark.parametrize("sparse", [False, True])
+def test_minimum_norm_updates_on_both_sides_of_the_dual(columns, more, sparse, monkeypatch, tmp_path):
+    monkeypatch.setattr("lsqkit.estimators.min_norm._WIDE", 12)
+    monkeypatch.setattr("lsqkit.linalg.updating._ROTATED_AT_ONCE", 4)
+    rng = np.random.default_rng(0)
+    X, y, w = (
+        rng.standard_normal((7 + more, columns)) + 3,
+        rng.standard_normal(7 + more),
+        rng.random(7 + more),
+    )
+    rows = csr_array(X) if sparse else X
+    lsqkit.fit_arrays(rows[:7], y[:7], weights=w[:7], aliased="min_norm").save(tmp_path / "model.json")
+    fit = lsqkit.load(tmp_path / "model.json").update(rows[7:], y[7:], weights=w[7:])
+    centred = (X - np.average(X, axis=0, weights=w)) * np.sqrt(w)[:, None]
+    close(fit.coef[1:], np.linalg.pinv(centred, 1e-12) @ (y * np.sqrt(w)), 1e-11)

@@ -1,8 +1,14 @@
 """Of the coefficients that fit equally well, those of least norm: ridge as its penalty goes to 0."""
 
+from dataclasses import dataclass, fields
+from typing import Any
+
+from lsqkit import limits
 from lsqkit.estimators import ordinary, wide_ridge
-from lsqkit.estimators.base import ERRORS, PENALTY_FORM, WEIGHTS, Estimator
-from lsqkit.model import Model
+from lsqkit.estimators.base import ERRORS, PENALTY_FORM, WEIGHTS, Estimator, summed_with
+from lsqkit.linalg.extended import Extended
+from lsqkit.linalg.updating import moments_of_root, root_of_rows
+from lsqkit.model import Model, Saved
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.gather import gather
 from lsqkit.spec import Spec
@@ -11,14 +17,44 @@ from lsqkit.spec import Spec
 _WIDE = 1000
 
 
+@dataclass(frozen=True, kw_only=True)
+class WideLeastNorm(wide_ridge.WideRidge):
+    """For `update` it keeps a `root` of the moments, which is smaller than they are."""
+
+    kind = "wide least norm"
+    root: Extended
+
+    def update(self, arriving: Dataset) -> Model:
+        moments = moments_of_root(self.root, len(self.outputs), self.spec.output_products)
+        return ordinary.from_sums(*summed_with(self, moments, arriving), self.spec, dataset=None)
+
+    def saved_fields(self) -> dict[str, Any]:
+        return super().saved_fields() | {"root": self.root, "root_rows": len(self.root)}
+
+    @classmethod
+    def restored_fields(cls, saved: Saved) -> dict[str, Any]:
+        rows = min(int(saved.fields["root_rows"]), saved.p)
+        root = saved.extended("root", rows, saved.working_columns.layout.width + saved.m)
+        return super().restored_fields(saved) | {"root": root}
+
+
 def fit(dataset: Dataset, spec: Spec) -> Model:
     encoder = dataset.encoder
     classical = "se" not in spec and encoder.weighting.cluster is None
-    if classical and len(encoder.design.measured) > _WIDE and (gathered := gather(encoder, dataset.passes)):
-        return wide_ridge.through_dual(gathered, spec)
-    return ordinary.fit(dataset, spec)
+    wide = classical and len(encoder.design.measured) > _WIDE
+    if not wide or not (gathered := gather(encoder, dataset.passes)):
+        return ordinary.fit(dataset, spec)
+    model = wide_ridge.through_dual(gathered, spec)
+    if model.columns.layout.width > limits.COLUMNS + 1:
+        return model
+    own = {field.name: getattr(model, field.name) for field in fields(model)}
+    return WideLeastNorm(**own, root=root_of_rows(gathered.parts))
 
 
 ESTIMATOR = Estimator(
-    option="aliased", accepts=WEIGHTS | ERRORS | PENALTY_FORM, fit=fit, models=(), centres_powers=True
+    option="aliased",
+    accepts=WEIGHTS | ERRORS | PENALTY_FORM,
+    fit=fit,
+    models=(WideLeastNorm,),
+    centres_powers=True,
 )

@@ -8,7 +8,7 @@ import numpy as np
 
 from lsqkit import _kernel
 from lsqkit.linalg.extended import Extended, Floats
-from lsqkit.linalg.parallel import Share, in_parallel
+from lsqkit.linalg.parallel import Share, in_parallel, part_of
 from lsqkit.linalg.rows import Rows
 from lsqkit.linalg.working_columns import Projection
 
@@ -44,8 +44,9 @@ def gradient(predict: Projection, rows: Rows, correlated: bool = False, quick: b
     tiled = quick and rows.observed.shape[1] >= _FEWEST_TILED and not predict.matrix.low.any()
 
     def of_share(share: Share) -> Gradient:
-        first, last = (rows.size * (share[0] + k) // share[1] for k in (0, 1))
-        return _gradient(predict, rows if share[1] == 1 else rows.take(slice(first, last)), correlated, tiled)
+        return _gradient(
+            predict, rows if share[1] == 1 else rows.take(part_of(rows.size, share)), correlated, tiled
+        )
 
     stored = rows.size * rows.leading + (0 if rows.sparse is None else 4 * len(rows.sparse.indices))
     products = stored * (rows.observed.shape[1] + 2) * (rows.size > 512)

@@ -1,15 +1,20 @@
 """Rows that were fitted earlier and are gone: what their moments and their fit still say of them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from lsqkit.errors import SolveError
-from lsqkit.linalg.extended import Extended, Indices, column_norms
+from lsqkit.linalg.extended import Extended, Indices, column_norms, side_by_side
 from lsqkit.linalg.factorization import Factorization
-from lsqkit.linalg.moments import Moments
+from lsqkit.linalg.moments import Moments, accumulate
+from lsqkit.linalg.orthonormal import orthonormalise
+from lsqkit.linalg.rows import Rows
 from lsqkit.linalg.solution import Residuals, Solution
 from lsqkit.linalg.working_columns import Projection
+
+_ROTATED_AT_ONCE = 32
 
 
 def anchored(moments: Moments, solution: Solution, pull: Extended | None = None) -> Moments:
@@ -32,6 +37,31 @@ def anchored(moments: Moments, solution: Solution, pull: Extended | None = None)
         gram[p:, positions] = cross.T
         gram[p:, p:] = coef.T @ cross + pull.T @ coef + solution.residuals.correlation * np.outer(norm, norm)
     return replace(moments, gram=gram, squares=squares)
+
+
+def root_of_rows(parts: Sequence[Rows]) -> Extended:
+    """F with F'F = Z'WZ for Z = [1, design, outputs]. Each run of rows is rotated, so none is kept."""
+    rotated = []
+    for part in parts:
+        for run in np.array_split(np.arange(part.size), -(-part.size // _ROTATED_AT_ONCE)):
+            rows = part.take(run)
+            columns = [Extended(np.ones(rows.size)), *rows.dense]
+            if rows.sparse is not None:
+                columns.append(Extended.zeros(rows.sparse.width, rows.size))
+                rows.sparse.add_transposed_product(columns[-1], Extended(np.eye(rows.size)))
+                columns[-1] = columns[-1].T
+            values = side_by_side([*columns, rows.observed])
+            rotation = orthonormalise(Extended(np.linalg.qr(values.hi[:, -rows.size :]).Q))[0].T
+            if rows.weights is not None:
+                rotation = rotation * Extended(rows.weights).sqrt()
+            rotated.append(values.T @ rotation.T)
+    return side_by_side(rotated).T
+
+
+def moments_of_root(root: Extended, outputs: int, output_products: bool) -> Moments:
+    """The moments that `root_of_rows` stands for."""
+    moments = accumulate(Rows(len(root), (root[:, :-outputs],), None, root[:, -outputs:]), output_products)[0]
+    return moments.unshifted().select(np.arange(1, moments.width))
 
 
 @dataclass(frozen=True)

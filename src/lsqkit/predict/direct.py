@@ -14,7 +14,7 @@ from lsqkit.design.matrix import MatrixDesign
 from lsqkit.design.protocol import Design
 from lsqkit.errors import warn
 from lsqkit.linalg.extended import Extended, Floats
-from lsqkit.linalg.parallel import Share, in_parallel
+from lsqkit.linalg.parallel import Share, in_parallel, part_of
 from lsqkit.linalg.rows import Rows
 from lsqkit.model import Model
 from lsqkit.predict import streams
@@ -83,9 +83,9 @@ def of_numbers(model: Model, parts: list[NDArray[Any]], ranges: bool) -> Floats 
 
     def of_share(share: Share) -> tuple[int, int]:
         outside = unusable = 0
-        first, last = size * share[0] // share[1], size * (share[0] + 1) // share[1]
-        for start in range(first, last, step):
-            at = slice(start, min(start + step, last))
+        own = part_of(size, share)
+        for start in range(own.start, own.stop, step):
+            at = slice(start, min(start + step, own.stop))
             rows = Rows(at.stop - start, tuple([Extended.of(part[at]) for part in parts]))
             counts = _kernel.multiply(
                 rows.blocks(),
