@@ -108,6 +108,15 @@ def test_tables_on_request(run):
     assert all(word in run(*arguments).out for word in ("Residuals", "pillai", "gvif", "df_den"))
 
 
+def test_instruments_and_absorbed_effects(run):
+    out = run(
+        "fit", "y ~ 1 | g | x ~ z", "data.csv", "--instrument-tests", "--effects", "e.csv", "-o", "c.csv"
+    ).out
+    fit = lsqkit.fit("y ~ 1 | g | x ~ z", DATA)
+    assert pl.read_csv("e.csv").equals(fit.effects()) and pl.read_csv("c.csv").equals(fit.coefficients())
+    assert "wu_hausman" in out
+
+
 def test_save_and_predict(run):
     run("fit", "y ~ x + g", "data.csv", "--weights", "w", "--save", "m.json")
     fit = lsqkit.fit("y ~ x + g", DATA, weights="w")
@@ -143,7 +152,7 @@ def test_compare_and_bias_variance(run):
         json.loads(run("compare", "data.csv", *formulas, "--json").out)["models"]
         == lsqkit.compare(formulas, DATA).to_dicts()
     )
-    assert "loo_mse" in run("compare", "data.csv", *formulas).out
+    assert "test_mse" in run("compare", "data.csv", *formulas, "--test", "data.csv").out
     rows = run("bias-variance", "data.csv", *formulas, "--truth", "x^2", "--sigma", 2).out.splitlines()[2:]
     close([float(row.split()[-3]) for row in rows], [4 * 2 / 120, 4 * 4 / 120], 1e-4)
 

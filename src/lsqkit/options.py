@@ -181,6 +181,7 @@ class Tables(TypedDict, total=False):
     test: Annotated[Texts, _repeatable("Add a joint test of these, such as a = b.", "HYPOTHESIS")]
     means: Annotated[Texts, _repeatable("Add the adjusted means by a factor, or by a:b.", "FACTOR")]
     pairwise: Annotated[Texts, _repeatable("Add the comparisons of its levels; a|b is within b.", "FACTOR")]
+    instrument_tests: Annotated[bool, _switch("Add the tests of the instruments.")]
     lack_of_fit: Annotated[bool, _switch("Add the test of the model's shape against repeated rows.")]
     detection_limits: Annotated[bool, _switch("Add the detection limits of a calibration.")]
 

@@ -111,6 +111,13 @@ def test_ridge_path_with_a_penalty_of_zero(data):
     assert left.get_xlim()[0] <= 0
 
 
+@pytest.mark.parametrize("path", [lsqkit.ridge_path, lsqkit.lasso_path])
+def test_a_standardised_path_is_in_standardised_units(data, path):
+    axes = lsqkit.plot_path(path("y ~ I(1000 * x)", data, [1e-9, 1], standardize=True)).axes[0]
+    assert_allclose(axes.lines[1].get_ydata()[0], np.polyfit(data["x"], data["y"], 1)[0] * data["x"].std())
+    assert axes.get_ylabel() == "Standardised coefficient"
+
+
 def test_a_chosen_penalty_for_each_output(data):
     table = lsqkit.lasso_path("y + z ~ x", data, [0.1, 1, 10])
     figure = lsqkit.plot_path(table, chosen=[0.5, 7])

@@ -35,9 +35,7 @@ def _flag(name: str, kind: Any, metavar: str | None, text: str) -> Parameter:
     return Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, option])
 
 
-def with_flags(
-    group: Any, without: tuple[str, ...] = ()
-) -> Callable[[Callable[..., None]], Callable[..., None]]:
+def with_flags(command: Callable[..., None], group: Any, without: tuple[str, ...]) -> Callable[..., None]:
     """Give a command a group of options. It receives those that were used as `**options`."""
     options = {name: each for name, each in declared(group).items() if each.flag and name not in without}
     flags = [
@@ -47,21 +45,18 @@ def with_flags(
     flags.append(_flag("workers", int, "N", "Threads to use. The default is every core."))
     flags.append(_flag("scheduler", str, "ADDRESS", "Run on this Dask cluster."))
 
-    def decorate(command: Callable[..., None]) -> Callable[..., None]:
-        @wraps(command)
-        def run(workers: int | None, scheduler: str | None, **arguments: Any) -> None:
-            for name, option in options.items():
-                if (text := arguments.pop(name)) not in (None, []):
-                    arguments[name] = converted(name, text, option) if option.metavar else text
-            with _executor(workers, scheduler) as executor:
-                command(**arguments, executor=executor)
+    @wraps(command)
+    def run(workers: int | None, scheduler: str | None, **arguments: Any) -> None:
+        for name, option in options.items():
+            if (text := arguments.pop(name)) not in (None, []):
+                arguments[name] = converted(name, text, option) if option.metavar else text
+        with _executor(workers, scheduler) as executor:
+            command(**arguments, executor=executor)
 
-        *own, _ = signature(command).parameters.values()
-        run.__signature__ = signature(command).replace(parameters=[*own, *flags])  # type: ignore[attr-defined]
-        run.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *flags)}
-        return run
-
-    return decorate
+    *own, _ = signature(command).parameters.values()
+    run.__signature__ = signature(command).replace(parameters=[*own, *flags])  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *flags)}
+    return run
 
 
 def converted(name: str, text: Any, option: Option) -> Any:

@@ -44,6 +44,10 @@ class LassoPath(ABC):
     penalty: Penalty
     total: Floats
 
+    @property
+    def scale(self) -> Floats:
+        return self.penalty.scale.hi
+
     @abstractmethod
     def solve(self, outputs: Indices, lassos: Floats, ridges: Floats) -> Solved:
         """The exact fit of each output at its penalties. Those of one output are best in falling order."""

@@ -42,6 +42,10 @@ class Trace:
 
 class PenaltyPath(Protocol):
     @property
+    def scale(self) -> Floats:
+        """1 for each term, or under standardize= its standard deviation."""
+
+    @property
     def row_counts(self) -> RowCounts: ...
 
     def traces(self, outputs: Sequence[int], given: Floats | None, also: Floats) -> Iterator[Trace]:

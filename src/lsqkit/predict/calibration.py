@@ -82,7 +82,7 @@ class Inverse:
         x = self.solve(y)
         with np.errstate(divide="ignore"):
             precision = self.curve.precision(weighting, x, columns) * replicates
-            noise = self.curve.model.noise_sd[0] / np.sqrt(precision)
+            noise = self.curve.noise_sd / np.sqrt(precision)
         low, high = self.curve.extent
         self.faults["outside"] += int(((x < low) | (x > high)).sum())
         self.faults["unweighted"] += int((~np.isnan(x) & np.isnan(precision)).sum())

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -37,6 +38,12 @@ class Curve:
         assert self.model.row_counts.extent is not None
         (low,), (high,) = self.model.row_counts.extent
         return low, high
+
+    @cached_property
+    def noise_sd(self) -> float:
+        """Of a new row with precision 1. It is read off a row so imprecise that its error is all noise."""
+        placed = self._placed(np.array(self.extent[:1])).weighted(np.array([2.0**-200]))
+        return float(self.model.errors_at(placed.rows)[1][0, self.output] * 2.0**-100)
 
     def __call__(self, x: Floats) -> Floats:
         with np.errstate(all="ignore"):

@@ -50,9 +50,7 @@ def _limits(curve: Curve, weighting: Weighting, replicates: float, quantiles: Fl
     direction = np.sign(curve(np.array([top])) - blank)
 
     def noise(x: Floats) -> Floats:
-        return np.asarray(
-            curve.model.noise_sd[curve.output] / np.sqrt(curve.precision(weighting, x) * replicates)
-        )
+        return np.asarray(curve.noise_sd / np.sqrt(curve.precision(weighting, x) * replicates))
 
     blank_noise, top_noise = noise(np.array([grid[0], top]))
     if blank_noise < 1e-7 * top_noise:

@@ -19,6 +19,7 @@ from lsqkit.report.summary import number
 
 # Lettering stays legible on a phone up to this width, in inches.
 _WIDEST, _DPI = 5.2, 150
+_MOST_FOR_PATH = 500
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,8 @@ def _picture(panel: Panel) -> str:
 def _path_sheet(model: Penalised, dataset: Dataset) -> Sheet:
     outputs = shown_outputs(model)
     chosen = (model.lasso if "lasso" in model.spec else model.ridge)[outputs]
+    if not model.spec.automatic and min(model.row_counts.n, len(model.columns.names)) > _MOST_FOR_PATH:
+        return Sheet([], ["The path is left out, as for so large a model it costs many times the fit."])
     try:
         traces = list(model.path(dataset).traces(outputs, None, also=chosen))
     except LsqkitError as error:
@@ -57,8 +60,8 @@ def _path_sheet(model: Penalised, dataset: Dataset) -> Sheet:
     rows, captions, scale = [], [], model.scale if model.spec["standardize"] else None
     for trace, penalty in zip(traces, chosen, strict=True):
         rows.append(path_panels(trace, penalty, scale, len(model.outputs)))
-        error = number(trace.errors[np.abs(trace.penalties - penalty).argmin()], 4)
-        captions.append(
-            f"At the fit's penalty, {trace.output} has a cross-validated mean squared error of {error}."
-        )
+        if np.isfinite(error := trace.errors[np.abs(trace.penalties - penalty).argmin()]):
+            captions.append(
+                f"The cross-validated mean squared error of {trace.output} is {number(error, 4)}."
+            )
     return Sheet(rows, captions)

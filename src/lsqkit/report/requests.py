@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 
 from lsqkit.errors import LsqkitWarning, listing, warn
-from lsqkit.inference import anova
+from lsqkit.inference import anova, tables
 from lsqkit.model import Model, Unbiased
 from lsqkit.options import Tables, declared
 from lsqkit.passes.dataset import Dataset
@@ -32,7 +32,7 @@ def answers(model: Model, dataset: Dataset, options: Mapping[str, Any]) -> list[
     for name in declared(Tables):
         if options.get(name) not in (None, False):
             with warnings.catch_warnings(record=True, action="always", category=LsqkitWarning) as caught:
-                own = list(_answers(Unbiased.of(model, f"{name}="), dataset, name, options[name]))
+                own = list(_answers(Unbiased.of(model, f"{name}()"), dataset, name, options[name]))
             cautions = tuple(dict.fromkeys(str(warning.message) for warning in caught))
             found += [*own[:-1], *(replace(last, cautions=cautions) for last in own[-1:])]
     for caution in (caution for answer in found for caution in answer.cautions):
@@ -61,6 +61,8 @@ def _answers(model: Unbiased, dataset: Dataset, name: str, value: Any) -> Iterat
                 yield Answer(
                     name, f"Comparisons of {words}", table, "p and the limits have Tukey's adjustment."
                 )
+        case "instrument_tests":
+            yield Answer(name, "Tests of the instruments", tables.instrument_tests(model))
         case "lack_of_fit":
             from lsqkit.predict.lack_of_fit import lack_of_fit
 

@@ -133,14 +133,14 @@ def _statistics(model: Model, output: int, row: Mapping[str, Any]) -> Iterator[s
         yield "    ".join(f"{label} {values[output]:.5g}" for label, values in figures.items())
     if "chi2" in row:
         yield f"χ² = {number(row['chi2'], 4)} on {df} df, {_p_is(row['chi2_pvalue'])}"
-    criteria = f"AIC {_fixed(row['aic'], 1)}    BIC {_fixed(row['bic'], 1)}"
+    parts = []
     if isinstance(model, Unbiased) and row["f_statistic"] is not None:
         slopes, df_den = model.rank - model.columns.layout.intercept, float(np.max(model.df_limits))
         limit = "∞" if math.isinf(df_den) else f"{df_den:.0f}"
-        criteria = (
-            f"F({slopes}, {limit}) = {number(row['f_statistic'], 4)}, {_p_is(row['f_pvalue'])}    {criteria}"
-        )
-    yield criteria
+        parts.append(f"F({slopes}, {limit}) = {number(row['f_statistic'], 4)}, {_p_is(row['f_pvalue'])}")
+    parts += [f"{name.upper()} {row[name]:.1f}" for name in ("aic", "bic") if _fixed(row[name], 1) != "NA"]
+    if parts:
+        yield "    ".join(parts)
 
 
 def _coefficient(model: Model, row: Mapping[str, Any]) -> tuple[str, ...]:
@@ -162,8 +162,8 @@ def _cut(count: int, most: float, noun: str, room: Room) -> tuple[int, list[str]
 
 def _by_term(model: Model, room: Room) -> Iterator[Section]:
     header: tuple[str, ...] = ("Term", "Estimate", "Std. error")
-    if isinstance(model, Unbiased):
-        header += ("t" if math.isfinite(model.covariance.df) else "z", "p", "2.5%", "97.5%")
+    if model.testable.any():
+        header += ("t" if np.isfinite(model.df_limits).all() else "z", "p", "2.5%", "97.5%")
     elif np.isnan(model.std_error).all():
         header = header[:2]
     coefficients, p = tables.coefficients(model, 0.95), len(model.columns.names)

@@ -17,7 +17,13 @@ from lsqkit.options import LassoPaths, Penalising, with_options
 from lsqkit.passes.dataset import Dataset
 
 
-def _table(path: PenaltyPath, dataset: Dataset, given: Floats | None) -> pl.DataFrame:
+class PathTable(pl.DataFrame):
+    """`scale` lets `plot_path` draw a standardised path in standardised units."""
+
+    scale: Floats | None = None
+
+
+def _table(path: PenaltyPath, dataset: Dataset, given: Floats | None, standardised: bool) -> pl.DataFrame:
     """A term that shares its name with one of the leading columns is written in backticks."""
     dataset.refuse_totals(path.row_counts)
     parts = []
@@ -25,7 +31,9 @@ def _table(path: PenaltyPath, dataset: Dataset, given: Floats | None) -> pl.Data
         head = pl.DataFrame({"output": [trace.output] * trace.coef.shape[1], **trace.columns})
         names = [f"`{term}`" if term in head.columns else term for term in trace.terms]
         parts.append(head.hstack(pl.from_numpy(trace.coef.T, names, orient="row")))
-    return pl.concat(parts)
+    table = PathTable(pl.concat(parts))
+    table.scale = path.scale if standardised else None
+    return table
 
 
 @with_options
@@ -39,7 +47,7 @@ def ridge_path(
     """
     given = None if ridges is None else penalties(ridges, "ridges")
     ((dataset, spec),) = from_formulas([formula], opened(data, options), {**options, "ridge": Auto(given)})
-    return _table(ridge_fits(within(dataset, spec), spec), dataset, given)
+    return _table(ridge_fits(within(dataset, spec), spec), dataset, given, spec["standardize"])
 
 
 @with_options
@@ -52,4 +60,4 @@ def lasso_path(
     """
     given = None if lassos is None else penalties(lassos, "lassos")
     ((dataset, spec),) = from_formulas([formula], opened(data, options), {**options, "lasso": Auto()})
-    return _table(lasso_fits(within(dataset, spec), spec), dataset, given)
+    return _table(lasso_fits(within(dataset, spec), spec), dataset, given, spec["standardize"])

@@ -93,8 +93,7 @@ def _estimates(model: Model, level: float, shown: Indices) -> _Estimates:
     margin = np.where(model.testable[shown], critical(level, model.df_limits) * error, np.nan)
     unit, meaning = np.ones_like(coef), "Estimate"
     if isinstance(model, Penalised) and model.spec["standardize"]:
-        scale = model.scale[shown]
-        unit, meaning = unit / np.where(scale > 0, scale, 1.0)[:, None], "Estimate × SD of its column"
+        unit, meaning = unit / model.scale[shown, None], "Estimate × SD of its column"
     elif _mixed(error[:, 0]):
         unit, meaning = np.where(error > 0, error, np.nan), "Estimate / standard error"
     return _Estimates([model.columns.names[k] for k in shown], coef, margin, unit, meaning)

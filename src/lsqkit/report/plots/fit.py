@@ -43,7 +43,7 @@ def fit_sheets(model: Model, dataset: Dataset, ids: Iterable[pl.Series] | None) 
     if any(shapes):
         captions.append(
             "Means weigh the levels of other factors equally, and hold other numbers at their means. "
-            "Bars and bands are 95% confidence intervals."
+            "Bars and bands are 95% intervals."
         )
     if sole_variable(model) is not None:
         size = (9.2, 4.2) if len(outputs) == 1 else (4.6, 3.4)

@@ -55,10 +55,9 @@ def plot_path(table: pl.DataFrame, chosen: ArrayLike | None = None) -> Figure:
 
 def path_panels(trace: Trace, chosen: float | None, scale: Floats | None, outputs: int) -> list[Panel]:
     """`scale` is each column's standard deviation, if the penalty was on standardised columns."""
-    drawings = {
-        "Coefficients along the path": partial(_coefficients, trace, chosen, scale),
-        "Held-out error": partial(_errors, trace, chosen),
-    }
+    drawings = {"Coefficients along the path": partial(_coefficients, trace, chosen, scale)}
+    if np.isfinite(trace.errors).any():
+        drawings["Held-out error"] = partial(_errors, trace, chosen)
     return [Panel(titled(title, trace.output, outputs), draw, 5) for title, draw in drawings.items()]
 
 
