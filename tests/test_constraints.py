@@ -222,3 +222,19 @@ def test_an_outsized_row_does_not_make_terms_look_aliased():
     X = np.vstack([rng.standard_normal((40, 3)), 2.0**31 * np.array([3, 1, 2])]).astype(np.float32)
     fit = lsqkit.fit_arrays(X, X.astype(float) @ [0.25, 0.75, 2], constraints="x0 + x1 = 1")
     close(fit.coef[1:], [0.25, 0.75, 2], 1e-14)
+
+
+@pytest.mark.parametrize("unit", [1e200, 1e-200])
+def test_extreme_units_change_nothing(unit):
+    X, y = table()["x", "z", "u"].to_numpy(), table()["y"].to_numpy()
+    fits = [
+        lsqkit.fit_arrays(X * k, y, bounds=(0, None), constraints=f"x0 + x1 = {1 / k}") for k in (1, unit)
+    ]
+    close(fits[1].coef * [1, unit, unit, unit], fits[0].coef)
+
+
+@pytest.mark.parametrize("options", [{"bounds": {"z": (0, None)}}, {"constraints": "x + z = 1"}])
+def test_absorbed_factors_are_as_their_dummies(options):
+    absorbed, plain = (lsqkit.fit(f"y ~ x + z + u {sign} g", table(), **options) for sign in "|+")
+    close([absorbed.coef, absorbed.std_error], [plain.coef[1:4], plain.std_error[1:4]])
+    assert absorbed.digits > 13

@@ -96,3 +96,11 @@ def test_an_ill_conditioned_design():
         coef,
         exact.floats((design.transpose() * design).solve(design.transpose() * exact.matrix(y) - signs))[:, 0],
     )
+
+
+def test_a_penalty_factor_is_a_change_of_units():
+    X, y, _ = problem(5, (40, 4))
+    fit = lsqkit.fit_arrays(X, y, lasso=6, penalty_factor={"x0": 4, "x2": 0.5})
+    close(fit.coef * [1, 4, 1, 0.5, 1], lsqkit.fit_arrays(X / [4, 1, 0.5, 1], y, lasso=6).coef)
+    free = lsqkit.fit_arrays(X, y, lasso=1e6, ridge=9, penalty_factor=[0, 1, 1, 1])
+    close(free.coef, [*lsqkit.fit_arrays(X[:, 0], y).coef, 0, 0, 0])

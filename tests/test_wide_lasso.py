@@ -80,6 +80,7 @@ def test_the_rows_and_the_moments_give_one_fit(options, hold_rows, small_batches
     close(fit.coef, expected.coef, 1e-9 if options.get("lasso") == "auto" else 1e-15)
     close(fit.residual_corr, expected.residual_corr)
     same_table(fit.statistics().drop("rank"), expected.statistics().drop("rank"), 1e-7)
+    assert fit.rank == expected.rank or options.get("lasso") == "auto"
     assert fit.notes == expected.notes
 
 
@@ -149,3 +150,10 @@ def test_auto_takes_little_more_memory_than_the_data():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 2 * X.nbytes
+
+
+def test_auto_sees_the_digits_of_integers_beyond_float64():
+    X, y = problem(7, 20, 210)
+    whole = np.round(100 * X).astype(np.int64)
+    found, expected = (lsqkit.fit_arrays(each, y, lasso="auto") for each in (whole + 2**60, whole))
+    close([found.lasso, *found.coef[1:]], [expected.lasso, *expected.coef[1:]], 1e-9)

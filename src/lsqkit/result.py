@@ -32,7 +32,7 @@ def _read_only(array: Floats) -> Floats:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit(ForMaketables):
-    """A fitted linear model. It is immutable, holds no training rows, and pickles.
+    """A fitted linear model. It is immutable and pickles. No training row is saved or pickled with it.
 
     Methods that take `data` accept whatever the fit did, with the same reading options. After
     `fit_arrays`, `data` is X, followed by y where the outputs are needed.

@@ -30,6 +30,9 @@ def with_iteration_error(model: Model) -> Model:
         root = whiten.projection.matrix.hi[columns.layout.positions]
         reach = np.abs(columns.to_user(Extended(root)).hi @ (root.T * of_terms)).sum(axis=1)
         error[:, outputs] += reach[:, None] * of_residuals[outputs]
+    if "bounds" in model.spec or "constraints" in model.spec:
+        # A coefficient that they hold is exactly there.
+        error[model.solution.error == 0] = 0.0
     return replace(model, solution=replace(model.solution, error=error))
 
 

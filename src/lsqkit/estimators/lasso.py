@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,9 @@ from lsqkit.inputs.datasets import from_arrays
 from lsqkit.linalg.extended import Floats
 from lsqkit.linalg.later_moments import LaterMoments
 from lsqkit.linalg.moments import Moments
+from lsqkit.linalg.problem import Problem
+from lsqkit.linalg.shrinkage import rank_of
+from lsqkit.linalg.working_columns import working_moments
 from lsqkit.model import Model, Penalised, Saved
 from lsqkit.model.saved import moments_fields
 from lsqkit.option_values import Auto
@@ -23,6 +26,9 @@ from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.gather import gather
 from lsqkit.passes.learning import learned
 from lsqkit.spec import Spec
+
+# Past this many columns, the rank would cost far more than the fit.
+_MOST_RANKED = 2000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,10 +65,21 @@ class LassoModel(Penalised):
     def figures(self) -> dict[str, Floats]:
         return super().figures() | ({} if self.cv_mse is None else {"Cross-validated MSE": self.cv_mse})
 
+    def _moments(self) -> Moments | None:
+        return self.sums.summed() if isinstance(self.sums, LaterMoments) else self.sums
+
+    @cached_property
+    def _rank(self) -> int | None:
+        if len(self.scale) > _MOST_RANKED or (moments := self._moments()) is None:
+            return None
+        return rank_of(Problem(*working_moments(moments, self.columns.layout), self.row_counts.n))
+
+    def known_rank(self) -> int | None:
+        return self._rank if self.rank is None else self.rank
+
     def update(self, arriving: Dataset) -> Model:
-        if self.sums is None:
+        if (moments := self._moments()) is None:
             return super().update(arriving)
-        moments = self.sums.summed() if isinstance(self.sums, LaterMoments) else self.sums
         encoder, sums = base.summed_with(self, moments, arriving)
         return _model(SummedPath.of(encoder, sums, self.spec, dataset=None))
 
@@ -128,7 +145,7 @@ def _model(path: LassoPath) -> LassoModel:
         spec=spec,
         row_counts=path.row_counts,
         solution=solved.solution(columns.layout),
-        rank=path.rank(),
+        rank=None,
         notes=(f"At a bound: {listing(columns.names[k] for k in held)}.",) if held.size else (),
         ridge=ridges,
         lasso=lassos,

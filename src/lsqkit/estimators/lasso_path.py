@@ -72,10 +72,6 @@ class LassoPath(ABC):
     def kept_sums(self) -> Moments | LaterMoments | None:
         """What a model needs in order to take more rows."""
 
-    def rank(self) -> int | None:
-        """Of the design, if it comes cheaply."""
-        return None
-
     def still_shrinks(self, output: int, lasso: float) -> bool:
         """Whether this penalty is known to leave the fit far from that of least squares."""
         return False

@@ -61,7 +61,7 @@ class HeldPath(LassoPath):
             encoder=gathered.encoder,
             row_counts=gathered.row_counts,
             penalty=penalty,
-            total=RowProblem.of(held.rows, layout, penalty.ridge).total_norms(),
+            total=RowProblem.of(held.rows, layout, penalty).total_norms(),
             held=held,
             gathered=gathered,
             spec=spec,

@@ -9,12 +9,12 @@ import numpy as np
 from lsqkit.estimators import base
 from lsqkit.estimators.lasso_path import Fold, LassoPath
 from lsqkit.estimators.penalties import penalty_for
-from lsqkit.linalg.cholesky import Cholesky, factorize
 from lsqkit.linalg.extended import Extended, Floats, Indices, side_by_side
 from lsqkit.linalg.lasso.from_moments import Lasso, Solved, not_converged
 from lsqkit.linalg.moments import Moments
+from lsqkit.linalg.problem import Problem
+from lsqkit.linalg.shrinkage import rank_of
 from lsqkit.linalg.solution import Residuals
-from lsqkit.linalg.solve import data_error
 from lsqkit.linalg.working_columns import WorkingColumns, working_moments
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
@@ -53,15 +53,11 @@ class SummedPath(LassoPath):
         )
 
     @cached_property
-    def _cholesky(self) -> Cholesky:
-        """Of the problem without a penalty."""
-        return factorize(self.working, data_error(self.working, self.working_columns))
+    def _rank(self) -> int:
+        return rank_of(Problem(self.working, self.working_columns, self.row_counts.n))
 
     def _problem(self, ridge: float) -> Lasso:
         return Lasso(self.working, self.working_columns, self.penalty, ridge)
-
-    def rank(self) -> int:
-        return self._cholesky.rank
 
     def kept_sums(self) -> Moments:
         return self.sums.moments
@@ -108,7 +104,7 @@ class SummedPath(LassoPath):
 
     def still_shrinks(self, output: int, lasso: float) -> bool:
         # An outsized row leaves the error level for many decades, before the other rows begin to count.
-        if np.isfinite(self.penalty.bounds).any() or self.row_counts.n < 2 * self.rank():
+        if np.isfinite(self.penalty.bounds).any() or self.row_counts.n < 2 * self._rank:
             return False
         moments, ridge = _of_output(self.working, output), self.ridges[output]
         coef = self._problem(ridge).path(output, np.array([lasso, lasso * 1e-12]))

@@ -46,8 +46,10 @@ class Restricted:
         error = self.columns.magnified(error) + 2 * ROUNDING * np.abs(coef)
 
         whitener, null = (part @ new.matrix.T for part in (cholesky.whitener, cholesky.null))
-        cholesky = replace(cholesky, root=whitener @ _products(self.moments), whitener=whitener, null=null)
-        factorization = Factorization(self.columns, cholesky, self.moments.norms[: self.moments.width])
+        p, exponent = self.moments.width, self.moments.exponent
+        root = (whitener.ldexp(exponent[:p]) @ self.moments.gram[:p, :p]).ldexp(exponent[:p])
+        cholesky = replace(cholesky, root=root, whitener=whitener, null=null)
+        factorization = Factorization(self.columns, cholesky, self.moments.norms[:p])
         return Solution(self.columns, working, coef, error, found.residuals), factorization
 
     def under_inequalities(self, basis: Basis, relaxed: Solution, outputs: Indices) -> tuple[Solution, Mask]:
@@ -134,13 +136,5 @@ class _Trial:
         options = basis.ranked(place, np.where(row * excess < 0, coef.hi < upper, coef.hi > lower))
         if not options.size:
             raise basis.restrictions.contradiction([place, *basis.chosen[row != 0]])
-        products = _products(self.moments, self.outputs[k])
-        pull = (products[:, -1:] - products[:, :-1] @ coef[:, None]).hi[options, 0]
+        pull = self.moments.gradient_at(coef, self.outputs[k])[options]
         return options[np.argsort(np.abs(pull / row[options]), kind="stable")]
-
-
-def _products(moments: Moments, *outputs: int) -> Extended:
-    """Z'WZ in the data's units, followed by Z'Wy for each of the outputs."""
-    p = moments.width
-    columns = np.array([*range(p), *(p + output for output in outputs)])
-    return moments.gram[:p, columns].ldexp(moments.exponent[:p, None] + moments.exponent[columns])

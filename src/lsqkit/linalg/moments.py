@@ -85,6 +85,13 @@ class Moments:
         ] * output * output
         return np.asarray(np.ldexp(np.sqrt(np.maximum(squares.hi, 0.0)), self.exponent[-1]))
 
+    def gradient_at(self, coef: Extended, output: int) -> Floats:
+        """Z'W(y − Zβ) for one output."""
+        p, exponent = self.width, self.exponent
+        scaled = coef.ldexp(exponent[:p] - exponent[p + output])[:, None]
+        left = self.gram[:p, p + output] - (self.gram[:p, :p] @ scaled)[:, 0]
+        return np.ldexp(left.hi, exponent[:p] + exponent[p + output])
+
     def select(self, columns: Indices, outputs: Indices | None = None) -> "Moments":
         """The moments of some design columns, in that order, and some or all outputs."""
         if outputs is None and len(columns) == self.width and (columns[1:] > columns[:-1]).all():

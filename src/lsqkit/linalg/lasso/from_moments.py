@@ -118,12 +118,10 @@ class Lasso:
 
     def largest(self, output: int) -> float:
         """The least penalty at which every penalised coefficient is as near to 0 as its bounds allow."""
-        penalty, moments, p = self.penalty, self._ridged, self.moments.width
-        nearest = np.clip(0.0, *penalty.bounds)
-        held = replace(penalty, bounds=np.where(penalty.factor > 0, nearest, penalty.bounds))
-        coef = replace(self, penalty=held).path(output, np.zeros(1)).ldexp(self._exponent[:, None])
-        cross = moments.gram[:p, p + output].ldexp(moments.exponent[p + output]) - (self._gram @ coef)[:, 0]
-        pull, penalised = penalty.pull(np.ldexp(cross.hi, self._exponent)), penalty.factor > 0
+        penalty, penalised = self.penalty, self.penalty.factor > 0
+        held = replace(penalty, bounds=np.where(penalised, np.clip(0.0, *penalty.bounds), penalty.bounds))
+        coef = replace(self, penalty=held).path(output, np.zeros(1))[:, 0]
+        pull = penalty.pull(self._ridged.gradient_at(coef, output))
         return float((pull[penalised] / penalty.lasso.hi[penalised]).max(initial=0.0)) * (1 + 1e-15)
 
     def path(self, output: int, lassos: Floats, start: Floats | None = None, exact: bool = True) -> Extended:

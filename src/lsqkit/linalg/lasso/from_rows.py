@@ -40,7 +40,7 @@ def solve(search: Search, lasso: float, ridge: float, standardize: bool) -> Gene
             search.penalty.take(search.columns),
         )
         if standardize:
-            penalty = penalty.standardized(RowProblem.of(rows, layout, penalty.ridge).deviations())
+            penalty = penalty.standardized(RowProblem.of(rows, layout, penalty).deviations())
         problem = Correction(search, rows, layout, penalty, lasso, ridge)
         found = (reached and problem.found()) or _from_moments(problem)
 

@@ -95,6 +95,17 @@ class Held:
         return np.ones(self.rows.size) if self.rows.weights is None else self.rows.weights
 
     @cached_property
+    def _shift(self) -> Floats:
+        """Digits beyond float64 show once a row is taken off the dense columns."""
+        dense = self.rows.dense[0]
+        return np.asarray(dense.hi[0] * (self.centred and dense.lo is not None))
+
+    @cached_property
+    def _dense(self) -> Floats:
+        dense = self.rows.dense[0]
+        return dense.hi if dense.lo is None else dense.hi - self._shift + dense.lo
+
+    @cached_property
     def _sparse(self) -> list[Any]:
         """The transpose of the sparse columns, and of their low parts if they have any."""
         sparse = self.rows.sparse
@@ -114,15 +125,21 @@ class Held:
         return joined if self._is_in_order else joined.take(self.layout.positions, axis=-1)
 
     def products(self, vectors: Floats) -> Floats:
-        """(k, p): of k vectors with every column, in float64."""
+        """(k, p): of k vectors with every column, in float64. If `centred`, each must sum to 0."""
         sparse = [(by_column @ vectors.T).T for by_column in self._sparse[:1]]
-        return self._in_order([vectors.sum(axis=1)[:, None], vectors @ self.rows.dense[0].hi, *sparse])
+        return self._in_order([vectors.sum(axis=1)[:, None], vectors @ self._dense, *sparse])
 
     @cached_property
     def summary(self) -> Floats:
         """(3, p): each column's mean if it is centred, its norm about that, and its norm about 0."""
+        (means, norms), rest = self._means_and_norms, np.zeros(self.layout.width - self.rows.leading)
+        means = means + self._in_order([np.zeros(1), self._shift, rest])
+        return np.array([means, norms, np.hypot(norms, means * np.sqrt(self.weights.sum()))])
+
+    @cached_property
+    def _means_and_norms(self) -> tuple[Floats, Floats]:
         sparse, weights, total = self.rows.sparse, self.rows.weights, self.weights.sum()
-        parts = [np.full((4, 1), total), column_summary(self.rows.dense[0].hi, weights)]
+        parts = [np.full((4, 1), total), column_summary(self._dense, weights)]
         sums, whole, least, greatest = self._in_order(
             parts if sparse is None else [*parts, sparse.summary(weights)]
         )
@@ -143,7 +160,7 @@ class Held:
                 values -= values[:, :1]
                 values -= (values @ self.weights / total)[:, None]
             norms[some] = column_norms((values * np.sqrt(self.weights)).T)
-        return np.array([means, norms, np.hypot(norms, means * np.sqrt(total))])
+        return means, norms
 
     def sorted(self, columns: Indices) -> Indices:
         """In the order that `block` needs."""
@@ -158,7 +175,7 @@ class Held:
 
     def _values(self, columns: Indices) -> Any:
         dense, sparse = self._split(self.layout.positions[columns])
-        values = np.ascontiguousarray(self.rows.dense[0].hi.T[dense])
+        values = np.ascontiguousarray(self._dense.T[dense])
         if len(dense) + len(sparse) < len(columns):
             values = np.vstack([np.ones(self.rows.size), values])
         if not self._sparse:
@@ -170,7 +187,7 @@ class Held:
     def block(self, columns: Indices, weights: Floats, units: Floats) -> Block:
         """The columns over their `units`, centred under these weights and multiplied by their roots."""
         values, roots, shares = self._values(columns), np.sqrt(weights), weights / weights.sum()
-        constant, means = np.sqrt(shares) * self.centred, self.summary[0, columns]
+        constant, means = np.sqrt(shares) * self.centred, self._means_and_norms[0][columns]
         constants = self.summary[1, columns] == 0
         factors = np.where(constants, 0.0, 1 / units)
         if isinstance(values, np.ndarray):
