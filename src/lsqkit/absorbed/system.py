@@ -19,7 +19,7 @@ from lsqkit.errors import SolveError
 from lsqkit.keys import KeyIndex
 from lsqkit.linalg.extended import Floats
 from lsqkit.linalg.levels import LevelBasis, level_totals
-from lsqkit.linalg.parallel import Share, in_parallel
+from lsqkit.linalg.parallel import Share, in_parallel, part_of
 
 T = TypeVar("T")
 # What float64 leaves in the equations of a column of norm 1.
@@ -82,7 +82,8 @@ class System:
         cells = int(self.starts[-1])
 
         def part(share: Share) -> T:
-            first, last = self.starts.searchsorted([cells * (share[0] + k) // share[1] for k in (0, 1)])
+            own = part_of(cells, share)
+            first, last = self.starts.searchsorted([own.start, own.stop])
             return task(int(first), int(last))
 
         return in_parallel(part, 4 * cells * width * (1 + len(self.columns)))
