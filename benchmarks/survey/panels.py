@@ -79,7 +79,9 @@ def jobs(rng: np.random.Generator) -> Iterator[Job]:
     yield job("clustered by firm", simple, cluster=["firm"])
     yield job("clustered in two ways", simple, cluster=["person", "firm"])
     instrumented = "y ~ {} | person + firm + year | x1 ~ x2"
-    yield job("instruments", partial(panel, rng, "simple", rows, 3), formula=instrumented)
+    yield job(
+        "instruments", lambda: simple(3).with_columns(x1=pl.col("x1") + pl.col("x2")), formula=instrumented
+    )
 
     def clusters() -> pl.DataFrame:
         data = panel(rng, "simple", about(rng, 2_000_000), 3)

@@ -105,6 +105,8 @@ class Laplacian {
             ++degree[a];
             ++degree[b];
         };
+        for (Index k = 0; k < edges_.size(); ++k) ++degree[edges_.first(k)], ++degree[edges_.second(k)];
+        for (Code vertex = 0; vertex < vertices; ++vertex) around[vertex].reserve(2 * std::exchange(degree[vertex], 0));
         for (Index k = 0; k < edges_.size(); ++k) join(edges_.first(k), edges_.second(k), edges_.weights[k]);
 
         using Entry = std::pair<Index, Code>;

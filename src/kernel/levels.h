@@ -24,7 +24,8 @@ void add_by_code(const Table& table, const std::int32_t* codes, const double* fa
     });
 }
 
-template <Index Width>
+// `Plain` says that nothing has a low part or a slope.
+template <Index Width, bool Plain>
 void subtract_run(const Table table, Index first, Index begin, Index end, const Effect* effects, Index count,
                   Output out) {
     using Values = Run<Width>;
@@ -37,12 +38,14 @@ void subtract_run(const Table table, Index first, Index begin, Index end, const 
     const Values zero = Values::all(0);
     for (Index i = begin; i < end; ++i) {
         Pair<Values> left{Values::by_column([&](Index j) { return highs[j].hi[i * highs[j].stride]; }),
-                          Values::by_column([&](Index j) { return lows[j].hi[i * lows[j].stride]; })};
+                          zero};
+        if (!Plain) left.lo = Values::by_column([&](Index j) { return lows[j].hi[i * lows[j].stride]; });
         for (const Effect* effect = effects; effect < effects + count; ++effect) {
             const Input& by_level = effect->by_level;
             const Index at = effect->codes[i] * by_level.row_stride + first;
-            Pair<Values> own{Values::from(by_level.hi + at), by_level.lo ? Values::from(by_level.lo + at) : zero};
-            if (effect->slope.hi) {
+            Pair<Values> own{Values::from(by_level.hi + at), zero};
+            if (!Plain && by_level.lo) own.lo = Values::from(by_level.lo + at);
+            if (!Plain && effect->slope.hi) {
                 const Scalar slope = get(effect->slope, 0, i);
                 own = loose_product(own, {Values::all(slope.hi), Values::all(slope.lo)});
             }
@@ -56,10 +59,15 @@ void subtract_run(const Table table, Index first, Index begin, Index end, const 
 
 void subtract_effects(const Table& table, const Effect* effects, Index count, Output out) {
     constexpr Index kCachedRows = 512;
+    bool plain = true;
+    for (Index j = 0; j < table.width; ++j) plain &= !table.columns[j].lo;
+    for (Index k = 0; k < count; ++k) plain &= !effects[k].by_level.lo && !effects[k].slope.hi;
     for (Index begin = 0; begin < table.rows; begin += kCachedRows)
         in_runs(0, table.width, [&](auto run, Index first) {
             const Index end = least(begin + kCachedRows, table.rows);
-            subtract_run<decltype(run)::value>(table, first, begin, end, effects, count, out);
+            constexpr Index width = decltype(run)::value;
+            (plain ? subtract_run<width, true> : subtract_run<width, false>)(table, first, begin, end, effects,
+                                                                             count, out);
         });
 }
 
@@ -68,7 +76,10 @@ template <Index Width, Index Others>
 void reduce_run(const Reduction job, Index first) {
     using Values = Run<Width>;
     const Index others = Others ? Others : job.others, depth = Others ? 1 : job.depth, width = job.width;
-    const double *vector = job.vector + first, *values = Others ? nullptr : job.values;
+    const double* vector = job.vector + first;
+    double* product = job.product ? job.product + first : nullptr;
+    auto place = [&](Index cell, Index k) { return job.unknowns[cell * others + k] * width; };
+    auto entry = [&](Index cell, Index k) { return !Others && job.values ? job.values[cell * others + k] : 1; };
     auto weight = [&](Index cell) { return job.weights ? job.weights[cell] : 1; };
     auto slope = [&](Index cell, Index d) { return d ? job.slopes[cell * (depth - 1) + d - 1] : 1; };
 
@@ -86,19 +97,20 @@ void reduce_run(const Reduction job, Index first) {
             Values sum = job.sums ? Values::from(job.sums + at) : Values{};
             for (Index cell = begin; cell < end; ++cell) {
                 Values value = d ? fitted[cell - begin].plus(slope(cell, d - 1), own) : Values{};
-                for (Index e = cell * others; !d && e < (cell + 1) * others; ++e)
-                    value = value.plus(values ? values[e] : 1, Values::from(vector + job.unknowns[e] * width));
+                UNROLL for (Index k = 0; k < (d ? 0 : others); ++k) value =
+                    value.plus(entry(cell, k), Values::from(vector + place(cell, k)));
                 fitted[cell - begin] = value;
                 sum = sum.plus(-weight(cell) * slope(cell, d), value);
             }
             own = Values{}.plus(job.inverse[level * depth + d], sum);
             if (job.own) own.to(job.own + at);
         }
-        for (Index cell = begin; cell < end && job.product; ++cell) {
+        for (Index cell = begin; cell < end && product; ++cell) {
             const Values value = fitted[cell - begin].plus(slope(cell, depth - 1), own);
-            for (Index e = cell * others; e < (cell + 1) * others; ++e) {
-                double* row = job.product + first + job.unknowns[e] * width;
-                Values::from(row).plus(weight(cell) * (values ? values[e] : 1), value).to(row);
+            const double by = weight(cell);
+            UNROLL for (Index k = 0; k < others; ++k) {
+                double* row = product + place(cell, k);
+                Values::from(row).plus(by * entry(cell, k), value).to(row);
             }
         }
     }

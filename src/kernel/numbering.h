@@ -34,16 +34,36 @@ class Numbering {
    private:
     static constexpr Word kOdd = 0x9E3779B97F4A7C15;  // 2^64 over the golden ratio
 
-    // Where a key is, or would go. `Words` is `words_` if that is known when compiling, and otherwise 0.
+    // `Words` is `words_` if that is known when compiling, and otherwise 0.
+    template <Index Words>
+    Word hash_of(const Word* key) const {
+        Word hash = key[0];
+        for (Index k = 1; k < (Words ? Words : words_); ++k) hash = (hash ^ hash >> 32) * kOdd + key[k];
+        return hash;
+    }
+
+    // Neighbouring integers get neighbouring slots, so sorted identifiers stay in the cache.
+    Word first_slot(Word hash) const { return (hash + ((hash >> bits_) * kOdd >> 32)) & (slots_.size() - 1); }
+
+    // In a table too large for the cache, asks for what the keys after this one will need.
+    template <Index Words>
+    void look_ahead([[maybe_unused]] const Word* key, [[maybe_unused]] Index left) const {
+#if defined(__GNUC__)
+        constexpr Index kAhead = 12;
+        const Index words = Words ? Words : words_;
+        if (bits_ <= 20 || left <= 2 * kAhead) return;
+        __builtin_prefetch(&slots_[first_slot(hash_of<Words>(key + 2 * kAhead * words))]);
+        const Index code = slots_[first_slot(hash_of<Words>(key + kAhead * words))];
+        __builtin_prefetch(keys_.data() + (code < 0 ? 0 : code) * words);
+#endif
+    }
+
+    // Where a key is, or would go.
     template <Index Words>
     Word slot_of(const Word* key) const {
         const Index words = Words ? Words : words_;
-        Word hash = key[0];
-        for (Index k = 1; k < words; ++k) hash = (hash ^ hash >> 32) * kOdd + key[k];
-        // Neighbouring integers get neighbouring slots, so sorted identifiers stay in the cache.
-        const Word mask = slots_.size() - 1;
-        for (Word slot = (hash + ((hash >> bits_) * kOdd >> 32)) & mask;;
-             slot = (slot + (hash * kOdd >> 32 | 1)) & mask) {
+        const Word hash = hash_of<Words>(key), mask = slots_.size() - 1;
+        for (Word slot = first_slot(hash);; slot = (slot + (hash * kOdd >> 32 | 1)) & mask) {
             if (slots_[slot] < 0) return slot;
             const Word* known = keys_.data() + slots_[slot] * words;
             Index same = 0;
@@ -57,6 +77,7 @@ class Numbering {
     Index add_some(const Word* keys, Index count, std::int32_t* codes) {
         const Index words = Words ? Words : words_, room = Index(slots_.size()) / 2;
         for (Index i = 0; i < count; ++i, keys += words) {
+            look_ahead<Words>(keys, count - i);
             std::int32_t& code = slots_[slot_of<Words>(keys)];
             if (code < 0) {
                 if (count_ == room) return i;
@@ -73,8 +94,10 @@ class Numbering {
         bits_ += bits_ < 20 ? 2 : 1;
         slots_.assign(Index(1) << bits_, -1);
         keys_.reserve(slots_.size() / 2 * words_);
-        for (Index code = 0; code < count_; ++code)
+        for (Index code = 0; code < count_; ++code) {
+            look_ahead<0>(keys_.data() + code * words_, count_ - code);
             slots_[slot_of<0>(keys_.data() + code * words_)] = std::int32_t(code);
+        }
     }
 
     Index words_, count_ = 0;
