@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from samples import close, table
+from samples import close, same_table, table
 from sklearn.linear_model import ElasticNet, LassoCV
 from sklearn.model_selection import PredefinedSplit
 
@@ -104,3 +104,10 @@ def test_a_penalty_factor_is_a_change_of_units():
     close(fit.coef * [1, 4, 1, 0.5, 1], lsqkit.fit_arrays(X / [4, 1, 0.5, 1], y, lasso=6).coef)
     free = lsqkit.fit_arrays(X, y, lasso=1e6, ridge=9, penalty_factor=[0, 1, 1, 1])
     close(free.coef, [*lsqkit.fit_arrays(X[:, 0], y).coef, 0, 0, 0])
+
+
+@pytest.mark.parametrize("path", [lsqkit.ridge_path, lsqkit.lasso_path])
+def test_a_path_takes_arrays(path):
+    X, y, _ = problem(6, (30, 3))
+    data = {f"x{k}": column for k, column in enumerate(X.T)} | {"y": y}
+    same_table(path(X, y, [9, 1], intercept=False), path("y ~ 0 + .", data, [9, 1]))

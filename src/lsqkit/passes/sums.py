@@ -52,7 +52,7 @@ def check_width(design: Design, levels: Levels, most: int = limits.COLUMNS) -> i
         raise LimitError(
             f"{message} {name} has at least {count:,} levels: is it an ID column, used as a factor?"
         )
-    raise LimitError(f"{message} With ridge= and at most {limits.WIDE_ROWS:,} rows, there can be more.")
+    raise LimitError(f"{message} With ridge= or lasso=, there can be more.")
 
 
 @dataclass(frozen=True)
