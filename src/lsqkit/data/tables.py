@@ -86,7 +86,11 @@ class Table(Source):
 
         def part(start: int) -> Part:
             size = min(step, self._height - start)
-            columns = {name: held[start : start + size] for name, held in whole.items()}
+            columns = (
+                whole
+                if size == self._height
+                else {name: _rows_of(held, start, size) for name, held in whole.items()}
+            )
             return Part(partial(to_batch, wanted, RowNames(start), columns, size), size)
 
         return Selection(lambda: map(part, starts), len(starts))
@@ -96,6 +100,11 @@ class Table(Source):
         if isinstance(values, pl.Series) and role not in LABEL_ROLES and values.dtype.is_numeric():
             return values  # It may need a copy, which is made a batch at a time.
         return to_column(values, role, name, RowNames())
+
+
+def _rows_of(held: Column | pl.Series, start: int, size: int) -> Column | pl.Series:
+    # Indexing a Series by a slice is many times slower, which tells on a thousand columns.
+    return held.slice(start, size) if isinstance(held, pl.Series) else held[start : start + size]
 
 
 def from_pandas(frame: Any) -> Table:

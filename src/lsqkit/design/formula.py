@@ -244,6 +244,8 @@ class FormulaDesign:
         return [values.column(name).hi for name in self.measured]
 
     def extent(self, batch: Batch, dense: Floats | None = None) -> Floats:
+        if dense is not None and self.is_plain:
+            return dense
         ends = [(column.min(), column.max()) for column in self._measurements(batch)]
         return np.array(ends).reshape(-1, 2).T
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import compress
 
 import numpy as np
 
@@ -80,7 +81,7 @@ def _problem(encoder: Encoder, sums: Sums, spec: Spec) -> Problem:
 
 def _model(encoder: Encoder, sums: Sums, spec: Spec, estimate: Estimate) -> Ordinary:
     rank = estimate.factorization.cholesky.rank
-    perfect = listing(np.array(encoder.design.outputs)[estimate.perfect])
+    perfect = listing(compress(encoder.design.outputs, estimate.perfect))
     note = f"The fit of {perfect} is perfect to rounding, so its standard errors and tests say little."
     return Ordinary(
         encoder=encoder,
@@ -106,7 +107,7 @@ def unpenalised(
     """
     revisit = None if dataset is None or residuals_at else dataset.total
     estimate = solve(problem, revisit, residuals_at)
-    if estimate.factorization.cholesky.kept.all():
+    if estimate.factorization.cholesky.rank == problem.moments.width:
         return estimate
     if revisit is None and row_counts.heaviest > _STIFF * row_counts.lightest:
         raise SolveError(

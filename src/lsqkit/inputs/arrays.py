@@ -37,6 +37,8 @@ def column_names(table: Any) -> tuple[str, ...] | None:
 
 def _column_types(table: Any) -> list[str]:
     """The name of each column's type in a pandas, polars or Arrow table, and none for anything else."""
+    if isinstance(table, np.ndarray):
+        return []
     types = table.schema.types if hasattr(table, "column_names") else getattr(table, "dtypes", [])
     return [str(each).lower() for each in types] if np.ndim(types) else []
 

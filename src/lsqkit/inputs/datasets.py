@@ -48,6 +48,8 @@ def opened(data: Any, options: Mapping[str, Any]) -> "Source":
 
 def weighting_of(options: Mapping[str, Any], index: Any) -> tuple[Weighting, dict[str, Column]]:
     """The weighting, and the columns of it that came as arrays."""
+    if options.keys().isdisjoint(OPTIONS):
+        return Weighting(), {}
     sources: dict[str, Any] = {}
     given: dict[str, Column] = {}
     asked = {option: options.get(option) for option in OPTIONS}

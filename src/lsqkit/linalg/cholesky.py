@@ -59,16 +59,17 @@ def factorize(moments: Moments, data_error: Floats | None = None, keep: Mask | N
     tolerance = np.empty(p)
     for first in range(0, p, _ROWS_AT_ONCE):
         last = min(p, first + _ROWS_AT_ONCE)
-        reduce = partial(_kernel.reduce, work, identity_at, first, last)
-        in_parallel(reduce, first * (last - first) * (size - first // 2))
+        if first:
+            reduce = partial(_kernel.reduce, work, identity_at, first, last)
+            in_parallel(reduce, first * (last - first) * (size - first // 2))
         _kernel.eliminate(work, identity_at, first, last, data_error, sum_error, keep, tolerance)
 
     kept = work[0].diagonal() > 0
-    upper, lower = (work, work[:, :0]) if kept.all() else (work[:, kept], work[:, ~kept])
+    upper, lower = (work, work[:, :0]) if np.count_nonzero(kept) == p else (work[:, kept], work[:, ~kept])
     root, effects = Extended(*upper[:, :, :p]), Extended(*upper[:, :, p:size])
     whitener = Extended(*upper[:, :, identity_at : identity_at + p])
     null = Extended(*lower[:, :, identity_at : identity_at + p])
-    if exponent.any():
+    if np.count_nonzero(exponent):
         design = exponent[:p]
         root, effects, whitener = root.ldexp(design), effects.ldexp(exponent[p:]), whitener.ldexp(-design)
         null, tolerance = null.ldexp(design[~kept, None] - design), np.ldexp(tolerance, design)

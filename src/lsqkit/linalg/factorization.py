@@ -1,5 +1,6 @@
 """The space that the design spans: coordinates in it, and what its null space leaves undecided."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -44,7 +45,10 @@ class Factorization:
     @cached_property
     def condition(self) -> float:
         """Within a factor √p of the condition number of the working columns at unit length."""
-        return float(np.linalg.norm(column_norms(self.cholesky.whitener.hi) * self.norms))
+        whitener = self.cholesky.whitener.hi
+        # A large matrix is not worth copying to be scaled.
+        scaled = (whitener if len(whitener) < 64 else column_norms(whitener)) * self.norms
+        return math.sqrt(np.vdot(scaled, scaled))
 
     @cached_property
     def relations(self) -> Extended:

@@ -1,7 +1,7 @@
 """The cross products of the rows, in extended precision. They add, so any split gives one answer."""
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -53,7 +53,7 @@ class Moments:
     def has_output_products(self) -> bool:
         return len(self.gram) > self.width
 
-    @property
+    @cached_property
     def norms(self) -> Floats:
         """Of the shifted columns, in the data's units."""
         return np.ldexp(np.sqrt(np.abs(self.squares.hi)), self.exponent)

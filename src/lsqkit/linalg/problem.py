@@ -96,27 +96,29 @@ def finish(problem: Problem, iterate: Iterate) -> Estimate:
     size = problem.size(working)
     if not iterate.measured:
         rounding = np.maximum(rounding, _UNRESOLVED * size)
-    if shift.any():
+    if np.count_nonzero(shift):
         working, effects = working.copy(), cholesky.effects.copy()
         working[0], effects[0] = working[0] + shift, effects[0] + cholesky.root[0, :1] * shift
         factorization = replace(factorization, cholesky=replace(cholesky, effects=effects))
     if problem.n <= cholesky.rank and problem.ridge_roots is None:
         residuals = replace(residuals, norm=np.zeros_like(residuals.norm))
 
-    # Near the least float64, each term of a coefficient can lose a whole unit.
-    gain = factorization.condition / np.where(cholesky.kept, factorization.norms, np.inf)
-    underflow = SMALLEST * len(working) * (1 + gain[:, None]) * (size > 0)
-    carried = factorization.working_columns.magnified(PRODUCT_ERROR * np.abs(working.hi) + underflow)
+    carried = PRODUCT_ERROR * np.abs(working.hi)
+    if problem.ridge_roots is not None or np.count_nonzero(moments.exponent):
+        # Near the least float64, each term of a coefficient can lose a whole unit.
+        gain = factorization.condition / np.where(cholesky.kept, factorization.norms, np.inf)
+        carried += SMALLEST * len(working) * (1 + gain[:, None]) * (size > 0)
+    carried = factorization.working_columns.magnified(carried)
     working, user = factorization.settle(working)
     coef = user.hi.copy()
     error = iterate.error + carried + 2 * ROUNDING * np.abs(coef)
-    if factorization.norm_scale is None:
+    if factorization.norm_scale is None and cholesky.rank < len(coef):
         coef[~cholesky.kept] = error[~cholesky.kept] = 0.0
     if problem.ridge_roots is not None:
         # A column of zeros has a coefficient of exactly 0.
         error[(moments.norms[: moments.width, None] == 0) & (coef == 0)] = 0.0
     perfect = residuals.norm <= rounding
-    if perfect.any() and factorization.condition < MILD_CONDITION:
+    if np.count_nonzero(perfect) and factorization.condition < MILD_CONDITION:
         # With no noise to compare them with, exact zeros would otherwise read 1e-31, with no digits.
         zero = perfect & (np.abs(coef) <= error) & (not iterate.improvable or problem.n <= cholesky.rank)
         coef[zero] = error[zero] = 0.0

@@ -45,7 +45,7 @@ def solve_rounded(problem: Problem, revisit: Revisit) -> Estimate:
     start = Extended(lower_times(whitener, cholesky.effects.hi, transposed=True))
     # The kernel is quicker if the intercept, with the outputs' shifts, has no low part.
     start = moments.with_output_shift(Extended(moments.with_output_shift(start).hi), sign=-1)
-    size = problem.size(start)
+    size, offset = problem.size(start), np.abs(moments.shift[p:]) * norms[0]
     left = moments.squares.hi[p:] - column_norms(cholesky.effects.hi) ** 2
     noisy = bool((left > moments.error * size**2).all())
     sigma = np.sqrt(left / problem.n) if noisy else 0.0
@@ -56,7 +56,9 @@ def solve_rounded(problem: Problem, revisit: Revisit) -> Estimate:
         scale=norms,
         rate=moments.error * condition**2,
         negligible=(moments.norms[:p] / norms**2)[:, None] * sigma,  # about the least standard error
-        tolerance=_TOLERANCE if noisy else _PERFECT_TOLERANCE,
+        tolerance=_TOLERANCE
+        if noisy
+        else max(_PERFECT_TOLERANCE, PRODUCT_ERROR * (condition * offset / size).max()),
     )
 
     # The last step was taken after the residuals were measured.
@@ -70,7 +72,6 @@ def solve_rounded(problem: Problem, revisit: Revisit) -> Estimate:
         products = found.products - explained[0].T @ refined.step - refined.step.T @ explained[1]
 
     # The gradient's rounding moves a coefficient by at most its column's own variance inflation times this.
-    offset = np.abs(moments.shift[p:]) * norms[0]
     noise = (
         (SUM_ERROR if noisy else PRODUCT_ERROR)
         * condition

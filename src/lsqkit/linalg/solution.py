@@ -1,5 +1,6 @@
 """Coefficients with a bound on their error, and the residual sums that go with them."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -103,9 +104,18 @@ class Solution:
         matrix[0] = matrix[0] - (matrix.T @ self.predict.shift[:, None])[:, 0]
         return matrix
 
-    def digits(self, std_error: Floats) -> float:
+    @cached_property
+    def least_digits(self) -> float:
+        """`digits` without the standard errors, which cost time and can only raise it."""
+        return self.digits(0.0)
+
+    def digits(self, std_error: Floats | float) -> float:
         """Of the worst coefficient, against the larger of its size and its standard error."""
-        error = np.maximum(self.error, SMALLEST * (self.coef != 0))
-        scale = np.maximum(np.fmax(np.abs(self.coef), std_error), np.maximum(error, SMALLEST))
-        worst = float((error / scale).max(initial=10**-MOST_DIGITS))
-        return abs(float(np.floor(-10 * np.log10(worst)))) / 10
+        size = np.fmax(np.abs(self.coef), std_error)
+        if size.min(initial=1.0) > 1e-290:
+            shares = self.error / size
+        else:
+            error = np.maximum(self.error, SMALLEST * (self.coef != 0))
+            shares = error / np.maximum(size, np.maximum(error, SMALLEST))
+        worst = float(shares.max(initial=10**-MOST_DIGITS))
+        return math.floor(-10 * math.log10(worst)) / 10 if worst < 1 else 0.0

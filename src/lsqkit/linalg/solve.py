@@ -86,17 +86,26 @@ def _from_moments(problem: Problem) -> Iterate:
     norms = moments.norms
     cholesky = factorize(moments, data_error(moments, problem.working_columns), keep)
     working = cholesky.whitener.T @ cholesky.effects
-    effects = cholesky.effects.ldexp(-moments.exponent[p:]) if moments.exponent.any() else cholesky.effects
+    effects = (
+        cholesky.effects.ldexp(-moments.exponent[p:])
+        if np.count_nonzero(moments.exponent)
+        else cholesky.effects
+    )
     residuals = Residuals.left_by(moments, effects, effects)
 
     factorization = Factorization(
         problem.working_columns, cholesky, norms[:p], problem.norm_scale, moments.error
     )
-    reach = np.abs(factorization.sensitivity.hi @ (cholesky.whitener.hi * problem.moments.norms[:p])).sum(
-        axis=1
-    )
-    error = reach[:, None] * (SUM_ERROR * problem.size(working))
+    error = _reach(factorization, problem.moments.norms[:p])[:, None] * (SUM_ERROR * problem.size(working))
     return Iterate(factorization, working, residuals, error, SUM_ERROR * factorization.condition**2)
+
+
+def _reach(factorization: Factorization, norms: Floats) -> Floats:
+    """Σ |C_jk| ‖z_k‖ for the inverse C. Where digits are plenty, a bound saves the cost of forming C."""
+    sensitivity, whitener = factorization.sensitivity.hi, factorization.cholesky.whitener.hi
+    if len(norms) > 100 and factorization.condition < 1e3:
+        return np.asarray(column_norms(sensitivity.T) * (column_norms(whitener) @ norms))
+    return np.asarray(np.abs(sensitivity @ (whitener * norms)).sum(axis=1))
 
 
 def _revisited_residuals(problem: Problem, revisit: Revisit, predict: Projection) -> Residuals:
@@ -115,7 +124,7 @@ def _less_own_error(iterate: Iterate, size: Floats) -> Iterate:
 
 
 def _digits(problem: Problem, estimate: Estimate) -> float:
-    if estimate.solution.digits(np.zeros(1)) >= _WANTED_DIGITS:
+    if estimate.solution.least_digits >= _WANTED_DIGITS:
         return _WANTED_DIGITS
     sigma = estimate.solution.residuals.norm / np.sqrt(
         max(problem.n - estimate.factorization.cholesky.rank, 1)

@@ -50,7 +50,7 @@ class WorkingColumns:
     def to_user(self, working: Extended) -> Extended:
         """M @ working, for coefficients in columns."""
         centring = self.layout.centring
-        if centring is None and not self.shift.any():
+        if centring is None and not np.count_nonzero(self.shift):
             return working
         user, shift = working.copy(), self.shift[self.layout.positions]
         user[0] = user[0] - (working.T @ shift[:, None])[:, 0]

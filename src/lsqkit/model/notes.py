@@ -9,6 +9,7 @@ import numpy as np
 from lsqkit.errors import counted, listing
 from lsqkit.linalg.extended import Floats
 from lsqkit.model.base import Model
+from lsqkit.model.covariance import Sandwich
 from lsqkit.model.unbiased import Unbiased
 from lsqkit.passes.row_counts import RowCounts
 from lsqkit.passes.weighting import Weighting
@@ -31,8 +32,7 @@ def about(model: Model) -> Iterator[str]:
         yield from _aliasing(model)
         yield from _near_collinearity(model)
         yield from _errors(model)
-    # The standard errors cost time, and matter only where the digits are few without them.
-    if model.solution.digits(np.zeros(1)) < 6 and model.digits < 6:
+    if model.solution.least_digits < 6 and model.digits < 6:
         yield f"The arithmetic vouches for only {model.digits:.0f} digits of the worst coefficient."
 
 
@@ -71,6 +71,8 @@ def _partners(model: Model, shares: Floats, column: int | np.intp, least: float)
 
 def _aliasing(model: Unbiased) -> Iterator[str]:
     names, factorization, n = model.columns.names, model.factorization, model.row_counts.n
+    if factorization.cholesky.rank == len(names) <= n:
+        return
     dropped = np.flatnonzero(~factorization.cholesky.kept)
     aliased = dropped if "aliased" in model.spec else np.flatnonzero(model.aliased)
     outcome = (
@@ -108,10 +110,13 @@ def _near_collinearity(model: Unbiased) -> Iterator[str]:
 
 
 def _errors(model: Unbiased) -> Iterator[str]:
-    if not (model.df_resid.any() or model.noise_is_known):
+    if not (model.df_resid[0] or model.noise_is_known):
         yield "No degrees of freedom are left: the fit passes through every row, and has no standard errors."
     yield from model.covariance.notes
-    if model.covariance.blind(model.factorization.sensitivity).any():
+    if (
+        isinstance(model.covariance, Sandwich)
+        and model.covariance.blind(model.factorization.sensitivity).any()
+    ):
         names = listing(np.array(model.columns.names)[~model.testable.all(axis=1)])
         unit = "rows" if model.encoder.weighting.cluster is None else "clusters"
         yield (
