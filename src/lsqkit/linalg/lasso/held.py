@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from lsqkit.linalg.extended import Extended, Floats, Indices, column_norms
-from lsqkit.linalg.rounded import rounded_factor
 from lsqkit.linalg.rows import Rows, Sparse
 from lsqkit.linalg.summary import column_summary
 from lsqkit.linalg.working_columns import Layout
@@ -60,7 +59,7 @@ class Block:
             products = values.T @ values if self.is_dense else (values.T @ values).toarray()
             products -= np.outer(products @ constant, constant)
             products -= np.outer(constant, constant @ products)
-        return float(len(products) - np.sum(rounded_factor(products, 1.0)[1] ** 2))
+        return float(len(products) - np.linalg.inv(products + np.eye(len(products))).trace())
 
     def with_room(self, capacity: int) -> "Block":
         """A dense block is copied to where it can grow to that many columns."""
