@@ -132,12 +132,12 @@ def test_save_and_predict(run):
 
 
 def test_predict_and_invert_keep_the_inputs_columns(run, tmp_path):
-    (tmp_path / "new.csv").write_text("id,x,y\n007,1.50,3\n,2,\n=A1,2.5,4\n")
+    (tmp_path / "new.csv").write_text("id,x,y\n007,-1.50,3\n,2,\n=A1,2.5,4\n")
     run("fit", "log(y^2) ~ x", "data.csv", "--weights", "1/(1 + x^2)", "--save", "m.json")
     fit = lsqkit.load("m.json")
     kept = pl.read_csv(io.StringIO(run("predict", "m.json", "new.csv", "--keep").out), infer_schema=False)
-    assert kept[:, :3].rows() == [("007", "1.50", "3"), (None, "2", None), ("'=A1", "2.5", "4")]
-    close(kept[:, 3].cast(float), fit.predict({"x": [1.5, 2, 2.5]}))
+    assert kept[:, :3].rows() == [("007", "-1.50", "3"), (None, "2", None), ("'=A1", "2.5", "4")]
+    close(kept[:, 3].cast(float), fit.predict({"x": [-1.5, 2, 2.5]}))
     with pytest.warns(lsqkit.LsqkitWarning, match="x is null for 1 reading"):
         expected = fit.invert(np.log([9, np.nan, 16]), replicates=2)
     run("invert", "m.json", "new.csv", "--replicates", 2, "-o", "out.parquet")

@@ -17,6 +17,7 @@ from lsqkit.errors import OptionError
 OTHER_FORMATS = re.compile(
     r"\.(xls[xmb]?|ods|(nd)?jsonl?|orc|avro|h5|hdf5|dta|z?sav|sas7bdat|rds|pkl|np[yz]|zip|bz2|xz|zst)"
 )
+SIGNED_NUMBER = r"^[+-][0-9.,]+([eE][+-]?[0-9]+)?%?$"
 FORMULA_START = r"^[=+\-@\t\r]"
 
 
@@ -67,7 +68,8 @@ def _inert(column: pl.Series) -> pl.Series:
     if column.dtype == pl.Duration:
         column = column.dt.to_string()
     if column.dtype in (pl.String, pl.Categorical, pl.Enum):
-        column = column.cast(pl.String).str.replace(FORMULA_START, "'$0")
+        text = column.cast(pl.String)
+        column = text.zip_with(text.str.contains(SIGNED_NUMBER), text.str.replace(FORMULA_START, "'$0"))
     return column.alias("'" + column.name) if re.match(FORMULA_START, column.name) else column
 
 

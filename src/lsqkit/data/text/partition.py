@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import takewhile
 
 from lsqkit.batch import Batch
@@ -32,16 +32,15 @@ class TextPartition:
         # Past 2^53, float64 does not hold every whole number, so such a column is read again as text.
         if long := [position for position in positions if is_long(cells[position])]:
             cells |= body.columns(long, [], notes)
-        columns = {}
+        size = len(cells[min(positions)])
+        columns, locate = {}, partial(self.locate, size)
         for name, style in self.styles.items():
-            column = Cells(cells[style.position], name, style, self.options, self.locate, self._advice)
+            column = Cells(cells[style.position], name, style, self.options, locate, self._advice)
             columns[name] = column.convert()
             notes += [f"In column {name!r} of {body.file.title}, {remark}." for remark in column.remarks]
         if self.options.skip_footer != 0:
             refuse_subtotals(body, columns.values(), self.block)
-        return Batch(
-            columns, len(cells[min(positions)]), self.locate, tuple(dict.fromkeys(notes)), body.file.title
-        )
+        return Batch(columns, size, locate, tuple(dict.fromkeys(notes)), body.file.title)
 
     def body(self, notes: list[str]) -> Block:
         """The block, loaded and without any footer."""
@@ -52,8 +51,10 @@ class TextPartition:
     def _rows(self) -> list[Record]:
         return list(self.body([]).rows([]))
 
-    def locate(self, row: int) -> str:
-        return self.block.place(self._rows[row].line)
+    def locate(self, size: int, row: int) -> str:
+        """Among `size` rows. If each is one line, there is no need to parse them again."""
+        body = self.body([])
+        return body.place(body.line + row if body.data.count(b"\n") == size else self._rows[row].line)
 
     def _advice(self, row: int) -> str:
         """The option that would leave a faulty row out."""
