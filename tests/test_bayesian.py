@@ -94,6 +94,7 @@ def test_counts_questions_saving_and_the_report(tmp_path):
 def test_terms_with_no_effect_get_a_prior_of_nearly_zero():
     fit = lsqkit.fit("y ~ x", {"x": [-1.0, 1, -1, 1, 0], "y": [1.0, 1.1, 3, 3, 2]}, prior_sd="auto")
     assert noted(fit, "nearly 0")
+    # What is left is the mean of y.
     close(fit.coef, [2.02, 0], atol=1e-9)
 
 

@@ -130,6 +130,7 @@ def test_poor_groups_get_nulls_and_one_note():
     fits = lsqkit.fit_by("y ~ x", data, "k")
     assert list(fits) == ["constant", "empty", "fine", "short"]
     nan = np.nan
+    # By hand: "fine" has Sxx = 5, Sxy = 5.5 and Syy = 8.75, and "constant" has the mean 3 and Syy = 14.
     close(fits.coefficients()["estimate"], [3, nan, nan, nan, 0, 1.1, -2, 3], atol=1e-15)
     assert fits.statistics()["n"].to_list() == [3, 0, 4, 2]
     close(fits.statistics()["sigma"], [7**0.5, nan, 1.35**0.5, nan])

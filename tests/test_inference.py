@@ -138,9 +138,9 @@ def test_robust_errors_on_a_cubic_in_years(formula):
     check_robust_errors(data, formula, exact.powers(x, 3))
 
 
-def test_robust_errors_on_filip(reference):
-    data = pl.read_csv(reference / "nist" / "Filip.csv")
-    check_robust_errors(data, "y ~ poly(x, 10, raw=True)", exact.powers(data["x"], 10))
+def test_robust_errors_at_degree_10_away_from_zero():
+    x, y = -2 - 1.5 * DATA["x"].to_numpy()[:30], DATA["y"].to_numpy()[:30]
+    check_robust_errors({"x": x, "y": y}, "y ~ poly(x, 10, raw=True)", exact.powers(x, 10))
 
 
 def test_a_leverage_close_to_1_keeps_its_digits():

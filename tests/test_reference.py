@@ -1,4 +1,7 @@
-"""Against NIST's certified values and R's answers, where that data is present."""
+"""Against NIST's certified values and R's answers, where that data is present.
+
+test_classic_problems.py and test_every_statistic.py cover the same ground without it.
+"""
 
 import json
 import warnings

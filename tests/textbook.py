@@ -127,6 +127,7 @@ def restricted(problem):
 
 
 def huber(problem):
+    """The tuning constant and the MAD's divisor are those of MASS::rlm."""
     X, y = problem.X, problem.y
     (n, k), weights = X.shape, np.ones(len(y))
     for _ in range(200):

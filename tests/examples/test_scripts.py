@@ -52,6 +52,7 @@ def test_assay_by_the_command_alone(tmp_path, monkeypatch, capsys):
         ):
             app([word.replace("$here", str(folder)) for word in shlex.split(line)], standalone_mode=False)
     results = pl.read_csv("results.csv", schema_overrides={"sample": pl.String})
+    # The concentrations from which the samples were simulated.
     truth = pl.Series([3.2, 18, 74, 140, 210])
     assert results["sample"].to_list() == ["001", "002", "003", "004", "005"]
     assert_allclose(results["x"], truth, rtol=0.07)
@@ -86,6 +87,7 @@ def test_picture(run, tmp_path):
 
 def test_wages(run, tmp_path, capsys):
     answers = run("wages.py", "wages.html", "wages.tex")["answers"]
+    # From the coefficients with which the script simulates its data.
     truth = np.array([0.08 + 0.015, 0.04 / (2 * 0.0007)])
     assert (np.abs(answers["estimate"].to_numpy() - truth) < 3 * answers["std_error"].to_numpy()).all()
     assert "educ:sex[woman]" in capsys.readouterr().out
@@ -95,5 +97,6 @@ def test_wages(run, tmp_path, capsys):
 
 def test_factorial(run, tmp_path):
     means = run("factorial.py", "factorial.html")["fit"].means("variety")
+    # The means with which the script simulates its data.
     assert_allclose(means["estimate"], [5.5, 5.65, 6.15], atol=0.3)
     assert (tmp_path / "factorial.html").exists()
