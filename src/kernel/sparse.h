@@ -4,29 +4,16 @@
 
 namespace {
 
+constexpr Index kCachedColumns = 1 << 16, kAhead = 96;
+
 INLINE Scalar entry(const Sparse& sparse, Index k) {
     return {sparse.hi ? sparse.hi[k] : 1, sparse.lo ? sparse.lo[k] : 0};
 }
 
-// With many columns, each entry would wait on the memory. So its column is fetched well ahead.
-class Lookahead {
-   public:
-    Lookahead(const Sparse& sparse, Index rows)
-        : sparse_(sparse), end_(sparse.width > kCachedColumns ? sparse.starts[rows] : 0) {}
-
-    // Calls fetch(column) for as many later entries as the row has.
-    template <class Fetch>
-    INLINE void from(Index row, Fetch fetch) const {
-        for (Index k = sparse_.starts[row] + kAhead, end = least(sparse_.starts[row + 1] + kAhead, end_);
-             k < end; ++k)
-            fetch(sparse_.indices[k]);
-    }
-
-   private:
-    static constexpr Index kAhead = 96, kCachedColumns = 1 << 16;
-    const Sparse& sparse_;
-    const Index end_;
-};
+// With many columns, each entry would wait on the memory. Those before this one fetch a later one's column.
+INLINE Index fetching_end(const Sparse& sparse, Index rows) {
+    return sparse.width > kCachedColumns ? sparse.starts[rows] - kAhead : 0;
+}
 
 template <class T>
 INLINE void prefetch_row(const Strided<T>& matrix, Index row) {
@@ -35,40 +22,42 @@ INLINE void prefetch_row(const Strided<T>& matrix, Index row) {
 }
 
 void sparse_multiply(const Sparse& sparse, Index rows, Input matrix, Index outputs, Output total) {
-    const Lookahead ahead(sparse, rows);
-    for (Index row = 0; row < rows; ++row) {
-        ahead.from(row, [&](Index column) { prefetch_row(matrix, column); });
+    const Index fetching = fetching_end(sparse, rows);
+    for (Index row = 0; row < rows; ++row)
         for (Index j = 0, end = sparse.starts[row + 1]; j < outputs; ++j) {
             Scalar sum = get(total, row, j);
             for (Index k = sparse.starts[row]; k < end; sum = normalised(sum))
-                for (Index stop = least(end, k + kLooseTerms); k < stop; ++k)
+                for (Index stop = least(end, k + kLooseTerms); k < stop; ++k) {
+                    if (k < fetching) prefetch_row(matrix, sparse.indices[k + kAhead]);
                     sum = loose_sum(sum, loose_product(entry(sparse, k), get(matrix, sparse.indices[k], j)));
+                }
             set(total, row, j, sum);
         }
-    }
 }
 
 void sparse_transposed(const Sparse& sparse, Index rows, Input matrix, Index outputs, Output total) {
-    const Lookahead ahead(sparse, rows);
-    for (Index row = 0; row < rows; ++row) {
-        ahead.from(row, [&](Index column) { prefetch_row(total, column); });
+    const Index fetching = fetching_end(sparse, rows);
+    for (Index row = 0; row < rows; ++row)
         for (Index j = 0; j < outputs; ++j) {
             const Scalar factor = get(matrix, row, j);
             for (Index k = sparse.starts[row]; k < sparse.starts[row + 1]; ++k) {
+                if (k < fetching) prefetch_row(total, sparse.indices[k + kAhead]);
                 const Scalar term = loose_product(entry(sparse, k), factor);
                 set(total, sparse.indices[k], j,
                     normalised(loose_sum(get(total, sparse.indices[k], j), term)));
             }
         }
-    }
 }
 
 void sparse_summary(const Sparse& sparse, Index rows, const double* weights, ColumnSummary* columns) {
-    const Lookahead ahead(sparse, rows);
+    const Index fetching = fetching_end(sparse, rows);
     for (Index row = 0; row < rows; ++row) {
-        ahead.from(row, [&](Index at) { prefetch(&columns[at].count), prefetch(&columns[at].greatest); });
         const double weight = weights ? weights[row] : 1;
         for (Index k = sparse.starts[row], end = sparse.starts[row + 1]; k < end; ++k) {
+            if (k < fetching) {
+                const ColumnSummary& later = columns[sparse.indices[k + kAhead]];
+                prefetch(&later.count), prefetch(&later.greatest);
+            }
             const double value = sparse.hi ? sparse.hi[k] : 1;
             ColumnSummary& column = columns[sparse.indices[k]];
             column = {column.count + 1, column.sum + weight * value, column.squares + weight * value * value,
@@ -83,9 +72,8 @@ template <class Values>
 INLINE void add_normal_product(const Sparse& sparse, Index rows, const double* weights, const double* vector,
                                double* fitted, double* total, Values value) {
     const std::int32_t* column = sparse.indices;
-    const Lookahead ahead(sparse, rows);
+    const Index fetching = fetching_end(sparse, rows);
     for (Index row = 0; row < rows; ++row) {
-        ahead.from(row, [&](Index at) { prefetch(vector + at), prefetch(total + at); });
         const Index first = sparse.starts[row], end = sparse.starts[row + 1];
         double even = fitted[row], odd = 0;
         Index k = first;
@@ -95,7 +83,11 @@ INLINE void add_normal_product(const Sparse& sparse, Index rows, const double* w
         }
         if (k < end) even += value(k) * vector[column[k]];
         const double weighted = fitted[row] = (even + odd) * (weights ? weights[row] : 1);
-        for (k = first; k < end; ++k) total[column[k]] += value(k) * weighted;
+        for (k = first; k < end && end <= fetching; ++k) {
+            prefetch(vector + column[k + kAhead]), prefetch(total + column[k + kAhead]);
+            total[column[k]] += value(k) * weighted;
+        }
+        for (; k < end; ++k) total[column[k]] += value(k) * weighted;
     }
 }
 

@@ -28,6 +28,7 @@ from lsqkit.passes.encoder import Encoder
 from lsqkit.passes.gather import Gathered, gather
 from lsqkit.passes.learning import learned
 from lsqkit.passes.row_counts import RowCounts
+from lsqkit.passes.threads import one_blas_thread
 from lsqkit.spec import Spec
 
 # From this many outputs and products on, only the promising penalties are tried for each output.
@@ -119,12 +120,13 @@ def tall_path(dataset: Dataset, row_counts: RowCounts, problem: SummedProblem, l
         residuals = residuals_of(problem.plain, solution.working, problem.penalty, ridges, dataset.total)
         solution = replace(solution, residuals=residuals)
     spectrum, whitening = tall_spectrum(estimate.factorization, problem.scale, solution.residuals.norm, base)
-    rotation = Rotation.of(estimate.factorization, whitening, solution, spectrum.unit)
+    rotation = Rotation.of(estimate.factorization, solution, spectrum, whitening)
 
     def holdout(ridges: Floats, outputs: Indices) -> Floats:
         trials = Trials.of(spectrum, ridges, outputs)
         if dataset.encoder.weighting.cluster is None:
-            return dataset.total(partial(rotation.errors, trials), "Cross-validating")
+            with one_blas_thread():
+                return dataset.total(partial(rotation.errors, trials), "Cross-validating")
         return held_out_errors(dataset, rotation, trials)
 
     return RidgePath(

@@ -14,7 +14,7 @@ from lsqkit.estimators.ridge_path import tall_path
 from lsqkit.estimators.ridge_problem import SummedProblem
 from lsqkit.linalg.extended import Extended, Floats, Indices
 from lsqkit.linalg.factorization import Factorization, Whitening
-from lsqkit.linalg.many_outputs import Inverse, solve_each
+from lsqkit.linalg.many_outputs import solve_alike, solve_each
 from lsqkit.linalg.moments import Moments
 from lsqkit.linalg.problem import Problem
 from lsqkit.linalg.rows import Rows
@@ -37,7 +37,7 @@ T = TypeVar("T")
 
 # Up to this many penalties get a factor each. More share one spectrum.
 _FEW_PENALTIES = 3
-# From this many outputs on, it is quicker to solve in float64 and refine.
+# From this many outputs on, it is quicker to multiply by the inverse.
 _MANY_OUTPUTS = 200
 _WANTED_DIGITS = 13
 
@@ -206,18 +206,15 @@ def _together(problem: SummedProblem, ridges: Floats, spectrum: Spectrum | None)
     if np.ptp(ridges):
         if spectrum is None or len(spectrum.values) < moments.width:
             spectrum = _spectrum_from(problem, float(ridges.min()))[0]
-        inverse = Inverse.spectral(spectrum, ridges)
+        with one_blas_thread():
+            working, error = solve_each(moments, spectrum, problem.penalty, ridges)
         df, unit_errors = spectrum.df(ridges), spectrum.unit_errors(columns, ridges)
     else:
         shared = problem.at(ridges[0], np.arange(1))
         factorization = factorization_of(shared)
-        inverse, (own_df, errors) = (
-            Inverse.factored(factorization, len(ridges)),
-            df_and_errors(shared, factorization),
-        )
+        working, error = solve_alike(moments, factorization)
+        own_df, errors = df_and_errors(shared, factorization)
         df, unit_errors = np.full(len(ridges), own_df), np.tile(errors, len(ridges))
-    with one_blas_thread():
-        working, error = solve_each(moments, inverse, problem.penalty, ridges)
     working[0] = working[0] + moments.shift[moments.width :]
     return _Found(working, *user_coefficients(columns, working, error), unit_errors, df)
 

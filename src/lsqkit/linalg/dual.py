@@ -75,17 +75,16 @@ class Factored(Dual):
         return np.ones((self.left.shape[1], len(ridges)))
 
     def unit_errors(self, ridges: Floats) -> Floats:
-        wide, columns = self.wide, self.wide.problem.working_columns
-        # Column i holds the coefficients of an output that is 1 in row i and 0 in the others.
-        penalised = wide.transposed_times(self.left @ self.left.T)
-        free = np.linalg.solve(wide.triangle, wide.basis.T - wide.overlap @ penalised)
-        if (shift := columns.shift[wide.problem.positions]).any():
-            free[0] -= shift[wide.free] @ free + (shift[wide.places] / wide.scale[:, 0]) @ penalised
+        # Column i of B' inverse holds the coefficients of an output that is 1 in row i and 0 in the others.
+        wide, inverse = self.wide, self.left @ self.left.T
+        shift, scale = wide.problem.working_columns.shift[wide.problem.positions], wide.scale[:, 0]
+        free = np.linalg.solve(wide.triangle, wide.basis.T - wide.times(wide.overlap.T).T @ inverse)
+        if shift.any():
+            free[0] -= (
+                shift[wide.free] @ free + wide.times((shift[wide.places] / scale)[:, None])[:, 0] @ inverse
+            )
         errors = np.zeros(len(shift))
-        errors[wide.places], errors[wide.free] = (
-            column_norms(penalised.T) / wide.scale[:, 0],
-            column_norms(free.T),
-        )
+        errors[wide.places], errors[wide.free] = wide.column_norms_of(inverse) / scale, column_norms(free.T)
         return np.tile(errors[:, None], len(ridges))
 
 

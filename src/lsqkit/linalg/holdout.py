@@ -1,11 +1,12 @@
 """Exact leave-one-out errors of ridge, for any penalties at once, by rows or by whole clusters."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lsqkit.linalg.extended import Floats, Indices
+from lsqkit.linalg.extended import Floats, Indices, column_norms
 from lsqkit.linalg.factorization import NEAR_ONE, Factorization, Whitening
+from lsqkit.linalg.parallel import each_in_parallel
 from lsqkit.linalg.rows import Rows
 from lsqkit.linalg.solution import Solution
 from lsqkit.linalg.spectrum import Spectrum
@@ -13,8 +14,8 @@ from lsqkit.linalg.working_columns import Projection
 
 _CELLS = 1 << 17
 _FEWEST_TRIALS_AT_ONCE = 256
-# Residuals this large beside the terms of the predictions keep 11 digits in float64.
-_MILD_CANCELLING = 1e-5
+# Residuals this large beside the predictions, of a design this well conditioned, keep about 10 digits.
+_MILD_CANCELLING, _MILD_CONDITION = 1e-3, 1e4
 
 
 @dataclass(frozen=True)
@@ -59,47 +60,63 @@ class Components:
 
 @dataclass(frozen=True)
 class Rotation:
-    """From rows to their components. Only `unrotated` is orthonormal enough to tell a leverage from 1."""
+    """From rows to their components. Only `unrotated` is orthonormal enough to tell a leverage from 1.
+
+    U @ `effects` gives the predictions in `unit`s. It is None if float64 would leave too few digits.
+    """
 
     whiten: Whitening
     unrotated: Whitening
     predict: Projection
     unit: Floats
-    cancels: bool
+    effects: Floats | None
 
     @staticmethod
-    def of(factorization: Factorization, whiten: Whitening, solution: Solution, unit: Floats) -> "Rotation":
+    def of(
+        factorization: Factorization, solution: Solution, spectrum: Spectrum, whiten: Whitening
+    ) -> "Rotation":
         """From the fit at the base penalty."""
-        terms = factorization.norms @ np.abs(solution.working.hi)
-        cancels = not (solution.residuals.norm > _MILD_CANCELLING * terms).all()
-        return Rotation(whiten, factorization.whitening, solution.predict, unit, cancels)
-
-    def _residuals(self, rows: Rows, exact: bool) -> Floats:
-        fitted = self.predict(rows, exact)
-        return np.asarray(
-            ((rows.observed - fitted).hi if exact else rows.observed.hi - fitted.hi) / self.unit
+        mild = (solution.residuals.norm > _MILD_CANCELLING * column_norms(spectrum.effects)).all()
+        effects = (
+            spectrum.effects / spectrum.unit if mild and factorization.condition < _MILD_CONDITION else None
         )
+        return Rotation(whiten, factorization.whitening, solution.predict, spectrum.unit, effects)
 
-    def components(self, rows: Rows) -> Components:
-        """Rows of leverage near 1 are done in extended precision, as their residuals nearly vanish."""
-        left, residuals = self.whiten(rows), self._residuals(rows, self.cancels)
+    def _residuals(self, rows: Rows) -> Floats:
+        return np.asarray((rows.observed - self.predict(rows)).hi / self.unit)
+
+    def components(self, rows: Rows, outputs: Indices) -> Components:
+        """For some outputs. Rows of leverage near 1 need extended precision, as their residuals vanish."""
+        left = self.whiten(rows)
+        if self.effects is None:
+            residuals = self._residuals(rows)[:, outputs]
+        else:
+            residuals = (self.effects.T[outputs] @ -left.T).T
+            residuals += rows.observed.hi[:, outputs] / self.unit[outputs]
         remainder = self.unrotated.leverage(rows, left)[1]
         if (close := np.flatnonzero(remainder < NEAR_ONE)).size:
             left[close] = self.whiten.projection(rows.take(close)).hi
-            residuals[close] = self._residuals(rows.take(close), exact=True)
+            residuals[close] = self._residuals(rows.take(close))[:, outputs]
         if rows.precision is not None:
             left, residuals = (part * np.sqrt(rows.precision)[:, None] for part in (left, residuals))
         return Components(left, residuals, remainder, rows.counts)
 
     def weighted_rows(self, rows: Rows) -> Floats:
         """As `cluster_errors` takes them."""
-        both = np.hstack([self.whiten(rows), self._residuals(rows, exact=True)])
+        both = np.hstack([self.whiten(rows), self._residuals(rows)])
         return both if rows.weights is None else both * np.sqrt(rows.weights)[:, None]
 
     def errors(self, trials: Trials, rows: Rows) -> Floats:
         """The `row_errors` of a batch."""
-        pieces = rows.pieces(max(self.whiten.rank, min(len(trials.outputs), _FEWEST_TRIALS_AT_ONCE)))
-        return sum((row_errors(self.components(piece), trials) for _, piece in pieces), np.zeros(1))
+        outputs, places = np.unique(trials.outputs, return_inverse=True)
+        own = replace(trials, effects=np.asfortranarray(trials.effects[:, outputs]), outputs=places)
+        width = max(self.whiten.rank, min(len(places), _FEWEST_TRIALS_AT_ONCE))
+        pieces = [piece for _, piece in rows.pieces(width)]
+        products = pieces[0].size * self.whiten.rank * (self.whiten.rank + len(places)) // 8
+        parts = each_in_parallel(
+            lambda piece: row_errors(self.components(piece, outputs), own), pieces, products
+        )
+        return np.asarray(np.sum(parts, axis=0))
 
 
 def row_errors(rows: Components, trials: Trials) -> Floats:

@@ -1,6 +1,7 @@
-"""Ridge for many outputs or many penalties: solved in float64, and refined against the exact moments."""
+"""Ridge for many outputs at once, from exact moments that need no scaling.
 
-from dataclasses import dataclass
+Each function gives the working coefficients of the shifted outputs, and a bound on their error.
+"""
 
 import numpy as np
 
@@ -15,42 +16,31 @@ from lsqkit.linalg.spectrum import Spectrum
 _CELLS = 1 << 16
 
 
-@dataclass(frozen=True)
-class Inverse:
-    """For output k, (Z'WZ + λ penalty)⁻¹ is nearly `vectors` diag(gains[:, k]) `vectors`'."""
-
-    vectors: Floats
-    gains: Floats
-    condition: float
-
-    @staticmethod
-    def factored(factorization: Factorization, outputs: int) -> "Inverse":
-        """For outputs that share the factor's penalty."""
-        vectors = factorization.cholesky.whitener.hi.T
-        return Inverse(vectors, np.broadcast_to(1.0, (len(vectors), outputs)), factorization.condition**2)
-
-    @staticmethod
-    def spectral(spectrum: Spectrum, ridges: Floats) -> "Inverse":
-        """The spectrum must have a component for every term."""
-        penalised, gains = np.isfinite(spectrum.values), spectrum.gains(ridges)
-        lengths = np.where(penalised, np.hypot(spectrum.values, spectrum.base**0.5), 1.0)
-        condition = gains[penalised].max(initial=0.0) * lengths[penalised].max(initial=0.0) ** 2
-        return Inverse(spectrum.combine(np.diag(1 / lengths)), gains, len(gains) * max(condition, 1.0))
+def solve_alike(moments: Moments, factorization: Factorization) -> tuple[Extended, Floats]:
+    """Where the outputs share the factor's penalty: one product with the inverse."""
+    p, whitener = moments.width, factorization.cholesky.whitener
+    inverse, norms = whitener.T @ whitener, moments.norms
+    coef = (moments.gram[:p, p:].T @ inverse).T
+    return coef, np.outer(
+        np.abs(inverse.hi) @ norms[:p], SUM_ERROR * (norms[p:] + norms[:p] @ np.abs(coef.hi))
+    )
 
 
 def solve_each(
-    moments: Moments, inverse: Inverse, penalty: Extended, ridges: Floats
+    moments: Moments, spectrum: Spectrum, penalty: Extended, ridges: Floats
 ) -> tuple[Extended, Floats]:
-    """The working coefficients of the shifted outputs, and a bound on their error, however large.
-
-    The moments must need no scaling.
-    """
+    """With a penalty for each: solved by a spectrum that has a component for every term, and refined."""
     p, m = moments.width, moments.outputs
     gram, norms, output_norms = moments.gram[:p, :p], *np.split(moments.norms, [p])
     # A column of zeros has a coefficient of exactly 0.
-    zero = (norms == 0)[:, None]
-    vectors, step = np.where(zero, 0.0, inverse.vectors), max(_CELLS // p, 16)
-    deviations = np.sqrt(vectors**2 @ inverse.gains.max(axis=1))
+    zero, step = (norms == 0)[:, None], max(_CELLS // p, 16)
+
+    # For output k, (Z'WZ + λ penalty)⁻¹ is nearly vectors diag(gains[:, k]) vectors'.
+    penalised, gains = np.isfinite(spectrum.values), spectrum.gains(ridges)
+    lengths = np.where(penalised, np.hypot(spectrum.values, spectrum.base**0.5), 1.0)
+    vectors = np.where(zero, 0.0, spectrum.combine(np.diag(1 / lengths)))
+    condition = max(gains[penalised].max(initial=0.0) * lengths[penalised].max(initial=0.0) ** 2, 1.0)
+    deviations = np.sqrt(vectors**2 @ gains.max(axis=1))
     units, reach = 1 / np.where(norms > 0, deviations, 1.0), deviations * (norms @ deviations)
     coef, error = Extended.zeros(p, m), np.empty((p, m))
 
@@ -58,14 +48,14 @@ def solve_each(
         cross, pull = moments.gram[:p, p:][:, outputs].copy(), penalty[:, None] * ridges[outputs]
 
         def correct(gradient: Floats) -> Floats:
-            return np.asarray(vectors @ (inverse.gains[:, outputs] * (vectors.T @ gradient)))
+            return np.asarray(vectors @ (gains[:, outputs] * (vectors.T @ gradient)))
 
         found = refine(
             Extended(correct(cross.hi)),
             lambda coef: (cross - (coef.T @ gram).T - coef * pull).hi,
             correct,
             scale=units,
-            rate=min(100 * ROUNDING * inverse.condition, 0.5),
+            rate=min(100 * ROUNDING * p * condition, 0.5),
             negligible=np.where(zero, np.inf, 0.0),
         )
         size = output_norms[outputs] + norms @ np.abs(found.solution.hi)

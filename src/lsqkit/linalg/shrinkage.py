@@ -89,14 +89,19 @@ def residuals_of(
 ) -> Residuals:
     """At the solution, R'WR is Y'WY − B'(Z'WY + P²B). If that cancels, the rows tell, or it is NaN."""
     moments, p = problem.moments, problem.moments.width
-    coef, exponent = moments.with_output_shift(working, sign=-1), moments.exponent
-    size, pull = problem.size(coef), coef * penalty[:, None] * ridges
+    shifted = moments.shift[p:].any()
+    coef, exponent = moments.with_output_shift(working, sign=-1) if shifted else working, moments.exponent
+    size, cross = problem.size(coef), moments.gram[:p, p:]
+    if not (moments.has_output_products or exponent.any()):
+        # With so many outputs it pays to take the penalty's part in float64, where that is small enough.
+        whole, shrunk = Residuals.left_by(moments, coef, cross).norm ** 2, penalty.hi @ coef.hi**2 * ridges
+        if (whole - shrunk > np.maximum(_CANCELLED * shrunk, SUM_ERROR * 1e12 * size**2)).all():
+            return Residuals(np.sqrt(whole - shrunk), None)
+    pull = coef * penalty[:, None] * ridges
     if exponent.any():
-        coef, pull = (
-            coef.ldexp(exponent[:p, None] - exponent[p:]),
-            pull.ldexp(-exponent[:p, None] - exponent[p:]),
-        )
-    residuals = Residuals.left_by(moments, coef, moments.gram[:p, p:] + pull)
+        coef = coef.ldexp(exponent[:p, None] - exponent[p:])
+        pull = pull.ldexp(-exponent[:p, None] - exponent[p:])
+    residuals = Residuals.left_by(moments, coef, cross + pull)
     if revisit is None:
         return replace(
             residuals, norm=np.where(residuals.norm < (SUM_ERROR * 1e2) ** 0.5 * size, np.nan, residuals.norm)

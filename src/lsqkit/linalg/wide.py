@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lsqkit.linalg.extended import Floats, Indices
-from lsqkit.linalg.parallel import matmul
+from lsqkit.linalg.extended import Floats, Indices, column_norms
+from lsqkit.linalg.parallel import each_in_parallel, matmul
 from lsqkit.linalg.row_problem import RowProblem
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
+
+_COLUMNS_AT_ONCE = 512
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,19 @@ class Wide:
         """B' @ matrix"""
         product = matmul(self.dense.T, matrix)
         return product if self.sparse is None else np.vstack([product, self.sparse.T @ matrix])
+
+    def column_norms_of(self, matrix: Floats) -> Floats:
+        """Of matrix @ B, a few columns at a time."""
+        parts = [
+            self.dense[:, at : at + _COLUMNS_AT_ONCE]
+            for at in range(0, self.dense.shape[1], _COLUMNS_AT_ONCE)
+        ]
+        norms = each_in_parallel(
+            lambda part: column_norms(matrix @ part), parts, matrix.size * _COLUMNS_AT_ONCE // 8
+        )
+        if self.sparse is not None:
+            norms.append(column_norms((self.sparse.T @ matrix.T).T))
+        return np.concatenate([np.empty(0), *norms])
 
     def working(self, penalised: Floats, effects: Floats) -> Floats:
         """Working coefficients, from those of B and from the part of the whole fit that lies along Q."""
