@@ -91,11 +91,13 @@ INLINE void prefetch(const double* p) { _mm_prefetch(reinterpret_cast<const char
 #endif
 
 INLINE bool any_nonzero(Vector a) {
-    double lanes[kLanes];
-    store(lanes, a);
-    bool found = false;
-    for (double lane : lanes) found |= lane != 0;
-    return found;
+#if defined(VARIANT_avx512)
+    return _mm512_cmp_pd_mask(a.r, splat(0).r, _CMP_NEQ_UQ);
+#elif defined(VARIANT_avx2)
+    return _mm256_movemask_pd(_mm256_cmp_pd(a.r, splat(0).r, _CMP_NEQ_UQ));
+#else
+    return a.r.lane[0] != 0 || a.r.lane[1] != 0 || a.r.lane[2] != 0 || a.r.lane[3] != 0;
+#endif
 }
 
 // The unevaluated sum hi + lo, of doubles or of vectors.

@@ -52,7 +52,14 @@ using Cell = Pair<Vector>;
 
 INLINE Cell exactly(Vector value) { return {value, splat(0)}; }
 INLINE Cell negated(Cell a) { return {splat(0) - a.hi, splat(0) - a.lo}; }
-INLINE Cell plus(Cell a, Cell b) { return normalised(loose_sum(a, b)); }
+INLINE Cell two_product(Vector a, Vector b) { return {a * b, fused_sub(a, b, a * b)}; }
+
+// In half the steps of `normalised`. If hi has cancelled to less than lo, it loses only a rounding of lo.
+INLINE Cell tidied(Cell a) {
+    const Vector sum = a.hi + a.lo;
+    return {sum, a.lo - (sum - a.hi)};
+}
+INLINE Cell plus(Cell a, Cell b) { return tidied(loose_sum(a, b)); }
 INLINE Cell minus_product(Cell sum, Cell a, Cell b) { return loose_sum(sum, loose_product(negated(a), b)); }
 INLINE Cell times(Cell a, Vector b) {
     const Vector hi = a.hi * b;
@@ -62,7 +69,7 @@ INLINE Cell times(Cell a, Vector b) {
 INLINE Cell dot(const Cell* a, Index a_stride, const Cell* b, Index b_stride, Index count) {
     Cell sum = loose_product(*a, *b);
     for (Index k = 1; k < count; ++k) sum = loose_sum(sum, loose_product(a[k * a_stride], b[k * b_stride]));
-    return normalised(sum);
+    return tidied(sum);
 }
 
 // The sum of all the lanes, in each of them.

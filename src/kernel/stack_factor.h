@@ -28,7 +28,7 @@ struct StackFactor {
     // The sum of squares of a column about its mean.
     Vector centred_square(Index j) const {
         const Cell mean = loose_product(sums[first + j], inverse_root(sums[0]));
-        return normalised(minus_product(gram(j, j), mean, mean)).hi;
+        return tidied(minus_product(gram(j, j), mean, mean)).hi;
     }
 
     // Infinite where the size of column j is too large or too small for its square, and otherwise 0.
@@ -47,9 +47,9 @@ struct StackFactor {
     INLINE Cell reduced(Index j, Cell product, const Cell* column, Index stride, Vector column_norm) const {
         if (j == 0) return product;
         const Vector offset = splat(4) * norm[j] * column_norm;
-        Cell sum = exactly(offset);
+        Cell sum = tidied({offset, splat(0) - product.hi});
         for (Index k = 0; k < j; ++k) add_bounded<true, true>(sum, root[k * p + j], column[k * stride]);
-        return plus(product, {offset - sum.hi, splat(0) - sum.lo});
+        return tidied({offset - sum.hi, product.lo - sum.lo});
     }
 
     void factor(double ridge) {
@@ -70,7 +70,7 @@ struct StackFactor {
             if (any_nonzero(shift[first + i]))
                 for (Index j = i; j < p; ++j)
                     whitener[j * p] =
-                        normalised(minus_product(whitener[j * p], whitener[j * p + i], exactly(shift[i])));
+                        tidied(minus_product(whitener[j * p], whitener[j * p + i], exactly(shift[i])));
     }
 
     // What multiplies a coefficient's square in the penalty.

@@ -32,7 +32,7 @@ class StackSolver : StackFactor {
             const Scalar entry = get(stack.to_user, i, j);
             sum = loose_sum(sum, loose_product({splat(entry.hi), splat(entry.lo)}, coef[j]));
         }
-        return normalised(sum);
+        return tidied(sum);
     }
 
     void measure_spread() {
@@ -43,7 +43,7 @@ class StackSolver : StackFactor {
                 const Cell entry = for_user(i, whitener + j * p, j + 1);
                 square = fused_add(entry.hi * kept[j], entry.hi, square);
                 if (fits_.sensitivity.hi) put(fits_.sensitivity, i * p + j, times(entry, kept[j]));
-                if (fits_.root.hi) put(fits_.root, i * p + j, normalised(root[i * p + j]));
+                if (fits_.root.hi) put(fits_.root, i * p + j, tidied(root[i * p + j]));
             }
             spread_[i] = square_root(square);
         }
@@ -63,9 +63,9 @@ class StackSolver : StackFactor {
                 variance = loose_sum(variance, entry);
                 df = loose_sum(df, negated(shrunk));
             }
-            spread_[i] = square_root(greater(normalised(variance).hi, splat(0)));
+            spread_[i] = square_root(greater(tidied(variance).hi, splat(0)));
         }
-        df_ = greater(normalised(df).hi, splat(0));
+        df_ = greater(tidied(df).hi, splat(0));
     }
 
     void solve_output(Index k) {
@@ -91,7 +91,7 @@ class StackSolver : StackFactor {
             put(fits_.spread, k * p + i, spread_[i] + blank);
         }
 
-        const Vector rss = greater(normalised(left).hi, splat(0));
+        const Vector rss = greater(tidied(left).hi, splat(0));
         if (penalised) explained = (stack.intercept ? centred_square(y) : gram(y, y).hi) - rss;
         put(fits_.residual, k, square_root(rss));
         put(fits_.total, k, square_root(greater(explained + rss, splat(0))));
@@ -129,7 +129,7 @@ class StackSolver : StackFactor {
                 scatter(fits_.whitened, written, j, q);
             }
             scatter(fits_.fitted, written, k, fitted);
-            scatter(fits_.leverage, written, 0, normalised(leverage));
+            scatter(fits_.leverage, written, 0, tidied(leverage));
         }
     }
 

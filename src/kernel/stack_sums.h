@@ -1,6 +1,6 @@
 // The cross products of many small problems, one problem to a lane.
 #pragma once
-#include "accumulate.h"
+#include "block.h"
 #include "lanes.h"
 #include "stacks.h"
 
@@ -46,13 +46,14 @@ struct Triangle {
         }
     }
 
-    // A record is a problem's shifts, then the high parts, then the low ones. A place of -1 has no record.
+    // A record is a problem's shifts, then the high parts, then the low ones. A lane whose place is -1 is
+    // idle.
     void read(const double* records, const Index* places, Vector* shift, Cell* sums) const {
         const Index count = cells(), stride = record_size();
-        auto field = [&](Index k) {
-            return lanewise(
-                [&](Index lane) { return places[lane] < 0 ? 0 : records[places[lane] * stride + k]; });
-        };
+        Index starts[kLanes];
+        for (Index lane = 0; lane < kLanes; ++lane)
+            starts[lane] = (places[lane] < 0 ? places[0] : places[lane]) * stride;
+        auto field = [&](Index k) { return gather(records + k, starts, 1); };
         for (Index j = 0; j < size; ++j) shift[j] = field(j);
         for (Index k = 0; k < count; ++k) sums[k] = {field(size + k), field(size + count + k)};
     }
@@ -105,27 +106,32 @@ class RowAdder {
           weighted_(weighs_ ? weighted_storage_ : plain_),
           norm_(stack.size) {}
 
-    // From a few rows at the end of each span.
+    // The last row of each span, in the columns where it dwarfs its distance from the first or the middle.
     void choose_shifts(const Spans& spans) {
-        for (Index j = 1; j < triangle_.size && shifted_; ++j)
-            shift[j] = lanewise([&](Index lane) {
-                const Column& column = rows_.table.columns[j];
-                const Index count = least(kShiftRows, spans.end[lane] - spans.begin[lane]);
-                double sample[kShiftRows];
-                for (Index r = 0; r < count; ++r)
-                    sample[r] = column.hi[row_at(rows_, spans.end[lane] - 1 - r) * column.stride];
-                return count > 0 ? choose_shift({sample, nullptr, 1}, count) : 0;
-            });
+        Index first[kLanes], middle[kLanes], last[kLanes];
+        for (Index lane = 0; lane < kLanes; ++lane) {
+            first[lane] = row_within(spans, lane, 0);
+            middle[lane] = row_within(spans, lane, (spans.end[lane] - spans.begin[lane] - 1) / 2);
+            last[lane] = row_within(spans, lane, spans.end[lane]);
+        }
+        for (Index j = 1; j < triangle_.size && shifted_; ++j) {
+            const Column& column = rows_.table.columns[j];
+            const Vector value = gather(column, last).hi;
+            const Vector apart = lesser(absolute(gather(column, first).hi - value),
+                                        absolute(gather(column, middle).hi - value));
+            shift[j] = if_greater(absolute(value), splat(4096) * apart, value, splat(0));
+        }
     }
 
     // sums = earlier + the products of the rows. The two may be the same.
     void add(Cell* sums, const Cell* earlier, const Spans& spans) {
         const Index longest = spans.longest();
-        if (longest == 1) return add_row(sums, earlier, spans);
+        if (longest == 1)
+            return fill(spans, 0, 1) ? add_row<true>(sums, earlier) : add_row<false>(sums, earlier);
         if (sums != earlier) triangle_.copy(sums, earlier);
         for (Index done = 0; done < longest; done += kStripRows) {
             const Index count = least(kStripRows, longest - done);
-            if (fill(spans, done, count) || weighs_)
+            if (fill(spans, done, count))
                 add_strip<true>(sums, count);
             else
                 add_strip<false>(sums, count);
@@ -133,31 +139,33 @@ class RowAdder {
     }
 
    private:
-    static constexpr Index kShiftRows = 6;
+    // A span's kth row, or its last if it has run out.
+    INLINE Index row_within(const Spans& spans, Index lane, Index k) const {
+        return row_at(rows_, greatest(least(spans.begin[lane] + k, spans.end[lane] - 1), 0));
+    }
 
-    // Copies `count` rows of each span, from its `done`th on, and says whether any has a low part.
+    // Copies `count` rows of each span, from its `done`th on, and says whether they need low parts.
     INLINE bool fill(const Spans& spans, Index done, Index count) {
-        // A lane that has run out reads its last row again, and multiplies it by 0.
+        // Once a lane has run out, its column of ones is 0, and that multiplies the others.
         Index rows[kStripRows][kLanes];
-        Vector used[kStripRows];
+        const Vector length =
+            lanewise([&](Index lane) { return double(spans.end[lane] - spans.begin[lane]); });
         for (Index r = 0; r < count; ++r) {
-            for (Index lane = 0; lane < kLanes; ++lane)
-                rows[r][lane] =
-                    row_at(rows_, greatest(least(spans.begin[lane] + done + r, spans.end[lane] - 1), 0));
-            used[r] =
-                lanewise([&](Index lane) { return double(spans.begin[lane] + done + r < spans.end[lane]); });
+            UNROLL for (Index lane = 0; lane < kLanes; ++lane) rows[r][lane] =
+                row_within(spans, lane, done + r);
+            plain_[r] = exactly(if_greater(length, splat(double(done + r)), splat(1), splat(0)));
         }
         Vector low_size = splat(0);
-        for (Index j = 0; j < triangle_.size; ++j) {
+        for (Index j = 1; j < triangle_.size; ++j) {
             const Column column = rows_.table.columns[j];
             const bool exact = !column.lo && !any_nonzero(shift[j]);
             for (Index r = 0; r < count; ++r) {
                 Cell value = gather(column, rows[r]);
                 if (!exact) {
                     value = plus(value, exactly(splat(0) - shift[j]));
-                    low_size = low_size + value.lo * value.lo;
+                    low_size = low_size + absolute(value.lo);
                 }
-                plain_[j * kStripRows + r] = {value.hi * used[r], value.lo * used[r]};
+                plain_[j * kStripRows + r] = {value.hi * plain_[r].hi, value.lo * plain_[r].hi};
             }
         }
         for (Index r = 0; r < count && weighs_; ++r) {
@@ -166,14 +174,16 @@ class RowAdder {
             for (Index at = r; at < triangle_.size * kStripRows; at += kStripRows)
                 weighted_[at] = times(plain_[at], weight);
         }
-        return any_nonzero(low_size);
+        return weighs_ || any_nonzero(low_size);
     }
 
-    void add_row(Cell* sums, const Cell* earlier, const Spans& spans) {
-        fill(spans, 0, 1);
+    template <bool Low>
+    void add_row(Cell* sums, const Cell* earlier) {
         const Cell *a = weighted_, *b = plain_;
         triangle_.each([&](Index i, Index j, Index cell) {
-            sums[cell] = loose_sum(earlier[cell], loose_product(a[i * kStripRows], b[j * kStripRows]));
+            const Cell left = a[i * kStripRows], right = b[j * kStripRows];
+            sums[cell] =
+                loose_sum(earlier[cell], Low ? loose_product(left, right) : two_product(left.hi, right.hi));
         });
     }
 

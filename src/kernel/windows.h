@@ -26,13 +26,12 @@ class WindowSolver {
         runs_ = runs;
         const Index length = runs.longest(), legs = pieces(length, leg_);
 
-        const Spans shared = between(windows_.begin, length, windows_.end, 0);
-        adder_.choose_shifts(shared);
+        adder_.choose_shifts(rows_of(0));
         remember(marks_shift_);
         remember(prefix_shift_);
         set_time(0);
         triangle_.clear(mark(legs));
-        adder_.add(mark(legs), mark(legs), shared);
+        adder_.add(mark(legs), mark(legs), between(windows_.begin, length, windows_.end, 0));
         for (Index leg = legs - 1; leg > 0; --leg)
             adder_.add(mark(leg), mark(leg + 1), leaving(leg * leg_, (leg + 1) * leg_));
         triangle_.clear(prefix_);
@@ -46,7 +45,7 @@ class WindowSolver {
     void solve_leg(Cell* middle, Index first, Index last) {
         if (fades()) {
             // The rows that gave the shift fade too, so it follows the newest ones.
-            adder_.choose_shifts(between(windows_.begin, first, windows_.end, first));
+            adder_.choose_shifts(rows_of(first));
             triangle_.move(middle, marks_shift_, adder_.shift);
             triangle_.move(prefix_, prefix_shift_, adder_.shift);
             remember(prefix_shift_);
@@ -89,6 +88,7 @@ class WindowSolver {
         }
         return spans;
     }
+    Spans rows_of(Index k) const { return between(windows_.begin, k, windows_.end, k); }
     Spans leaving(Index first, Index last) const {
         return between(windows_.begin, first, windows_.begin, last);
     }
