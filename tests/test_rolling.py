@@ -242,3 +242,13 @@ def test_rows_outside_the_subset_take_no_place_in_a_window():
     found, chosen = lsqkit.rolling("y ~ x", data, 10, subset="z > 0"), data["z"] > 0
     assert_frame_equal(found.filter(chosen), lsqkit.rolling("y ~ x", data.filter(chosen), 10))
     assert found.filter(~chosen)["n"].is_null().all()
+
+
+def test_a_step_that_has_long_faded_still_sets_its_coefficient():
+    rows = np.arange(1150)
+    data = table(rows=1150).with_columns(step=pl.Series(np.where(rows < 1075, 0.1, 0.7)))
+    found = lsqkit.rolling("y ~ step", data, None, half_life=0.25)["coef"].struct["step"]
+    for end in 1080, 1100, 1120, 1140:
+        own = data[: end + 1].with_columns(w=0.5 ** ((end - rows[: end + 1]) * 4.0))
+        low, high = (np.average(part["y"], weights=part["w"]) for part in own.partition_by("step"))
+        close(found[end], (high - low) / (0.7 - 0.1), 1e-12)

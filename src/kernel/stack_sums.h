@@ -107,6 +107,7 @@ class RowAdder {
           norm_(stack.size) {}
 
     // The last row of each span, in the columns where it dwarfs its distance from the first or the middle.
+    // Under fading weights, it is that row in every column.
     void choose_shifts(const Spans& spans) {
         Index first[kLanes], middle[kLanes], last[kLanes];
         for (Index lane = 0; lane < kLanes; ++lane) {
@@ -119,7 +120,7 @@ class RowAdder {
             const Vector value = gather(column, last).hi;
             const Vector apart = lesser(absolute(gather(column, first).hi - value),
                                         absolute(gather(column, middle).hi - value));
-            shift[j] = if_greater(absolute(value), splat(4096) * apart, value, splat(0));
+            shift[j] = if_greater(absolute(value), splat(rows_.clock.hi ? 0 : 4096) * apart, value, splat(0));
         }
     }
 

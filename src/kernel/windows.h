@@ -40,28 +40,30 @@ class WindowSolver {
     }
 
    private:
-    // Windows `first` to `last` of each run. `middle` has the suffix of `last`, and `prefix_` that before
-    // `first`.
+    // Windows `first` to `last` of each run. `middle` has the suffix of `last`.
     void solve_leg(Cell* middle, Index first, Index last) {
+        const Index before = greatest(first - leg_, 0);
         if (fades()) {
-            // The rows that gave the shift fade too, so it follows the newest ones.
+            // Sums are kept about their newest row, which weighs most, so that moving them cancels nothing.
             adder_.choose_shifts(rows_of(first));
             triangle_.move(middle, marks_shift_, adder_.shift);
             triangle_.move(prefix_, prefix_shift_, adder_.shift);
             remember(prefix_shift_);
         }
+        set_time(first);
+        fade(prefix_, before, first);
+        adder_.add(prefix_, prefix_, entering(before, first));
         fade(middle, 0, first);
         triangle_.add(middle, prefix_);
-        set_time(first);
         auto suffix = [&](Index k) { return k == last ? middle : suffixes_ + (k - first) * cells_; };
         for (Index k = last - 1; k >= first; --k) adder_.add(suffix(k), suffix(k + 1), leaving(k, k + 1));
 
         triangle_.clear(recent_);
         for (Index k = first; k < last; ++k) {
-            set_time(k);
-            if (k > 0) {
+            if (k > first) {
+                set_time(k);
                 fade(recent_, k - 1, k);
-                adder_.add(recent_, recent_, between(windows_.end, k - 1, windows_.end, k));
+                adder_.add(recent_, recent_, entering(k - 1, k));
             }
             fade(suffix(k), first, k);
             triangle_.add(suffix(k), recent_);
@@ -70,9 +72,6 @@ class WindowSolver {
                 places[lane] = runs_.begin[lane] + k < runs_.end[lane] ? window(lane, k) : -1;
             solver_.solve(suffix(k), adder_.shift, places);
         }
-        fade(prefix_, first, last);
-        fade(recent_, last - 1, last);
-        triangle_.add(prefix_, recent_);
     }
 
     // A run that has ended stays at its last window.
@@ -89,6 +88,7 @@ class WindowSolver {
         return spans;
     }
     Spans rows_of(Index k) const { return between(windows_.begin, k, windows_.end, k); }
+    Spans entering(Index first, Index last) const { return between(windows_.end, first, windows_.end, last); }
     Spans leaving(Index first, Index last) const {
         return between(windows_.begin, first, windows_.begin, last);
     }

@@ -15,6 +15,8 @@ from lsqkit.passes.clusters import cluster_scores
 from lsqkit.passes.dataset import Dataset
 
 _FEW_CLUSTERS = 30
+# What is left of a score that is 0, over its usual size of 1/√n. Scores are summed in float64.
+NOISE = 1e-10
 # Eigenvalues this far below 0, beside the largest, are more than rounding.
 _NEGATIVE = 1e-12
 
@@ -49,8 +51,7 @@ def estimate(model: Unbiased, dataset: Dataset) -> Sandwich:
         label=f"clustered errors{model.encoder.weighting.origin('cluster')} ({sizes} clusters)",
         notes=tuple(notes),
         roots=list(map(Extended, roots)),
-        # Scores are about 1/√n, and are summed in float64.
-        noise=1e-10 / np.sqrt(n),
+        noise=NOISE / np.sqrt(n),
         most_restrictions=clusters - 1 if len(ways) == 1 else sum(counts),
     )
 

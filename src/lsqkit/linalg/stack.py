@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from lsqkit.linalg.moments import SUM_ERROR, Moments
 from lsqkit.linalg.rows import Rows
 from lsqkit.linalg.solve import RESIDUAL_NOISE
 
+Sizes: TypeAlias = Floats | Indices
 # Sums leave 12 digits up to this condition number, and in residuals this much smaller than their terms.
 _MOST_CANCELLING = (1e-12 / SUM_ERROR) ** 0.5
 # Rows this many times the typical size can hide what the others show.
@@ -81,14 +82,14 @@ class Solved:
     r2: Floats
     df: Floats
     size: Floats
-    condition: Floats
+    condition: Sizes
     outsized: Floats
 
     @staticmethod
     def empty(problems: int, stack: "Stack") -> "Solved":
         """With the problems side by side in memory, as the columns of a table are."""
-        by_term = np.empty((2, stack.outputs, stack.terms, problems)).transpose(0, 3, 1, 2)
-        return Solved(*by_term, *np.empty((7, stack.outputs, problems)).mT)
+        coef, spread = np.empty((2, stack.outputs, stack.terms, problems)).transpose(0, 3, 1, 2)
+        return Solved(coef, spread, *np.empty((7, stack.outputs, problems)).mT)
 
     def __getitem__(self, index: Any) -> "Solved":
         return Solved(*(values[index] for values in self.arrays().values()))
@@ -96,7 +97,7 @@ class Solved:
     def arrays(self) -> dict[str, Floats]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
-    def sd(self, n: Floats) -> Floats:
+    def sd(self, n: Sizes) -> Floats:
         """The estimate of σ, for problems of n rows each."""
         df = n[:, None] - self.df
         return np.asarray(self.residual / np.sqrt(np.where(df > 0, df, np.nan)))
@@ -105,7 +106,7 @@ class Solved:
         """Leave these problems without a fit."""
         self.coef[problems] = self.spread[problems] = self.residual[problems] = self.r2[problems] = np.nan
 
-    def settle(self, n: Floats) -> None:
+    def settle(self, n: Sizes) -> None:
         """Where a fit is exact, make 0 of the residuals and the coefficients that are only rounding."""
         with np.errstate(all="ignore"):
             noise = RESIDUAL_NOISE * self.size * self.condition
@@ -114,7 +115,7 @@ class Solved:
             coef[np.abs(coef) <= noise[exact][:, None] * self.spread[exact]] = 0.0
         self.coef[exact], self.residual[exact] = coef, 0.0
 
-    def cancels(self, n: Floats) -> Mask:
+    def cancels(self, n: Sizes) -> Mask:
         """The problems, of n rows each, whose residuals are too small to be found from sums."""
         return np.asarray(
             ((self.residual * _MOST_CANCELLING < self.size) & (n[:, None] > self.df)).any(axis=1)
@@ -141,6 +142,18 @@ class Stack:
 
     resolution = RESOLUTION
     slack = RELATION_SLACK
+
+    @staticmethod
+    def plain(terms: int, intercept: bool, outputs: int, to_user: Extended | None = None) -> "Stack":
+        """For columns that come in order and carry no rounding."""
+        return Stack(
+            columns=np.arange(terms + (not intercept)),
+            intercept=intercept,
+            rounding=np.zeros(terms),
+            typical=np.ones(terms),
+            outputs=outputs,
+            to_user=to_user,
+        )
 
     @property
     def terms(self) -> int:
@@ -194,7 +207,7 @@ class Stack:
         """The windows' ends must never fall. Each window is then applied to its target rows."""
         _kernel.solve_windows(self, windows, _matrices(solved.arrays() | {"fitted": fitted}), targets)
 
-    def unsound(self, solved: Solved, n: Floats, weight_ratio: float) -> Mask:
+    def unsound(self, solved: Solved, n: Sizes, weight_ratio: float) -> Mask:
         """The problems, of n rows each, whose coefficients or rank the sums alone cannot vouch for."""
         unsound = ~(solved.condition < _MOST_CANCELLING).all(axis=1)
         if self.ridges is not None:

@@ -11,6 +11,7 @@ from lsqkit import batch as batches
 from lsqkit.batch import Batch
 from lsqkit.keys import Codes, KeyIndex, Keys
 from lsqkit.linalg.extended import Extended, Floats, Indices, Mask
+from lsqkit.linalg.levels import level_totals
 from lsqkit.linalg.rows import Rows
 from lsqkit.linalg.stack import Stack, StackRows, sorted_by_code
 from lsqkit.many.group_keys import GroupKeys, labels_of
@@ -60,9 +61,9 @@ def _sum_batch(encoder: Encoder, stack: Stack, batch: Batch) -> tuple[GroupSums,
                 records,
             )
     tallies = np.zeros((count, 2))
-    tallies[:, 0] = np.bincount(codes, sample.counts, count)
+    tallies[:, 0] = level_totals(sample.counts, codes, count)
     if sample.precision is not None:
-        tallies[:, 1] = np.bincount(codes, np.log(sample.precision) * sample.copies, count)
+        tallies[:, 1] = level_totals(np.log(sample.precision) * sample.copies, codes, count)
     return GroupSums(labels.keys, records, tallies), RowCounts.of(batch, sample, extent)
 
 

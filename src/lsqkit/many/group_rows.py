@@ -21,10 +21,10 @@ from lsqkit.predict.prediction import UNDETERMINED, encodable, place
 def predictions(model: GroupModel, dataset: Dataset, residuals: bool = False) -> Iterator[dict[str, Floats]]:
     """A batch at a time, under the name "fit"."""
     task = partial(_results, model, dataset.encoder, residuals)
-    return streams._warned(dataset.passes.by_row(len(model.outputs)).map(task, "Predicting"), ranges=False)
+    return streams.warned(dataset.passes.by_row(len(model.outputs)).map(task, "Predicting"), ranges=False)
 
 
-def _results(model: GroupModel, encoder: Encoder, residuals: bool, batch: Batch) -> streams._Results:
+def _results(model: GroupModel, encoder: Encoder, residuals: bool, batch: Batch) -> streams.Results:
     def finished(rows: Rows, fitted: Extended, offset: Extended) -> Floats:
         return (rows.observed - fitted if residuals else fitted + offset).hi
 
@@ -51,4 +51,4 @@ def _results(model: GroupModel, encoder: Encoder, residuals: bool, batch: Batch)
     undetermined = np.isnan(values[:, 0])
     placed = placed.without({UNDETERMINED: undetermined})
     found = {"fit": placed.scattered(values[~undetermined])}
-    return streams._Results(found, placed.size - len(placed.places), placed.faults, 0, (), batch.notes)
+    return streams.Results(found, placed.size - len(placed.places), placed.faults, 0, (), batch.notes)

@@ -8,9 +8,14 @@ import polars as pl
 
 from lsqkit.errors import OptionError
 from lsqkit.inference import likelihood, tables
+from lsqkit.linalg.extended import Floats
+from lsqkit.linalg.parallel import Share, in_parallel
 from lsqkit.many import sandwiches
 from lsqkit.many.group_model import GroupModel
 from lsqkit.model import Model
+
+# A p-value takes as long as this many products in extended precision.
+_PRODUCTS_IN_A_TAIL = 200
 
 
 def coefficients(model: GroupModel, level: float) -> pl.DataFrame:
@@ -20,10 +25,16 @@ def coefficients(model: GroupModel, level: float) -> pl.DataFrame:
         std_error, blind = sandwiches.std_errors(model, found)
         testable, df = ~blind, found.df
     elif model.noise_is_known:
-        std_error, df = solved.spread, np.full((1, 1), np.inf)
+        std_error, df = solved.spread, np.full(solved.df.shape, np.inf)
     else:
         std_error, df = solved.spread * solved.sd(model.n)[..., None], model.df_resid
-    table = tables.tested(solved.coef, std_error, df[..., None], testable, level)
+    arrays = solved.coef, std_error, df[..., None], testable
+
+    def tested(share: Share) -> pl.DataFrame:
+        coef, error, own_df, shown = (np.array_split(each, share[1])[share[0]] for each in arrays)
+        return tables.tested(coef, error, own_df, shown, level)
+
+    table = pl.concat(in_parallel(tested, _PRODUCTS_IN_A_TAIL * testable.size))
     labels = {"output": model.outputs, "term": model.encoder.columns.names}
     return _keyed(model, labels, table, lambda own: tables.coefficients(own, level))
 
@@ -61,7 +72,7 @@ def statistics(model: GroupModel) -> pl.DataFrame:
     return _keyed(model, {"output": model.outputs}, pl.DataFrame(columns), tables.statistics)
 
 
-def _ranks(model: GroupModel) -> np.ndarray:
+def _ranks(model: GroupModel) -> Floats:
     ranks = np.empty(model.solved.df.shape)
     replace(model.stack, ridges=None).find(model.records, model.places, df=ranks)
     return ranks

@@ -9,7 +9,7 @@ import numpy as np
 from lsqkit import batch as batches
 from lsqkit.batch import Batch, Partition, Scan
 from lsqkit.data.source import Selection
-from lsqkit.errors import OptionError, SolveError, counted, listing
+from lsqkit.errors import counted, listing
 from lsqkit.linalg.extended import Floats, Indices, Mask
 from lsqkit.linalg.stack import Solved, sorted_by_code
 from lsqkit.many import sandwiches
@@ -80,9 +80,9 @@ def _with_fits_alone(model: GroupModel, dataset: Dataset, groups: Indices) -> Gr
     """A group that cannot be solved even alone is left as if it had no rows."""
     alone = {}
     for group, passes in _each_group(model, dataset.passes, groups):
-        try:
-            alone[group] = fit_alone(model.encoder, passes, model.spec)
-        except (SolveError, OptionError):
+        if own := fit_alone(model.encoder, passes, model.spec):
+            alone[group] = own
+        else:
             model.records[model.places[group]] = 0.0
             model.solved.blank(group)
     return replace(model, alone=alone)

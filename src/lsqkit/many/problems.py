@@ -14,7 +14,7 @@ from lsqkit.data.source import Selection
 from lsqkit.design.formula import FormulaDesign
 from lsqkit.design.levels import Levels, united
 from lsqkit.design.syntax import parse_formula
-from lsqkit.errors import FormulaError, LimitError, OptionError
+from lsqkit.errors import FormulaError, LimitError, OptionError, SolveError
 from lsqkit.estimators import choose_estimator
 from lsqkit.estimators.base import check_held_out_clusters, check_terms
 from lsqkit.fitting import fit_model
@@ -77,7 +77,7 @@ def _levels(encoder: Encoder, passes: Passes) -> Levels:
     has_factors = any(variable.suffixes is None for variable in encoder.design.variables)
     levels = passes.reduce(partial(_levels_in, encoder), "Finding the levels", united) if has_factors else {}
     if levels is None:
-        raise no_rows(passes.reduce(partial(counted_rows, encoder), "Counting"), encoder.weighting)
+        raise no_rows(passes.reduce(partial(_counted, encoder), "Counting"), encoder.weighting)
     return _within_limit(encoder, levels)
 
 
@@ -95,7 +95,7 @@ def _within_limit(encoder: Encoder, levels: Levels) -> Levels:
     return levels
 
 
-def counted_rows(encoder: Encoder, batch: Batch) -> RowCounts:
+def _counted(encoder: Encoder, batch: Batch) -> RowCounts:
     return RowCounts.of(batch, encoder.sample(batch), None)
 
 
@@ -132,15 +132,14 @@ def in_memory(batch: Batch) -> Passes:
     return Passes(Selection(lambda: iter([batch]), 1))
 
 
-def fit_alone(encoder: Encoder, passes: Passes, spec: Spec) -> Model:
-    """The fit of one problem's rows, with all the levels, for when its sums leave too few digits."""
+def fit_alone(encoder: Encoder, passes: Passes, spec: Spec) -> Model | None:
+    """The fit of one problem's rows with all the levels, or None if they have none."""
     assert isinstance(encoder.design, FormulaDesign)
-    design, weighting = (
-        replace(encoder.design, fixed_levels=encoder.levels),
-        replace(encoder.weighting, by=()),
-    )
-    model = fit_model(Dataset(replace(encoder, design=design, weighting=weighting), passes), spec)
+    design = replace(encoder.design, fixed_levels=encoder.levels)
+    try:
+        model = fit_model(Dataset(Encoder(design, replace(encoder.weighting, by=())), passes), spec)
+    except (SolveError, OptionError):
+        return None
     assert isinstance(model.encoder.design, FormulaDesign)
-    return replace(
-        model, encoder=replace(model.encoder, design=replace(model.encoder.design, fixed_levels=None))
-    )
+    design = replace(model.encoder.design, fixed_levels=None)
+    return replace(model, encoder=replace(model.encoder, design=design))

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from lsqkit.batch import Batch, Labels
-from lsqkit.covariance import robust
+from lsqkit.covariance import clustered, robust
 from lsqkit.keys import KeyIndex, Keys
 from lsqkit.linalg.extended import Extended, Floats, Indices, Mask
 from lsqkit.linalg.levels import level_sums
@@ -23,9 +23,7 @@ _ONES = np.ones(1), None
 def estimate(model: GroupModel, dataset: Dataset, chosen: Mask) -> Sandwiches:
     """With the scales that the files in covariance/ give one fit."""
     p, n, df = model.stack.terms, model.n[:, None], model.df_resid[:, :1]
-    meat = Stack(
-        columns=np.arange(p + 1), intercept=False, rounding=np.zeros(p), typical=np.ones(p), outputs=1
-    )
+    meat = Stack.plain(p, intercept=False, outputs=1)
     records = np.zeros((model.stack.outputs, len(n), meat.record_size))
     sd = model.solved.sd(model.n)
     if model.encoder.weighting.cluster is None:
@@ -50,7 +48,7 @@ def estimate(model: GroupModel, dataset: Dataset, chosen: Mask) -> Sandwiches:
     spare = np.bincount(groups, minlength=len(n))[:, None] - 1.0
     with np.errstate(divide="ignore", invalid="ignore"):
         scale = sd * np.sqrt((spare + 1) / np.where(spare > 0, spare, np.nan) * (n - 1))
-        return Sandwiches(_roots(meat, records), scale, spare, 1e-10 / np.sqrt(n), spare)
+        return Sandwiches(_roots(meat, records), scale, spare, clustered.NOISE / np.sqrt(n), spare)
 
 
 def _roots(meat: Stack, records: Floats) -> Extended:

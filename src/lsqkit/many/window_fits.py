@@ -1,89 +1,114 @@
 """Solve every window, and forecast the rows after it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from functools import partial
 
 import numpy as np
+import polars as pl
 
-from lsqkit.batch import Batch
 from lsqkit.linalg.extended import Floats, Indices, Mask
-from lsqkit.linalg.stack import Solved, StackRows
+from lsqkit.linalg.parallel import cores
+from lsqkit.linalg.stack import Solved, Stack, StackRows
 from lsqkit.many.problems import stack_of, typical_sizes
-from lsqkit.many.window_repairs import Repair
+from lsqkit.many.window_repairs import WindowRows, repair
 from lsqkit.many.windows import Windows
-from lsqkit.passes.encoder import Encoder
-from lsqkit.passes.row_counts import RowCounts
-from lsqkit.passes.threads import cores, thread_pool
+from lsqkit.passes.encoder import Encoder, Sample
+from lsqkit.passes.threads import thread_pool
 from lsqkit.passes.weighting import Weighting
 from lsqkit.predict.prediction import encodable
 from lsqkit.spec import Spec
 
-# Fewer windows than this are not worth a thread.
-_LEAST_SHARE = 5000
+# Windows are solved in runs of about this many, whose results stay in the cache.
+_RUN = 1 << 15
 
 
 @dataclass(frozen=True)
 class WindowFits:
-    """Shaped as in `Solved`. All but `n` are NaN for a window that has not `enough` rows."""
+    """`aliased` is (windows, terms), for those that lack a coefficient although they have the rows."""
 
-    n: Floats
-    enough: Mask
-    sigma: Floats
-    r2: Floats
-    forecast: Floats
-    coef: Floats
-    std_error: Floats
+    table: pl.DataFrame
+    aliased: Mask
 
 
 def fit_windows(
-    encoder: Encoder, spec: Spec, batch: Batch, windows: Windows, min_rows: int, row_counts: RowCounts
+    encoder: Encoder, spec: Spec, windows: Windows, usable: Sample, min_rows: int, weight_ratio: float
 ) -> WindowFits:
-    """The batch is in the windows' order."""
+    """`usable` is the sample of the windows' batch."""
+    batch, kept, summed = windows.batch, usable.kept, encoder.rows(usable)
     stack = replace(stack_of(encoder, spec, whole=False), typical=typical_sizes(encoder, batch))
-    usable = encoder.sample(batch)
-    rows, kept = encoder.rows(usable), usable.kept
-    begin, end = _among(kept, windows.begin, batch.size), _among(kept, windows.end, batch.size)
+    begin, end = (_among(kept, batch.size, bounds) for bounds in (windows.begin, windows.end))
     clock = windows.clock if kept is None or windows.clock is None else windows.clock[kept]
-    summed = StackRows(stack.blocks(rows), rows.size, begin, end, None, rows.weights, clock, windows.clock)
-    totals = np.append(0.0, usable.copies.cumsum())
-    n, enough = totals[end] - totals[begin], end - begin >= min_rows
+    n = sizes = end - begin
+    if usable.counts is not None:
+        totals = np.append(0, usable.counts.astype(np.int64).cumsum())
+        n = totals[end] - totals[begin]
+    enough = sizes >= min_rows
 
     # A row needs neither its output nor its weight to be forecast.
-    predictors = replace(
-        batch, columns={name: batch.columns[name] for name in encoder.design.roles(outputs=False)}
+    targets = replace(batch, columns={name: batch.columns[name] for name in encoder.design.roles(False)})
+    placed, places = encodable(replace(encoder, weighting=Weighting()), targets), None
+    if len(placed.places) < batch.size:
+        targets, places = targets.take(placed.places), placed.places
+    ahead, beyond = (_among(places, batch.size, bounds) for bounds in (windows.end, windows.beyond))
+
+    rows = WindowRows(
+        encoder=encoder,
+        spec=spec,
+        usable=usable,
+        targets=targets,
+        windows=StackRows(
+            stack.blocks(summed), summed.size, begin, end, None, summed.weights, clock, windows.clock
+        ),
+        forecasts=StackRows(stack.blocks(placed.rows), targets.size, ahead, np.where(enough, beyond, ahead)),
+        n=n,
+        enough=enough,
+        fitted=np.full((targets.size, stack.outputs), np.nan),
     )
-    placed = encodable(replace(encoder, weighting=Weighting()), predictors)
-    places = None if len(placed.places) == batch.size else placed.places
-    ahead, beyond = _among(places, windows.ahead, batch.size), _among(places, windows.beyond, batch.size)
-    forecasts = StackRows(stack.blocks(placed.rows), placed.rows.size, ahead, np.where(enough, beyond, ahead))
-
-    solved, fitted = Solved.empty(batch.size, stack), np.full((placed.rows.size, stack.outputs), np.nan)
-    weight_ratio = row_counts.heaviest / row_counts.lightest
-
-    def solve(at: slice) -> Indices:
-        part = solved[at]
-        stack.solve_windows(summed[at], forecasts[at], part, fitted)
-        part.settle(n[at])
-        return (
-            np.flatnonzero((stack.unsound(part, n[at], weight_ratio) | part.cancels(n[at])) & enough[at])
-            + at.start
-        )
-
-    edges = np.linspace(0, batch.size, min(cores(), batch.size // _LEAST_SHARE + 1) + 1).astype(int)
+    # A run begins by summing its first windows whole, so it must be long beside them.
+    step = max(min(32 * int(sizes.max()), -(-batch.size // cores())), _RUN)
     with thread_pool() as pool:
-        unsound = np.concatenate(list(pool.map(solve, (slice(*pair) for pair in pairwise(edges)))))
-    if unsound.size:
-        targets = predictors if places is None else predictors.take(places)
-        Repair(encoder, spec, usable, targets, summed, forecasts, n, solved, fitted).run(unsound)
-
-    solved.blank(np.flatnonzero(~enough))
-    sigma = solved.sd(n)
-    if encoder.weighting.sigma is None:
-        np.multiply(solved.spread, sigma[..., None], out=solved.spread)
-    forecast = placed.scattered(fitted + placed.offset.hi)
-    return WindowFits(n, enough, sigma, solved.r2, forecast, solved.coef, solved.spread)
+        runs = (rows[start : start + step] for start in range(0, batch.size, step))
+        parts = list(pool.map(partial(_solve, stack, weight_ratio), runs))
+    forecast = _column(rows, "forecast", placed.scattered(rows.fitted + placed.offset.hi))
+    table = pl.concat(part.table for part in parts).insert_column(3, forecast)
+    return WindowFits(table, np.concatenate([part.aliased for part in parts]))
 
 
-def _among(kept: Indices | None, bounds: Indices, size: int) -> Indices:
+def _among(kept: Indices | None, size: int, bounds: Indices) -> Indices:
     """Bounds among all the rows, as bounds among those that are kept."""
     return bounds if kept is None else np.bincount(kept + 1, minlength=size + 1).cumsum()[bounds]
+
+
+def _solve(stack: Stack, weight_ratio: float, rows: WindowRows) -> WindowFits:
+    solved, n = Solved.empty(len(rows.n), stack), rows.n
+    stack.solve_windows(rows.windows, rows.forecasts, solved, rows.fitted)
+    solved.settle(n)
+    repair(
+        rows,
+        solved,
+        np.flatnonzero((stack.unsound(solved, n, weight_ratio) | solved.cancels(n)) & rows.enough),
+    )
+    solved.blank(np.flatnonzero(~rows.enough))
+
+    sigma = solved.sd(n)
+    if rows.encoder.weighting.sigma is None:
+        np.multiply(solved.spread, sigma[..., None], out=solved.spread)
+    results = {"sigma": sigma, "r2": solved.r2.copy(), "coef": solved.coef, "std_error": solved.spread}
+    table = pl.DataFrame([pl.Series("n", n), *(_column(rows, name, each) for name, each in results.items())])
+    aliased = np.isnan(solved.coef[:, 0])
+    return WindowFits(table, aliased[np.flatnonzero(aliased.any(axis=1) & rows.enough)])
+
+
+def _column(rows: WindowRows, name: str, values: Floats) -> pl.Series:
+    """From (windows, outputs) or (windows, outputs, terms). Several outputs make a struct too."""
+    fields = [rows.encoder.design.outputs, rows.encoder.columns.names][: values.ndim - 1]
+    return _nested(name, values[:, 0], fields[1:]) if rows.spec.vector else _nested(name, values, fields)
+
+
+def _nested(name: str, values: Floats, fields: Sequence[Sequence[str]]) -> pl.Series:
+    if not fields:
+        return pl.Series(name, values, nan_to_null=True)
+    return pl.DataFrame(
+        [_nested(field, values[:, k], fields[1:]) for k, field in enumerate(fields[0])]
+    ).to_struct(name)

@@ -5,9 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from lsqkit.batch import Batch
-from lsqkit.errors import OptionError, SolveError
 from lsqkit.estimators.ridge_model import Ridge
-from lsqkit.linalg.extended import Extended, Floats, Indices, Mask, column_norms, side_by_side
+from lsqkit.linalg.extended import ROUNDING, Extended, Floats, Indices, Mask, column_norms, side_by_side
 from lsqkit.linalg.rows import Rows
 from lsqkit.linalg.stack import Solved, Stack, StackRows
 from lsqkit.many.problems import fit_alone, in_memory
@@ -17,10 +16,13 @@ from lsqkit.passes.weighting import Weighting, array_key
 from lsqkit.predict.prediction import place
 from lsqkit.spec import Spec
 
+# After this many half-lives, a weight is 0 in float64.
+_FADED = 1075
 
-@dataclass(frozen=True)
-class Repair:
-    """`windows` lie among the `usable` rows, and `forecasts` among `targets`. The last two are mended."""
+
+@dataclass(frozen=True, kw_only=True)
+class WindowRows:
+    """`windows` lie among the `usable` rows, and `forecasts` among `targets`, whose results are `fitted`."""
 
     encoder: Encoder
     spec: Spec
@@ -28,119 +30,117 @@ class Repair:
     targets: Batch
     windows: StackRows
     forecasts: StackRows
-    n: Floats
-    solved: Solved
+    n: Indices
+    enough: Mask
     fitted: Floats
 
-    def run(self, unsound: Indices) -> None:
-        """Fit one window alone. In the coordinates that it gives, sums do for many of those after it."""
-        aliased, undetermined = np.isnan(self.solved.spread[unsound, 0]), np.isnan(self.fitted)
-        pending, served = np.ones(len(unsound), bool), 0
-        for at, window in enumerate(unsound.tolist()):
-            if not (pending[at] and isinstance(model := self._fit_alone(window), Unbiased)):
-                continue
-            reach = self.windows.end[window] - self.windows.begin[window] + 4 * served
-            near = np.arange(at + 1, np.searchsorted(unsound, window + reach))
-            near = near[pending[near] & (aliased[near] == aliased[at]).all(axis=1)]
-            done = near[self._solve_near(model, unsound[near], undetermined)] if near.size else near
-            pending[done], served = False, len(done)
-
-    def _fit_alone(self, window: int) -> Model | None:
-        rows, precision = (
-            np.arange(self.windows.begin[window], self.windows.end[window]),
-            self.usable.precision,
-        )
-        weights = np.ones(len(rows)) if precision is None else precision[rows]
-        if self.windows.clock is not None and self.windows.now is not None:
-            weights = weights * np.exp2((self.windows.clock[rows] - self.windows.now[window]).hi)
-        batch, name = self.usable.batch.take(rows), array_key("weights")
-        batch = replace(batch, columns={**batch.columns, name: weights})
-        encoder = replace(
-            self.encoder, weighting=Weighting(weights=name, counts=self.encoder.weighting.counts)
-        )
-        solved = self.solved[window : window + 1]
-        targets = np.arange(self.forecasts.begin[window], self.forecasts.end[window])
-        try:
-            model = fit_alone(encoder, in_memory(batch), self.spec)
-        except (SolveError, OptionError):
-            solved.blank(slice(None))
-            self.fitted[targets] = np.nan
-            return None
-
-        if isinstance(model, Ridge):
-            solved.spread[:] = model.unit_errors.T
-        elif isinstance(model, Unbiased):
-            solved.spread[:] = np.where(
-                model.aliased, np.nan, column_norms(model.factorization.sensitivity.hi.T)
-            )
-        with np.errstate(divide="ignore", invalid="ignore"):
-            solved.coef[:], solved.r2[:] = model.coef.T, model.shares()[0]
-        solved.residual[:], solved.df[:] = model.solution.residuals.norm, model.df_model
-        if targets.size:
-            placed = place(model, replace(model.encoder, weighting=Weighting()), self.targets.take(targets))
-            self.fitted[targets] = placed.scattered(model.solution.predict(placed.rows).hi)
-        return model
-
-    def _solve_near(self, model: Unbiased, windows: Indices, undetermined: Mask) -> Mask:
-        """The windows mended by summing rows that the model whitens, with its residuals as more outputs."""
-        design, levels, kept, m = (
-            model.encoder.design,
-            model.encoder.levels,
-            ~model.aliased,
-            len(model.outputs),
-        )
-        if not kept.any():
-            return np.zeros(len(windows), bool)
-        span, summed = self.windows[windows].trimmed()
-        rows = design.encode(self.usable.batch.take(span), levels).rows
-        unit = _units(rows.observed)
-        outputs = side_by_side([rows.observed / unit, (rows.observed - model.solution.predict(rows)) / unit])
-        ahead, forecasts = self.forecasts[windows].trimmed()
-        targets = design.encode(self.targets.take(ahead), levels, outputs=False).rows
-
-        # The intercept stays a column of ones.
-        first, to_user = int(model.columns.layout.intercept), model.factorization.sensitivity[kept].copy()
-        to_user[:first, :first] = 1.0
-        term_unit = _units(to_user.T)
-        stack = Stack(
-            columns=np.arange(model.rank + 1 - first),
-            intercept=bool(first),
-            rounding=np.zeros(model.rank),
-            typical=np.ones(model.rank),
-            outputs=2 * m,
-            to_user=to_user / term_unit[:, None],
+    def __getitem__(self, at: slice | Indices) -> "WindowRows":
+        return replace(
+            self, windows=self.windows[at], forecasts=self.forecasts[at], n=self.n[at], enough=self.enough[at]
         )
 
-        def whitened(rows: Rows, outputs: Extended | None) -> list[tuple[Floats, Floats | None]]:
-            return stack.blocks(
-                Rows(rows.size, (model.factorization.whitening.projection(rows)[:, first:],), None, outputs)
-            )
 
-        found, fitted = Solved.empty(len(windows), stack), np.full((len(ahead), 2 * m), np.nan)
-        summed, forecasts = (
-            replace(summed, blocks=whitened(rows, outputs)),
-            replace(forecasts, blocks=whitened(targets, None)),
+@np.errstate(all="ignore")
+def repair(rows: WindowRows, solved: Solved, unsound: Indices) -> None:
+    """Fit one window alone. In the coordinates that it gives, sums then do for many of those after it."""
+    aliased, pending, served = np.isnan(solved.spread[unsound, 0]), np.ones(len(unsound), bool), 0
+    for at, window in enumerate(unsound.tolist()):
+        if not pending[at]:
+            continue
+        start = _first_unfaded(rows.windows, window)
+        model = _fit_alone(rows, solved, window, start)
+        near = np.arange(
+            at + 1, np.searchsorted(unsound, window + rows.windows.end[window] - start + 4 * served)
         )
-        stack.solve_windows(summed, forecasts, found, fitted)
-        n, of_outputs, of_residuals = self.n[windows], found[:, :m], found[:, m:]
-        mended = (found.df[:, 0] == model.rank) & ~stack.unsound(found, n, 1.0) & ~of_residuals.cancels(n)
-        of_outputs.residual[:] = of_residuals.residual
-        of_outputs.settle(n)
+        near = near[pending[near] & (aliased[near] == aliased[at]).all(axis=1)]
+        if near.size and isinstance(model, Unbiased) and model.rank:
+            near = near[_solve_near(model, rows, solved, unsound[near], start)]
+            pending[near], served = False, len(near)
 
-        at, found = windows[mended], of_outputs[mended]
-        self.solved.blank(at)
-        cells = np.ix_(at, np.arange(m), np.flatnonzero(kept))
-        self.solved.coef[cells] = found.coef * unit[:, None] * term_unit
-        self.solved.spread[cells] = found.spread * term_unit
-        self.solved.residual[at], self.solved.r2[at], self.solved.df[at] = (
-            found.residual * unit,
-            found.r2,
-            found.df,
+
+def _first_unfaded(windows: StackRows, window: int) -> int:
+    begin, end = int(windows.begin[window]), int(windows.end[window])
+    if windows.clock is None or windows.now is None:
+        return begin
+    return begin + int(np.searchsorted(windows.clock.hi[begin : end - 1], windows.now.hi[window] - _FADED))
+
+
+def _fit_alone(rows: WindowRows, solved: Solved, window: int, start: int) -> Model | None:
+    windows, precision, name = rows.windows, rows.usable.precision, array_key("weights")
+    own = np.arange(start, windows.end[window])
+    weights = np.ones(len(own)) if precision is None else precision[own]
+    if windows.clock is not None and windows.now is not None:
+        weights = weights * np.exp2((windows.clock[own] - windows.now[window]).hi)
+    batch = rows.usable.batch.take(own)
+    encoder = replace(rows.encoder, weighting=Weighting(weights=name, counts=rows.encoder.weighting.counts))
+    model = fit_alone(encoder, in_memory(replace(batch, columns={**batch.columns, name: weights})), rows.spec)
+
+    targets = np.arange(rows.forecasts.begin[window], rows.forecasts.end[window])
+    if model is None:
+        solved.blank(window)
+        rows.fitted[targets] = np.nan
+        return None
+    if isinstance(model, Unbiased):
+        solved.spread[window] = np.where(
+            model.aliased, np.nan, column_norms(model.factorization.sensitivity.hi.T)
         )
-        # The others' forecasts are written again when their turn comes.
-        known = ~np.isnan(fitted[:, 0]) & (kept.all() | ~undetermined[ahead, 0])
-        self.fitted[ahead[known]] = fitted[known, :m] * unit
-        return np.asarray(mended)
+    elif isinstance(model, Ridge):
+        solved.spread[window] = np.nan if model.unit_errors is None else model.unit_errors.T
+    solved.coef[window], solved.r2[window] = model.coef.T, model.shares()[0]
+    solved.residual[window], solved.df[window] = model.solution.residuals.norm, model.df_model
+    if targets.size:
+        placed = place(model, replace(model.encoder, weighting=Weighting()), rows.targets.take(targets))
+        rows.fitted[targets] = placed.scattered(model.solution.predict(placed.rows).hi)
+    return model
+
+
+def _solve_near(model: Unbiased, rows: WindowRows, solved: Solved, near: Indices, start: int) -> Mask:
+    """The windows mended by summing rows that the model whitens, with its residuals as more outputs."""
+    design, levels, kept, m = model.encoder.design, model.encoder.levels, ~model.aliased, len(model.outputs)
+    rows, first = rows[near], int(model.columns.layout.intercept)
+    span, windows = replace(rows.windows, begin=rows.windows.begin.clip(start)).trimmed()
+    ahead, forecasts = rows.forecasts.trimmed()
+    summed = design.encode(rows.usable.batch.take(span), levels).rows
+    targets = design.encode(rows.targets.take(ahead), levels, outputs=False).rows
+
+    # The intercept stays a column of ones.
+    to_user = model.factorization.sensitivity[kept].copy()
+    to_user[:first, :first] = 1.0
+    unit, term_unit = _units(summed.observed), _units(to_user.T)
+    stack = Stack.plain(model.rank, bool(first), outputs=2 * m, to_user=to_user / term_unit[:, None])
+
+    def whitened(of: Rows, outputs: Extended | None = None) -> list[tuple[Floats, Floats | None]]:
+        columns = model.factorization.whitening.projection(of)[:, first:]
+        return stack.blocks(Rows(of.size, (columns,), None, outputs))
+
+    outputs = side_by_side(
+        [summed.observed / unit, (summed.observed - model.solution.predict(summed)) / unit]
+    )
+    both, fitted = Solved.empty(len(near), stack), np.full((len(ahead), 2 * m), np.nan)
+    stack.solve_windows(
+        replace(windows, blocks=whitened(summed, outputs)),
+        replace(forecasts, blocks=whitened(targets)),
+        both,
+        fitted,
+    )
+    # Residuals within the rounding of the outputs are small enough, however they cancel.
+    both.size[:, m:] *= both.size[:, m:] > ROUNDING * both.size[:, :m]
+    mended = (both.df[:, 0] == model.rank) & ~stack.unsound(both, rows.n, 1.0) & ~both[:, m:].cancels(rows.n)
+    found = replace(both[mended, :m], residual=both.residual[mended, m:])
+    found.settle(rows.n[mended])
+
+    at = near[mended]
+    cells = np.ix_(at, np.arange(m), np.flatnonzero(kept))
+    solved.blank(at)
+    solved.coef[cells], solved.spread[cells] = (
+        found.coef * unit[:, None] * term_unit,
+        found.spread * term_unit,
+    )
+    solved.residual[at], solved.r2[at], solved.df[at] = found.residual * unit, found.r2, found.df
+    # What an aliased fit could not determine stays unknown. Other windows are mended in their turn.
+    known = ~np.isnan(fitted[:, 0]) & (kept.all() | ~np.isnan(rows.fitted[ahead, 0]))
+    rows.fitted[ahead[known]] = fitted[known, :m] * unit
+    return np.asarray(mended)
 
 
 def _units(matrix: Extended) -> Floats:

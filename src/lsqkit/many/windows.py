@@ -6,9 +6,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from lsqkit.batch import Batch
 from lsqkit.errors import DataError, OptionError
+from lsqkit.keys import Codes
 from lsqkit.linalg.extended import Extended, Indices
 from lsqkit.linalg.stack import sorted_by_code
 from lsqkit.many.group_keys import labels_of
@@ -22,15 +24,15 @@ Length: TypeAlias = float | str | dt.timedelta | None
 
 @dataclass(frozen=True)
 class Windows:
-    """The rows by group and time, which `order` lists unless they came so. Each has a window, [begin, end).
+    """`batch` has the rows by group and time. `order` gives their places in the data, unless they came so.
 
-    A window forecasts the rows [ahead, beyond). `clock` is each row's time in half-lives.
+    Each row has a window, [begin, end), which forecasts the rows [end, beyond). `clock` counts half-lives.
     """
 
+    batch: Batch
     order: Indices | None
     begin: Indices
     end: Indices
-    ahead: Indices
     beyond: Indices
     clock: Extended | None
 
@@ -63,38 +65,42 @@ def windows_of(batch: Batch, weighting: Weighting, window: Length, half_life: Le
     groups = labels_of(batch, weighting.by).codes if weighting.by or weighting.subset else None
     order = _order(times, groups)
     if order is not None:
+        batch = batch.take(order)
         times, groups = (None if each is None else each[order] for each in (times, groups))
-    rows = np.arange(batch.size if order is None else len(order))
 
-    new_group = rows == 0
-    if groups is not None:
-        new_group[1:] = groups[1:] != groups[:-1]
-    new_time = np.ones(len(rows), bool) if times is None else new_group | (times != np.roll(times, 1))
-    first = np.maximum.accumulate(rows * new_group)
-    if new_time.all():
-        end = rows + 1
-        beyond = end + np.append(~new_group[1:], False)[: len(rows)]
+    starts = np.zeros(1, np.intp) if groups is None else _changes(groups)
+    first, end = starts.repeat(np.diff(starts, append=batch.size)), np.arange(1, batch.size + 1)
+    if times is None or len(moments := _changes(first, times)) == batch.size:
+        beyond = end + 1
     elif is_number(window) or is_number(half_life):
-        assert times is not None
+        tied = times[moments[np.diff(moments, append=batch.size).argmax()]]
         raise DataError(
-            f"Two rows have the time {times[new_time.argmin()]}, so they have no order to be counted in. "
+            f"Two rows have the time {tied}, so they have no order to be counted in. "
             "Give by= if there are several series, or else a duration."
         )
     else:
-        end = np.append(np.flatnonzero(new_time)[1:], len(rows))[new_time.cumsum() - 1]
-        # Of the rows at one time, the last forecasts those at the next.
-        beyond = np.where((end == rows + 1) & np.append(~new_group[1:], False), np.roll(end, -1), end)
+        # Rows at one time share a window, and the last of them forecasts those at the next.
+        ends = np.append(moments[1:], batch.size)
+        end = ends.repeat(ends - moments)
+        beyond = end.copy()
+        beyond[ends[:-1] - 1] = ends[1:]
+    beyond[starts - 1] = end[starts - 1]
 
     begin = first
     if isinstance(window, str | dt.timedelta):
         assert times is not None
         begin = _first_after(_earlier("window", times, window), times, first)
     elif window is not None:
-        begin = np.maximum(first, end - int(min(window, len(rows))))
-    return Windows(order, begin, end, end, beyond, _clock(rows, times, half_life))
+        begin = np.maximum(first, end - int(min(window, batch.size)))
+    return Windows(batch, order, begin, end, beyond, _clock(batch.size, times, half_life))
 
 
-def _order(times: Times | None, groups: Any) -> Indices | None:
+def _changes(*columns: NDArray[Any]) -> Indices:
+    """Where each run of equal rows begins."""
+    return np.flatnonzero(np.append(True, np.logical_or.reduce([each[1:] != each[:-1] for each in columns])))
+
+
+def _order(times: Times | None, groups: Codes | None) -> Indices | None:
     order = None
     if times is not None and (np.isnan(times[:1]).any() or not (times[1:] >= times[:-1]).all()):
         known = np.flatnonzero(~np.isnan(times))
@@ -153,12 +159,12 @@ def _first_after(limits: Times, times: Times, first: Indices) -> Indices:
     )
 
 
-def _clock(rows: Indices, times: Times | None, half_life: Length) -> Extended | None:
+def _clock(size: int, times: Times | None, half_life: Length) -> Extended | None:
     if not isinstance(half_life, str | dt.timedelta):
-        return None if half_life is None else Extended.of(rows) / float(half_life)
+        return None if half_life is None else Extended.of(np.arange(size)) / float(half_life)
     assert times is not None
     if isinstance(half_life, str) and any(unit in half_life for unit in ("mo", "q", "y")):
         raise OptionError(f"half_life={half_life!r} varies in length. Give it in days.")
     times = _instants(times)
-    ticks = np.concatenate([times[:1] - _earlier("half_life", times[:1], half_life)]).astype(float)
+    ticks = (times[:1] - _earlier("half_life", times[:1], half_life)).astype(float)
     return Extended.of(times.view(np.int64) if times.dtype.kind == "M" else times) / ticks

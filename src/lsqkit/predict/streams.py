@@ -28,7 +28,7 @@ DIAGNOSTIC_COLUMNS = ("fitted", "residual", "leverage", "cooks_distance", "rstud
 
 
 @dataclass(frozen=True)
-class _Results:
+class Results:
     values: dict[str, Floats]
     unusable: int
     faults: Counter[str]
@@ -39,17 +39,17 @@ class _Results:
 
 def _results(
     model: Model, encoder: Encoder, task: Callable[[Placed], dict[str, Floats]], outputs: bool, batch: Batch
-) -> _Results:
+) -> Results:
     placed = place(model, encoder, batch, outputs)
     values = {name: placed.scattered(found) for name, found in task(placed).items()}
     outside = {name: rows for name, rows in placed.outside.items() if rows.any()}
     extrapolated = int(np.logical_or.reduce(list(outside.values())).sum()) if outside else 0
-    return _Results(
+    return Results(
         values, placed.size - len(placed.places), placed.faults, extrapolated, tuple(outside), batch.notes
     )
 
 
-def _warned(results: Iterator[_Results], ranges: bool) -> Iterator[dict[str, Floats]]:
+def warned(results: Iterator[Results], ranges: bool) -> Iterator[dict[str, Floats]]:
     unusable, extrapolated, faults, outside = 0, 0, Counter[str](), dict[str, None]()
     notes: dict[str, None] = {}
     for part in results:
@@ -81,7 +81,7 @@ def by_row(
 ) -> Iterator[dict[str, Floats]]:
     """A task's results for each batch. `outputs` says that it needs those of the rows."""
     each = partial(_results, model, dataset.encoder, task, outputs)
-    return _warned(dataset.passes.by_row(len(model.outputs)).map(each, "Predicting"), ranges)
+    return warned(dataset.passes.by_row(len(model.outputs)).map(each, "Predicting"), ranges)
 
 
 def predictions(model: Model, dataset: Dataset, ranges: bool = True) -> Iterator[dict[str, Floats]]:
@@ -98,10 +98,10 @@ def intervals(model: Model, dataset: Dataset, level: float) -> Iterator[dict[str
     if model.absorption:
         raise OptionError("intervals() needs the errors of the absorbed effects, which are not estimated.")
     task = partial(_intervals, model, dataset.encoder, level)
-    return _warned(dataset.passes.by_row(6 * len(model.outputs)).map(task, "Predicting"), ranges=True)
+    return warned(dataset.passes.by_row(6 * len(model.outputs)).map(task, "Predicting"), ranges=True)
 
 
-def _intervals(model: Model, encoder: Encoder, level: float, batch: Batch) -> _Results:
+def _intervals(model: Model, encoder: Encoder, level: float, batch: Batch) -> Results:
     """A row whose weight is unknown still has limits for its mean."""
     precision = encoder.weighting.precision(batch, strict=False)
     if precision is None and model.encoder.weighting.weighs:
