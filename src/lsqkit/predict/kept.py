@@ -12,11 +12,12 @@ from lsqkit.errors import DataError
 def as_written(source: Source, names: Sequence[str]) -> Iterator[pl.DataFrame]:
     """As text, so that an ID such as 007 survives."""
     for partition in source.scan(dict.fromkeys(names, "verbatim")).partitions():
-        columns = {name: Labels.of(column) for name, column in partition.read().columns.items()}
-        yield pl.DataFrame(
-            pl.Series(name, [*labels.levels, None], pl.String).gather(labels.codes)
-            for name, labels in columns.items()
-        )
+        columns = partition.read().columns
+        yield pl.DataFrame({name: as_text(Labels.of(column)) for name, column in columns.items()})
+
+
+def as_text(labels: Labels) -> pl.Series:
+    return pl.Series(labels.values).cast(pl.String).extend_constant(None, 1).gather(labels.codes)
 
 
 def beside_input(source: Source, results: Iterable[pl.DataFrame], each: int = 1) -> Iterator[pl.DataFrame]:

@@ -17,6 +17,7 @@ from lsqkit.inference.tables import table
 from lsqkit.model import Model, Sandwich, Unbiased
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
+from lsqkit.predict.kept import as_text
 from lsqkit.predict.prediction import place
 
 # A group of rows is its `key` columns, its copies and weight, and its residuals' `mean` and `scatter`.
@@ -67,7 +68,7 @@ def _keys(design: Design, batch: Batch) -> Iterator[Any]:
     for name in design.roles(outputs=False):
         column: Any = batch.columns[name]
         if isinstance(column, Labels):
-            yield pl.Series(column.levels, dtype=pl.String).gather(column.codes)
+            yield as_text(column)
         elif isinstance(design, FormulaDesign):
             values = design.evaluator(batch).number(Node("name", name))
             yield from (values.hi, np.broadcast_to(values.low, batch.size))

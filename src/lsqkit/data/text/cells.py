@@ -42,6 +42,8 @@ class Cells:
     def convert(self) -> Column:
         if self.cells.dtype == pl.Float64:
             return self.cells.to_numpy()
+        if self.style.role == "verbatim":
+            return encode(self._without_missing(self.cells))
         if self.style.kind == "text":
             return self._keys() if self.style.role == "key" else self._labels()
         self.cells = self.cells.str.strip_chars()

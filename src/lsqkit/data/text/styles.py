@@ -35,7 +35,7 @@ class Style:
     @property
     def verbatim(self) -> bool:
         """Whether 3.1 and 3.10 are different levels."""
-        return self.role == "verbatim" or self.holds == "text" or self.has_words
+        return self.holds == "text" or self.has_words
 
     @property
     def undecided(self) -> bool:
