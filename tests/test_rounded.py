@@ -50,11 +50,9 @@ def test_digits_at_any_condition(seed, log_condition, offset, log_noise, weighte
     assert rounded(fit) or log_condition > 2
     assert not rounded(fit) or log_condition < 4
     if fit.rank == 8:
-        check(
-            fit,
-            exact.solve(exact.with_intercept(X), y, weights),
-            15 if log_condition < 2 and not offset else 11,
-        )
+        # The intercept is about 0, so it is judged by a standard error that shrinks with the noise.
+        sound = log_condition < 2 and not offset and log_noise > -10
+        check(fit, exact.solve(exact.with_intercept(X), y, weights), 15 if sound else 11)
 
 
 @pytest.mark.parametrize(

@@ -172,3 +172,19 @@ def test_blas_gets_its_threads_back(parts):
         before = threadpool_info()
         lsqkit.fit(FORMULA, parts, ridge="auto")
         assert threadpool_info() == before
+
+
+def test_the_blas_limit_reaches_a_library_that_is_loaded_later():
+    script = """
+from threadpoolctl import threadpool_info
+from lsqkit.passes.threads import one_blas_thread
+def threads():
+    return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+with one_blas_thread():
+    import scipy.linalg
+before = threads()
+with one_blas_thread():
+    assert threads() <= {1}
+assert threads() == before
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -19,7 +19,7 @@ from lsqkit.linalg.rounded import TooHard, lower_times, rounded_factor
 from lsqkit.linalg.solution import Residuals, cosines
 
 # The variance inflation, along the worst direction, that leaves the inverse 10 digits.
-_MOST_INFLATION = 3e5
+_MOST_INFLATION = 2e5
 # The tolerance for coefficients; and for those of a near-perfect fit, whose residuals need more.
 _TOLERANCE, _PERFECT_TOLERANCE = ROUNDING / 100, 1e-26
 
