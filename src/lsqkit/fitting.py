@@ -48,7 +48,7 @@ def update_model(model: Model, arriving: Dataset) -> Model:
     updated = model.update(arriving)
     arriving.refuse_totals(updated.row_counts)
     if isinstance(updated, Unbiased):
-        if updated.rank < model.rank:
+        if isinstance(model, Unbiased) and updated.rank < model.rank:
             raise SolveError(
                 "The old and the new rows differ too much in size or weight to add up. Fit them all afresh."
             )

@@ -80,19 +80,26 @@ class Running(Reading, total=False):
     executor: Annotated[Any, Option("A Dask Client or any concurrent.futures.Executor.", flag=False)]
 
 
-class Ordering(Running, total=False):
-    time: Annotated[ColumnOption, Option("Orders the rows, for lags and dependent errors.", "COLUMN")]
+class Panel(Running, total=False):
     unit: Annotated[Columns, _columns("Names each series, such as a firm in a panel.")]
+
+
+class Ordering(Panel, total=False):
+    time: Annotated[ColumnOption, Option("Orders the rows, for lags and dependent errors.", "COLUMN")]
 
 
 class Choosing(Running, total=False):
     subset: Annotated[ColumnOption, Option("Use only the rows where this holds: year > 2020.", "CONDITION")]
 
 
-class Weights(Ordering, Choosing, total=False):
+class Weighing(Choosing, total=False):
     weights: Annotated[ColumnOption, _column("Relative precisions: a column, or an expression like 1/x^2.")]
     sigma: Annotated[ColumnOption, _column("Each row's known standard deviation.")]
     counts: Annotated[ColumnOption, Option("How many times each row occurred.", "COLUMN")]
+
+
+class Weights(Ordering, Weighing, total=False):
+    """Everything that can be said of a row."""
 
 
 class PenaltyForm(Choosing, total=False):
@@ -116,6 +123,10 @@ class Penalising(Weights, PenaltyForm, total=False):
 
 class RidgeOption(TypedDict, total=False):
     ridge: Annotated[Penalty, _penalty("The ridge penalty: a number, one for each output, or auto.")]
+
+
+class Rolling(Panel, Weighing, PenaltyForm, RidgeOption, total=False):
+    """Without time=, which `rolling` takes as an argument of its own."""
 
 
 class Comparing(Weights, PenaltyForm, RidgeOption, total=False):

@@ -72,9 +72,13 @@ class System:
         own_slopes = np.column_stack(slopes[largest]) if slopes[largest] else None
 
         self.starts, order = _kernel.group_by_code(cells.positions[largest].codes, cells.levels[largest])
-        self.unknowns, self.values, self.weights, self.slopes = (
-            None if each is None else each.take(order, axis=0) if len(order) else np.ascontiguousarray(each)
-            for each in (unknowns, values, cells.weights, own_slopes)
+
+        def in_order(array: np.ndarray) -> np.ndarray:
+            return array.take(order, axis=0) if len(order) else np.ascontiguousarray(array)
+
+        self.unknowns = in_order(unknowns)
+        self.values, self.weights, self.slopes = (
+            None if each is None else in_order(each) for each in (values, cells.weights, own_slopes)
         )
 
     def _shared(self, task: Callable[[int, int], T], width: int) -> list[T]:

@@ -36,10 +36,11 @@ def fit(formula: str, files: Sequence[str], asked: Mapping[str, Any], options: M
         raise OptionError("--title and --label have no meaning without --report.")
 
     result: lsqkit.Fit | lsqkit.GroupFits
+    answers: list[requests.Answer] = []
     if "by" in asked:
         if refused := asked.keys() & _OF_ONE_FIT | options.keys() - OPTIONS.keys():
             raise OptionError(f"--{min(refused).replace('_', '-')} cannot be used with --by.")
-        result, answers = lsqkit.fit_by(formula, files, asked["by"], **options), []
+        result = lsqkit.fit_by(formula, files, asked["by"], **options)
     else:
         result, answers = _fit_one(formula, files, asked.get("report"), options)
         if "effects" in asked:

@@ -120,7 +120,7 @@ class Absorption:
     def subtracted(self, columns: Sequence[Extended], positions: Sequence[Position]) -> Extended:
         """The columns side by side, less their effects, to about 30 digits."""
         effects = [
-            (at.codes, table.hi, table.lo, *((slope.hi, slope.lo) if slope is not None else (None, None)))
+            (at.codes, table.hi, table.lo, *_parts(slope))
             for factor, at in zip(self.factors, positions, strict=True)
             for table, slope in zip(factor.effects, [None, *at.slopes], strict=True)
         ]
@@ -129,6 +129,10 @@ class Absorption:
         for column in np.flatnonzero(self.noise):
             left[:, np.abs(left[0, :, column]) <= self.noise[column], column] = 0.0
         return Extended(*left)
+
+
+def _parts(values: Extended | None) -> tuple[Floats | None, Floats | None]:
+    return (None, None) if values is None else (values.hi, values.lo)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -144,7 +148,8 @@ class WithinDesign(FormulaDesign):
 
     def singletons(self, batch: Batch) -> Mask:
         """The rows that were dropped for being alone in a level. The batch must have no missing values."""
-        return np.logical_or.reduce([at.codes < 0 for at in self.absorption.locate(self.evaluator(batch))])
+        positions = self.absorption.locate(self.evaluator(batch))
+        return np.asarray(np.logical_or.reduce([at.codes < 0 for at in positions]))
 
     def levels_in(self, batch: Batch) -> Levels:
         return self.absorption.levels

@@ -144,7 +144,8 @@ def _joined(parts: list[_Runs], calendar: Calendar | None) -> Neighbours:
     members[0] += 2 * np.eye(first.shape[1]) - first.T @ first - last.T @ last
     if not pairs.any():
         raise OptionError('correlation="ar1" needs a unit with two rows or more.')
-    return Neighbours(n, *(each[pairs > 0] for each in (distinct, pairs, differences, members)))
+    used = pairs > 0
+    return Neighbours(n, distinct[used], pairs[used], differences[used], members[used])
 
 
 ESTIMATOR = Estimator(

@@ -136,7 +136,7 @@ def _model(path: LassoPath) -> LassoModel:
     spec, outputs, columns = path.spec, np.arange(len(path.total)), path.encoder.columns
     varied, cv_mse = spec[path.varied], None
     if spec.automatic:
-        varied, cv_mse = np.array([path.choose(output) for output in outputs]).T
+        varied, cv_mse = np.array([path.choose(output) for output in outputs.tolist()]).T
     lassos, ridges = path.pairs(outputs, varied)
     solved = path.solve(outputs, lassos, ridges)
     held = np.flatnonzero((solved.coef.hi == path.penalty.bounds[:, :, None]).any(axis=(0, 2)))

@@ -116,6 +116,7 @@ def unpenalised(
     if dataset is None or not (closer := rechecked(problem, estimate.factorization, row_counts, dataset)):
         return estimate
     estimate = solve(closer, revisit, residuals_at)
+    assert closer.keep is not None
     if (lost := np.flatnonzero(closer.keep & ~estimate.factorization.cholesky.kept)).size:
         names = listing(dataset.encoder.columns.names[column] for column in lost)
         raise SolveError(

@@ -86,9 +86,8 @@ def row_problem(gathered: Gathered, spec: Spec) -> RowProblem:
 
 def _rounding(working_columns: WorkingColumns, moments: Moments, terms: Indices) -> Floats:
     layout, norms = working_columns.layout, moments.norms[: len(terms)]
-    return layout.rounding[terms] * (
-        norms + np.abs(working_columns.shift[layout.positions[terms]]) * norms[0]
-    )
+    shift = np.abs(working_columns.shift[layout.positions[terms]])
+    return np.asarray(layout.rounding[terms] * (norms + shift * norms[0]))
 
 
 def _check_free(moments: Moments, rounding: Floats, free: Indices, columns: Columns) -> None:

@@ -162,11 +162,12 @@ def _solved(
     many = len(groups) > _FEW_PENALTIES or (len(groups) == 1 and len(ridges) >= _MANY_OUTPUTS)
     if many and ridges.all() and not (moments.rounded or moments.exponent.any()):
         found = _together(problem, ridges, spectrum)
-        lacking = ~(found.error <= 10.0**-_WANTED_DIGITS * np.abs(found.coef)).all(axis=0)
+        lacking = ~np.asarray((found.error <= 10.0**-_WANTED_DIGITS * np.abs(found.coef)).all(axis=0))
         groups = [(ridge, outputs) for ridge, outputs in groups if lacking[outputs].any()]
     else:
         shape = moments.width, len(ridges)
-        found = _Found(Extended.zeros(*shape), *np.empty((3, *shape)), np.empty(len(ridges)))
+        coef, error, unit_errors = np.empty((3, *shape))
+        found = _Found(Extended.zeros(*shape), coef, error, unit_errors, np.empty(len(ridges)))
 
     for ridge, outputs in groups:
         own = problem.at(ridge, outputs)

@@ -30,8 +30,8 @@ class Neighbours:
     members: Floats
 
     def of_columns(self, columns: list[int]) -> "Neighbours":
-        at = (..., *np.ix_(columns, columns))
-        return Neighbours(self.n, self.gaps, self.pairs, self.differences[at], self.members[at])
+        differences, members = (each[:, columns][:, :, columns] for each in (self.differences, self.members))
+        return Neighbours(self.n, self.gaps, self.pairs, differences, members)
 
     def _weighted(self, of_differences: Floats, of_members: Floats) -> Floats:
         return np.asarray(self.differences.T @ of_differences - self.members.T @ of_members)
@@ -53,7 +53,7 @@ class Neighbours:
         r, growth = rho**self.gaps, self.gaps * rho ** (self.gaps - 1) / np.cosh(z) ** 2
         remainder, products = (1 - r) * (1 + r), self.products(rho)
         change = self._weighted(growth * (1 + r * r) / remainder**2, growth / (1 + r) ** 2)
-        inverse = np.linalg.inv(products[:-1, :-1])
+        inverse = np.asarray(np.linalg.inv(products[:-1, :-1]), np.float64)
         residual = np.append(-inverse @ products[:-1, -1], 1.0)
         squares, moving = residual @ products @ residual, change @ residual
         slope = (self.n - len(inverse)) * (residual @ moving) / squares + (inverse * change[:-1, :-1]).sum()

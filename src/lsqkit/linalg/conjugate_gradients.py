@@ -125,7 +125,7 @@ class _Equations:
         residual = self._spread(self.centred(cross) / size)
         step, direction = np.zeros_like(residual), residual * inverse
         squares, spare = residual @ direction, np.empty_like(residual)
-        goal = max(squares * _REDUCTION**2, min(enough / size, 1e100) ** 2)
+        goal = max(float(squares) * _REDUCTION**2, min(enough / size, 1e100) ** 2)
         for _ in range(_MOST_ITERATIONS):
             if squares <= goal:
                 step = step[problem.positions] * size

@@ -73,7 +73,7 @@ class Restricted:
             for k in np.flatnonzero(excess.any(axis=0)):
                 output, place = some[k], int(np.abs(excess[:, k]).argmax())
                 tried[output].add(key)
-                options = trial.replaceable(k, place, excess[place, k])
+                options = trial.replaceable(int(k), place, excess[place, k])
                 keys = ((key - {basis.chosen[each]} | {place}, each) for each in options)
                 after, coordinate = next((pair for pair in keys if pair[0] not in tried[output]), (key, -1))
                 if after == key or len(tried[output]) > _EXCHANGES_PER_RESTRICTION * len(basis.matrix):

@@ -84,7 +84,10 @@ class Factored(Dual):
                 shift[wide.free] @ free + wide.times((shift[wide.places] / scale)[:, None])[:, 0] @ inverse
             )
         errors = np.zeros(len(shift))
-        errors[wide.places], errors[wide.free] = wide.column_norms_of(inverse) / scale, column_norms(free.T)
+        errors[wide.places], errors[wide.free] = (
+            wide.column_norms_of(inverse) / scale,
+            column_norms(np.asarray(free.T, np.float64)),
+        )
         return np.tile(errors[:, None], len(ridges))
 
 

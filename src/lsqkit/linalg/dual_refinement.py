@@ -29,7 +29,7 @@ def refined(dual: Dual, ridges: Floats) -> tuple[Extended, Floats, Floats]:
         misfit, imbalance = measured
         amounts, along_free = matmul(dual.left.T, misfit), np.zeros((len(wide.free), len(ridges)))
         if imbalance is not None:
-            along_free = -np.linalg.solve(wide.triangle.T, imbalance[wide.free])
+            along_free -= np.linalg.solve(wide.triangle.T, imbalance[wide.free])
             imbalance = imbalance[wide.places] / wide.scale + wide.overlap.T @ along_free
             amounts -= dual.project(imbalance)
         amounts *= gains

@@ -54,10 +54,10 @@ class Evidence:
         return self._misfit(ridge) / self.df if self.prior_sd is None else ridge * self.prior_sd**2
 
     def logarithm(self, ridge: Floats) -> Floats:
-        variance, volume = self.noise_variance(ridge), np.log1p(self.squares / ridge[:, None]).sum(axis=1)
-        return (
-            np.asarray(self.df * np.log(2 * np.pi * variance) + volume + self._misfit(ridge) / variance) / -2
-        )
+        variance = self.noise_variance(ridge)
+        volume = np.log1p(self.squares / ridge[:, None]).sum(axis=1)
+        deviance = self.df * np.log(2 * np.pi * variance) + volume + self._misfit(ridge) / variance
+        return np.asarray(deviance / -2)
 
     def degrees_of_freedom(self, ridge: float) -> float:
         return float((1 / (1 + ridge / self.squares)).sum())

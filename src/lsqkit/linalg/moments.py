@@ -90,7 +90,7 @@ class Moments:
         p, exponent = self.width, self.exponent
         scaled = coef.ldexp(exponent[:p] - exponent[p + output])[:, None]
         left = self.gram[:p, p + output] - (self.gram[:p, :p] @ scaled)[:, 0]
-        return np.ldexp(left.hi, exponent[:p] + exponent[p + output])
+        return left.ldexp(exponent[:p] + exponent[p + output]).hi
 
     def select(self, columns: Indices, outputs: Indices | None = None) -> "Moments":
         """The moments of some design columns, in that order, and some or all outputs."""
@@ -227,12 +227,13 @@ def accumulate(rows: Rows, output_products: bool = True) -> tuple[Moments, Float
 
 def add_up(rows: Rows, weights: Floats | None, scale: Floats, *results: Floats) -> None:
     """Have the kernel fill in its `results`: the shift, the gram, the squares and the extent."""
-    blocks, sparse = (
-        [*rows.blocks(), (rows.observed.hi, rows.observed.lo)],
-        rows.sparse and rows.sparse.arrays,
-    )
+    shift, gram, squares, extent = results
+    blocks = [*rows.blocks(), (rows.observed.hi, rows.observed.lo)]
+    sparse = None if rows.sparse is None else rows.sparse.arrays
     leading = rows.leading
-    task = partial(_kernel.accumulate, blocks, rows.size, leading, weights, scale, *results, sparse)
+    task = partial(
+        _kernel.accumulate, blocks, rows.size, leading, weights, scale, shift, gram, squares, extent, sparse
+    )
     pairs = 0 if rows.sparse is None else len(rows.sparse.indices) ** 2 // rows.size
     in_parallel(task, pairs + rows.size * leading * (leading + 2 * rows.observed.shape[1]) // 8)
 

@@ -25,7 +25,7 @@ class Restrictions:
     def equalities(self) -> Indices:
         """Their places. A bound never counts as one."""
         p = self.weights.shape[1]
-        return p + np.flatnonzero(self.ends[0, p:] == self.ends[1, p:])
+        return np.asarray(p + np.flatnonzero(self.ends[0, p:] == self.ends[1, p:]))
 
     @cached_property
     def inequalities(self) -> Indices:
@@ -77,7 +77,8 @@ class Basis:
         """As many of them as can take the place of a coordinate without bounds."""
         basis = self
         for place in np.setdiff1d(self.restrictions.inequalities, self.chosen):
-            if (options := basis.ranked(place, np.isinf(basis.ends).all(axis=0))).size:
+            unbounded = np.isinf(basis.ends[0]) & np.isinf(basis.ends[1])
+            if (options := basis.ranked(place, unbounded)).size:
                 basis = basis.exchanged(options[0], place)
         return basis
 

@@ -13,7 +13,7 @@ def safe_root(products: Floats) -> Floats | None:
     variances = np.linalg.eigvalsh(products)
     if products.size and not (variances[..., 0] > _SAFE_TO_SQUARE * variances[..., -1]).all():
         return None
-    return np.linalg.cholesky(products).mT.copy()
+    return np.array(np.linalg.cholesky(products).mT, np.float64, order="C")
 
 
 def triangular_root(rows: Floats) -> Floats:

@@ -79,8 +79,10 @@ class RowProblem:
         """
         dense, weights, total = self.dense, self.weights, self.weights.sum()
         weighted = dense if self.rows.weights is None else dense * weights[:, None]
-        sums, squares = [[total], weighted.sum(axis=0)], [[total], np.einsum("ij,ij->j", dense, weighted)]
-        tiny, ranges = squares[1] < _TINY, [[1.0], np.ones(dense.shape[1])]
+        sums = [np.array([total]), weighted.sum(axis=0)]
+        squares = [np.array([total]), np.einsum("ij,ij->j", dense, weighted)]
+        ranges = [np.ones(1), np.ones(dense.shape[1])]
+        tiny = squares[1] < _TINY
         ranges[1][tiny] = np.abs(dense[:, tiny]).max(axis=0)
         if self.rows.sparse is not None:
             own_sums, own_squares, least, greatest = self.rows.sparse.summary(self.rows.weights)

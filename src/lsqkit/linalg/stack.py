@@ -13,8 +13,8 @@ from lsqkit.linalg.cholesky import RESOLUTION
 from lsqkit.linalg.extended import Extended, Floats, Indices, Mask
 from lsqkit.linalg.factorization import RELATION_SLACK
 from lsqkit.linalg.moments import SUM_ERROR, Moments
+from lsqkit.linalg.problem import RESIDUAL_NOISE
 from lsqkit.linalg.rows import Rows
-from lsqkit.linalg.solve import RESIDUAL_NOISE
 
 Sizes: TypeAlias = Floats | Indices
 # Sums leave 12 digits up to this condition number, and in residuals this much smaller than their terms.

@@ -33,9 +33,9 @@ def anchored(moments: Moments, solution: Solution, pull: Extended | None = None)
     gram, squares = moments.gram.copy(), moments.squares.copy()
     gram[positions, p:] = cross
     squares[p:] = (coef * (cross + pull)).sum() + norm**2
-    if moments.has_output_products:
+    if moments.has_output_products and (correlation := solution.residuals.correlation) is not None:
         gram[p:, positions] = cross.T
-        gram[p:, p:] = coef.T @ cross + pull.T @ coef + solution.residuals.correlation * np.outer(norm, norm)
+        gram[p:, p:] = coef.T @ cross + pull.T @ coef + correlation * np.outer(norm, norm)
     return replace(moments, gram=gram, squares=squares)
 
 

@@ -38,16 +38,11 @@ def _results(model: GroupModel, encoder: Encoder, residuals: bool, batch: Batch)
     if model.alone:
         begin, end, order = sorted_by_code(groups, len(model.n))
         for group, own in model.alone.items():
-            if (rows := order[begin[group] : end[group]]).size:
-                part = place(
-                    own,
-                    replace(own.encoder, weighting=encoder.weighting),
-                    batch.take(placed.places[rows]),
-                    residuals,
-                )
-                values[rows] = part.scattered(
-                    finished(part.rows, own.solution.predict(part.rows), part.offset)
-                )
+            if (members := order[begin[group] : end[group]]).size:
+                own_encoder = replace(own.encoder, weighting=encoder.weighting)
+                part = place(own, own_encoder, batch.take(placed.places[members]), residuals)
+                fitted = finished(part.rows, own.solution.predict(part.rows), part.offset)
+                values[members] = part.scattered(fitted)
     undetermined = np.isnan(values[:, 0])
     placed = placed.without({UNDETERMINED: undetermined})
     found = {"fit": placed.scattered(values[~undetermined])}

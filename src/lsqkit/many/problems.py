@@ -114,7 +114,7 @@ def stack_of(encoder: Encoder, spec: Spec, *, whole: bool) -> Stack:
         ridges=spec["ridge"],
         penalize_intercept=spec["penalize_intercept"],
         standardize=spec["standardize"],
-        to_user=layout.centring and to_user(Extended(np.eye(len(layout.positions)))),
+        to_user=to_user(Extended(np.eye(len(layout.positions)))) if layout.centring else None,
     )
 
 

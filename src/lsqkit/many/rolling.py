@@ -15,7 +15,7 @@ from lsqkit.many.window_fits import fit_windows
 from lsqkit.many.windows import Length, check_lengths, windows_of
 from lsqkit.model import notes
 from lsqkit.option_values import count
-from lsqkit.options import ColumnOption, Comparing, with_options
+from lsqkit.options import ColumnOption, Rolling, with_options
 from lsqkit.passes.row_counts import RowCounts, no_rows
 
 
@@ -28,7 +28,7 @@ def rolling(
     by: str | Sequence[str] | None = None,
     min_rows: int | None = None,
     half_life: Length = None,
-    **options: Unpack[Comparing],
+    **options: Unpack[Rolling],
 ) -> pl.DataFrame:
     """One row for each row in: n, sigma, r2, forecast, and the structs coef and std_error.
 

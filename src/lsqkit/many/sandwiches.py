@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from lsqkit.batch import Batch, Labels
+from lsqkit.batch import Batch
 from lsqkit.covariance import clustered, robust
 from lsqkit.keys import KeyIndex, Keys
 from lsqkit.linalg.extended import Extended, Floats, Indices, Mask
@@ -45,7 +45,7 @@ def estimate(model: GroupModel, dataset: Dataset, chosen: Mask) -> Sandwiches:
     by_group = sorted_by_code(groups.astype(np.int32), len(n))
     for output, total in enumerate(records):
         meat.sum(StackRows([_ONES, (scores[:, output], None), _ONES], len(scores), *by_group), total)
-    spare = np.bincount(groups, minlength=len(n))[:, None] - 1.0
+    spare = np.bincount(groups, minlength=len(n))[:, None].astype(np.float64) - 1
     with np.errstate(divide="ignore", invalid="ignore"):
         scale = sd * np.sqrt((spare + 1) / np.where(spare > 0, spare, np.nan) * (n - 1))
         return Sandwiches(_roots(meat, records), scale, spare, clustered.NOISE / np.sqrt(n), spare)
@@ -91,12 +91,8 @@ def _cluster_scores(model: GroupModel, dataset: Dataset, chosen: Mask) -> tuple[
 
 
 def _scores(model: GroupModel, applied: Applied, batch: Batch) -> tuple[Indices, Keys, Floats]:
-    assert model.encoder.weighting.cluster is not None
-    clusters, index, count = (
-        Labels.of(batch.columns[model.encoder.weighting.cluster]),
-        KeyIndex(),
-        len(applied.groups),
-    )
+    (clusters,) = model.encoder.weighting.labels("cluster", batch)
+    index, count = KeyIndex(), len(applied.groups)
     pairs = index.add(clusters.codes * np.int64(count) + applied.codes)
     weights = 1.0 if applied.rows.weights is None else applied.rows.weights
     factors = _residuals(model, applied).T * weights
@@ -107,7 +103,8 @@ def _scores(model: GroupModel, applied: Applied, batch: Batch) -> tuple[Indices,
 def std_errors(model: GroupModel, found: Sandwiches) -> tuple[Floats, Mask]:
     """(groups, outputs, terms): the errors, and where the residuals say nothing of them. As `Sandwich`."""
     p, m = model.stack.terms, model.stack.outputs
-    sensitivity, deviations = Extended.zeros(len(found.roots), p * p), np.empty((len(found.roots), p))
+    sensitivity = Extended.zeros(len(found.roots), p * p)
+    deviations: Floats = np.empty((len(found.roots), p))
     model.stack.find(model.records, model.places.repeat(m), sensitivity=sensitivity)
     for term in range(p):
         loadings = Extended.zeros(*deviations.shape)
@@ -126,9 +123,8 @@ def f_statistics(model: GroupModel, found: Sandwiches) -> Floats:
     model.stack.find(model.records, model.places, effects=effects)
     aliased, identity = np.isnan(model.solved.spread[..., first:]), np.eye(shape[2] - first)
     # An aliased term has no effect, and a row of the identity keeps it apart from the others.
-    triangles = np.linalg.qr(
-        np.concatenate([roots[..., first:], identity * aliased[..., None]], axis=2), mode="r"
-    )
+    stacked = np.concatenate([roots[..., first:], identity * aliased[..., None]], axis=2)
+    triangles = np.asarray(np.linalg.qr(stacked, mode="r"))
     least = np.abs(triangles.diagonal(axis1=2, axis2=3)).min(axis=2, initial=np.inf)
     slopes = (~aliased).sum(axis=2)
     regular = (least > np.maximum(SINGULAR * np.abs(roots).max(axis=(2, 3)), found.noise)) & (

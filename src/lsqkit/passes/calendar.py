@@ -49,7 +49,7 @@ class Calendar:
 
     def steps_of(self, times: Times) -> Steps:
         if self.gap == 1 and times.dtype.kind == self.times.dtype.kind == "i":
-            return np.subtract(times, self.times[0], dtype=np.int64)
+            return np.asarray(np.subtract(times, self.times[0], dtype=np.int64))
         return self.steps[np.searchsorted(self.times, times)]
 
     @property
@@ -87,12 +87,10 @@ def distinct_times(*parts: Times) -> Times:
     times = parts[0] if len(parts) == 1 else np.concatenate(parts)
     if len(times) > 1 and (times[1:] > times[:-1]).all():
         return times
-    if (
-        times.dtype.kind == "i"
-        and times.size
-        and int(times.max()) - int(first := times.min()) < 8 * times.size
-    ):
-        return np.flatnonzero(np.bincount(np.subtract(times, first, dtype=np.int64))) + first
+    if times.dtype.kind == "i" and times.size:
+        first = int(times.min())
+        if int(times.max()) - first < 8 * times.size:
+            return np.asarray(np.flatnonzero(np.bincount(np.subtract(times, first, dtype=np.int64))) + first)
     times = times[~np.isnan(times)]
     if times.dtype.kind in "mM":
         return distinct_times(times.view(np.int64)).view(times.dtype)

@@ -46,7 +46,8 @@ def _survey(positions: Indices, rows: Rows) -> Floats:
     place = len(sizes) - np.ceil((1 - _TYPICAL) * count).astype(int).clip(1)
     typical = np.sort(sizes, axis=0)[place, np.arange(len(positions))]
     logs = count * np.log2(np.where(count, typical, 1.0))
-    return np.array([count, logs, np.count_nonzero(sizes % 1, axis=0)]) * (rows.size / len(sizes))
+    fractions = np.count_nonzero(sizes % 1, axis=0)
+    return np.asarray(np.array([count, logs, fractions]) * (rows.size / len(sizes)))
 
 
 def _balanced(positions: Indices, typical: Floats, rows: Rows) -> Moments:

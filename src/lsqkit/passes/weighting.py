@@ -30,7 +30,7 @@ SUBSET = array_key("subset")
 
 def by_part(options: Mapping[str, Any]) -> dict[str, Any]:
     """With a tuple of clusters or units as the parts cluster[0], cluster[1] and so on."""
-    parts = {}
+    parts: dict[str, Any] = {}
     for option, value in options.items():
         if option in KEYS and isinstance(value, tuple):
             parts |= {f"{option}[{k}]": part for k, part in enumerate(value)}

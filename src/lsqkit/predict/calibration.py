@@ -161,7 +161,8 @@ def invert(model: Model, y: Any, level: float, options: Mapping[str, Any]) -> pl
     if readings.ndim != 1:
         raise DataError("y must be a number, or a list of them.")
     weighting, columns = reading_weights(model, options)
-    for name, values in {**columns, "replicates=": replicates}.items():
+    given: dict[str, Any] = {**columns, "replicates=": replicates}
+    for name, values in given.items():
         if np.shape(values) not in ((), (1,), readings.shape):
             raise OptionError(f"{name} must be one number, or one for each y.")
     columns = {name: np.broadcast_to(np.asarray(values), readings.shape) for name, values in columns.items()}

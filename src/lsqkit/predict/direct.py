@@ -98,7 +98,8 @@ def of_numbers(model: Model, parts: list[NDArray[Any]], ranges: bool) -> Floats 
                 extent,
                 left,
             )
-            outside, unusable = outside + counts[0], unusable + (counts[1] or model.undetermined(rows).any())
+            outside += counts[0]
+            unusable += counts[1] or int(model.undetermined(rows).any())
         return outside, unusable
 
     outside, unusable = map(
@@ -108,4 +109,4 @@ def of_numbers(model: Model, parts: list[NDArray[Any]], ranges: bool) -> Floats 
         return None
     if outside and ranges:
         warn(streams.extrapolating(outside, [names[k] for k in np.flatnonzero(left)]))
-    return fit[0].T
+    return np.transpose(fit[0])

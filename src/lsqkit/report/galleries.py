@@ -60,8 +60,6 @@ def _path_sheet(model: Penalised, dataset: Dataset) -> Sheet:
     rows, captions, scale = [], [], model.scale if model.spec["standardize"] else None
     for trace, penalty in zip(traces, chosen, strict=True):
         rows.append(path_panels(trace, penalty, scale, len(model.outputs)))
-        if np.isfinite(error := trace.errors[np.abs(trace.penalties - penalty).argmin()]):
-            captions.append(
-                f"The cross-validated mean squared error of {trace.output} is {number(error, 4)}."
-            )
+        if np.isfinite(mse := trace.errors[np.abs(trace.penalties - penalty).argmin()]):
+            captions.append(f"The cross-validated mean squared error of {trace.output} is {number(mse, 4)}.")
     return Sheet(rows, captions)

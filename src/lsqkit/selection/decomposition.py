@@ -114,7 +114,7 @@ def _richest(
         raise OptionError("Without truth= and sigma=, the formulas must share one output.")
     fits = zip(formulas, starmap(fit_model, asked), strict=True)
     formula, model = max(fits, key=lambda pair: (pair[1].rank, -pair[1].solution.residuals.norm[0]))
-    if model.row_counts.n <= model.rank:
+    if not model.df_resid[0]:
         raise OptionError(f"{formula} leaves no rows to estimate the noise from. Give truth= and sigma=.")
     message = f"These figures are estimates: the richest model, {formula}, stands in for what was not given."
     warn(message)

@@ -111,7 +111,8 @@ def fitted_truth(model: Model, with_errors: bool) -> Truth:
     if len(model.outputs) != 1 or not isinstance(model.encoder.design, FormulaDesign):
         raise OptionError("A Fit that stands for the truth must come from a formula with one output.")
     roles = model.encoder.design.roles(outputs=False)
-    return Truth(roles, partial(_prediction, model, with_errors), 1 + with_errors * model.rank)
+    directions = Unbiased.of(model, "errors").rank if with_errors else 0
+    return Truth(roles, partial(_prediction, model, with_errors), 1 + directions)
 
 
 def _expression(node: Node, batch: Batch) -> Extended:

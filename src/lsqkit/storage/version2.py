@@ -83,7 +83,7 @@ def encoder_of(content: dict[str, Any]) -> Encoder:
     check_width(design, levels, WIDE_COLUMNS)
     if isinstance(design, FormulaDesign) and design.formula.absorbed:
         design = within_design(design, levels, content["absorbed"])
-    weighting = {
+    weighting: dict[str, Any] = {
         name: tuple(own) if isinstance(own, list) else own for name, own in content["weighting"].items()
     }
     encoder = Encoder(design, Weighting(**weighting), levels)

@@ -142,9 +142,8 @@ class Lasso:
         residuals = Residuals.at(moments, coef.ldexp(-self._exponent).T)
         sizes = moments.norms[moments.width :] + np.abs(coef.hi) @ self._norms
 
-        doubtful = (np.isinf(variance) & (error > TIE * costs.hi) & ((costs.hi > 0) | bool(revisit))).any(
-            axis=1
-        )
+        undecided = np.isinf(variance) & (error > TIE * costs.hi) & ((costs.hi > 0) | bool(revisit))
+        doubtful = np.asarray(undecided.any(axis=1))
         error[np.isinf(variance)] = 0.0
         cancelled = residuals.norm < np.sqrt(SUM_ERROR / _WANTED_ERROR) * sizes
         wanting = np.flatnonzero(doubtful | cancelled | self._lacks_digits(moments, coef, error))

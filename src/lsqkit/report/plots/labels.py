@@ -44,7 +44,8 @@ def row_ids(data: Any, label: Any) -> Iterable[pl.Series] | None:
 
 def by_id(rows: Sequence[int], ids: Iterable[pl.Series], total: int) -> tuple[dict[int, str], str]:
     """The name of each row, and a sentence that explains the names."""
-    names, start, column = {}, 0, ""
+    names: dict[int, str] = {}
+    start, column = 0, ""
     for part in ids:
         names |= {row: str(part[row - start] or "no ID") for row in rows if start <= row < start + len(part)}
         start, column = start + len(part), part.name

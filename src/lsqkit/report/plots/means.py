@@ -42,7 +42,8 @@ def _panels(model: Unbiased, design: FormulaDesign, output: str) -> Iterator[Pan
             continue
         at, extent = None, model.row_counts.extent
         if by is not None and along in design.measured and extent is not None:
-            at = {along: np.linspace(*extent[:, design.measured.index(along)], 40)}
+            least, greatest = extent[:, design.measured.index(along)]
+            at = {along: np.linspace(least, greatest, 40)}
         with suppress(LsqkitError):
             table = means(model, along, by, at, 0.95).filter(pl.col("output") == output)
             if table["estimate"].count():

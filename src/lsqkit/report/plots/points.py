@@ -136,7 +136,10 @@ def _clouds(
     time, generator = time_column(model, dataset.encoder.weighting), np.random.default_rng(_SEED)
     # The dual finds its leverages from all of its few rows at once.
     dual = streams.diagnostics(model, dataset) if leverages and isinstance(model, WideRidge) else {}
-    kept, ranks, signatures, sizes, used = dict[int, Points](), dict[int, Ranks](), [], [], 0
+    kept: dict[int, Points] = {}
+    ranks: dict[int, Ranks] = {}
+    sizes: list[int] = []
+    signatures, used = [], 0
     times, units, residuals = [], [], []
     for part in dataset.passes.map(partial(_measure, model, dataset.encoder, outputs, time), "Plotting"):
         row, values = sum(sizes) + part.places, part.values
@@ -193,7 +196,8 @@ def _points(
 
 def _measure(model: Model, encoder: Encoder, outputs: list[int], time: str | None, batch: Batch) -> _Measured:
     placed = place(model, encoder, batch, outputs=True)
-    found, unit = diagnostics(model, placed), encoder.weighting.unit
+    found = diagnostics(model, placed)
+    units = encoder.weighting.labels("unit", batch) if time else []
     used = ~np.isnan(found["residual"][:, 0])
     if not used.all():
         found = {name: values[used] for name, values in found.items()}
@@ -203,7 +207,7 @@ def _measure(model: Model, encoder: Encoder, outputs: list[int], time: str | Non
         places=places,
         x=_x(model, batch, places),
         times=times_of(batch.columns[time][places]) if time else None,
-        units=None if unit is None or time is None else Labels.of(batch.columns[unit][places]),
+        units=Labels.combined(units)[places] if units else None,
         values={
             name: each[:, outputs] if each.shape[1] > len(outputs) else each for name, each in found.items()
         },
