@@ -78,13 +78,15 @@ class Block {
         for (Index i = 0; i < (adjacent_[p] ? 1 : lanes(p)); ++i) {
             const Index stride = column[i].stride;
             const double* from = column[i].hi + (start + row) * stride;
-            if (adjacent_[p])
+            if (adjacent_[p]) {
                 for (Index r = 0; r < count; ++r) {
                     prefetch(from + (r + 2 * kStripRows) * stride);
                     store(to + r * kLanes, load(from + r * stride));
                 }
-            else
+            } else {
+                for (Index r = 0; r < kStripRows; r += 8) prefetch(from + (r + 4 * kStripRows) * stride);
                 UNROLL for (Index r = 0; r < count; ++r) to[r * kLanes + i] = from[r * stride];
+            }
         }
     }
 

@@ -74,7 +74,11 @@ class Runs {
             const Column& column = table_.columns[k];
             copy_run<Length>(column.hi + start * column.stride, column.stride, count, hi + k * Length);
         };
-        for (Index i = 0; i < other_count_; ++i) copy_column(others_[i]);
+        for (Index i = 0; i < other_count_; ++i) {
+            const Column& column = table_.columns[others_[i]];
+            for (Index r = Length; r < 2 * Length; r += 8) prefetch(column.hi + (start + r) * column.stride);
+            copy_column(others_[i]);
+        }
         if (count < Length) {
             for (Index t = 0; t < tile_count_; ++t)
                 for (Index k = tiles_[t]; k < tiles_[t] + kLanes; ++k) copy_column(k);

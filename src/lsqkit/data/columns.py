@@ -29,6 +29,13 @@ def comes_from(value: object, package: str) -> bool:
 
 def to_column(values: Any, role: Role, name: str, locate: Locate) -> Column:
     """The values as labels, or as an array of numbers or times, or else an error that names the row."""
+    if (
+        type(values) is np.ndarray
+        and values.dtype == np.float64
+        and values.ndim == 1
+        and role in ("number", "any")
+    ):
+        return values  # By far the commonest case, which a wide table meets thousands of times in each pass.
     held = _held(values, name)
     if isinstance(held, Labels):
         return _check_labels(held, role, name, locate)

@@ -98,7 +98,9 @@ class Table(Source):
     def _prepared(self, name: str, role: Role) -> Column | pl.Series:
         values = self._column(self.position(name))
         if isinstance(values, pl.Series) and role not in LABEL_ROLES and values.dtype.is_numeric():
-            return values  # It may need a copy, which is made a batch at a time.
+            # Any copy that it needs is made a batch at a time.
+            is_view = values.dtype == pl.Float64 and values.n_chunks() == 1 and not values.has_nulls()
+            return values.to_numpy() if is_view else values
         return to_column(values, role, name, RowNames())
 
 
