@@ -109,6 +109,14 @@ def test_units_offsets_and_near_collinearity(graph, change):
     agrees(lsqkit.fit(f"y ~ x + z | {factors}", data, weights="w"), solved(data, factors, weights="w"), 12)
 
 
+@pytest.mark.parametrize(("graph", "most"), [("split", 0), ("split", 1000), ("chain", 1000)])
+def test_the_rank_of_two_factors_with_slopes(graph, most, monkeypatch):
+    monkeypatch.setattr("lsqkit.absorbed.rank._MOST_UNKNOWNS", most)
+    data = panel(2, graph)
+    for factors in "person[year] + year", "person[year] + firm[year]", "person[t] + firm":
+        assert lsqkit.fit(f"y ~ x | {factors}", data).df_resid == 89 - dummies(data, factors).shape[1]
+
+
 def test_a_long_chain():
     rng = np.random.default_rng(4)
     row = np.arange(40_000)

@@ -8,6 +8,7 @@ import numpy as np
 
 from lsqkit import _kernel
 from lsqkit.absorbed.cells import Cells
+from lsqkit.absorbed.system import System
 from lsqkit.batch import Batch, Labels
 from lsqkit.design.syntax import Node
 from lsqkit.design.within import AbsorbedFactor, Components, WithinDesign
@@ -16,6 +17,8 @@ from lsqkit.linalg.extended import Extended, Floats
 from lsqkit.linalg.levels import LevelBasis, level_totals
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
+
+_MOST_UNKNOWNS, _MOST_PRODUCTS = 1_000, 10**8
 
 
 def overlaps(factors: Sequence[AbsorbedFactor], cells: Cells) -> tuple[Floats, list[Components]]:
@@ -27,24 +30,37 @@ def overlaps(factors: Sequence[AbsorbedFactor], cells: Cells) -> tuple[Floats, l
         numbers = renumbering(second == np.arange(len(second)))
         if count > 1:
             split.append(Components((a, b), (numbers[first], numbers[second])))
-        if slopes := _common_slopes(factors, cells, a, b):
-            codes = numbers[second][cells.positions[b].codes]
-            count = LevelBasis.of(codes, slopes, None, level_totals(None, codes, count)).rank
+        if factors[a].term.slopes or factors[b].term.slopes:
+            count = _overlap_with_slopes(factors, cells, (a, b), numbers[second])
         shared[a, b] = shared[b, a] = count
     return shared, split
 
 
-def _common_slopes(factors: Sequence[AbsorbedFactor], cells: Cells, *pair: int) -> list[Extended]:
-    """The variables that both factors span, as t is by firm[t] and by the levels of t."""
-    variables: dict[Node, Extended] = {}
-    for k in pair:
-        variables |= zip(factors[k].term.slopes, cells.positions[k].slopes, strict=True)
+def _overlap_with_slopes(
+    factors: Sequence[AbsorbedFactor], cells: Cells, pair: tuple[int, int], components: Codes
+) -> int:
+    """From the equations where they are small. Otherwise each component has the slopes that both span."""
+    positions, bases = [cells.positions[k] for k in pair], [factors[k].basis for k in pair]
+    smaller = min(basis.inverse.size for basis in bases)
+    if smaller <= _MOST_UNKNOWNS and smaller * len(cells) <= _MOST_PRODUCTS:
+        # Without the weights, which could make a link too light to see.
+        both = Cells(positions, [cells.levels[k] for k in pair], None, None)
+        even = [LevelBasis.of(*at, None, rows) for at, rows in zip(positions, both.level_rows, strict=True)]
+        return sum(basis.rank for basis in bases) - System(both, even).rank()
 
-    def spans(k: int, node: Node) -> bool:
-        codes, values = cells.positions[k].codes, variables[node].hi
-        return node in factors[k].term.slopes or _follows(values, codes, np.full(cells.levels[k], np.nan))
+    def spans(k: int, node: Node, values: Extended) -> bool:
+        """As firm[t] spans t, and so do the levels of t."""
+        unseen = np.full(cells.levels[k], np.nan)
+        return node in factors[k].term.slopes or _follows(values.hi, cells.positions[k].codes, unseen)
 
-    return [values for node, values in variables.items() if all(spans(k, node) for k in pair)]
+    variables = {
+        node: own
+        for k in pair
+        for node, own in zip(factors[k].term.slopes, cells.positions[k].slopes, strict=True)
+    }
+    common = [own for node, own in variables.items() if all(spans(k, node, own) for k in pair)]
+    codes = components[positions[1].codes]
+    return LevelBasis.of(codes, common, None, level_totals(None, codes, components.max() + 1)).rank
 
 
 def _follows(values: np.ndarray, codes: Codes, by_level: Floats) -> bool:

@@ -24,6 +24,8 @@ from lsqkit.linalg.parallel import Share, in_parallel, part_of
 T = TypeVar("T")
 # What float64 leaves in the equations of a column of norm 1.
 _ROUNDING = 1e-15
+# An eigenvalue below this may be rounding alone.
+_ZERO = 1e-10
 # Up to this many unknowns are solved directly, and a factor with up to that many levels needs no graph.
 _FEW_UNKNOWNS, _FEW_LEVELS = 200, 32
 _PATIENT_STEPS, _MOST_STEPS, _MOST_INNER_STEPS = 100, 20_000, 12
@@ -105,12 +107,18 @@ class System:
 
         return reduce(add, self._shared(part, vector.shape[1]))
 
-    def _by_inverse(self) -> Map:
+    def _spectrum(self) -> tuple[Floats, Floats]:
+        """Of the scaled equations. The eigenvalues are about 1 unless a link is weak."""
         root = np.sqrt(self.scaling)
         values, vectors = np.linalg.eigh(self.reduce(np.diagflat(root)) * root)
-        vectors *= root
-        # Directions that rounding may have made are only scaled.
-        return partial(np.matmul, vectors / np.where(values > 1e-10, values, 1.0) @ vectors.T)
+        return values, vectors * root
+
+    def rank(self) -> int:
+        return self.bases[self.largest].rank + int((self._spectrum()[0] > _ZERO).sum())
+
+    def _by_inverse(self) -> Map:
+        values, vectors = self._spectrum()
+        return partial(np.matmul, vectors / np.where(values > _ZERO, values, 1.0) @ vectors.T)
 
     def _by_graphs(self, most_edges: int) -> Map | None:
         """With the largest factor eliminated, each other one is a graph. None if they are too large."""
@@ -156,7 +164,7 @@ class System:
         if not (self.precondition and search.run(self.reduce, self.precondition, _MOST_STEPS)):
             raise SolveError(
                 f"The absorbed effects did not converge in {_MOST_STEPS:,} steps: the factors are too weakly "
-                "connected, or too nearly alike. Write the smallest of them as terms, with C()."
+                "connected, or the weights differ too much. Write the smallest of them as terms, with C()."
             )
 
     def solve(self, sums: Sequence[Floats], tolerance: float) -> Solved:
