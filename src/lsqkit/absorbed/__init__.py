@@ -9,7 +9,7 @@ import numpy as np
 
 from lsqkit import limits
 from lsqkit.absorbed import rank
-from lsqkit.absorbed.accuracy import is_settled, with_iteration_error
+from lsqkit.absorbed.accuracy import check_aliasing, is_settled, with_iteration_error
 from lsqkit.absorbed.factors import find_factors
 from lsqkit.absorbed.leverage import leverages, smaller_levels
 from lsqkit.absorbed.removal import Removal, changed, design_of
@@ -45,6 +45,7 @@ def fit_within(fit: Callable[[Dataset, Spec], Model], dataset: Dataset, spec: Sp
         model = fit(rows, spec)
         if is_settled(model):
             break
+    check_aliasing(model)
     return with_iteration_error(model), rows
 
 

@@ -4,12 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from lsqkit.errors import SolveError, listing
 from lsqkit.linalg.extended import Extended, Floats
 from lsqkit.model import Model, Unbiased
 
 _WANTED_DIGITS = 13
 # The residuals may err by this share of their norm, whose own error is the square of that.
 _RESIDUAL_ERROR = 1e-7
+# Columns that are known no better than this cannot be called aliased.
+_UNSURE = 1e-8
 
 
 def _bounds(model: Model) -> tuple[Floats, Floats]:
@@ -34,6 +37,15 @@ def with_iteration_error(model: Model) -> Model:
         # A coefficient that they hold is exactly there.
         error[model.solution.error == 0] = 0.0
     return replace(model, solution=replace(model.solution, error=error))
+
+
+def check_aliasing(model: Model) -> None:
+    if isinstance(model, Unbiased):
+        norms = model.factorization.norms
+        unsure = ~model.factorization.cholesky.kept & (_bounds(model)[0] > _UNSURE * norms)
+        if unsure.any():
+            names = listing(np.array(model.columns.names)[unsure])
+            raise SolveError(f"The weights differ too much to tell whether {names} is aliased.")
 
 
 def is_settled(model: Model) -> bool:

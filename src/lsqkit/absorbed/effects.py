@@ -39,6 +39,9 @@ def effects(model: Model) -> pl.DataFrame:
     tables = [[table @ residual for table in factor.effects] for factor in absorption.factors]
     keys = [factor.index.keys for factor in absorption.factors]
     intercepts, orders = [own[0] for own in tables], [np.argsort(own) for own in keys]
+    for k, factor in enumerate(absorption.factors):
+        for slope, anchors in zip(tables[k][1:], factor.basis.anchors.T, strict=True):
+            intercepts[k] -= slope * anchors[:, None]
     _set_baselines(absorption, intercepts, orders)
 
     parts = []

@@ -23,6 +23,8 @@ from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
 
 _MOST_ROUNDS = 12
+# A link with less than this share of the weight adds nothing to the moments.
+_LIGHTEST_LINK = 1e-15
 # A round may leave a column this many times smaller, beyond what the tolerance allows, and be the last.
 _SLACK = 4
 
@@ -49,9 +51,11 @@ class Removal:
         design = design_of(dataset)
         self.dataset = dataset
         self.system = System(cells, [factor.basis for factor in design.absorption.factors])
-        self.cells = len(cells)
-        weights = np.broadcast_to(1.0, 1) if cells.weights is None else cells.weights
-        self.lightest, self.weight = weights.min(), weights.mean() * len(cells)
+        weights = np.ones(1) if cells.weights is None else cells.weights
+        self.lightest = weights.min()
+        # An error across a light link shows in the squared residual this many times smaller.
+        unevenness = weights.mean() / self.lightest if self.system.places else 1.0
+        self.hidden = min(len(cells) * unevenness, _LIGHTEST_LINK**-1)
         levels = dataset.encoder.levels
         self.rounding = np.full(design.width(levels) - 1 + len(design.outputs), FLOAT64_ROUNDING)
         for instruments in {False, bool(design.formula.instruments)}:
@@ -85,18 +89,14 @@ class Removal:
         else:
             raise SolveError("The absorbed effects did not converge: the weights differ too much.")
 
-        # A light link can hide an error from the residual, but the lighter it is, the less it matters.
-        hidden = np.minimum(self.weight / self.lightest, solved.left / solved.residual)
-        error = (
-            solved.residual * norms * np.sqrt(hidden.clip(self.cells) if self.system.places else self.cells)
-        )
+        error = solved.residual * norms * np.sqrt(self.hidden)
         rounding = (self.rounding * self.whole + error) / np.where(explained, np.inf, left)
         noise = explained * 2 * negligible / np.sqrt(self.lightest)
         return changed(self.dataset, error=np.where(explained, 0.0, error), rounding=rounding, noise=noise)
 
 
 def _added(factor: AbsorbedFactor, step: Floats) -> AbsorbedFactor:
-    tables = factor.basis.plain(step)
+    tables = factor.basis.along_offsets(step)
     if factor.effects:
         tables = [old + new for old, new in zip(factor.effects, tables, strict=True)]
     return replace(factor, effects=tables)

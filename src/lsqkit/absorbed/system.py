@@ -17,7 +17,7 @@ from lsqkit.absorbed.cells import Cells
 from lsqkit.absorbed.search import Map, Search
 from lsqkit.errors import SolveError
 from lsqkit.keys import KeyIndex
-from lsqkit.linalg.extended import Floats
+from lsqkit.linalg.extended import ROUNDING, Floats
 from lsqkit.linalg.levels import LevelBasis, level_totals
 from lsqkit.linalg.parallel import Share, in_parallel, part_of
 
@@ -52,7 +52,8 @@ class System:
     def __init__(self, cells: Cells, bases: Sequence[LevelBasis]) -> None:
         self.bases = bases
         each_factor = list(zip(bases, cells.positions, strict=True))
-        self.rounding = _ROUNDING * max(basis.cancellation(*at, cells.weights) for basis, at in each_factor)
+        cancellation = max(basis.cancellation(*at, cells.weights) for basis, at in each_factor)
+        self.rounding = max(_ROUNDING, 2 * ROUNDING * cancellation)
         self.largest = largest = int(np.argmax([basis.inverse.size for basis in bases]))
         others = [k for k in range(len(bases)) if k != largest]
         firsts = np.cumsum([0, *(bases[k].inverse.size for k in others)]).tolist()

@@ -35,7 +35,7 @@ def labels_of(term: Absorbed, values: Evaluator) -> Labels:
 
 @dataclass(frozen=True)
 class AbsorbedFactor:
-    """`effects` holds the intercepts and then each slope, as (levels, columns)."""
+    """`effects` holds the levels' values at their anchors and then each slope, as (levels, columns)."""
 
     term: Absorbed
     index: LabelIndex
@@ -122,7 +122,7 @@ class Absorption:
         effects = [
             (at.codes, table.hi, table.lo, *_parts(slope))
             for factor, at in zip(self.factors, positions, strict=True)
-            for table, slope in zip(factor.effects, [None, *at.slopes], strict=True)
+            for table, slope in zip(factor.effects, [None, *factor.basis.offsets(*at)], strict=True)
         ]
         left = np.empty((2, len(positions[0].codes), self.factors[0].effects[0].shape[1]))
         _kernel.subtract_effects([(column.hi, column.lo) for column in columns], effects, left)

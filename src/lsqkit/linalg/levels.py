@@ -42,48 +42,64 @@ class LevelBasis:
     def of(codes: Codes, slopes: Sequence[Extended], weights: Floats | None, totals: Floats) -> "LevelBasis":
         """By Gram-Schmidt, twice over. `totals` are the levels' weights, none of them 0."""
         count, k = len(totals), len(slopes)
-
-        def total(values: Floats) -> Floats:
-            return level_totals(values if weights is None else values * weights, codes, count)
-
         basis = LevelBasis(np.zeros((count, k)), np.zeros((count, k, k + 1)), np.zeros((count, k + 1)))
         basis.inverse[:, 0] = 1 / totals
-        sizes = np.zeros((count, k))
-        for d, slope in enumerate(slopes):
-            basis.anchors[:, d], basis.mix[:, d, d + 1] = slope.hi[example_rows(codes)], 1.0
+        if not slopes:
+            return basis
+
+        def total(values: Floats) -> Floats:
+            return level_sums([values], codes, count, weights)[:, 0]
+
+        # Which slopes a level has is judged without the weights, as heavy rows would hide the others.
+        even = (
+            None if weights is None else LevelBasis.of(codes, slopes, None, level_totals(None, codes, count))
+        )
+        examples = example_rows(codes)
+        basis.anchors[:] = np.column_stack([slope.hi[examples] for slope in slopes])
+        sizes = np.abs(basis.anchors) * np.sqrt(totals)[:, None]
+        found: list[Floats] = []
+        for d, offset in enumerate(basis.offsets(codes, slopes)):
+            own, mix = offset.hi.copy(), basis.mix[:, d]
+            mix[:, d + 1] = 1.0
+            sizes[:, d] += np.sqrt(total(own**2))
             for _ in range(2):
-                *earlier, own = basis.at(codes, slopes[: d + 1])
-                basis.mix[:, d, 0] -= total(own) * basis.inverse[:, 0]
-                for e, other in enumerate(earlier):
-                    basis.mix[:, d] -= (total(own * other) * basis.inverse[:, e + 1])[:, None] * basis.mix[
-                        :, e
-                    ]
-            square = total(basis.at(codes, slopes[: d + 1])[d] ** 2)
-            sizes[:, d] = np.sqrt(total(slope.hi**2))
-            noise = _DATA_ROUNDING * (np.abs(basis.mix[:, d, 1:]) * sizes).sum(axis=1)
-            np.divide(1, square, out=basis.inverse[:, d + 1], where=square > noise**2)
+                mean = total(own) / totals
+                mix[:, 0] -= mean
+                own -= mean.take(codes)
+                for e, other in enumerate(found):
+                    share = total(own * other) * basis.inverse[:, e + 1]
+                    mix -= share[:, None] * basis.mix[:, e]
+                    own -= share.take(codes) * other
+            found.append(own)
+            square, noise = total(own**2), _DATA_ROUNDING * (np.abs(mix[:, 1:]) * sizes).sum(axis=1)
+            determined = square > noise**2 if even is None else even.inverse[:, d + 1] > 0
+            np.divide(1, square, out=basis.inverse[:, d + 1], where=determined)
         return basis
 
     @property
     def rank(self) -> int:
         return int(np.count_nonzero(self.inverse))
 
-    def _offsets(self, codes: Codes, slopes: Sequence[Extended]) -> list[Floats]:
-        return [slope.hi - self.anchors[codes, d] + slope.low for d, slope in enumerate(slopes)]
+    def offsets(self, codes: Codes, slopes: Sequence[Extended]) -> list[Extended]:
+        """u, exactly."""
+        return [slope - self.anchors[:, d].take(codes) for d, slope in enumerate(slopes)]
 
     def at(self, codes: Codes, slopes: Sequence[Extended]) -> list[Floats]:
         """The orthogonal slopes in each row."""
-        offsets = self._offsets(codes, slopes)
+        offsets = [offset.hi for offset in self.offsets(codes, slopes)]
         return [
-            sum((self.mix[codes, d, e + 1] * offsets[e] for e in range(d)), self.mix[codes, d, 0] + own)
+            sum(
+                (self.mix[codes, d, e + 1] * offsets[e] for e in range(d)),
+                self.mix[:, d, 0].take(codes) + own,
+            )
             for d, own in enumerate(offsets)
         ]
 
     def cancellation(self, codes: Codes, slopes: Sequence[Extended], weights: Floats | None) -> float:
         """The most by which a slope is smaller than the terms that make it up, and so less exact."""
-        if len(slopes) < 2:
+        if len(slopes) < (2 if weights is None else 1):
             return 1.0
-        squares = [offset**2 for offset in self._offsets(codes, slopes)]
+        squares = [offset.hi**2 for offset in self.offsets(codes, slopes)]
         sizes = level_sums(squares, codes, len(self.inverse), weights)
         terms = np.einsum("lde,le->ld", self.mix[:, :, 1:] ** 2, sizes)
         return float(np.sqrt((terms * self.inverse[:, 1:]).max(initial=1.0)))
@@ -96,12 +112,10 @@ class LevelBasis:
             needs |= (self.inverse[codes, d + 1] == 0) & (np.abs(values) > 1e3 * _DATA_ROUNDING * size)
         return needs
 
-    def plain(self, effects: Floats) -> list[Extended]:
-        """From (L, 1 + k, columns) along this basis, the intercepts and the slopes of the plain variables."""
+    def along_offsets(self, effects: Floats) -> list[Extended]:
+        """From (L, 1 + k, columns) along this basis, the effects of 1 and of each of u."""
         if not self.anchors.shape[1]:
             return [Extended(effects[:, 0])]
-        constant, *slopes = map(Extended, np.einsum("lde,ldc->elc", self.mix, effects[:, 1:], order="C"))
-        intercept = constant + effects[:, 0]
-        for slope, anchors in zip(slopes, self.anchors.T, strict=True):
-            intercept = intercept - slope * anchors[:, None]
-        return [intercept, *slopes]
+        tables = np.einsum("lde,ldc->elc", self.mix, effects[:, 1:], order="C")
+        tables[0] += effects[:, 0]
+        return list(map(Extended, tables))

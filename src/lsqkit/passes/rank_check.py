@@ -85,7 +85,8 @@ def rechecked(
     """
     layout, kept, norms = problem.working_columns.layout, factorization.cholesky.kept, factorization.norms
     uneven = row_counts.heaviest * row_counts.n > _OUTSIZED**2 * row_counts.lightest * row_counts.read
-    if kept.all() or not (uneven or norms[~kept].any()):
+    # Absorbing spreads a column's rounding over all its rows, so that small rows are no more exact.
+    if kept.all() or not (uneven or norms[~kept].any()) or dataset.encoder.absorbed_rank:
         return None
     related = (factorization.relations.hi != 0) & (layout.positions > 0)[:, None]
     columns = np.flatnonzero(related.any(axis=1))
