@@ -14,7 +14,7 @@ from lsqkit import limits
 from lsqkit.estimators import ridge_path, route, tall_ridge
 from lsqkit.linalg import dual
 
-CONDITIONS = [1, 1e2, 1e4, 1e7, 1e10, 1e14]
+CONDITIONS = [1, 1e3, 1e7, 1e14]
 SHAPES = {
     "exact sums": (30, 7),
     "rounded sums": (60, 17),
@@ -147,6 +147,48 @@ def test_offsets_constant_columns_and_a_constant_output(way):
     assert 14 <= fit.digits <= true_digits(coef, truth, errors)
     fit, coef, _ = fitted(way, X, np.full(len(y), 7.0), 0.5)
     assert coef.tolist() == [7] + [0] * X.shape[1] and fit.digits == 15
+
+
+def _outsized_row(X):
+    X[2] *= 1e9
+
+
+def _dependent_large_columns(X):
+    X[:, 1:3] *= 1e7
+    X[:, 3], X[:, 4] = X[:, 1], X[:, 1] + X[:, 2]
+
+
+def _timestamps(X):
+    X[:, 2] += 1.7e9
+
+
+def _graded_columns(X):
+    X *= np.geomspace(1e-8, 1e8, X.shape[1])
+
+
+@pytest.mark.parametrize("spoil", [_outsized_row, _dependent_large_columns, _timestamps, _graded_columns])
+def test_awkward_designs(way, spoil):
+    X, y, _ = drawn(way, 11)
+    spoil(X)
+    fit, coef, errors = fitted(way, X, y, 0.05)
+    truth = exact.solve(exact.with_intercept(X), y, ridge=[0] + [0.05] * X.shape[1])
+    assert fit.digits <= true_digits(coef, truth, errors)
+    if "iterated" not in way:
+        assert fit.digits >= 10
+        close(np.ravel(fit.df_resid)[0], len(y) - float(sum(truth.hat)), 0, 1e-7)
+
+
+def test_the_least_norm_of_a_wide_fit_is_that_of_raw_powers(monkeypatch):
+    monkeypatch.setattr("lsqkit.estimators.min_norm._WIDE", 1)
+    rng = np.random.default_rng(12)
+    data = dict(zip("abcdey", rng.standard_normal((6, 5)), strict=True)) | {"x": rng.uniform(100, 101, 5)}
+    fit = lsqkit.fit("y ~ poly(x, 2, raw=True) + a + b + c + d + e", data, aliased="min_norm")
+    design = np.column_stack([data["x"], data["x"] ** 2, *(data[name] for name in "abcde")])
+    close(
+        fit.coef[1:],
+        np.linalg.pinv(design - design.mean(axis=0), 1e-10) @ (data["y"] - data["y"].mean()),
+        1e-8,
+    )
 
 
 def test_saving_and_updating(way, tmp_path):

@@ -32,11 +32,6 @@ class _Terms(Sequence[Term]):
         return Term(self.names[k], range(self.first + k, self.first + k + 1), frozenset([k]))
 
 
-def _sparse_rows(matrix: Any) -> Sparse:
-    starts, indices = matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32, copy=False)
-    return Sparse(starts, indices, Extended.of(matrix.data), matrix.shape[1])
-
-
 @dataclass(frozen=True)
 class MatrixDesign:
     """Batches hold the matrices "X" and "y". `named` says that the names came from a table."""
@@ -77,12 +72,12 @@ class MatrixDesign:
         rows = Rows(batch.size, (), None, Extended.of(np.asarray(batch.columns["y"])) if outputs else None)
         if isinstance(matrix, np.ndarray):
             return Encoded(replace(rows, dense=(Extended.of(matrix),)))
-        return Encoded(replace(rows, sparse=_sparse_rows(matrix)))
+        return Encoded(replace(rows, sparse=Sparse.of(matrix)))
 
     def extent(self, batch: Batch, dense: Floats | None = None) -> Floats:
         matrix: Any = batch.columns["X"]
         if not isinstance(matrix, np.ndarray):
-            return _sparse_rows(matrix).summary()[2:].copy()
+            return Sparse.of(matrix).summary()[2:].copy()
         return column_summary(Extended.of(matrix).hi)[2:].copy() if dense is None else dense
 
     def outside(self, batch: Batch, extent: Floats) -> dict[str, Mask]:

@@ -1,9 +1,10 @@
 """Of the coefficients that fit equally well, those of least norm: ridge as its penalty goes to 0."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from lsqkit import limits
+from lsqkit.design.formula import FormulaDesign
 from lsqkit.estimators import ordinary, wide_ridge
 from lsqkit.estimators.base import ERRORS, PENALTY_FORM, WEIGHTS, Estimator, summed_with
 from lsqkit.linalg.extended import Extended
@@ -42,6 +43,9 @@ def fit(dataset: Dataset, spec: Spec) -> Model:
     encoder = dataset.encoder
     classical = "se" not in spec and encoder.weighting.cluster is None
     wide = classical and len(encoder.design.measured) > _WIDE
+    if wide and isinstance(encoder.design, FormulaDesign):
+        # The norm is that of the user's own coefficients, which the dual knows only if no power is centred.
+        encoder = replace(encoder, design=replace(encoder.design, centres={}))
     if not wide or not (gathered := gather(encoder, dataset.passes)):
         return ordinary.fit(dataset, spec)
     model = wide_ridge.through_dual(gathered, spec)

@@ -20,6 +20,9 @@ from lsqkit.linalg.working_columns import WorkingColumns, working_moments
 from lsqkit.passes.gather import Gathered
 from lsqkit.spec import Spec
 
+# Past this, the sum of the columns' squares could overflow.
+_LARGEST_NORM = 1e150
+
 
 @dataclass(frozen=True)
 class SummedProblem:
@@ -66,7 +69,7 @@ def row_problem(gathered: Gathered, spec: Spec) -> RowProblem:
     problem = RowProblem.of(rows, columns.layout, penalty)
     if spec["standardize"]:
         problem = replace(problem, form=penalty.standardized(problem.deviations()))
-    if not (np.isfinite(problem.means_and_norms[1]).all() and np.isfinite(problem.penalty.hi).all()):
+    if not ((problem.means_and_norms[1] < _LARGEST_NORM).all() and np.isfinite(problem.penalty.hi).all()):
         raise DataError("A column is too large for so wide a fit: its squares overflow. Rescale it.")
 
     free = problem.in_row_order(np.flatnonzero(problem.penalty.hi == 0))

@@ -3,8 +3,7 @@
 No matrix is formed. An iteration is one pass over the non-zeros, and the memory is a few vectors.
 """
 
-from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,52 +13,56 @@ from lsqkit.linalg.gradient import GRADIENT_ERROR, gradient
 from lsqkit.linalg.parallel import Share, in_parallel, part_of
 from lsqkit.linalg.refinement import refine
 from lsqkit.linalg.row_problem import RowProblem
-from lsqkit.linalg.rows import Rows
 from lsqkit.linalg.solution import SMALLEST
 
-# What one run of iterations leaves of the gradient. Float64 could not vouch for much less.
+# What one run of iterations leaves of the gradient. Float64 could not vouch for less.
 _REDUCTION = 1e-14
 # The relative error that still leaves a coefficient 15 digits once it is rounded.
 _TOLERANCE = 6e-16
 _MOST_ITERATIONS = 20_000
+# Up to so many columns, which the penalty hardly touches, are checked for dependence among themselves.
+_MOST_OUTSIZED, _OUTSIZED = 30, 1e-9
 _TOO_HARD = (
     "Conjugate gradients did not converge: the penalty is too small for such dependent columns. "
     "Raise it, or use standardize=True."
 )
 
 
-@dataclass(frozen=True)
+def iterated(problem: RowProblem, ridges: Floats) -> tuple[Extended, Floats]:
+    """The working coefficients at a positive penalty for each output, and a bound on their error."""
+    coef = problem.start()
+    error = np.empty(coef.shape)
+    for ridge in np.unique(ridges):
+        equations = _Equations(problem, ridge)
+        for k in np.flatnonzero(ridges == ridge):
+            output = slice(k, k + 1)
+            coef[:, output], error[:, output] = _refined(equations, coef[:, output], output)
+    return coef, error
+
+
 class _Equations:
-    """The normal equations of one output, preconditioned by centring and by their diagonal."""
+    """The normal equations, preconditioned by centring and by `scaling` their diagonal to about 1."""
 
-    problem: RowProblem
-    ridge: float
+    def __init__(self, problem: RowProblem, ridge: float) -> None:
+        self.problem, self.ridge = problem, ridge
+        self.means, norms = problem.means_and_norms
+        penalty = problem.penalty.hi
 
-    @cached_property
-    def damping(self) -> float:
-        """The penalty, plus a floor under the columns' squared norms.
-
-        With fewer rows than columns the system has only that many eigenvalues to find, and scaling the
-        light columns apart would scatter them. So only about the heaviest n / 4 are scaled one by one.
-        """
-        norms, penalty = self.problem.means_and_norms[1], self.problem.penalty.hi
-        squares, heavy = norms[penalty > 0] ** 2 / penalty[penalty > 0], self.problem.rows.size // 4 + 1
+        # With fewer rows than columns there are only that many eigenvalues to find, and scaling the light
+        # columns apart would scatter them. So only about the heaviest n / 4 are scaled one by one.
+        squares = norms[penalty > 0] ** 2 / penalty[penalty > 0]
+        heavy = problem.rows.size // 4 + 1
         light = len(squares) - heavy
-        return self.ridge + (np.partition(squares, light)[:light].sum() / heavy if light > 0 else 0.0)
+        damping = ridge + (np.partition(squares, light)[:light].sum() / heavy if light > 0 else 0.0)
+        diagonal = np.maximum(norms**2 + ridge * penalty, damping * penalty)
+        self.varying = norms > 0
+        self.varying[0] &= not problem.centred
+        self.scaling = np.divide(1, np.sqrt(diagonal), out=np.zeros_like(norms), where=self.varying)
+        self.sizes = problem.natural_sizes(damping)
 
-    @cached_property
-    def scaling(self) -> Floats:
-        """For each term. It is 0 for a constant one, such as a free intercept, which centring removes."""
-        norms, penalty = self.problem.means_and_norms[1], self.problem.penalty.hi
-        diagonal = np.maximum(norms**2 + self.ridge * penalty, self.damping * penalty)
-        scaling = np.divide(1, np.sqrt(diagonal), out=np.zeros_like(norms), where=norms > 0)
-        scaling[0] *= not self.problem.centred
-        return scaling
-
-    @cached_property
-    def shrinkage(self) -> Floats:
-        """The penalty's part of the diagonal. No eigenvalue is less than the least of these."""
-        return self.ridge * self.problem.penalty.hi * self.scaling**2
+        self._ridges = self._spread(ridge * penalty)
+        self._means, self._inverse = self._spread(self.means), self._spread(self.scaling**2)
+        self.least = self._least_eigenvalue()
 
     def _spread(self, values: Floats) -> Floats:
         """From the terms to the columns of the rows."""
@@ -67,126 +70,115 @@ class _Equations:
         spread[self.problem.positions] = values
         return spread
 
-    @cached_property
-    def _vectors(self) -> tuple[Floats, ...]:
-        own = self.scaling**2, self.ridge * self.problem.penalty.hi, self.problem.means_and_norms[0]
-        return tuple(map(self._spread, own))
+    def _least_eigenvalue(self) -> float:
+        """A bound, from the penalty's part of the diagonal. It allows for what centring cancels too."""
+        shrinkage = self.ridge * self.problem.penalty.hi * self.scaling**2
+        outsized = np.flatnonzero(self.varying & (shrinkage < _OUTSIZED))
+        if 0 < len(outsized) <= _MOST_OUTSIZED:
+            block = np.empty((len(outsized), len(outsized)))
+            for row, term in zip(block, outsized, strict=True):
+                coef = self._spread(self.scaling * (np.arange(len(shrinkage)) == term))
+                coef[0] -= self._means @ coef
+                row[:] = self.scaled(self._product(coef)[self.problem.positions])[outsized]
+            # The other columns can cancel what these leave of each other, but only at their own penalty.
+            others = shrinkage[shrinkage >= _OUTSIZED].min(initial=1.0)
+            shrinkage[outsized] += max(np.linalg.eigvalsh(block)[0] - 100 * _REDUCTION, 0.0) * others
+        offset = np.max((self.means * self.scaling) ** 2) * self.problem.weights.sum()
+        return float(shrinkage[shrinkage > 0].min(initial=1.0) / max(offset, 1.0))
 
-    @cached_property
-    def _pieces(self) -> dict[Share, tuple[Floats, Rows]]:
-        return {}
-
-    def _add_product(self, coef: Floats, fitted: Floats, total: Floats, share: Share) -> Floats:
-        """For a thread's rows, `fitted` becomes W (fitted + Z coef), and `total` gains Z' times that."""
-        at = part_of(self.problem.rows.size, share)
-        if share not in self._pieces:
-            self._pieces[share] = self.problem.dense[at], self.problem.rows.take(at)
-        (dense, rows), fitted = self._pieces[share], fitted[at]
-        assert rows.sparse is not None
-        fitted += dense @ coef[1 : rows.leading] + coef[0] if dense.size else coef[0]
-        rows.sparse.add_normal_product(total[rows.leading :], coef[rows.leading :], rows.weights, fitted)
-        total[0] += fitted.sum()
-        total[1 : rows.leading] += fitted @ dense
-        return total
-
-    def _product(self, coef: Floats, fitted: Floats) -> Floats:
-        """Z'W (fitted + Z coef) + λ penalty coef, in the columns of the rows."""
-        sparse = self.problem.rows.sparse
+    def _product(self, coef: Floats, offset: Floats | None = None) -> Floats:
+        """Z'W (offset + Z coef) + λ penalty coef, in the columns of the rows."""
+        rows, dense = self.problem.rows, self.problem.dense
+        leading, sparse, weights = rows.leading, rows.sparse, rows.weights
         assert sparse is not None
 
         def of(share: Share) -> Floats:
-            total = np.zeros(len(coef)) if share[0] else coef * self._vectors[1]
-            return self._add_product(coef, fitted, total, share)
+            at = part_of(rows.size, share)
+            fitted = np.full(at.stop - at.start, coef[0]) if offset is None else offset[at] + coef[0]
+            if dense.size:
+                fitted += dense[at] @ coef[1:leading]
+            total = np.zeros(len(coef)) if share[0] else coef * self._ridges
+            own = replace(sparse, starts=sparse.starts[at.start : at.stop + 1])
+            own.add_normal_product(
+                total[leading:], coef[leading:], None if weights is None else weights[at], fitted
+            )
+            total[0] += fitted.sum()
+            total[1:leading] += fitted @ dense[at]
+            return total
 
-        parts = in_parallel(of, 4 * (self.problem.dense.size + len(sparse.indices)))
-        return reduce(lambda total, part: np.add(total, part, out=total), parts)
+        total, *others = in_parallel(of, dense.size + len(sparse.indices))
+        for other in others:
+            total += other
+        return total
 
-    def first_gradient(self) -> Floats:
-        """At `RowProblem.start`, in float64."""
-        residuals = (self.problem.rows.observed - self.problem.start()[:1]).hi[:, 0]
-        return self._product(np.zeros_like(self._vectors[0]), residuals)[self.problem.positions]
+    def rounded_gradient(self, residuals: Floats) -> Floats:
+        """Z'W residuals, in float64."""
+        return self._product(np.zeros_like(self._ridges), residuals)[self.problem.positions]
 
-    def measure(self, coef: Extended) -> tuple[Floats, Floats]:
-        """The coefficients and their gradient, which is found exactly and then rounded."""
-        cross = gradient(self.problem.working_columns.projection(coef), self.problem.rows).cross
-        pull = coef * (self.problem.penalty * self.ridge)[:, None]
-        return coef.hi[:, 0], (cross[self.problem.positions] - pull).hi[:, 0]
+    def scaled(self, cross: Floats) -> Floats:
+        """A gradient, as that of the centred and scaled columns."""
+        return np.asarray((cross - self.means * cross[0]) * self.scaling)
 
-    def centred(self, cross: Floats) -> Floats:
-        """What a gradient would be if the columns were centred."""
-        return np.asarray(cross - self.problem.means_and_norms[0] * cross[0])
-
-    def step(self, cross: Floats, enough: float) -> Floats:
-        """The change in the coefficients, to where the scaled gradient's norm is `enough` or much reduced."""
+    def step(self, cross: Floats, enough: float = 0.0) -> Floats:
+        """(p, 1): a change in the coefficients that leaves the `scaled` gradient small, or `enough`."""
         from scipy.linalg.blas import daxpy
 
-        problem, (inverse, _, means) = self.problem, self._vectors
-        size = np.abs(self.centred(cross) * self.scaling).max() or 1.0
-        residual = self._spread(self.centred(cross) / size)
-        step, direction = np.zeros_like(residual), residual * inverse
-        squares, spare = residual @ direction, np.empty_like(residual)
-        goal = max(float(squares) * _REDUCTION**2, min(enough / size, 1e100) ** 2)
+        problem, size = self.problem, np.abs(self.scaled(cross)).max() or 1.0
+        residual = self._spread((cross - self.means * cross[0]) / size)
+        step, direction, spare = np.zeros_like(residual), residual * self._inverse, np.empty_like(residual)
+        squares = residual @ direction
+        goal = max(squares * _REDUCTION**2, min(enough / size, 1e100) ** 2)
         for _ in range(_MOST_ITERATIONS):
             if squares <= goal:
                 step = step[problem.positions] * size
                 step[0] += problem.centred * cross[0] / problem.weights.sum()
-                return step
+                return step[:, None]
             if problem.centred:
-                direction[0] = -(means @ direction)
-            product = self._product(direction, np.zeros(problem.rows.size))
+                direction[0] = -(self._means @ direction)
+            product = self._product(direction)
             length = squares / (direction @ product)
             daxpy(direction, step, a=length)
             daxpy(product, residual, a=-length)
-            daxpy(means, residual, a=length * product[0])
-            before, squares = squares, residual @ np.multiply(residual, inverse, out=spare)
+            daxpy(self._means, residual, a=length * product[0])
+            before, squares = squares, residual @ np.multiply(residual, self._inverse, out=spare)
             direction, spare = daxpy(direction, spare, a=squares / before), direction
         raise SolveError(_TOO_HARD)
 
 
-def iterated(problem: RowProblem, ridges: Floats) -> tuple[Extended, Floats]:
-    """The working coefficients at a positive penalty for each output, and a bound on their error."""
-    coef = problem.start()
-    error = np.empty(coef.shape)
-    for k, ridge in enumerate(ridges):
-        rows = replace(problem.rows, outputs=problem.rows.observed[:, k : k + 1])
-        one = problem if len(ridges) == 1 else replace(problem, rows=rows, unit=problem.unit[k : k + 1])
-        coef[:, k : k + 1], error[:, k : k + 1] = _solved(_Equations(one, ridge))
-    return coef, error
-
-
-def _solved(equations: _Equations) -> tuple[Extended, Floats]:
-    problem, varying = equations.problem, equations.scaling > 0
-    sizes = problem.natural_sizes(equations.damping)
-    # The least eigenvalue is far above its bound, unless the columns of the least bound depend on others.
-    shrinkage = equations.shrinkage[equations.shrinkage > 0]
-    least, typical = (shrinkage.min(), np.median(shrinkage)) if shrinkage.size else (0.0, 1.0)
-    least = max(least, 10 * _REDUCTION)
+def _refined(equations: _Equations, start: Extended, output: slice) -> tuple[Extended, Floats]:
+    problem, varying, sizes, least = equations.problem, equations.varying, equations.sizes, equations.least
+    rows = replace(problem.rows, outputs=problem.rows.observed[:, output])
+    penalty = problem.penalty[:, None] * equations.ridge
     lengths = sizes[varying] / equations.scaling[varying]  # of the scaled columns
+
+    def measure(coef: Extended) -> tuple[Floats, Floats]:
+        cross = gradient(problem.working_columns.projection(coef), rows).cross[problem.positions]
+        return coef.hi[:, 0], (cross - coef * penalty).hi[:, 0]
 
     def correct(measured: tuple[Floats, Floats]) -> Floats:
         # The last run stops as soon as the smallest coefficient has all its digits.
         coef, cross = measured
-        scaled = np.abs(coef / sizes)[(coef != 0) & varying]
-        enough = _TOLERANCE * min(least, typical) * scaled.min() * lengths.mean() if scaled.size else 0.0
-        return equations.step(cross, enough)[:, None]
+        relative = np.abs(coef / sizes)[varying & (coef != 0)]
+        enough = _TOLERANCE * least * relative.min() * lengths.mean() if relative.size else 0.0
+        return equations.step(cross, enough)
 
     refined = refine(
-        problem.start() + equations.step(equations.first_gradient(), 0.0)[:, None],
-        equations.measure,
+        start + equations.step(equations.rounded_gradient((rows.observed - start[:1]).hi[:, 0])),
+        measure,
         correct,
         scale=1 / sizes,
-        rate=_REDUCTION / least,
+        rate=_REDUCTION / max(least, 10 * _REDUCTION),
         negligible=np.where(problem.constant, np.inf, 0.0),
         tolerance=_TOLERANCE,
     )
     if not refined.converged:
         raise SolveError(_TOO_HARD)
+
+    # What the last gradient and the last run could not see may lie along the least eigenvalue.
     coef, cross = refined.solution.hi, refined.measured[1]
     unseen = GRADIENT_ERROR * np.abs(coef[:, 0] / sizes)[varying].max(initial=0.0)
-    unseen += _REDUCTION * np.abs((equations.centred(cross) * equations.scaling)[varying] / lengths).max(
-        initial=0.0
-    )
-    error = np.maximum(refined.error, _TOLERANCE * np.abs(coef)) + unseen / typical * sizes[:, None]
+    unseen += _REDUCTION * np.abs(equations.scaled(cross)[varying] / lengths).max(initial=0.0)
+    error = np.maximum(refined.error, _TOLERANCE * np.abs(coef)) + unseen / least * sizes[:, None]
     # A term that no row connects to the output is never touched.
     untouched = (coef == 0) & (cross == 0)[:, None]
     return refined.solution, np.where(untouched | problem.constant, 0.0, error + SMALLEST)

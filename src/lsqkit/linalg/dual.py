@@ -11,7 +11,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lsqkit.linalg.extended import ROUNDING, Extended, Floats, Indices, column_norms
+from lsqkit import limits
+from lsqkit.errors import SolveError
+from lsqkit.linalg.extended import ROUNDING, Extended, Floats, Indices, Mask, column_norms
 from lsqkit.linalg.parallel import matmul
 from lsqkit.linalg.rounded import accumulate_rounded
 from lsqkit.linalg.rows import Rows, Sparse
@@ -215,12 +217,24 @@ def _eigen(basis: Floats, dense: Floats, sparse: "csr_array | None") -> tuple[Fl
     return np.where(squares > _NULL * largest, squares, 0.0)[free:], vectors[:, free:], largest
 
 
+def _explicit(wide: Wide) -> Mask:
+    """The columns that are made dense. K can take the other sparse ones, unless a few rows dwarf the rest."""
+    chosen, sparse = np.ones(len(wide.places), bool), wide.sparse
+    if sparse is None or _is_small(wide):
+        return chosen
+    squares = sparse.power(2)
+    by_column = squares.sum(axis=0)
+    outsized = by_column > 1e4 * np.median(by_column)
+    by_row = squares @ ~outsized
+    if by_row.max() <= _TRUSTED * by_row[by_row > 0].min(initial=np.inf):
+        chosen[wide.dense.shape[1] :] = outsized
+    elif 8 * len(by_row) * len(chosen) > limits.HELD_BYTES:
+        raise SolveError("The rows differ too much in size or weight for so wide a fit. Rescale the largest.")
+    return chosen
+
+
 def _careful(wide: Wide) -> Decomposed:
-    dense_width, sparse = wide.dense.shape[1], wide.sparse
-    chosen = np.ones(len(wide.places), bool)
-    if sparse is not None and not _is_small(wide):
-        norms = np.sqrt(sparse.power(2).sum(axis=0))
-        chosen[dense_width:] = norms > 100 * np.median(norms)
+    dense_width, sparse, chosen = wide.dense.shape[1], wide.sparse, _explicit(wide)
     whole = densely(wide.dense, None if sparse is None else sparse[:, chosen[dense_width:]])
     free = len(wide.free)
     others = np.linalg.qr(wide.basis, mode="complete").Q[:, free:]
