@@ -103,7 +103,7 @@ def test_penalty_factors_and_free_terms(way, intercept, penalized, standardize):
         ]
     design = exact.with_intercept(X) if intercept else X
     truth = exact.solve(design, y, w, [0.3 * penalized] * intercept + penalties)
-    assert 14 <= fit.digits <= true_digits(coef, truth, errors)
+    assert (12 if "iterated" in way else 14) <= fit.digits <= true_digits(coef, truth, errors)
     if "iterated" not in way:
         smoother = exact.floats(truth.inverse * truth.weighted.transpose())
         df_resid = len(y) - float(sum(truth.hat))

@@ -127,7 +127,7 @@ class _Equations:
         residual = self._spread((cross - self.means * cross[0]) / size)
         step, direction, spare = np.zeros_like(residual), residual * self._inverse, np.empty_like(residual)
         squares = residual @ direction
-        goal = max(squares * _REDUCTION**2, min(enough / size, 1e100) ** 2)
+        goal = max(float(squares) * _REDUCTION**2, min(enough / size, 1e100) ** 2)
         for _ in range(_MOST_ITERATIONS):
             if squares <= goal:
                 step = step[problem.positions] * size
