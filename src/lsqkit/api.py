@@ -4,7 +4,8 @@ import os
 from typing import TYPE_CHECKING, Any, Unpack
 
 from lsqkit.fitting import fit_model
-from lsqkit.inputs.datasets import from_arrays, from_formulas, opened
+from lsqkit.inputs.datasets import from_arrays, from_formulas
+from lsqkit.inputs.tables import opened
 from lsqkit.options import Fitting, with_options
 from lsqkit.result import Fit
 

@@ -1,6 +1,6 @@
 """The rows that pass from a source to a design: plain NumPy columns, a bounded number at a time."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, Protocol, TypeAlias
@@ -18,9 +18,18 @@ LABEL_ROLES = ("label", "verbatim", "key")
 # How levels sort: as text, as the numbers that they spell, or as the column's type lists them.
 # Those of a "time" sort as text.
 LevelOrder: TypeAlias = Literal["text", "number", "given", "time"]
+_ORDERS: dict[str, LevelOrder] = {"i": "number", "u": "number", "f": "number", "M": "time"}
 
 # A batch of in-memory rows has about this many cells, enough to hide the cost of a task.
 BATCH_CELLS = 1 << 22
+
+
+def joint_roles(wishes: Iterable[tuple[str, Role]]) -> dict[str, Role]:
+    """A column that is wanted in two ways is read as whatever it holds."""
+    roles: dict[str, Role] = {}
+    for name, role in wishes:
+        roles[name] = role if roles.get(name, role) == role else "any"
+    return roles
 
 
 def level_name(value: object) -> str:
@@ -50,10 +59,7 @@ class Labels:
             column = (column.astype(np.float64) if column.itemsize > 8 else column) + 0
         index = KeyIndex()
         codes = index.add(column)
-        kind = column.dtype.kind
-        return Labels(
-            codes, as_keys(index.keys), "number" if kind in "iuf" else "time" if kind == "M" else "text"
-        )
+        return Labels(codes, as_keys(index.keys), _ORDERS.get(column.dtype.kind, "text"))
 
     @staticmethod
     def combined(columns: "Sequence[Column]") -> "Labels":
@@ -97,7 +103,8 @@ class Labels:
     def compact(self) -> "Labels":
         """Without the unused values."""
         index = KeyIndex(np.array([-1]))
-        codes, used = index.add(self.codes) - 1, index.keys[1:]
+        codes = index.add(self.codes) - 1
+        used = index.keys[1:]
         values = self.values
         kept = tuple(values[code] for code in used) if isinstance(values, tuple) else values[used]
         return Labels(codes, kept, self.order)
@@ -114,12 +121,23 @@ class Labels:
         return len(self.codes)
 
 
-# Numbers keep their own dtype, with NaN for a gap. Times are datetime64 or timedelta64, with NaT.
+# Numbers keep their own dtype, with NaN for a missing value. Times are datetime64 or timedelta64, with NaT.
 Column: TypeAlias = NDArray[Any] | Labels
 
 
 def joined(parts: Sequence[Any]) -> Column:
     return Labels.joined(parts) if isinstance(parts[0], Labels) else np.concatenate(parts)
+
+
+@dataclass(frozen=True)
+class RowNames:
+    """Names the rows of a batch for a message."""
+
+    start: int = 0
+    within: str = ""
+
+    def __call__(self, row: int) -> str:
+        return f"row {self.start + row} of {self.within}" if self.within else f"row {self.start + row}"
 
 
 @dataclass(frozen=True)
@@ -142,10 +160,8 @@ class Batch:
         if len(batches) == 1:
             return batches[0]
         columns = {name: joined([batch.columns[name] for batch in batches]) for name in batches[0].columns}
-        starts, names = (
-            np.cumsum([0, *(batch.size for batch in batches)]),
-            [batch.locate for batch in batches],
-        )
+        starts = np.cumsum([0, *(batch.size for batch in batches)])
+        names = [batch.locate for batch in batches]
 
         def locate(row: int) -> str:
             part = int(np.searchsorted(starts, row, "right")) - 1
@@ -157,6 +173,18 @@ class Batch:
     def take(self, rows: NDArray[np.intp]) -> "Batch":
         columns = {name: column[rows] for name, column in self.columns.items()}
         return replace(self, columns=columns, size=len(rows), locate=lambda row: self.locate(int(rows[row])))
+
+    def pieces(self, rows: int) -> Iterator["Batch"]:
+        """At least one, of at most that many rows each."""
+        if self.size <= rows:
+            return iter([self])
+        return map(self.take, np.split(np.arange(self.size), range(rows, self.size, rows)))
+
+    def without(self, names: Container[str]) -> "Batch":
+        return replace(self, columns={name: each for name, each in self.columns.items() if name not in names})
+
+    def having(self, columns: Mapping[str, Column]) -> "Batch":
+        return replace(self, columns={**self.columns, **columns})
 
 
 class Partition(Protocol):
@@ -182,3 +210,8 @@ class Scan(Protocol):
 
     def partitions(self) -> Iterator[Partition]:
         """The same partitions at each call, in row order."""
+
+
+def batches_of(scan: Scan) -> Iterator[Batch]:
+    """Read here, one after another."""
+    return (partition.read() for partition in scan.partitions())

@@ -14,7 +14,7 @@ from lsqkit.keys import LabelIndex, renumbering
 from lsqkit.linalg.levels import LevelBasis
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
-from lsqkit.passes.row_counts import RowCounts, no_rows
+from lsqkit.passes.row_counts import why_no_rows
 
 
 def find_factors(dataset: Dataset) -> tuple[list[AbsorbedFactor], Cells, int]:
@@ -57,9 +57,7 @@ def _read(dataset: Dataset) -> tuple[list[LabelIndex], Cells]:
             parts = compressed(parts) if compressed_at else parts
             compressed_at = sum(map(len, parts))
     if not parts:
-        raise no_rows(
-            dataset.passes.reduce(partial(_count, dataset.encoder), "Counting"), dataset.encoder.weighting
-        )
+        raise why_no_rows(dataset.encoder, dataset.passes)
     return indexes, Cells.joined(parts)
 
 
@@ -76,7 +74,3 @@ def _of_batch(encoder: Encoder, batch: Batch) -> tuple[list[Labels], Cells] | No
     weights = sample.counts if sample.precision is None else sample.precision * sample.copies
     (cells,) = compressed([Cells(positions, [len(own.values) for own in labels], weights, sample.counts)])
     return [replace(own, codes=at.codes) for own, at in zip(labels, cells.positions, strict=True)], cells
-
-
-def _count(encoder: Encoder, batch: Batch) -> RowCounts:
-    return RowCounts.of(batch, encoder.sample(batch), None)

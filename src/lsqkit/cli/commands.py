@@ -124,7 +124,7 @@ def predict(
     """Predict one row for each row in, as CSV on standard output."""
     from lsqkit.cli import applying, output
     from lsqkit.data import write_table
-    from lsqkit.inputs.datasets import opened
+    from lsqkit.inputs.tables import opened
 
     if not intervals and (level is not None or {"weights", "sigma"} & options.keys()):
         raise OptionError("level=, weights= and sigma= have no meaning without --intervals.")
@@ -149,7 +149,7 @@ def invert(
     """Read x off a calibration curve for each row in, and add it and its limits to the row."""
     from lsqkit.cli import applying, output
     from lsqkit.data import write_table
-    from lsqkit.inputs.datasets import opened
+    from lsqkit.inputs.tables import opened
 
     out, options["replicates"] = output.destination(out, [*files, str(model)]), replicates
     write_table(applying.inversions(model, opened(files, options), level, options), out)

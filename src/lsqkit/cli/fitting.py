@@ -14,7 +14,8 @@ from lsqkit.cli.messages import as_flags, complain
 from lsqkit.data import write_table
 from lsqkit.errors import OptionError
 from lsqkit.fitting import fit_model
-from lsqkit.inputs.datasets import from_formulas, opened
+from lsqkit.inputs.datasets import from_formulas
+from lsqkit.inputs.tables import opened
 from lsqkit.options import OPTIONS
 from lsqkit.report import requests
 from lsqkit.report.summary import FULL, SCREEN, summarise, table_section

@@ -7,11 +7,11 @@ from typing import Any
 
 import polars as pl
 
-from lsqkit.batch import Batch, Partition, Role
+from lsqkit.batch import Batch, Partition, Role, RowNames
 from lsqkit.data import arrow
 from lsqkit.data.paths import File
 from lsqkit.data.source import Part, Selection, Source
-from lsqkit.data.tables import RowNames, Wanted, in_turn, kinds_in, rows_per_batch, to_batch
+from lsqkit.data.tables import Wanted, in_turn, kinds_in, rows_per_batch, to_batch
 
 
 class ColumnarFile(Source):

@@ -1,7 +1,6 @@
 """One or more files, of any formats, as a single source."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from urllib.parse import unquote
@@ -104,8 +103,7 @@ class Files(Source):
 
 def _read_with(constants: Mapping[str, Column], partition: Partition) -> Batch:
     batch = partition.read()
-    repeated = {name: value[np.zeros(batch.size, np.intp)] for name, value in constants.items()}
-    return replace(batch, columns={**batch.columns, **repeated})
+    return batch.having({name: value[np.zeros(batch.size, np.intp)] for name, value in constants.items()})
 
 
 def _folder_columns(files: Sequence[File]) -> dict[str, pl.Series]:

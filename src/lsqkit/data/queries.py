@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from lsqkit.batch import Batch, Labels, Role
+from lsqkit.batch import Batch, Labels, Role, RowNames
 from lsqkit.data.columns import to_column
 from lsqkit.data.source import Selection, Source
-from lsqkit.data.tables import RowNames, Wanted, rows_per_batch, to_batch
+from lsqkit.data.tables import Wanted, rows_per_batch, to_batch
 from lsqkit.errors import DataError
 
 _MOST_IN_MEMORY = 1 << 24  # cells

@@ -1,7 +1,6 @@
 """Tables that are in memory."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
-from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from lsqkit import batch
-from lsqkit.batch import LABEL_ROLES, Batch, Column, Labels, Partition, Role
+from lsqkit.batch import LABEL_ROLES, Batch, Column, Labels, Partition, Role, RowNames
 from lsqkit.data import arrow
 from lsqkit.data.columns import to_column, to_factor
 from lsqkit.data.source import Part, Selection, Source
@@ -19,17 +18,6 @@ from lsqkit.linalg.parallel import each_in_parallel
 
 def rows_per_batch(columns: int) -> int:
     return max(batch.BATCH_CELLS // max(columns, 1), 8 * columns)
-
-
-@dataclass(frozen=True)
-class RowNames:
-    """Names the rows of a batch for a message."""
-
-    start: int = 0
-    within: str = ""
-
-    def __call__(self, row: int) -> str:
-        return f"row {self.start + row} of {self.within}" if self.within else f"row {self.start + row}"
 
 
 class Wanted(NamedTuple):

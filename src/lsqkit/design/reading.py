@@ -1,7 +1,8 @@
 """A formula set against a table's header: what `.` stands for, and which columns to read."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import lru_cache
+from typing import Protocol
 
 from lsqkit.batch import Role
 from lsqkit.design.arguments import TRUTHS, constant
@@ -10,6 +11,16 @@ from lsqkit.design.lags import shifted_name, unshifted, with_shifted_columns
 from lsqkit.design.syntax import Node, parse_formula
 from lsqkit.design.terms import absorbed_factors, expand
 from lsqkit.errors import DataError, pointing
+
+
+class Header(Protocol):
+    """The names of a table's columns."""
+
+    @property
+    def names(self) -> tuple[str, ...]: ...
+
+    def resolve(self, name: str) -> str:
+        """The header's own spelling of a name. A `DataError` if there is no such column."""
 
 
 def _mentioned(node: Node) -> Iterable[Node]:
@@ -21,17 +32,16 @@ def _mentioned(node: Node) -> Iterable[Node]:
     return [node] if node.kind == "name" else (name for child in node.children for name in _mentioned(child))
 
 
-def resolved(nodes: Iterable[Node], header: Collection[str], resolve: Callable[[str], str]) -> dict[str, str]:
+def resolved(nodes: Iterable[Node], header: Header) -> dict[str, str]:
     """The header's spelling of each name. pi and the like are constants, unless they are columns."""
     found = {}
     for node in nodes:
         for name in _mentioned(node):
-            if name.text in header or not (
-                constant(name) is not None or (name.text in TRUTHS and len(name.text) > 1)
-            ):
+            is_constant = constant(name) is not None or (name.text in TRUTHS and len(name.text) > 1)
+            if not is_constant or name.text in header.names:
                 try:
                     column, lag = unshifted(name.text)
-                    found[name.text] = shifted_name(resolve(column), lag)
+                    found[name.text] = shifted_name(header.resolve(column), lag)
                 except DataError as error:
                     raise DataError(pointing(str(error), name.source, name.at)) from None
     return found
@@ -49,32 +59,27 @@ def roles_of(nodes: Iterable[Node], columns: Collection[str], keys: Sequence[Nod
 
 
 def read_formula(
-    text: str,
-    header: Sequence[str],
-    resolve: Callable[[str], str],
-    reserved: Iterable[str],
-    outputs: bool = True,
+    text: str, header: Header, reserved: Iterable[str], *, outputs: bool
 ) -> tuple[tuple[str, ...], dict[str, Role]]:
     """The columns of `.`, which leaves out the outputs and `reserved`, and the role of each column used."""
-    names = set(header)
-    parts = with_shifted_columns(parse_formula(text), names)
+    parts = with_shifted_columns(parse_formula(text), set(header.names))
     if parts.left is None and outputs:
         raise parts.right.error("The formula needs an output before the ~")
     absorbed = [
         node for factor in absorbed_factors(parts.absorbed) for node in (*factor.keys, *factor.slopes)
     ]
     later = [*absorbed, *filter(None, (parts.instrumented, parts.instruments))]
-    on_right = resolved([parts.right, *later], names, resolve)
+    on_right = resolved([parts.right, *later], header)
     if outputs and parts.left:
-        on_left = resolved([parts.left], names, resolve)
+        on_left = resolved([parts.left], header)
     else:
         on_left = {name: name for name in parts.left.names()} if parts.left else {}
 
     dot: tuple[str, ...] = ()
     if any(node.kind == "dot" for node in parts.right.walk()):
-        taken = {*on_left.values(), *map(resolve, reserved), *resolved(later, names, resolve).values()}
+        taken = {*on_left.values(), *map(header.resolve, reserved), *resolved(later, header).values()}
         spelling = {column: written for written, column in on_right.items()}
-        dot = tuple(spelling.get(name, name) for name in header if name not in taken)
+        dot = tuple(spelling.get(name, name) for name in header.names if name not in taken)
     return dot, dict(_roles(text, dot, frozenset({*on_left, *on_right, *dot}), outputs))
 
 

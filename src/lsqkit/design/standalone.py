@@ -1,6 +1,5 @@
 """An expression outside a formula, such as the weights 1/x^2. Each row's value depends on that row alone."""
 
-from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import reduce
 
@@ -9,19 +8,19 @@ import numpy as np
 from lsqkit.batch import Batch, Labels, Role
 from lsqkit.design.calls import data_nodes, is_logical, learner_of
 from lsqkit.design.expressions import Evaluator, kind_of
-from lsqkit.design.reading import resolved, roles_of
+from lsqkit.design.reading import Header, resolved, roles_of
 from lsqkit.design.syntax import Node, parse_expression
 from lsqkit.linalg.extended import Floats, Mask
 
 
-def expression_roles(text: str, header: Collection[str], resolve: Callable[[str], str]) -> dict[str, Role]:
+def expression_roles(text: str, header: Header) -> dict[str, Role]:
     """The columns that an expression reads."""
     node = parse_expression(text)
     for part in data_nodes(node):
         if learner_of(part, {}):
             raise part.error(f"{part.text}() depends on the other rows, so it can be used only in a formula")
     whole = [Node("call", "I", (node,))]
-    return roles_of(whole, resolved(whole, header, resolve))
+    return roles_of(whole, resolved(whole, header))
 
 
 def expression_values(text: str, batch: Batch, strict: bool) -> Floats:

@@ -6,10 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lsqkit import limits
-from lsqkit.batch import Column, Labels
 from lsqkit.errors import DataError, OptionError, suggestion
-from lsqkit.passes.weighting import KEYS, WEIGHTS
 
 _SINGLE = re.compile(r"float(16|32)|(half)?float($|\[)")
 _TIME = re.compile(r"date|time|duration|period")
@@ -107,36 +104,3 @@ def by_name(table: Any, wanted: Sequence[str]) -> Any:
         if name not in names:
             raise DataError(f"There is no column {name!r} in the data. {suggestion(name, sorted(names))}")
     return table.select(list(wanted)) if hasattr(table, "column_names") else table[list(wanted)]
-
-
-def key_columns(value: Any) -> Any:
-    """A tuple only if there are several: a short list of distinct names or of arrays, or a narrow table."""
-    columns = [list(value) if isinstance(value, tuple) else value]
-    if isinstance(value, list | tuple) and 0 < len(value) <= limits.KEY_COLUMNS:
-        names = [each for each in value if isinstance(each, str)]
-        if len(set(names)) == len(names) and all(isinstance(each, str) or np.ndim(each) for each in value):
-            columns = list(value)
-    elif len(getattr(value, "shape", ())) == 2 and 0 < value.shape[1] <= limits.KEY_COLUMNS:
-        columns = list(value.T) if isinstance(value, np.ndarray) else [value[name] for name in value.columns]
-    return tuple(columns) if len(columns) > 1 else columns[0]
-
-
-def option_column(option: str, values: Any) -> Column:
-    if np.ndim(values) != 1:
-        raise OptionError(f"{option}= must be a column's name, or an array with one value for each row.")
-    if option == "subset":
-        if (array := np.asarray(values)).dtype != bool or np.ma.is_masked(values):
-            raise OptionError('subset= must be a condition such as "x > 0", or True or False for each row.')
-        return array
-    if option in WEIGHTS:
-        try:
-            return np.asarray(numbers(f"{option}=", values))
-        except DataError as error:
-            raise OptionError(str(error)) from None
-    array = np.asarray(values)
-    if array.dtype.kind in "iu" and not np.ma.is_masked(values):
-        return Labels.of(array) if option in KEYS else array
-    from lsqkit.data.columns import to_column
-
-    column = to_column(values, "key" if option in KEYS else "number", f"{option}=", str)
-    return Labels.of(column) if option in KEYS else column

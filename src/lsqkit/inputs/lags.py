@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from lsqkit.batch import Batch, Column, Labels, Role, joined
+from lsqkit.batch import Batch, Column, Labels, Role, joined, joint_roles
 from lsqkit.design.lags import unshifted
 from lsqkit.errors import OptionError
 from lsqkit.linalg.extended import Indices
@@ -19,11 +19,7 @@ from lsqkit.passes.weighting import Weighting
 
 def stored_roles(roles: Mapping[str, Role]) -> dict[str, Role]:
     """The columns to read, for a design that may want some of them shifted."""
-    stored: dict[str, Role] = {}
-    for name, role in roles.items():
-        column = unshifted(name)[0]
-        stored[column] = role if stored.get(column, role) == role else "any"
-    return stored
+    return joint_roles((unshifted(name)[0], role) for name, role in roles.items())
 
 
 def with_lags(
@@ -47,7 +43,8 @@ def with_lags(
     arrays = {name: _taken(columns[column], earlier[lag]) for name, (column, lag) in shifts.items()}
     # A row needs no value of its own in a column that is only used shifted.
     unused = names - roles.keys() - weighting.roles().keys()
-    scan = WithArrays(passes.scan, arrays, [own.size for own, _ in parts], unused, calendar.notes)
+    sizes = [own.size for own, _ in parts]
+    scan = WithArrays(passes.scan, arrays, sizes, without=unused, own_notes=calendar.notes)
     return replace(passes, scan=scan), calendar.gap
 
 

@@ -18,7 +18,8 @@ from lsqkit.errors import FormulaError, LimitError, OptionError, SolveError
 from lsqkit.estimators import choose_estimator
 from lsqkit.estimators.base import check_held_out_clusters, check_terms
 from lsqkit.fitting import fit_model
-from lsqkit.inputs.datasets import from_formulas, opened
+from lsqkit.inputs.datasets import from_formulas
+from lsqkit.inputs.tables import opened
 from lsqkit.linalg.extended import Extended, Floats
 from lsqkit.linalg.stack import Stack
 from lsqkit.linalg.working_columns import WorkingColumns
@@ -28,7 +29,7 @@ from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
 from lsqkit.passes.executors import Passes
 from lsqkit.passes.learning import learned
-from lsqkit.passes.row_counts import RowCounts, no_rows
+from lsqkit.passes.row_counts import why_no_rows
 from lsqkit.spec import Spec
 
 ACCEPTED = {*READING, "executor", "subset", "time", "unit", "weights", "sigma", "counts"}
@@ -77,7 +78,7 @@ def _levels(encoder: Encoder, passes: Passes) -> Levels:
     has_factors = any(variable.suffixes is None for variable in encoder.design.variables)
     levels = passes.reduce(partial(_levels_in, encoder), "Finding the levels", united) if has_factors else {}
     if levels is None:
-        raise no_rows(passes.reduce(partial(_counted, encoder), "Counting"), encoder.weighting)
+        raise why_no_rows(encoder, passes)
     return _within_limit(encoder, levels)
 
 
@@ -93,10 +94,6 @@ def _within_limit(encoder: Encoder, levels: Levels) -> Levels:
             f"past the limit of {limits.STACKED_COLUMNS:,} for many fits at once."
         )
     return levels
-
-
-def _counted(encoder: Encoder, batch: Batch) -> RowCounts:
-    return RowCounts.of(batch, encoder.sample(batch), None)
 
 
 def stack_of(encoder: Encoder, spec: Spec, *, whole: bool) -> Stack:

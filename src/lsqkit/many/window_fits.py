@@ -15,7 +15,6 @@ from lsqkit.many.window_repairs import WindowRows, repair
 from lsqkit.many.windows import Windows
 from lsqkit.passes.encoder import Encoder, Sample
 from lsqkit.passes.threads import thread_pool
-from lsqkit.passes.weighting import Weighting
 from lsqkit.predict.prediction import encodable
 from lsqkit.spec import Spec
 
@@ -47,7 +46,7 @@ def fit_windows(
 
     # A row needs neither its output nor its weight to be forecast.
     targets = replace(batch, columns={name: batch.columns[name] for name in encoder.design.roles(False)})
-    placed, places = encodable(replace(encoder, weighting=Weighting()), targets), None
+    placed, places = encodable(encoder.without_options(), targets), None
     if len(placed.places) < batch.size:
         targets, places = targets.take(placed.places), placed.places
     ahead, beyond = (_among(places, batch.size, bounds) for bounds in (windows.end, windows.beyond))

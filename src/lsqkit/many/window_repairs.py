@@ -89,7 +89,7 @@ def _fit_alone(rows: WindowRows, solved: Solved, window: int, start: int) -> Mod
     solved.coef[window], solved.r2[window] = model.coef.T, model.shares()[0]
     solved.residual[window], solved.df[window] = model.solution.residuals.norm, model.df_model
     if targets.size:
-        placed = place(model, replace(model.encoder, weighting=Weighting()), rows.targets.take(targets))
+        placed = place(model, model.encoder.without_options(), rows.targets.take(targets))
         rows.fitted[targets] = placed.scattered(model.solution.predict(placed.rows).hi)
     return model
 

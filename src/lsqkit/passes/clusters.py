@@ -22,11 +22,12 @@ def cluster_scores(dataset: Dataset, influence: Influence) -> tuple[Floats, list
     With them come the groups' clusters, in each way of clustering. A group without rows has none.
     """
     indexes: list[LabelIndex] = []
-    groups, shape = KeyIndex(), (len(influence.unit), influence.whiten.rank)
-    total, used = np.zeros((0, shape[0] * shape[1])), np.zeros(0, bool)
-    for ways, sums, present in dataset.each(
-        partial(_scores, influence, dataset.encoder.weighting), "Clusters"
-    ):
+    groups = KeyIndex()
+    shape = len(influence.unit), influence.whiten.rank
+    total = np.zeros((0, shape[0] * shape[1]))
+    used = np.zeros(0, bool)
+    task = partial(_scores, influence, dataset.encoder.weighting)
+    for ways, sums, present in dataset.each(task, "Clusters"):
         indexes = indexes or [LabelIndex(labels.values) for labels in ways]
         found = [index.add(labels) for index, labels in zip(indexes, ways, strict=True)]
         codes = found[0] if len(ways) == 1 else groups.add(np.asarray(np.rec.fromarrays(found)))
@@ -61,9 +62,8 @@ def held_out_errors(dataset: Dataset, rotation: Rotation, trials: Trials) -> Flo
     """As `row_errors`, holding out whole clusters."""
     index = KeyIndex()
     held: list[tuple[Floats, Indices]] = []
-    for keys, rows, groups in dataset.each(
-        partial(_compressed, rotation, dataset.encoder.weighting), "Clusters"
-    ):
+    task = partial(_compressed, rotation, dataset.encoder.weighting)
+    for keys, rows, groups in dataset.each(task, "Clusters"):
         held = [_joined([*held, (rows, index.add(keys)[groups].astype(np.intp))])]
     return cluster_errors(*held[0], trials)
 
@@ -71,7 +71,8 @@ def held_out_errors(dataset: Dataset, rotation: Rotation, trials: Trials) -> Flo
 def _compressed(
     rotation: Rotation, weighting: Weighting, rows: Rows, batch: Batch
 ) -> tuple[Keys, Floats, Indices]:
-    clusters, pieces = weighting.held_out(batch).compact(), rows.pieces(rotation.whiten.rank, 1 << 20)
+    clusters = weighting.held_out(batch)
+    pieces = rows.pieces(rotation.whiten.rank, 1 << 20)
     parts = [
         compressed(rotation.weighted_rows(piece), clusters.codes[at].astype(np.intp)) for at, piece in pieces
     ]

@@ -64,14 +64,15 @@ class Encoder:
     def absorbed_rank(self) -> int:
         return self.design.absorption.rank if isinstance(self.design, WithinDesign) else 0
 
+    def without_options(self) -> "Encoder":
+        """For rows that need only be encoded, whatever weights or clusters the fit's own rows had."""
+        return replace(self, weighting=Weighting())
+
     def sample(self, batch: Batch, keep_weightless: bool = False) -> Sample:
         if SUBSET not in batch.columns:
             return self._complete(batch, keep_weightless)
         chosen = np.flatnonzero(np.asarray(batch.columns[SUBSET]))
-        others = replace(
-            batch, columns={name: each for name, each in batch.columns.items() if name != SUBSET}
-        )
-        sample = self._complete(others.take(chosen), keep_weightless)
+        sample = self._complete(batch.without([SUBSET]).take(chosen), keep_weightless)
         kept = chosen if sample.kept is None else chosen[sample.kept]
         return replace(sample, kept=kept, excluded=batch.size - len(chosen))
 
@@ -89,7 +90,9 @@ class Encoder:
             unusable += [
                 values == 0 for values in (precision, counts) if values is not None and not values.all()
             ]
-        sample = Sample(batch, None, precision, counts, missing, incomplete)
+        sample = Sample(
+            batch, kept=None, precision=precision, counts=counts, missing=missing, incomplete=incomplete
+        )
         if unusable:
             sample = sample.take(np.flatnonzero(~np.logical_or.reduce(unusable)))
         return sample if keep_weightless else self._without_singletons(sample)
@@ -116,7 +119,7 @@ class Encoder:
             entries = column.tocoo()
             missing = np.isin(np.arange(batch.size), entries.row[np.isnan(entries.data)])
             infinite = tuple(axis[np.isinf(entries.data)] for axis in entries.coords)
-        if infinite[0].size and name not in self.weighting.columns().values():
+        if infinite[0].size and name not in self.weighting.column_names():
             if column.ndim == 2:
                 name = (self.design.measured if name == "X" else self.design.outputs)[infinite[1][0]]
             raise DataError(f"Column {name!r} is infinite at {batch.locate(int(infinite[0][0]))}.")
@@ -129,9 +132,6 @@ class Encoder:
         if sample.precision is None and sample.counts is None:
             return encoded.rows
         return replace(encoded.rows, precision=sample.precision, counts=sample.counts)
-
-    def clusters(self, sample: Sample) -> Labels:
-        return self.weighting.held_out(sample.batch)
 
     def apply(self, task: Callable[[Rows], T], batch: Batch) -> T | None:
         sample = self.sample(batch)

@@ -10,7 +10,7 @@ from functools import partial
 from itertools import chain, islice
 from typing import Any, TypeVar
 
-from lsqkit.batch import Batch, Partition, Scan
+from lsqkit.batch import Batch, Partition, Scan, batches_of
 from lsqkit.errors import LsqkitError, OptionError
 from lsqkit.linalg.parallel import cores
 from lsqkit.passes.progress import tracked
@@ -52,8 +52,7 @@ class Passes:
         return replace(self, scan=Sliced(self.scan, rows)) if local else self
 
     def first(self) -> Batch | None:
-        partition = next(self.scan.partitions(), None)
-        return None if partition is None else partition.read()
+        return next(batches_of(self.scan), None)
 
     def map(self, task: Callable[[Batch], T], doing: str) -> Iterator[T]:
         """The results in row order. Only a few batches are under way at once."""
@@ -138,7 +137,9 @@ def _run_on_frame(task: Callable[[Batch], T], convert: Callable[[Any], Batch], f
 
 
 def _merged(merge: Callable[[T, T], T], first: T | None, second: T | None) -> T | None:
-    return second if first is None else first if second is None else merge(first, second)
+    if first is None:
+        return second
+    return first if second is None else merge(first, second)
 
 
 def _fold(items: Iterable[T], merge: Callable[[T, T], T]) -> T | None:
@@ -146,7 +147,8 @@ def _fold(items: Iterable[T], merge: Callable[[T, T], T]) -> T | None:
     stack: list[T] = []
     for count, item in enumerate(items, 1):
         while count % 2 == 0:
-            item, count = merge(stack.pop(), item), count // 2
+            item = merge(stack.pop(), item)
+            count //= 2
         stack.append(item)
     while len(stack) > 1:
         last = stack.pop()

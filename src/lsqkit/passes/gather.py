@@ -8,6 +8,7 @@ from operator import add
 import numpy as np
 
 from lsqkit import limits
+from lsqkit.batch import batches_of
 from lsqkit.design.levels import united
 from lsqkit.keys import KeyIndex, Keys
 from lsqkit.linalg.extended import Indices
@@ -47,12 +48,12 @@ class Gathered:
 
 def gather(encoder: Encoder, passes: Passes, worth: Callable[[Shape], bool] = is_wide) -> Gathered | None:
     """None as soon as what has been read is not `worth` keeping, which is usually in the first batch."""
-    design, checked = encoder.design, replace(encoder, trusting=False)
+    design = encoder.design
     samples: list[Sample] = []
-    counted_parts, levels = [], None
+    counted_parts = []
+    levels = None
     shape = Shape(rows=0, columns=0, stored=0, sparse=False)
-    for partition in passes.scan.partitions():
-        batch = partition.read()
+    for batch in batches_of(passes.scan):
         # Searching a matrix for missing values can wait until its shape is known to be worth it.
         sample = replace(encoder, trusting=True).sample(batch)
         if sample.batch.size:
@@ -68,7 +69,7 @@ def gather(encoder: Encoder, passes: Passes, worth: Callable[[Shape], bool] = is
             if not worth(shape):
                 return None
             if any(getattr(column, "ndim", 1) == 2 for column in read):
-                sample = checked.sample(batch)
+                sample = replace(encoder, trusting=False).sample(batch)
         extent = None
         if sample.batch.size:
             samples.append(sample)
@@ -84,7 +85,7 @@ def gather(encoder: Encoder, passes: Passes, worth: Callable[[Shape], bool] = is
         return None
     clusters, index = None, KeyIndex()
     if encoder.weighting.cluster is not None:
-        labels = (encoder.clusters(sample).compact() for sample in samples)
+        labels = (encoder.weighting.held_out(sample.batch) for sample in samples)
         clusters = np.concatenate([index.add(part.keys)[part.codes] for part in labels], dtype=np.intp)
     return Gathered(
         encoder, row_counts, [encoder.rows(sample) for sample in samples], clusters, shape, index.keys

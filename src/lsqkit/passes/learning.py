@@ -12,7 +12,7 @@ from lsqkit.design.summaries import Learner, Summarise
 from lsqkit.design.syntax import Node
 from lsqkit.passes.encoder import Encoder
 from lsqkit.passes.executors import Passes
-from lsqkit.passes.row_counts import RowCounts, no_rows
+from lsqkit.passes.row_counts import why_no_rows
 
 # A call of a basis, and one of its inputs.
 _Input: TypeAlias = tuple[Node, Node]
@@ -52,11 +52,7 @@ def _run(
         if not requests:
             return states
         replies = passes.reduce(partial(_summarise, requests, encoder, design), "Learning the bases", _merge)
-    raise no_rows(passes.reduce(partial(_census, encoder), "Counting"), encoder.weighting)
-
-
-def _census(encoder: Encoder, batch: Batch) -> RowCounts:
-    return RowCounts.of(batch, encoder.sample(batch), None)
+    raise why_no_rows(encoder, passes)
 
 
 def _summarise(

@@ -3,13 +3,15 @@
 import math
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
 from lsqkit.batch import Batch
 from lsqkit.errors import DataError, OptionError, listing
 from lsqkit.linalg.extended import Floats
-from lsqkit.passes.encoder import Sample
+from lsqkit.passes.encoder import Encoder, Sample
+from lsqkit.passes.executors import Passes
 from lsqkit.passes.totals import ends_stand_out
 from lsqkit.passes.weighting import Weighting
 
@@ -39,24 +41,26 @@ class RowCounts:
     @staticmethod
     def of(batch: Batch, sample: Sample, extent: Floats | None) -> "RowCounts":
         size, precision, counts = sample.batch.size, sample.precision, sample.counts
-        log_precision, bounds = 0.0, (1.0, 1.0) if size else (np.inf, 0.0)
+        log_precision = 0.0
+        lightest, heaviest = (1.0, 1.0) if size else (np.inf, 0.0)
         if precision is not None and size:
             logs = np.log(precision)
             log_precision = float((logs if counts is None else logs * counts).sum())
-            bounds = float(precision.min()), float(precision.max())
+            lightest, heaviest = float(precision.min()), float(precision.max())
         return RowCounts(
-            size if counts is None else int(counts.sum()),
-            batch.size,
-            sample.incomplete,
-            batch.size - size - sample.incomplete - sample.singletons - sample.excluded,
-            {name: int(rows.sum()) for name, rows in sample.missing.items()},
-            log_precision,
-            *bounds,
-            extent,
-            batch.notes,
-            _means(sample) if size else {},
-            sample.excluded,
-            ends_stand_out(sample.batch),
+            n=size if counts is None else int(counts.sum()),
+            read=batch.size,
+            incomplete=sample.incomplete,
+            weightless=batch.size - size - sample.incomplete - sample.singletons - sample.excluded,
+            missing={name: int(rows.sum()) for name, rows in sample.missing.items()},
+            log_precision=log_precision,
+            lightest=lightest,
+            heaviest=heaviest,
+            extent=extent,
+            notes=batch.notes,
+            means=_means(sample) if size else {},
+            excluded=sample.excluded,
+            ends_stand_out=ends_stand_out(sample.batch),
         )
 
     def __add__(self, other: "RowCounts") -> "RowCounts":
@@ -66,25 +70,26 @@ class RowCounts:
                 [np.minimum(self.extent[0], other.extent[0]), np.maximum(self.extent[1], other.extent[1])]
             )
         return RowCounts(
-            self.n + other.n,
-            self.read + other.read,
-            self.incomplete + other.incomplete,
-            self.weightless + other.weightless,
-            dict(Counter(self.missing) + Counter(other.missing)),
-            self.log_precision + other.log_precision,
-            min(self.lightest, other.lightest),
-            max(self.heaviest, other.heaviest),
-            extent,
-            tuple(dict.fromkeys(self.notes + other.notes)),
-            self._means_with(other),
-            self.excluded + other.excluded,
-            self.ends_stand_out or other.ends_stand_out,
+            n=self.n + other.n,
+            read=self.read + other.read,
+            incomplete=self.incomplete + other.incomplete,
+            weightless=self.weightless + other.weightless,
+            missing=dict(Counter(self.missing) + Counter(other.missing)),
+            log_precision=self.log_precision + other.log_precision,
+            lightest=min(self.lightest, other.lightest),
+            heaviest=max(self.heaviest, other.heaviest),
+            extent=extent,
+            notes=tuple(dict.fromkeys(self.notes + other.notes)),
+            means=self._means_with(other),
+            excluded=self.excluded + other.excluded,
+            ends_stand_out=self.ends_stand_out or other.ends_stand_out,
         )
 
     def _means_with(self, other: "RowCounts") -> dict[str, float]:
         if not (self.n and other.n):
             return self.means or other.means
-        share, shared = other.n / (self.n + other.n), self.means.keys() & other.means.keys()
+        share = other.n / (self.n + other.n)
+        shared = self.means.keys() & other.means.keys()
         return {name: self.means[name] + share * (other.means[name] - self.means[name]) for name in shared}
 
     def missing_list(self) -> str:
@@ -102,6 +107,15 @@ def _means(sample: Sample) -> dict[str, float]:
                     column = column.astype(f"{column.dtype.kind}8[us]").view(np.int64) / 1e6
                 means[name] = float((column if counts is None else column * counts).sum(dtype=float) / n)
     return {name: mean for name, mean in means.items() if math.isfinite(mean)}
+
+
+def why_no_rows(encoder: Encoder, passes: Passes) -> DataError | OptionError:
+    """`no_rows`, after a pass that found none but did not count what it dropped."""
+    return no_rows(passes.reduce(partial(_counted, encoder), "Counting"), encoder.weighting)
+
+
+def _counted(encoder: Encoder, batch: Batch) -> RowCounts:
+    return RowCounts.of(batch, encoder.sample(batch), None)
 
 
 def no_rows(row_counts: RowCounts | None, weighting: Weighting) -> DataError | OptionError:

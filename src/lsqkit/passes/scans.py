@@ -1,20 +1,16 @@
 """Scans over arrays in memory, and wrappers that add to the scan of a file or table."""
 
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from lsqkit import batch as batches
-from lsqkit.batch import Batch, Column, Partition, Scan
+from lsqkit.batch import Batch, Column, Partition, RowNames, Scan, batches_of
 from lsqkit.errors import OptionError
-
-
-def _row_name(start: int, row: int) -> str:
-    return f"row {start + row}"
 
 
 @dataclass(frozen=True)
@@ -34,7 +30,8 @@ class ArrayScan:
         # A batch holds several times as many values as its sums do.
         pieces = -(-rows // max(cells // (per_row + 2), 8 * width**2 // max(per_row, 1), 1))
         # Equal batches, and an even number of them, keep the cores busy to the end.
-        return range(0, rows, max(-(-rows // max(pieces + pieces % 2 * (pieces > 1), 1)), 1))
+        pieces = pieces + pieces % 2 if pieces > 1 else 1
+        return range(0, rows, max(-(-rows // pieces), 1))
 
     @property
     def count(self) -> int:
@@ -46,11 +43,13 @@ class ArrayScan:
             columns = self.columns
             if len(starts) > 1:  # Slicing copies a sparse matrix.
                 columns = {name: column[start : start + starts.step] for name, column in columns.items()}
-            yield Batch(columns, min(starts.step, starts.stop - start), partial(_row_name, start))
+            yield Batch(columns, min(starts.step, starts.stop - start), RowNames(start))
 
 
 @dataclass(frozen=True)
-class _Wrapper:
+class Wrapper:
+    """A scan that changes the partitions of another."""
+
     scan: Scan
 
     @property
@@ -63,7 +62,7 @@ class _Wrapper:
 
 
 @dataclass(frozen=True)
-class Remembered(_Wrapper):
+class Remembered(Wrapper):
     """Keeps the first batch, so that small data is read once however many passes there are."""
 
     # The first pass goes on from that batch, since a gzipped file must be decoded to get past it.
@@ -80,7 +79,7 @@ class Remembered(_Wrapper):
 
 
 @dataclass(frozen=True)
-class Sliced(_Wrapper):
+class Sliced(Wrapper):
     """Reads each batch here and hands it out `rows` at a time, for tasks whose results dwarf their input."""
 
     rows: int
@@ -92,11 +91,7 @@ class Sliced(_Wrapper):
         return self.scan.count and self.scan.count * max(-(-size // self.rows), 1)
 
     def partitions(self) -> Iterator[Partition]:
-        for partition in self.scan.partitions():
-            batch = partition.read()
-            for start in range(0, max(batch.size, 1), self.rows):
-                whole = batch.size <= self.rows
-                yield (batch if whole else batch.take(np.arange(start, min(start + self.rows, batch.size))))
+        return (piece for batch in batches_of(self.scan) for piece in batch.pieces(self.rows))
 
 
 @dataclass(frozen=True)
@@ -107,13 +102,11 @@ class _Extended:
     without: Collection[str]
 
     def read(self) -> Batch:
-        batch = self.partition.read()
-        kept = {name: column for name, column in batch.columns.items() if name not in self.without}
-        return replace(batch, columns={**kept, **self.columns})
+        return self.partition.read().without(self.without).having(self.columns)
 
 
 @dataclass(frozen=True)
-class WithArrays(_Wrapper):
+class WithArrays(Wrapper):
     """Adds columns given as arrays. Partitions of unknown length are counted here, once, to line up."""
 
     arrays: Mapping[str, Column]

@@ -4,29 +4,21 @@ So lags still reach them, and results by row line up with the data.
 """
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from lsqkit.batch import Batch, Partition, Scan
+from lsqkit.batch import Batch, Partition
 from lsqkit.design.standalone import holds
 from lsqkit.errors import LsqkitError, OptionError
+from lsqkit.passes.scans import Wrapper
 from lsqkit.passes.weighting import SUBSET
 
 
 @dataclass(frozen=True)
-class Chosen:
+class Chosen(Wrapper):
     """Adds that column. The `spent` columns were read only to work it out."""
 
-    scan: Scan
     condition: str
     spent: Collection[str]
-
-    @property
-    def notes(self) -> tuple[str, ...]:
-        return self.scan.notes
-
-    @property
-    def count(self) -> int | None:
-        return self.scan.count
 
     def partitions(self) -> Iterator[Partition]:
         return (_Marked(partition, self.condition, self.spent) for partition in self.scan.partitions())
@@ -48,5 +40,4 @@ class _Marked:
             chosen = holds(self.condition, batch)
         except LsqkitError as error:
             raise OptionError(f"subset= cannot be worked out. {error}") from None
-        columns = {name: column for name, column in batch.columns.items() if name not in self.spent}
-        return replace(batch, columns={**columns, SUBSET: chosen})
+        return batch.without(self.spent).having({SUBSET: chosen})

@@ -110,14 +110,15 @@ class Summing:
     def _shares(self, sample: Sample) -> Iterator[Floats]:
         if self.encoder.weighting.cluster is None:
             return fold_shares(sample.copies, None, self.folds)
-        clusters = self.encoder.clusters(sample).compact()
+        clusters = self.encoder.weighting.held_out(sample.batch)
         return fold_shares(sample.copies, checksums(clusters.keys)[clusters.codes], self.folds)
 
     def _sum(self, rows: Rows, copies: Floats) -> Moments:
         return accumulate(replace(rows, counts=copies).take(np.flatnonzero(copies)), self.output_products)[0]
 
     def merge(self, first: Sums, second: Sums) -> Sums:
-        row_counts, design = first.row_counts + second.row_counts, self.encoder.design
+        design = self.encoder.design
+        row_counts = first.row_counts + second.row_counts
         if not (first.folds and second.folds):
             return replace(first if first.folds else second, row_counts=row_counts)
         levels = united(first.levels, second.levels)
@@ -127,7 +128,8 @@ class Summing:
         for part, turn in (first, 0), (second, 0 if self.encoder.weighting.cluster else first.row_counts.n):
             positions = design.relocate(part.levels, levels)
             for number, moments in part.folds.items():
-                fold, moved = (number + turn) % self.folds, moments.widened(positions, width)
+                fold = (number + turn) % self.folds
+                moved = moments.widened(positions, width)
                 folds[fold] = folds[fold] + moved if fold in folds else moved
         return Sums(row_counts, levels, folds, np.maximum(first.peaks, second.peaks))
 
@@ -142,6 +144,6 @@ def fold_shares(copies: Floats, cluster_hashes: NDArray[Any] | None, folds: int)
 
 
 def settled(encoder: Encoder, row_counts: RowCounts, levels: Levels) -> Encoder:
-    """The recipe for later passes. Levels that a type lists but no row uses are forgotten."""
+    """The encoder for later passes. Levels that a type lists but no row uses are forgotten."""
     used = {name: replace(found, listed=()) for name, found in levels.items()}
     return Encoder(encoder.design, encoder.weighting, used, trusting=not row_counts.incomplete)

@@ -1,6 +1,6 @@
-"""What a row's weight means, and the checks that go with each kind."""
+"""The options that say something of each row: its weight, cluster, unit and time, and whether it is used."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -12,7 +12,7 @@ from lsqkit.errors import LsqkitError, OptionError, listing
 from lsqkit.linalg.extended import Floats, Mask
 
 if TYPE_CHECKING:
-    from lsqkit.data import Source
+    from lsqkit.design.reading import Header
 
 PRECISIONS = ("weights", "sigma")
 WEIGHTS = (*PRECISIONS, "counts")
@@ -28,19 +28,8 @@ def array_key(option: str) -> str:
 SUBSET = array_key("subset")
 
 
-def by_part(options: Mapping[str, Any]) -> dict[str, Any]:
-    """With a tuple of clusters or units as the parts cluster[0], cluster[1] and so on."""
-    parts: dict[str, Any] = {}
-    for option, value in options.items():
-        if option in KEYS and isinstance(value, tuple):
-            parts |= {f"{option}[{k}]": part for k, part in enumerate(value)}
-        else:
-            parts[option] = value
-    return parts
-
-
-def option_of(part: str) -> str:
-    return part.partition("[")[0]
+def _role(option: str) -> Role:
+    return "key" if option in (*KEYS, "by") else "number"
 
 
 @dataclass(frozen=True)
@@ -48,7 +37,7 @@ class Weighting:
     """Each option is a column's name, one number for every row, or None.
 
     Weights, sigma and subset may also be an expression, which is marked as in "weights=1/x^2".
-    Clusters and units may have several columns.
+    Clusters and units may have several columns. An array is named as in "weights=" or "cluster[1]=".
     """
 
     weights: str | float | None = None
@@ -77,59 +66,64 @@ class Weighting:
         source = getattr(self, option)
         if isinstance(source, float):
             return f" of {source:g}"
-        names = [name for name in self.names(option) if not name.endswith("=")]
-        return f" from {self.expression(option) or listing(names)}" if names else ""
+        text = self.expression(option) or listing(self.stored_names(option))
+        return f" from {text}" if text else ""
 
     def names(self, option: str) -> tuple[str, ...]:
+        """The option's columns in a batch. A number or an expression has none."""
         source = getattr(self, option)
-        return (source,) if isinstance(source, str) else source if isinstance(source, tuple) else ()
+        if isinstance(source, tuple):
+            return source
+        return (source,) if isinstance(source, str) and not self.expression(option) else ()
+
+    def stored_names(self, option: str) -> list[str]:
+        """Those of them that the data itself must hold, as they are not arrays."""
+        return [name for name in self.names(option) if not (name.startswith(option) and name.endswith("="))]
 
     def labels(self, option: str, batch: Batch) -> list[Labels]:
         """Of each column of the clusters, or of the units."""
         return [Labels.of(batch.columns[name]) for name in self.names(option)]
 
     def held_out(self, batch: Batch) -> Labels:
-        """The clusters that cross-validation leaves out whole."""
+        """The clusters in this batch, which cross-validation leaves out whole."""
         first, *others = self.labels("cluster", batch)
         if others:
             raise OptionError(
                 "Cross-validation holds out the clusters of one column, but cluster= has several."
             )
-        return first
+        return first.compact()
 
-    def columns(self) -> dict[str, str]:
-        """By option, or part of one, for those that are columns."""
-        return self._columns
+    def column_names(self) -> set[str]:
+        return {name for option in OPTIONS for name in self.names(option)}
 
     @cached_property
-    def _columns(self) -> dict[str, str]:
-        given = by_part(self.given()).items()
-        return {
-            part: name
-            for part, name in given
-            if isinstance(name, str) and not self.expression(option_of(part))
-        }
+    def stored_columns(self) -> dict[str, str]:
+        """The first option that names each column of the data."""
+        columns: dict[str, str] = {}
+        for option in (*self.given(), "by"):
+            for name in self.stored_names(option):
+                columns.setdefault(name, option)
+        return columns
 
     def roles(self) -> dict[str, Role]:
-        """The columns to read from the data itself."""
-        named = (
-            (option, name) for option, name in reversed(self.columns().items()) if name != array_key(option)
-        )
-        roles: dict[str, Role] = dict.fromkeys(self.by, "key")
-        return roles | {name: "key" if option_of(option) in KEYS else "number" for option, name in named}
+        return {name: _role(option) for name, option in self.stored_columns.items()}
 
-    def inputs(self, header: "Source", options: Sequence[str] = PRECISIONS) -> dict[str, Role]:
+    def expression_roles(self, header: "Header") -> dict[str, Role]:
+        """The columns that weights or sigma are worked out from."""
+        options = list(filter(self.expression, PRECISIONS))
+        return self.inputs(header, options) if options else {}
+
+    def inputs(self, header: "Header", options: Sequence[str] = PRECISIONS) -> dict[str, Role]:
         """The columns that these options read. A `DataError` if the header lacks one."""
         from lsqkit.design.standalone import expression_roles
 
         roles: dict[str, Role] = {}
         for option in options:
             if text := self.expression(option):
-                roles |= expression_roles(text, header.names, header.resolve)
-                continue
+                roles |= expression_roles(text, header)
             for name in self.names(option):
                 header.resolve(name)
-                roles[name] = "key" if option in KEYS else "number"
+                roles[name] = _role(option)
         return roles
 
     def read(self, batch: Batch) -> tuple[Floats | None, Floats | None]:
@@ -137,26 +131,19 @@ class Weighting:
         counts = self._values("counts", batch)
         if counts is not None:
             bad = (counts < 0) | (counts > 2**53) | (np.floor(counts) < counts)
-            self._refuse(
-                "counts", "whole numbers, 0 or more (for precisions, use weights=)", bad, counts, batch
-            )
+            self._refuse("counts", batch, bad, rule="whole numbers, 0 or more (for precisions, use weights=)")
         return self.precision(batch), counts
 
     def precision(self, batch: Batch, strict: bool = True) -> Floats | None:
         """Unless `strict`, it is NaN where an expression is undefined or not positive."""
         precision, sigma = (self._values(option, batch, strict) for option in PRECISIONS)
-        if precision is not None and not (
-            precision.min(initial=0) >= 0 and precision.max(initial=0) < np.inf
-        ):
-            self._refuse(
-                "weights", "finite and not negative", (precision < 0) | np.isinf(precision), precision, batch
-            )
         if sigma is not None:
-            self._refuse("sigma", "positive and finite", (sigma <= 0) | np.isinf(sigma), sigma, batch)
-            self._refuse(
-                "sigma", "between 1e-154 and 1e154", (sigma < 1e-154) | (sigma > 1e154), sigma, batch
-            )
-            precision = 1 / sigma**2
+            self._refuse("sigma", batch, (sigma <= 0) | np.isinf(sigma), rule="positive and finite")
+            self._refuse("sigma", batch, (sigma < 1e-154) | (sigma > 1e154), rule="between 1e-154 and 1e154")
+            return 1 / sigma**2
+        if precision is None or (precision.min(initial=0) >= 0 and precision.max(initial=0) < np.inf):
+            return precision
+        self._refuse("weights", batch, (precision < 0) | np.isinf(precision), rule="finite and not negative")
         return precision
 
     def _values(self, option: str, batch: Batch, strict: bool = True) -> Floats | None:
@@ -176,10 +163,10 @@ class Weighting:
             raise OptionError(f"{option}= must be numbers, and column {source!r} is not.")
         return column.astype(np.float64, copy=False)
 
-    def _refuse(self, option: str, rule: str, bad: Mask, values: Floats, batch: Batch) -> None:
-        if bad.any():
-            row, name = int(bad.argmax()), self.columns().get(option, array_key(option))
-            column = "" if name == array_key(option) else f" of column {name!r}"
+    def _refuse(self, option: str, batch: Batch, bad: Mask, rule: str) -> None:
+        if bad.any() and (values := self._values(option, batch)) is not None:
+            row = int(bad.argmax())
+            column = "".join(f" of column {name!r}" for name in self.stored_names(option))
             raise OptionError(
                 f"{option}= must be {rule}, but is {values[row]:g} at {batch.locate(row)}{column}."
             )

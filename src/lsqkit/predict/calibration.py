@@ -16,7 +16,7 @@ from lsqkit.errors import DataError, OptionError, counted, listing, warn
 from lsqkit.inference.distributions import critical
 from lsqkit.inference.tables import table
 from lsqkit.inputs import arrays
-from lsqkit.inputs.datasets import weighting_of, with_expressions
+from lsqkit.inputs.row_options import weighting_of, with_expressions
 from lsqkit.linalg.extended import Floats, Mask
 from lsqkit.model import Model, Unbiased
 from lsqkit.passes.executors import Passes

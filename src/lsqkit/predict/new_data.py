@@ -8,15 +8,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from lsqkit.absorbed import with_leverages
-from lsqkit.batch import Role
+from lsqkit.batch import Role, batches_of
 from lsqkit.design.formula import FormulaDesign
 from lsqkit.design.matrix import MatrixDesign
 from lsqkit.design.protocol import Design
 from lsqkit.design.within import WithinDesign
 from lsqkit.errors import DataError, OptionError, warn
 from lsqkit.inputs import arrays
-from lsqkit.inputs.datasets import array_scan, opened, table_passes, weighting_of, with_expressions
+from lsqkit.inputs.datasets import array_scan
 from lsqkit.inputs.lags import stored_roles, with_lags
+from lsqkit.inputs.row_options import weighting_of, with_expressions
+from lsqkit.inputs.tables import opened, table_passes
 from lsqkit.keys import key_columns, spelt
 from lsqkit.options import READING
 from lsqkit.passes.dataset import Dataset
@@ -74,7 +76,7 @@ def new_rows(encoder: Encoder, data: Any, y: Any, options: Mapping[str, Any], ne
             raise OptionError("A formula finds its output in the data, so y cannot be given apart.")
         weighting, given = weighting_of(options, source.index)
         weighting = replace(with_expressions(weighting, source), by=fitted.by)
-        passes = table_passes(source, stored, weighting, given, options.get("executor"))
+        passes = table_passes(source, stored, weighting, arrays=given, executor=options.get("executor"))
         if needs is not UPDATING and not source.keeps_order(stored):
             warn("This query promises no order for its rows, and so the results have none. Sort it first.")
         assert isinstance(design, FormulaDesign)
@@ -178,7 +180,7 @@ def _is_path(data: Any) -> bool:
 
 def _read_matrix(source: "Source", names: Sequence[str], every_row: bool) -> Any:
     source.expect(names, every_row)
-    batches = (partition.read() for partition in source.scan(dict.fromkeys(names, "number")).partitions())
+    batches = batches_of(source.scan(dict.fromkeys(names, "number")))
     _check_marks(dict.fromkeys(names, ""), source.marks)
     parts = [np.column_stack([np.asarray(batch.columns[name]) for name in names]) for batch in batches]
     return np.concatenate(parts) if parts else np.empty((0, len(names)))

@@ -16,7 +16,7 @@ from lsqkit.linalg.extended import Floats, column_norms
 from lsqkit.model import Model, Oblique, Unbiased
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
-from lsqkit.passes.weighting import SUBSET, Weighting
+from lsqkit.passes.weighting import SUBSET
 from lsqkit.predict import prediction
 from lsqkit.predict.prediction import Placed, place
 
@@ -114,7 +114,7 @@ def _intervals(model: Model, encoder: Encoder, level: float, batch: Batch) -> Re
     def task(placed: Placed) -> dict[str, Floats]:
         return prediction.intervals(model, level, placed.weighted(precision))
 
-    found = _results(model, replace(encoder, weighting=Weighting()), task, False, predictors)
+    found = _results(model, encoder.without_options(), task, False, predictors)
     if precision is None or not (np.isnan(precision) & ~np.isnan(found.values["se_fit"][:, 0])).any():
         return found
     option = "weights" if model.encoder.weighting.sigma is None else "sigma"

@@ -12,7 +12,8 @@ from lsqkit.errors import OptionError
 from lsqkit.estimators.ridge_model import Ridge
 from lsqkit.fitting import fit_model
 from lsqkit.inference import tables
-from lsqkit.inputs.datasets import formula_list, from_formulas, opened
+from lsqkit.inputs.datasets import formula_list, from_formulas
+from lsqkit.inputs.tables import opened
 from lsqkit.linalg.extended import Floats
 from lsqkit.linalg.rows import Rows
 from lsqkit.model import Model

@@ -9,11 +9,12 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 
-from lsqkit.batch import Batch, Role
+from lsqkit.batch import Batch, Role, batches_of
 from lsqkit.data import Source
 from lsqkit.errors import DataError, OptionError, warn
 from lsqkit.fitting import fit_model
-from lsqkit.inputs.datasets import formula_list, from_formulas, opened
+from lsqkit.inputs.datasets import formula_list, from_formulas
+from lsqkit.inputs.tables import opened
 from lsqkit.linalg.extended import Floats
 from lsqkit.model import Model
 from lsqkit.option_values import penalties
@@ -134,9 +135,8 @@ class _Study:
     noise: float
 
     def asked(self, source: Source) -> Asked:
-        return from_formulas(
-            self.formulas, source, self.options, False, {**self.truth.roles, **self.output_roles}
-        )
+        also = {**self.truth.roles, **self.output_roles}
+        return from_formulas(self.formulas, source, self.options, outputs=False, also=also)
 
     def smoothers(self, asked: Asked) -> list[Smoother]:
         return [smoother for each in asked for smoother in smoothers(*each, self.truth, self.ridges)]
@@ -166,7 +166,7 @@ class _Study:
         for _ in range(-(-draws // 2)):
             pair = [self.asked(draw()) for _ in range(2)]
             passes = self.rows_of(at, pair[0]) if at else self.asked(draw())[0][0].passes
-            batches = [part.read() for part in passes.scan.partitions()]
+            batches = list(batches_of(passes.scan))
             (first, variance), (second, other) = (_stacked(self.smoothers(asked), batches) for asked in pair)
             products.append((first * second).mean(axis=1))
             totals.append((first**2 + second**2 + self.noise * (variance + other)).mean(axis=1) / 2)

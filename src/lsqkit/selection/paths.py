@@ -11,7 +11,8 @@ from lsqkit.absorbed import within
 from lsqkit.errors import OptionError
 from lsqkit.estimators.lasso import lasso_fits
 from lsqkit.estimators.ridge_path import ridge_fits
-from lsqkit.inputs.datasets import from_arrays, from_formulas, opened
+from lsqkit.inputs.datasets import from_arrays, from_formulas
+from lsqkit.inputs.tables import opened
 from lsqkit.linalg.extended import Floats
 from lsqkit.model.penalised import PenaltyPath
 from lsqkit.option_values import Auto, penalties

@@ -46,8 +46,8 @@ class Smoother:
     def sums(self, batch: Batch) -> Floats | None:
         """(4, penalties): sums of 1, bias², its part due to the truth's errors, and variance."""
         total = None
-        for start in range(0, batch.size, _ROWS_AT_ONCE):
-            if found := self.at(batch.take(np.arange(start, min(start + _ROWS_AT_ONCE, batch.size)))):
+        for piece in batch.pieces(_ROWS_AT_ONCE):
+            if found := self.at(piece):
                 squares, variance = found[0] ** 2, found[1]
                 part = np.array(
                     [np.ones_like(variance), squares[..., 0], squares[..., 1:].sum(axis=2), variance]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from lsqkit.batch import Batch, Column, Labels, Role
+from lsqkit.batch import Batch, Column, Labels, Role, batches_of
 from lsqkit.data import Source
 from lsqkit.design.bases import BASES
 from lsqkit.design.expressions import Evaluator, kind_of
@@ -18,10 +18,10 @@ from lsqkit.design.protocol import Encoded
 from lsqkit.design.reading import resolved, roles_of
 from lsqkit.design.syntax import Node, parse_expression
 from lsqkit.errors import DataError, OptionError
-from lsqkit.inputs.datasets import opened
+from lsqkit.inputs.tables import opened
 from lsqkit.linalg.extended import Extended, side_by_side
 from lsqkit.model import Model, Unbiased
-from lsqkit.passes.weighting import Weighting, array_key
+from lsqkit.passes.weighting import array_key
 from lsqkit.predict.prediction import place
 from lsqkit.result import Fit
 
@@ -52,7 +52,8 @@ class TrueDesign(FormulaDesign):
         return ("the truth",) * self.truth.columns
 
     def encode(self, batch: Batch, levels: Levels, outputs: bool = True, strict: bool = True) -> Encoded:
-        encoded, values = super().encode(batch, levels, False, strict), self.truth.values(batch).copy()
+        encoded = super().encode(batch, levels, outputs=False, strict=strict)
+        values = self.truth.values(batch).copy()
         if encoded.offset is not None:
             values[:, 0] = values[:, 0] - encoded.offset
         return replace(encoded, rows=replace(encoded.rows, outputs=values))
@@ -70,7 +71,7 @@ def truth_of(truth: Any, source: Source) -> Truth:
     if call := next((part for part in node.walk() if part.is_call(*BASES)), None):
         raise call.error(f"The truth cannot use {call.text}(), which depends on the rows")
     whole = [Node("call", "I", (node,))]
-    return Truth(roles_of(whole, resolved(whole, source.names, source.resolve)), partial(_expression, node))
+    return Truth(roles_of(whole, resolved(whole, source)), partial(_expression, node))
 
 
 def source_for(truth: Any, data: Any, reading: Mapping[str, Any]) -> Source:
@@ -78,11 +79,8 @@ def source_for(truth: Any, data: Any, reading: Mapping[str, Any]) -> Source:
     source = opened(data, reading)
     if not callable(truth):
         return source
-    table = (
-        data
-        if isinstance(data, pl.DataFrame) or (source.index is not None and hasattr(data, "iloc"))
-        else _whole(source)
-    )
+    is_frame = isinstance(data, pl.DataFrame) or (source.index is not None and hasattr(data, "iloc"))
+    table = data if is_frame else _whole(source)
     result = truth(table)
     values = np.asarray(table.select(result) if isinstance(result, pl.Expr) else result, np.float64)
     if values.shape not in ((), (len(table),), (len(table), 1)):
@@ -100,7 +98,7 @@ def _whole(source: Source) -> pl.DataFrame:
         labels = pl.Series([*column.levels, None], dtype=pl.String).gather(column.codes)
         return labels == "True" if set(column.levels) <= {"False", "True"} else labels
 
-    batches = (part.read() for part in source.scan(dict.fromkeys(source.names, "any")).partitions())
+    batches = batches_of(source.scan(dict.fromkeys(source.names, "any")))
     frames = [
         pl.DataFrame({name: series(column) for name, column in batch.columns.items()}) for batch in batches
     ]
@@ -121,7 +119,7 @@ def _expression(node: Node, batch: Batch) -> Extended:
 
 
 def _prediction(model: Model, with_errors: bool, batch: Batch) -> Extended:
-    placed = place(model, replace(model.encoder, weighting=Weighting()), batch)
+    placed = place(model, model.encoder.without_options(), batch)
     if placed.faults:
         raise DataError(
             f"The fit that stands for the truth cannot predict a row with {next(iter(placed.faults))}."

@@ -12,7 +12,7 @@ from lsqkit.batch import Scan
 from lsqkit.data import Source
 from lsqkit.design.formula import FormulaDesign
 from lsqkit.errors import OptionError
-from lsqkit.inputs.datasets import opened
+from lsqkit.inputs.tables import opened
 from lsqkit.model import Model
 from lsqkit.passes.dataset import Dataset
 from lsqkit.predict.kept import as_written

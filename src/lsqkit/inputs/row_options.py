@@ -1,0 +1,99 @@
+"""Check the options that say something of each row, which may be names, numbers, expressions or arrays."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from lsqkit import limits
+from lsqkit.batch import Column, Labels
+from lsqkit.errors import DataError, FormulaError, OptionError
+from lsqkit.inputs import arrays
+from lsqkit.passes.weighting import KEYS, OPTIONS, PRECISIONS, SUBSET, WEIGHTS, Weighting, array_key
+
+if TYPE_CHECKING:
+    from lsqkit.data import Source
+
+
+def weighting_of(options: Mapping[str, Any], index: Any) -> tuple[Weighting, dict[str, Column]]:
+    """With the columns that came as arrays. `index` is the data's, if it is a pandas frame."""
+    sources: dict[str, Any] = {}
+    given: dict[str, Column] = {}
+
+    def column_name(option: str, value: Any, part: str = "") -> str:
+        if isinstance(value, str):
+            return value
+        key = array_key(option + part)
+        arrays.check_aligned(key, value, index)
+        given[key] = _column(option, value)
+        return key
+
+    for option in OPTIONS:
+        if (value := options.get(option)) is None:
+            continue
+        parts = _parts(value) if option in KEYS else [value]
+        if len(parts) > 1:
+            sources[option] = tuple(column_name(option, part, f"[{k}]") for k, part in enumerate(parts))
+        elif option == "subset" and isinstance(value, str):
+            sources[option] = SUBSET + (value.removeprefix(SUBSET) or " ")
+        elif option in WEIGHTS and isinstance(value, int | float | np.number):
+            if isinstance(value, bool) or np.isnan(value):
+                raise OptionError(f"{option}= must be a column's name, an array or a number, not {value}.")
+            sources[option] = float(value)
+        else:
+            sources[option] = column_name(option, parts[0])
+    if "weights" in sources and "sigma" in sources:
+        raise OptionError(
+            "Give weights= (relative precisions) or sigma= (known standard deviations), not both."
+        )
+    return Weighting(**sources), given
+
+
+def with_expressions(weighting: Weighting, header: "Source") -> Weighting:
+    """Text given as weights or sigma is a column's name if it can be, and otherwise an expression."""
+    for option in PRECISIONS:
+        for text in weighting.stored_names(option):
+            try:
+                header.resolve(text)
+            except DataError as no_column:
+                marked: dict[str, Any] = {option: array_key(option) + text}
+                weighting = replace(weighting, **marked)
+                try:
+                    weighting.inputs(header, [option])
+                except (DataError, FormulaError) as error:
+                    detail = "" if text.isidentifier() else f" As an expression: {error}"
+                    message = f"{option}= needs a column or an expression. {no_column}{detail}"
+                    raise DataError(message) from None
+    return weighting
+
+
+def _parts(value: Any) -> list[Any]:
+    """Clusters or units may be a short list of distinct names or of arrays, or a narrow table."""
+    if isinstance(value, list | tuple) and 0 < len(value) <= limits.KEY_COLUMNS:
+        names = [each for each in value if isinstance(each, str)]
+        if len(set(names)) == len(names) and all(isinstance(each, str) or np.ndim(each) for each in value):
+            return list(value)
+    elif len(getattr(value, "shape", ())) == 2 and 0 < value.shape[1] <= limits.KEY_COLUMNS:
+        return list(value.T) if isinstance(value, np.ndarray) else [value[name] for name in value.columns]
+    return [value]
+
+
+def _column(option: str, values: Any) -> Column:
+    if np.ndim(values) != 1:
+        raise OptionError(f"{option}= must be a column's name, or an array with one value for each row.")
+    if option in WEIGHTS:
+        try:
+            return np.asarray(arrays.numbers(f"{option}=", values))
+        except DataError as error:
+            raise OptionError(str(error)) from None
+    column: Column
+    column = array = np.asarray(values)
+    if option == "subset":
+        if array.dtype != bool or np.ma.is_masked(values):
+            raise OptionError('subset= must be a condition such as "x > 0", or True or False for each row.')
+    elif array.dtype.kind not in "iu" or np.ma.is_masked(values):
+        from lsqkit.data.columns import to_column
+
+        column = to_column(values, "key" if option in KEYS else "number", f"{option}=", str)
+    return Labels.of(column) if option in KEYS else column
