@@ -78,7 +78,7 @@ def _absorbs(dataset: Dataset) -> bool:
 
 
 def _prepared(dataset: Dataset, spec: Spec) -> Removal:
-    design, clustered = dataset.encoder.design, dataset.encoder.weighting.cluster is not None
+    design, clustered = dataset.encoder.design, dataset.encoder.row_options.cluster is not None
     assert isinstance(design, FormulaDesign)
     factors, cells, singletons = find_factors(dataset)
     shared, split = rank.overlaps(factors, cells)
@@ -112,8 +112,8 @@ def _holding_out_levels(dataset: Dataset) -> Dataset:
     key = factor.term.keys[int(np.argmax(counts))]
     if key.kind != "name" or max(counts) < _LEVELS_TO_HOLD_OUT:
         return dataset
-    weighting = replace(dataset.encoder.weighting, cluster=key.text)
-    return replace(dataset, encoder=replace(dataset.encoder, weighting=weighting))
+    row_options = replace(dataset.encoder.row_options, cluster=key.text)
+    return replace(dataset, encoder=replace(dataset.encoder, row_options=row_options))
 
 
 def _with_levels(dataset: Dataset, plain: FormulaDesign) -> Dataset:

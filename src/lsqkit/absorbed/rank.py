@@ -85,7 +85,7 @@ def rank_of(factors: Sequence[AbsorbedFactor], shared: Floats, chosen: Sequence[
 
 def unnested(dataset: Dataset) -> list[int]:
     """The factors that have, for each column of clusters, a level with rows in several clusters."""
-    design, columns = dataset.encoder.design, dataset.encoder.weighting.names("cluster")
+    design, columns = dataset.encoder.design, dataset.encoder.row_options.names("cluster")
     assert isinstance(design, WithinDesign)
     factors = design.absorption.factors
     others = [
@@ -111,4 +111,4 @@ def _of_batch(encoder: Encoder, batch: Batch) -> tuple[list[Codes], list[Labels]
     design, sample = encoder.design, encoder.sample(batch)
     assert isinstance(design, WithinDesign)
     positions = design.absorption.locate(design.evaluator(sample.batch))
-    return [at.codes for at in positions], encoder.weighting.labels("cluster", sample.batch)
+    return [at.codes for at in positions], encoder.row_options.labels("cluster", sample.batch)

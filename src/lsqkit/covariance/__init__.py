@@ -19,7 +19,7 @@ METHODS: dict[str, Method] = {
 
 
 def choose_covariance(dataset: Dataset, spec: Spec) -> Method:
-    has_clusters = dataset.encoder.weighting.cluster is not None
+    has_clusters = dataset.encoder.row_options.cluster is not None
     if "noise_cov" in spec and ("se" in spec or has_clusters):
         raise OptionError("noise_cov= fixes the standard errors, so se= and cluster= cannot be used with it.")
     if has_clusters and spec["se"] not in ("classical", "hc1"):

@@ -48,7 +48,7 @@ def estimate(model: Unbiased, dataset: Dataset) -> Sandwich:
     return Sandwich(
         scale=model.solution.residuals.norm * np.sqrt(correction),
         df=clusters - 1,
-        label=f"clustered errors{model.encoder.weighting.origin('cluster')} ({sizes} clusters)",
+        label=f"clustered errors{model.encoder.row_options.origin('cluster')} ({sizes} clusters)",
         notes=tuple(notes),
         roots=list(map(Extended, roots)),
         noise=NOISE / np.sqrt(n),

@@ -15,20 +15,20 @@ from lsqkit.linalg.rows import Rows
 from lsqkit.model import Sandwich, Unbiased
 from lsqkit.passes.calendar import Calendar, Steps, calendar_of
 from lsqkit.passes.dataset import Dataset
+from lsqkit.passes.row_options import RowOptions
 from lsqkit.passes.scratch import scratch
 from lsqkit.passes.time_order import Dated
-from lsqkit.passes.weighting import Weighting
 
 _PIECE_ROWS = 1 << 14
 
 
 def newey_west(model: Unbiased, dataset: Dataset) -> Sandwich:
-    weighting, calendar = dataset.encoder.weighting, calendar_of(dataset)
-    if weighting.counts is not None:
+    row_options, calendar = dataset.encoder.row_options, calendar_of(dataset)
+    if row_options.counts is not None:
         raise OptionError('counts= cannot be used with se="hac", which needs one row for each time.')
     influence, parts, start = model.influence, [], 0
     scores = scratch(len(model.outputs), model.row_counts.n, influence.whiten.rank)
-    for dated, own in dataset.each(partial(_row_scores, influence, weighting), "Dependent errors"):
+    for dated, own in dataset.each(partial(_row_scores, influence, row_options), "Dependent errors"):
         scores[:, start : start + dated.size] = own
         start += dated.size
         parts.append(dated)
@@ -45,13 +45,15 @@ def newey_west(model: Unbiased, dataset: Dataset) -> Sandwich:
 
 
 def driscoll_kraay(model: Unbiased, dataset: Dataset) -> Sandwich:
-    weighting, influence = dataset.encoder.weighting, model.influence
-    calendar = None if weighting.time is None else calendar_of(dataset)
+    row_options, influence = dataset.encoder.row_options, model.influence
+    calendar = None if row_options.time is None else calendar_of(dataset)
     if calendar is None:
         raise OptionError('se="driscoll_kraay" sums the rows of each time, so it needs time=.')
     scores = np.zeros((len(model.outputs), len(calendar.times), influence.whiten.rank))
     used = np.zeros(len(calendar.times), bool)
-    for times, own in dataset.each(partial(_time_scores, influence, weighting, calendar), "Dependent errors"):
+    for times, own in dataset.each(
+        partial(_time_scores, influence, row_options, calendar), "Dependent errors"
+    ):
         scores[:, times] += own
         used[times] = True
     periods = int(used.sum())
@@ -59,15 +61,17 @@ def driscoll_kraay(model: Unbiased, dataset: Dataset) -> Sandwich:
     return _sandwich(model, roots, "Driscoll-Kraay", periods, calendar, most_restrictions=periods - 1)
 
 
-def _row_scores(influence: Influence, weighting: Weighting, rows: Rows, batch: Batch) -> tuple[Dated, Floats]:
+def _row_scores(
+    influence: Influence, row_options: RowOptions, rows: Rows, batch: Batch
+) -> tuple[Dated, Floats]:
     each_alone = np.arange(rows.size, dtype=np.int32)
-    return Dated.of(batch, weighting), influence.summed_scores(rows, each_alone, rows.size)
+    return Dated.of(batch, row_options), influence.summed_scores(rows, each_alone, rows.size)
 
 
 def _time_scores(
-    influence: Influence, weighting: Weighting, calendar: Calendar, rows: Rows, batch: Batch
+    influence: Influence, row_options: RowOptions, calendar: Calendar, rows: Rows, batch: Batch
 ) -> tuple[Indices, Floats]:
-    times, index = Dated.of(batch, weighting).times, KeyIndex()
+    times, index = Dated.of(batch, row_options).times, KeyIndex()
     assert times is not None
     codes = index.add(calendar.steps_of(times))
     return np.searchsorted(calendar.steps, index.keys), influence.summed_scores(rows, codes, len(index))

@@ -48,7 +48,7 @@ def choose_estimator(dataset: Dataset, spec: Spec) -> Estimator:
         raise OptionError(
             f"{chosen.option}= cannot be used with absorbed factors. Write them as terms, with C()."
         )
-    for name in (*spec.options, *dataset.encoder.weighting.given()):
+    for name in (*spec.options, *dataset.encoder.row_options.given()):
         if chosen.takes(name):
             continue
         if chosen is not ordinary.ESTIMATOR:

@@ -22,8 +22,8 @@ from lsqkit.linalg.rows import Rows
 from lsqkit.model import Saved
 from lsqkit.passes.calendar import Calendar, calendar_of
 from lsqkit.passes.dataset import Dataset
+from lsqkit.passes.row_options import RowOptions
 from lsqkit.passes.time_order import Dated
-from lsqkit.passes.weighting import Weighting
 from lsqkit.spec import Spec
 
 
@@ -69,7 +69,7 @@ def fit(dataset: Dataset, spec: Spec) -> Autoregressive:
     if exact := listing(np.array(start.outputs)[(start.solution.residuals.norm == 0) | (start.df_resid < 2)]):
         raise SolveError(f"The fit of {exact} leaves no residuals from which to estimate a correlation.")
     influence, rank = start.influence, start.rank
-    task = partial(_runs, influence, start.encoder.weighting, calendar)
+    task = partial(_runs, influence, start.encoder.row_options, calendar)
     rho, products = np.empty(len(start.outputs)), []
     with blas_threads_for(start.row_counts, rank):
         neighbours = _joined(
@@ -88,9 +88,9 @@ def fit(dataset: Dataset, spec: Spec) -> Autoregressive:
 
 
 def _runs(
-    influence: Influence, weighting: Weighting, calendar: Calendar | None, rows: Rows, batch: Batch
+    influence: Influence, row_options: RowOptions, calendar: Calendar | None, rows: Rows, batch: Batch
 ) -> _Runs:
-    dated, width = Dated.of(batch, weighting), influence.whiten.rank + len(influence.unit)
+    dated, width = Dated.of(batch, row_options), influence.whiten.rank + len(influence.unit)
     order, places = dated.in_order(calendar, apart=1)
     rows = rows if order is None else rows.take(order)
     starts = np.flatnonzero(np.diff(places, prepend=places[0] - 2) > 1)

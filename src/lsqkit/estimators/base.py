@@ -67,8 +67,8 @@ def summed_with(model: Model, moments: Moments, arriving: Dataset) -> tuple[Enco
     """The sums of a model's rows and of more rows. Rounded moments must come `anchored`."""
     earlier = Sums(model.row_counts, model.encoder.levels, {0: moments})
     sums = Summing(arriving.encoder, model.spec.output_products).over(arriving.passes, earlier)
-    weighting = replace(arriving.encoder.weighting, **model.encoder.weighting.given())
-    return settled(replace(model.encoder, weighting=weighting), sums.row_counts, sums.levels), sums
+    row_options = replace(arriving.encoder.row_options, **model.encoder.row_options.given())
+    return settled(replace(model.encoder, row_options=row_options), sums.row_counts, sums.levels), sums
 
 
 def blas_threads_for(row_counts: RowCounts, width: int) -> AbstractContextManager[None]:
@@ -77,7 +77,7 @@ def blas_threads_for(row_counts: RowCounts, width: int) -> AbstractContextManage
 
 
 def check_held_out_clusters(dataset: Dataset, spec: Spec) -> None:
-    if dataset.encoder.weighting.cluster is not None and not spec.automatic:
+    if dataset.encoder.row_options.cluster is not None and not spec.automatic:
         raise OptionError('Under a penalty, cluster= only says which rows "auto" holds out together.')
 
 

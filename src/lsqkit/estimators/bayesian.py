@@ -86,7 +86,7 @@ def fit(dataset: Dataset, spec: Spec) -> Bayesian:
     flat = int(scale[0] == 0)
     problem = Problem(*working_moments(sums.moments, encoder.columns.layout, bool(flat)), counts.n)
 
-    evidences = list(_evidences(problem, scale, spec["prior_sd"], encoder.weighting.sigma is not None))
+    evidences = list(_evidences(problem, scale, spec["prior_sd"], encoder.row_options.sigma is not None))
     maxima = [each.maximum() for each in evidences]
     ridges = np.array([each.ridge for each in maxima])
     sd = np.sqrt([each.noise_variance(ridges[[k]])[0] for k, each in enumerate(evidences)])

@@ -54,8 +54,8 @@ class LassoModel(Penalised):
 
     def description(self) -> Iterator[str]:
         if self.spec.automatic:
-            weighting = self.encoder.weighting
-            held_out = f" on whole clusters{weighting.origin('cluster')}" if weighting.cluster else ""
+            row_options = self.encoder.row_options
+            held_out = f" on whole clusters{row_options.origin('cluster')}" if row_options.cluster else ""
             yield f"penalty chosen by {FOLDS}-fold cross-validation{held_out}"
         yield from super().description()
 

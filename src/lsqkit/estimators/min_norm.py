@@ -41,7 +41,7 @@ class WideLeastNorm(wide_ridge.WideRidge):
 
 def fit(dataset: Dataset, spec: Spec) -> Model:
     encoder = dataset.encoder
-    classical = "se" not in spec and encoder.weighting.cluster is None
+    classical = "se" not in spec and encoder.row_options.cluster is None
     wide = classical and len(encoder.design.measured) > _WIDE
     if wide and isinstance(encoder.design, FormulaDesign):
         # The norm is that of the user's own coefficients, which the dual knows only if no power is centred.

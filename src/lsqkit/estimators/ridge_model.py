@@ -51,9 +51,11 @@ class Ridge(Penalised):
 
     def description(self) -> Iterator[str]:
         if self.spec.automatic:
-            weighting = self.encoder.weighting
+            row_options = self.encoder.row_options
             held_out = (
-                f"whole clusters{weighting.origin('cluster')}" if weighting.cluster else "one row at a time"
+                f"whole clusters{row_options.origin('cluster')}"
+                if row_options.cluster
+                else "one row at a time"
             )
             yield f"penalty chosen by leaving out {held_out}"
         yield from super().description()

@@ -75,7 +75,7 @@ class RidgePath:
 
     def choose(self, auto: Auto) -> tuple[Floats, Floats, tuple[str, ...]]:
         """Each output's best penalty, the root mean held-out error there, and any notes."""
-        unit, clustered = self.spectrum.unit, self.encoder.weighting.cluster is not None
+        unit, clustered = self.spectrum.unit, self.encoder.row_options.cluster is not None
         ridges = self.spectrum.grid() if auto.candidates is None else np.unique(auto.candidates)
         outputs, guess = np.arange(len(unit)), self._gcv(ridges)
         products = guess.size * self.row_counts.read * len(self.spectrum.values)
@@ -124,7 +124,7 @@ def tall_path(dataset: Dataset, row_counts: RowCounts, problem: SummedProblem, l
 
     def holdout(ridges: Floats, outputs: Indices) -> Floats:
         trials = Trials.of(spectrum, ridges, outputs)
-        if dataset.encoder.weighting.cluster is None:
+        if dataset.encoder.row_options.cluster is None:
             with one_blas_thread():
                 return dataset.total(partial(rotation.errors, trials), "Cross-validating")
         return held_out_errors(dataset, rotation, trials)

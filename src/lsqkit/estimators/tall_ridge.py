@@ -136,7 +136,7 @@ def from_sums(encoder: Encoder, sums: Sums, spec: Spec, *, dataset: Dataset | No
         scale=problem.form.scale.hi,
         unit_errors=unit_errors,
         loo_rmse=loo_rmse,
-        holdout_sd=None if encoder.weighting.cluster is None else loo_rmse,
+        holdout_sd=None if encoder.row_options.cluster is None else loo_rmse,
         moments=sums.moments,
     )
 

@@ -133,7 +133,7 @@ def wald_test(model: Unbiased, hypotheses: Sequence[str]) -> pl.DataFrame:
 
     part = terms.restricted(combinations.directions, combinations.values - targets[:, None])
     f, df = covariance.f_statistic(part.directions, part.values), float(covariance.df)
-    if model.encoder.weighting.cluster is not None and np.isnan(f).any():
+    if model.encoder.row_options.cluster is not None and np.isnan(f).any():
         raise OptionError(
             f"{df + 1:.0f} clusters are too few to test these {part.df} restrictions: "
             "their clustered covariance is singular."

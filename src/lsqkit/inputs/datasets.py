@@ -11,15 +11,15 @@ from lsqkit.batch import Column, Labels, Role, joint_roles
 from lsqkit.design.matrix import MatrixDesign
 from lsqkit.errors import DataError, OptionError
 from lsqkit.inputs import arrays
-from lsqkit.inputs.row_options import weighting_of, with_expressions
+from lsqkit.inputs.row_options import row_options_of, with_expressions
 from lsqkit.inputs.tables import table_passes
 from lsqkit.options import READING
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
 from lsqkit.passes.executors import Passes
 from lsqkit.passes.row_counts import no_rows
+from lsqkit.passes.row_options import OPTIONS, RowOptions, array_key
 from lsqkit.passes.scans import ArrayScan, check_lengths
-from lsqkit.passes.weighting import OPTIONS, Weighting, array_key
 from lsqkit.spec import Spec
 
 if TYPE_CHECKING:
@@ -53,26 +53,26 @@ def from_formulas(
     from lsqkit.design.syntax import parse_formula
     from lsqkit.inputs.lags import stored_roles, with_lags
 
-    weighting, given = weighting_of(options, source.index)
+    row_options, given = row_options_of(options, source.index)
     parsed = [parse_formula(text) for text in formulas]
     for parts in parsed:
         if parts.instrumented and not instruments:
             raise parts.instrumented.error("Only fit() takes instruments")
     sides = (side for parts in parsed for side in parts if side)
     source.expect(node.text for side in sides for node in side.walk() if node.kind == "name")
-    weighting = with_expressions(replace(weighting, by=by) if by else weighting, source)
+    row_options = with_expressions(replace(row_options, by=by) if by else row_options, source)
 
-    reserved = [*weighting.roles(), *{array_key("truth")} & set(also or ())]
+    reserved = [*row_options.roles(), *{array_key("truth")} & set(also or ())]
     read = [read_formula(text, source, reserved, outputs=outputs) for text in formulas]
-    roles = {**weighting.expression_roles(source), **(also or {})}
+    roles = {**row_options.expression_roles(source), **(also or {})}
     roles = joint_roles(chain(roles.items(), *(own.items() for _, own in read)))
     passes = table_passes(
-        source, stored_roles(roles), weighting, arrays=given, executor=options.get("executor")
+        source, stored_roles(roles), row_options, arrays=given, executor=options.get("executor")
     )
-    passes, time_gap = with_lags(passes, roles, weighting)
+    passes, time_gap = with_lags(passes, roles, row_options)
     first = passes.first()
     if first is None:
-        raise no_rows(None, weighting)
+        raise no_rows(None, row_options)
 
     found = []
     for text, (dot, own) in zip(formulas, read, strict=True):
@@ -82,7 +82,9 @@ def from_formulas(
         )
         vector = len(design.outputs) == 1 and not design.formula.bound_outputs
         spec = _spec(options, given, outputs=max(len(design.outputs), 1), vector=vector)
-        dataset = Dataset(Encoder(design, weighting), passes, may_have_totals=options.get("skip_footer") != 0)
+        dataset = Dataset(
+            Encoder(design, row_options), passes, may_have_totals=options.get("skip_footer") != 0
+        )
         found.append((dataset, spec))
     return found
 
@@ -95,14 +97,14 @@ def _spec(options: Mapping[str, Any], given: Mapping[str, Column], *, outputs: i
     return replace(spec, unclustered=tuple(np.flatnonzero(np.logical_or.reduce(missing)).tolist()))
 
 
-def array_scan(X: Any, y: Any, options: Mapping[str, Any]) -> tuple[Weighting, ArrayScan]:
+def array_scan(X: Any, y: Any, options: Mapping[str, Any]) -> tuple[RowOptions, ArrayScan]:
     for name in READING:
         if options.get(name) is not None:
             raise OptionError(f"{name}= does not apply to arrays.")
     index = arrays.pandas_index(X)
     arrays.check_aligned("y", y, index)
-    weighting, given = weighting_of(options, arrays.pandas_index(y) if index is None else index)
-    if named := list(weighting.stored_columns.values()) or list(filter(weighting.expression, OPTIONS)):
+    row_options, given = row_options_of(options, arrays.pandas_index(y) if index is None else index)
+    if named := list(row_options.stored_columns.values()) or list(filter(row_options.expression, OPTIONS)):
         raise OptionError(f"With arrays, {named[0]}= takes an array rather than a column's name.")
     design = arrays.matrix("X", X)
     if y is not None:
@@ -112,7 +114,7 @@ def array_scan(X: Any, y: Any, options: Mapping[str, Any]) -> tuple[Weighting, A
                 f"X has {design.shape[0]:,} rows, but y has {len(given['y']):,}. Their lengths must match."
             )
     check_lengths(given, design.shape[0])
-    return weighting, ArrayScan({"X": design, **given})
+    return row_options, ArrayScan({"X": design, **given})
 
 
 def from_arrays(
@@ -122,7 +124,7 @@ def from_arrays(
         raise OptionError(f"intercept= must be True or False, not {intercept!r}.")
     if y is None:
         raise DataError("y is None, but there must be an output to fit.")
-    weighting, scan = array_scan(X, y, options)
+    row_options, scan = array_scan(X, y, options)
     matrix = scan.columns["X"]
     outputs = scan.columns["y"].shape[1]
     vector = np.ndim(y) == 1
@@ -142,5 +144,5 @@ def from_arrays(
         float32=arrays.single_precision(X, matrix),
         named=names is not None,
     )
-    dataset = Dataset(Encoder(design, weighting), Passes(scan, options.get("executor")))
+    dataset = Dataset(Encoder(design, row_options), Passes(scan, options.get("executor")))
     return dataset, _spec(options, scan.columns, outputs=outputs, vector=vector)

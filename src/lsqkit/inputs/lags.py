@@ -12,9 +12,9 @@ from lsqkit.errors import OptionError
 from lsqkit.linalg.extended import Indices
 from lsqkit.passes.calendar import Calendar, distinct_times
 from lsqkit.passes.executors import Passes
+from lsqkit.passes.row_options import RowOptions
 from lsqkit.passes.scans import WithArrays
 from lsqkit.passes.time_order import Dated
-from lsqkit.passes.weighting import Weighting
 
 
 def stored_roles(roles: Mapping[str, Role]) -> dict[str, Role]:
@@ -23,16 +23,16 @@ def stored_roles(roles: Mapping[str, Role]) -> dict[str, Role]:
 
 
 def with_lags(
-    passes: Passes, roles: Mapping[str, Role], weighting: Weighting, gap: float | None = None
+    passes: Passes, roles: Mapping[str, Role], row_options: RowOptions, gap: float | None = None
 ) -> tuple[Passes, float | None]:
     """Gives the gap of one step too. Only the units, the times and the shifted columns are held in memory."""
     shifts = {name: found for name in roles if (found := unshifted(name))[1]}
     if not shifts:
         return passes, None
-    if weighting.time is None:
+    if row_options.time is None:
         raise OptionError("lag(), lead() and diff() need time= to order the rows, and unit= in a panel.")
     names = {column for column, _ in shifts.values()}
-    parts = list(passes.map(partial(_read, weighting, names), "Ordering the rows"))
+    parts = list(passes.map(partial(_read, row_options, names), "Ordering the rows"))
     if not parts:
         return passes, None
     dated = Dated.joined([own for own, _ in parts])
@@ -42,14 +42,14 @@ def with_lags(
     columns = {name: joined([own[name] for _, own in parts]) for name in names}
     arrays = {name: _taken(columns[column], earlier[lag]) for name, (column, lag) in shifts.items()}
     # A row needs no value of its own in a column that is only used shifted.
-    unused = names - roles.keys() - weighting.roles().keys()
+    unused = names - roles.keys() - row_options.roles().keys()
     sizes = [own.size for own, _ in parts]
     scan = WithArrays(passes.scan, arrays, sizes, without=unused, own_notes=calendar.notes)
     return replace(passes, scan=scan), calendar.gap
 
 
-def _read(weighting: Weighting, names: set[str], batch: Batch) -> tuple[Dated, dict[str, Column]]:
-    return Dated.of(batch, weighting), {name: batch.columns[name] for name in names}
+def _read(row_options: RowOptions, names: set[str], batch: Batch) -> tuple[Dated, dict[str, Column]]:
+    return Dated.of(batch, row_options), {name: batch.columns[name] for name in names}
 
 
 def _earlier_rows(dated: Dated, calendar: Calendar, lags: set[int]) -> dict[int, Indices]:

@@ -10,13 +10,13 @@ from lsqkit import limits
 from lsqkit.batch import Column, Labels
 from lsqkit.errors import DataError, FormulaError, OptionError
 from lsqkit.inputs import arrays
-from lsqkit.passes.weighting import KEYS, OPTIONS, PRECISIONS, SUBSET, WEIGHTS, Weighting, array_key
+from lsqkit.passes.row_options import KEYS, OPTIONS, PRECISIONS, SUBSET, WEIGHTS, RowOptions, array_key
 
 if TYPE_CHECKING:
     from lsqkit.data import Source
 
 
-def weighting_of(options: Mapping[str, Any], index: Any) -> tuple[Weighting, dict[str, Column]]:
+def row_options_of(options: Mapping[str, Any], index: Any) -> tuple[RowOptions, dict[str, Column]]:
     """With the columns that came as arrays. `index` is the data's, if it is a pandas frame."""
     sources: dict[str, Any] = {}
     given: dict[str, Column] = {}
@@ -47,25 +47,25 @@ def weighting_of(options: Mapping[str, Any], index: Any) -> tuple[Weighting, dic
         raise OptionError(
             "Give weights= (relative precisions) or sigma= (known standard deviations), not both."
         )
-    return Weighting(**sources), given
+    return RowOptions(**sources), given
 
 
-def with_expressions(weighting: Weighting, header: "Source") -> Weighting:
+def with_expressions(row_options: RowOptions, header: "Source") -> RowOptions:
     """Text given as weights or sigma is a column's name if it can be, and otherwise an expression."""
     for option in PRECISIONS:
-        for text in weighting.stored_names(option):
+        for text in row_options.stored_names(option):
             try:
                 header.resolve(text)
             except DataError as no_column:
                 marked: dict[str, Any] = {option: array_key(option) + text}
-                weighting = replace(weighting, **marked)
+                row_options = replace(row_options, **marked)
                 try:
-                    weighting.inputs(header, [option])
+                    row_options.inputs(header, [option])
                 except (DataError, FormulaError) as error:
                     detail = "" if text.isidentifier() else f" As an expression: {error}"
                     message = f"{option}= needs a column or an expression. {no_column}{detail}"
                     raise DataError(message) from None
-    return weighting
+    return row_options
 
 
 def _parts(value: Any) -> list[Any]:

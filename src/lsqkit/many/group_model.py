@@ -68,7 +68,7 @@ class GroupModel:
 
     @property
     def noise_is_known(self) -> bool:
-        return self.encoder.weighting.sigma is not None
+        return self.encoder.row_options.sigma is not None
 
     @property
     def df_resid(self) -> Floats:
@@ -81,7 +81,7 @@ class GroupModel:
             return self.alone[group]
         if not self.records[self.places[group]].any():
             raise SolveError("This group has no fit: it has no usable rows, or they could not be solved.")
-        encoder = replace(self.encoder, weighting=replace(self.encoder.weighting, by=()))
+        encoder = replace(self.encoder, row_options=replace(self.encoder.row_options, by=()))
         estimator = tall_ridge if "ridge" in self.spec else ordinary
         model: Model = estimator.from_sums(encoder, self._sums(group), self.spec, dataset=None)
         residuals = replace(model.solution.residuals, norm=self.solved.residual[group].copy())
@@ -96,7 +96,7 @@ class GroupModel:
     def _sums(self, group: int) -> Sums:
         stack, layout, n = self.stack, self.encoder.columns.layout, int(self.n[group])
         moments = stack.moments(self.records[self.places[group]]).widened(stack.columns, layout.width)
-        means = {} if self.encoder.weighting.given().keys() & {"weights", "sigma"} else self._means(moments)
+        means = {} if self.encoder.row_options.given().keys() & {"weights", "sigma"} else self._means(moments)
         row_counts = RowCounts(n, n, 0, 0, {}, float(self.log_precision[group]), 1, 1, self.extent, (), means)
         # A factor's columns are never shifted in a single fit.
         assert isinstance(self.encoder.design, FormulaDesign)
@@ -125,8 +125,8 @@ class GroupModel:
         cells = kept[:, None] * self.stack.terms + kept
         most = float(found.most_restrictions[group, 0])
         label = f"robust {self.spec['se'].upper()} errors"
-        if self.encoder.weighting.cluster is not None:
-            label = f"clustered errors{self.encoder.weighting.origin('cluster')} ({most + 1:,.0f} clusters)"
+        if self.encoder.row_options.cluster is not None:
+            label = f"clustered errors{self.encoder.row_options.origin('cluster')} ({most + 1:,.0f} clusters)"
         return Sandwich(
             scale=found.scale[group],
             df=float(found.df[group, 0]),

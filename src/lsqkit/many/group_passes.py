@@ -43,13 +43,13 @@ def sum_groups(dataset: Dataset, stack: Stack) -> tuple[GroupSums, RowCounts]:
         stack.add(part.records, places, records)
         tallies[places] += part.tallies
     if row_counts is None or not row_counts.n:
-        raise no_rows(row_counts, dataset.encoder.weighting)
+        raise no_rows(row_counts, dataset.encoder.row_options)
     return GroupSums(index.keys, records, tallies), row_counts
 
 
 def _sum_batch(encoder: Encoder, stack: Stack, batch: Batch) -> tuple[GroupSums, RowCounts]:
     """A key whose rows are all unusable still names a group."""
-    labels, sample = labels_of(batch, encoder.weighting.by).compact(), encoder.sample(batch)
+    labels, sample = labels_of(batch, encoder.row_options.by).compact(), encoder.sample(batch)
     codes, count = labels.codes if sample.kept is None else labels.codes[sample.kept], len(labels.keys)
     records, extent = np.zeros((count, stack.record_size)), None
     if sample.batch.size:

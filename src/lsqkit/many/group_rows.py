@@ -39,7 +39,7 @@ def _results(model: GroupModel, encoder: Encoder, residuals: bool, batch: Batch)
         begin, end, order = sorted_by_code(groups, len(model.n))
         for group, own in model.alone.items():
             if (members := order[begin[group] : end[group]]).size:
-                own_encoder = replace(own.encoder, weighting=encoder.weighting)
+                own_encoder = replace(own.encoder, row_options=encoder.row_options)
                 part = place(own, own_encoder, batch.take(placed.places[members]), residuals)
                 fitted = finished(part.rows, own.solution.predict(part.rows), part.offset)
                 values[members] = part.scattered(fitted)

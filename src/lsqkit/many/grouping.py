@@ -30,7 +30,7 @@ def fit_groups(dataset: Dataset, spec: Spec) -> GroupModel:
     sums, row_counts = sum_groups(dataset, stack)
     dataset.refuse_totals(row_counts)
 
-    kinds = {name: kind_of(first.columns[name]) for name in encoder.weighting.by}
+    kinds = {name: kind_of(first.columns[name]) for name in encoder.row_options.by}
     places = GroupKeys(sums.keys, kinds).order()
     (n, log_precision), solved = sums.tallies[places].T, Solved.empty(len(places), stack)
     stack.solve(sums.records, places, solved)
@@ -52,13 +52,17 @@ def fit_groups(dataset: Dataset, spec: Spec) -> GroupModel:
     unsound = stack.unsound(solved, n, row_counts.heaviest / row_counts.lightest) & (n > 0)
     if (cancelling := solved.cancels(n) & ~unsound).any():
         _measure_residuals(model, dataset, cancelling)
-    if "se" in spec or encoder.weighting.cluster is not None:
+    if "se" in spec or encoder.row_options.cluster is not None:
         model = replace(model, sandwiches=sandwiches.estimate(model, dataset, ~unsound))
     if unsound.any():
         model = _with_fits_alone(model, dataset, np.flatnonzero(unsound))
     return replace(
         model,
-        notes=(*dataset.passes.scan.notes, *notes.about_rows(row_counts, encoder.weighting), *_notes(model)),
+        notes=(
+            *dataset.passes.scan.notes,
+            *notes.about_rows(row_counts, encoder.row_options),
+            *_notes(model),
+        ),
     )
 
 

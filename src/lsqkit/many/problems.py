@@ -49,7 +49,7 @@ def prepared(
         raise FormulaError(f"Absorbed factors and instruments cannot be used with {caller}.")
 
     ((dataset, spec),) = from_formulas([formula], opened(data, options), options, by=_names(by))
-    if isinstance(dataset.encoder.weighting.cluster, tuple):
+    if isinstance(dataset.encoder.row_options.cluster, tuple):
         raise OptionError(f"cluster= takes only one column in {caller}.")
     if spec.automatic:
         raise OptionError(f'ridge="auto" cannot be used with {caller}. Give a number.')
@@ -134,7 +134,7 @@ def fit_alone(encoder: Encoder, passes: Passes, spec: Spec) -> Model | None:
     assert isinstance(encoder.design, FormulaDesign)
     design = replace(encoder.design, fixed_levels=encoder.levels)
     try:
-        model = fit_model(Dataset(Encoder(design, replace(encoder.weighting, by=())), passes), spec)
+        model = fit_model(Dataset(Encoder(design, replace(encoder.row_options, by=())), passes), spec)
     except (SolveError, OptionError):
         return None
     assert isinstance(model.encoder.design, FormulaDesign)

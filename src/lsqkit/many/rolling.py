@@ -51,15 +51,15 @@ def rolling(
     sample = encoder.sample(batch)
     row_counts = RowCounts.of(batch, sample, None)
     if not row_counts.n:
-        raise no_rows(row_counts, encoder.weighting)
+        raise no_rows(row_counts, encoder.row_options)
     dataset.refuse_totals(replace(row_counts, extent=encoder.design.extent(sample.batch)))
-    windows = windows_of(batch, encoder.weighting, window, half_life)
+    windows = windows_of(batch, encoder.row_options, window, half_life)
     usable = sample if windows.order is None else encoder.sample(windows.batch)
     fits = fit_windows(
         encoder, spec, windows, usable, max(least, 1), row_counts.heaviest / row_counts.lightest
     )
 
-    sentences = [*dataset.passes.scan.notes, *notes.about_rows(row_counts, encoder.weighting)]
+    sentences = [*dataset.passes.scan.notes, *notes.about_rows(row_counts, encoder.row_options)]
     if len(fits.aliased):
         terms = listing(np.array(encoder.columns.names)[fits.aliased.any(axis=0)])
         sentences.append(

@@ -26,7 +26,7 @@ def estimate(model: GroupModel, dataset: Dataset, chosen: Mask) -> Sandwiches:
     meat = Stack.plain(p, intercept=False, outputs=1)
     records = np.zeros((model.stack.outputs, len(n), meat.record_size))
     sd = model.solved.sd(model.n)
-    if model.encoder.weighting.cluster is None:
+    if model.encoder.row_options.cluster is None:
         task = partial(_meats, model, meat)
         for groups, parts in revisit(model, dataset, chosen, task, whiten=True, doing="Robust errors"):
             for part, total in zip(parts, records, strict=True):
@@ -91,7 +91,7 @@ def _cluster_scores(model: GroupModel, dataset: Dataset, chosen: Mask) -> tuple[
 
 
 def _scores(model: GroupModel, applied: Applied, batch: Batch) -> tuple[Indices, Keys, Floats]:
-    (clusters,) = model.encoder.weighting.labels("cluster", batch)
+    (clusters,) = model.encoder.row_options.labels("cluster", batch)
     index, count = KeyIndex(), len(applied.groups)
     pairs = index.add(clusters.codes * np.int64(count) + applied.codes)
     weights = 1.0 if applied.rows.weights is None else applied.rows.weights

@@ -42,7 +42,7 @@ def content_of(model: GroupModel) -> dict[str, Any]:
 def model_of(content: dict[str, Any]) -> GroupModel:
     keys = GroupKeys.of({column["name"]: (column["kind"], column["keys"]) for column in content["by"]})
     encoder = version2.encoder_of(content)
-    encoder = replace(encoder, weighting=replace(encoder.weighting, by=tuple(keys.kinds)))
+    encoder = replace(encoder, row_options=replace(encoder.row_options, by=tuple(keys.kinds)))
     spec = Spec.of(content["options"], len(encoder.design.outputs), content["vector"])
     stack, count = stack_of(encoder, spec, whole=True), len(keys)
 

@@ -91,7 +91,7 @@ def _solve(stack: Stack, weight_ratio: float, rows: WindowRows) -> WindowFits:
     solved.blank(np.flatnonzero(~rows.enough))
 
     sigma = solved.sd(n)
-    if rows.encoder.weighting.sigma is None:
+    if rows.encoder.row_options.sigma is None:
         np.multiply(solved.spread, sigma[..., None], out=solved.spread)
     results = {"sigma": sigma, "r2": solved.r2.copy(), "coef": solved.coef, "std_error": solved.spread}
     table = pl.DataFrame([pl.Series("n", n), *(_column(rows, name, each) for name, each in results.items())])

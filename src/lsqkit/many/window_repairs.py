@@ -12,7 +12,7 @@ from lsqkit.linalg.stack import Solved, Stack, StackRows
 from lsqkit.many.problems import fit_alone, in_memory
 from lsqkit.model import Model, Unbiased
 from lsqkit.passes.encoder import Encoder, Sample
-from lsqkit.passes.weighting import Weighting, array_key
+from lsqkit.passes.row_options import RowOptions, array_key
 from lsqkit.predict.prediction import place
 from lsqkit.spec import Spec
 
@@ -72,7 +72,9 @@ def _fit_alone(rows: WindowRows, solved: Solved, window: int, start: int) -> Mod
     if windows.clock is not None and windows.now is not None:
         weights = weights * np.exp2((windows.clock[own] - windows.now[window]).hi)
     batch = rows.usable.batch.take(own)
-    encoder = replace(rows.encoder, weighting=Weighting(weights=name, counts=rows.encoder.weighting.counts))
+    encoder = replace(
+        rows.encoder, row_options=RowOptions(weights=name, counts=rows.encoder.row_options.counts)
+    )
     model = fit_alone(encoder, in_memory(replace(batch, columns={**batch.columns, name: weights})), rows.spec)
 
     targets = np.arange(rows.forecasts.begin[window], rows.forecasts.end[window])

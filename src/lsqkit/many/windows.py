@@ -16,7 +16,7 @@ from lsqkit.linalg.stack import sorted_by_code
 from lsqkit.many.group_keys import labels_of
 from lsqkit.option_values import is_number
 from lsqkit.passes.calendar import Times, times_of
-from lsqkit.passes.weighting import Weighting
+from lsqkit.passes.row_options import RowOptions
 
 # A number of rows, or a length of time.
 Length: TypeAlias = float | str | dt.timedelta | None
@@ -59,10 +59,10 @@ def _is_duration(length: Any) -> bool:
     return isinstance(length, str | dt.timedelta)
 
 
-def windows_of(batch: Batch, weighting: Weighting, window: Length, half_life: Length) -> Windows:
+def windows_of(batch: Batch, row_options: RowOptions, window: Length, half_life: Length) -> Windows:
     """A row without a time or a key, or outside the subset, is left out."""
-    times = None if weighting.time is None else times_of(batch.columns[weighting.time])
-    groups = labels_of(batch, weighting.by).codes if weighting.by or weighting.subset else None
+    times = None if row_options.time is None else times_of(batch.columns[row_options.time])
+    groups = labels_of(batch, row_options.by).codes if row_options.by or row_options.subset else None
     order = _order(times, groups)
     if order is not None:
         batch = batch.take(order)

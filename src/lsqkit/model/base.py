@@ -88,7 +88,7 @@ class Model(ABC):
 
     @property
     def noise_is_known(self) -> bool:
-        return "noise_cov" in self.spec or self.encoder.weighting.sigma is not None
+        return "noise_cov" in self.spec or self.encoder.row_options.sigma is not None
 
     @property
     def noise_sd(self) -> Floats:

@@ -12,7 +12,7 @@ from lsqkit.model.base import Model
 from lsqkit.model.covariance import Sandwich
 from lsqkit.model.unbiased import Unbiased
 from lsqkit.passes.row_counts import RowCounts
-from lsqkit.passes.weighting import Weighting
+from lsqkit.passes.row_options import RowOptions
 
 _MOST_OF_A_KIND = 10
 _FEW_LEVELS = 10
@@ -21,7 +21,7 @@ _NEAR_COLLINEAR = 1e4
 
 
 def about(model: Model) -> Iterator[str]:
-    yield from about_rows(model.row_counts, model.encoder.weighting)
+    yield from about_rows(model.row_counts, model.encoder.row_options)
     if model.absorption and model.absorption.singletons:
         dropped = counted(model.absorption.singletons, "row")
         yield f"Dropped {dropped} alone in a level of an absorbed factor (singletons)."
@@ -36,10 +36,10 @@ def about(model: Model) -> Iterator[str]:
         yield f"The arithmetic vouches for only {model.digits:.0f} digits of the worst coefficient."
 
 
-def about_rows(row_counts: RowCounts, weighting: Weighting) -> Iterator[str]:
+def about_rows(row_counts: RowCounts, row_options: RowOptions) -> Iterator[str]:
     yield from row_counts.notes
     if row_counts.excluded:
-        condition = weighting.expression("subset")
+        condition = row_options.expression("subset")
         left_out = f"Left out {counted(row_counts.excluded, 'row')} of {row_counts.read:,}"
         yield f"{left_out}, keeping those where {condition}." if condition else f"{left_out}, by subset=."
     if row_counts.incomplete:
@@ -118,7 +118,7 @@ def _errors(model: Unbiased) -> Iterator[str]:
         and model.covariance.blind(model.factorization.sensitivity).any()
     ):
         names = listing(np.array(model.columns.names)[~model.testable.all(axis=1)])
-        unit = "rows" if model.encoder.weighting.cluster is None else "clusters"
+        unit = "rows" if model.encoder.row_options.cluster is None else "clusters"
         yield (
             f"The {unit} cannot estimate the standard error of {names}, so it is null: "
             f"the {unit} that determine such a term are fitted exactly, and leave no residual."

@@ -99,7 +99,7 @@ def distinct_times(*parts: Times) -> Times:
 
 def calendar_of(dataset: Dataset) -> Calendar | None:
     """Rows that the fit drops still mark their time. Without time=, the rows' own order stands for it."""
-    if (name := dataset.encoder.weighting.time) is None:
+    if (name := dataset.encoder.row_options.time) is None:
         dataset.passes.check_order("Without time=, the rows are taken in their own order")
         return None
     return Calendar.of(distinct_times(*dataset.passes.map(partial(_times_in, name), "Reading the times")))

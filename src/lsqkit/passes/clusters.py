@@ -13,7 +13,7 @@ from lsqkit.linalg.holdout import Rotation, Trials, cluster_errors, compressed
 from lsqkit.linalg.influence import Influence
 from lsqkit.linalg.rows import Rows
 from lsqkit.passes.dataset import Dataset
-from lsqkit.passes.weighting import Weighting
+from lsqkit.passes.row_options import RowOptions
 
 
 def cluster_scores(dataset: Dataset, influence: Influence) -> tuple[Floats, list[Codes]]:
@@ -26,7 +26,7 @@ def cluster_scores(dataset: Dataset, influence: Influence) -> tuple[Floats, list
     shape = len(influence.unit), influence.whiten.rank
     total = np.zeros((0, shape[0] * shape[1]))
     used = np.zeros(0, bool)
-    task = partial(_scores, influence, dataset.encoder.weighting)
+    task = partial(_scores, influence, dataset.encoder.row_options)
     for ways, sums, present in dataset.each(task, "Clusters"):
         indexes = indexes or [LabelIndex(labels.values) for labels in ways]
         found = [index.add(labels) for index, labels in zip(indexes, ways, strict=True)]
@@ -43,9 +43,9 @@ def cluster_scores(dataset: Dataset, influence: Influence) -> tuple[Floats, list
 
 
 def _scores(
-    influence: Influence, weighting: Weighting, rows: Rows, batch: Batch
+    influence: Influence, row_options: RowOptions, rows: Rows, batch: Batch
 ) -> tuple[list[Labels], Floats, Mask]:
-    ways = weighting.labels("cluster", batch)
+    ways = row_options.labels("cluster", batch)
     if len(ways) == 1:
         codes, clusters = in_use(ways[0].codes, len(ways[0].values))
         ways = [replace(ways[0], codes=clusters)]
@@ -62,16 +62,16 @@ def held_out_errors(dataset: Dataset, rotation: Rotation, trials: Trials) -> Flo
     """As `row_errors`, holding out whole clusters."""
     index = KeyIndex()
     held: list[tuple[Floats, Indices]] = []
-    task = partial(_compressed, rotation, dataset.encoder.weighting)
+    task = partial(_compressed, rotation, dataset.encoder.row_options)
     for keys, rows, groups in dataset.each(task, "Clusters"):
         held = [_joined([*held, (rows, index.add(keys)[groups].astype(np.intp))])]
     return cluster_errors(*held[0], trials)
 
 
 def _compressed(
-    rotation: Rotation, weighting: Weighting, rows: Rows, batch: Batch
+    rotation: Rotation, row_options: RowOptions, rows: Rows, batch: Batch
 ) -> tuple[Keys, Floats, Indices]:
-    clusters = weighting.held_out(batch)
+    clusters = row_options.held_out(batch)
     pieces = rows.pieces(rotation.whiten.rank, 1 << 20)
     parts = [
         compressed(rotation.weighted_rows(piece), clusters.codes[at].astype(np.intp)) for at, piece in pieces

@@ -15,7 +15,7 @@ from lsqkit.design.within import WithinDesign
 from lsqkit.errors import DataError
 from lsqkit.linalg.extended import Floats, Indices, Mask
 from lsqkit.linalg.rows import Rows
-from lsqkit.passes.weighting import SUBSET, Weighting
+from lsqkit.passes.row_options import SUBSET, RowOptions
 
 T = TypeVar("T")
 
@@ -52,7 +52,7 @@ class Encoder:
     """
 
     design: Design
-    weighting: Weighting
+    row_options: RowOptions
     levels: Levels = field(default_factory=dict)
     trusting: bool = False
 
@@ -66,7 +66,7 @@ class Encoder:
 
     def without_options(self) -> "Encoder":
         """For rows that need only be encoded, whatever weights or clusters the fit's own rows had."""
-        return replace(self, weighting=Weighting())
+        return replace(self, row_options=RowOptions())
 
     def sample(self, batch: Batch, keep_weightless: bool = False) -> Sample:
         if SUBSET not in batch.columns:
@@ -83,7 +83,7 @@ class Encoder:
                 missing[name] = rows
         if isinstance(self.design, FormulaDesign):
             missing |= self.design.beyond_breaks(batch, missing)
-        precision, counts = self.weighting.read(batch)
+        precision, counts = self.row_options.read(batch)
         unusable = list(missing.values())
         incomplete = int(np.logical_or.reduce(unusable).sum()) if missing else 0
         if not keep_weightless:
@@ -119,7 +119,7 @@ class Encoder:
             entries = column.tocoo()
             missing = np.isin(np.arange(batch.size), entries.row[np.isnan(entries.data)])
             infinite = tuple(axis[np.isinf(entries.data)] for axis in entries.coords)
-        if infinite[0].size and name not in self.weighting.column_names():
+        if infinite[0].size and name not in self.row_options.column_names():
             if column.ndim == 2:
                 name = (self.design.measured if name == "X" else self.design.outputs)[infinite[1][0]]
             raise DataError(f"Column {name!r} is infinite at {batch.locate(int(infinite[0][0]))}.")

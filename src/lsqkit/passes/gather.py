@@ -84,8 +84,8 @@ def gather(encoder: Encoder, passes: Passes, worth: Callable[[Shape], bool] = is
     if not worth(shape):
         return None
     clusters, index = None, KeyIndex()
-    if encoder.weighting.cluster is not None:
-        labels = (encoder.weighting.held_out(sample.batch) for sample in samples)
+    if encoder.row_options.cluster is not None:
+        labels = (encoder.row_options.held_out(sample.batch) for sample in samples)
         clusters = np.concatenate([index.add(part.keys)[part.codes] for part in labels], dtype=np.intp)
     return Gathered(
         encoder, row_counts, [encoder.rows(sample) for sample in samples], clusters, shape, index.keys

@@ -12,8 +12,8 @@ from lsqkit.errors import DataError, OptionError, listing
 from lsqkit.linalg.extended import Floats
 from lsqkit.passes.encoder import Encoder, Sample
 from lsqkit.passes.executors import Passes
+from lsqkit.passes.row_options import RowOptions
 from lsqkit.passes.totals import ends_stand_out
-from lsqkit.passes.weighting import Weighting
 
 
 @dataclass(frozen=True)
@@ -111,21 +111,21 @@ def _means(sample: Sample) -> dict[str, float]:
 
 def why_no_rows(encoder: Encoder, passes: Passes) -> DataError | OptionError:
     """`no_rows`, after a pass that found none but did not count what it dropped."""
-    return no_rows(passes.reduce(partial(_counted, encoder), "Counting"), encoder.weighting)
+    return no_rows(passes.reduce(partial(_counted, encoder), "Counting"), encoder.row_options)
 
 
 def _counted(encoder: Encoder, batch: Batch) -> RowCounts:
     return RowCounts.of(batch, encoder.sample(batch), None)
 
 
-def no_rows(row_counts: RowCounts | None, weighting: Weighting) -> DataError | OptionError:
+def no_rows(row_counts: RowCounts | None, row_options: RowOptions) -> DataError | OptionError:
     if row_counts is None or not row_counts.read:
         return DataError("The data has no rows.")
     if row_counts.excluded == row_counts.read:
         return OptionError("No rows are left to fit: subset= holds in none of them.")
     if row_counts.weightless:
         options = " or ".join(
-            f"{name}=" for name in ("weights", "counts") if getattr(weighting, name) is not None
+            f"{name}=" for name in ("weights", "counts") if getattr(row_options, name) is not None
         )
         return OptionError(f"No rows are left to fit: {options} is zero in every complete row.")
     return DataError(

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from lsqkit.batch import Batch, Partition
 from lsqkit.design.standalone import holds
 from lsqkit.errors import LsqkitError, OptionError
+from lsqkit.passes.row_options import SUBSET
 from lsqkit.passes.scans import Wrapper
-from lsqkit.passes.weighting import SUBSET
 
 
 @dataclass(frozen=True)

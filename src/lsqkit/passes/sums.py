@@ -72,7 +72,7 @@ class Summing:
         if earlier is not None:
             return earlier if sums is None else self.merge(earlier, sums)
         if sums is None or not sums.folds:
-            raise no_rows(sums.row_counts if sums else None, self.encoder.weighting)
+            raise no_rows(sums.row_counts if sums else None, self.encoder.row_options)
         return sums
 
     def batch(self, batch: Batch) -> Sums:
@@ -108,9 +108,9 @@ class Summing:
         return Sums(RowCounts.of(batch, sample, design.extent(sample.batch, dense_extent)), levels, folds)
 
     def _shares(self, sample: Sample) -> Iterator[Floats]:
-        if self.encoder.weighting.cluster is None:
+        if self.encoder.row_options.cluster is None:
             return fold_shares(sample.copies, None, self.folds)
-        clusters = self.encoder.weighting.held_out(sample.batch)
+        clusters = self.encoder.row_options.held_out(sample.batch)
         return fold_shares(sample.copies, checksums(clusters.keys)[clusters.codes], self.folds)
 
     def _sum(self, rows: Rows, copies: Floats) -> Moments:
@@ -125,7 +125,7 @@ class Summing:
         width = check_width(design, levels)
         folds: dict[int, Moments] = {}
         # Each part numbered its rows from 0, so the later one's folds turn to carry on the count.
-        for part, turn in (first, 0), (second, 0 if self.encoder.weighting.cluster else first.row_counts.n):
+        for part, turn in (first, 0), (second, 0 if self.encoder.row_options.cluster else first.row_counts.n):
             positions = design.relocate(part.levels, levels)
             for number, moments in part.folds.items():
                 fold = (number + turn) % self.folds
@@ -146,4 +146,4 @@ def fold_shares(copies: Floats, cluster_hashes: NDArray[Any] | None, folds: int)
 def settled(encoder: Encoder, row_counts: RowCounts, levels: Levels) -> Encoder:
     """The encoder for later passes. Levels that a type lists but no row uses are forgotten."""
     used = {name: replace(found, listed=()) for name, found in levels.items()}
-    return Encoder(encoder.design, encoder.weighting, used, trusting=not row_counts.incomplete)
+    return Encoder(encoder.design, encoder.row_options, used, trusting=not row_counts.incomplete)

@@ -10,7 +10,7 @@ from lsqkit.errors import DataError
 from lsqkit.keys import spelt
 from lsqkit.linalg.extended import Indices
 from lsqkit.passes.calendar import Calendar, Steps, Times, times_of
-from lsqkit.passes.weighting import Weighting
+from lsqkit.passes.row_options import RowOptions
 
 
 @dataclass(frozen=True)
@@ -22,10 +22,10 @@ class Dated:
     times: Times | None
 
     @staticmethod
-    def of(batch: Batch, weighting: Weighting) -> "Dated":
-        parts = [*(batch.columns[name] for name in weighting.by), *weighting.labels("unit", batch)]
+    def of(batch: Batch, row_options: RowOptions) -> "Dated":
+        parts = [*(batch.columns[name] for name in row_options.by), *row_options.labels("unit", batch)]
         units = Labels.combined(parts) if parts else None
-        times = None if weighting.time is None else times_of(batch.columns[weighting.time])
+        times = None if row_options.time is None else times_of(batch.columns[row_options.time])
         return Dated(batch.size, units, times)
 
     @staticmethod

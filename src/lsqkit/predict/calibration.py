@@ -16,11 +16,11 @@ from lsqkit.errors import DataError, OptionError, counted, listing, warn
 from lsqkit.inference.distributions import critical
 from lsqkit.inference.tables import table
 from lsqkit.inputs import arrays
-from lsqkit.inputs.row_options import weighting_of, with_expressions
+from lsqkit.inputs.row_options import row_options_of, with_expressions
 from lsqkit.linalg.extended import Floats, Mask
 from lsqkit.model import Model, Unbiased
 from lsqkit.passes.executors import Passes
-from lsqkit.passes.weighting import PRECISIONS, Weighting
+from lsqkit.passes.row_options import PRECISIONS, RowOptions
 from lsqkit.predict.curve import Curve, sole_variable
 from lsqkit.predict.new_data import check_weights_match, has_inputs, own_needed
 from lsqkit.predict.roots import crossings, root, search_grid
@@ -36,14 +36,14 @@ def check_calibration(model: Model, request: str) -> None:
 
 def reading_weights(
     model: Model, options: Mapping[str, Any], names: Iterable[str] = ()
-) -> tuple[Weighting, dict[str, Column]]:
+) -> tuple[RowOptions, dict[str, Column]]:
     """The weights or sigma of new readings that come with the columns `names`, and any arrays of them."""
-    check_weights_match(model.encoder.weighting, options)
-    given, columns = weighting_of({name: options.get(name) for name in PRECISIONS}, None)
+    check_weights_match(model.encoder.row_options, options)
+    given, columns = row_options_of({name: options.get(name) for name in PRECISIONS}, None)
     header = Source([*names, *model.outputs, *model.encoder.design.measured], "the readings")
     if given.weighs:
         return with_expressions(given, header), columns
-    fitted = Weighting(model.encoder.weighting.weights, model.encoder.weighting.sigma)
+    fitted = RowOptions(model.encoder.row_options.weights, model.encoder.row_options.sigma)
     for option in PRECISIONS:
         if not has_inputs(header, fitted, option):
             raise own_needed(fitted, option)
@@ -77,11 +77,11 @@ class Inverse:
         return search_grid(self.curve)
 
     def table(
-        self, y: Floats, weighting: Weighting, columns: Mapping[str, Column], replicates: Floats
+        self, y: Floats, row_options: RowOptions, columns: Mapping[str, Column], replicates: Floats
     ) -> pl.DataFrame:
         x = self.solve(y)
         with np.errstate(divide="ignore"):
-            precision = self.curve.precision(weighting, x, columns) * replicates
+            precision = self.curve.precision(row_options, x, columns) * replicates
             noise = self.curve.noise_sd / np.sqrt(precision)
         low, high = self.curve.extent
         self.faults["outside"] += int(((x < low) | (x > high)).sum())
@@ -160,13 +160,13 @@ def invert(model: Model, y: Any, level: float, options: Mapping[str, Any]) -> pl
     readings = np.atleast_1d(arrays.numbers("y", y)).astype(np.float64)
     if readings.ndim != 1:
         raise DataError("y must be a number, or a list of them.")
-    weighting, columns = reading_weights(model, options)
+    row_options, columns = reading_weights(model, options)
     given: dict[str, Any] = {**columns, "replicates=": replicates}
     for name, values in given.items():
         if np.shape(values) not in ((), (1,), readings.shape):
             raise OptionError(f"{name} must be one number, or one for each y.")
     columns = {name: np.broadcast_to(np.asarray(values), readings.shape) for name, values in columns.items()}
-    found = inverse.table(readings, weighting, columns, replicates)
+    found = inverse.table(readings, row_options, columns, replicates)
     if np.ndim(y) == 0 and inverse.faults[_AMBIGUOUS]:
         places = listing(f"{x:.6g}" for x in crossings(inverse.curve, inverse.grid, readings)[1])
         raise OptionError(f"y = {readings[0]:g} is ambiguous: the curve reaches it at {places}.")
@@ -183,9 +183,9 @@ def invert_rows(
     node = design.formula.outputs[0] if isinstance(design, FormulaDesign) else None
     names = model.outputs if node is None else [name for name in node.names() if name in design.roles()]
     source.expect(names, every_row=True)
-    weighting, _ = reading_weights(model, options, source.names)
+    row_options, _ = reading_weights(model, options, source.names)
     header = Source([*source.names, inverse.curve.variable])
-    roles = weighting.inputs(header)
+    roles = row_options.inputs(header)
     roles = {name: role for name, role in roles.items() if header.resolve(name) != inverse.curve.variable}
 
     def readings(batch: Batch) -> Floats:
@@ -195,5 +195,5 @@ def invert_rows(
 
     scan = source.scan(roles | dict.fromkeys(names, "number"))
     for batch in Passes(scan).by_row(8).map(lambda batch: batch, "Inverting"):
-        yield inverse.table(readings(batch), weighting, batch.columns, replicates).drop("y")
+        yield inverse.table(readings(batch), row_options, batch.columns, replicates).drop("y")
     inverse.warn()

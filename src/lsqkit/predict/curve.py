@@ -12,7 +12,7 @@ from lsqkit.design.formula import FormulaDesign
 from lsqkit.linalg.extended import Floats
 from lsqkit.model import Model
 from lsqkit.passes.encoder import Encoder
-from lsqkit.passes.weighting import Weighting
+from lsqkit.passes.row_options import RowOptions
 from lsqkit.predict import prediction
 
 
@@ -57,12 +57,12 @@ class Curve:
             found = prediction.intervals(self.model, 0.95, placed.weighted(precision))
         return {name: placed.scattered(values)[:, self.output] for name, values in found.items()}
 
-    def precision(self, weighting: Weighting, x: Floats, others: Mapping[str, Column] = {}) -> Floats:
+    def precision(self, row_options: RowOptions, x: Floats, others: Mapping[str, Column] = {}) -> Floats:
         """Of a new row at each x. The weights may depend on x, on the output and on the `others`."""
         columns = {self.model.outputs[self.output]: self(x), **others, self.variable: x}
         header = Source(columns)
-        needed = {name: columns[header.resolve(name)] for name in weighting.inputs(header)}
-        found = weighting.precision(Batch(needed, len(x), "reading {}".format), strict=False)
+        needed = {name: columns[header.resolve(name)] for name in row_options.inputs(header)}
+        found = row_options.precision(Batch(needed, len(x), "reading {}".format), strict=False)
         return np.ones(len(x)) if found is None else found
 
     def _placed(self, x: Floats) -> prediction.Placed:
@@ -71,5 +71,5 @@ class Curve:
             columns = {self.variable: x}
             if design.kinds[self.variable] != "number":
                 design = replace(design, kinds=design.kinds | {self.variable: "number"})
-        encoder = Encoder(design, Weighting(), self.model.encoder.levels)
+        encoder = Encoder(design, RowOptions(), self.model.encoder.levels)
         return prediction.place(self.model, encoder, Batch(columns, len(x), str))

@@ -12,7 +12,7 @@ from lsqkit.inference.tables import table
 from lsqkit.linalg.extended import Floats
 from lsqkit.model import Model
 from lsqkit.option_values import is_number
-from lsqkit.passes.weighting import Weighting
+from lsqkit.passes.row_options import RowOptions
 from lsqkit.predict.calibration import check_calibration, checked_replicates, reading_weights
 from lsqkit.predict.curve import Curve
 from lsqkit.predict.roots import root
@@ -30,18 +30,18 @@ def detection_limits(model: Model, alpha: float, beta: float, options: Mapping[s
         if not (is_number(risk) and 0 < risk <= 0.5):
             raise OptionError(f"{name}= must be above 0 and at most 0.5, as in 0.05, but is {risk!r}.")
     replicates = checked_replicates(options.get("replicates", 1))
-    weighting, columns = reading_weights(model, options)
+    row_options, columns = reading_weights(model, options)
     if columns or replicates.ndim:
         raise OptionError("Detection limits take one number of replicates, and no array of weights or sigma.")
     quantiles = stats.t.isf([alpha, beta, alpha / 2], np.max(model.df_limits))
     curves = (Curve(model, output) for output in range(len(model.outputs)))
-    limits = np.array([_limits(curve, weighting, float(replicates), quantiles) for curve in curves])
+    limits = np.array([_limits(curve, row_options, float(replicates), quantiles) for curve in curves])
     if np.isnan(limits).any():
         warn("A limit is null, because no amount up to 10 times the greatest standard is clear of the noise.")
     return table({"output": model.outputs, **dict(zip(_NAMES, limits.T, strict=True))}, _NAMES)
 
 
-def _limits(curve: Curve, weighting: Weighting, replicates: float, quantiles: Floats) -> list[float]:
+def _limits(curve: Curve, row_options: RowOptions, replicates: float, quantiles: Floats) -> list[float]:
     t_alpha, t_beta, t_two_sided = quantiles
     top, at_zero = curve.extent[1], curve.bands(np.zeros(1))
     blank, blank_error, grid = at_zero["fit"], at_zero["se_fit"], top * _GRID
@@ -50,7 +50,7 @@ def _limits(curve: Curve, weighting: Weighting, replicates: float, quantiles: Fl
     direction = np.sign(curve(np.array([top])) - blank)
 
     def noise(x: Floats) -> Floats:
-        return np.asarray(curve.noise_sd / np.sqrt(curve.precision(weighting, x) * replicates))
+        return np.asarray(curve.noise_sd / np.sqrt(curve.precision(row_options, x) * replicates))
 
     blank_noise, top_noise = noise(np.array([grid[0], top]))
     if blank_noise < 1e-7 * top_noise:

@@ -17,14 +17,14 @@ from lsqkit.errors import DataError, OptionError, warn
 from lsqkit.inputs import arrays
 from lsqkit.inputs.datasets import array_scan
 from lsqkit.inputs.lags import stored_roles, with_lags
-from lsqkit.inputs.row_options import weighting_of, with_expressions
+from lsqkit.inputs.row_options import row_options_of, with_expressions
 from lsqkit.inputs.tables import opened, table_passes
 from lsqkit.keys import key_columns, spelt
 from lsqkit.options import READING
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
 from lsqkit.passes.executors import Passes
-from lsqkit.passes.weighting import Weighting, array_key
+from lsqkit.passes.row_options import RowOptions, array_key
 
 if TYPE_CHECKING:
     from lsqkit.data import Source
@@ -49,7 +49,7 @@ UPDATING = Needs(outputs=True, required=("weights", "sigma", "counts", "subset")
 
 def new_rows(encoder: Encoder, data: Any, y: Any, options: Mapping[str, Any], needs: Needs) -> Dataset:
     """New data for a fitted encoder. An option is what the keyword says, or else what it was in the fit."""
-    design, fitted = encoder.design, encoder.weighting
+    design, fitted = encoder.design, encoder.row_options
     source = None if isinstance(design, MatrixDesign) else opened(data, options)
     if source is not None:
         roles = _roles(encoder, needs.outputs)
@@ -70,20 +70,20 @@ def new_rows(encoder: Encoder, data: Any, y: Any, options: Mapping[str, Any], ne
                 raise own_needed(fitted, option)
 
     if source is None:
-        weighting, passes = _new_arrays(design, data, y, options, needs.outputs)
+        row_options, passes = _new_arrays(design, data, y, options, needs.outputs)
     else:
         if y is not None:
             raise OptionError("A formula finds its output in the data, so y cannot be given apart.")
-        weighting, given = weighting_of(options, source.index)
-        weighting = replace(with_expressions(weighting, source), by=fitted.by)
-        passes = table_passes(source, stored, weighting, arrays=given, executor=options.get("executor"))
+        row_options, given = row_options_of(options, source.index)
+        row_options = replace(with_expressions(row_options, source), by=fitted.by)
+        passes = table_passes(source, stored, row_options, arrays=given, executor=options.get("executor"))
         if needs is not UPDATING and not source.keeps_order(stored):
             warn("This query promises no order for its rows, and so the results have none. Sort it first.")
         assert isinstance(design, FormulaDesign)
         if design.marks is not None:  # Version 1 did not save them.
             _check_marks({name: design.marks.get(name, "") for name in stored}, source.marks)
-        passes, _ = with_lags(passes, roles, weighting, design.time_gap)
-    encoder = replace(encoder, weighting=weighting, trusting=False)
+        passes, _ = with_lags(passes, roles, row_options, design.time_gap)
+    encoder = replace(encoder, row_options=row_options, trusting=False)
     dataset = Dataset(encoder, passes, may_have_totals=source is not None and options.get("skip_footer") != 0)
     return with_leverages(dataset) if needs is DIAGNOSING else dataset
 
@@ -123,13 +123,13 @@ def _roles(encoder: Encoder, outputs: bool) -> dict[str, Role]:
     return roles
 
 
-def check_weights_match(fitted: Weighting, options: Mapping[str, Any]) -> None:
+def check_weights_match(fitted: RowOptions, options: Mapping[str, Any]) -> None:
     if options.get("sigma" if fitted.sigma is None else "weights") is not None:
         used, refused = ("did not use", "sigma") if fitted.sigma is None else ("used", "weights")
         raise OptionError(f"The fit {used} sigma=, so new rows cannot have {refused}=.")
 
 
-def has_inputs(header: "Source", fitted: Weighting, option: str) -> bool:
+def has_inputs(header: "Source", fitted: RowOptions, option: str) -> bool:
     try:
         fitted.inputs(header, [option])
     except DataError:
@@ -137,7 +137,7 @@ def has_inputs(header: "Source", fitted: Weighting, option: str) -> bool:
     return True
 
 
-def own_needed(fitted: Weighting, option: str) -> OptionError:
+def own_needed(fitted: RowOptions, option: str) -> OptionError:
     name, text = getattr(fitted, option), fitted.expression(option)
     columns = (
         f"the columns of {text}, or "
@@ -151,7 +151,7 @@ def own_needed(fitted: Weighting, option: str) -> OptionError:
 
 def _new_arrays(
     design: Design, X: Any, y: Any, options: Mapping[str, Any], outputs: bool
-) -> tuple[Weighting, Passes]:
+) -> tuple[RowOptions, Passes]:
     assert isinstance(design, MatrixDesign)
     if outputs and y is None:
         if not (isinstance(X, tuple) and len(X) == 2):
@@ -167,11 +167,11 @@ def _new_arrays(
         X = np.asarray(X)[None]
     if set(arrays.column_names(y) or ()) >= set(design.outputs):
         y = arrays.by_name(y, design.outputs)
-    weighting, scan = array_scan(X, y, options)
+    row_options, scan = array_scan(X, y, options)
     for name, expected in ("X", design.measured), ("y", design.outputs):
         if name in scan.columns and (found := scan.columns[name].shape[1]) != len(expected):
             raise DataError(f"{name} has {found:,} columns, but the fit had {len(expected):,}.")
-    return weighting, Passes(scan, options.get("executor"))
+    return row_options, Passes(scan, options.get("executor"))
 
 
 def _is_path(data: Any) -> bool:

@@ -16,7 +16,7 @@ from lsqkit.linalg.extended import Floats, column_norms
 from lsqkit.model import Model, Oblique, Unbiased
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
-from lsqkit.passes.weighting import SUBSET
+from lsqkit.passes.row_options import SUBSET
 from lsqkit.predict import prediction
 from lsqkit.predict.prediction import Placed, place
 
@@ -103,8 +103,8 @@ def intervals(model: Model, dataset: Dataset, level: float) -> Iterator[dict[str
 
 def _intervals(model: Model, encoder: Encoder, level: float, batch: Batch) -> Results:
     """A row whose weight is unknown still has limits for its mean."""
-    precision = encoder.weighting.precision(batch, strict=False)
-    if precision is None and model.encoder.weighting.weighs:
+    precision = encoder.row_options.precision(batch, strict=False)
+    if precision is None and model.encoder.row_options.weighs:
         precision = np.full(batch.size, np.nan)
     needed = {*encoder.design.roles(outputs=False), SUBSET}
     predictors = replace(
@@ -117,7 +117,7 @@ def _intervals(model: Model, encoder: Encoder, level: float, batch: Batch) -> Re
     found = _results(model, encoder.without_options(), task, False, predictors)
     if precision is None or not (np.isnan(precision) & ~np.isnan(found.values["se_fit"][:, 0])).any():
         return found
-    option = "weights" if model.encoder.weighting.sigma is None else "sigma"
+    option = "weights" if model.encoder.row_options.sigma is None else "sigma"
     return replace(
         found, notes=(*found.notes, f"The prediction limits are null for rows without their own {option}=.")
     )
@@ -185,7 +185,7 @@ def as_table(model: Model, values: dict[str, Floats]) -> "pl.DataFrame":
     unused = pl.Series(np.isnan(values.get("leverage", first)).ravel())
     absent = set() if isinstance(model, Unbiased) else {"cooks_distance", "rstudent"}
     absent |= {"se_fit", "conf_low", "conf_high"} if not model.testable.all() else set()
-    weighs = model.encoder.weighting.weighs or isinstance(model, Oblique)
+    weighs = model.encoder.row_options.weighs or isinstance(model, Oblique)
     if weighs or not model.testable.any(axis=0).all():
         absent |= {"pred_low", "pred_high"}
 

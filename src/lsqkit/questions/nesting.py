@@ -24,7 +24,7 @@ from lsqkit.inference.distributions import f_tail
 from lsqkit.inference.terms import complement
 from lsqkit.linalg.extended import Floats, column_norms
 from lsqkit.model import Sandwich, Unbiased
-from lsqkit.passes.weighting import Weighting
+from lsqkit.passes.row_options import RowOptions
 from lsqkit.predict.prediction import place, predictions
 from lsqkit.questions.predictors import Predictors
 
@@ -175,6 +175,6 @@ def _trial_columns(model: Unbiased, size: int) -> dict[Node, Column]:
 def _placed(model: Unbiased, settings: dict[Node, Column], size: int) -> tuple[Floats, Floats]:
     """The rows' orthonormal coordinates and fitted values, with NaN where the fit cannot say."""
     batch = Predictors.of(model, "lsqkit.anova()").supposing(Batch({}, size, str), settings).batch
-    placed = place(model, replace(model.encoder, weighting=Weighting(), trusting=False), batch)
+    placed = place(model, replace(model.encoder, row_options=RowOptions(), trusting=False), batch)
     coordinates, fitted = model.factorization.whitening(placed.rows), predictions(model, placed)["fit"]
     return placed.scattered(coordinates), placed.scattered(fitted)

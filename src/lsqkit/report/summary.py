@@ -104,10 +104,10 @@ def table_section(
 
 
 def _method(model: Model) -> str:
-    weighting = model.encoder.weighting
+    row_options = model.encoder.row_options
     meanings = {"weights": "precision weights", "sigma": "known sigma", "counts": "frequency counts"}
     weights = [
-        meanings[option] + weighting.origin(option) for option in weighting.given() if option in meanings
+        meanings[option] + row_options.origin(option) for option in row_options.given() if option in meanings
     ]
     factors = model.absorption.factors if model.absorption else ()
     absorbed = [f"{factor.term.name} ({counted(len(factor.index), 'level')})" for factor in factors]

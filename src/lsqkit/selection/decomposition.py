@@ -56,10 +56,10 @@ def bias_variance(
     if (options.get("standardize") or options.get("penalize_intercept")) and ridge is None:
         raise OptionError("standardize= and penalize_intercept= have no meaning without ridge=.")
     if sigma is None and isinstance(truth, Fit):
-        weighting = truth._model.encoder.weighting
-        if weighting.weights is not None or isinstance(weighting.sigma, str):
+        row_options = truth._model.encoder.row_options
+        if row_options.weights is not None or isinstance(row_options.sigma, str):
             raise OptionError("A weighted Fit has no one level of noise, so give sigma= with it.")
-        sigma = float(truth._model.noise_sd[0]) * (weighting.sigma or 1.0)
+        sigma = float(truth._model.noise_sd[0]) * (row_options.sigma or 1.0)
     if sigma is not None and not (isinstance(sigma, int | float | np.number) and 0 <= sigma < np.inf):
         raise OptionError(f"sigma= must be one finite number, 0 or more, not {sigma!r}.")
 

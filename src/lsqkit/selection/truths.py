@@ -21,7 +21,7 @@ from lsqkit.errors import DataError, OptionError
 from lsqkit.inputs.tables import opened
 from lsqkit.linalg.extended import Extended, side_by_side
 from lsqkit.model import Model, Unbiased
-from lsqkit.passes.weighting import array_key
+from lsqkit.passes.row_options import array_key
 from lsqkit.predict.prediction import place
 from lsqkit.result import Fit
 

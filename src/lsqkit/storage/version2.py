@@ -21,8 +21,8 @@ from lsqkit.linalg.working_columns import WorkingColumns
 from lsqkit.model import Model, Sandwich, Saved, Unbiased
 from lsqkit.passes.encoder import Encoder
 from lsqkit.passes.row_counts import RowCounts
+from lsqkit.passes.row_options import RowOptions
 from lsqkit.passes.sums import check_width
-from lsqkit.passes.weighting import Weighting
 from lsqkit.spec import Spec
 from lsqkit.storage.absorption import absorption_fields, within_design
 
@@ -58,7 +58,7 @@ def encoder_fields(encoder: Encoder) -> dict[str, Any]:
         "matrix": matrix,
         "levels": {name: _named(found, "names", "order") for name, found in encoder.levels.items()},
         "absorbed": absorption_fields(design.absorption) if isinstance(design, WithinDesign) else None,
-        "weighting": encoder.weighting.given(),
+        "weighting": encoder.row_options.given(),
     }
 
 
@@ -83,10 +83,10 @@ def encoder_of(content: dict[str, Any]) -> Encoder:
     check_width(design, levels, WIDE_COLUMNS)
     if isinstance(design, FormulaDesign) and design.formula.absorbed:
         design = within_design(design, levels, content["absorbed"])
-    weighting: dict[str, Any] = {
+    row_options: dict[str, Any] = {
         name: tuple(own) if isinstance(own, list) else own for name, own in content["weighting"].items()
     }
-    encoder = Encoder(design, Weighting(**weighting), levels)
+    encoder = Encoder(design, RowOptions(**row_options), levels)
     if list(encoder.columns.names) != content["terms"]:
         raise ValueError("its terms are not those of its formula.")
     return encoder

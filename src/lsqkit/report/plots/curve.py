@@ -25,7 +25,7 @@ def draw_curve(model: Model, output: int, cloud: Cloud, axes: Axes) -> None:
     name, observed = design.measured[0], points.fitted + points.residual
     kind = design.kinds[name] if isinstance(design, FormulaDesign) else "number"
     # The quantiles add detail where the rows crowd, as they do under log(x).
-    logarithmic = model.encoder.weighting.weighs and _spans_decades(points.x) and _spans_decades(observed)
+    logarithmic = model.encoder.row_options.weighs and _spans_decades(points.x) and _spans_decades(observed)
     even = (np.geomspace if logarithmic else np.linspace)(points.x.min(), points.x.max(), 400)
     grid = np.union1d(even, np.quantile(points.x, np.linspace(0, 1, 101)))
     curve = Curve(model, output)
@@ -34,7 +34,7 @@ def draw_curve(model: Model, output: int, cloud: Cloud, axes: Axes) -> None:
 
     x, along = _as_kind(points.x, kind), _as_kind(grid, kind)
     dots(axes, cloud, x, observed)
-    if model.encoder.weighting.sigma is not None and len(x) <= _MOST_ERROR_BARS:
+    if model.encoder.row_options.sigma is not None and len(x) <= _MOST_ERROR_BARS:
         sigma = model.noise_sd[output] / np.sqrt(points.precision)
         axes.vlines(x, observed - sigma, observed + sigma, BLUE, linewidth=0.9)
     entries: list[tuple[Artist, str]] = [(axes.plot(along, found["fit"], color=RED, linewidth=1.5)[0], "Fit")]
@@ -63,12 +63,12 @@ def _as_kind(x: Floats, kind: str) -> NDArray[Any]:
 
 def _new_precision(curve: Curve, grid: Floats) -> tuple[Floats, str]:
     """The precision of a new row at each x, NaN if that is unknown, and words on any that is assumed."""
-    weighting, counts = curve.model.encoder.weighting, curve.model.row_counts
+    row_options, counts = curve.model.encoder.row_options, curve.model.row_counts
     if counts.lightest == counts.heaviest:
         each = counts.lightest
-        words = f" at weight {each:.3g}" if weighting.sigma is None else f" at sigma {each**-0.5:.3g}"
-        return np.full(len(grid), each), words if weighting.weighs else ""
+        words = f" at weight {each:.3g}" if row_options.sigma is None else f" at sigma {each**-0.5:.3g}"
+        return np.full(len(grid), each), words if row_options.weighs else ""
     try:
-        return curve.precision(weighting, grid), ""
+        return curve.precision(row_options, grid), ""
     except DataError:
         return np.full(len(grid), np.nan), ""

@@ -133,7 +133,7 @@ def _clouds(
     model: Model, dataset: Dataset, outputs: list[int], leverages: bool
 ) -> tuple[list[Cloud], list[int]]:
     """With the size of each batch. Only rows in order of time are all held, to be sorted."""
-    time, generator = time_column(model, dataset.encoder.weighting), np.random.default_rng(_SEED)
+    time, generator = time_column(model, dataset.encoder.row_options), np.random.default_rng(_SEED)
     # The dual finds its leverages from all of its few rows at once.
     dual = streams.diagnostics(model, dataset) if leverages and isinstance(model, WideRidge) else {}
     kept: dict[int, Points] = {}
@@ -197,7 +197,7 @@ def _points(
 def _measure(model: Model, encoder: Encoder, outputs: list[int], time: str | None, batch: Batch) -> _Measured:
     placed = place(model, encoder, batch, outputs=True)
     found = diagnostics(model, placed)
-    units = encoder.weighting.labels("unit", batch) if time else []
+    units = encoder.row_options.labels("unit", batch) if time else []
     used = ~np.isnan(found["residual"][:, 0])
     if not used.all():
         found = {name: values[used] for name, values in found.items()}

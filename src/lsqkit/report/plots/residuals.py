@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.dates import date2num
 
 from lsqkit.model import Model, Unbiased
-from lsqkit.passes.weighting import array_key
+from lsqkit.passes.row_options import array_key
 from lsqkit.report.plots.points import SAMPLED, Cloud, Points
 from lsqkit.report.plots.quantiles import normal_scores
 from lsqkit.report.plots.scatter import dots, name_rows, trend
@@ -57,7 +57,7 @@ def _against_fitted(model: Model, cloud: Cloud, noisy: bool, axes: Axes) -> None
     elif reach := 100 * max(np.abs(weighted).max(), _ROUNDING * np.abs(points.fitted).max()):
         # Magnified to fill the panel, rounding would look like a pattern.
         axes.set_ylim(-reach, reach)
-    scaling = " × √weight" if model.encoder.weighting.sigma is None else " / sigma"
+    scaling = " × √weight" if model.encoder.row_options.sigma is None else " / sigma"
     label(axes, "Fitted value", "Residual" + (scaling if (points.precision != 1).any() else ""))
 
 

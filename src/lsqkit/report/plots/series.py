@@ -10,15 +10,15 @@ from lsqkit.batch import Labels
 from lsqkit.design.formula import FormulaDesign
 from lsqkit.linalg.extended import Floats
 from lsqkit.model import Model
-from lsqkit.passes.weighting import Weighting
+from lsqkit.passes.row_options import RowOptions
 
 ROW_ORDER = ""
 
 
-def time_column(model: Model, weighting: Weighting) -> str | None:
+def time_column(model: Model, row_options: RowOptions) -> str | None:
     """What orders the rows: `time`, their own order if the fit assumed it, or its one column of dates."""
-    if weighting.time is not None:
-        return weighting.time
+    if row_options.time is not None:
+        return row_options.time
     if model.spec["se"] == "hac" or "correlation" in model.spec:
         return ROW_ORDER
     design = model.encoder.design

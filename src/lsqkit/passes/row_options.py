@@ -33,7 +33,7 @@ def _role(option: str) -> Role:
 
 
 @dataclass(frozen=True)
-class Weighting:
+class RowOptions:
     """Each option is a column's name, one number for every row, or None.
 
     Weights, sigma and subset may also be an expression, which is marked as in "weights=1/x^2".
