@@ -51,9 +51,22 @@ CASES = {
     "elastic net": (PLAIN, {"lasso": 5, "ridge": 2, "standardize": True}),
     "lasso auto": (PLAIN, {"lasso": "auto"}),
     "lasso auto by cluster": (PLAIN, {"lasso": "auto", "cluster": "id"}),
+    "penalty factor": (PLAIN, {"lasso": 20, "penalty_factor": {"z": 0}}),
+    "bounds": (PLAIN, {"bounds": (0, None), "subset": "u > -0.8"}),
+    "constraints": (PLAIN, {"constraints": ["x + z = 1"], "se": "hc1"}),
+    "absorbed": ("y ~ x + g | firm + day", {"cluster": ["firm", "day"]}),
+    "absorbed slopes": ("y ~ gappy | firm[u] + g:h", {"weights": "w"}),
+    "instruments": ("y ~ g | firm | y3 ~ x:z + k", {"se": "hc1"}),
+    "lags": ("y ~ lag(gappy) + diff(x) + lead(label)", {"time": "row"}),
+    "hac": (PLAIN, {"se": "hac", "time": "row", "unit": "h", "lags": 3}),
+    "driscoll_kraay": ("y ~ x + z | firm", {"se": "driscoll_kraay", "time": "day"}),
+    "huber": (PLAIN, {"loss": "huber", "counts": "c"}),
+    "ar1": ("y ~ x + gappy", {"correlation": "ar1", "time": "row", "unit": "h"}),
+    "row_cov": (PLAIN, {"row_cov": 0.5 ** abs(np.arange(180)[:, None] - np.arange(180))}),
+    "prior": (PLAIN, {"prior_sd": "auto"}),
 }
 # These are defined by the order of the rows.
-IN_ORDER = {"lasso auto"}
+IN_ORDER = {"lasso auto", "row_cov"}
 
 TABLES = {
     "polars": lambda parts: pl.concat(parts, rechunk=False),
