@@ -1,0 +1,122 @@
+"""The pass that sums each row with the one before it in time, for an AR(1) correlation.
+
+A batch sums the neighbours that it holds. Only the edges of its runs of consecutive times are kept, to be
+joined with the other batches' runs, so rows that come in order need no memory.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from lsqkit.batch import Batch
+from lsqkit.errors import OptionError
+from lsqkit.linalg.autoregression import Neighbours
+from lsqkit.linalg.extended import Floats, Indices
+from lsqkit.linalg.influence import Influence
+from lsqkit.linalg.rows import Rows
+from lsqkit.passes.calendar import Calendar
+from lsqkit.passes.dataset import Dataset
+from lsqkit.passes.row_options import RowOptions
+from lsqkit.passes.scratch import scratch
+from lsqkit.passes.time_order import Dated
+
+_PIECE_ROWS = 1 << 13
+
+
+@dataclass(frozen=True)
+class _Runs:
+    """Where each run starts and how long it is, with the cross products of the differences within runs.
+
+    `edges` has each run's first row and then, if that is another, its last.
+    """
+
+    starts: Dated
+    lengths: Indices
+    edges: Floats
+    differences: Floats
+
+
+def summed_neighbours(
+    dataset: Dataset, influence: Influence, calendar: Calendar | None, n: int
+) -> Neighbours:
+    """Of the n rows' orthonormal columns and residuals."""
+    width = influence.whiten.rank + len(influence.unit)
+    edges, differences = scratch(n, width), np.zeros((width, width))
+    starts, lengths, end = [], [], 0
+    for runs in dataset.each(
+        partial(_runs, influence, dataset.encoder.row_options, calendar), "Pairing rows"
+    ):
+        edges[end : end + len(runs.edges)] = runs.edges
+        end += len(runs.edges)
+        differences += runs.differences
+        starts.append(runs.starts)
+        lengths.append(runs.lengths)
+    return _joined(_Runs(Dated.joined(starts), np.concatenate(lengths), edges, differences), calendar)
+
+
+def _runs(
+    influence: Influence, options: RowOptions, calendar: Calendar | None, rows: Rows, batch: Batch
+) -> _Runs:
+    dated, width = Dated.of(batch, options), influence.whiten.rank + len(influence.unit)
+    order, places = dated.in_order(calendar, apart=1)
+    starting = np.append(True, np.diff(places) > 1)
+    is_edge = starting | np.append(starting[1:], True)
+
+    edges, differences, before = [], np.zeros((width, width)), np.zeros(width)
+    for at, piece in (rows if order is None else rows.take(order)).pieces(2 * width):
+        own = influence.weighted_rows(piece)
+        edges.append(own[is_edge[at]])
+        change = np.empty_like(own)
+        np.subtract(own[1:], own[:-1], out=change[1:])
+        change[0] = own[0] - before
+        change[starting[at]] = 0.0
+        differences += change.T @ change
+        before = own[-1]
+    starts = np.flatnonzero(starting)
+    lengths = np.diff(starts, append=rows.size)
+    return _Runs(
+        dated.take(starts if order is None else order[starts]), lengths, np.vstack(edges), differences
+    )
+
+
+def _joined(runs: _Runs, calendar: Calendar | None) -> Neighbours:
+    span = int(calendar.steps[-1]) if calendar else 1
+    order, places = runs.starts.in_order(calendar, apart=2 * span)
+    order = np.arange(len(places)) if order is None else order
+    lengths = runs.lengths[order]
+    gaps = np.diff(places) - (lengths[:-1] - 1 if calendar else 0)
+    if (gaps < 1).any():
+        raise runs.starts.repeated(int(order[1:][gaps < 1][0]))
+    last = np.cumsum(np.minimum(runs.lengths, 2))[order] - 1
+    first = last - (lengths > 1)
+    products, n = partial(_products, runs.edges), int(lengths.sum())
+
+    # Every row is in two pairs of gap 1, but for those at the ends. All the rows' products sum to I.
+    close = gaps == 1
+    ends = np.concatenate([first[:1], first[1:][~close], last[:-1][~close], last[-1:]])
+    differences = runs.differences + products(first[1:][close], minus=last[:-1][close])
+    sums = [(1, n - len(ends) // 2, differences, 2 * np.eye(len(differences)) - products(ends))]
+
+    wider = np.flatnonzero(~close & (gaps <= span))
+    wider = wider[np.argsort(gaps[wider], kind="stable")]
+    for some in np.split(wider, np.flatnonzero(np.diff(gaps[wider])) + 1) if wider.size else ():
+        earlier, later = last[some], first[some + 1]
+        sums.append(
+            (gaps[some[0]], len(some), products(later, minus=earlier), products(earlier) + products(later))
+        )
+    if not (sums := [each for each in sums if each[1]]):
+        raise OptionError('correlation="ar1" needs a unit with two rows or more.')
+    return Neighbours(n, *map(np.array, zip(*sums, strict=True)))
+
+
+def _products(edges: Floats, rows: Indices, minus: Indices | None = None) -> Floats:
+    """The cross products of some rows, or of their differences from others."""
+    total = np.zeros((edges.shape[1], edges.shape[1]))
+    for start in range(0, len(rows), _PIECE_ROWS):
+        at = slice(start, start + _PIECE_ROWS)
+        piece = edges.take(rows[at], axis=0)
+        if minus is not None:
+            piece -= edges.take(minus[at], axis=0)
+        total += piece.T @ piece
+    return total
