@@ -223,7 +223,7 @@ def test_a_row_of_leverage_one_is_left_out_and_said_to_be(data, panel):
     figure = lsqkit.fit("y ~ x + group", data).plot(data)
     peer = sm.OLS(data["y"][1:], sm.add_constant(data["x"][1:])).fit().get_influence()
     assert_allclose(dots(panel(figure, "quantiles"))[1], np.sort(peer.resid_studentized_internal))
-    assert "leverage 1" in figure.get_supxlabel()
+    assert "leverage 1" in " ".join(figure.get_supxlabel().split())
 
 
 def test_of_many_outputs_the_worst_median_and_best_are_shown(panel):

@@ -61,7 +61,7 @@ def test_the_page_is_fit_to_hand_on(data, tmp_path):
     text = " ".join(Page((tmp_path / "fit.html").read_text(encoding="utf-8")).texts)
     assert f"trial.csv · {datetime.date.today()} · lsqkit {lsqkit.__version__}" in text
     assert f"the y = {fit.coef[0]:#.6g} + {fit.coef[1]:#.6g} × log(dose (mg))" in text
-    assert all(words in text for words in ("Trial <4>", "type 3", "GVIF", "Test of g[b] = 0", "a - b"))
+    assert all(words in text for words in ("Trial <4>", "Type 3", "GVIF", "Test of g[b] = 0", "a - b"))
     assert f"{fit.means('g')['estimate'][0]:.3f}" in text
     assert "`" not in text and "na_values" in "".join(fit.notes) and "na_values" not in text
 

@@ -30,7 +30,7 @@ class Answer:
 def answers(model: Model, dataset: Dataset, options: Mapping[str, Any]) -> list[Answer]:
     found: list[Answer] = []
     for name in declared(Tables):
-        if options.get(name) not in (None, False):
+        if options.get(name) is not None and options[name] is not False:
             with warnings.catch_warnings(record=True, action="always", category=LsqkitWarning) as caught:
                 own = list(_answers(Unbiased.of(model, f"{name}()"), dataset, name, options[name]))
             cautions = tuple(dict.fromkeys(str(warning.message) for warning in caught))
@@ -44,7 +44,7 @@ def _answers(model: Unbiased, dataset: Dataset, name: str, value: Any) -> Iterat
     match name:
         case "anova":
             kind = 2 if value is True else value
-            yield Answer(name, f"Analysis of variance (ANOVA), type {kind}", anova.anova(model, kind))
+            yield Answer(name, f"Type {kind} analysis of variance (ANOVA)", anova.anova(model, kind))
         case "manova":
             yield Answer(name, "Multivariate tests (MANOVA)", anova.manova(model, 2))
         case "vif":

@@ -126,7 +126,10 @@ def _statistics(model: Model, output: int, row: Mapping[str, Any]) -> Iterator[s
     r2_digits = 4 if not 1e-12 < 1 - row["r2"] < 1e-3 else 2 - math.floor(math.log10(1 - row["r2"]))
     r2, adjusted = (_fixed(row[name], r2_digits) for name in ("r2", "adj_r2"))
     name = "R²" if model.is_centred else "Uncentred R²"
-    yield f"Residual SD {number(row['sigma'], 4)} on {df} df    {name} {r2} (adjusted {adjusted})"
+    if df == "NA":
+        yield f"{name} {r2}"
+    else:
+        yield f"Residual SD {number(row['sigma'], 4)} on {df} df    {name} {r2} (adjusted {adjusted})"
     if "r2_within" in row:
         yield f"Within R² {row['r2_within']:.4f}"
     if figures := model.figures():

@@ -12,9 +12,10 @@ from lsqkit.inference import tables
 from lsqkit.model import Model
 from lsqkit.passes.dataset import Dataset
 from lsqkit.predict.curve import sole_variable
+from lsqkit.report.plots.clouds import clouds
 from lsqkit.report.plots.curve import draw_curve
 from lsqkit.report.plots.means import means_panels
-from lsqkit.report.plots.points import SAMPLED, Cloud, clouds
+from lsqkit.report.plots.points import SAMPLED, Cloud
 from lsqkit.report.plots.residuals import residual_panels
 from lsqkit.report.plots.sheet import Panel, Sheet, in_rows, titled
 

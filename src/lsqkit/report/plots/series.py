@@ -11,6 +11,7 @@ from lsqkit.design.formula import FormulaDesign
 from lsqkit.linalg.extended import Floats
 from lsqkit.model import Model
 from lsqkit.passes.row_options import RowOptions
+from lsqkit.report.plots.points import Points
 
 ROW_ORDER = ""
 
@@ -27,14 +28,32 @@ def time_column(model: Model, row_options: RowOptions) -> str | None:
     return dates[0] if len(dates) == 1 else None
 
 
-def durbin_watson(times: NDArray[Any], units: Labels | None, residuals: Floats) -> Floats:
-    """For each column of residuals, within units. NaN if two rows share a time, which leaves no order."""
-    ticks = times.view(np.int64) if times.dtype.kind in "mM" else times
-    frame = pl.DataFrame({"unit": 0 if units is None else units.codes, "time": ticks})
-    ordered = frame.with_row_index().sort("unit", "time")
-    follows = np.diff(ordered["unit"]) == 0
-    if not follows.any() or (np.diff(ordered["time"])[follows] == 0).any():
-        return np.full(residuals.shape[1], np.nan)
-    with np.errstate(all="ignore"):
-        scaled = residuals[ordered["index"].to_numpy()] / np.abs(residuals).max(axis=0)
-        return np.asarray((np.diff(scaled, axis=0)[follows] ** 2).sum(axis=0) / (scaled**2).sum(axis=0))
+class Series:
+    """Every row's time, unit and weighted residuals, which must all be held to be sorted."""
+
+    def __init__(self) -> None:
+        self._times: list[NDArray[Any]] = []
+        self._units: list[Labels] = []
+        self._residuals: list[list[Floats]] = []
+
+    def add(self, outputs: list[Points], units: Labels | None) -> None:
+        self._times.append(outputs[0].time)
+        self._units += [] if units is None else [units]
+        self._residuals.append([points.weighted for points in outputs])
+
+    def durbin_watson(self, output: int) -> float:
+        """Within units. NaN if two rows share a time, which leaves them no order."""
+        times = np.concatenate(self._times)
+        rows = pl.DataFrame(
+            {
+                "unit": Labels.joined(self._units).codes if self._units else 0,
+                "time": times.view(np.int64) if times.dtype.kind in "mM" else times,
+                "residual": np.concatenate([batch[output] for batch in self._residuals]),
+            }
+        ).sort("unit", "time")
+        follows = np.diff(rows["unit"]) == 0
+        if not follows.any() or (np.diff(rows["time"])[follows] == 0).any():
+            return np.nan
+        with np.errstate(all="ignore"):
+            scaled = rows["residual"].to_numpy() / np.abs(rows["residual"].to_numpy()).max()
+            return float((np.diff(scaled)[follows] ** 2).sum() / (scaled**2).sum())
