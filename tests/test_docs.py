@@ -7,8 +7,11 @@ from pathlib import Path
 
 import polars as pl
 import pytest
+from typer.main import get_command
 
+import lsqkit
 from lsqkit.cli.commands import app
+from lsqkit.options import OPTIONS
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -60,3 +63,16 @@ def test_links_lead_somewhere(page):
             headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
             slugs = [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
             assert anchor in slugs, anchor
+
+
+def test_the_reference_has_every_public_name():
+    pages = [
+        page for page in PAGES if "reference" in page.relative_to(ROOT).as_posix() or page.stem == "files"
+    ]
+    code = re.findall("`([^`]+)`", " ".join(page.read_text(encoding="utf-8") for page in pages))
+    members = [name for kind in (lsqkit.Fit, lsqkit.GroupFits) for name in vars(kind) if name[0] != "_"]
+    commands = get_command(app).commands
+    flags = {flag for each in commands.values() for own in each.params for flag in own.opts if flag[0] == "-"}
+    flags -= {"--" + name.replace("_", "-") for name in OPTIONS}
+    names = {*lsqkit.__all__, *lsqkit.sklearn.__all__, *members, *OPTIONS, *commands, *flags}
+    assert not names - set(re.findall(r"[\w-]+", " ".join(code)))
