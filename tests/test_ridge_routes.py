@@ -11,7 +11,7 @@ from scipy import sparse
 
 import lsqkit
 from lsqkit import limits
-from lsqkit.estimators import ridge_path, route, tall_ridge
+from lsqkit.estimators import ridge_path, route, sparse_ridge, tall_ridge
 from lsqkit.linalg import dual
 
 CONDITIONS = [1, 1e3, 1e7, 1e14]
@@ -24,6 +24,7 @@ SHAPES = {
     "large dual": (8, 19),
     "dual, many penalties": (8, 19),
     "sparse dual": (8, 19),
+    "sparse, summed later": (40, 12),
     "iterated": (40, 12),
     "iterated, wide": (12, 30),
 }
@@ -37,6 +38,8 @@ def way(request, monkeypatch):
         monkeypatch.setattr(route, "_FEWEST_COLUMNS", 1)
     if name == "shared factor":
         monkeypatch.setattr(tall_ridge, "_MANY_OUTPUTS", 1)
+    if name == "sparse, summed later":
+        monkeypatch.setattr(sparse_ridge, "_FACTOR_SPEED", 1e-5)
     if name in ("large dual", "sparse dual"):
         monkeypatch.setattr(dual, "_SMALL", 0)
     if "iterated" in name:
@@ -278,6 +281,17 @@ def test_a_factor_past_the_limit_in_a_later_batch(monkeypatch, small_batches):
     fit = lsqkit.fit("y ~ C(g) + x", data, ridge=2, counts=np.full(300, 2))
     assert fit.rank is None
     close(fit.coef, expected.coef, 1e-15)
+
+
+def test_a_sparse_fit_sums_its_own_copy_of_the_rows_and_pickles_none():
+    rng = np.random.default_rng(13)
+    X, y = sparse.random_array((3000, 700), density=0.005, format="csr", rng=rng), rng.standard_normal(3000)
+    fit, expected = lsqkit.fit_arrays(X, y, ridge=20), lsqkit.fit_arrays(X.toarray(), y, ridge=20)
+    assert isinstance(fit._model, sparse_ridge.SparseRidge)
+    X.data[:] = 0
+    close(fit.coef, expected.coef, 1e-15)
+    close(fit.std_error, expected.std_error)
+    assert y.tobytes() not in pickle.dumps(fit)
 
 
 def test_what_cannot_exist_at_a_million_columns_is_null_or_refused():

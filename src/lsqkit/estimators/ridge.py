@@ -1,13 +1,9 @@
 """Ridge, by the route that suits the design's shape."""
 
-import numpy as np
-
 from lsqkit import limits
 from lsqkit.errors import LimitError
-from lsqkit.estimators import base, wide_ridge
+from lsqkit.estimators import base, sparse_ridge, tall_ridge, wide_ridge
 from lsqkit.estimators.ridge_model import Ridge
-from lsqkit.estimators.route import fit_quickest
-from lsqkit.estimators.tall_ridge import TallRidge, from_sums
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.gather import Shape, gather, is_wide
 from lsqkit.spec import Spec
@@ -19,7 +15,7 @@ def fit(dataset: Dataset, spec: Spec) -> Ridge:
     gathered = gather(dataset.encoder, dataset.passes, lambda shape: is_wide(shape) or _is_huge(shape))
     if gathered is None:
         try:
-            return _tall(dataset, spec)
+            return sparse_ridge.fit(dataset, spec) or tall_ridge.fit(dataset, spec)
         except LimitError:
             # A factor's levels may pass the limit only in a later batch.
             gathered = gather(dataset.encoder, dataset.passes, lambda shape: shape.sparse)
@@ -32,19 +28,9 @@ def _is_huge(shape: Shape) -> bool:
     return shape.sparse and shape.columns > limits.COLUMNS
 
 
-def _tall(dataset: Dataset, spec: Spec) -> TallRidge:
-    if not spec.automatic and np.ptp(spec["ridge"]) == 0:
-        return fit_quickest(
-            dataset, spec, lambda data, sums: from_sums(data.encoder, sums, spec, dataset=data)
-        )
-    dataset, sums = base.summed(dataset, spec)
-    with base.blas_threads_for(sums.row_counts, sums.moments.width):
-        return from_sums(dataset.encoder, sums, spec, dataset=dataset)
-
-
 ESTIMATOR = base.Estimator(
     option="ridge",
     accepts=base.WEIGHTS | base.PENALTY_FORM | {"cluster", "penalty_factor"},
     fit=fit,
-    models=(TallRidge, wide_ridge.WideRidge),
+    models=(tall_ridge.TallRidge, wide_ridge.WideRidge),
 )

@@ -12,6 +12,7 @@ from lsqkit.estimators.ordinary import unpenalised
 from lsqkit.estimators.ridge_model import Ridge, user_coefficients
 from lsqkit.estimators.ridge_path import tall_path
 from lsqkit.estimators.ridge_problem import SummedProblem
+from lsqkit.estimators.route import fit_quickest
 from lsqkit.linalg.extended import Extended, Floats, Indices
 from lsqkit.linalg.factorization import Factorization, Whitening
 from lsqkit.linalg.many_outputs import solve_alike, solve_each
@@ -111,6 +112,17 @@ class TallRidge(Ridge):
     @classmethod
     def restored_fields(cls, saved: Saved) -> dict[str, Any]:
         return super().restored_fields(saved) | {"moments": saved.moments()}
+
+
+def fit(dataset: Dataset, spec: Spec) -> TallRidge:
+    """Only a single penalty that is given can do with rounded sums."""
+    if not spec.automatic and np.ptp(spec["ridge"]) == 0:
+        return fit_quickest(
+            dataset, spec, lambda data, sums: from_sums(data.encoder, sums, spec, dataset=data)
+        )
+    dataset, sums = base.summed(dataset, spec)
+    with base.blas_threads_for(sums.row_counts, sums.moments.width):
+        return from_sums(dataset.encoder, sums, spec, dataset=dataset)
 
 
 def from_sums(encoder: Encoder, sums: Sums, spec: Spec, *, dataset: Dataset | None) -> TallRidge:

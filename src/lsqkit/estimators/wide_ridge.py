@@ -97,7 +97,7 @@ def _from_dual(
     )
 
 
-def by_iteration(gathered: Gathered, spec: Spec) -> WideRidge:
+def by_iteration(gathered: Gathered, spec: Spec, most_iterations: int = 20_000) -> WideRidge:
     """For sparse rows too many for the dual, with columns too many for the sums."""
     ridges = spec["ridge"]
     if isinstance(ridges, Auto):
@@ -109,7 +109,7 @@ def by_iteration(gathered: Gathered, spec: Spec) -> WideRidge:
         raise LimitError(f"With {_TOO_LARGE}, ridge= must be positive for every output.")
     with one_blas_thread():
         problem = row_problem(gathered, spec)
-        working, error = iterated(problem, ridges)
+        working, error = iterated(problem, ridges, most_iterations)
         residuals = problem.residuals(working).hi * np.sqrt(problem.weights)[:, None]
     note = f"With {_TOO_LARGE}, there are no standard errors, degrees of freedom, leverages or intervals."
     return WideRidge(

@@ -19,7 +19,6 @@ from lsqkit.linalg.solution import SMALLEST
 _REDUCTION = 1e-14
 # The relative error that still leaves a coefficient 15 digits once it is rounded.
 _TOLERANCE = 6e-16
-_MOST_ITERATIONS = 20_000
 # Up to so many columns, which the penalty hardly touches, are checked for dependence among themselves.
 _MOST_OUTSIZED, _OUTSIZED = 30, 1e-9
 _TOO_HARD = (
@@ -28,12 +27,12 @@ _TOO_HARD = (
 )
 
 
-def iterated(problem: RowProblem, ridges: Floats) -> tuple[Extended, Floats]:
+def iterated(problem: RowProblem, ridges: Floats, most_iterations: int) -> tuple[Extended, Floats]:
     """The working coefficients at a positive penalty for each output, and a bound on their error."""
     coef = problem.start()
     error = np.empty(coef.shape)
     for ridge in np.unique(ridges):
-        equations = _Equations(problem, ridge)
+        equations = _Equations(problem, ridge, most_iterations)
         for k in np.flatnonzero(ridges == ridge):
             output = slice(k, k + 1)
             coef[:, output], error[:, output] = _refined(equations, coef[:, output], output)
@@ -43,8 +42,8 @@ def iterated(problem: RowProblem, ridges: Floats) -> tuple[Extended, Floats]:
 class _Equations:
     """The normal equations, preconditioned by centring and by `scaling` their diagonal to about 1."""
 
-    def __init__(self, problem: RowProblem, ridge: float) -> None:
-        self.problem, self.ridge = problem, ridge
+    def __init__(self, problem: RowProblem, ridge: float, most_iterations: int) -> None:
+        self.problem, self.ridge, self._most_iterations = problem, ridge, most_iterations
         self.means, norms = problem.means_and_norms
         penalty = problem.penalty.hi
 
@@ -120,16 +119,18 @@ class _Equations:
         return np.asarray((cross - self.means * cross[0]) * self.scaling)
 
     def step(self, cross: Floats, enough: float = 0.0) -> Floats:
-        """(p, 1): a change in the coefficients that leaves the `scaled` gradient small, or `enough`."""
+        """(p, 1): a change in the coefficients that leaves the `scaled` gradient small, or under `enough`."""
         from scipy.linalg.blas import daxpy
 
         problem, size = self.problem, np.abs(self.scaled(cross)).max() or 1.0
         residual = self._spread((cross - self.means * cross[0]) / size)
         step, direction, spare = np.zeros_like(residual), residual * self._inverse, np.empty_like(residual)
         squares = residual @ direction
-        goal = max(float(squares) * _REDUCTION**2, min(enough / size, 1e100) ** 2)
-        for _ in range(_MOST_ITERATIONS):
-            if squares <= goal:
+        goal, enough = squares * _REDUCTION**2, min(enough / size, 1e100) ** 2
+        for _ in range(self._most_iterations):
+            if squares <= goal or (
+                squares <= enough * len(step) and (residual * self._inverse * residual).max() <= enough
+            ):
                 step = step[problem.positions] * size
                 step[0] += problem.centred * cross[0] / problem.weights.sum()
                 return step[:, None]

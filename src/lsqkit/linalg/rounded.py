@@ -51,4 +51,6 @@ def lower_times(lower: Floats, matrix: Floats, transposed: bool = False) -> Floa
     """lower @ matrix or lower.T @ matrix, by SciPy's BLAS: NumPy's has other threads, which would compete."""
     from scipy.linalg import blas
 
+    if matrix.shape[1] == 1:
+        return np.asarray(blas.dtrmv(lower, matrix[:, 0], lower=True, trans=transposed))[:, None]
     return np.asarray(blas.dtrmm(1.0, lower, matrix, lower=True, trans_a=transposed))

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from lsqkit import _kernel
 from lsqkit.linalg.extended import Extended, Floats, Indices, product, side_by_side
+from lsqkit.linalg.parallel import Share, in_parallel, part_of
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -68,7 +69,15 @@ class Sparse:
 
     def add_product(self, total: Extended, matrix: Extended) -> None:
         """total += self @ matrix, in extended precision. `total` must have low parts."""
-        _kernel.sparse_multiply(self.arrays, matrix.hi, matrix.lo, total.hi, total.lo, transposed=False)
+
+        def add(share: Share) -> None:
+            at = part_of(len(total), share)
+            arrays = self.starts[at.start : at.stop + 1], *self.arrays[1:]
+            _kernel.sparse_multiply(
+                arrays, matrix.hi, matrix.lo, total.hi[at], total.low[at], transposed=False
+            )
+
+        in_parallel(add, len(self.indices) * matrix.shape[1])
 
     def add_transposed_product(self, total: Extended, matrix: Extended) -> None:
         """total += self' @ matrix, likewise."""
