@@ -93,3 +93,12 @@ def test_the_covariance_of_the_coefficients():
     ridge, X = lsqkit.fit("y ~ x + z", DATA, ridge=3.0), np.c_[np.ones(120), DATA["x", "z"].to_numpy()]
     smoother = np.linalg.solve(X.T @ X + np.diag([0, 3, 3]), X.T)
     close(ridge.coef_cov, smoother @ smoother.T * ridge.statistics()["sigma"][0] ** 2)
+
+
+@pytest.mark.parametrize("options", [{}, {"lasso": 1.0, "standardize": True}, {"loss": "huber"}])
+@pytest.mark.parametrize(("unit", "fault"), [(1e200, "too large"), (1e-200, "too small")])
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_coefficient_beyond_float64_is_refused(options, unit, fault):
+    x, y = np.random.default_rng(0).normal(size=(2, 30))
+    with pytest.raises(lsqkit.SolveError, match=f"{fault} for float64"):
+        lsqkit.fit("y ~ x + g", {"x": x / unit, "y": y * unit, "g": list("abc") * 10}, **options)

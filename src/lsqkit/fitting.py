@@ -2,11 +2,14 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from lsqkit.absorbed import fit_within
 from lsqkit.covariance import choose_covariance, classical
 from lsqkit.errors import OptionError, SolveError, listing
 from lsqkit.estimators import choose_estimator
 from lsqkit.estimators.base import Estimator, blas_threads_for
+from lsqkit.linalg.moments import NotFinite
 from lsqkit.model import Model, Sandwich, Unbiased, notes
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.learning import learned
@@ -26,6 +29,8 @@ def fit_model(dataset: Dataset, spec: Spec, estimator: Estimator | None = None) 
     # It is given the rows without the effects of any absorbed factors.
     model, dataset = fit_within(estimator.fit, replace(dataset, encoder=encoder), spec)
     dataset.refuse_totals(model.row_counts)
+    if np.isinf(model.solution.coef).any():
+        raise NotFinite
 
     if isinstance(model, Unbiased):
         with blas_threads_for(model.row_counts, model.rank):

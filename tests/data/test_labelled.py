@@ -61,7 +61,7 @@ def test_a_damaged_file_and_a_missing_extra(path, save, monkeypatch):
     with pytest.raises(lsqkit.DataError, match=f"Cannot read {path}"):
         lsqkit.fit("y ~ x", save("x,y\n1,2\n", path))
     monkeypatch.setitem(sys.modules, "polars_readstat", None)
-    with pytest.raises(lsqkit.DataError, match=r"pip install 'lsqkit\[readstat\]'"):
+    with pytest.raises(lsqkit.DataError, match="pip install polars-readstat"):
         lsqkit.fit("y ~ x", path)
 
 

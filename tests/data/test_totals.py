@@ -152,3 +152,18 @@ def test_a_rare_value_in_two_batches_is_not_a_total(value, small_batches):
 def test_a_path_refuses_a_total(path):
     with pytest.raises(DataError, match="row 50 look like totals"):
         path("y ~ x", with_totals(50))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda rows: lsqkit.fit_by("y ~ x", rows.with_columns(part=pl.row_index() % 2), "part"),
+        lambda rows: lsqkit.rolling("y ~ x", rows, 10),
+        lambda rows: lsqkit.compare(["y ~ x", "y ~ 1"], rows),
+        lambda rows: lsqkit.bias_variance("y ~ x", rows),
+        lambda rows: lsqkit.bias_variance("y ~ x", rows, truth="x", sigma=1, ridge=1),
+    ],
+)
+def test_every_other_call_refuses_a_total(call):
+    with pytest.raises(DataError, match="row 50 look like totals"):
+        call(with_totals(50))

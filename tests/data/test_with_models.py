@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 
 import lsqkit
+from lsqkit.data import write_table
 from lsqkit.design.levels import LevelSet
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -139,3 +140,38 @@ def test_percentages_and_numbers_in_memory(save):
     for fit in lsqkit.fit("y ~ x", {"x": x, "y": y}), lsqkit.fit_arrays(pl.DataFrame({"x": x}), y):
         with pytest.raises(lsqkit.DataError, match="plain numbers when fitted"):
             fit.predict(path)
+
+
+@pytest.mark.parametrize("copy", ["a.csv.gz", "a.parquet"])
+def test_two_copies_of_a_table_in_a_folder(tmp_path, copy):
+    rows = pl.DataFrame({"x": [1, 2, 3], "y": [1, 3, 2]})
+    for name in "a.csv", copy:
+        write_table([rows], tmp_path / name)
+    for both in tmp_path, tmp_path / "a.*":
+        with pytest.raises(lsqkit.DataError, match="two copies of one table"):
+            lsqkit.fit("y ~ x", both)
+    assert lsqkit.fit("y ~ x", tmp_path / "*.csv").n == 3
+    assert lsqkit.fit("y ~ x", [tmp_path / "a.csv", tmp_path / copy]).n == 6
+
+
+@pytest.mark.parametrize(
+    ("spelling", "slope"),
+    [
+        ("1700000000000001{:03}.5", 1),
+        ("1.700000000000001{:03}5e18", 1),
+        ("-1700000000000001{:03},5", -1),
+        ("1700000000.{:03}000001", 1000),
+    ],
+)
+@pytest.mark.skipif(np.finfo(np.longdouble).nmant < 63, reason="no type is wider than float64")
+def test_text_keeps_the_digits_that_a_decimal_does(tmp_path, spelling, slope):
+    path = tmp_path / "long.csv"
+    path.write_text("x;y\n;1\n" + "".join(f"{spelling.format(y)};{y}\n" for y in range(0, 999, 37)))
+    assert lsqkit.fit("y ~ x", path).coef[1] == pytest.approx(slope, rel=1e-9)
+
+
+def test_text_with_more_digits_than_can_be_kept(tmp_path):
+    path = tmp_path / "long.csv"
+    path.write_text("x,y\n" + "".join(f"17000000000000010000000000{y:03}.5,{y}\n" for y in range(20)))
+    with pytest.raises(lsqkit.DataError, match="more digits than can be kept"):
+        lsqkit.fit("y ~ x", path)

@@ -78,7 +78,7 @@ def _executor(workers: int | None, scheduler: str | None) -> Iterator[Any]:
 
         client = Client(scheduler, timeout=10)  # type: ignore[no-untyped-call]
     except ImportError:
-        raise OptionError("--scheduler needs Dask. Install lsqkit with its dask extra.") from None
+        raise OptionError('--scheduler needs Dask. Run: pip install "dask[dataframe,distributed]"') from None
     except (OSError, ValueError) as error:
         raise OptionError(f"Cannot reach a Dask scheduler at {scheduler}: {error}") from None
     with client:

@@ -23,7 +23,7 @@ class LabelledFile(Source):
         try:
             from polars_readstat import ScanReadstat
         except ImportError:
-            raise DataError(f"To read {file.title}, run: pip install 'lsqkit[readstat]'") from None
+            raise DataError(f"To read {file.title}, run: pip install polars-readstat") from None
         self._file, self._reading = file, partial(file.reading, RuntimeError)
         with self._reading():
             reader = ScanReadstat(str(file.path), missing_string_as_null=True, preserve_order=True)

@@ -123,9 +123,25 @@ def _files_named(typed: str, notes: list[str]) -> list[File]:
     try:
         if typed == "-":
             return [_spool(sys.stdin.buffer, "standard input")]
-        return [_file(path) for path in _expand(typed, notes)]
+        paths = _expand(typed, notes)
+        _refuse_copies(paths)
+        return list(map(_file, paths))
     except OSError as error:
         raise DataError(f"Cannot read {error.filename or typed}: {error.strerror or error}.") from error
+
+
+def _refuse_copies(paths: Iterable[Path]) -> None:
+    """Of a.csv, a.csv.gz and a.parquet in one folder, each was most likely made from another."""
+    seen: dict[Path, Path] = {}
+    for path in paths:
+        stem = path
+        while stem.suffix.lower() in EXTENSIONS:
+            stem = stem.with_suffix("")
+        if (first := seen.setdefault(stem, path)) != path:
+            raise DataError(
+                f"{first} and {path} look like two copies of one table, whose rows would count twice. "
+                "Choose one with a glob such as *.csv, or list the files if they differ."
+            )
 
 
 def _refuse_logged_tables(files: Iterable[File]) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lsqkit import _kernel
+from lsqkit.errors import SolveError
 from lsqkit.linalg.extended import Extended, Floats, Indices
 from lsqkit.linalg.parallel import in_parallel
 from lsqkit.linalg.rows import Rows
@@ -19,8 +20,11 @@ ROUNDED_ERROR = 1e-14
 SAFE_EXPONENT = 200
 
 
-class NotFinite(ArithmeticError):
-    """The rows hold NaN or infinity."""
+class NotFinite(SolveError):
+    """The rows hold NaN or infinity. Once the data has been checked, only an overflow can cause that."""
+
+    def __str__(self) -> str:
+        return "A coefficient or a residual is too large for float64. Put the columns in less extreme units."
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from lsqkit import limits
 from lsqkit.batch import Batch
 from lsqkit.design.levels import Levels, united
 from lsqkit.design.protocol import Design
-from lsqkit.errors import DataError, LimitError
+from lsqkit.errors import DataError, LimitError, SolveError
 from lsqkit.keys import checksums
 from lsqkit.linalg.extended import Floats
 from lsqkit.linalg.moments import Moments, NotFinite, accumulate
@@ -73,6 +73,7 @@ class Summing:
             return earlier if sums is None else self.merge(earlier, sums)
         if sums is None or not sums.folds:
             raise no_rows(sums.row_counts if sums else None, self.encoder.row_options)
+        _refuse_underflow(sums.moments)
         return sums
 
     def batch(self, batch: Batch) -> Sums:
@@ -132,6 +133,14 @@ class Summing:
                 moved = moments.widened(positions, width)
                 folds[fold] = folds[fold] + moved if fold in folds else moved
         return Sums(row_counts, levels, folds, np.maximum(first.peaks, second.peaks))
+
+
+def _refuse_underflow(moments: Moments) -> None:
+    """A coefficient is about an output's size over a column's. Below float64's range it would be 0."""
+    if moments.exponent.any():
+        columns, outputs = np.split(moments.norms[1:], [moments.width - 1])
+        if (outputs[outputs > 0] < np.finfo(float).tiny * columns.max(initial=0)).any():
+            raise SolveError("A coefficient is too small for float64. Put the columns in less extreme units.")
 
 
 def fold_shares(copies: Floats, cluster_hashes: NDArray[Any] | None, folds: int) -> Iterator[Floats]:

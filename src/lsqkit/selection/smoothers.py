@@ -84,6 +84,7 @@ def smoothers(dataset: Dataset, spec: Spec, truth: Truth, ridges: Floats) -> Ite
         yield Smoother(model.encoder, partial(_unpenalised, model, int((ridges == 0).sum())))
     if ridges.any():
         path = ridge_fits(dataset, spec.having(ridge=Auto(ridges[ridges > 0])))
+        dataset.refuse_totals(path.row_counts)
         spectrum = path.spectrum
         load = path.working_columns.projection(Extended(spectrum.combine(np.eye(len(spectrum.values)))))
         amounts = spectrum.gains(ridges[ridges > 0]).T[:, :, None] * spectrum.effects

@@ -14,17 +14,34 @@ from lsqkit.data.labels import encode, relabel
 from lsqkit.data.options import ReadOptions
 from lsqkit.data.text import dates, spelling
 from lsqkit.data.text.spelling import MISSING, MISSING_WORDS, decimal_mark, read_number
-from lsqkit.data.text.styles import Style
+from lsqkit.data.text.styles import MANY_DIGITS, Style
 from lsqkit.errors import DataError
 
 _FIRST = {"%d": "day-first", "%m": "month-first", "%y": "year-first"}
 _IF_MISSING = "If it marks a missing value, add it to na_values=."
 
 
-def is_long(column: pl.Series) -> bool:
-    """Whether these are floats so large that they may have lost a whole number's last digits."""
-    floats = column.to_numpy() if column.dtype == pl.Float64 else np.empty(0)
-    return bool(2**53 <= max(np.fmax.reduce(floats, initial=0), -np.fmin.reduce(floats, initial=0)) < 1e38)
+def lost_digits(column: pl.Series, style: Style) -> bool:
+    """Whether these floats may lack digits that matter: a whole number's, or those in which values differ."""
+    if column.dtype != pl.Float64:
+        return False
+    floats = column.to_numpy()
+    least, greatest = np.fmin.reduce(floats, initial=np.inf), np.fmax.reduce(floats, initial=-np.inf)
+    size = max(greatest, -least)
+    return bool(
+        0 < size < 1e38 and (size >= 2**53 or (style.has_many_digits and greatest - least < 1e-3 * size))
+    )
+
+
+def _exact(digits: pl.Series, floats: pl.Series) -> pl.Series:
+    """Integers or decimals, unless the digits are only those that a program prints of a float."""
+    digits = digits.set(floats.fill_nan(None).is_null(), None)
+    exact = digits.str.replace(r"\.0*$", "").cast(pl.Int128, strict=False)
+    is_printed = digits.str.contains("[eE]").any() and not digits.str.contains(MANY_DIGITS).any()
+    if exact.count() < digits.count() and not is_printed:
+        whole_digits = len(str(int(np.nanmax(floats.abs().to_numpy()))))
+        exact = digits.cast(pl.Decimal(38, max(37 - whole_digits, 0)), strict=False)
+    return exact if exact.count() == digits.count() else floats
 
 
 @dataclass
@@ -101,11 +118,8 @@ class Cells:
             floats = digits.cast(pl.Float64)
         if codes := [read_number(code, decimal) for code in self.options.na_values or ()]:
             floats = floats.set(floats.is_in(pl.Series(codes, dtype=pl.Float64).implode()), None)
-        if is_long(floats):
-            present = floats.fill_nan(None).is_not_null()
-            whole = digits.str.replace(r"\.0*$", "").cast(pl.Int128, strict=False).set(~present, None)
-            if whole.count() == present.sum():
-                return to_column(whole, "number", self.name, self.locate)
+        if lost_digits(floats, self.style):
+            return to_column(_exact(digits, floats), "number", self.name, self.locate)
         return floats.to_numpy()
 
     def _undressed(self, rows: pl.Series, decimal: str) -> pl.Series:

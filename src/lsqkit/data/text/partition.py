@@ -8,7 +8,7 @@ from itertools import takewhile
 from lsqkit.batch import Batch
 from lsqkit.data.options import ReadOptions
 from lsqkit.data.text.blocks import Block
-from lsqkit.data.text.cells import Cells, is_long
+from lsqkit.data.text.cells import Cells, lost_digits
 from lsqkit.data.text.footer import refuse_subtotals, without_footer
 from lsqkit.data.text.records import Record
 from lsqkit.data.text.styles import Style
@@ -29,8 +29,8 @@ class TextPartition:
         positions = {style.position for style in styles} or {0}
         as_text = {style.position for style in styles if self.options.na_values or not style.is_plain}
         cells = body.columns(positions, positions - as_text, notes)
-        # Past 2^53, float64 does not hold every whole number, so such a column is read again as text.
-        if long := [position for position in positions if is_long(cells[position])]:
+        # A column with more digits than float64 holds is read again as text.
+        if long := {style.position for style in styles if lost_digits(cells[style.position], style)}:
             cells |= body.columns(long, [], notes)
         size = len(cells[min(positions)])
         columns, locate = {}, partial(self.locate, size)

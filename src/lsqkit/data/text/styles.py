@@ -11,10 +11,12 @@ import polars as pl
 from lsqkit.batch import LABEL_ROLES, Role
 from lsqkit.data.options import ReadOptions
 from lsqkit.data.text import dates, spelling
-from lsqkit.data.text.header import Head
+from lsqkit.data.text.header import GLANCE, Head
 from lsqkit.data.text.spelling import MISSING, TRUTHS, UNIT, decimal_mark, is_number
 
 _PLAIN_NUMBERS = re.compile(r"(?:-?[0-9]++(?:\.[0-9]++)?+(?:[eE][-+]?[0-9]++)?+\n)++")
+# The shortest spelling of a float64 never has this many significant digits.
+MANY_DIGITS = r"[1-9](?:[.,]?[0-9]){17}"
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,7 @@ class Style:
     formats: tuple[str, ...] = ()
     grouped: bool = False  # the mark that is not `decimal` is known to group thousands
     has_words: bool = False  # among numbers
+    has_many_digits: bool = False
     bare_na_is_missing: bool = False
     doubts_points: bool = False  # between semicolons, 1.234 is as likely a thousand as it is one
 
@@ -70,7 +73,8 @@ class Style:
 
 def infer_style(cells: Sequence[str], position: int, role: Role, options: ReadOptions) -> Style:
     """What the column's own cells show."""
-    style = Style(position, role, "numbers", options.decimal)
+    many_digits = re.search(MANY_DIGITS, "\n".join(cells[:GLANCE])) is not None
+    style = Style(position, role, "numbers", options.decimal, has_many_digits=many_digits)
     if not (options.date_format or options.na_values) and _PLAIN_NUMBERS.fullmatch("\n".join(cells) + "\n"):
         return replace(style, decimal=options.decimal or decimal_mark(cells))
     counts = Counter(map(str.strip, cells))
