@@ -188,3 +188,12 @@ with one_blas_thread():
 assert threads() == before
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_absorbed_factors_on_a_cluster(client, parts, monkeypatch):
+    monkeypatch.setattr("lsqkit.passes.executors._LARGE_TASK", 5000)
+    formula, ways = "y ~ x + h | id[u] + g:k", ["id", "c"]
+    for data in parts, dask.dataframe.from_pandas(DATA.to_pandas(), 3):
+        same_fit(
+            lsqkit.fit(formula, data, cluster=ways, executor=client), lsqkit.fit(formula, DATA, cluster=ways)
+        )

@@ -19,6 +19,7 @@ from lsqkit.passes.threads import thread_pool
 
 T = TypeVar("T")
 _RESULT_CELLS = 1 << 19
+_LARGE_TASK = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -105,15 +106,18 @@ class Passes:
 
     def _dask_futures(self, task: Callable[[Batch], T], doing: str) -> Iterator[Any]:
         """Finished futures in row order. Their results stay on the workers."""
+        import cloudpickle
+
         client: Any = self.executor
+        # A large task, as with millions of absorbed effects, goes to each worker once.
+        large = len(cloudpickle.dumps(task)) > _LARGE_TASK
+        sent = client.scatter(task, broadcast=True, hash=False) if large else task
 
         def submit(partition: Any) -> Any:
             if hasattr(partition, "is_on") and partition.is_on(client):
-                return client.submit(
-                    partial(_run_on_frame, task, partition.convert), partition.frame, pure=False
-                )
+                return client.submit(_run_on_frame, sent, partition.convert, partition.frame, pure=False)
             # A file may have changed since it was last read, so Dask must not reuse a result.
-            return client.submit(partial(_run, task, partition), pure=False)
+            return client.submit(partial(_run, partition=partition), sent, pure=False)
 
         def finished() -> Iterator[Any]:
             submitted = map(submit, self.scan.partitions())
