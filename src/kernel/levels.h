@@ -97,7 +97,8 @@ void reduce_run(const Reduction job, Index first) {
             Values sum = job.sums ? Values::from(job.sums + at) : Values{};
             for (Index cell = begin; cell < end; ++cell) {
                 Values value = d ? fitted[cell - begin].plus(slope(cell, d - 1), own) : Values{};
-                UNROLL for (Index k = 0; k < (d ? 0 : others); ++k) value =
+                const Index terms = d ? 0 : others;
+                UNROLL for (Index k = 0; k < terms; ++k) value =
                     value.plus(entry(cell, k), Values::from(vector + place(cell, k)));
                 fitted[cell - begin] = value;
                 sum = sum.plus(-weight(cell) * slope(cell, d), value);
