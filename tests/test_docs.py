@@ -69,7 +69,7 @@ def test_the_reference_has_every_public_name():
     pages = [
         page for page in PAGES if "reference" in page.relative_to(ROOT).as_posix() or page.stem == "files"
     ]
-    code = re.findall("`([^`]+)`", " ".join(page.read_text(encoding="utf-8") for page in pages))
+    code = re.findall("`(.+?)`", " ".join(page.read_text(encoding="utf-8") for page in pages))
     members = [name for kind in (lsqkit.Fit, lsqkit.GroupFits) for name in vars(kind) if name[0] != "_"]
     commands = get_command(app).commands
     flags = {flag for each in commands.values() for own in each.params for flag in own.opts if flag[0] == "-"}
