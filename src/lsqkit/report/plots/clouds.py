@@ -122,7 +122,7 @@ def _measure(model: Model, encoder: Encoder, outputs: list[int], time: str | Non
         "copies": found["copies"][:, 0],
     }
     own = ("fitted", "residual", "scaled", "leverage")
-    points = [Points(**shared, **{name: found[name][:, output] for name in own}) for output in outputs]
+    points = [Points(**shared | {name: found[name][:, output] for name in own}) for output in outputs]
     units = encoder.row_options.labels("unit", batch) if time is not None else []
     return _Part(
         batch.size, points, Labels.combined(units)[places] if units else None, streams.Signature.of(found)
