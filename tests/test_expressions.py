@@ -3,7 +3,7 @@ import pytest
 from samples import close, same_fit, table
 
 import lsqkit
-from lsqkit.design.syntax import parse_formula
+from lsqkit.design.parser import parse_formula
 from lsqkit.design.terms import absorbed_factors
 from lsqkit.errors import suggestion
 

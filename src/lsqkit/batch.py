@@ -8,7 +8,17 @@ from typing import Any, Literal, Protocol, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from lsqkit.keys import Codes, KeyIndex, Keys, as_keys, example_rows, joint_codes, spelt
+from lsqkit.keys import (
+    Codes,
+    KeyIndex,
+    Keys,
+    as_keys,
+    combined_keys,
+    example_rows,
+    joint_codes,
+    keys_of,
+    spelt,
+)
 
 # What a model wants of a column: numbers or times, labels, or whatever the column holds.
 # In a file, 4 and 4.0 are one "label", but two if they are wanted "verbatim".
@@ -72,7 +82,7 @@ class Labels:
             return Labels.combined([part[present] for part in parts]).among(present)
         codes = joint_codes([part.codes for part in parts])
         rows = example_rows(codes)
-        return Labels(codes, np.asarray(np.rec.fromarrays([part.keys[part.codes[rows]] for part in parts])))
+        return Labels(codes, combined_keys([part.keys[part.codes[rows]] for part in parts]))
 
     @staticmethod
     def joined(parts: "Sequence[Labels]") -> "Labels":
@@ -86,8 +96,7 @@ class Labels:
 
     @cached_property
     def keys(self) -> Keys:
-        """The values in the form that a `KeyIndex` takes."""
-        return as_keys(np.array(self.values, str)) if isinstance(self.values, tuple) else self.values
+        return keys_of(self.values)
 
     @cached_property
     def levels(self) -> tuple[str, ...]:

@@ -42,9 +42,11 @@ class LsqkitWarning(UserWarning):
 
 def warn(message: str) -> None:
     """Warn at the line of the user's own code."""
-    frame, level = inspect.currentframe(), 1
+    frame = inspect.currentframe()
+    level = 1
     while frame and str(frame.f_globals.get("__package__")).partition(".")[0] == "lsqkit":
-        frame, level = frame.f_back, level + 1
+        frame = frame.f_back
+        level = level + 1
     warnings.warn(message, LsqkitWarning, stacklevel=level)
 
 
@@ -81,7 +83,8 @@ def _letters(name: str) -> str:
 
 def pointing(message: str, source: str, at: int) -> str:
     """The message, then the text around a position with a caret under it."""
-    start, end = max(0, at - 50), at + 22
+    start = max(0, at - 50)
+    end = at + 22
     before = ("…" if start else "") + source[start:at]
     line = re.sub(r"\s", " ", before + source[at:end] + ("…" if end < len(source) else ""))
     return f"{message.removesuffix('.')} (character {at + 1})\n  {line}\n  {' ' * len(before)}^"

@@ -10,7 +10,7 @@ from lsqkit.errors import OptionError, SolveError, listing
 from lsqkit.estimators import choose_estimator
 from lsqkit.estimators.base import Estimator, blas_threads_for
 from lsqkit.linalg.moments import NotFinite
-from lsqkit.model import Model, Sandwich, Unbiased, notes
+from lsqkit.model import Model, Unbiased, notes
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.learning import learned
 from lsqkit.spec import Spec
@@ -32,6 +32,7 @@ def fit_model(dataset: Dataset, spec: Spec, estimator: Estimator | None = None) 
     if np.isinf(model.solution.coef).any():
         raise NotFinite
 
+    # The covariance may take further passes. A penalised model has none.
     if isinstance(model, Unbiased):
         with blas_threads_for(model.row_counts, model.rank):
             rows = replace(dataset, encoder=model.encoder)
@@ -42,22 +43,15 @@ def fit_model(dataset: Dataset, spec: Spec, estimator: Estimator | None = None) 
 
 def update_model(model: Model, arriving: Dataset) -> Model:
     """The fit of the old and the new rows, from the old rows' sums."""
-    afresh = "update() would need the old rows: {}. Fit all the rows afresh."
-    if model.absorption:
-        raise OptionError(afresh.format("new rows change the absorbed effects"))
-    if model.spec.automatic:
-        raise OptionError(afresh.format('"auto" chooses its penalty from them'))
-    if isinstance(model, Unbiased) and isinstance(model.covariance, Sandwich):
-        raise OptionError(afresh.format(f"its {model.covariance.label} are summed over them"))
+    if cause := model.need_of_old_rows():
+        raise OptionError(f"update() would need the old rows: {cause}. Fit all the rows afresh.")
 
-    updated = model.update(arriving)
+    updated = classical.restored(model.update(arriving))
     arriving.refuse_totals(updated.row_counts)
-    if isinstance(updated, Unbiased):
-        if isinstance(model, Unbiased) and updated.rank < model.rank:
-            raise SolveError(
-                "The old and the new rows differ too much in size or weight to add up. Fit them all afresh."
-            )
-        updated = replace(updated, covariance=classical.estimate(updated))
+    if isinstance(model, Unbiased) and (updated.rank or 0) < model.rank:
+        raise SolveError(
+            "The old and the new rows differ too much in size or weight to add up. Fit them all afresh."
+        )
     if bases := getattr(model.encoder.design, "learned", {}):
         note = f"The knots and centres of {listing(bases)} stay as they were learned from the first rows."
         updated = replace(updated, notes=(*updated.notes, note))
@@ -65,6 +59,5 @@ def update_model(model: Model, arriving: Dataset) -> Model:
 
 
 def _with_notes(model: Model, dataset: Dataset) -> Model:
-    return replace(
-        model, notes=tuple(dict.fromkeys((*dataset.passes.scan.notes, *notes.about(model), *model.notes)))
-    )
+    sentences = (*dataset.passes.scan.notes, *notes.about(model), *model.notes)
+    return replace(model, notes=tuple(dict.fromkeys(sentences)))

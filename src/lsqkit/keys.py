@@ -54,7 +54,8 @@ class KeyIndex:
 
     def find(self, keys: Keys) -> Codes:
         """The code of each key, or −1 if it was never added."""
-        wide, codes = self._holding(keys), np.empty(len(keys), np.int32)
+        wide = self._holding(keys)
+        codes = np.empty(len(keys), np.int32)
         wide._table.find(wide._words(keys), codes)
         return codes
 
@@ -91,7 +92,7 @@ class LabelIndex:
 
     @cached_property
     def _index(self) -> KeyIndex:
-        keys = as_keys(np.array(self._values, str)) if isinstance(self._values, tuple) else self._values
+        keys = keys_of(self._values)
         return KeyIndex(keys if self._renumbered is None else keys[self._renumbered >= 0])
 
     @property
@@ -116,7 +117,8 @@ class LabelIndex:
     def keeping(self, kept: NDArray[np.bool_]) -> "LabelIndex":
         """With only these codes, in the same order. Nothing may be added to it."""
         index = LabelIndex(self._values if len(self) == len(self._values) else self.keys)
-        index._count, index._renumbered = int(kept.sum()), renumbering(kept)
+        index._count = int(kept.sum())
+        index._renumbered = renumbering(kept)
         return index
 
 
@@ -154,6 +156,16 @@ def as_keys(values: NDArray[Any]) -> Keys:
     elif kind == "m":
         values = np.array(list(map(str, values.astype("m8[ns]"))), str)
     return np.strings.encode(values.astype(str), "utf-8")
+
+
+def keys_of(values: tuple[str, ...] | Keys) -> Keys:
+    """The values of a column of labels, in the form that a `KeyIndex` takes."""
+    return as_keys(np.array(values, str)) if isinstance(values, tuple) else values
+
+
+def combined_keys(columns: Sequence[Keys]) -> Keys:
+    """A record for each row. A single column is left as it is."""
+    return columns[0] if len(columns) == 1 else np.asarray(np.rec.fromarrays(list(columns)))
 
 
 def key_columns(keys: Keys) -> list[Keys]:

@@ -1,6 +1,6 @@
-"""The values that options take: how each is checked, and how it is read from the command line."""
+"""Check the values that options take. Each check gives the value that a `Spec` keeps."""
 
-from collections.abc import Callable, Mapping, Sized
+from collections.abc import Callable, Iterable, Mapping, Sized
 from dataclasses import dataclass
 from typing import Any, TypeGuard
 
@@ -37,6 +37,13 @@ def one_of(choices: tuple[str, ...]) -> Callable[[str, Any, int], str]:
         return value.lower()
 
     return check
+
+
+def listed(given: Any) -> list[Any]:
+    """One name or value, several, or none, as a list."""
+    if given is None:
+        return []
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
 
 
 def is_number(value: Any) -> TypeGuard[float]:
@@ -94,7 +101,8 @@ def _ends(what: str, pair: Any) -> NDArray[np.float64]:
     ends = list(pair) if isinstance(pair, list | tuple) or np.ndim(pair) else []
     if len(ends) != 2 or not all(end is None or (is_number(end) and not np.isnan(end)) for end in ends):
         raise OptionError(f"{what} must be a lower and an upper bound, as in (0, None), not {pair!r}.")
-    lower, upper = -np.inf if ends[0] is None else ends[0], np.inf if ends[1] is None else ends[1]
+    lower = -np.inf if ends[0] is None else ends[0]
+    upper = np.inf if ends[1] is None else ends[1]
     if lower > upper or lower == np.inf or upper == -np.inf:
         raise OptionError(f"{what} cannot be met: no number is at least {lower:g} and at most {upper:g}.")
     return np.array([lower, upper], np.float64)
@@ -139,59 +147,10 @@ def noise_covariance(name: str, value: Any, outputs: int) -> NDArray[np.float64]
 
 
 def row_covariance(name: str, value: Any, outputs: int) -> NDArray[np.float64]:
-    rows = value.shape[0] if getattr(value, "shape", ()) else len(value) if isinstance(value, Sized) else 1
+    if shape := getattr(value, "shape", ()):
+        rows = shape[0]
+    else:
+        rows = len(value) if isinstance(value, Sized) else 1
     if rows > limits.WIDE_ROWS:
         raise LimitError(f"{name}= has {rows:,} rows, past the limit of {limits.WIDE_ROWS:,}.")
     return symmetric(name, value.toarray() if hasattr(value, "toarray") else value, rows, "row of the data")
-
-
-def numbers(text: str) -> list[float]:
-    return [float(part) for part in text.split(",")]
-
-
-def numbers_or_auto(text: str) -> list[float] | str:
-    return text if text == "auto" else numbers(text)
-
-
-def matrix(text: str) -> list[list[float]]:
-    """From 4,1;1,2 or [[4, 1], [1, 2]]."""
-    return [numbers(row) for row in text.replace(" ", "").replace("],[", ";").strip("[]").split(";")]
-
-
-def _by_term(texts: list[str]) -> dict[str, str]:
-    """From flags such as x=0. A term's name may hold = itself."""
-    found = {term: value for term, _, value in (text.rpartition("=") for text in texts)}
-    if len(found) < len(texts) or "" in found:
-        raise ValueError
-    return found
-
-
-def numbers_by_term(texts: list[str]) -> dict[str, float]:
-    return {term: float(value) for term, value in _by_term(texts).items()}
-
-
-def pairs_by_term(texts: list[str]) -> dict[str, list[float | None]] | list[float | None]:
-    """From 0,1 for every term, or x=0,1 for each that is named. An end may be left empty."""
-
-    def pair(text: str) -> list[float | None]:
-        return [None if end.strip().lower() in ("", "none") else float(end) for end in text.split(",")]
-
-    if len(texts) == 1 and "=" not in texts[0]:
-        return pair(texts[0])
-    return {term: pair(value) for term, value in _by_term(texts).items()}
-
-
-def matrix_file(path: str) -> Any:
-    """A .npy file, or rows of numbers between commas."""
-    return np.load(path) if path.endswith(".npy") else np.loadtxt(path, delimiter=",", encoding="utf-8-sig")
-
-
-def number_or_name(text: str) -> float | str:
-    try:
-        return float(text)
-    except ValueError:
-        return text
-
-
-def sheet(text: str) -> int | str:
-    return int(text) if text.isdecimal() else text

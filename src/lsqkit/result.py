@@ -10,8 +10,9 @@ from numpy.typing import ArrayLike
 
 from lsqkit.fitting import update_model
 from lsqkit.linalg.extended import Floats
-from lsqkit.model import Model, Penalised, Unbiased
+from lsqkit.model import Model, Unbiased
 from lsqkit.options import ColumnOption, Ordering, Plotting, Reporting, Texts, Weights, with_options
+from lsqkit.passes.dataset import Dataset
 from lsqkit.predict import direct, streams
 from lsqkit.predict.new_data import DIAGNOSING, INTERVALS, UPDATING, Needs, new_rows
 from lsqkit.report.maketables import ForMaketables
@@ -22,6 +23,11 @@ if TYPE_CHECKING:
 
 Names: TypeAlias = str | Sequence[str]
 At: TypeAlias = Mapping[str, Any] | None
+
+
+def model_of(fit: "Fit") -> Model:
+    """For the package's own use. The model is no part of the public interface."""
+    return fit._model
 
 
 def _read_only(array: Floats) -> Floats:
@@ -90,12 +96,12 @@ class Fit(ForMaketables):
     @property
     def ridge(self) -> float | Floats:
         """The ridge penalty, for each output if y was a matrix."""
-        return self._per_output(self._model.ridge) if isinstance(self._model, Penalised) else 0.0
+        return self._penalty("ridge")
 
     @property
     def lasso(self) -> float | Floats:
         """The lasso penalty, for each output if y was a matrix."""
-        return self._per_output(self._model.lasso) if isinstance(self._model, Penalised) else 0.0
+        return self._penalty("lasso")
 
     @property
     def residual_cov(self) -> Floats:
@@ -212,7 +218,7 @@ class Fit(ForMaketables):
         from lsqkit.questions.slopes import slopes
 
         model = Unbiased.of(self._model, "slopes()")
-        dataset = new_rows(model.encoder, data, None, options, Needs(outputs=False, optional=("counts",)))
+        dataset = self._rows(data, None, options, needs=Needs(outputs=False, optional=("counts",)))
         return slopes(model, predictor, dataset, level)
 
     @with_options
@@ -224,7 +230,7 @@ class Fit(ForMaketables):
     @with_options
     def residuals(self, data: Any, y: ArrayLike | None = None, **options: Unpack[Ordering]) -> Floats:
         """The outputs less `predict`, for any rows."""
-        dataset = new_rows(self._model.encoder, data, y, options, Needs(outputs=True))
+        dataset = self._rows(data, y, options, needs=Needs(outputs=True))
         found = streams.residuals(self._model, dataset)
         return found[:, 0] if self._model.spec.vector else found
 
@@ -233,16 +239,12 @@ class Fit(ForMaketables):
         """output, n, mse, rmse, mae, r2, for any rows. They are weighted if they have the fit's weights."""
         from lsqkit.predict.scores import SCORING, errors, score
 
-        return score(
-            self._model, errors(self._model, new_rows(self._model.encoder, data, y, options, SCORING))
-        )
+        return score(self._model, errors(self._model, self._rows(data, y, options, needs=SCORING)))
 
     @with_options
     def intervals(self, data: Any, level: float = 0.95, **options: Unpack[Weights]) -> "pl.DataFrame":
         """output, fit, se_fit, conf_low, conf_high, pred_low, pred_high. Only the last two need weights."""
-        parts = streams.intervals(
-            self._model, new_rows(self._model.encoder, data, None, options, INTERVALS), level
-        )
+        parts = streams.intervals(self._model, self._rows(data, None, options, needs=INTERVALS), level)
         return streams.as_table(self._model, streams.joined(self._model, parts, streams.INTERVAL_COLUMNS))
 
     @with_options
@@ -250,7 +252,7 @@ class Fit(ForMaketables):
         self, data: Any, y: ArrayLike | None = None, **options: Unpack[Weights]
     ) -> "pl.DataFrame":
         """fitted, residual and, for the training rows, leverage, cooks_distance, rstudent, loo_residual."""
-        dataset = new_rows(self._model.encoder, data, y, options, DIAGNOSING)
+        dataset = self._rows(data, y, options, needs=DIAGNOSING)
         return streams.as_table(self._model, streams.diagnostics(self._model, dataset))
 
     def invert(
@@ -290,12 +292,12 @@ class Fit(ForMaketables):
         """output, f, df_num, df_den, p: the model's shape, tested against the scatter of repeated rows."""
         from lsqkit.predict.lack_of_fit import lack_of_fit
 
-        return lack_of_fit(self._model, new_rows(self._model.encoder, data, y, options, DIAGNOSING))
+        return lack_of_fit(self._model, self._rows(data, y, options, needs=DIAGNOSING))
 
     @with_options
     def update(self, data: Any, y: ArrayLike | None = None, **options: Unpack[Weights]) -> "Fit":
         """A new fit, equal to one fit of the old and the new rows."""
-        return Fit(update_model(self._model, new_rows(self._model.encoder, data, y, options, UPDATING)))
+        return Fit(update_model(self._model, self._rows(data, y, options, needs=UPDATING)))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write versioned JSON, whole or not at all. It holds sums of the rows, which is not anonymity."""
@@ -345,6 +347,13 @@ class Fit(ForMaketables):
 
     def __repr__(self) -> str:
         return self.summary()
+
+    def _rows(self, data: Any, y: Any, options: Mapping[str, Any], needs: Needs) -> Dataset:
+        return new_rows(self._model.encoder, data, y, options, needs)
+
+    def _penalty(self, name: str) -> float | Floats:
+        values = self._model.penalty(name)
+        return 0.0 if values is None else self._per_output(values)
 
     def _shaped(self, matrix: Floats) -> Floats:
         return _read_only(matrix[:, 0] if self._model.spec.vector else matrix)

@@ -118,7 +118,7 @@ def _holding_out_levels(dataset: Dataset) -> Dataset:
 
 def _with_levels(dataset: Dataset, plain: FormulaDesign) -> Dataset:
     """The levels of the terms' own factors fix the columns, and so must be known before any are summed."""
-    if all(variable.suffixes is not None for variable in plain.structure.encoded_variables):
+    if all(not variable.is_factor for variable in plain.structure.encoded_variables):
         return dataset
     levels = dataset.passes.reduce(partial(_levels, plain, dataset.encoder), "Finding levels", united) or {}
     # The rows are made dense, so batches must shrink where a few columns become many.

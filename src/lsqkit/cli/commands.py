@@ -9,7 +9,7 @@ import typer
 import lsqkit
 from lsqkit.cli import flags
 from lsqkit.errors import OptionError
-from lsqkit.option_values import number_or_name, numbers
+from lsqkit.flag_values import number_or_name, numbers
 from lsqkit.options import Comparing, Fitting, Option, PenaltyForm, Reporting, Weights
 
 app = typer.Typer(

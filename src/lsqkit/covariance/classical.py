@@ -1,8 +1,15 @@
 """Every row has the variance that its weight says, and the rows are independent."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from lsqkit.model import Covariance, Sandwich, Unbiased
+from lsqkit.model import Covariance, Model, Sandwich, Unbiased
+
+
+def restored(model: Model) -> Model:
+    """With the covariance that needs no rows, after `load` or `update`. A saved sandwich stays."""
+    return replace(model, covariance=estimate(model)) if isinstance(model, Unbiased) else model
 
 
 def estimate(model: Unbiased, dataset: object = None) -> Covariance:

@@ -24,7 +24,9 @@ _NEGATIVE = 1e-12
 def estimate(model: Unbiased, dataset: Dataset) -> Sandwich:
     scores, ways = cluster_scores(dataset, model.influence)
     counts = [int(np.count_nonzero(np.bincount(codes))) for codes in ways]
-    clusters, n, notes = min(counts), model.row_counts.n, []
+    clusters = min(counts)
+    n = model.row_counts.n
+    notes = []
     if clusters < 2:
         raise OptionError("cluster= needs at least 2 clusters, but the rows used have 1.")
     if clusters < _FEW_CLUSTERS:

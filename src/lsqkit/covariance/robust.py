@@ -19,7 +19,8 @@ NOISE = 1e3
 
 
 def estimate(model: Unbiased, dataset: Dataset) -> Sandwich:
-    se, df = model.spec["se"], model.df_resid[0]
+    se = model.spec["se"]
+    df = model.df_resid[0]
     roots = _roots(dataset, model.influence, POWERS[se])
     notes: tuple[str, ...] = ()
     if df and np.isnan(roots[0].hi).any():
@@ -37,7 +38,8 @@ def estimate(model: Unbiased, dataset: Dataset) -> Sandwich:
 
 def _roots(dataset: Dataset, influence: Influence, power: int) -> list[Extended]:
     """For each output, F with F'F = the meat. If a few rows dominate that, it is summed again precisely."""
-    meat, rank = dataset.total(partial(influence.meat, power), "Robust errors"), influence.whiten.rank
+    meat = dataset.total(partial(influence.meat, power), "Robust errors")
+    rank = influence.whiten.rank
     if not rank or np.isnan(meat).any():
         return list(map(Extended, meat))
     if (safe := safe_root(meat)) is not None:

@@ -1,11 +1,13 @@
 """Errors that allow dependence over time: Newey-West within each unit, and Driscoll-Kraay across them."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from lsqkit.batch import Batch
+from lsqkit.covariance.clustered import NOISE
 from lsqkit.errors import OptionError, counted
 from lsqkit.keys import KeyIndex
 from lsqkit.linalg.extended import Extended, Floats, Indices
@@ -23,10 +25,13 @@ _PIECE_ROWS = 1 << 14
 
 
 def newey_west(model: Unbiased, dataset: Dataset) -> Sandwich:
-    row_options, calendar = dataset.encoder.row_options, calendar_of(dataset)
+    row_options = dataset.encoder.row_options
+    calendar = calendar_of(dataset)
     if row_options.counts is not None:
         raise OptionError('counts= cannot be used with se="hac", which needs one row for each time.')
-    influence, parts, start = model.influence, [], 0
+    influence = model.influence
+    parts = []
+    start = 0
     scores = scratch(len(model.outputs), model.row_counts.n, influence.whiten.rank)
     for dated, own in dataset.each(partial(_row_scores, influence, row_options), "Dependent errors"):
         scores[:, start : start + dated.size] = own
@@ -41,24 +46,25 @@ def newey_west(model: Unbiased, dataset: Dataset) -> Sandwich:
     lags = _lags(model, periods)
     order, places = dated.in_order(calendar, apart=lags)
     roots = [_root(_window_sums(own, order, places, lags)) for own in scores]
-    return _sandwich(model, roots, "Newey-West", periods, calendar)
+    return _sandwich(model, roots, "Newey-West", periods=periods, calendar=calendar)
 
 
 def driscoll_kraay(model: Unbiased, dataset: Dataset) -> Sandwich:
-    row_options, influence = dataset.encoder.row_options, model.influence
+    row_options = dataset.encoder.row_options
+    influence = model.influence
     calendar = None if row_options.time is None else calendar_of(dataset)
     if calendar is None:
         raise OptionError('se="driscoll_kraay" sums the rows of each time, so it needs time=.')
     scores = np.zeros((len(model.outputs), len(calendar.times), influence.whiten.rank))
     used = np.zeros(len(calendar.times), bool)
-    for times, own in dataset.each(
-        partial(_time_scores, influence, row_options, calendar), "Dependent errors"
-    ):
+    task = partial(_time_scores, influence, row_options, calendar)
+    for times, own in dataset.each(task, "Dependent errors"):
         scores[:, times] += own
         used[times] = True
     periods = int(used.sum())
     roots = [_root(_window_sums(own, None, calendar.steps, _lags(model, periods))) for own in scores]
-    return _sandwich(model, roots, "Driscoll-Kraay", periods, calendar, most_restrictions=periods - 1)
+    sandwich = _sandwich(model, roots, "Driscoll-Kraay", periods=periods, calendar=calendar)
+    return replace(sandwich, most_restrictions=periods - 1)
 
 
 def _row_scores(
@@ -71,7 +77,8 @@ def _row_scores(
 def _time_scores(
     influence: Influence, row_options: RowOptions, calendar: Calendar, rows: Rows, batch: Batch
 ) -> tuple[Indices, Floats]:
-    times, index = Dated.of(batch, row_options).times, KeyIndex()
+    times = Dated.of(batch, row_options).times
+    index = KeyIndex()
     assert times is not None
     codes = index.add(calendar.steps_of(times))
     return np.searchsorted(calendar.steps, index.keys), influence.summed_scores(rows, codes, len(index))
@@ -95,11 +102,11 @@ def _window_sums(scores: Floats, order: Indices | None, places: Steps, lags: int
         near = slice(first, start + step)
         own = places[near]
         end = places[start + step] if start + step < len(places) else own[-1] + lags + 1
-        changes = np.sort(
-            np.concatenate([own, own + (lags + 1), [end]]).clip(places[start], end), kind="stable"
-        )
+        changes = np.concatenate([own, own + (lags + 1), [end]]).clip(places[start], end)
+        changes.sort(kind="stable")
         lasting = np.flatnonzero(np.diff(changes))
-        moments, lengths = changes[lasting], np.diff(changes)[lasting]
+        moments = changes[lasting]
+        lengths = np.diff(changes)[lasting]
         running = np.zeros((len(own) + 1, scores.shape[1]))
         np.cumsum(scores[near] if order is None else scores[order[near]], axis=0, out=running[1:])
         entered, left = np.searchsorted(own, [moments, moments - (lags + 1)], "right")
@@ -112,14 +119,10 @@ def _root(pieces: Iterator[Floats]) -> Extended:
 
 
 def _sandwich(
-    model: Unbiased,
-    roots: list[Extended],
-    name: str,
-    periods: int,
-    calendar: Calendar | None,
-    most_restrictions: float = np.inf,
+    model: Unbiased, roots: list[Extended], name: str, *, periods: int, calendar: Calendar | None
 ) -> Sandwich:
-    n, lags = model.row_counts.n, _lags(model, periods)
+    n = model.row_counts.n
+    lags = _lags(model, periods)
     notes = calendar.notes if calendar else ()
     if "lags" not in model.spec:
         notes += (f"The errors reach {counted(lags, 'lag')}, the usual choice for {periods:,} times.",)
@@ -129,7 +132,5 @@ def _sandwich(
         label=f"{name} errors ({counted(lags, 'lag')}{'' if calendar else ', in row order'})",
         notes=notes,
         roots=roots,
-        # Scores are about 1/√n, and are summed in float64.
-        noise=1e-10 / np.sqrt(n),
-        most_restrictions=most_restrictions,
+        noise=NOISE / np.sqrt(n),
     )

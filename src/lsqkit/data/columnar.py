@@ -21,7 +21,8 @@ class ColumnarFile(Source):
         import pyarrow as pa
 
         with file.reading(pa.ArrowException):
-            self._file, self._schema = file, (schema := _arrow_schema(file))
+            self._file = file
+            self._schema = schema = _arrow_schema(file)
             self._by_polars = not schema or (file.format != "arrow stream" and arrow.polars_reads(schema))
             self._empty = _query(file).clear().collect() if self._by_polars else schema.empty_table()
             self._height = _query(file).select(pl.len()).collect().item() if self._by_polars else 0

@@ -1,11 +1,8 @@
 """Turn a typed column (NumPy, polars, pandas, Arrow or a list) into what a role asks for."""
 
-import datetime as dt
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from decimal import Decimal
 from importlib import import_module
-from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -14,6 +11,7 @@ from numpy.typing import NDArray
 
 from lsqkit.batch import LABEL_ROLES, Column, Labels, Role, level_name
 from lsqkit.data import arrow
+from lsqkit.data.containers import Strings, of_numpy, of_objects, of_polars
 from lsqkit.data.labels import encode, relabel
 from lsqkit.data.text.spelling import MISSING, flags, is_number, mostly_numbers
 from lsqkit.errors import DataError
@@ -29,13 +27,9 @@ def comes_from(value: object, package: str) -> bool:
 
 def to_column(values: Any, role: Role, name: str, locate: Locate) -> Column:
     """The values as labels, or as an array of numbers or times, or else an error that names the row."""
-    if (
-        type(values) is np.ndarray
-        and values.dtype == np.float64
-        and values.ndim == 1
-        and role in ("number", "any")
-    ):
-        return values  # By far the commonest case, which a wide table meets thousands of times in each pass.
+    is_floats = type(values) is np.ndarray and values.dtype == np.float64 and values.ndim == 1
+    if is_floats and role not in LABEL_ROLES:
+        return np.asarray(values)  # A wide table meets this case thousands of times in each pass.
     held = _held(values, name)
     if isinstance(held, Labels):
         return _check_labels(held, role, name, locate)
@@ -52,13 +46,13 @@ def to_column(values: Any, role: Role, name: str, locate: Locate) -> Column:
 def _to_array(values: pl.Series, name: str) -> NDArray[Any]:
     dtype = values.dtype
     if dtype.is_decimal() or dtype in (pl.Int128, pl.UInt128) or (dtype.is_integer() and values.has_nulls()):
-        return exact_numbers(values, name)
+        return _exact_numbers(values, name)
     if dtype == pl.Time:
         return values.cast(pl.Int64).cast(pl.Duration("ns")).to_numpy()
     return (values.cast(pl.Float64) if dtype in (pl.Boolean, pl.Null) else values).to_numpy()
 
 
-def exact_numbers(values: pl.Series, name: str) -> NDArray[Any]:
+def _exact_numbers(values: pl.Series, name: str) -> NDArray[Any]:
     """Integers or decimals as float64, with NaN for a missing value, or wider if they have more digits."""
     rounded = values.cast(pl.Float64).to_numpy()
     is_long = np.abs(rounded) >= 2**53
@@ -66,7 +60,8 @@ def exact_numbers(values: pl.Series, name: str) -> NDArray[Any]:
         is_long |= (values.round_sig_figs(15) != values).fill_null(False).to_numpy()
     if not is_long.any():
         return rounded
-    digits, unit = values.to_physical().cast(pl.Int128, strict=False), 10 ** getattr(values.dtype, "scale", 0)
+    digits = values.to_physical().cast(pl.Int128, strict=False)
+    unit = 10 ** getattr(values.dtype, "scale", 0)
     whole = digits // pl.Series([unit], dtype=pl.Int128)
     fraction = (digits % pl.Series([unit], dtype=pl.Int128)).cast(pl.Float64) / float(unit)
     if whole.cast(pl.Int64, strict=False).count() == len(values) and not fraction.sum():
@@ -75,7 +70,8 @@ def exact_numbers(values: pl.Series, name: str) -> NDArray[Any]:
     low = ((whole - high.cast(pl.Int128, strict=False)).fill_null(0).cast(pl.Float64) + fraction).to_numpy()
     wide = high.to_numpy().astype(np.longdouble) + low
     # Rounding even to that does harm only where it is large beside the differences between the values.
-    error, span = np.nanmax(np.abs(wide - high.to_numpy() - low)), np.nanmax(wide) - np.nanmin(wide)
+    error = np.nanmax(np.abs(wide - high.to_numpy() - low))
+    span = np.nanmax(wide) - np.nanmin(wide)
     if error >= max(1e-12 * span, 0.5) and values.drop_nulls().n_unique() > 1:
         raise DataError(
             f"Column {name!r} has more digits than can be kept, and its values differ only in the last ones. "
@@ -96,13 +92,9 @@ def to_factor(values: Any, listed: Sequence[object], name: str) -> Labels:
     return relabel(codes, [*map(level_name, listed), *labels.levels], "given")
 
 
-class _Text(Labels):
-    """Strings, which may be numbers that were read badly, as opposed to declared categories."""
-
-
 def _check_labels(labels: Labels, role: Role, name: str, locate: Locate) -> Column:
     plain = Labels(labels.codes, labels.values, labels.order)
-    if role in LABEL_ROLES or (role == "any" and not isinstance(labels, _Text)):
+    if role in LABEL_ROLES or (role == "any" and not isinstance(labels, Strings)):
         return plain
     cells = [level.strip() for level in labels.levels]
     if role == "any" and not (any(map(is_number, cells)) or flags(cells)):
@@ -139,70 +131,38 @@ def _held(values: Any, name: str) -> NDArray[Any] | pl.Series | Labels:
     if isinstance(values, Labels):
         return values
     if isinstance(values, pl.Series):
-        return _from_polars(values, name)
+        return of_polars(values, name)
     if isinstance(values, np.ndarray):
-        return _from_numpy(values, name)
+        return of_numpy(values, name)
     if comes_from(values, "pandas"):
-        return _from_pandas(values, name)
+        return _of_pandas(values, name)
     if comes_from(values, "pyarrow"):
         readable = arrow.readable(values, name)
         if not arrow.is_dictionary(values.type):
-            return _from_polars(readable, name)
+            return of_polars(readable, name)
         return to_factor(readable, arrow.listed_levels(values) if values.type.ordered else (), name)
     if hasattr(values, "__array__"):
-        return _from_numpy(np.asarray(values), name)
+        return of_numpy(np.asarray(values), name)
     values = list(values)
     # NumPy's scalars, and pandas' times by `asm8`, have a precision that Python's own types would lose.
     if len(set(map(type, values))) == 1 and (isinstance(values[0], np.generic) or hasattr(values[0], "asm8")):
-        return _from_numpy(np.array([getattr(value, "asm8", value) for value in values]), name)
-    return _from_objects(values, name)
+        return of_numpy(np.array([getattr(value, "asm8", value) for value in values]), name)
+    return of_objects(values, name)
 
 
-def _from_polars(values: pl.Series, name: str) -> pl.Series | Labels:
-    dtype = values.dtype
-    if dtype.is_numeric() or dtype.is_temporal() or dtype in (pl.Boolean, pl.Null):
-        return values
-    if isinstance(dtype, pl.Enum):
-        codes = values.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
-        return Labels(codes, tuple(dtype.categories), "given")
-    if dtype in (pl.String, pl.Categorical):
-        labels = encode(values.cast(pl.String))
-        return _Text(labels.codes, labels.values) if dtype == pl.String else labels
-    if dtype in (pl.Object, pl.Binary):
-        return _from_objects(values.to_list(), name)
-    raise DataError(f"Column {name!r} has the type {dtype}, which is not numbers, times or labels.")
-
-
-def _from_numpy(values: NDArray[Any], name: str) -> NDArray[Any] | pl.Series | Labels:
-    if values.ndim == 2 and values.shape[1] == 1:
-        values = values[:, 0]
-    if values.ndim != 1:
-        raise DataError(f"Column {name!r} must have one value per row, but its shape is {values.shape}.")
-    if np.ma.is_masked(values) or values.dtype.kind in "OT":
-        return _from_objects(values.tolist(), name)
-    values = np.asarray(values, values.dtype.newbyteorder("="))
-    if values.dtype.kind in "iufMm":
-        return values
-    if values.dtype.kind in "bUS":
-        return _from_polars(pl.Series(values.astype(str) if values.dtype.kind == "S" else values), name)
-    raise DataError(
-        f"Column {name!r} has the type {values.dtype}, which is not real numbers, times or labels."
-    )
-
-
-def _from_pandas(values: Any, name: str) -> NDArray[Any] | pl.Series | Labels:
+def _of_pandas(values: Any, name: str) -> NDArray[Any] | pl.Series | Labels:
     dtype = values.dtype
     if isinstance(dtype, np.dtype) and dtype.kind != "O":
-        return _from_numpy(values.to_numpy(), name)
+        return of_numpy(values.to_numpy(), name)
     array = getattr(values, "array", values)
     if dtype.name == "category":
         return relabel(array.codes, [level_name(level) for level in dtype.categories], "given")
     if dtype.name.startswith("period"):
-        return _from_numpy(array.to_timestamp().to_numpy(), name)
+        return of_numpy(array.to_timestamp().to_numpy(), name)
     if hasattr(array, "__arrow_array__") and not dtype.name.startswith("interval"):
         return _held(array.__arrow_array__(), name)
     if dtype.kind == "M":
-        return _from_numpy(array.tz_convert(None).to_numpy(), name)
+        return of_numpy(array.tz_convert(None).to_numpy(), name)
     # Rows mostly share a few objects, and numbering their addresses is ten times as fast as hashing them.
     objects = np.asarray(array, object)
     shared = KeyIndex().add(np.frombuffer(objects.tobytes(), np.intp))
@@ -210,53 +170,7 @@ def _from_pandas(values: Any, name: str) -> NDArray[Any] | pl.Series | Labels:
         codes, distinct = import_module("pandas").factorize(objects[example_rows(shared)])
     except TypeError as error:
         raise DataError(f"Column {name!r} must have one value per row: {error}.") from error
-    held = _from_objects(distinct.tolist(), name)
+    held = of_objects(distinct.tolist(), name)
     if isinstance(held, Labels):
-        return _Text(np.append(held.codes, np.int32(-1))[codes][shared], held.values)
+        return Strings(np.append(held.codes, np.int32(-1))[codes][shared], held.values)
     return held.extend_constant(None, 1).gather(codes[shared])
-
-
-def _from_objects(values: list[Any], name: str) -> pl.Series | Labels:
-    types = set(map(type, values))
-    if types != {str} and not types <= {float, type(None)}:
-        values = [_plain(value, name) for value in values]
-        types = set(map(type, values))
-    types -= {type(None)}
-    if types == {float} or (types <= {int, bool} and all(abs(value or 0) < 2**127 for value in values)):
-        return pl.Series(values, strict=False)
-    if types <= {int, Decimal} or all(issubclass(each, dt.date | dt.time | dt.timedelta) for each in types):
-        series = pl.Series(values, strict=False)
-        is_typed = series.dtype.is_decimal() or series.dtype.is_temporal()
-        if is_typed and series.null_count() == values.count(None):
-            return series
-    if types <= {int, bool, float, Decimal}:  # Through Decimal, an integer too big for a float is infinite.
-        return pl.Series([None if value is None else float(Decimal(value)) for value in values])
-    spelt = values if types == {str} else [None if value is None else level_name(value) for value in values]
-    strings = pl.Series(spelt, dtype=pl.String)
-    if types & {int, float, Decimal}:
-        # Numbers among which some are stored as text, as spreadsheets leave them, are still numbers.
-        for dtype in (pl.Int64, pl.Float64):
-            if (numbers := strings.cast(dtype, strict=False)).null_count() == strings.null_count():
-                return numbers
-    return _from_polars(strings, name)
-
-
-def _plain(value: Any, name: str) -> Any:
-    """A value of a built-in type, or None for any library's missing value."""
-    if isinstance(value, complex | list | tuple | dict | set | np.ndarray):
-        raise DataError(f"Column {name!r} must have one real number, time or label per row, not {value!r}.")
-    if value is None or type(value).__name__ == "NAType" or value != value:
-        return None
-    if isinstance(value, np.datetime64 | np.timedelta64):
-        return value.astype(f"{value.dtype.kind}8[us]").item()
-    if isinstance(value, bool | np.bool_):
-        return bool(value)
-    if isinstance(value, bytes):
-        return value.decode(errors="backslashreplace")
-    if isinstance(value, Integral):
-        return int(value)
-    if isinstance(value, Decimal) and value.is_finite():
-        return int(value) if value == value.to_integral_value() else value
-    if isinstance(value, Real | Decimal):
-        return float(value)
-    return value if isinstance(value, dt.date | dt.time | dt.timedelta) else str(value)

@@ -33,12 +33,15 @@ class Files(Source):
     def __init__(self, files: Sequence[File], notes: Sequence[str], options: ReadOptions) -> None:
         allowed = {name for file in files for name in OPTIONS.get(file.format, ())}
         options.allow_only(allowed, f"the {files[0].format} file {files[0].title}")
-        self._files, self._notes, self._options = files, notes, options
+        self._files = files
+        self._notes = notes
+        self._options = options
         self._folders = _folder_columns(files)
         self.expect(())
 
     def expect(self, names: Iterable[str], every_row: bool = False) -> None:
-        self._expected, self._every_row = frozenset(names), every_row
+        self._expected = frozenset(names)
+        self._every_row = every_row
 
     @cached_property
     def _first(self) -> Source:

@@ -24,7 +24,8 @@ class LabelledFile(Source):
             from polars_readstat import ScanReadstat
         except ImportError:
             raise DataError(f"To read {file.title}, run: pip install polars-readstat") from None
-        self._file, self._reading = file, partial(file.reading, RuntimeError)
+        self._file = file
+        self._reading = partial(file.reading, RuntimeError)
         with self._reading():
             reader = ScanReadstat(str(file.path), missing_string_as_null=True, preserve_order=True)
             self._frame, self._schema = reader.df, reader.schema
@@ -46,7 +47,9 @@ class LabelledFile(Source):
 
     def _column(self, name: str, role: Role, notes: list[str]) -> pl.Expr:
         """A column is a factor if every code in use has a label, with its levels in the codes' order."""
-        column, dtype, described = pl.col(name), self._schema[name], self._described[name]
+        column = pl.col(name)
+        dtype = self._schema[name]
+        described = self._described[name]
         # polars-readstat takes a count of weeks, months, quarters or years for one of days.
         if dtype == pl.Date and re.match("%-?t[wmqhybg]", described["format"] or ""):
             return column.cast(pl.Int32) + _DAYS_TO_1970

@@ -32,7 +32,8 @@ class _Store:
 
     def __init__(self) -> None:
         self._file = tempfile.TemporaryFile(prefix="lsqkit-")  # noqa: SIM115
-        self._lock, self._cells = threading.Lock(), 0
+        self._lock = threading.Lock()
+        self._cells = 0
         weakref.finalize(self, self._file.close)
 
     def add(self, frame: Any) -> Callable[[], Any]:
@@ -98,7 +99,8 @@ class PolarsQuery(Source):
 
     def scan(self, roles: Mapping[str, Role]) -> Selection:
         wanted = {name: Wanted(self.resolve(name), role) for name, role in roles.items()}
-        query, store = self._select(roles), _Store()
+        query = self._select(roles)
+        store = _Store()
         parts: list[QueryPart] = []
         start = 0
         with _running("the lazy frame"):
@@ -156,7 +158,8 @@ class DaskQuery(Source):
         return futures
 
     def _here(self, chosen: Any) -> Sequence[Any]:
-        dask, pieces = import_module("dask"), chosen.to_delayed()
+        dask = import_module("dask")
+        pieces = chosen.to_delayed()
         try:
             with _running("the Dask DataFrame"):
                 return list(dask.compute(*map(dask.delayed(_Store().add), pieces), scheduler="threads"))

@@ -45,7 +45,9 @@ class Source:
     def __init__(
         self, header: Iterable[object], title: str = "the data", advice: str = "", index_names: Any = ()
     ) -> None:
-        self.header, self.title, self._advice = tuple(map(str, header)), title, advice
+        self.header = tuple(map(str, header))
+        self.title = title
+        self._advice = advice
         self._index_names = {str(name) for name in index_names if name is not None}
         self._positions: dict[str, list[int]] = {}
         for position, name in enumerate(self.header):

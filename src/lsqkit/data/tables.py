@@ -60,25 +60,24 @@ class Table(Source):
 
     def __init__(self, header: Any, column: Callable[[int], Any], height: int, index_names: Any = ()) -> None:
         super().__init__(header, index_names=index_names)
-        self._column, self._height = column, height
+        self._column = column
+        self._height = height
 
     def scan(self, roles: Mapping[str, Role]) -> Selection:
         # Labelling is the slow part, and numbers cost nothing.
-        labelled = sum(role in LABEL_ROLES for role in roles.values()) > 1
-        columns = each_in_parallel(
-            lambda each: self._prepared(*each), list(roles.items()), labelled * 8 * self._height
-        )
+        labelled = sum(role in LABEL_ROLES for role in roles.values())
+        work = 8 * self._height if labelled > 1 else 0
+        columns = each_in_parallel(lambda each: self._prepared(*each), list(roles.items()), work)
         whole = dict(zip(roles, columns, strict=True))
-        wanted, step = {name: Wanted(name, role) for name, role in roles.items()}, rows_per_batch(len(roles))
+        wanted = {name: Wanted(name, role) for name, role in roles.items()}
+        step = rows_per_batch(len(roles))
         starts = range(0, max(self._height, 1), step)
 
         def part(start: int) -> Part:
             size = min(step, self._height - start)
-            columns = (
-                whole
-                if size == self._height
-                else {name: _rows_of(held, start, size) for name, held in whole.items()}
-            )
+            columns = whole
+            if size < self._height:
+                columns = {name: _rows_of(held, start, size) for name, held in whole.items()}
             return Part(partial(to_batch, wanted, RowNames(start), columns, size), size)
 
         return Selection(lambda: map(part, starts), len(starts))

@@ -33,7 +33,8 @@ def write_table(frames: Iterable[pl.DataFrame], path: str | os.PathLike[str] | N
         sys.stdout.flush()
         return
     name = Path(path).name.lower()
-    zipped, suffix = name.endswith(".gz"), Path(name.removesuffix(".gz")).suffix
+    zipped = name.endswith(".gz")
+    suffix = Path(name.removesuffix(".gz")).suffix
     format = EXTENSIONS.get(suffix)
     columnar = format in ("arrow", "parquet")
     if OTHER_FORMATS.fullmatch(suffix) or (zipped and columnar):

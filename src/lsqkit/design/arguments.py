@@ -33,6 +33,11 @@ def constant(node: Node) -> float | None:
     return value
 
 
+def is_constant(name: Node) -> bool:
+    """Whether a name such as pi or TRUE has a value of its own, if it is not a column's. T and F have not."""
+    return name.text in _CONSTANTS or (name.text in TRUTHS and len(name.text) > 1)
+
+
 def level_of(node: Node) -> str:
     """The level that a number, a truth value or some text names."""
     number = constant(node)

@@ -64,7 +64,7 @@ def _standardiser(call: Node) -> BasisFunction:
         return [scaled(Extended(np.ones(len(inputs[0]))), states[0])]
 
     learn = partial(_recurrence, call, degree=int(call.text == "scale"))
-    return BasisFunction(Arguments.of(call, ()).inputs, [""], learn, evaluate, slopes)
+    return BasisFunction(Arguments.of(call, ()).inputs, [""], learn, evaluate=evaluate, slopes=slopes)
 
 
 def _exponents(variables: int, degree: int) -> Iterator[tuple[int, ...]]:
@@ -98,9 +98,8 @@ def _polynomials(x: Extended, degree: int, state: State | None, slopes: bool) ->
 
 
 def _poly(call: Node) -> BasisFunction:
-    inputs = len(
-        list(takewhile(lambda child: child.kind != "keyword" and constant(child) is None, call.children))
-    )
+    data = takewhile(lambda child: child.kind != "keyword" and constant(child) is None, call.children)
+    inputs = len(list(data))
     arguments = Arguments.of(call, ("degree", "raw"), inputs)
     degree = arguments.whole("degree", 1, limits.DEGREE, least=0)
     raw = arguments.flag("raw")
@@ -143,9 +142,8 @@ def _in_float64(
 
 def _spline(call: Node) -> BasisFunction:
     natural = call.text == "ns"
-    arguments = Arguments.of(
-        call, ("df", "knots", *([] if natural else ["degree"]), "intercept", "boundary_knots")
-    )
+    shape = ("df", "knots") if natural else ("df", "knots", "degree")
+    arguments = Arguments.of(call, (*shape, "intercept", "boundary_knots"))
     arguments.one_of("df", "knots")
     degree = arguments.whole("degree", 3, limits.DEGREE)
     intercept = arguments.flag("intercept")

@@ -43,8 +43,9 @@ def inputs_of(node: Node) -> tuple[Node, ...]:
         return FUNCTIONS[node.text].inputs(node)
     if node.text == "cut":
         return (cut_of(node).input,)
-    names = ["ref"] if node.text in FACTORS else ["k"] if node.text in SHIFTS else []
-    return Arguments.of(node, names).inputs
+    if node.text in SHIFTS:
+        return Arguments.of(node, ["k"]).inputs
+    return Arguments.of(node, ["ref"] if node.text in FACTORS else []).inputs
 
 
 def data_nodes(node: Node) -> Iterator[Node]:

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from lsqkit.batch import Labels
 from lsqkit.design.calls import factor_source
 from lsqkit.design.levels import Levels
+from lsqkit.design.protocol import FLOAT64_ROUNDING
 from lsqkit.design.syntax import Node
 from lsqkit.design.terms import Formula
 from lsqkit.errors import listing, suggestion
@@ -29,9 +30,13 @@ class Variable:
 
     node: Node
     name: str
-    suffixes: Sequence[str] | None
-    reference: str | int | None
-    rounding: float
+    suffixes: Sequence[str] | None = None
+    reference: str | int | None = None
+    rounding: float = FLOAT64_ROUNDING
+
+    @property
+    def is_factor(self) -> bool:
+        return self.suffixes is None
 
     def size(self, levels: Levels) -> int:
         return len(levels[self.name].names if self.suffixes is None else self.suffixes)
@@ -77,7 +82,8 @@ class CodedTerm:
 
     def cells(self, chosen: Sequence[Sequence[int] | Indices], levels: Levels) -> Indices:
         """The place of each combination of the chosen columns, the first variable changing fastest."""
-        cells, stride = np.zeros(1, np.intp), 1
+        cells = np.zeros(1, np.intp)
+        stride = 1
         for variable, columns in zip(self.variables, chosen, strict=True):
             cells = np.add.outer(np.asarray(columns, np.intp) * stride, cells).ravel()
             stride *= variable.size(levels)
@@ -85,9 +91,10 @@ class CodedTerm:
 
     def first_cell(self, codes: Mapping[int, NDArray[np.int32]], levels: Levels) -> NDArray[np.int32]:
         """For each row, the first place that its levels select. `codes` are by the index of the factor."""
-        cell, stride = np.zeros(1, np.int32), 1
+        cell = np.zeros(1, np.int32)
+        stride = 1
         for index, variable in zip(self.indices, self.variables, strict=True):
-            if variable.suffixes is None:
+            if variable.is_factor:
                 cell = cell + codes[index] * stride
             stride *= variable.size(levels)
         return cell
@@ -99,9 +106,9 @@ class CodedTerm:
     def products(self, numbers: Mapping[int, list[Extended]]) -> list[Extended]:
         """Every product of the numeric variables' columns, the first variable's changing fastest."""
         parts = [numbers[index] for index in self.indices if index in numbers]
-        return (
-            list(reduce(lambda first, second: [a * b for b in second for a in first], parts)) if parts else []
-        )
+        if not parts:
+            return []
+        return list(reduce(lambda first, second: [a * b for b in second for a in first], parts))
 
     def shown(self, levels: Levels) -> tuple[list[str], Sequence[int] | Indices]:
         """The names and places of the columns that the user sees."""
@@ -130,7 +137,7 @@ def coded(formula: Formula, variables: Sequence[Variable], follows_ref: bool) ->
     have the same numeric variables. With `follows_ref`, C(t) and C(t, ref=3) are one factor, and where
     it keeps every level but the data may alias one, that one is 3.
     """
-    keys = [(factor_source(v.node) if follows_ref else v.node, v.suffixes is None) for v in variables]
+    keys = [(factor_source(v.node) if follows_ref else v.node, v.is_factor) for v in variables]
     numbering = {key: index for index, key in enumerate(keys)}
     ids = [numbering[key] for key in keys]
     references = {ids[k]: v.reference for k, v in enumerate(variables) if v.reference and follows_ref}
@@ -141,7 +148,7 @@ def coded(formula: Formula, variables: Sequence[Variable], follows_ref: bool) ->
     for term in formula.terms:
         own = [ids[index] for index in term]
         whole = frozenset(own)
-        factors = frozenset(index for index in own if variables[index].suffixes is None)
+        factors = frozenset(index for index in own if variables[index].is_factor)
         covers = earlier[whole - factors]
         contrasted = [
             index in factors

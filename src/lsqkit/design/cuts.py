@@ -37,7 +37,8 @@ class Cut:
     def labels(self, x: Floats, states: list[State], float_type: np.dtype[Any] | None) -> Labels:
         """A value outside the breaks is missing."""
         breaks = self.breaks or states[0]["breaks"]
-        edges, own = np.array(breaks, float_type), x.astype(float_type)
+        edges = np.array(breaks, float_type)
+        own = x.astype(float_type)
         codes = np.searchsorted(edges, own, side="left" if self.closed_right else "right") - 1
         if self.closed_ends:
             codes[own == edges[0]] = 0

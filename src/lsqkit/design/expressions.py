@@ -162,7 +162,8 @@ class Evaluator:
         return Extended(np.where(bad, 0.0, value.hi), np.where(bad, 0.0, value.low))
 
     def column(self, name: str) -> Extended:
-        column, kind = self.batch.columns[name], self.kinds[name]
+        column = self.batch.columns[name]
+        kind = self.kinds[name]
         if isinstance(column, Labels):
             if not set(column.levels) <= set(BOOLEAN):
                 example = column.levels[column.codes[0] if len(column) else 0]

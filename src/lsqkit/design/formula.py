@@ -8,7 +8,7 @@ from operator import add
 import numpy as np
 
 from lsqkit.batch import Batch, Role
-from lsqkit.design import powers
+from lsqkit.design import encoding, powers
 from lsqkit.design.bases import State
 from lsqkit.design.coding import CodedTerm, Variable
 from lsqkit.design.expressions import Evaluator, Kind
@@ -17,8 +17,8 @@ from lsqkit.design.protocol import INTERCEPT, Columns, Encoded, Term
 from lsqkit.design.structure import Structure, structure_of
 from lsqkit.design.syntax import Node
 from lsqkit.design.terms import Formula
-from lsqkit.linalg.extended import Extended, Floats, Indices, Mask, side_by_side
-from lsqkit.linalg.rows import Rows, Sparse
+from lsqkit.linalg.extended import Floats, Indices, Mask, side_by_side
+from lsqkit.linalg.rows import Rows
 from lsqkit.linalg.working_columns import Layout
 
 
@@ -43,8 +43,9 @@ class FormulaDesign:
 
     @cached_property
     def structure(self) -> Structure:
+        kinds = tuple(self.kinds.items())
         return structure_of(
-            self.text, self.dot, tuple(self.kinds.items()), self.has_outputs, self.follows_ref
+            self.text, self.dot, kinds, outputs=self.has_outputs, follows_ref=self.follows_ref
         )
 
     @property
@@ -77,7 +78,8 @@ class FormulaDesign:
 
     def unlearned(self) -> list[Node]:
         """The bases that have yet to learn, and whose inputs are ready."""
-        learners, done = self.structure.learners, self.learned.keys()
+        learners = self.structure.learners
+        done = self.learned.keys()
         return [call for call, inner in learners.items() if call.label() not in done and inner <= done]
 
     def evaluator(self, batch: Batch, strict: bool = True) -> Evaluator:
@@ -115,28 +117,20 @@ class FormulaDesign:
         return {
             v.name: LevelSet.of(values.labels(v.node))
             for v in self.structure.encoded_variables
-            if v.suffixes is None
+            if v.is_factor
         }
-
-    def _starts(self, levels: Levels) -> tuple[list[int], int]:
-        """Where each term begins in `Rows`, the dense ones first, and where they end."""
-        starts, width = [0] * len(self.structure.encoded_terms), 1
-        for index, term in sorted(enumerate(self.structure.encoded_terms), key=lambda pair: pair[1].sparse):
-            starts[index], width = width, width + term.width(levels)
-        return starts, width
 
     def width(self, levels: Levels) -> int:
         return 1 + sum(term.width(levels) for term in self.structure.encoded_terms)
 
     def relocate(self, old: Levels, new: Levels) -> Indices:
-        (starts, width), (new_starts, _) = self._starts(old), self._starts(new)
+        starts, width = self.structure.starts(old)
+        new_starts, _ = self.structure.starts(new)
         positions = np.arange(width)
         for term, start, new_start in zip(self.structure.encoded_terms, starts, new_starts, strict=True):
             if term.sparse:
                 moved = [
-                    new[v.name].index(old[v.name].names).tolist()
-                    if v.suffixes is None
-                    else range(v.size(old))
+                    new[v.name].index(old[v.name].names).tolist() if v.is_factor else range(v.size(old))
                     for v in term.variables
                 ]
                 positions[start : start + term.width(old)] = new_start + term.cells(moved, new)
@@ -144,12 +138,11 @@ class FormulaDesign:
 
     def columns(self, levels: Levels, instruments: bool = False) -> Columns:
         """With `instruments`, theirs follow the terms'."""
-        starts, width = self._starts(levels)
+        starts, width = self.structure.starts(levels)
         names, positions, rounding = ([INTERCEPT], [0], [0.0]) if self.formula.intercept else ([], [], [])
         terms = []
-        for term, start in zip(
-            self.structure.encoded_terms if instruments else self.terms, starts, strict=False
-        ):
+        wanted = self.structure.encoded_terms if instruments else self.terms
+        for term, start in zip(wanted, starts, strict=False):
             shown, cells = term.shown(levels)
             label = ":".join(variable.name for variable in term.variables)
             terms.append(Term(label, range(len(names), len(names) + len(shown)), frozenset(term.indices)))
@@ -157,7 +150,8 @@ class FormulaDesign:
             positions += [start + cell for cell in cells]
             rounding += [max(variable.rounding for variable in term.variables)] * len(shown)
 
-        centring, errors = None, np.array(rounding)
+        centring = None
+        errors = np.array(rounding)
         if self.centres:
             rungs = {
                 base.label(): [terms[t].columns[k] for t, k in ladder]
@@ -168,76 +162,28 @@ class FormulaDesign:
         return Columns(tuple(names), Layout(np.array(positions, np.intp), width, errors, centring), terms)
 
     def encode(self, batch: Batch, levels: Levels, outputs: bool = True, strict: bool = True) -> Encoded:
-        values, faults = self.evaluator(batch, strict), dict[str, Mask]()
-        numbers, codes = {}, {}
-        for k, variable in enumerate(self.structure.encoded_variables):
-            # Predictions need no instruments.
-            needed = outputs or k < len(self.formula.variables)
-            if variable.suffixes is not None:
-                numbers[k] = (
-                    values.columns(variable.node)
-                    if needed
-                    else [Extended.zeros(batch.size)] * variable.size(levels)
-                )
-            elif needed:
-                codes[k], unseen = variable.codes(values.labels(variable.node), levels)
-                faults |= unseen
-            else:
-                codes[k] = np.zeros(batch.size, np.int32)
-
-        dense = {
-            k: term.products(numbers)
-            for k, term in enumerate(self.structure.encoded_terms)
-            if not term.sparse
-        }
-        for base, ladder in self.structure.ladders.items() if self.centres else ():
-            centred = power = values.number(base) - self.centres[base.label()]
-            for term, column in ladder[1:]:
-                dense[term][column] = power = power * centred
-        columns = tuple(column for products in dense.values() for column in products)
-        sparse = None
-        if any(term.sparse and term.width(levels) for term in self.structure.encoded_terms):
-            sparse = self._sparse(levels, numbers, codes, 1 + len(columns), batch.size)
+        values = self.evaluator(batch, strict)
+        # Predictions need neither the outputs nor the instruments.
+        numbers, codes, faults = encoding.variable_values(self.structure, values, levels, instruments=outputs)
+        columns = encoding.dense_columns(self.structure, values, numbers, centres=self.centres)
+        sparse = encoding.sparse_columns(
+            self.structure, levels, numbers=numbers, codes=codes, size=batch.size
+        )
 
         offset = reduce(add, map(values.number, self.formula.offsets)) if self.formula.offsets else None
         observed = side_by_side([values.number(node) for node in self.formula.outputs]) if outputs else None
         if observed is not None and offset is not None:
             observed = observed - offset[:, None]
-        encoded = self._absorb(Encoded(Rows(batch.size, columns, sparse, observed), offset, faults), values)
+        rows = Rows(batch.size, columns, sparse, observed)
+        encoded = self.without_effects(Encoded(rows, offset, faults), values)
         encoded.faults.update({f"an undefined {label}": rows for label, rows in values.undefined.items()})
         return encoded
 
-    def _absorb(self, encoded: Encoded, values: Evaluator) -> Encoded:
+    def without_effects(self, encoded: Encoded, values: Evaluator) -> Encoded:
         """Only a `WithinDesign` knows the effects."""
         if self.formula.absorbed:
             raise self.formula.keys[0].error("Factors cannot be absorbed here. Write them as terms, with C()")
         return encoded
-
-    def _sparse(
-        self,
-        levels: Levels,
-        numbers: dict[int, list[Extended]],
-        codes: dict[int, np.ndarray],
-        leading: int,
-        size: int,
-    ) -> Sparse:
-        """One non-zero a row for each numeric column of each term with a factor."""
-        starts, width = self._starts(levels)
-        indices, entries = [], []
-        for term, start in zip(self.structure.encoded_terms, starts, strict=True):
-            if term.sparse and term.width(levels):
-                cell = term.first_cell(codes, levels) + np.int32(start - leading)
-                indices += [cell + np.int32(place) for place in term.numeric_cells(levels)]
-                entries += term.products(numbers) or [Extended(np.broadcast_to(1.0, size))]
-        values = None
-        if any(
-            term.sparse and not codes.keys() >= set(term.indices) for term in self.structure.encoded_terms
-        ):
-            joined = side_by_side(entries)
-            values = Extended(joined.hi.ravel(), None if joined.lo is None else joined.lo.ravel())
-        return Sparse(
-            np.arange(size + 1) * len(indices), np.column_stack(indices).ravel(), values, width - leading
-        )
 
     def _measurements(self, batch: Batch) -> list[Floats]:
         values = self.evaluator(batch)

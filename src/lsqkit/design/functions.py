@@ -63,7 +63,8 @@ def _round(x: Extended, digits: Extended | None = None) -> Extended:
     scale = 1.0 if digits is None else 10.0 ** np.floor(digits.hi + 0.5)
     size = np.abs(x.hi)
     steps = np.floor(size * scale)
-    below, above = steps / scale, np.ceil(size * scale) / scale
+    below = steps / scale
+    above = np.ceil(size * scale) / scale
     goes_down = (size - below < above - size) | ((size - below == above - size) & (steps % 2 == 0))
     rounded = np.copysign(np.where(goes_down, below, above), x.hi) + 0.0
     return Extended.of(np.where(size * scale < 2.0**52, rounded, x.hi))

@@ -9,10 +9,12 @@ import numpy as np
 from lsqkit.batch import Batch
 from lsqkit.design.derivatives import gradient
 from lsqkit.design.expressions import Evaluator
-from lsqkit.design.syntax import COMPARISONS, Node, parse_expression
+from lsqkit.design.parser import parse_expression
+from lsqkit.design.syntax import COMPARISONS, Node
 from lsqkit.design.term_names import TermNames, whole_term
 from lsqkit.errors import FormulaError
 from lsqkit.linalg.extended import Floats
+from lsqkit.option_values import listed
 
 
 def read_hypotheses(
@@ -22,7 +24,7 @@ def read_hypotheses(
 
     The name of one of `wholes` sets all its columns to 0.
     """
-    texts = [text for item in texts for text in (item if isinstance(item, list | tuple) else [item])]
+    texts = [text for item in texts for text in listed(item)]
     if not texts or not all(isinstance(text, str) for text in texts):
         raise FormulaError('test() takes one or more hypotheses as text, such as "a = b".')
     terms = TermNames(names)

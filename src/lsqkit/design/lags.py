@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection
 from dataclasses import replace
 
-from lsqkit.design.arguments import TRUTHS, Arguments, constant
+from lsqkit.design.arguments import Arguments, is_constant
 from lsqkit.design.calls import SHIFTS, inputs_of
 from lsqkit.design.syntax import Node, Parts
 
@@ -29,7 +29,7 @@ def with_shifted_columns(parts: Parts, columns: Collection[str]) -> Parts:
     """`columns` tells a column called pi from the constant."""
     if not any(shift in parts.right.source for shift in SHIFTS):
         return parts
-    return Parts(*(side and _rewritten(side, 0, columns) for side in parts))  # type: ignore[arg-type]
+    return Parts._make(side and _rewritten(side, 0, columns) for side in parts)
 
 
 def _rewritten(node: Node, lag: int, columns: Collection[str]) -> Node:
@@ -37,12 +37,8 @@ def _rewritten(node: Node, lag: int, columns: Collection[str]) -> Node:
         return replace(_expression_of(node, lag, columns), shown="" if lag else node.label())
     if node.kind == "name":
         name = shifted_name(node.text, lag)
-        is_constant = constant(node) is not None or (node.text in TRUTHS and len(node.text) > 1)
-        return (
-            node
-            if is_constant and node.text not in columns and name not in columns
-            else replace(node, text=name)
-        )
+        is_column = not is_constant(node) or node.text in columns or name in columns
+        return replace(node, text=name) if is_column else node
     if not any(part.is_call(*SHIFTS) for part in node.walk()) and not lag:
         return node
     inputs = inputs_of(node) if lag else ()
@@ -54,7 +50,8 @@ def _rewritten(node: Node, lag: int, columns: Collection[str]) -> Node:
 
 def _expression_of(call: Node, lag: int, columns: Collection[str]) -> Node:
     arguments = Arguments.of(call, ["k"])
-    (inner,), steps = arguments.inputs, arguments.whole("k", 1, most=_MOST_STEPS, least=0)
+    (inner,) = arguments.inputs
+    steps = arguments.whole("k", 1, most=_MOST_STEPS, least=0)
     shifted = _rewritten(inner, lag + (-steps if call.text == "lead" else steps), columns)
     if call.text == "diff":
         sides = (

@@ -39,8 +39,7 @@ class LevelSet:
     def __or__(self, other: "LevelSet") -> "LevelSet":
         if self.names == other.names and self.order == other.order:
             return self
-        orders = {self.order, other.order}
-        order: LevelOrder = "given" if "given" in orders else "text" if "text" in orders else "number"
+        order = min(self.order, other.order, key=("given", "text", "number").index)
         # The longest declared list leads, and the other side's levels follow it.
         first, second = sorted([self, other], key=lambda part: -len(part.listed))
         listed = tuple(dict.fromkeys(first.listed + (second.listed or second.names))) if first.listed else ()

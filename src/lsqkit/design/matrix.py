@@ -59,13 +59,15 @@ class MatrixDesign:
         return np.arange(self.width(old))
 
     def columns(self, levels: Levels) -> Columns:
-        width, first = self.width(levels), int(self.intercept)
+        width = self.width(levels)
+        first = int(self.intercept)
         rounding = np.full(width, FLOAT64_ROUNDING)
         rounding[0] = 0.0
         if self.float32:
             rounding[1:][list(self.float32)] = FLOAT32_ROUNDING
         layout = Layout(np.arange(1 - first, width), width, rounding[1 - first :])
-        return Columns((INTERCEPT,) * first + self.measured, layout, _Terms(self.measured, first))
+        names = (INTERCEPT, *self.measured) if self.intercept else self.measured
+        return Columns(names, layout, _Terms(self.measured, first))
 
     def encode(self, batch: Batch, levels: Levels, outputs: bool = True, strict: bool = True) -> Encoded:
         matrix: Any = batch.columns["X"]

@@ -34,7 +34,7 @@ def learn(declared: bool, first: str | int | None) -> Learner[State]:
     if not declared and (levels.order != "given" or set(levels.names) <= set(BOOLEAN)):
         return {}
     names = list(levels.names if declared else levels.listed)
-    place = first - 1 if isinstance(first, int) else 0 if first is None else levels.index((first,))[0]
+    place = levels.index((first,))[0] if isinstance(first, str) else (first or 1) - 1
     if not 0 <= place < len(names):
         raise DataError(f"ref= is {first!r}, but the rows used have no such level.")
     names.insert(0, names.pop(place))

@@ -51,7 +51,8 @@ def centring(columns: Mapping[str, list[int]], centres: Mapping[str, float], int
     forward, backward = (Extended(np.eye(len(involved))).copy() for _ in range(2))
     start = 1
     for base, ladder in columns.items():
-        rungs, centre = np.array([0, *range(start, start + len(ladder))]), Extended.of(centres[base])
+        rungs = np.array([0, *range(start, start + len(ladder))])
+        centre = Extended.of(centres[base])
         powers = Extended.zeros(len(rungs))
         for k in range(len(rungs)):
             powers[k] = centre**k

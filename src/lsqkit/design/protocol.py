@@ -12,7 +12,8 @@ from lsqkit.linalg.working_columns import Layout
 
 INTERCEPT = "Intercept"
 # The relative error that a column may carry from the steps that made it.
-FLOAT64_ROUNDING, FLOAT32_ROUNDING = 64 * ROUNDING, 2.0**-22
+FLOAT64_ROUNDING = 64 * ROUNDING
+FLOAT32_ROUNDING = 2.0**-22
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ class Design(Protocol):
     def columns(self, levels: Levels) -> Columns: ...
 
     def encode(self, batch: Batch, levels: Levels, outputs: bool = True, strict: bool = True) -> Encoded:
-        """The batch must have no gaps. Unless `strict`, rows that cannot be encoded are marked."""
+        """The rows must be complete. Unless `strict`, those that cannot be encoded are marked."""
 
     def extent(self, batch: Batch, dense: Floats | None = None) -> Floats:
         """(2, measured) least and greatest values. `dense` gives them for the dense columns of `Rows`."""

@@ -5,10 +5,11 @@ from functools import lru_cache
 from typing import Protocol
 
 from lsqkit.batch import Role
-from lsqkit.design.arguments import TRUTHS, constant
+from lsqkit.design.arguments import is_constant
 from lsqkit.design.calls import FACTORS, data_nodes, factor_source
 from lsqkit.design.lags import shifted_name, unshifted, with_shifted_columns
-from lsqkit.design.syntax import Node, parse_formula
+from lsqkit.design.parser import parse_formula
+from lsqkit.design.syntax import Node
 from lsqkit.design.terms import absorbed_factors, expand
 from lsqkit.errors import DataError, pointing
 
@@ -37,8 +38,7 @@ def resolved(nodes: Iterable[Node], header: Header) -> dict[str, str]:
     found = {}
     for node in nodes:
         for name in _mentioned(node):
-            is_constant = constant(name) is not None or (name.text in TRUTHS and len(name.text) > 1)
-            if not is_constant or name.text in header.names:
+            if not is_constant(name) or name.text in header.names:
                 try:
                     column, lag = unshifted(name.text)
                     found[name.text] = shifted_name(header.resolve(column), lag)

@@ -20,7 +20,8 @@ def learn_knots(
     if count and given is None:
         bounds = (boundary[0], boundary[1]) if boundary else (-np.inf, np.inf)
         found = yield from quantiles(np.arange(count + 2) / (count + 1), bounds)
-        knots, boundary = found[1:-1], boundary or [float(found[0]), float(found[-1])]
+        knots = found[1:-1]
+        boundary = boundary or [float(found[0]), float(found[-1])]
         inner = knots[(knots > boundary[0]) & (knots < boundary[1])]
         # Tied values can put a quantile on the boundary, where it would give a column of zeros.
         nearest = (inner[0], inner[-1]) if inner.size else boundary[::-1]
@@ -51,7 +52,8 @@ def b_splines(degree: int, intercept: bool, x: Floats, state: dict[str, list[flo
 
 def natural(intercept: bool, x: Floats, state: dict[str, list[float]], slopes: bool) -> Floats:
     """The cubic splines with no curvature at the boundary, straight beyond it."""
-    splines, boundary = _all_splines(3, intercept, state), state["boundary"]
+    splines = _all_splines(3, intercept, state)
+    boundary = state["boundary"]
     inside = np.clip(x, boundary[0], boundary[1])
     if slopes:
         values = splines(inside, 1)

@@ -8,8 +8,9 @@ import numpy as np
 from lsqkit.batch import Batch, Labels, Role
 from lsqkit.design.calls import data_nodes, is_logical, learner_of
 from lsqkit.design.expressions import Evaluator, kind_of
+from lsqkit.design.parser import parse_expression
 from lsqkit.design.reading import Header, resolved, roles_of
-from lsqkit.design.syntax import Node, parse_expression
+from lsqkit.design.syntax import Node
 from lsqkit.linalg.extended import Floats, Mask
 
 

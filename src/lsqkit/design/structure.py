@@ -20,20 +20,22 @@ from lsqkit.design.calls import (
 from lsqkit.design.coding import CodedTerm, Variable, coded
 from lsqkit.design.expressions import UNITS, Kind
 from lsqkit.design.lags import with_shifted_columns
+from lsqkit.design.levels import Levels
+from lsqkit.design.parser import parse_formula
 from lsqkit.design.protocol import FLOAT32_ROUNDING, FLOAT64_ROUNDING
 from lsqkit.design.reading import roles_of
-from lsqkit.design.syntax import Node, parse_formula
+from lsqkit.design.syntax import Node
 from lsqkit.design.terms import Formula, expand
 
 
 @lru_cache(maxsize=32)
 def structure_of(
-    text: str, dot: tuple[str, ...], kinds: tuple[tuple[str, Kind], ...], has_outputs: bool, follows_ref: bool
+    text: str, dot: tuple[str, ...], kinds: tuple[tuple[str, Kind], ...], *, outputs: bool, follows_ref: bool
 ) -> "Structure":
     """Fits of one formula share the result, since working it out costs as much as solving a small one."""
     parts = with_shifted_columns(parse_formula(text), dict(kinds))
     factors = {name for name, kind in kinds if kind == "label"}
-    formula = expand(parts if has_outputs else parts._replace(left=None), dot, factors)
+    formula = expand(parts if outputs else parts._replace(left=None), dot, factors)
     return Structure(formula, dict(kinds), follows_ref)
 
 
@@ -47,7 +49,7 @@ class Structure:
 
     @cached_property
     def outputs(self) -> tuple[str, ...]:
-        return tuple(_name(node, {}) for node in self.formula.outputs)
+        return tuple(node.title() for node in self.formula.outputs)
 
     @cached_property
     def encoded_variables(self) -> tuple[Variable, ...]:
@@ -62,12 +64,12 @@ class Structure:
     def _variable(self, node: Node, units: Mapping[str, str]) -> Variable:
         if is_factor(node, self.kinds):
             bare = replace(node, children=inputs_of(node)) if node.is_call(*FACTORS) else node
-            return Variable(node, _name(bare, {}), None, reference_level(node), FLOAT64_ROUNDING)
+            return Variable(node, bare.title(), reference=reference_level(node))
         single = any(self.kinds.get(name) == "float32" for name in node.names())
         suffixes = basis_of(node).suffixes if node.is_call(*BASES) else [""]
         # A basis is an exact function of the stored values, so their rounding says nothing of its rank.
         rounding = FLOAT32_ROUNDING if single and len(suffixes) == 1 else FLOAT64_ROUNDING
-        return Variable(node, _name(node, units), suffixes, None, rounding)
+        return Variable(node, node.title(units), suffixes=suffixes, rounding=rounding)
 
     @cached_property
     def terms(self) -> tuple[CodedTerm, ...]:
@@ -83,6 +85,15 @@ class Structure:
         first_stage = replace(formula, terms=exogenous + formula.instruments)
         return (*self.terms, *list(coded(first_stage, self.encoded_variables, True))[len(exogenous) :])
 
+    def starts(self, levels: Levels) -> tuple[list[int], int]:
+        """Where each encoded term begins in `Rows`, the dense ones first, and where they end."""
+        starts = [0] * len(self.encoded_terms)
+        width = 1
+        for index, term in sorted(enumerate(self.encoded_terms), key=lambda pair: pair[1].sparse):
+            starts[index] = width
+            width += term.width(levels)
+        return starts, width
+
     @cached_property
     def predictors(self) -> dict[str, Role]:
         """The columns that a prediction needs."""
@@ -90,7 +101,7 @@ class Structure:
 
     @cached_property
     def measured(self) -> tuple[str, ...]:
-        nodes = [variable.node for variable in self.variables if variable.suffixes is not None]
+        nodes = [variable.node for variable in self.variables if not variable.is_factor]
         return tuple(name for name in roles_of(nodes, self.kinds) if self.kinds[name] != "label")
 
     @cached_property
@@ -121,10 +132,3 @@ class Structure:
 
     def _learning(self, node: Node) -> list[Node]:
         return [part for part in data_nodes(node) if learner_of(part, self.kinds)]
-
-
-def _name(node: Node, units: Mapping[str, str]) -> str:
-    """A bare column goes by its own name, without backticks."""
-    if node.kind != "name" or node.shown:
-        return node.label(units)
-    return f"{node.text}[{units[node.text]}]" if node.text in units else node.text

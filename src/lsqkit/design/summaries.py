@@ -40,7 +40,8 @@ class Quadrature:
         By Lanczos with full reorthogonalisation. It stops early when the distinct values run out.
         """
         unit = np.abs(self.nodes).max() or 1.0
-        x, basis = self.nodes / unit, np.empty((self.size, len(self.nodes)))
+        x = self.nodes / unit
+        basis = np.empty((self.size, len(self.nodes)))
         basis[0] = np.sqrt(self.weights / self.weights.sum())
         a, b = [], []
         for k in range(self.size):
@@ -98,7 +99,8 @@ class Histogram:
             starts = np.flatnonzero(np.concatenate([[True], keys[1:] != keys[:-1]]))
             if len(starts) <= _BUCKETS:
                 return Histogram(keys[starts], np.add.reduceat(counts, starts), dropped_bits)
-            keys, dropped_bits = keys >> np.uint64(4), dropped_bits + 4
+            keys = keys >> np.uint64(4)
+            dropped_bits = dropped_bits + 4
         return Histogram(keys, counts, dropped_bits)
 
     def __add__(self, other: "Histogram") -> "Histogram":

@@ -51,7 +51,8 @@ class TermNames:
             bare += squeezed(source[end - 1])
             if len(bare) > self._longest:
                 break
-            written, name = source[at:end], self._squeezed.get(_in_order(bare))
+            written = source[at:end]
+            name = self._squeezed.get(_in_order(bare))
             if name is not None and not written.count("`") % 2 and not _GOES_ON.match(source, end):
                 exact = written.strip().strip("`")
                 found = (exact if exact in self.places else name, end)

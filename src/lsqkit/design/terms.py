@@ -21,9 +21,7 @@ class Absorbed:
 
     @property
     def name(self) -> str:
-        return ":".join(
-            key.text if key.kind == "name" and not key.shown else key.label() for key in self.keys
-        )
+        return ":".join(key.title() for key in self.keys)
 
 
 @dataclass(frozen=True)
@@ -52,11 +50,8 @@ class Formula:
     @property
     def inputs(self) -> list[Node]:
         """Every expression that is needed to predict, apart from the keys of the absorbed factors."""
-        return [
-            *self.variables,
-            *self.offsets,
-            *(slope for factor in self.absorbed for slope in factor.slopes),
-        ]
+        slopes = (slope for factor in self.absorbed for slope in factor.slopes)
+        return [*self.variables, *self.offsets, *slopes]
 
 
 def output_nodes(left: Node | None) -> tuple[Node, ...]:
@@ -99,7 +94,8 @@ def expand(parts: Parts, dot: Iterable[str], factors: Collection[str] = ()) -> F
     """`dot` is the columns that `.` stands for. A power of one of `factors` is the factor itself."""
     expansion = _Expansion(tuple(dot), factors)
     exogenous = sorted(expansion.terms(parts.right), key=len)
-    intercept, offsets = expansion.intercept, tuple(dict.fromkeys(expansion.offsets))
+    intercept = expansion.intercept
+    offsets = tuple(dict.fromkeys(expansion.offsets))
     instrumented, instruments = (
         sorted(expansion.terms(part), key=len) if part else []
         for part in (parts.instrumented, parts.instruments)
@@ -111,7 +107,8 @@ def expand(parts: Parts, dot: Iterable[str], factors: Collection[str] = ()) -> F
     spare = sorted({index for term in instruments for index in term}.difference(used))
     renumbered = {old: new for new, old in enumerate(used + spare)}
     variables = list(expansion.variables)
-    outputs, absorbed = output_nodes(parts.left), tuple(absorbed_factors(parts.absorbed))
+    outputs = output_nodes(parts.left)
+    absorbed = tuple(absorbed_factors(parts.absorbed))
     for output in outputs:
         if frozenset([expansion.variables.get(output, -1)]) in terms + instruments:
             raise variables[expansion.variables[output]].error(f"{output.label()} is on both sides of the ~")

@@ -159,13 +159,16 @@ class WithinDesign(FormulaDesign):
         rounding = self.absorption.rounding[columns.layout.positions - 1]
         return replace(columns, layout=replace(columns.layout, rounding=rounding))
 
-    def _absorb(self, encoded: Encoded, values: Evaluator) -> Encoded:
-        absorption, rows, m = self.absorption, encoded.rows, len(self.outputs)
+    def without_effects(self, encoded: Encoded, values: Evaluator) -> Encoded:
+        absorption = self.absorption
+        rows = encoded.rows
+        m = len(self.outputs)
         terms = [*rows.dense, *([rows.sparse.densely()] if rows.sparse else [])]
         if not absorption.factors[0].effects:
             return replace(encoded, rows=Rows(rows.size, tuple(terms), None, rows.outputs))
 
-        positions, faults = absorption.locate(values), dict(encoded.faults)
+        positions = absorption.locate(values)
+        faults = dict(encoded.faults)
         if not values.strict or any(at.codes.min(initial=0) < 0 for at in positions):
             faults |= {reason: found for reason, found in absorption.faults(positions) if found.any()}
             positions = [Position(at.codes.clip(0), at.slopes) for at in positions]

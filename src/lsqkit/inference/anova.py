@@ -14,14 +14,15 @@ from lsqkit.inference.contrasts import averaged_weights
 from lsqkit.inference.distributions import f_tail
 from lsqkit.inference.tables import by_output, table
 from lsqkit.linalg.extended import Extended, Floats, column_norms
-from lsqkit.model import Oblique, Sandwich, Unbiased
+from lsqkit.model import Sandwich, Unbiased
 
 
 def _contributions(model: Unbiased, type: int) -> list[terms.Contribution]:
-    listed, factorization = model.columns.terms, model.factorization
+    listed = model.columns.terms
+    factorization = model.factorization
     if type not in (1, 2, 3):
         raise OptionError(f"type= must be 1, 2 or 3, not {type!r}.")
-    if type == 1 and isinstance(model, Oblique):
+    if type == 1 and model.is_oblique:
         # Its effects may be correlated, so each term's are conditioned on those that come later.
         ranges = [term.columns for term in listed]
         return [terms.marginal(factorization, own, ranges[k + 1 :]) for k, own in enumerate(ranges)]
@@ -35,7 +36,8 @@ def _contributions(model: Unbiased, type: int) -> list[terms.Contribution]:
     if type == 2:
         return [terms.marginal(factorization, term.columns, containing(term)) for term in listed]
 
-    averaged, undetermined = {}, []
+    averaged = {}
+    undetermined = []
     for place, weights in averaged_weights(model.encoder):
         combinations = Combinations.of(model, weights)
         if combinations.determined.all():
@@ -54,7 +56,8 @@ def _contributions(model: Unbiased, type: int) -> list[terms.Contribution]:
 
 
 def anova(model: Unbiased, type: int) -> pl.DataFrame:
-    found, covariance = _contributions(model, type), model.covariance
+    found = _contributions(model, type)
+    covariance = model.covariance
     df = np.array([*(part.df for part in found), int(model.df_resid[0])])[:, None]
     sum_sq, f = np.full((2, len(df), len(model.outputs)), np.nan)
     with np.errstate(over="ignore"):
@@ -63,7 +66,7 @@ def anova(model: Unbiased, type: int) -> pl.DataFrame:
             if part.df:
                 sum_sq[k] = (part.own**2).sum(axis=0)
                 f[k] = covariance.f_statistic(part.directions, part.values, part.given)
-    if isinstance(model, Oblique):
+    if model.is_oblique:
         sum_sq[:] = np.nan
     names = [*(term.name for term in model.columns.terms), "Residuals"]
     columns = by_output(model, names, df=df, sum_sq=sum_sq, f=f, p=f_tail(f, df, covariance.df))
@@ -73,29 +76,32 @@ def anova(model: Unbiased, type: int) -> pl.DataFrame:
 
 
 def manova(model: Unbiased, type: int) -> pl.DataFrame:
-    m, df_resid = len(model.outputs), int(model.df_resid[0])
+    m = len(model.outputs)
+    df_resid = int(model.df_resid[0])
     if isinstance(model.covariance, Sandwich):
         raise OptionError(
             "manova() assumes one covariance for every row, so it has no form for se= or cluster=."
         )
     if not model.noise_is_known:
-        sd, correlation = model.solution.residuals.norm, model.residual_correlation
+        sd = model.solution.residuals.norm
+        correlation = model.residual_correlation
         if df_resid < m or not sd.all() or np.linalg.eigvalsh(correlation)[0] < 1e-14:
             raise OptionError(
                 "manova() needs a residual covariance of full rank: more rows, or fewer dependent outputs."
             )
     else:
-        sd, noise_cov = model.noise_sd, model.spec["noise_cov"]
+        sd = model.noise_sd
+        noise_cov = model.spec["noise_cov"]
         correlation = np.eye(m) if noise_cov is None else noise_cov / sd / sd[:, None]
-    root, rows = np.linalg.cholesky(correlation), []
+    root = np.linalg.cholesky(correlation)
+    rows = []
     for term, part in zip(model.columns.terms, _contributions(model, type), strict=True):
         if part.df:
             roots = np.linalg.svd(np.linalg.solve(root, (part.own / sd).T), compute_uv=False) ** 2
             tests = terms.multivariate_tests(roots, m, part.df, model.covariance.df)
             rows += [(term.name, name, *values) for name, values in tests.items()]
-    schema = {"term": pl.String, "test": pl.String} | dict.fromkeys(
-        ("statistic", "f", "df_num", "df_den", "p"), pl.Float64
-    )
+    numbers = dict.fromkeys(("statistic", "f", "df_num", "df_den", "p"), pl.Float64)
+    schema = {"term": pl.String, "test": pl.String} | numbers
     return pl.DataFrame(rows, schema, orient="row")
 
 
@@ -113,7 +119,9 @@ def vif(model: Unbiased) -> pl.DataFrame:
 
 
 def wald_test(model: Unbiased, hypotheses: Sequence[str]) -> pl.DataFrame:
-    names, covariance, aliased = model.columns.names, model.covariance, model.aliased
+    names = model.columns.names
+    covariance = model.covariance
+    aliased = model.aliased
     kept = {term.name: [k for k in term.columns if not aliased[k]] for term in model.columns.terms}
     wholes = {name: columns for name, columns in kept.items() if columns and name not in names}
     weights, targets = read_hypotheses(hypotheses, names, wholes)
@@ -132,7 +140,8 @@ def wald_test(model: Unbiased, hypotheses: Sequence[str]) -> pl.DataFrame:
             raise OptionError("The constraints already decide the hypothesis, or a part of it.")
 
     part = terms.restricted(combinations.directions, combinations.values - targets[:, None])
-    f, df = covariance.f_statistic(part.directions, part.values), float(covariance.df)
+    f = covariance.f_statistic(part.directions, part.values)
+    df = float(covariance.df)
     if model.encoder.row_options.cluster is not None and np.isnan(f).any():
         raise OptionError(
             f"{df + 1:.0f} clusters are too few to test these {part.df} restrictions: "

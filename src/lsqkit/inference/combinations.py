@@ -37,13 +37,15 @@ class Combinations:
     @staticmethod
     def of(model: Unbiased, weights: Extended) -> "Combinations":
         """weights @ β"""
-        factorization, relations = model.factorization, model.factorization.user_relations
+        factorization = model.factorization
+        relations = model.factorization.user_relations
         directions = _times(weights, factorization.sensitivity)
         # A combination of the training rows misses a relation by no more than they do.
         tolerance = factorization.cholesky.tolerance[~factorization.cholesky.kept]
         slack = 4 * np.outer(column_norms(directions.hi.T), tolerance)
         slack += _SLACK * np.abs(weights.hi) @ np.abs(relations.hi)
-        return Combinations(model, weights @ coefficients(model), directions, weights @ relations, slack)
+        values = weights @ coefficients(model)
+        return Combinations(model, values, directions, shifts=weights @ relations, slack=slack)
 
     @property
     def determined(self) -> Mask:
@@ -52,14 +54,16 @@ class Combinations:
 
     def estimates(self) -> tuple[Floats, Floats]:
         """(k, m) each: the values and their standard errors, with NaN for what is not determined."""
-        known, errors = self.determined[:, None], self.model.covariance.std_error(self.directions)
+        known = self.determined[:, None]
+        errors = self.model.covariance.std_error(self.directions)
         return np.where(known, self.values.hi, np.nan), np.where(known, errors, np.nan)
 
     def differences(self, first: Indices, second: Indices) -> "Combinations":
         values, directions, shifts = (
             part[first] - part[second] for part in (self.values, self.directions, self.shifts)
         )
-        return Combinations(self.model, values, directions, shifts, self.slack[first] + self.slack[second])
+        slack = self.slack[first] + self.slack[second]
+        return Combinations(self.model, values, directions, shifts=shifts, slack=slack)
 
     def pairs(self, members: Indices) -> tuple[Floats, Floats]:
         """The `estimates` of the differences between members, in the order 1 − 2, 1 − 3, 2 − 3.
@@ -84,7 +88,8 @@ class Combinations:
             doubtful |= variances < _CANCELLED * apart
             errors[:, output] = np.sqrt(np.maximum(variances, 0.0)) * unit
 
-        again, step = np.flatnonzero(doubtful), _CELLS_AT_ONCE // len(self.model.columns.names) + 1
+        again = np.flatnonzero(doubtful)
+        step = _CELLS_AT_ONCE // len(self.model.columns.names) + 1
         for at in np.split(again, range(step, len(again), step)):
             values[at], errors[at] = relative.differences(first[at], second[at]).estimates()
         return values, errors

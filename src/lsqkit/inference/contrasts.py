@@ -19,12 +19,13 @@ def averaged_weights(encoder: Encoder) -> Iterator[tuple[int, Extended]]:
 
     Terms with the same numeric variables add to it, each averaged over the factors that it lacks.
     """
-    design, listed = encoder.design, encoder.columns.terms
+    design = encoder.design
+    listed = encoder.columns.terms
     if not isinstance(design, FormulaDesign):
         return
     alike = defaultdict(list)
     for place, term in enumerate(design.terms):
-        alike[frozenset(v.node for v in term.variables if v.suffixes is not None)].append(place)
+        alike[frozenset(v.node for v in term.variables if not v.is_factor)].append(place)
     for places in alike.values():
         keys = {place: _keys(design.terms[place]) for place in places}
         for place in places:
@@ -41,13 +42,16 @@ def averaged_weights(encoder: Encoder) -> Iterator[tuple[int, Extended]]:
 
 def _keys(term: CodedTerm) -> list[tuple[Node, bool]]:
     """t, C(t) and C(t, ref=3) are one factor."""
-    return [(factor_source(variable.node), variable.suffixes is None) for variable in term.variables]
+    return [(factor_source(variable.node), variable.is_factor) for variable in term.variables]
 
 
 def _share(term: CodedTerm, other: CodedTerm, levels: Levels) -> Extended:
     """(term's columns, other's columns). The other's baseline cells are 0, but they count in its means."""
-    own, theirs, keys = _places(term, levels), _places(other, levels), _keys(term)
-    share, averaged = np.ones((len(own[0]), len(theirs[0]))), 1
+    own = _places(term, levels)
+    theirs = _places(other, levels)
+    keys = _keys(term)
+    share = np.ones((len(own[0]), len(theirs[0])))
+    averaged = 1
     for key, variable, places in zip(_keys(other), other.variables, theirs, strict=True):
         if key not in keys:
             averaged *= variable.size(levels)

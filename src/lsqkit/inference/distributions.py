@@ -32,5 +32,6 @@ def critical(level: float, df: ArrayLike) -> Floats:
     from scipy import special
 
     check_level(level)
-    (df, places), tail = np.unique(np.asarray(df, float), return_inverse=True), (1 - float(level)) / 2
+    df, places = np.unique(np.asarray(df, float), return_inverse=True)
+    tail = (1 - float(level)) / 2
     return np.asarray(-np.where(np.isinf(df), special.ndtri(tail), special.stdtrit(df, tail))[places])

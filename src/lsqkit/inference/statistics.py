@@ -9,7 +9,8 @@ from lsqkit.linalg.extended import Floats
 
 def t_tests(estimate: Floats, std_error: Floats, df: ArrayLike, level: float) -> dict[str, Floats]:
     with np.errstate(divide="ignore", invalid="ignore"):
-        t, margin = estimate / std_error, critical(level, df) * std_error
+        t = estimate / std_error
+        margin = critical(level, df) * std_error
     return {"t": t, "p": two_sided(t, df), "conf_low": estimate - margin, "conf_high": estimate + margin}
 
 

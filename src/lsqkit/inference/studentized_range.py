@@ -68,7 +68,8 @@ def tukey_p(t: Floats, means: float, df: float) -> Floats:
     from scipy.special import stdtrit
 
     # Bonferroni's bound serves where the chance is too small to integrate.
-    p, wanted = np.empty_like(t), np.abs(t) < -stdtrit(min(df, 1e15), _LEAST_P)
+    p = np.empty_like(t)
+    wanted = np.abs(t) < -stdtrit(min(df, 1e15), _LEAST_P)
     p[~wanted] = two_sided(t[~wanted], df) * means * (means - 1) / 2
     q = np.sqrt(2) * np.abs(t[wanted])
     if q.size <= _INTERPOLATION_POINTS:

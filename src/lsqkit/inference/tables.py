@@ -13,7 +13,7 @@ from lsqkit.inference import likelihood, terms
 from lsqkit.inference.distributions import f_tail
 from lsqkit.inference.statistics import adjusted_r2, information_criteria, t_tests
 from lsqkit.linalg.extended import Floats, Indices, Mask
-from lsqkit.model import Model, Oblique, Unbiased
+from lsqkit.model import Model, Unbiased
 
 
 def table(columns: Mapping[str, Any], nullable: Sequence[str] = ()) -> pl.DataFrame:
@@ -55,10 +55,11 @@ def marginal_loglik(model: Model) -> Floats:
 
 
 def joint_loglik(model: Model) -> float:
-    total, noise_cov = float(marginal_loglik(model).sum()), model.spec["noise_cov"]
+    total = float(marginal_loglik(model).sum())
+    noise_cov = model.spec["noise_cov"]
     if len(model.outputs) == 1 or (model.noise_is_known and noise_cov is None):
         return total
-    if isinstance(model, Oblique):
+    if model.is_oblique:
         return np.nan
     residuals = model.solution.residuals.norm, model.residual_correlation
     return total + likelihood.dependence(*residuals, model.row_counts.n, model.df_resid.max(), noise_cov)
@@ -70,19 +71,19 @@ def _overall_test(model: Model) -> tuple[ArrayLike, ArrayLike, ArrayLike]:
         columns = range(int(model.columns.layout.intercept), len(model.columns.names))
         slopes = terms.sequential(model.factorization, columns)
         if slopes.df:
-            return (
-                model.covariance.f_statistic(slopes.directions, slopes.values),
-                slopes.df,
-                model.covariance.df,
-            )
+            f = model.covariance.f_statistic(slopes.directions, slopes.values)
+            return f, slopes.df, model.covariance.df
     return np.nan, np.nan, np.nan
 
 
 @np.errstate(divide="ignore", invalid="ignore", over="ignore")
 def statistics(model: Model) -> pl.DataFrame:
-    residual, (r2, unexplained), within = model.solution.residuals.norm, model.shares(), None
+    residual = model.solution.residuals.norm
+    r2, unexplained = model.shares()
+    within = None
     if model.absorption:
-        within, unexplained = r2, (residual / model.absorption.total) ** 2
+        within = r2
+        unexplained = (residual / model.absorption.total) ** 2
         r2 = 1 - unexplained
     columns = measures(
         n=model.row_counts.n,
@@ -123,6 +124,7 @@ def measures(
     `shares` are R² and 1 − R², and `f_test` is F with its two degrees of freedom.
     """
     n = np.asarray(n, np.int64)
+    parameters = n - df_resid + (noise_parameters if known_sd is None else 0)
     columns = {
         "n": n,
         "rank": rank,
@@ -134,7 +136,7 @@ def measures(
         **({} if r2_within is None else {"r2_within": r2_within}),
         "f_statistic": f_test[0],
         "f_pvalue": f_tail(*f_test),
-        **information_criteria(loglik, n - df_resid + (known_sd is None) * noise_parameters, n),
+        **information_criteria(loglik, parameters, n),
     }
     if known_sd is not None:
         chi2 = (residual / known_sd) ** 2

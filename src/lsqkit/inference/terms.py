@@ -70,7 +70,8 @@ def _beyond(factorization: Factorization, others: Indices, then: Sequence[int] =
     """
     root, effects = factorization.cholesky.root, factorization.cholesky.effects
     basis = orthonormalise(factorization.working_columns.user_columns(root)[:, [*others, *then]].T)[0]
-    explained, rest = basis @ effects, complement(basis.hi.T)
+    explained = basis @ effects
+    rest = complement(basis.hi.T)
     values = rest @ (effects - basis.T @ explained).hi
     if not then:
         return Contribution(rest, values)
@@ -100,14 +101,13 @@ def _lost_without(factorization: Factorization, columns: Indices) -> Floats:
 
 def inflation_factors(factorization: Factorization, terms: Sequence[range]) -> Iterator[float]:
     """Fox and Monette's GVIF, det(X_t'X_t) det(C_tt), with the columns centred if there is an intercept."""
-    centred = factorization.working_columns.user_columns(factorization.cholesky.root)[
-        int(factorization.working_columns.layout.intercept) :
-    ].T
+    working_columns = factorization.working_columns
+    root = working_columns.user_columns(factorization.cholesky.root)
+    centred = root[int(working_columns.layout.intercept) :].T
     for columns in terms:
         at = slice(columns.start, columns.stop)
-        yield float(
-            np.prod(orthonormalise(centred[at])[1] * orthonormalise(factorization.sensitivity[at])[1]) ** 2
-        )
+        lengths = orthonormalise(centred[at])[1] * orthonormalise(factorization.sensitivity[at])[1]
+        yield float(np.prod(lengths) ** 2)
 
 
 def multivariate_tests(roots: Floats, outputs: int, df: int, df_resid: float) -> dict[str, tuple[float, ...]]:
@@ -118,8 +118,12 @@ def multivariate_tests(roots: Floats, outputs: int, df: int, df_resid: float) ->
     if np.isinf(df_resid):
         f = float(roots.sum()) / (outputs * df)
         return {"wald": (roots.sum(), f, outputs * df, df_resid, float(f_tail(f, outputs * df, df_resid)))}
-    s, m, n = min(outputs, df), (abs(outputs - df) - 1) / 2, (df_resid - outputs - 1) / 2
-    pillai, trace, largest = (roots / (1 + roots)).sum(), roots.sum(), roots.max()
+    s = min(outputs, df)
+    m = (abs(outputs - df) - 1) / 2
+    n = (df_resid - outputs - 1) / 2
+    pillai = (roots / (1 + roots)).sum()
+    trace = roots.sum()
+    largest = roots.max()
     unexplained = (1 / (1 + roots)).sum()
     log_wilks = -np.log1p(roots).sum()
     spread = outputs**2 + df**2 - 5

@@ -13,6 +13,7 @@ from lsqkit.errors import DataError, OptionError
 from lsqkit.inputs import arrays
 from lsqkit.inputs.row_options import row_options_of, with_expressions
 from lsqkit.inputs.tables import table_passes
+from lsqkit.option_values import listed
 from lsqkit.options import READING
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
@@ -27,10 +28,9 @@ if TYPE_CHECKING:
 
 
 def formula_list(formulas: str | Sequence[str]) -> list[str]:
-    listed = [formulas] if isinstance(formulas, str) else list(formulas)
-    if not listed:
+    if not (texts := listed(formulas)):
         raise OptionError("Give at least one formula.")
-    return listed
+    return texts
 
 
 def from_formulas(
@@ -49,8 +49,8 @@ def from_formulas(
     """
     from lsqkit.design.expressions import kind_of
     from lsqkit.design.formula import FormulaDesign
+    from lsqkit.design.parser import parse_formula
     from lsqkit.design.reading import read_formula
-    from lsqkit.design.syntax import parse_formula
     from lsqkit.inputs.lags import stored_roles, with_lags
 
     row_options, given = row_options_of(options, source.index)

@@ -10,7 +10,7 @@ import polars as pl
 
 from lsqkit.batch import Batch, Column, Labels
 from lsqkit.data.columns import to_column
-from lsqkit.keys import Codes, KeyIndex, Keys, as_keys
+from lsqkit.keys import Codes, KeyIndex, Keys, as_keys, combined_keys
 from lsqkit.linalg.extended import Indices
 from lsqkit.passes.row_options import SUBSET
 
@@ -48,7 +48,7 @@ class GroupKeys:
     def of(columns: Mapping[str, tuple[Kind, Sequence[int | str]]]) -> "GroupKeys":
         """From each column's kind and keys, which are integers or text."""
         parts = [as_keys(np.array(keys)) for _, keys in columns.values()]
-        keys = parts[0] if len(parts) == 1 else np.asarray(np.rec.fromarrays(parts))
+        keys = combined_keys(parts)
         return GroupKeys(keys, {name: kind for name, (kind, _) in columns.items()})
 
     def __len__(self) -> int:

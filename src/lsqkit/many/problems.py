@@ -13,7 +13,7 @@ from lsqkit.covariance import choose_covariance, robust
 from lsqkit.data.source import Selection
 from lsqkit.design.formula import FormulaDesign
 from lsqkit.design.levels import Levels, united
-from lsqkit.design.syntax import parse_formula
+from lsqkit.design.parser import parse_formula
 from lsqkit.errors import FormulaError, LimitError, OptionError, SolveError
 from lsqkit.estimators import choose_estimator
 from lsqkit.estimators.base import check_held_out_clusters, check_terms
@@ -75,7 +75,7 @@ def _names(by: Any) -> tuple[str, ...]:
 
 def _levels(encoder: Encoder, passes: Passes) -> Levels:
     assert isinstance(encoder.design, FormulaDesign)
-    has_factors = any(variable.suffixes is None for variable in encoder.design.variables)
+    has_factors = any(variable.is_factor for variable in encoder.design.variables)
     levels = passes.reduce(partial(_levels_in, encoder), "Finding the levels", united) if has_factors else {}
     if levels is None:
         raise why_no_rows(encoder, passes)

@@ -33,6 +33,8 @@ class Model(ABC):
     noise_parameters: ClassVar[int] = 1
     # A fit that shrinks its terms uses a fraction of each one's degree of freedom.
     has_whole_df: ClassVar[bool] = False
+    # Whether the residuals are oblique to the columns, so that sums of squares do not add up.
+    is_oblique: ClassVar[bool] = False
 
     encoder: Encoder
     spec: Spec
@@ -159,8 +161,9 @@ class Model(ABC):
         leverage, remainder = np.full((2, rows.size, len(self.outputs)), np.nan)
         for whiten, outputs in self.whitenings:
             for at, piece in rows.pieces(whiten.rank):
-                own = whiten.leverage(piece, whiten(piece))
-                leverage[at, outputs], remainder[at, outputs] = own[0][:, None], own[1][:, None]
+                own, rest = whiten.leverage(piece, whiten(piece))
+                leverage[at, outputs] = own[:, None]
+                remainder[at, outputs] = rest[:, None]
         return leverage, remainder
 
     def undetermined(self, rows: Rows) -> Mask:
@@ -184,6 +187,16 @@ class Model(ABC):
     def figures(self) -> dict[str, Floats]:
         """Labelled numbers for a summary, one for each output."""
         return {}
+
+    def penalty(self, name: str) -> Floats | None:
+        """(m,): the "ridge" or the "lasso" penalty, if this kind has them."""
+        return None
+
+    def need_of_old_rows(self) -> str | None:
+        """Why the sums would not be enough for `update`, if they would not."""
+        if self.absorption:
+            return "new rows change the absorbed effects"
+        return '"auto" chooses its penalty from them' if self.spec.automatic else None
 
     def update(self, arriving: Dataset) -> "Model":
         raise OptionError(

@@ -65,9 +65,8 @@ class Sandwich(Covariance):
     def _deviations(self, directions: Extended) -> tuple[Floats, Mask]:
         each = [column_norms(self._loadings(directions, output).T) for output in range(len(self.roots))]
         deviations = np.column_stack(each)
-        return deviations, (deviations < self.noise * column_norms(directions.hi.T)[:, None]) & (
-            self.scale > 0
-        )
+        is_noise = deviations < self.noise * column_norms(directions.hi.T)[:, None]
+        return deviations, is_noise & (self.scale > 0)
 
     def loadings(self, directions: Extended, output: int) -> Floats:
         return np.asarray(self._loadings(directions, output) * self.scale[output])

@@ -70,7 +70,9 @@ def _partners(model: Model, shares: Floats, column: int | np.intp, least: float)
 
 
 def _aliasing(model: Unbiased) -> Iterator[str]:
-    names, factorization, n = model.columns.names, model.factorization, model.row_counts.n
+    names = model.columns.names
+    factorization = model.factorization
+    n = model.row_counts.n
     if factorization.cholesky.rank == len(names) <= n:
         return
     dropped = np.flatnonzero(~factorization.cholesky.kept)
@@ -96,7 +98,8 @@ def _aliasing(model: Unbiased) -> Iterator[str]:
 
 
 def _near_collinearity(model: Unbiased) -> Iterator[str]:
-    factorization, cholesky = model.factorization, model.factorization.cholesky
+    factorization = model.factorization
+    cholesky = model.factorization.cholesky
     if factorization.condition <= _NEAR_COLLINEAR:
         return
     kept = np.flatnonzero(cholesky.kept)
@@ -113,10 +116,8 @@ def _errors(model: Unbiased) -> Iterator[str]:
     if not (model.df_resid[0] or model.noise_is_known):
         yield "No degrees of freedom are left: the fit passes through every row, and has no standard errors."
     yield from model.covariance.notes
-    if (
-        isinstance(model.covariance, Sandwich)
-        and model.covariance.blind(model.factorization.sensitivity).any()
-    ):
+    covariance = model.covariance
+    if isinstance(covariance, Sandwich) and covariance.blind(model.factorization.sensitivity).any():
         names = listing(np.array(model.columns.names)[~model.testable.all(axis=1)])
         unit = "rows" if model.encoder.row_options.cluster is None else "clusters"
         yield (

@@ -5,7 +5,7 @@ It has Wald tests, but no sums of squares that add up, and no leverages.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -18,6 +18,8 @@ from lsqkit.model.unbiased import Unbiased
 @dataclass(frozen=True, kw_only=True)
 class Oblique(Unbiased):
     """The solution's residuals are y less the fit, weighted only as the user asked."""
+
+    is_oblique: ClassVar[bool] = True
 
     def refusal(self, request: str) -> str | None:
         needs_squares = request in ("manova()", "lack_of_fit()", "F test", "leverage")
@@ -50,7 +52,9 @@ def corrected(start: Unbiased, corrections: Sequence[Correction]) -> dict[str, A
 
     Its orthonormal coordinates make the other objective well conditioned, whatever the user's columns are.
     """
-    factorization, cholesky, old = start.factorization, start.factorization.cholesky, start.solution
+    factorization = start.factorization
+    cholesky = start.factorization.cholesky
+    old = start.solution
     steps = side_by_side([each.step for each in corrections])
     working, user = factorization.settle(old.working + cholesky.whitener.T @ steps)
     sensitivity = factorization.sensitivity.hi

@@ -69,6 +69,9 @@ class Penalised(Model):
     def df_model(self) -> Floats:
         return np.full(len(self.outputs), np.nan) if self.df is None else self.df
 
+    def penalty(self, name: str) -> Floats:
+        return self.ridge if name == "ridge" else self.lasso
+
     @abstractmethod
     def path(self, dataset: Dataset) -> PenaltyPath:
         """The same fit at any other penalty, from its rows."""

@@ -15,6 +15,7 @@ from lsqkit.linalg.extended import Extended, Floats
 from lsqkit.linalg.factorization import Factorization
 from lsqkit.linalg.moments import SUM_ERROR, Moments
 from lsqkit.linalg.working_columns import WorkingColumns
+from lsqkit.model.covariance import Sandwich
 
 
 def packed(array: NDArray[Any]) -> str:
@@ -55,6 +56,18 @@ def factorization_fields(factorization: Factorization) -> dict[str, Any]:
     return {"factorization": fields}
 
 
+def sandwich_fields(sandwich: Sandwich) -> dict[str, Any]:
+    fields = {
+        "scale": sandwich.scale,
+        "roots": sandwich.roots,
+        "label": sandwich.label,
+        "noise": sandwich.noise,
+        "df": np.array(sandwich.df, float),
+        "most_restrictions": np.array(sandwich.most_restrictions, float),
+    }
+    return {"sandwich": fields}
+
+
 @dataclass(frozen=True)
 class Saved:
     """Of a model with `p` terms and `m` outputs."""
@@ -81,15 +94,18 @@ class Saved:
         return unpacked_extended(self.fields[name], shape)
 
     def moments(self) -> Moments:
-        part, width = self.part("moments"), self.working_columns.layout.width
+        part = self.part("moments")
+        width = self.working_columns.layout.width
         size = width + self.m
         gram = part.extended("gram", size if self.output_products else width, size)
         exponent = part.array("exponent", size).astype(np.int64)
-        squares, rounded = part.extended("squares", size), bool(part.fields.get("rounded"))
+        squares = part.extended("squares", size)
+        rounded = bool(part.fields.get("rounded"))
         return Moments(gram, squares, part.array("shift", size), exponent, self.m, rounded)
 
     def factorization(self) -> Factorization:
-        part, p = self.part("factorization"), self.p
+        part = self.part("factorization")
+        p = self.p
         kept = part.array("kept", p) > 0
         rank = int(kept.sum())
         cholesky = Cholesky(
@@ -100,6 +116,19 @@ class Saved:
             effects=part.extended("effects", rank, self.m),
             tolerance=part.array("tolerance", p),
         )
-        norms, norm_scale = part.array("norms", p), part.optional("norm_scale", p)
+        norms = part.array("norms", p)
+        norm_scale = part.optional("norm_scale", p)
         error = float(part.fields.get("error", SUM_ERROR))
-        return Factorization(self.working_columns, cholesky, norms, norm_scale, error)
+        return Factorization(self.working_columns, cholesky, norms, norm_scale=norm_scale, error=error)
+
+    def sandwich(self, rank: int) -> Sandwich:
+        part = self.part("sandwich")
+        df, most = (part.fields[name] for name in ("df", "most_restrictions"))
+        return Sandwich(
+            scale=part.array("scale", self.m),
+            df=np.inf if df is None else float(df),
+            label=part.fields["label"],
+            roots=[part.part("roots").extended(output, rank, rank) for output in range(self.m)],
+            noise=float(part.fields["noise"]),
+            most_restrictions=np.inf if most is None else float(most),
+        )

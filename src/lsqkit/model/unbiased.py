@@ -14,8 +14,8 @@ from lsqkit.linalg.influence import Influence
 from lsqkit.linalg.moments import Moments
 from lsqkit.linalg.rows import Rows
 from lsqkit.model.base import Model
-from lsqkit.model.covariance import Covariance
-from lsqkit.model.saved import Saved, factorization_fields, moments_fields
+from lsqkit.model.covariance import Covariance, Sandwich
+from lsqkit.model.saved import Saved, factorization_fields, moments_fields, sandwich_fields
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +44,11 @@ class Unbiased(Model):
 
     def with_covariance(self, estimate: Callable[["Unbiased"], Covariance]) -> "Unbiased":
         return replace(self, covariance=estimate(self))
+
+    def need_of_old_rows(self) -> str | None:
+        if isinstance(self.covariance, Sandwich) and not self.absorption:
+            return f"its {self.covariance.label} are summed over them"
+        return super().need_of_old_rows()
 
     @property
     def aliased(self) -> Mask:
@@ -99,7 +104,8 @@ class Unbiased(Model):
         return self.factorization.undetermined(rows, self.moments.norms[0])
 
     def errors_at(self, rows: Rows) -> tuple[Floats, Floats]:
-        whiten, of_mean = self.factorization.whitening, np.empty((rows.size, len(self.outputs)))
+        whiten = self.factorization.whitening
+        of_mean = np.empty((rows.size, len(self.outputs)))
         for at, piece in rows.pieces(whiten.rank):
             of_mean[at] = self.covariance.std_error(Extended(whiten(piece)))
         return of_mean, np.hypot(of_mean, self.noise_sd * rows.relative_sd)
@@ -108,8 +114,13 @@ class Unbiased(Model):
         yield self.covariance.label
 
     def saved_fields(self) -> dict[str, Any]:
-        return moments_fields(self.moments) | factorization_fields(self.factorization)
+        fields = moments_fields(self.moments) | factorization_fields(self.factorization)
+        return fields | sandwich_fields(self.covariance) if isinstance(self.covariance, Sandwich) else fields
 
     @classmethod
     def restored_fields(cls, saved: Saved) -> dict[str, Any]:
-        return {"moments": saved.moments(), "factorization": saved.factorization()}
+        factorization = saved.factorization()
+        fields: dict[str, Any] = {"moments": saved.moments(), "factorization": factorization}
+        if saved.fields["sandwich"] is not None:
+            fields["covariance"] = saved.sandwich(factorization.cholesky.rank)
+        return fields

@@ -28,12 +28,8 @@ class Calendar:
     @staticmethod
     def of(times: Times, gap: float | None = None) -> "Calendar":
         """From distinct times in order. New rows are given the `gap` of the fit."""
-        if (
-            times.dtype.kind == "i"
-            and len(times) > 1
-            and int(times[-1]) - int(times[0]) == len(times) - 1
-            and gap in (None, 1)
-        ):
+        is_run = times.dtype.kind == "i" and len(times) > 1 and int(times[-1]) - int(times[0]) < len(times)
+        if is_run and gap in (None, 1):
             return Calendar(times, np.arange(len(times)), 1.0)
         apart = np.diff(times)
         if times.dtype.kind in "iuf" and apart.size:

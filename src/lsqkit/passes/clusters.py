@@ -7,7 +7,17 @@ import numpy as np
 
 from lsqkit import _kernel
 from lsqkit.batch import Batch, Labels
-from lsqkit.keys import Codes, KeyIndex, Keys, LabelIndex, example_rows, in_use, joint_codes, key_columns
+from lsqkit.keys import (
+    Codes,
+    KeyIndex,
+    Keys,
+    LabelIndex,
+    combined_keys,
+    example_rows,
+    in_use,
+    joint_codes,
+    key_columns,
+)
 from lsqkit.linalg.extended import Floats, Indices, Mask
 from lsqkit.linalg.holdout import Rotation, Trials, cluster_errors, compressed
 from lsqkit.linalg.influence import Influence
@@ -30,7 +40,7 @@ def cluster_scores(dataset: Dataset, influence: Influence) -> tuple[Floats, list
     for ways, sums, present in dataset.each(task, "Clusters"):
         indexes = indexes or [LabelIndex(labels.values) for labels in ways]
         found = [index.add(labels) for index, labels in zip(indexes, ways, strict=True)]
-        codes = found[0] if len(ways) == 1 else groups.add(np.asarray(np.rec.fromarrays(found)))
+        codes = found[0] if len(ways) == 1 else groups.add(combined_keys(found))
         count = len(groups) or len(indexes[0])
         total.resize((count, total.shape[1]), refcheck=False)
         used.resize(count, refcheck=False)

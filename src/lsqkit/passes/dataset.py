@@ -1,4 +1,4 @@
-"""Second passes, for what the moments cannot give: refinement, robust errors and leave-one-out."""
+"""A fit's rows, which can be read again for what their sums cannot give, such as robust errors."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator

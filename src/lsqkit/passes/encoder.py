@@ -114,7 +114,8 @@ class Encoder:
         if np.isfinite(column if isinstance(column, np.ndarray) else column.data).all():
             return None
         if isinstance(column, np.ndarray):
-            missing, infinite = np.isnan(column), np.nonzero(np.isinf(column))
+            missing = np.isnan(column)
+            infinite = np.nonzero(np.isinf(column))
         else:
             entries = column.tocoo()
             missing = np.isin(np.arange(batch.size), entries.row[np.isnan(entries.data)])

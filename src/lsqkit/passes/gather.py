@@ -83,10 +83,10 @@ def gather(encoder: Encoder, passes: Passes, worth: Callable[[Shape], bool] = is
     shape = replace(shape, rows=sum(each.batch.size for each in samples), columns=len(encoder.columns.names))
     if not worth(shape):
         return None
-    clusters, index = None, KeyIndex()
+    clusters = None
+    index = KeyIndex()
     if encoder.row_options.cluster is not None:
         labels = (encoder.row_options.held_out(sample.batch) for sample in samples)
         clusters = np.concatenate([index.add(part.keys)[part.codes] for part in labels], dtype=np.intp)
-    return Gathered(
-        encoder, row_counts, [encoder.rows(sample) for sample in samples], clusters, shape, index.keys
-    )
+    parts = [encoder.rows(sample) for sample in samples]
+    return Gathered(encoder, row_counts, parts, clusters=clusters, shape=shape, cluster_keys=index.keys)

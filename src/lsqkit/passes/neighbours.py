@@ -42,8 +42,11 @@ def summed_neighbours(
 ) -> Neighbours:
     """Of the n rows' orthonormal columns and residuals."""
     width = influence.whiten.rank + len(influence.unit)
-    edges, differences = scratch(n, width), np.zeros((width, width))
-    starts, lengths, end = [], [], 0
+    edges = scratch(n, width)
+    differences = np.zeros((width, width))
+    starts = []
+    lengths = []
+    end = 0
     for runs in dataset.each(
         partial(_runs, influence, dataset.encoder.row_options, calendar), "Pairing rows"
     ):
@@ -58,12 +61,15 @@ def summed_neighbours(
 def _runs(
     influence: Influence, options: RowOptions, calendar: Calendar | None, rows: Rows, batch: Batch
 ) -> _Runs:
-    dated, width = Dated.of(batch, options), influence.whiten.rank + len(influence.unit)
+    dated = Dated.of(batch, options)
+    width = influence.whiten.rank + len(influence.unit)
     order, places = dated.in_order(calendar, apart=1)
     starting = np.append(True, np.diff(places) > 1)
     is_edge = starting | np.append(starting[1:], True)
 
-    edges, differences, before = [], np.zeros((width, width)), np.zeros(width)
+    edges = []
+    differences = np.zeros((width, width))
+    before = np.zeros(width)
     for at, piece in (rows if order is None else rows.take(order)).pieces(2 * width):
         own = influence.weighted_rows(piece)
         edges.append(own[is_edge[at]])
@@ -90,7 +96,8 @@ def _joined(runs: _Runs, calendar: Calendar | None) -> Neighbours:
         raise runs.starts.repeated(int(order[1:][gaps < 1][0]))
     last = np.cumsum(np.minimum(runs.lengths, 2))[order] - 1
     first = last - (lengths > 1)
-    products, n = partial(_products, runs.edges), int(lengths.sum())
+    products = partial(_products, runs.edges)
+    n = int(lengths.sum())
 
     # Every row is in two pairs of gap 1, but for those at the ends. All the rows' products sum to I.
     close = gaps == 1
@@ -101,7 +108,8 @@ def _joined(runs: _Runs, calendar: Calendar | None) -> Neighbours:
     wider = np.flatnonzero(~close & (gaps <= span))
     wider = wider[np.argsort(gaps[wider], kind="stable")]
     for some in np.split(wider, np.flatnonzero(np.diff(gaps[wider])) + 1) if wider.size else ():
-        earlier, later = last[some], first[some + 1]
+        earlier = last[some]
+        later = first[some + 1]
         sums.append(
             (gaps[some[0]], len(some), products(later, minus=earlier), products(earlier) + products(later))
         )

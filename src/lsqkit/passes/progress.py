@@ -10,7 +10,8 @@ _PATIENCE_SECONDS = 0.5
 
 
 def tracked(steps: Iterator[T], total: int | None, doing: str) -> Iterator[T]:
-    start, done = time.monotonic(), 0
+    start = time.monotonic()
+    done = 0
     for step in steps:
         yield step
         done += 1

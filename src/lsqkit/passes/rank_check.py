@@ -31,7 +31,8 @@ _MARGIN = 4.0
 def _magnitudes(rows: Rows, positions: Indices) -> Floats:
     """(n, k): the sizes of the values at some positions, none of them the intercept's."""
     dense = [column for part in rows.dense for column in np.atleast_2d(part.hi.T)]
-    sizes, is_dense = np.empty((len(positions), rows.size)), positions < rows.leading
+    sizes = np.empty((len(positions), rows.size))
+    is_dense = positions < rows.leading
     for k in np.flatnonzero(is_dense):
         sizes[k] = dense[positions[k] - 1]
     if rows.sparse is not None:
@@ -83,7 +84,9 @@ def rechecked(
 
     Independence on some rows is independence on all, so the dataset need not hold them all.
     """
-    layout, kept, norms = problem.working_columns.layout, factorization.cholesky.kept, factorization.norms
+    layout = problem.working_columns.layout
+    kept = factorization.cholesky.kept
+    norms = factorization.norms
     uneven = row_counts.heaviest * row_counts.n > _OUTSIZED**2 * row_counts.lightest * row_counts.read
     # Absorbing spreads a column's rounding over all its rows, so that small rows are no more exact.
     if kept.all() or not (uneven or norms[~kept].any()) or dataset.encoder.absorbed_rank:

@@ -40,7 +40,9 @@ class RowCounts:
 
     @staticmethod
     def of(batch: Batch, sample: Sample, extent: Floats | None) -> "RowCounts":
-        size, precision, counts = sample.batch.size, sample.precision, sample.counts
+        size = sample.batch.size
+        precision = sample.precision
+        counts = sample.counts
         log_precision = 0.0
         lightest, heaviest = (1.0, 1.0) if size else (np.inf, 0.0)
         if precision is not None and size:
@@ -98,7 +100,8 @@ class RowCounts:
 
 
 def _means(sample: Sample) -> dict[str, float]:
-    means, counts = {}, sample.counts
+    means = {}
+    counts = sample.counts
     n = sample.batch.size if counts is None else counts.sum()
     with np.errstate(all="ignore"):
         for name, column in sample.batch.columns.items():

@@ -58,7 +58,8 @@ class RowOptions:
 
     def expression(self, option: str) -> str:
         """Empty unless the option is one."""
-        source, mark = getattr(self, option), array_key(option)
+        source = getattr(self, option)
+        mark = array_key(option)
         return source.removeprefix(mark) if isinstance(source, str) and source.startswith(mark) else ""
 
     def origin(self, option: str) -> str:

@@ -46,9 +46,11 @@ class Dated:
         rows keep their order.
         """
         if calendar is None or self.times is None:
-            places, length = np.arange(self.size), self.size + apart
+            places = np.arange(self.size)
+            length = self.size + apart
         else:
-            places, length = calendar.steps_of(self.times), int(calendar.steps[-1]) + 1 + apart
+            places = calendar.steps_of(self.times)
+            length = int(calendar.steps[-1]) + 1 + apart
         if self.units is not None:
             if length * len(self.units.values) >= 2**63:
                 raise DataError("The times span too many steps. Number the periods 1, 2, 3 and so on.")

@@ -1,6 +1,6 @@
 """The table that every question ends in."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ def answers(
     labels: Mapping[str, Any],
     estimate: Floats,
     std_error: Floats,
+    *,
     tests: Mapping[str, Floats],
 ) -> pl.DataFrame:
     """`labels` name the k answers, and the numbers are (k, m). What is unknown is null, with a warning."""
@@ -27,10 +28,7 @@ def answers(
         std_error = np.where(fixed, 0.0, std_error)
         tests = {name: np.where(fixed, np.nan, values) for name, values in tests.items()}
     numbers = {"estimate": estimate, "std_error": std_error, **tests}
-    # A factor may have the name of one of the table's own columns.
-    names = pl.DataFrame(
-        {name + "_" * (name in ("output", *numbers)): values for name, values in labels.items()}
-    )
+    names = pl.DataFrame(apart_from(("output", *numbers), labels))
     undetermined, without_error = (
         pl.Series(np.isnan(each).sum(axis=1) > 0) for each in (estimate, std_error)
     )
@@ -46,6 +44,11 @@ def answers(
     outputs = pl.Series("output", model.outputs).gather(np.repeat(range(len(model.outputs)), len(names)))
     columns = [pl.Series(name, values.ravel("F"), nan_to_null=True) for name, values in numbers.items()]
     return pl.DataFrame([outputs, *pl.concat([names] * len(model.outputs)), *columns])
+
+
+def apart_from(taken: Collection[str], labels: Mapping[str, Any]) -> dict[str, Any]:
+    """A factor that has the name of one of the table's own columns gains an underscore."""
+    return {f"{name}_" if name in taken else name: values for name, values in labels.items()}
 
 
 def _listed(names: pl.DataFrame) -> str:

@@ -10,27 +10,28 @@ from lsqkit.batch import Batch
 from lsqkit.design.calls import data_nodes
 from lsqkit.design.derivatives import gradient
 from lsqkit.design.expressions import Evaluator
-from lsqkit.design.syntax import LOGICAL, Node, parse_expression
+from lsqkit.design.parser import parse_expression
+from lsqkit.design.syntax import LOGICAL, Node
 from lsqkit.design.term_names import TermNames
 from lsqkit.errors import FormulaError
 from lsqkit.inference.combinations import Combinations, coefficients, involves_aliased
 from lsqkit.inference.statistics import t_tests
 from lsqkit.linalg.extended import Extended, Floats
 from lsqkit.model import Unbiased
+from lsqkit.option_values import listed
 from lsqkit.questions.answers import answers
-from lsqkit.questions.predictors import listed
 
 
 def estimate(model: Unbiased, given: Sequence[Any], level: float) -> pl.DataFrame:
     texts = [text for item in given for text in listed(item)]
     if not texts or not all(isinstance(text, str) for text in texts):
         raise FormulaError('estimate() takes one or more expressions as text, such as "a - b".')
-    terms, coef = TermNames(model.columns.names), coefficients(model)
+    terms = TermNames(model.columns.names)
+    coef = coefficients(model)
     found = [_estimated(model, parse_expression(text, terms.find), terms, coef) for text in texts]
     values, errors = np.array(found).transpose(1, 0, 2)
-    return answers(
-        model, {"expression": texts}, values, errors, t_tests(values, errors, model.df_limits, level)
-    )
+    tests = t_tests(values, errors, model.df_limits, level)
+    return answers(model, {"expression": texts}, values, errors, tests=tests)
 
 
 def _estimated(model: Unbiased, node: Node, terms: TermNames, coef: Extended) -> tuple[Floats, Floats]:
@@ -41,7 +42,8 @@ def _estimated(model: Unbiased, node: Node, terms: TermNames, coef: Extended) ->
     names = [name for name in node.names() if name in terms.places]
     if not names:
         raise node.error("The expression must involve a term")
-    places, m = [terms.places[name] for name in names], len(model.outputs)
+    places = [terms.places[name] for name in names]
+    m = len(model.outputs)
     batch = Batch(dict(zip(names, coef.hi[places], strict=True)), m, lambda output: "the estimates")
     values = Evaluator(batch, dict.fromkeys(names, "number"), {})
     jacobian = Extended.zeros(m, len(coef))
@@ -50,7 +52,8 @@ def _estimated(model: Unbiased, node: Node, terms: TermNames, coef: Extended) ->
     # The coefficients' low parts matter where they cancel, and only to the first order.
     value = (values.unchecked(node) + (jacobian.hi * coef.low.T).sum(axis=1)).hi
 
-    linear, aliased = Combinations.of(model, jacobian), involves_aliased(model, places)
+    linear = Combinations.of(model, jacobian)
+    aliased = involves_aliased(model, places)
     known = linear.determined | (not aliased)
     if not np.isfinite(value + jacobian.hi.sum(axis=1)).all():
         if not aliased:

@@ -19,7 +19,8 @@ from lsqkit.design.syntax import Node
 from lsqkit.errors import LimitError, OptionError, listing, suggestion
 from lsqkit.linalg.extended import Extended, Indices
 from lsqkit.model import Unbiased
-from lsqkit.questions.predictors import Predictors, listed, name_of
+from lsqkit.option_values import listed
+from lsqkit.questions.predictors import Predictors
 from lsqkit.questions.totals import Totals, design_rows
 
 
@@ -47,7 +48,7 @@ class Grid:
             raise OptionError(f"{request} was given one predictor twice: {listing(shown)}.")
         for node in nodes:
             if node not in given and node not in predictors.factors:
-                name = name_of(node)
+                name = node.title()
                 raise OptionError(f'{name} is not a factor. Give its values, as in at={{"{name}": [1, 2]}}.')
         grid = Grid(model, predictors, {}, tuple(nodes))
         grid.axes.update({node: grid._chosen(node, values) for node, values in given.items()})
@@ -64,7 +65,7 @@ class Grid:
 
     def _chosen(self, node: Node, values: Sequence[Any]) -> Column:
         if not values or any(value is None or value != value for value in values):
-            raise OptionError(f"at= needs a value for {name_of(node)}.")
+            raise OptionError(f"at= needs a value for {node.title()}.")
         if node not in self.predictors.factors and self.predictors.design.kinds[node.text] != "label":
             return self.predictors.numbers(node.text, values)
         names = tuple(dict.fromkeys(map(level_name, values)))
@@ -74,7 +75,7 @@ class Grid:
             if places.min() < 0:
                 absent = names[places.argmin()]
                 raise OptionError(
-                    f"{name_of(node)} has no level {absent!r}. {suggestion(absent, known.names)}"
+                    f"{node.title()} has no level {absent!r}. {suggestion(absent, known.names)}"
                 )
             names = tuple(dict.fromkeys(known.names[place] for place in places))
         return Labels(np.arange(len(names), dtype=np.int32), names)
@@ -83,7 +84,8 @@ class Grid:
         """A numeric column that was given no value stands at its mean."""
         if node in self.axes:
             return self.axes[node]
-        name, kind = node.text, self.predictors.design.kinds[node.text]
+        name = node.text
+        kind = self.predictors.design.kinds[node.text]
         mean = self.model.row_counts.means.get(name)
         if mean is None:
             cause = "keeps no levels of" if kind == "label" else "was saved without the mean of"
@@ -104,9 +106,11 @@ class Grid:
     def _places(self, nodes: Sequence[Node]) -> dict[Node, Indices]:
         """For each combination of the predictors' values, the place of each on its axis."""
         if self.size(nodes) > limits.GRID_ROWS:
-            names = listing(map(name_of, nodes))
+            names = listing(map(Node.title, nodes))
             raise LimitError(f"{names} have more than the limit of {limits.GRID_ROWS:,} combinations.")
-        rows, places, stride = np.arange(self.size(nodes)), {}, 1
+        rows = np.arange(self.size(nodes))
+        places = {}
+        stride = 1
         for node in nodes:
             size = len(self._axis(node))
             places[node] = rows // stride % size
@@ -124,15 +128,17 @@ class Grid:
         labels = {}
         for node, places in self._places(self.shown).items():
             axis = self.axes[node]
-            labels[name_of(node)] = pl.Series(axis.levels if isinstance(axis, Labels) else axis)[places]
+            labels[node.title()] = pl.Series(axis.levels if isinstance(axis, Labels) else axis)[places]
         return labels
 
     def rows(self) -> Extended:
         """The mean of each cell's `design_rows`."""
-        size, design = self.size(self.shown), self.predictors.design
+        size = self.size(self.shown)
+        design = self.predictors.design
         if size * len(self.model.columns.names) > limits.COLUMNS**2:
             raise LimitError(f"{size:,} means are too many for a fit with this many terms.")
-        cells, offset = {}, Extended.zeros(size, 1)
+        cells = {}
+        offset = Extended.zeros(size, 1)
         for place, term in enumerate(design.terms):
             cells[place] = self._mean([v.node for v in term.variables], methodcaller("of_term", term))
         for node in design.formula.offsets:
@@ -143,7 +149,9 @@ class Grid:
         """For each cell, over the combinations of the predictors that the expressions need."""
         needed = list(dict.fromkeys(node for expression in expressions for node in self._needs(expression)))
         shown = [node for node in self.shown if node in needed]
-        places, rows, count = self._places(needed), self.size(needed), self.size(shown)
+        places = self._places(needed)
+        rows = self.size(needed)
+        count = self.size(shown)
         batch = Batch({}, rows, lambda row: "the values at which the means are taken")
         values = self.predictors.supposing(batch, {node: self._axis(node)[at] for node, at in places.items()})
         totals = Totals(self.model.encoder.levels, values, self._cells(places, shown, rows), count)

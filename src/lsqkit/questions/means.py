@@ -16,9 +16,9 @@ from lsqkit.inference.adjustments import adjusted_tests, check_adjustment
 from lsqkit.inference.statistics import t_tests
 from lsqkit.linalg.extended import Extended, Floats
 from lsqkit.model import Unbiased
-from lsqkit.questions.answers import answers
+from lsqkit.option_values import listed
+from lsqkit.questions.answers import answers, apart_from
 from lsqkit.questions.grid import Grid
-from lsqkit.questions.predictors import listed
 from lsqkit.questions.totals import combined
 
 
@@ -30,8 +30,8 @@ def means(model: Unbiased, factor: Any, by: Any, at: Mapping[str, Any] | None, l
         estimate = _with_absorbed(model, grid.rows())
         std_error = estimate * np.nan
     tests = t_tests(estimate, std_error, model.df_limits, level)
-    limits = {name: tests[name] for name in ("conf_low", "conf_high")}
-    return answers(model, grid.labels(), estimate, std_error, limits)
+    ends = {name: tests[name] for name in ("conf_low", "conf_high")}
+    return answers(model, grid.labels(), estimate, std_error, tests=ends)
 
 
 def pairwise(
@@ -56,28 +56,27 @@ def pairwise(
 
     first, second = (families[:, side].ravel() for side in np.triu_indices(size, 1))
     labels = list(grid.labels().items())
-    names = pl.select(
-        pl.concat_str([column for _, column in labels[: len(compared)]], separator=" ")
-    ).to_series()
+    levels = pl.concat_str([column for _, column in labels[: len(compared)]], separator=" ")
+    names = pl.select(levels).to_series()
+    within = apart_from(["contrast"], {name: column[first] for name, column in labels[len(compared) :]})
     return answers(
         model,
-        {"contrast": names[first] + " - " + names[second]}
-        | {name + "_" * (name == "contrast"): column[first] for name, column in labels[len(compared) :]},
+        {"contrast": names[first] + " - " + names[second], **within},
         np.vstack(estimates),
         np.vstack(errors),
-        {name: np.vstack([family[name] for family in tests]) for name in tests[0]},
+        tests={name: np.vstack([family[name] for family in tests]) for name in tests[0]},
     )
 
 
 def _with_absorbed(model: Unbiased, rows: Extended) -> Floats:
     """The levels of absorbed factors weigh equally too. The fit keeps their effects on every column."""
-    design, m = model.encoder.design, len(model.outputs)
+    design = model.encoder.design
+    m = len(model.outputs)
     assert isinstance(design, WithinDesign)
     if design.absorption.split or any(factor.slopes for factor in design.formula.absorbed):
         return np.full((len(rows), m), np.nan)
-    effects = reduce(
-        add, (each.effects[0].sum() / len(each.effects[0]) for each in design.absorption.factors)
-    )
+    tables = (factor.effects[0] for factor in design.absorption.factors)
+    effects = reduce(add, (table.sum() / len(table) for table in tables))
     on_terms = effects[model.columns.layout.positions - 1]
     # The effects also took up the constants of centred powers.
     for base, ladder in design.structure.ladders.items() if design.centres else ():

@@ -29,7 +29,8 @@ from lsqkit.predict.prediction import place, predictions
 from lsqkit.questions.predictors import Predictors
 
 _AGREEMENT = 1e-7
-_TRIAL_ROWS_PER_TERM, _MOST_TRIAL_CELLS = 25, 1 << 26
+_TRIAL_ROWS_PER_TERM = 25
+_MOST_TRIAL_CELLS = 1 << 26
 
 
 def anova(models: Sequence[Unbiased]) -> pl.DataFrame:
@@ -71,7 +72,8 @@ def _test(small: Unbiased, large: Unbiased, largest: Unbiased) -> dict[str, Any]
         raise _refusal(
             small, large, f"they are not on the same rows, but on {n:,} and {large.row_counts.n:,}"
         )
-    df, covariance = int(small.df_resid[0] - large.df_resid[0]), largest.covariance
+    df = int(small.df_resid[0] - large.df_resid[0])
+    covariance = largest.covariance
     if small.absorbed_names == large.absorbed_names:
         directions, values = _added(small, large, df)
         sum_sq = (values**2).sum(axis=0)
@@ -79,7 +81,8 @@ def _test(small: Unbiased, large: Unbiased, largest: Unbiased) -> dict[str, Any]
         _check_absorbs_more(small, large)
         sum_sq = small.solution.residuals.norm**2 - large.solution.residuals.norm**2
     if df and isinstance(large.covariance, Sandwich):
-        f, covariance = large.covariance.f_statistic(directions, values), large.covariance
+        f = large.covariance.f_statistic(directions, values)
+        covariance = large.covariance
     else:
         with np.errstate(divide="ignore", invalid="ignore"):
             f = sum_sq / df / covariance.scale**2
@@ -156,12 +159,14 @@ def _by_trial(small: Unbiased, large: Unbiased) -> tuple[Floats, Floats] | None:
 
 def _trial_columns(model: Unbiased, size: int) -> dict[Node, Column]:
     """Levels at random, and numbers across their range but crowded at its ends, where knots may be."""
-    rng, predictors = np.random.default_rng(0), Predictors.of(model, "lsqkit.anova()")
+    rng = np.random.default_rng(0)
+    predictors = Predictors.of(model, "lsqkit.anova()")
     assert model.row_counts.extent is not None
     ranges = dict(zip(predictors.design.measured, model.row_counts.extent.T, strict=True))
     columns: dict[Node, Column] = {}
     for name in predictors.design.roles(outputs=False):
-        node, kind = Node("name", name), predictors.design.kinds[name]
+        node = Node("name", name)
+        kind = predictors.design.kinds[name]
         if node in predictors.factors or kind == "label":
             levels = predictors.levels_of(node).names if node in predictors.factors else BOOLEAN
             columns[node] = Labels(rng.integers(len(levels), size=size, dtype=np.int32), levels)
@@ -176,5 +181,6 @@ def _placed(model: Unbiased, settings: dict[Node, Column], size: int) -> tuple[F
     """The rows' orthonormal coordinates and fitted values, with NaN where the fit cannot say."""
     batch = Predictors.of(model, "lsqkit.anova()").supposing(Batch({}, size, str), settings).batch
     placed = place(model, replace(model.encoder, row_options=RowOptions(), trusting=False), batch)
-    coordinates, fitted = model.factorization.whitening(placed.rows), predictions(model, placed)["fit"]
+    coordinates = model.factorization.whitening(placed.rows)
+    fitted = predictions(model, placed)["fit"]
     return placed.scattered(coordinates), placed.scattered(fitted)

@@ -23,10 +23,6 @@ from lsqkit.questions.totals import Supposing
 _TIME_TYPES = {"date": "M8", "datetime": "M8", "duration": "m8"}
 
 
-def name_of(predictor: Node) -> str:
-    return predictor.text if predictor.kind == "name" and not predictor.shown else predictor.label()
-
-
 @dataclass(frozen=True)
 class Predictors:
     """A predictor is a column, or a factor made from columns, such as cut(x, 3)."""
@@ -43,7 +39,7 @@ class Predictors:
     @cached_property
     def factors(self) -> dict[Node, Variable]:
         """By what each is made from."""
-        found = [variable for variable in self.design.variables if variable.suffixes is None]
+        found = [variable for variable in self.design.variables if variable.is_factor]
         return {factor_source(variable.node): variable for variable in reversed(found)}
 
     def levels_of(self, factor: Node) -> LevelSet:
@@ -55,7 +51,7 @@ class Predictors:
         for variable in self.design.variables:
             # A shifted column goes by the call that made it, such as lag(x).
             found |= {node.shown: node for node in variable.node.walk() if node.kind == "name" and node.shown}
-            if variable.suffixes is None:
+            if variable.is_factor:
                 found |= dict.fromkeys((variable.name, variable.node.label()), factor_source(variable.node))
         return found
 
@@ -87,7 +83,8 @@ class Predictors:
 
     def numbers(self, name: str, values: Iterable[Any]) -> Column:
         """Numbers, dates or the levels that spell them, as a column of the kind that was fitted."""
-        kind, listed = self.design.kinds[name], list(values)
+        kind = self.design.kinds[name]
+        listed = list(values)
         try:
             if kind in _TIME_TYPES:
                 return np.array(listed, _TIME_TYPES[kind])
@@ -112,13 +109,5 @@ class Predictors:
                     values = self.numbers(predictor.text, values.levels)[values.codes]
                 columns[predictor.text] = values
         supposed = {node: values for node, values in settings.items() if isinstance(values, Labels)}
-        return Supposing(
-            replace(batch, columns=columns), self.design.kinds, self.design.learned, supposed=supposed
-        )
-
-
-def listed(names: Any) -> list[Any]:
-    """One name or value, several, or none, as a list."""
-    if names is None:
-        return []
-    return list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+        changed = replace(batch, columns=columns)
+        return Supposing(changed, self.design.kinds, self.design.learned, supposed=supposed)

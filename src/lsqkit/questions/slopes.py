@@ -18,11 +18,12 @@ from lsqkit.errors import DataError, OptionError, counted, listing, warn
 from lsqkit.inference.statistics import t_tests
 from lsqkit.linalg.extended import Extended, side_by_side
 from lsqkit.model import Unbiased
+from lsqkit.option_values import listed
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
 from lsqkit.predict.prediction import place
 from lsqkit.questions.answers import answers
-from lsqkit.questions.predictors import Predictors, listed, name_of
+from lsqkit.questions.predictors import Predictors
 from lsqkit.questions.totals import Totals, combined, design_rows
 
 
@@ -57,42 +58,44 @@ def slopes(model: Unbiased, names: Any, dataset: Dataset, level: float) -> pl.Da
         raise DataError(f"The slope along {labels[finite.argmin()]} is infinite in some of these rows.")
     estimate, std_error = combined(model, sums.rows / sums.n).estimates()
     tests = t_tests(estimate, std_error, model.df_limits, level)
-    return answers(model, {"term": labels}, estimate, std_error, tests)
+    return answers(model, {"term": labels}, estimate, std_error, tests=tests)
 
 
 def _labels(predictors: Predictors, node: Node) -> list[str]:
     if node in predictors.factors:
-        variable, levels = predictors.factors[node], predictors.levels_of(node).names
+        variable = predictors.factors[node]
+        levels = predictors.levels_of(node).names
         baseline = variable.place(variable.reference, predictors.encoder.levels)
         return [f"{variable.name}[{level}]" for k, level in enumerate(levels) if k != baseline]
     if predictors.design.kinds[node.text] == "label":
         raise OptionError(f"{node.text} enters the fit only through expressions. Name one of those instead.")
-    return [name_of(node)]
+    return [node.title()]
 
 
 def _summed(model: Unbiased, asked: list[Node], count: int, encoder: Encoder, batch: Batch) -> _Sums:
     """Over the rows that the fit can predict."""
-    placed, predictors = place(model, encoder, batch), Predictors.of(model, "slopes()")
+    placed = place(model, encoder, batch)
+    predictors = Predictors.of(model, "slopes()")
     size, copies = placed.rows.size, placed.rows.counts
     if not size:
         return _Sums(Extended.zeros(count, len(encoder.columns.names) + 1), 0, placed.faults)
     values = predictors.supposing(batch if size == batch.size else batch.take(placed.places), {})
-    totals = Totals(encoder.levels, values, np.zeros(size, np.intp), 1, copies)
+    totals = Totals(encoder.levels, values, groups=np.zeros(size, np.intp), count=1, copies=copies)
     parts = [
         (_steps if node in predictors.factors else _derivative)(predictors, node, totals) for node in asked
     ]
-    return _Sums(
-        side_by_side([part.T for part in parts]).T, size if copies is None else copies.sum(), placed.faults
-    )
+    rows = side_by_side([part.T for part in parts]).T
+    return _Sums(rows, size if copies is None else copies.sum(), placed.faults)
 
 
 def _derivative(predictors: Predictors, column: Node, totals: Totals) -> Extended:
     """By the product rule, a term has a part for each of its variables that the column enters."""
-    design, values = predictors.design, totals.values
+    design = predictors.design
+    values = totals.values
     changes = {
         index: column_slopes(variable.node, column.text, values)
         for index, variable in enumerate(design.variables)
-        if variable.suffixes is not None and column.text in variable.node.names()
+        if not variable.is_factor and column.text in variable.node.names()
     }
     cells = {}
     for number, term in enumerate(design.terms):
@@ -106,16 +109,19 @@ def _derivative(predictors: Predictors, column: Node, totals: Totals) -> Extende
 
 def _steps(predictors: Predictors, factor: Node, totals: Totals) -> Extended:
     """Every row is given each level in turn, and the baseline's sums are taken from the others'."""
-    design, levels, batch = predictors.design, predictors.levels_of(factor).names, totals.values.batch
+    design = predictors.design
+    levels = predictors.levels_of(factor).names
+    batch = totals.values.batch
 
     def at(k: int) -> Totals:
         labels = Labels(np.zeros(batch.size, np.int32), (levels[k],))
         return replace(totals, values=predictors.supposing(batch, {factor: labels}))
 
-    cells, offset = {}, Extended.zeros(len(levels), 1)
+    cells = {}
+    offset = Extended.zeros(len(levels), 1)
     for number, term in enumerate(design.terms):
         uses = [variable for variable in term.variables if factor in data_nodes(variable.node)]
-        if len(uses) == 1 and uses[0].suffixes is None and factor_source(uses[0].node) == factor:
+        if len(uses) == 1 and uses[0].is_factor and factor_source(uses[0].node) == factor:
             cells[number] = _at_every_level(at(0), term, term.variables.index(uses[0]))
         elif uses:
             cells[number] = side_by_side([at(k).of_term(term).T for k in range(len(levels))]).T
@@ -123,7 +129,8 @@ def _steps(predictors: Predictors, factor: Node, totals: Totals) -> Extended:
         for k in range(len(levels) if factor in data_nodes(node) else 0):
             offset[k] += at(k).of_expression(node)[0]
 
-    rows, variable = design_rows(predictors.encoder, cells, offset, constant=0.0), predictors.factors[factor]
+    rows = design_rows(predictors.encoder, cells, offset, constant=0.0)
+    variable = predictors.factors[factor]
     baseline = variable.place(variable.reference, totals.levels)
     return rows[np.arange(len(levels)) != baseline] - rows[baseline]
 
@@ -131,10 +138,10 @@ def _steps(predictors: Predictors, factor: Node, totals: Totals) -> Extended:
 def _at_every_level(first_level: Totals, term: CodedTerm, position: int) -> Extended:
     """A factor that only picks a term's cell moves the same sums along, so one pass serves all its levels."""
     sizes = [variable.size(first_level.levels) for variable in term.variables]
-    used = term.cells(
-        [[0] if k == position else range(size) for k, size in enumerate(sizes)], first_level.levels
-    )
-    level, stride = np.arange(sizes[position])[:, None], int(np.prod(sizes[:position]))
+    chosen = [range(1 if k == position else size) for k, size in enumerate(sizes)]
+    used = term.cells(chosen, first_level.levels)
+    level = np.arange(sizes[position])[:, None]
+    stride = int(np.prod(sizes[:position]))
     cells = Extended.zeros(sizes[position], term.width(first_level.levels))
     cells[level, used + level * stride] = first_level.of_term(term)[:, used]
     return cells

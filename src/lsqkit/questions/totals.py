@@ -41,9 +41,10 @@ class Totals:
     def of_term(self, term: CodedTerm, instead: Mapping[int, list[Extended]] | None = None) -> Extended:
         """(count, cells). `instead` stands in for the columns of numeric variables, by their index."""
         width = term.width(self.levels)
-        numbers, codes = dict(instead or {}), {}
+        numbers = dict(instead or {})
+        codes = {}
         for index, variable in zip(term.indices, term.variables, strict=True):
-            if variable.suffixes is None:
+            if variable.is_factor:
                 codes[index], unseen = variable.codes(self.values.labels(variable.node), self.levels)
                 if unseen:
                     raise OptionError(f"The question needs {listing(unseen)}.")

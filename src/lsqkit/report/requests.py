@@ -10,10 +10,10 @@ import polars as pl
 from lsqkit.errors import LsqkitWarning, listing, warn
 from lsqkit.inference import anova, tables
 from lsqkit.model import Model, Unbiased
+from lsqkit.option_values import listed
 from lsqkit.options import Tables, declared
 from lsqkit.passes.dataset import Dataset
 from lsqkit.questions import means
-from lsqkit.questions.predictors import listed
 
 
 @dataclass(frozen=True)

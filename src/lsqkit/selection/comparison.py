@@ -41,13 +41,11 @@ def compare(
     for formula, (dataset, spec) in zip(formulas, asked, strict=True):
         model = fit_model(dataset, spec)
         models.append(model)
+        loo_mse = _loo_mse(model, with_leverages(Dataset(model.encoder, dataset.passes)))
         columns = tables.statistics(model).with_columns(
             model=pl.lit(formula),
             train_mse=pl.col("rss") / model.row_counts.n,
-            loo_mse=pl.Series(
-                _loo_mse(model, with_leverages(Dataset(model.encoder, dataset.passes))),
-                nan_to_null="prior_sd" in spec,
-            ),
+            loo_mse=pl.Series(loo_mse, nan_to_null="prior_sd" in spec),
         )
         shown = ["model", "output", "n", "rank", "train_mse", "loo_mse", "aic", "bic"]
         parts.append(columns.select(*shown, *(("prior_sd", "log_evidence") if "prior_sd" in spec else ())))

@@ -21,7 +21,7 @@ from lsqkit.option_values import penalties
 from lsqkit.options import Choosing, PenaltyForm, with_options
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.executors import Passes
-from lsqkit.result import Fit
+from lsqkit.result import Fit, model_of
 from lsqkit.selection.smoothers import Smoother, smoothers
 from lsqkit.selection.truths import Truth, fitted_truth, source_for, truth_of
 from lsqkit.spec import Spec
@@ -52,16 +52,11 @@ def bias_variance(
     and `mc_error` is the standard error of `expected_error`.
     """
     reading = {name: value for name, value in options.items() if name in Choosing.__annotations__}
-    formulas, ridges = formula_list(formulas), penalties(0.0 if ridge is None else ridge, "ridge")
+    formulas = formula_list(formulas)
+    ridges = penalties(0.0 if ridge is None else ridge, "ridge")
     if (options.get("standardize") or options.get("penalize_intercept")) and ridge is None:
         raise OptionError("standardize= and penalize_intercept= have no meaning without ridge=.")
-    if sigma is None and isinstance(truth, Fit):
-        row_options = truth._model.encoder.row_options
-        if row_options.weights is not None or isinstance(row_options.sigma, str):
-            raise OptionError("A weighted Fit has no one level of noise, so give sigma= with it.")
-        sigma = float(truth._model.noise_sd[0]) * (row_options.sigma or 1.0)
-    if sigma is not None and not (isinstance(sigma, int | float | np.number) and 0 <= sigma < np.inf):
-        raise OptionError(f"sigma= must be one finite number, 0 or more, not {sigma!r}.")
+    sigma = _known_sd(sigma, truth)
 
     estimated = truth is None or sigma is None
     if callable(data):
@@ -81,48 +76,44 @@ def bias_variance(
     true = fitted_truth(richest, with_errors=True) if truth is None else truth_of(truth, source)
 
     rows = None if at is None else source_for(truth, at, {})
-    study = _Study(formulas, true, roles, ridges, {**options, "ridge": 1.0}, float(sigma) ** 2)
-    found = (
-        study.drawn(lambda: source_for(truth, data(generator), reading), rows, draws)
-        if callable(data)
-        else study.fixed(source, rows)
-    )
-    # Each formula's unpenalised rows were computed first.
-    order = np.argsort(np.argsort(ridges > 0, kind="stable"))
-    found = {name: values.reshape(len(formulas), -1)[:, order].ravel() for name, values in found.items()}
-    table = pl.DataFrame(
-        {
-            "model": [formula for formula in formulas for _ in ridges],
-            "ridge": np.tile(ridges, len(formulas)),
-            "bias2": found.pop("bias2"),
-            "variance": found.pop("variance"),
-        }
-    ).with_columns(
-        noise=study.noise, expected_error=pl.col("bias2") + pl.col("variance") + study.noise, **found
-    )
+    study = _Study(formulas, true, roles, ridges=ridges, options={**options, "ridge": 1.0}, noise=sigma**2)
+    if callable(data):
+        return study.table(study.drawn(lambda: source_for(truth, data(generator), reading), rows, draws))
+    table = study.table(study.fixed(source, rows))
     return table.with_columns(estimated=True) if estimated else table
+
+
+def _known_sd(sigma: Any, truth: Any) -> float | None:
+    """What was given, or else that of a `Fit` that stands for the truth."""
+    if sigma is None and isinstance(truth, Fit):
+        model = model_of(truth)
+        row_options = model.encoder.row_options
+        if row_options.weights is not None or isinstance(row_options.sigma, str):
+            raise OptionError("A weighted Fit has no one level of noise, so give sigma= with it.")
+        sigma = float(model.noise_sd[0]) * (row_options.sigma or 1.0)
+    if sigma is None:
+        return None
+    if not (isinstance(sigma, int | float | np.number) and 0 <= sigma < np.inf):
+        raise OptionError(f"sigma= must be one finite number, 0 or more, not {sigma!r}.")
+    return float(sigma)
 
 
 def _richest(
     formulas: list[str], source: Source, reading: Mapping[str, Any]
 ) -> tuple[Model, dict[str, Role]]:
-    """The fit of highest rank, and its output's columns, whose gaps then rule out the same rows."""
+    """The fit of highest rank, and its output's columns, whose missing values then rule out the same rows."""
     asked = from_formulas(formulas, source, reading)
-    if (
-        len({dataset.encoder.design.outputs for dataset, _ in asked}) > 1
-        or len(asked[0][0].encoder.design.outputs) > 1
-    ):
+    outputs = {dataset.encoder.design.outputs for dataset, _ in asked}
+    if len(outputs) > 1 or len(outputs.pop()) > 1:
         raise OptionError("Without truth= and sigma=, the formulas must share one output.")
     fits = zip(formulas, starmap(fit_model, asked), strict=True)
     formula, model = max(fits, key=lambda pair: (pair[1].rank, -pair[1].solution.residuals.norm[0]))
     if not model.df_resid[0]:
         raise OptionError(f"{formula} leaves no rows to estimate the noise from. Give truth= and sigma=.")
-    message = f"These figures are estimates: the richest model, {formula}, stands in for what was not given."
-    warn(message)
+    warn(f"These figures are estimates: the richest model, {formula}, stands in for what was not given.")
     design = model.encoder.design
-    return model, {
-        name: role for name, role in design.roles().items() if name not in design.roles(outputs=False)
-    }
+    predictors = design.roles(outputs=False)
+    return model, {name: role for name, role in design.roles().items() if name not in predictors}
 
 
 @dataclass(frozen=True)
@@ -133,6 +124,21 @@ class _Study:
     ridges: Floats
     options: Mapping[str, Any]
     noise: float
+
+    def table(self, found: Mapping[str, Floats]) -> pl.DataFrame:
+        # Each formula's unpenalised rows were computed first.
+        order = np.argsort(np.argsort(self.ridges > 0, kind="stable"))
+        ordered = {name: each.reshape(-1, len(order))[:, order].ravel() for name, each in found.items()}
+        bias2, variance = ordered.pop("bias2"), ordered.pop("variance")
+        columns = {
+            "model": [formula for formula in self.formulas for _ in self.ridges],
+            "ridge": np.tile(self.ridges, len(self.formulas)),
+            "bias2": bias2,
+            "variance": variance,
+            "noise": self.noise,
+            "expected_error": bias2 + variance + self.noise,
+        }
+        return pl.DataFrame(columns | ordered)
 
     def asked(self, source: Source) -> Asked:
         also = {**self.truth.roles, **self.output_roles}

@@ -48,7 +48,8 @@ class Smoother:
         total = None
         for piece in batch.pieces(_ROWS_AT_ONCE):
             if found := self.at(piece):
-                squares, variance = found[0] ** 2, found[1]
+                squares = found[0] ** 2
+                variance = found[1]
                 part = np.array(
                     [np.ones_like(variance), squares[..., 0], squares[..., 1:].sum(axis=2), variance]
                 )
@@ -62,9 +63,8 @@ def _unpenalised(model: Unbiased, count: int, rows: Rows) -> tuple[Floats, Float
             "An aliased model cannot predict some of the rows to average over. Give it a ridge penalty."
         )
     errors = (model.solution.predict(rows) - rows.observed).hi
-    return np.tile(errors, (count, 1, 1)), np.tile(
-        (model.factorization.whitening(rows) ** 2).sum(axis=1), (count, 1)
-    )
+    variances = (model.factorization.whitening(rows) ** 2).sum(axis=1)
+    return np.tile(errors, (count, 1, 1)), np.tile(variances, (count, 1))
 
 
 def _penalised(load: Projection, amounts: Floats, variances: Floats, rows: Rows) -> tuple[Floats, Floats]:

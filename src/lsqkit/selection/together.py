@@ -6,17 +6,16 @@ import polars as pl
 
 from lsqkit.errors import OptionError
 from lsqkit.model import Model, Unbiased
+from lsqkit.option_values import listed
 from lsqkit.questions import nesting
-from lsqkit.questions.predictors import listed
 from lsqkit.report.side_by_side import Table, side_by_side
-from lsqkit.result import Fit
+from lsqkit.result import Fit, model_of
 
 
 def anova(fits: Sequence[Fit] | Fit, *more: Fit) -> pl.DataFrame:
     """model, df_resid, rss, df, sum_sq, f, p: each of several nested fits against the next smaller."""
-    return nesting.anova(
-        [Unbiased.of(model, "F test") for model in _models([*listed(fits), *more], "anova()")]
-    )
+    models = _models([*listed(fits), *more], "anova()")
+    return nesting.anova([Unbiased.of(model, "F test") for model in models])
 
 
 def table(
@@ -37,4 +36,4 @@ def _models(fits: Iterable[Fit], request: str) -> list[Model]:
     given = listed(fits)
     if not given or not all(isinstance(fit, Fit) for fit in given):
         raise OptionError(f"lsqkit.{request} takes a list of fits, as lsqkit.fit() returns them.")
-    return [fit._model for fit in given]
+    return list(map(model_of, given))

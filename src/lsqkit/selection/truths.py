@@ -14,16 +14,17 @@ from lsqkit.design.bases import BASES
 from lsqkit.design.expressions import Evaluator, kind_of
 from lsqkit.design.formula import FormulaDesign
 from lsqkit.design.levels import Levels
+from lsqkit.design.parser import parse_expression
 from lsqkit.design.protocol import Encoded
 from lsqkit.design.reading import resolved, roles_of
-from lsqkit.design.syntax import Node, parse_expression
+from lsqkit.design.syntax import Node
 from lsqkit.errors import DataError, OptionError
 from lsqkit.inputs.tables import opened
 from lsqkit.linalg.extended import Extended, side_by_side
 from lsqkit.model import Model, Unbiased
 from lsqkit.passes.row_options import array_key
 from lsqkit.predict.prediction import place
-from lsqkit.result import Fit
+from lsqkit.result import Fit, model_of
 
 _VALUES = array_key("truth")
 
@@ -62,7 +63,7 @@ class TrueDesign(FormulaDesign):
 def truth_of(truth: Any, source: Source) -> Truth:
     """A function's values are already a column of the source, from `source_for`."""
     if isinstance(truth, Fit):
-        return fitted_truth(truth._model, with_errors=False)
+        return fitted_truth(model_of(truth), with_errors=False)
     if not (isinstance(truth, str) or callable(truth)):
         raise OptionError(
             'truth= must be an expression such as "x^3 - 2*x", a function of the table, or a Fit.'

@@ -8,7 +8,7 @@ from lsqkit.design.formula import FormulaDesign
 from lsqkit.design.levels import Levels
 from lsqkit.design.terms import Absorbed
 from lsqkit.design.within import AbsorbedFactor, Absorption, Components, WithinDesign
-from lsqkit.keys import KeyIndex, Keys, LabelIndex, key_columns, spelt
+from lsqkit.keys import KeyIndex, Keys, LabelIndex, combined_keys, key_columns, spelt
 from lsqkit.linalg.extended import Extended
 from lsqkit.linalg.levels import LevelBasis
 from lsqkit.model.saved import packed, unpacked, unpacked_extended
@@ -28,7 +28,8 @@ def absorption_fields(absorption: Absorption) -> dict[str, Any]:
 
 
 def _factor_fields(factor: AbsorbedFactor) -> dict[str, Any]:
-    columns, basis = key_columns(factor.index.keys), factor.basis
+    columns = key_columns(factor.index.keys)
+    basis = factor.basis
     return {
         "keys": [spelt(column) if column.dtype.kind == "S" else column.tolist() for column in columns],
         "effects": list(factor.effects),
@@ -37,16 +38,13 @@ def _factor_fields(factor: AbsorbedFactor) -> dict[str, Any]:
 
 
 def _keys(values: list[Any]) -> Keys:
-    return (
-        np.array([value.encode() for value in values])
-        if isinstance(values[0], str)
-        else np.array(values, "i8")
-    )
+    if isinstance(values[0], str):
+        return np.array([value.encode() for value in values])
+    return np.array(values, np.int64)
 
 
 def _factor(term: Absorbed, fields: dict[str, Any], width: int) -> AbsorbedFactor:
-    columns = [_keys(values) for _, values in zip(term.keys, fields["keys"], strict=True)]
-    keys = columns[0] if len(columns) == 1 else np.asarray(np.rec.fromarrays(columns))
+    keys = combined_keys([_keys(values) for _, values in zip(term.keys, fields["keys"], strict=True)])
     count, k = len(KeyIndex(keys)), len(term.slopes)
     shapes = {"anchors": (count, k), "mix": (count, k, k + 1), "inverse": (count, k + 1)}
     basis = LevelBasis(**{name: unpacked(fields[name], shape) for name, shape in shapes.items()})
@@ -63,12 +61,8 @@ def within_design(design: FormulaDesign, levels: Levels, fields: dict[str, Any])
         each_factor = zip(pair["factors"], pair["labels"], strict=True)
         first, second = (unpacked(text, (len(factors[k].index),)).astype(np.int32) for k, text in each_factor)
         split.append(Components(tuple(pair["factors"]), (first, second)))
-    absorption = Absorption(
-        factors=factors,
-        split=split,
-        levels=levels,
-        total=np.array(fields["total"], float).reshape(m),
-        **{name: int(fields[name]) for name in _COUNTS},  # type: ignore[arg-type]
-        **{name: np.array(fields[name], float).reshape(width) for name in _BY_COLUMN},  # type: ignore[arg-type]
-    )
+    numbers: dict[str, Any] = {name: int(fields[name]) for name in _COUNTS}
+    numbers |= {name: np.array(fields[name], float).reshape(width) for name in _BY_COLUMN}
+    total = np.array(fields["total"], float).reshape(m)
+    absorption = Absorption(factors=factors, split=split, levels=levels, total=total, **numbers)
     return WithinDesign.of(design, absorption)

@@ -18,7 +18,8 @@ from lsqkit.option_values import Auto
 from lsqkit.storage import version1
 
 T = TypeVar("T")
-FORMAT, VERSION = "lsqkit model", 2
+FORMAT = "lsqkit model"
+VERSION = 2
 # Each turns the content of one version into that of the next.
 _MIGRATIONS = {1: version1.migrated}
 
@@ -68,7 +69,8 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Extended):
         return {"hi": packed(value.hi), "lo": None if value.lo is None else packed(value.lo)}
     if isinstance(value, np.ndarray):
-        return (value if np.isfinite(value).all() else np.where(np.isfinite(value), value, None)).tolist()  # type: ignore[call-overload]
+        finite = np.isfinite(value)
+        return (value if finite.all() else np.where(finite, value, np.array(None))).tolist()
     if isinstance(value, list | tuple):
         return list(map(_plain, value))
     if isinstance(value, Mapping):

@@ -18,7 +18,7 @@ from lsqkit.estimators import MODELS
 from lsqkit.limits import WIDE_COLUMNS
 from lsqkit.linalg.solution import Residuals, Solution
 from lsqkit.linalg.working_columns import WorkingColumns
-from lsqkit.model import Model, Sandwich, Saved, Unbiased
+from lsqkit.model import Model, Saved
 from lsqkit.passes.encoder import Encoder
 from lsqkit.passes.row_counts import RowCounts
 from lsqkit.passes.row_options import RowOptions
@@ -26,17 +26,8 @@ from lsqkit.passes.sums import check_width
 from lsqkit.spec import Spec
 from lsqkit.storage.absorption import absorption_fields, within_design
 
-_ROWS = (
-    "n",
-    "read",
-    "incomplete",
-    "weightless",
-    "excluded",
-    "missing",
-    "log_precision",
-    "lightest",
-    "heaviest",
-)
+_ROW_COUNTS = ("n", "read", "incomplete", "weightless", "excluded", "missing")
+_ROWS = (*_ROW_COUNTS, "log_precision", "lightest", "heaviest")
 
 
 def _named(source: object, *names: str) -> dict[str, Any]:
@@ -45,7 +36,8 @@ def _named(source: object, *names: str) -> dict[str, Any]:
 
 
 def encoder_fields(encoder: Encoder) -> dict[str, Any]:
-    design, formula, matrix = encoder.design, None, None
+    design = encoder.design
+    formula = matrix = None
     if isinstance(design, FormulaDesign):
         formula = _named(
             design, "text", "dot", "kinds", "learned", "centres", "follows_ref", "time_gap", "marks"
@@ -69,8 +61,8 @@ def encoder_of(content: dict[str, Any]) -> Encoder:
             part["text"],
             tuple(part["dot"]),
             part["kinds"],
-            part["learned"],
-            part["centres"],
+            learned=part["learned"],
+            centres=part["centres"],
             follows_ref=part["follows_ref"],
             time_gap=part["time_gap"],
             marks=part["marks"],
@@ -93,12 +85,8 @@ def encoder_of(content: dict[str, Any]) -> Encoder:
 
 
 def content_of(model: Model) -> dict[str, Any]:
-    solution, means, sandwich = model.solution, model.row_counts.means, None
-    if isinstance(model, Unbiased) and isinstance(model.covariance, Sandwich):
-        sandwich = _named(model.covariance, "scale", "roots", "label", "noise")
-        sandwich |= {
-            name: np.array(getattr(model.covariance, name), float) for name in ("df", "most_restrictions")
-        }
+    solution = model.solution
+    means = model.row_counts.means
     return {
         "kind": model.kind,
         **encoder_fields(model.encoder),
@@ -109,16 +97,20 @@ def content_of(model: Model) -> dict[str, Any]:
         "means": {name: means[name] for name in sorted(means.keys() & model.encoder.design.roles(False))},
         "shift": solution.working_columns.shift,
         "residuals": _named(solution.residuals, "norm", "correlation"),
-        "sandwich": sandwich,
+        "sandwich": None,
         **model.saved_fields(),
     }
 
 
 def model_of(content: dict[str, Any]) -> Model:
-    encoder, rows, kind = encoder_of(content), content["rows"], MODELS[content["kind"]]
-    layout, m = encoder.columns.layout, len(encoder.design.outputs)
+    encoder = encoder_of(content)
+    rows = content["rows"]
+    kind = MODELS[content["kind"]]
+    layout = encoder.columns.layout
+    m = len(encoder.design.outputs)
     working_columns = WorkingColumns(layout, np.array(content["shift"], float).reshape(layout.width))
-    saved, p = Saved(content, working_columns, m, content["output_products"]), len(layout.positions)
+    saved = Saved(content, working_columns, m, content["output_products"])
+    p = len(layout.positions)
     spec = Spec.of(content["options"], m, content["vector"])
     extent = saved.part("rows").array("extent", 2, len(encoder.design.measured))
     residuals = saved.part("residuals")
@@ -142,22 +134,4 @@ def model_of(content: dict[str, Any]) -> Model:
         notes=tuple(content["notes"]),
         **kind.restored_fields(saved),
     )
-    if not isinstance(model, Unbiased):
-        return model
-    if content["sandwich"] is None:
-        return replace(model, covariance=classical.estimate(model))
-    return replace(model, covariance=_sandwich(saved.part("sandwich"), model.factorization.cholesky.rank))
-
-
-def _sandwich(saved: Saved, rank: int) -> Sandwich:
-    df, most = (
-        np.inf if saved.fields[name] is None else saved.fields[name] for name in ("df", "most_restrictions")
-    )
-    return Sandwich(
-        scale=saved.array("scale", saved.m),
-        df=float(df),
-        label=saved.fields["label"],
-        roots=[saved.part("roots").extended(output, rank, rank) for output in range(saved.m)],
-        noise=float(saved.fields["noise"]),
-        most_restrictions=float(most),
-    )
+    return classical.restored(model)

@@ -50,7 +50,8 @@ class Block:
         return replace(self, data=data + b"\n" if data and not data.endswith(b"\n") else data)
 
     def records(self, tail: bool = False) -> Iterator[Record]:
-        separator, start = self.layout.separator, 0
+        separator = self.layout.separator
+        start = 0
         if tail:
             padding = b' \t\r\n"' + separator.encode()
             end = len(self.data if self.data[-1000:].strip(padding) else self.data.rstrip(padding))
@@ -64,7 +65,8 @@ class Block:
 
     def rows(self, notes: list[str]) -> Iterator[Record]:
         """The records that are data."""
-        layout, title = self.layout, self.file.title
+        layout = self.layout
+        title = self.file.title
         for record in self.records():
             size = len(record.cells)
             if record.is_comment and (layout.skips_comments or size != layout.width):
@@ -86,7 +88,8 @@ class Block:
         """The cells at the `wanted` positions, as text. The `plain` ones are floats if they all parse."""
         if quick := regular_columns(self.data, self.layout, wanted, plain):
             return quick
-        columns, rows = {position: pl.Series(dtype=pl.String) for position in wanted}, self.rows(notes)
+        columns = {position: pl.Series(dtype=pl.String) for position in wanted}
+        rows = self.rows(notes)
         # A few rows at a time, as Python strings take ten times the room.
         while some := [record.cells for record in islice(rows, 10_000)]:
             for position, column in columns.items():

@@ -18,6 +18,7 @@ from lsqkit.data.text.styles import MANY_DIGITS, Style
 from lsqkit.errors import DataError
 
 _FIRST = {"%d": "day-first", "%m": "month-first", "%y": "year-first"}
+_MISSING_AMONG = {"numbers": MISSING - {"none"}, "times": MISSING, "truths": MISSING}
 _IF_MISSING = "If it marks a missing value, add it to na_values=."
 
 
@@ -124,7 +125,8 @@ class Cells:
 
     def _undressed(self, rows: pl.Series, decimal: str) -> pl.Series:
         """Plain digits for cells with grouped ones, a Unicode minus or a unit mark; null for missing ones."""
-        cells, other = self.cells.gather(rows), "," if decimal == "." else "."
+        cells = self.cells.gather(rows)
+        other = "," if decimal == "." else "."
         readable = cells.str.contains(spelling.NUMBER[decimal])
         faults = rows.filter(~readable & ~cells.str.to_lowercase().is_in(list(MISSING)))
         if len(faults) and spelling.is_number(self.cells[faults[0]]):
@@ -165,9 +167,7 @@ class Cells:
 
     def _without_missing(self, cells: pl.Series) -> pl.Series:
         """Trimmed labels. Among words, NA may be Namibia, and a dose of None beside 10 and 20 is a level."""
-        missing = {"numbers": MISSING - {"none"}, "times": MISSING, "truths": MISSING}.get(
-            self.style.holds, {""}
-        )
+        missing = _MISSING_AMONG.get(self.style.holds, {""})
         if self.style.bare_na_is_missing:
             cells = cells.set(cells == "NA", None)
         cells = cells.str.strip_chars()
@@ -181,13 +181,15 @@ class Cells:
         return encode(whole if whole.cast(pl.String).equals(cells) else cells)
 
     def _labels(self) -> Labels:
-        style, found = self.style, encode(self.cells)
+        style = self.style
+        found = encode(self.cells)
         cells = self._without_missing(pl.Series(found.levels, dtype=pl.String))
         typed = style.holds not in ("text", "nothing")
         decimal = style.decimal or (decimal_mark(cells.drop_nulls()) if typed else None) or "."
         names: list[str | None] = []
         spellings: dict[str, str] = {}
-        merged, numbers = "", 0
+        merged = ""
+        numbers = 0
         for cell in cells:
             name, numeric = spelling.spell_level(cell or "", decimal)
             if cell is None or name in (self.options.na_values or ()):

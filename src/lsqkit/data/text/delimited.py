@@ -29,16 +29,20 @@ class TextFile:
     notes = ()
 
     def __init__(self, file: File, options: ReadOptions) -> None:
-        self._file, self.title, self._encoding = file, file.title, options.encoding or "utf-8"
+        self._file = file
+        self.title = file.title
+        self._encoding = options.encoding or "utf-8"
         self._lines: list[str] = []
-        size, rows = 0, -(options.skip_rows or 0)
+        size = 0
+        rows = -(options.skip_rows or 0)
         with file.reading(), io.TextIOWrapper(file.open(), self._encoding) as stream:
             # Fewer lines if they are long, and more if they are comments.
             while line := stream.readline(LONGEST_RECORD):
                 if "\0" in line:
                     raise UnicodeError(f"it is not {self._encoding.upper()}, as it holds zero bytes")
                 self._lines.append(line)
-                size, rows = size + len(line), rows + (not line.startswith("#"))
+                size += len(line)
+                rows += not line.startswith("#")
                 if size >= LONGEST_RECORD or rows >= (5 if size > SAMPLE_BYTES else SAMPLE_LINES):
                     break
             self._newline = stream.newlines
@@ -48,12 +52,10 @@ class TextFile:
         """What gives the blocks from `line` on, and about how many they are."""
         # Narrow files have more rows per byte, and very wide ones pay for each column in each block.
         size = BLOCK_BYTES * min(layout.width, 8) // 8 * (1 + layout.width // 4000)
-        file, end = self._file, self._file.status.st_size
-        if (
-            file.zipped
-            or codecs.lookup(self._encoding).name != "utf-8"
-            or self._newline not in ("\n", "\r\n")
-        ):
+        file = self._file
+        end = self._file.status.st_size
+        is_utf8 = codecs.lookup(self._encoding).name == "utf-8"
+        if file.zipped or not is_utf8 or self._newline not in ("\n", "\r\n"):
             return lambda: self._held_blocks(layout, line, size), None if file.zipped else max(1, end // size)
         start = len("".join(self._lines[: line - 1]).replace("\n", str(self._newline)).encode())
         blocks = [
@@ -83,7 +85,8 @@ class TextFile:
         """Blocks of a file that only reading from its start can turn into UTF-8."""
         with self._file.reading(), io.TextIOWrapper(self._file.open(), self._encoding) as stream:
             list(islice(stream, line - 1))
-            block, rest = Block(self._file, layout, last=False, line=line), b""
+            block = Block(self._file, layout, last=False, line=line)
+            rest = b""
             while chunk := stream.read(size).encode():
                 # A short chunk is the last. It joins the block before, which then has all of any footer.
                 end = records_end(rest, layout.separator, len(rest)) if len(chunk) >= size else 0

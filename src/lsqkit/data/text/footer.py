@@ -36,7 +36,8 @@ EARLY_ROWS = 2000
 
 def without_footer(block: Block, skip: int | None, notes: list[str]) -> Block:
     """The last block of a table, up to where its data ends. Totals need the user's word."""
-    layout, rows = block.layout, list(block.records(tail=not skip))
+    layout = block.layout
+    rows = list(block.records(tail=not skip))
     filled = [number for number, row in enumerate(rows) if not row.is_blank]
     if skip is None:
         end = _data_end(rows, block)
@@ -56,7 +57,8 @@ def without_footer(block: Block, skip: int | None, notes: list[str]) -> Block:
 
 def _data_end(rows: list[Record], block: Block) -> int:
     """How many of a table's last `rows` are data."""
-    width, start = block.layout.width, len(rows)
+    width = block.layout.width
+    start = len(rows)
     while start and _may_be_footnote(rows[start - 1], block.layout):
         start -= 1
     table = [row for row in rows[:start] if not row.is_blank]
@@ -70,12 +72,10 @@ def _data_end(rows: list[Record], block: Block) -> int:
 
 
 def _may_be_footnote(row: Record, layout: Layout) -> bool:
-    first, full = row.cells[0].strip(), len(row.cells) == layout.width
-    if (
-        layout.width == 1
-        or (layout.keeps_rows and full)
-        or (is_value(first) and first.lower() not in MISSING)
-    ):
+    first = row.cells[0].strip()
+    full = len(row.cells) == layout.width
+    starts_with_value = is_value(first) and first.lower() not in MISSING
+    if layout.width == 1 or (layout.keeps_rows and full) or starts_with_value:
         return row.is_blank
     return not row.filled(1) or bool(_REMARK.match(first) and (not full or ":" in first))
 

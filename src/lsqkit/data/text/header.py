@@ -38,10 +38,12 @@ class Head:
 
 def splittings(lines: list[str], options: ReadOptions) -> Iterator[tuple[str, list[Record]]]:
     """Each possible separator, and the records that it would make of the first lines of a file."""
-    separator, skip = options.separator, options.skip_rows or 0
+    separator = options.separator
+    skip = options.skip_rows or 0
     lines = [line.removeprefix("\ufeff") for line in lines]
     if lines and (declared := re.fullmatch(r'"?sep=(.)"?\s*', lines[0])):
-        separator, skip = separator or declared[1], max(skip, 1)
+        separator = separator or declared[1]
+        skip = max(skip, 1)
     content = "".join(lines[skip:]).removesuffix("\n") + "\n"
     for mark in separator or [*(mark for mark in SEPARATORS if mark in content), UNSEPARATED]:
         records: list[Record] = []
@@ -53,7 +55,8 @@ def splittings(lines: list[str], options: ReadOptions) -> Iterator[tuple[str, li
 
 def find_head(splits: Splits, options: ReadOptions, expected: Collection[str]) -> Head | None:
     """The most plausible reading of the first records, or None if they are all blank."""
-    wanted, heads = set(map(folded, expected)), []
+    wanted = set(map(folded, expected))
+    heads = []
     for separator, records in splits:
         if not all(record.is_blank for record in records):
             heads.append(head := _read_as(separator, records, options, wanted))
@@ -65,7 +68,8 @@ def find_head(splits: Splits, options: ReadOptions, expected: Collection[str]) -
 
 def _plausibility(head: Head) -> tuple[int, int, bool, bool, int]:
     """A title may hold the expected words too, but the rows under it do not split as it does."""
-    separator, matches = head.layout.separator, head.matches
+    separator = head.layout.separator
+    matches = head.matches
     splits = head.is_even and head.layout.width > 1
     likely = separator != " " if splits else separator == UNSEPARATED
     return matches if head.is_even else 0, matches, splits, likely, -head.header.line
@@ -77,7 +81,8 @@ def _read_as(separator: str, records: list[Record], options: ReadOptions, wanted
     widths = Counter(len(row.cells) for row in reversed(body) if len(row.cells) > 1)
     width = widths.most_common(1)[0][0] if widths else 1
     header = _find_header(filled, separator, width, wanted) if options.skip_rows is None else filled[0]
-    names, below = _names(header, separator), filled[filled.index(header) :]
+    names = _names(header, separator)
+    below = filled[filled.index(header) :]
     underlined = len(below) > 1 and is_rule(below[1].cells, dashes=1)
     last_label, *sample = below[min(options.units_row or underlined, len(below) - 1) :]
     body_line = next((row.line for row in records if row.line > last_label.line), last_label.next_line)
@@ -88,7 +93,8 @@ def _read_as(separator: str, records: list[Record], options: ReadOptions, wanted
     elif not (trailing and full and any(names) and not any(names[width:])):
         width = len(names)
     layout = Layout(separator, width, tuple(names[:width]))
-    return Head(header, layout, body_line, sample, len(wanted.intersection(map(folded, names))))
+    matches = len(wanted.intersection(map(folded, names)))
+    return Head(header, layout, body_line, sample=sample, matches=matches)
 
 
 def _find_header(filled: list[Record], separator: str, width: int, wanted: set[str]) -> Record:

@@ -25,7 +25,8 @@ class TextPartition:
 
     def read(self) -> Batch:
         notes: list[str] = []
-        body, styles = self.body(notes), self.styles.values()
+        body = self.body(notes)
+        styles = self.styles.values()
         positions = {style.position for style in styles} or {0}
         as_text = {style.position for style in styles if self.options.na_values or not style.is_plain}
         cells = body.columns(positions, positions - as_text, notes)
@@ -33,7 +34,8 @@ class TextPartition:
         if long := {style.position for style in styles if lost_digits(cells[style.position], style)}:
             cells |= body.columns(long, [], notes)
         size = len(cells[min(positions)])
-        columns, locate = {}, partial(self.locate, size)
+        columns = {}
+        locate = partial(self.locate, size)
         for name, style in self.styles.items():
             column = Cells(cells[style.position], name, style, self.options, locate, self._advice)
             columns[name] = column.convert()

@@ -57,7 +57,9 @@ class Style:
             return "text"
         if self.holds == "times":
             return "durations" if self.formats == (dates.CLOCK,) else "dates"
-        return None if self.holds == "nothing" else f"numbers in {self.unit}" if self.unit else "numbers"
+        if self.holds == "nothing":
+            return None
+        return f"numbers in {self.unit}" if self.unit else "numbers"
 
     def remarks(self, date_format: str | None) -> Iterator[str]:
         """What the user should know was assumed."""
@@ -128,6 +130,6 @@ def with_conventions(styles: dict[str, Style], head: Head, options: ReadOptions)
 def _quotes_text(head: Head, position: int) -> bool:
     """Whether even text that needs no quotes has them, as R writes it."""
     rows = [row for row in head.sample if re.fullmatch(r"(?!NA$)[\w .-]+", row.cells[position])]
-    return (
-        all(f'"{row.cells[position]}"' in row.text for row in rows) if rows else head.header.text[:1] == '"'
-    )
+    if not rows:
+        return head.header.text.startswith('"')
+    return all(f'"{row.cells[position]}"' in row.text for row in rows)

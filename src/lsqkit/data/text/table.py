@@ -27,7 +27,8 @@ class TextTable(Source):
         if head is None:
             beyond = f" after the {options.skip_rows} that skip_rows= skips" if options.skip_rows else ""
             raise DataError(f"{document.title} has no rows{beyond}.")
-        layout, place = head.layout, f"{document.unit} {head.header.line} of {document.title}"
+        layout = head.layout
+        place = f"{document.unit} {head.header.line} of {document.title}"
         if options.skip_rows is None and all(map(is_value, filter(None, layout.names))):
             raise DataError(
                 f"Found values instead of column names at {place}. Add a header, "
@@ -35,7 +36,9 @@ class TextTable(Source):
             )
         helps = "skip_rows= and separator=" if isinstance(document, TextFile) else "skip_rows= and sheet="
         super().__init__(layout.names, document.title, f" The header was taken from {place}; see {helps}.")
-        self._document, self._options, self._every_row = document, options, every_row
+        self._document = document
+        self._options = options
+        self._every_row = every_row
         rows = [row for row in head.sample if layout.needed <= len(row.cells) <= layout.width]
         # Where the first column is numbers or dates, a row that starts with # was commented out.
         firsts = [row.cells[0].strip() for row in rows[:GLANCE] if not row.is_comment]
@@ -45,7 +48,9 @@ class TextTable(Source):
         self._head = replace(head, layout=replace(layout, skips_comments=numbered), sample=sample)
 
     def scan(self, roles: Mapping[str, Role]) -> Selection:
-        head, options, styles = self._head, self._options, {}
+        head = self._head
+        options = self._options
+        styles = {}
         for name, role in roles.items():
             position = self.position(name)
             styles[name] = infer_style([row.cells[position] for row in head.sample], position, role, options)
@@ -78,15 +83,16 @@ class TextTable(Source):
                     styles[name] = found
 
     def _notes(self, styles: Mapping[str, Style]) -> Iterator[str]:
-        options, separator, line = self._options, self._head.layout.separator, self._head.header.line
+        options = self._options
+        separator = self._head.layout.separator
+        line = self._head.header.line
         if options.separator is None and separator not in (",", UNSEPARATED):
             yield f"Read {self.title} as separated by {SEPARATORS.get(separator, repr(separator))}."
         if options.skip_rows is None and line > 1:
             yield f"Skipped what is above the header at {self._document.unit} {line} of {self.title}."
         for position, name in enumerate(self.header):
-            if not name and any(
-                "".join(row.cells[position : position + 1]).strip() for row in self._head.sample
-            ):
+            cells = (cell for row in self._head.sample for cell in row.cells[position : position + 1])
+            if not name and any(map(str.strip, cells)):
                 which = f"column {position + 1}" if position else "first column (an index)"
                 yield f"The unnamed {which} of {self.title} was left out."
         if options.decimal is None and any(style.decimal == "," for style in styles.values()):

@@ -37,7 +37,8 @@ class Sheet:
         self.notes = (
             [f"Read {self.title}. Pass sheet= for {listing(others)}."] if others and not options.sheet else []
         )
-        self._file, self._rows = replace(file, title=self.title), _typed_rows(chosen)
+        self._file = replace(file, title=self.title)
+        self._rows = _typed_rows(chosen)
         if not self._rows:
             raise DataError(f"{self.title} is empty.")
         # Among text such as 1,5, the stored number 2.125 must not pass for 2125.

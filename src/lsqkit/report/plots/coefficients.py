@@ -12,7 +12,7 @@ from lsqkit.design.formula import FormulaDesign
 from lsqkit.inference.distributions import critical
 from lsqkit.linalg.extended import Floats, Indices
 from lsqkit.model import Model, Penalised
-from lsqkit.questions.predictors import listed
+from lsqkit.option_values import listed
 from lsqkit.report.plots.fit import MOST_OUTPUTS
 from lsqkit.report.plots.points import largest
 from lsqkit.report.plots.sheet import Panel, Sheet, in_rows, titled
@@ -111,7 +111,7 @@ class _Course:
     def of(model: Model, chosen: list[str]) -> "_Course | None":
         design, levels = model.encoder.design, model.encoder.levels
         for factor in design.variables if isinstance(design, FormulaDesign) else ():
-            own = levels[factor.name].names if factor.suffixes is None else ()
+            own = levels[factor.name].names if factor.is_factor else ()
             for mark in (mark for level in own if (mark := f"{factor.name}[{level}]") in chosen[0]):
                 names = {level: chosen[0].replace(mark, f"{factor.name}[{level}]") for level in own}
                 baseline = own[factor.place(factor.reference, levels)]

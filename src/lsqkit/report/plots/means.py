@@ -18,7 +18,6 @@ from lsqkit.design.formula import FormulaDesign
 from lsqkit.errors import LsqkitError, LsqkitWarning
 from lsqkit.model import Model, Unbiased
 from lsqkit.questions.means import means
-from lsqkit.questions.predictors import name_of
 from lsqkit.report.plots.sheet import Panel
 from lsqkit.report.plots.style import PALETTE, label, legend, name_ticks, shortened
 
@@ -59,9 +58,9 @@ def _views(model: Model, design: FormulaDesign) -> Iterator[tuple[str, str | Non
         return variable.size(model.encoder.levels)
 
     for term in sorted(design.terms, key=lambda term: len(term.variables) == 1):
-        factors = sorted((v for v in term.variables if v.suffixes is None), key=size, reverse=True)
-        names = [name_of(factor_source(factor.node)) for factor in factors]
-        numbers = {name for v in term.variables if v.suffixes is not None for name in v.node.names()}
+        factors = sorted((v for v in term.variables if v.is_factor), key=size, reverse=True)
+        names = [factor_source(factor.node).title() for factor in factors]
+        numbers = {name for v in term.variables if not v.is_factor for name in v.node.names()}
         numbers = {name for name in numbers & {*design.measured} if design.kinds[name] not in UNITS}
         if not factors or size(factors[0]) > _MOST_LEVELS:
             continue
