@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Any, Unpack
 from lsqkit.fitting import fit_model
 from lsqkit.inputs.datasets import from_arrays, from_formulas
 from lsqkit.inputs.tables import opened
+from lsqkit.model import Model
 from lsqkit.options import Fitting, with_options
 from lsqkit.result import Fit
 
 if TYPE_CHECKING:
     from lsqkit.many.fits import GroupFits
+    from lsqkit.many.group_model import GroupModel
 
 
 @with_options
@@ -35,16 +37,25 @@ def fit_arrays(X: Any, y: Any, intercept: bool = True, **options: Unpack[Fitting
 
 def load(path: str | os.PathLike[str]) -> "Fit | GroupFits":
     """Open what `save` wrote: one fit, or one for each group. Nothing in the file is run."""
+    model = saved_model(path)
+    if isinstance(model, Model):
+        return Fit(model)
+    from lsqkit.many.fits import GroupFits
+
+    return GroupFits(model)
+
+
+def saved_model(path: str | os.PathLike[str]) -> "Model | GroupModel":
     from lsqkit.storage import document
 
     return document.read(path, _restored)
 
 
-def _restored(content: dict[str, Any]) -> "Fit | GroupFits":
+def _restored(content: dict[str, Any]) -> "Model | GroupModel":
     from lsqkit.storage import version2
 
     if content["kind"] != "groups":
-        return Fit(version2.model_of(content))
-    from lsqkit.many import fits, saving
+        return version2.model_of(content)
+    from lsqkit.many import saving
 
-    return fits.GroupFits(saving.model_of(content))
+    return saving.model_of(content)

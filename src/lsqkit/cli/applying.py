@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-import lsqkit
+from lsqkit.api import saved_model
 from lsqkit.cli.messages import complain
 from lsqkit.data import Source
 from lsqkit.errors import OptionError
@@ -22,7 +22,7 @@ def predictions(
     path: Path, source: Source, level: float | None, keep: bool, options: Mapping[str, Any]
 ) -> Iterator[pl.DataFrame]:
     """With limits, if there is a `level`."""
-    model = lsqkit.load(path)._model
+    model = saved_model(path)
     rows = new_rows(model.encoder, source, None, options, PREDICTING if level is None else INTERVALS)
     for note in rows.passes.scan.notes:
         complain("Note", note)
@@ -44,9 +44,7 @@ def inversions(
 ) -> Iterator[pl.DataFrame]:
     from lsqkit.predict.calibration import invert_rows
 
-    return beside_input(
-        source, invert_rows(_one_fit(lsqkit.load(path)._model, "invert"), source, level, options)
-    )
+    return beside_input(source, invert_rows(_one_fit(saved_model(path), "invert"), source, level, options))
 
 
 def _one_fit(model: Model | GroupModel, request: str) -> Model:

@@ -20,6 +20,7 @@ from lsqkit.options import OPTIONS
 from lsqkit.report import requests
 from lsqkit.report.summary import FULL, SCREEN, summarise, table_section
 from lsqkit.report.text import as_text
+from lsqkit.result import model_of
 
 _OF_ONE_FIT = ("full", "report", "effects")
 
@@ -62,7 +63,7 @@ def fit(formula: str, files: Sequence[str], asked: Mapping[str, Any], options: M
         output.print_json({**fitted, "notes": list(map(as_flags, result.notes)), **tables})
         return
     elif isinstance(result, lsqkit.Fit):
-        summary = summarise(result._model, FULL if "full" in asked else SCREEN)
+        summary = summarise(model_of(result), FULL if "full" in asked else SCREEN)
         print(as_text(replace(summary, notes=tuple(map(as_flags, summary.notes))), output.width()))
     else:
         print(result.summary(output.width()))

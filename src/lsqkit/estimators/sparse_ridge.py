@@ -92,5 +92,5 @@ def fit(dataset: Dataset, spec: Spec) -> SparseRidge | None:
         return None
     if model.solution.digits(np.zeros(1)) < _WANTED_DIGITS:
         return None
-    found = {field.name: getattr(model, field.name) for field in fields(model)} | {"notes": ()}
+    found = {field.name: getattr(model, field.name) for field in fields(model) if field.name != "notes"}
     return SparseRidge(**found, dataset=Dataset(dataset.encoder, Passes(deepcopy(scan))))

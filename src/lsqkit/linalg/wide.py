@@ -73,7 +73,7 @@ class Wide:
         # A triangle gives the same norms. Its bands of rows skip more than a third of the work.
         n = len(matrix)
         bands = range(0, n, n // 4 + 1) if self.dense.shape[1] > 8 * n else range(0, n, n)
-        matrix = np.linalg.qr(matrix, mode="r") if len(bands) > 1 else matrix
+        matrix = np.asarray(np.linalg.qr(matrix, mode="r")) if len(bands) > 1 else matrix
 
         def of(columns: Floats) -> Floats:
             return reduce(

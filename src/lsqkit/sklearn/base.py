@@ -14,7 +14,7 @@ from lsqkit.inputs.datasets import from_arrays
 from lsqkit.linalg.extended import Floats
 from lsqkit.passes.dataset import Dataset
 from lsqkit.predict import direct
-from lsqkit.result import Fit
+from lsqkit.result import Fit, model_of
 from lsqkit.spec import Spec
 
 
@@ -62,14 +62,14 @@ class Linear(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         own = fitted is not None and all(map(np.array_equal, fitted, (self.coef_, self.intercept_)))
         # The kernel notices a value that is not finite, so a plain array needs no pass to look for one.
         quick = own and plain and X.size and X.shape[1:] == (self.n_features_in_,)
-        found = direct.of_numbers(self.fit_._model, [X], ranges=False) if quick else None
+        found = direct.of_numbers(model_of(self.fit_), [X], ranges=False) if quick else None
         if found is None:
             check_is_fitted(self)
             refuse_masked(X=X)
             X = validate_data(self, X, accept_sparse="csr", reset=False)
             if not own:
                 return np.asarray(X @ np.asarray(self.coef_).T + self.intercept_)
-            found = direct.predict(self.fit_._model, X, {}, ranges=False)
+            found = direct.predict(model_of(self.fit_), X, {}, ranges=False)
         single = X.dtype == self.coef_.dtype == np.float32
         return found.reshape(X.shape[0], *self.coef_.shape[:-1]).astype(
             np.float32 if single else float, copy=False

@@ -8,7 +8,7 @@ import numpy as np
 
 from lsqkit.estimators import ordinary
 from lsqkit.fitting import fit_model
-from lsqkit.result import Fit
+from lsqkit.result import Fit, model_of
 from lsqkit.sklearn.base import Linear
 
 
@@ -35,7 +35,7 @@ class LinearRegression(Linear):
         """Add rows. The result is that of one fit on all the rows so far."""
         if not hasattr(self, "fit_"):
             return self._start(X, y, sample_weight, keeps_sums=not self.positive)
-        if sample_weight is None and self.fit_._model.encoder.row_options.weights is not None:
+        if sample_weight is None and model_of(self.fit_).encoder.row_options.weights is not None:
             sample_weight = 1.0
         X, y, weights = self._checked(X, y, sample_weight, reset=False)
         return self._adopt(self.fit_.update(X, y, weights=weights, executor=self._pool()))

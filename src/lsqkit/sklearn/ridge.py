@@ -16,6 +16,7 @@ from lsqkit.estimators.ridge_model import Ridge as RidgeModel
 from lsqkit.estimators.ridge_path import ridge_fits
 from lsqkit.linalg.extended import Extended, Floats
 from lsqkit.option_values import Auto, penalties
+from lsqkit.result import model_of
 from lsqkit.sklearn.base import Linear, routed
 
 
@@ -80,7 +81,7 @@ class RidgeCV(Linear):
                 self.cv_results_ = squares if self.scoring is None else y[..., None] - errors
 
         if self.cv is None and self.scoring is None:
-            model = self._solve(X, y, weights, ridge=Auto(alphas, shared=not apart)).fit_._model
+            model = model_of(self._solve(X, y, weights, ridge=Auto(alphas, shared=not apart)).fit_)
             assert isinstance(model, RidgeModel) and model.loo_rmse is not None
             alpha, score = model.ridge, -(model.loo_rmse**2) * model.row_counts.n / len(y)
         else:
