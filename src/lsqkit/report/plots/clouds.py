@@ -121,8 +121,12 @@ def _measure(model: Model, encoder: Encoder, outputs: list[int], time: str | Non
         "precision": found["precision"][:, 0],
         "copies": found["copies"][:, 0],
     }
-    own = ("fitted", "residual", "scaled", "leverage")
-    points = [Points(**shared | {name: found[name][:, output] for name in own}) for output in outputs]
+    points = []
+    for output in outputs:
+        own: dict[str, Any] = {
+            name: found[name][:, output] for name in ("fitted", "residual", "scaled", "leverage")
+        }
+        points.append(Points(**shared, **own))
     units = encoder.row_options.labels("unit", batch) if time is not None else []
     return _Part(
         batch.size, points, Labels.combined(units)[places] if units else None, streams.Signature.of(found)
