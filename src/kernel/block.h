@@ -84,7 +84,7 @@ class Block {
                     store(to + r * kLanes, load(from + r * stride));
                 }
             } else {
-                for (Index r = 0; r < kStripRows; r += 8) prefetch(from + (r + 4 * kStripRows) * stride);
+                for (Index r = 0; r < kStripRows && stride == 1; r += 8) prefetch(from + r + 4 * kStripRows);
                 UNROLL for (Index r = 0; r < count; ++r) to[r * kLanes + i] = from[r * stride];
             }
         }

@@ -30,9 +30,7 @@ def fit_quickest(dataset: Dataset, spec: Spec, finish: Callable[[Dataset, Sums],
 
     def attempt(shift: Floats | None) -> T:
         settled, sums = summed(dataset, spec, shift=shift)
-        if shift is not None and np.any(
-            sums.peaks > _DOMINANT * sums.moments.squares.hi[1:][: np.size(sums.peaks)]
-        ):
+        if sums.moments.rounded and _has_dominant_row(sums):
             raise TooHard
         with blas_threads_for(sums.row_counts, sums.moments.width):
             return finish(settled, sums)
@@ -43,20 +41,24 @@ def fit_quickest(dataset: Dataset, spec: Spec, finish: Callable[[Dataset, Sums],
     return attempt(None)
 
 
+def _has_dominant_row(sums: Sums) -> bool:
+    dense_squares = sums.moments.squares.hi[1 : 1 + np.size(sums.peaks)]
+    return bool(np.any(sums.peaks > _DOMINANT * dense_squares))
+
+
 def _rounded_shift(dataset: Dataset, spec: Spec) -> Floats | None:
     """The shift for rounded sums, from a sample of the first batch. None where they would not pay."""
     encoder, design, scan = dataset.encoder, dataset.encoder.design, dataset.passes.scan
     dense = dataset.dense_width
     if dense < max(_FEWEST_COLUMNS, _COLUMNS_PER_OUTPUT * len(design.outputs)):
         return None
-    first = next(scan.partitions(), None)
-    if first is None or (
-        dense < _FEWEST_IN_TEXT and any(part.size is None for part in islice(scan.partitions(), 1, 2))
-    ):
+    head = list(islice(scan.partitions(), 2))
+    is_long_text = len(head) == 2 and head[1].size is None
+    if not head or (is_long_text and dense < _FEWEST_IN_TEXT):
         return None
-    batch = first.read()
-    if scan.count == 1 and batch.size <= dense and "ridge" not in spec:
-        return None
+    batch = head[0].read()
+    if len(head) == 1 and batch.size <= dense and "ridge" not in spec:
+        return None  # Some columns must be aliased.
     sample = encoder.sample(batch.take(np.arange(0, batch.size, batch.size // _SAMPLE_ROWS + 1)))
     if not sample.batch.size:
         return None

@@ -50,7 +50,7 @@ def factorize(moments: Moments, data_error: Floats | None = None, keep: Mask | N
     # The odd length keeps the rows from competing for the same lines of the cache.
     work = np.zeros((2, p, identity_at + _padded(p) + 8))
     work[0, :, :size], work[1, :, :size] = moments.gram.hi[:p], moments.gram.low[:p]
-    np.fill_diagonal(work[0, :, identity_at:], 1.0)
+    work[0].flat[identity_at :: work.shape[2] + 1] = 1.0
 
     exponent = moments.exponent
     sum_error = RESOLUTION * np.sqrt(np.abs(moments.squares.hi[:p]))
@@ -65,10 +65,11 @@ def factorize(moments: Moments, data_error: Floats | None = None, keep: Mask | N
         _kernel.eliminate(work, identity_at, first, last, data_error, sum_error, keep, tolerance)
 
     kept = work[0].diagonal() > 0
-    upper, lower = (work, work[:, :0]) if np.count_nonzero(kept) == p else (work[:, kept], work[:, ~kept])
-    root, effects = Extended(*upper[:, :, :p]), Extended(*upper[:, :, p:size])
-    whitener = Extended(*upper[:, :, identity_at : identity_at + p])
-    null = Extended(*lower[:, :, identity_at : identity_at + p])
+    done = Extended(work[0], work[1])
+    upper, lower = (done, done[:0]) if np.count_nonzero(kept) == p else (done[kept], done[~kept])
+    inverse = slice(identity_at, identity_at + p)
+    root, effects = upper[:, :p], upper[:, p:size]
+    whitener, null = upper[:, inverse], lower[:, inverse]
     if np.count_nonzero(exponent):
         design = exponent[:p]
         root, effects, whitener = root.ldexp(design), effects.ldexp(exponent[p:]), whitener.ldexp(-design)

@@ -17,7 +17,7 @@ SUM_ERROR = 1e-27
 # The same for sums in float64.
 ROUNDED_ERROR = 1e-14
 # Norms within 2^±200 need no scaling: their squares and low parts fit in float64.
-SAFE_EXPONENT = 200
+_SAFE_EXPONENT = 200
 
 
 class NotFinite(SolveError):
@@ -186,8 +186,14 @@ class Moments:
 
 
 def _exponent_for(magnitude: Floats) -> NDArray[np.int64]:
-    extreme = np.isfinite(magnitude) & (np.abs(magnitude) > SAFE_EXPONENT)
+    extreme = np.isfinite(magnitude) & (np.abs(magnitude) > _SAFE_EXPONENT)
     return np.where(extreme, magnitude, 0).astype(np.int64)
+
+
+def in_safe_range(squares: Floats) -> bool:
+    """Whether columns with these sums of squares need no scaling."""
+    safe = (squares > 4.0**-_SAFE_EXPONENT) & (squares < 4.0**_SAFE_EXPONENT)
+    return np.count_nonzero(safe) == len(squares)
 
 
 def accumulate(rows: Rows, output_products: bool = True) -> tuple[Moments, Floats]:
@@ -200,7 +206,7 @@ def accumulate(rows: Rows, output_products: bool = True) -> tuple[Moments, Float
     weights, weight_exponent = rows.weights, 0
     if weights is not None:
         heaviest = int(np.frexp(weights.max())[1]) // 2
-        weight_exponent = heaviest if abs(heaviest) > SAFE_EXPONENT // 4 else 0
+        weight_exponent = heaviest if abs(heaviest) > _SAFE_EXPONENT // 4 else 0
         weights = (
             np.ldexp(weights, -2 * weight_exponent) if weight_exponent else np.ascontiguousarray(weights)
         )
@@ -211,12 +217,12 @@ def accumulate(rows: Rows, output_products: bool = True) -> tuple[Moments, Float
         gram = np.zeros((2, size if output_products else width, size))
         squares, shift, scale = np.zeros((2, size)), np.zeros(size), np.ldexp(1.0, -exponent)
         add_up(rows, weights, scale, shift, gram, squares, extent)
-        return Moments(Extended(*gram), Extended(*squares), shift, exponent + weight_exponent, outputs)
+        sums = Extended(gram[0], gram[1]), Extended(squares[0], squares[1])
+        return Moments(*sums, shift, exponent + weight_exponent, outputs)
 
     # Extreme units are rare, so try without scaling first.
     moments = summed(np.zeros(size, np.int64))
-    squares = moments.squares.hi
-    if not (squares.min() > 4.0**-SAFE_EXPONENT and squares.max() < 4.0**SAFE_EXPONENT):
+    if not in_safe_range(moments.squares.hi):
         peaks = np.zeros(size)
         peaks[:leading], peaks[width:] = np.split(np.abs(extent).max(axis=0), [leading])
         if sparse and sparse.values is not None:
@@ -239,7 +245,9 @@ def add_up(rows: Rows, weights: Floats | None, scale: Floats, *results: Floats) 
         _kernel.accumulate, blocks, rows.size, leading, weights, scale, shift, gram, squares, extent, sparse
     )
     pairs = 0 if rows.sparse is None else len(rows.sparse.indices) ** 2 // rows.size
-    in_parallel(task, pairs + rows.size * leading * (leading + 2 * rows.observed.shape[1]) // 8)
+    # Every share copies all the rows, so a few columns are not worth sharing.
+    columns = max(leading + 2 * rows.observed.shape[1] - 32, 0)
+    in_parallel(task, pairs + rows.size * leading * columns // 8)
 
 
 def design_moments(matrix: Extended) -> Moments:

@@ -12,7 +12,7 @@ from lsqkit.linalg.cholesky import Cholesky
 from lsqkit.linalg.extended import ROUNDING, Extended, Floats, column_norms
 from lsqkit.linalg.factorization import Factorization
 from lsqkit.linalg.gradient import Gradient, gradient
-from lsqkit.linalg.moments import SAFE_EXPONENT, SUM_ERROR
+from lsqkit.linalg.moments import SUM_ERROR, in_safe_range
 from lsqkit.linalg.problem import PRODUCT_ERROR, Estimate, Iterate, Problem, Revisit, data_error, finish
 from lsqkit.linalg.refinement import refine
 from lsqkit.linalg.rounded import TooHard, lower_times, rounded_factor
@@ -92,7 +92,7 @@ def rounded_factorization(problem: Problem, penalty: Floats) -> Factorization:
     """By LAPACK, with `penalty` added to the diagonal. Raises TooHard if that keeps too few digits."""
     moments, p = problem.moments, problem.moments.width
     squares = moments.squares.hi + np.pad(penalty, (0, moments.outputs))
-    if not (squares.min() > 4.0**-SAFE_EXPONENT and squares.max() < 4.0**SAFE_EXPONENT):
+    if not in_safe_range(squares):
         raise TooHard
     root, whitener = rounded_factor(moments.gram.hi[:p, :p], penalty)
     cholesky = Cholesky(

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -79,7 +80,7 @@ class Model(ABC):
         """`df_model`, with the degrees of freedom of the absorbed factors."""
         return self.df_model + self.encoder.absorbed_rank
 
-    @property
+    @cached_property
     def df_resid(self) -> Floats:
         return np.maximum(self.row_counts.n - self.df_used, 0.0)
 
