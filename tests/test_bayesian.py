@@ -102,3 +102,12 @@ def test_terms_with_no_effect_get_a_prior_of_nearly_zero():
 def test_refusals(options):
     with pytest.raises(lsqkit.OptionError, match="prior_sd="):
         lsqkit.fit("y ~ x", table(), **options)
+
+
+@pytest.mark.parametrize("unit", [1e-170, 1e140])
+def test_units_play_no_part(unit):
+    data = table()
+    X, y = data["x", "z"].to_numpy(), data["y"].to_numpy()
+    plain, scaled = (lsqkit.fit_arrays(X * each, y * each, prior_sd="auto") for each in (1, unit))
+    close(scaled.coef / [unit, 1, 1], plain.coef)
+    close(scaled.statistics()["log_evidence"] + 119 * np.log(unit), plain.statistics()["log_evidence"])

@@ -79,6 +79,8 @@ def test_rows_that_fit_exactly_outvote_an_outlier():
     close(fit.coef, [1, 2], 1e-15)
     assert noted(fit, "scale is 0")
     close(lsqkit.fit("y ~ x", {"x": x, "y": 1 + 2 * x}, loss="huber").coef, [1, 2], 1e-15)
+    level = lsqkit.fit("y ~ x", {"x": x, "y": np.where(x == 7, 1e6, 3.0)}, loss="huber")
+    assert (level.coef.tolist(), level.digits) == ([3, 0], 15)
 
 
 def test_no_convergence_is_an_error(monkeypatch):

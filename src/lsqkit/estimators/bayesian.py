@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from lsqkit.errors import OptionError, SolveError, listing
+from lsqkit.errors import OptionError, SolveError
 from lsqkit.estimators import base
 from lsqkit.linalg.cholesky import factorize
-from lsqkit.linalg.evidence import Evidence, Maximum
+from lsqkit.linalg.evidence import Maximum, maximised
 from lsqkit.linalg.extended import Extended, Floats, column_norms, side_by_side
 from lsqkit.linalg.problem import Estimate, Problem, data_error
 from lsqkit.linalg.rows import Rows
@@ -25,6 +25,7 @@ from lsqkit.spec import Spec
 
 T = TypeVar("T")
 _SAVED = ("prior_sd", "sd", "df", "log_evidence")
+_MOST_NOTES = 10
 _EDGES = {
     1: "The evidence for {} is greatest with no effect of the terms, so prior_sd is nearly 0.",
     -1: "The evidence for {} is greatest with no noise, so the fit passes through every row.",
@@ -86,42 +87,37 @@ def fit(dataset: Dataset, spec: Spec) -> Bayesian:
     flat = int(scale[0] == 0)
     problem = Problem(*working_moments(sums.moments, encoder.columns.layout, bool(flat)), counts.n)
 
-    evidences = list(_evidences(problem, scale, spec["prior_sd"], encoder.row_options.sigma is not None))
-    maxima = [each.maximum() for each in evidences]
-    ridges = np.array([each.ridge for each in maxima])
-    sd = np.sqrt([each.noise_variance(ridges[[k]])[0] for k, each in enumerate(evidences)])
-    estimates = [_posterior(dataset, problem, k, scale, ridge) for k, ridge in enumerate(ridges)]
+    maxima = list(_maxima(problem, scale, spec["prior_sd"], encoder.row_options.sigma is not None))
+    estimates = [_posterior(dataset, problem, k, scale * each.ridge_root) for k, each in enumerate(maxima)]
+    sd = np.array([each.noise_sd for each in maxima])
+    constant = counts.log_precision / 2 - flat * np.log(sums.moments.norms[0])
 
     # Every output's posterior is stated in the first one's coordinates.
     factorization = estimates[0].factorization
     root, solution = factorization.cholesky.root, _joined(dataset, problem, estimates, maxima, sd)
     roots = [each.factorization.cholesky.whitener @ root.T for each in estimates]
-    logs = np.array([each.logarithm(ridges[[k]])[0] for k, each in enumerate(evidences)])
-    outputs = {
-        edge: listing(np.array(encoder.design.outputs)[[m.edge == edge for m in maxima]]) for edge in _EDGES
-    }
+    named = zip(encoder.design.outputs, maxima, strict=True)
+    notes = tuple(_EDGES[each.edge].format(output) for output, each in named if each.edge)
     return Bayesian(
         encoder=encoder,
         spec=spec,
         row_counts=counts,
         solution=solution,
         rank=len(root),
-        notes=tuple(_EDGES[edge].format(names) for edge, names in outputs.items() if names),
+        notes=notes[:_MOST_NOTES],
         moments=sums.moments,
         factorization=replace(
             factorization, cholesky=replace(factorization.cholesky, effects=root @ solution.working)
         ),
         covariance=Sandwich(sd, np.inf, "posterior deviations and credible limits", roots=roots, noise=0.0),
-        prior_sd=sd / np.sqrt(ridges) if spec.automatic else spec["prior_sd"],
+        prior_sd=sd / [each.ridge_root for each in maxima] if spec.automatic else spec["prior_sd"],
         sd=sd,
-        df=flat + np.array([each.degrees_of_freedom(ridges[k]) for k, each in enumerate(evidences)]),
-        log_evidence=logs + counts.log_precision / 2 - flat * np.log(sums.moments.norms[0]),
+        df=flat + np.array([each.df for each in maxima]),
+        log_evidence=constant + np.array([each.log_evidence for each in maxima]),
     )
 
 
-def _evidences(
-    problem: Problem, scale: Floats, prior_sd: Floats | Auto, known_noise: bool
-) -> Iterator[Evidence]:
+def _maxima(problem: Problem, scale: Floats, prior_sd: Floats | Auto, known_noise: bool) -> Iterator[Maximum]:
     moments, flat = problem.moments, int(scale[0] == 0)
     cholesky = factorize(moments, data_error(moments, problem.working_columns))
     scaled_effects = cholesky.effects.ldexp(-moments.exponent[moments.width :])
@@ -136,12 +132,13 @@ def _evidences(
         raise SolveError("An output does not vary, so its noise cannot be estimated. Give sigma=.")
     for k, floor in enumerate(floors):
         given = None if isinstance(prior_sd, Auto) else prior_sd[k]
-        yield Evidence(values**2, effects[:, k], floor, problem.n - flat, 1.0 if known_noise else None, given)
+        noise_sd = 1.0 if known_noise else None
+        yield maximised(values, effects[:, k], floor, df=problem.n - flat, noise_sd=noise_sd, prior_sd=given)
 
 
-def _posterior(dataset: Dataset, problem: Problem, output: int, scale: Floats, ridge: float) -> Estimate:
+def _posterior(dataset: Dataset, problem: Problem, output: int, ridge_roots: Floats) -> Estimate:
     moments = problem.moments.select(np.arange(problem.moments.width), np.array([output]))
-    own = replace(problem, moments=moments, ridge_roots=Extended.of(ridge).sqrt() * scale)
+    own = replace(problem, moments=moments, ridge_roots=Extended(ridge_roots))
     return solve(own, lambda task: dataset.total(partial(_on_output, task, output)))
 
 

@@ -39,7 +39,7 @@ class Huber(Oblique):
 
     @property
     def title(self) -> str:
-        return "Huber's robust regression"
+        return "Robust regression by Huber's loss"
 
     @property
     def estimated_sd(self) -> Floats:
@@ -75,7 +75,11 @@ def fit(dataset: Dataset, spec: Spec) -> Huber:
     exact = listing(name for name, each in zip(start.outputs, scale, strict=True) if not each)
     note = f"Half the rows or more fit {exact} exactly, so its scale is 0 and its tests say little."
     fields = corrected(replace(start, notes=(note,) if exact else ()), corrections)
-    return Huber(**fields, scale=np.array(scale), spread=np.array(spread))
+    model = Huber(**fields, scale=np.array(scale), spread=np.array(spread))
+    # With no noise to compare them with, exact zeros would otherwise read 1e-21, with no digits.
+    coef, error = model.solution.coef, model.solution.error
+    nonzero = (model.scale > 0) | (np.abs(coef) > error)
+    return replace(model, solution=replace(model.solution, coef=coef * nonzero + 0.0, error=error * nonzero))
 
 
 def _whitened_rows(dataset: Dataset, whiten: Whitening, most: int) -> tuple[Floats, Floats | None]:
@@ -118,7 +122,11 @@ def _fit_output(
         if np.linalg.norm(found.coef) <= 2 * found.scale * np.sqrt(n):
             doubt = found.doubt * unit * (max(whiten.condition / 4, 1) if whiten.condition <= _MILD else 1)
             if found.scale * unit <= 2 * least:
-                return Correction(step, doubt), 0.0, 0.0
+                return (
+                    Correction(step, doubt + least * np.sqrt(n) * np.eye(start.rank)),
+                    0.0,
+                    0.0 if n > start.rank else np.nan,
+                )
             return Correction(step, doubt), found.scale * unit, _spread(found, counts, n, start.rank) * unit
     raise SolveError("Huber's estimate did not converge: the outliers are too large beside the other rows.")
 

@@ -29,6 +29,8 @@ SUBSET = array_key("subset")
 
 
 def _role(option: str) -> Role:
+    if option == "time":
+        return "any"
     return "key" if option in (*KEYS, "by") else "number"
 
 
