@@ -289,3 +289,13 @@ def test_a_subset_leaves_out_whole_groups():
     fits = lsqkit.fit_by("y ~ x", data, "k", subset="k != 's' & z > 0", se="hc1")
     expected = lsqkit.fit_by("y ~ x", data.filter(pl.col("k") != "s", pl.col("z") > 0), "k", se="hc1")
     same_tables(fits.coefficients(), expected.coefficients())
+
+
+def test_a_key_keeps_its_name_beside_a_result_of_that_name():
+    found = lsqkit.fit_by("y ~ x", table().rename({"k": "t"}), "t").coefficients()
+    assert found.columns[:6] == ["t", "output", "term", "estimate", "std_error", "t_fit"]
+
+
+@pytest.mark.parametrize("formula", ["y ~ c + I(c^2) + I(c^3) + I(c^4)", "y ~ twice + c + I(c^2)"])
+def test_aliased_powers(formula):
+    check(formula, table().with_columns(twice=2 * pl.col("c")), rtol=1e-10)

@@ -252,3 +252,15 @@ def test_a_step_that_has_long_faded_still_sets_its_coefficient():
         own = data[: end + 1].with_columns(w=0.5 ** ((end - rows[: end + 1]) * 4.0))
         low, high = (np.average(part["y"], weights=part["w"]) for part in own.partition_by("step"))
         close(found[end], (high - low) / (0.7 - 0.1), 1e-12)
+
+
+@pytest.mark.parametrize(("window", "half_life"), [(10, None), (10, 3), (600, None)])
+def test_an_output_that_stands_still_for_a_while(window, half_life):
+    data = table(rows=1500).with_columns(
+        y=pl.when(pl.int_range(1500).is_between(700, 1400)).then(0.3).otherwise("y")
+    )
+    found = lsqkit.rolling("y ~ x", data, window, half_life=half_life)[699 + window : 1401]
+    assert found.select("sigma", "r2", pl.col("coef").struct["x"]).unique().rows() == [(0, None, 0)]
+    check(
+        "y ~ x", data.with_columns(y=pl.col("y") + 1e-10 * pl.col("u")), window, [1399], half_life=half_life
+    )

@@ -56,10 +56,10 @@ StackFits fits_of(const nb::dict& wanted, const StackRows& targets) {
         const Input m = matrix_of(wanted.contains(name) ? nb::object(wanted[name]) : nb::none());
         return Output{const_cast<double*>(m.hi), const_cast<double*>(m.lo), m.row_stride, m.column_stride};
     };
-    return {named("coef"),    named("spread"),      named("effects"), named("residual"),  named("total"),
-            named("r2"),      named("df"),          named("size"),    named("condition"), named("outsized"),
-            named("root"),    named("sensitivity"), targets,          named("fitted"),    named("whitened"),
-            named("leverage")};
+    return {named("coef"),      named("spread"), named("effects"),     named("residual"),
+            named("explained"), named("df"),     named("size"),        named("condition"),
+            named("outsized"),  named("root"),   named("sensitivity"), targets,
+            named("squares"),   named("fitted"), named("whitened"),    named("leverage")};
 }
 
 // Calls a function of the kernel without the GIL, once its arguments are ready.

@@ -19,7 +19,7 @@ class StackSolver : StackFactor {
                 penalised ? measure_shrunk_spread() : measure_spread();
             }
             solve_output(k);
-            if (fits_.fitted.hi) apply(k);
+            if (fits_.targets.problems) apply(k);
         }
     }
 
@@ -94,8 +94,8 @@ class StackSolver : StackFactor {
         const Vector rss = greater(tidied(left).hi, splat(0));
         if (penalised) explained = (stack.intercept ? centred_square(y) : gram(y, y).hi) - rss;
         put(fits_.residual, k, square_root(rss));
-        put(fits_.total, k, square_root(greater(explained + rss, splat(0))));
-        put(fits_.r2, k, explained / (explained + rss));
+        const Vector length = square_root(absolute(explained));
+        put(fits_.explained, k, if_greater(splat(0), explained, splat(0) - length, length));
         put(fits_.df, k, df_);
         put(fits_.size, k, size);
         put(fits_.condition, k, condition + out_of_range(y, y_norm));
@@ -106,11 +106,15 @@ class StackSolver : StackFactor {
     void apply(Index k) {
         const StackRows& targets = fits_.targets;
         Spans spans{};
+        Index known[kLanes] = {};
         for (Index lane = 0; lane < kLanes; ++lane) {
             if (problems_[lane] < 0) continue;
+            known[lane] = problems_[lane];
             spans.begin[lane] = targets.begin[problems_[lane]];
             spans.end[lane] = targets.end[problems_[lane]];
         }
+        const Cell now = targets.clock.hi ? gather(targets.now, known) : Cell{};
+        Vector squares = splat(0);
         const bool whitens = fits_.whitened.hi || any_nonzero(rank - splat(double(p)));
         for (Index r = 0, longest = spans.longest(); r < longest; ++r) {
             // A lane that has run out reads row 0, and writes nothing.
@@ -122,6 +126,14 @@ class StackSolver : StackFactor {
             }
             for (Index j = 0; j < p; ++j) row_[j] = gather(targets.table.columns[first + j], read);
             Cell fitted = dot(row_, 1, coef_, 1, p), leverage{};
+            if (fits_.squares.hi) {
+                const Vector miss =
+                    plus(gather(targets.table.columns[stack.size - stack.outputs + k], read), negated(fitted))
+                        .hi;
+                const Vector square = miss * miss * weight_of(targets, read, now);
+                squares = squares +
+                          lanewise([&](Index lane) { return written[lane] < 0 ? 0 : lane_of(square, lane); });
+            }
             for (Index j = 0; j < p && whitens; ++j) {
                 const Cell combined = dot(row_, 1, whitener + j * p, 1, j + 1), q = times(combined, kept[j]);
                 fitted.hi = if_greater(absolute(combined.hi - q.hi), allowed[j], splat(NAN), fitted.hi);
@@ -131,6 +143,7 @@ class StackSolver : StackFactor {
             scatter(fits_.fitted, written, k, fitted);
             scatter(fits_.leverage, written, 0, tidied(leverage));
         }
+        put(fits_.squares, k, squares);
     }
 
     INLINE void put(const Output& to, Index column, Cell value) const {

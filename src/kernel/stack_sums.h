@@ -89,6 +89,11 @@ INLINE Vector faded(Cell then, Cell now) {
     return lanewise([&](Index lane) { return ::exp2(lane_of(change, lane)); });
 }
 
+INLINE Vector weight_of(const StackRows& rows, const Index* read, Cell now) {
+    const Vector weight = rows.weights ? gather(rows.weights, read, 1) : splat(1);
+    return rows.clock.hi ? weight * faded(gather(rows.clock, read), now) : weight;
+}
+
 // Adds rows, less `shift`, to the sums of each lane.
 class RowAdder {
    public:
@@ -170,8 +175,7 @@ class RowAdder {
             }
         }
         for (Index r = 0; r < count && weighs_; ++r) {
-            Vector weight = rows_.weights ? gather(rows_.weights, rows[r], 1) : splat(1);
-            if (rows_.clock.hi) weight = weight * faded(gather(rows_.clock, rows[r]), now);
+            const Vector weight = weight_of(rows_, rows[r], now);
             for (Index at = r; at < triangle_.size * kStripRows; at += kStripRows)
                 weighted_[at] = times(plain_[at], weight);
         }

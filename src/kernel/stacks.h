@@ -9,7 +9,7 @@ struct Stack {
     bool intercept;          // whether the column of ones is a term
     bool shifted;            // whether that term can absorb a shift of the columns
     const double* rounding;  // the relative error that each term's data may carry
-    const double* typical;   // the usual size of each term's values
+    const double* typical;   // how far each term's values usually lie from their middle
     double resolution;       // the least distance between columns that shows in their products
     double slack;            // how far a row may miss an aliasing relation, beside the terms in it
     const double* ridges;    // one for each output, or null
@@ -34,16 +34,19 @@ struct StackFits {
     Output coef, spread;  // the latter is the standard error over σ; both are NaN if the term is aliased
     Output effects;       // Q'Wy
     // For each output:
-    Output residual, total, r2;  // the first two are norms
-    Output df;                   // the rank, or the effective degrees of freedom
-    Output size;                 // of the terms that cancel in a residual
-    Output condition;            // not finite if the sums left the range of float64
-    Output outsized;  // the greatest size, over the typical, of a term that varies and yet is aliased
+    Output residual,
+        explained;     // norms; the latter is negative if a penalty leaves the fit worse than the mean
+    Output df;         // the rank, or the effective degrees of freedom
+    Output size;       // of the terms that cancel in a residual
+    Output condition;  // not finite if the sums left the range of float64
+    Output outsized;   // the greatest size, over `typical`, of a term that varies and yet is aliased
     // For each pair of terms, with low parts:
     Output root, sensitivity;  // R, and the matrix that turns effects into the user's coefficients
 
-    // Rows to apply each problem's fit to, and for each of those:
+    // Rows to apply each problem's fit to:
     StackRows targets;
+    Output squares;  // for each output, the weighted sum of their squared residuals
+    // And for each of them:
     Output fitted;              // NaN where an aliased fit cannot determine it
     Output whitened, leverage;  // q = z R⁻¹, and q'q
 };

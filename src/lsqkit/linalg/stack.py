@@ -19,7 +19,7 @@ from lsqkit.linalg.rows import Rows
 Sizes: TypeAlias = Floats | Indices
 # Sums leave 12 digits up to this condition number, and in residuals this much smaller than their terms.
 _MOST_CANCELLING = (1e-12 / SUM_ERROR) ** 0.5
-# Rows this many times the typical size can hide what the others show.
+# Outsized rows, heavy rows and nearly dependent terms, together this extreme, can make a term look aliased.
 _DWARFING = 1e6
 
 
@@ -45,18 +45,12 @@ class StackRows:
 
     def trimmed(self) -> tuple[Indices, "StackRows"]:
         """The run of rows that the problems cover, and the problems within it. It still needs its blocks."""
-        rows = np.arange(self.begin.min(), self.end.max())
+        first = self.begin.min()
+        rows = np.arange(first, self.end.max())
         weights = None if self.weights is None else self.weights[rows]
         clock = None if self.clock is None else self.clock[rows]
         return rows, StackRows(
-            [],
-            len(rows),
-            self.begin - self.begin.min(),
-            self.end - self.begin.min(),
-            None,
-            weights,
-            clock,
-            self.now,
+            [], len(rows), self.begin - first, self.end - first, None, weights, clock, self.now
         )
 
 
@@ -71,25 +65,24 @@ def sorted_by_code(codes: Codes, count: int) -> tuple[Indices, Indices, Indices]
 class Solved:
     """`coef` and `spread` are (problems, outputs, terms), and the rest (problems, outputs).
 
-    `spread` is the standard error over σ. Like `coef`, it is NaN for an aliased term. `residual` and `total`
-    are norms, and `df` is the rank or the effective degrees of freedom. src/kernel/stacks.h has the others.
+    `spread` is the standard error over σ. Like `coef`, it is NaN for an aliased term.
+    src/kernel/stacks.h describes the others.
     """
 
     coef: Floats
     spread: Floats
     residual: Floats
-    total: Floats
-    r2: Floats
+    explained: Floats
     df: Floats
     size: Floats
-    condition: Sizes
+    condition: Floats
     outsized: Floats
 
     @staticmethod
     def empty(problems: int, stack: "Stack") -> "Solved":
         """With the problems side by side in memory, as the columns of a table are."""
         coef, spread = np.empty((2, stack.outputs, stack.terms, problems)).transpose(0, 3, 1, 2)
-        return Solved(coef, spread, *np.empty((7, stack.outputs, problems)).mT)
+        return Solved(coef, spread, *np.empty((6, stack.outputs, problems)).mT)
 
     def __getitem__(self, index: Any) -> "Solved":
         return Solved(*(values[index] for values in self.arrays().values()))
@@ -102,18 +95,28 @@ class Solved:
         df = n[:, None] - self.df
         return np.asarray(self.residual / np.sqrt(np.where(df > 0, df, np.nan)))
 
+    @np.errstate(all="ignore")
+    def shares(self) -> tuple[Floats, Floats]:
+        """R² and 1 − R², each with all its digits."""
+        ratio = self.explained / self.residual
+        odds = ratio * np.abs(ratio)
+        return 1 / (1 + 1 / odds), 1 / (1 + odds)
+
     def blank(self, problems: Any) -> None:
         """Leave these problems without a fit."""
-        self.coef[problems] = self.spread[problems] = self.residual[problems] = self.r2[problems] = np.nan
+        self.coef[problems] = self.spread[problems] = self.residual[problems] = self.explained[problems] = (
+            np.nan
+        )
 
+    @np.errstate(all="ignore")
     def settle(self, n: Sizes) -> None:
-        """Where a fit is exact, make 0 of the residuals and the coefficients that are only rounding."""
-        with np.errstate(all="ignore"):
-            noise = RESIDUAL_NOISE * self.size * self.condition
-            exact = np.nonzero((self.residual <= noise) | (n[:, None] <= self.df))
-            coef = self.coef[exact]
-            coef[np.abs(coef) <= noise[exact][:, None] * self.spread[exact]] = 0.0
-        self.coef[exact], self.residual[exact] = coef, 0.0
+        """Where a fit is exact, make 0 of the results that are only rounding."""
+        noise = RESIDUAL_NOISE * self.size * self.condition
+        exact = np.nonzero((self.residual <= noise) | (n[:, None] <= self.df))
+        coef, explained, noise = self.coef[exact], self.explained[exact], noise[exact]
+        self.coef[exact] = np.where(np.abs(coef) <= noise[:, None] * self.spread[exact], 0.0, coef)
+        self.explained[exact] = np.where(np.abs(explained) <= noise, 0.0, explained)
+        self.residual[exact] = 0.0
 
     def cancels(self, n: Sizes) -> Mask:
         """The problems, of n rows each, whose residuals are too small to be found from sums."""
@@ -195,29 +198,28 @@ class Stack:
         """Add each of `more` to the record at its place."""
         _kernel.add_records(self, more, places, records)
 
-    def solve(self, records: Floats, places: Indices, solved: Solved) -> None:
-        """The problems whose records are at these places."""
-        _kernel.solve_records(self, records, places, _matrices(solved.arrays()), None)
-
-    def find(self, records: Floats, places: Indices, targets: StackRows | None = None, **wanted: Any) -> None:
-        """Fill the arrays given for any of the results in src/kernel/stacks.h."""
+    def solve(
+        self, records: Floats, places: Indices, targets: StackRows | None = None, **wanted: Any
+    ) -> None:
+        """For the records at these places, fill the arrays given for any results in src/kernel/stacks.h."""
         _kernel.solve_records(self, records, places, _matrices(wanted), targets)
 
-    def solve_windows(self, windows: StackRows, targets: StackRows, solved: Solved, fitted: Floats) -> None:
-        """The windows' ends must never fall. Each window is then applied to its target rows."""
-        _kernel.solve_windows(self, windows, _matrices(solved.arrays() | {"fitted": fitted}), targets)
+    def solve_windows(self, windows: StackRows, targets: StackRows, **wanted: Any) -> None:
+        """As `solve`. The windows' ends must never fall."""
+        _kernel.solve_windows(self, windows, _matrices(wanted), targets)
 
     def unsound(self, solved: Solved, n: Sizes, weight_ratio: float) -> Mask:
         """The problems, of n rows each, whose coefficients or rank the sums alone cannot vouch for."""
         unsound = ~(solved.condition < _MOST_CANCELLING).all(axis=1)
         if self.ridges is not None:
             return np.asarray(unsound | np.isnan(solved.spread).any(axis=(1, 2)) | solved.cancels(n))
-        aliased = np.flatnonzero(solved.df[:, 0] < np.minimum(n, self.terms))
-        unsound[aliased] |= solved.outsized[aliased, 0] > _DWARFING / weight_ratio**0.5
+        short = np.flatnonzero(solved.df[:, 0] < self.terms)
+        outsized, aliased = solved.outsized[short, 0], np.isnan(solved.spread[short, 0])
+        hidden = np.maximum(outsized, 1) * solved.condition[short, 0] * weight_ratio**0.5 > _DWARFING
+        unsound[short] |= hidden & (outsized > 0) & (solved.df[short, 0] < n[short])
         if self.to_user is not None:
-            # Powers about a distant centre look alike.
-            powers = np.triu(self.to_user.hi, 1).any(axis=0)
-            unsound[aliased] |= np.isnan(solved.spread[aliased, 0][:, powers]).any(axis=1)
+            # A centred power lends to the lower ones, which an aliased term cannot take.
+            unsound[short] |= (aliased @ (self.to_user.hi != 0) & ~aliased).any(axis=1)
         return np.asarray(unsound)
 
     def moments(self, record: Floats) -> Moments:

@@ -73,11 +73,11 @@ class GroupFits(Mapping[Any, Fit]):
 
     def coefficients(self, level: float = 0.95) -> pl.DataFrame:
         """The keys, sorted, and then the columns of `Fit.coefficients`."""
-        return group_tables.coefficients(self._model, level)
+        return group_tables.keyed(self._model, group_tables.coefficients(self._model, level))
 
     def statistics(self) -> pl.DataFrame:
         """The keys, sorted, and then the columns of `Fit.statistics`."""
-        return group_tables.statistics(self._model)
+        return group_tables.keyed(self._model, group_tables.statistics(self._model))
 
     @with_options
     def predict(self, data: Any, **options: Unpack[Ordering]) -> Floats:
@@ -107,7 +107,7 @@ class GroupFits(Mapping[Any, Fit]):
         """Each coefficient across the groups, with its confidence intervals."""
         from lsqkit.report.plots.many import plot_groups
 
-        return plot_groups(self.coefficients(level), list(self._model.keys.kinds), level)
+        return plot_groups(group_tables.coefficients(self._model, level), self._model.keys.table, level)
 
     def __repr__(self) -> str:
         return self.summary()

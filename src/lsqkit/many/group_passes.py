@@ -18,6 +18,7 @@ from lsqkit.many.group_keys import GroupKeys, labels_of
 from lsqkit.many.group_model import GroupModel
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
+from lsqkit.passes.executors import Passes
 from lsqkit.passes.row_counts import RowCounts, no_rows
 
 T = TypeVar("T")
@@ -68,61 +69,45 @@ def _sum_batch(encoder: Encoder, stack: Stack, batch: Batch) -> tuple[GroupSums,
 
 
 @dataclass(frozen=True)
-class Applied:
-    """Some rows, each under the fit of its own group, which is groups[codes[row]].
+class Grouped:
+    """Some rows, sorted into the model's groups. That of a row is groups[codes[row]]."""
 
-    `fitted` is NaN where an aliased fit cannot determine it. `whitened` and `leverage` come on request.
-    """
-
+    model: GroupModel
     rows: Rows
     codes: Codes
     groups: Indices
     by_group: StackRows
-    fitted: Extended
-    whitened: Extended
-    leverage: Extended
 
     @staticmethod
-    def of(model: GroupModel, rows: Rows, groups: Codes, whiten: bool = False) -> "Applied":
-        index, stack = KeyIndex(), model.stack
+    def of(model: GroupModel, rows: Rows, groups: Codes) -> "Grouped":
+        index = KeyIndex()
         codes = index.add(groups)
-        by_group = StackRows(stack.blocks(rows), rows.size, *sorted_by_code(codes, len(index)))
-        widths = {"fitted": stack.outputs, "whitened": stack.terms * whiten, "leverage": int(whiten)}
-        found = {name: Extended.zeros(rows.size, width) for name, width in widths.items()}
-        wanted = {name: found[name] for name, width in widths.items() if width}
-        stack.find(model.records, model.places[index.keys], by_group, **wanted)
-        return Applied(rows, codes, index.keys.astype(np.intp), by_group, **found)
+        by_group = StackRows(
+            model.stack.blocks(rows), rows.size, *sorted_by_code(codes, len(index)), rows.weights
+        )
+        return Grouped(model, rows, codes, index.keys.astype(np.intp), by_group)
 
-    @property
-    def residuals(self) -> Floats:
-        return (self.rows.observed - self.fitted).hi
+    def apply(self, **wanted: Extended | Floats) -> None:
+        """Fill the arrays with what each group's fit says of its rows."""
+        self.model.stack.solve(self.model.records, self.model.places[self.groups], self.by_group, **wanted)
 
 
 def revisit(
-    model: GroupModel,
-    dataset: Dataset,
-    chosen: Mask,
-    task: Callable[[Applied, Batch], T],
-    whiten: bool,
-    doing: str,
+    model: GroupModel, passes: Passes, chosen: Mask, task: Callable[[Grouped, Batch], T], doing: str
 ) -> Iterator[T]:
     """What a task makes of the chosen groups' rows, some at a time, and of those rows as read."""
-    for results in dataset.passes.map(partial(_revisit_batch, model, chosen, task, whiten), doing):
+    for results in passes.map(partial(_revisit_batch, model, chosen, task), doing):
         yield from results
 
 
 def _revisit_batch(
-    model: GroupModel, chosen: Mask, task: Callable[[Applied, Batch], T], whiten: bool, batch: Batch
+    model: GroupModel, chosen: Mask, task: Callable[[Grouped, Batch], T], batch: Batch
 ) -> list[T]:
-    results, batch = [], rows_of(model.keys, chosen, batch)
-    step = batches.BATCH_CELLS // model.stack.size + 1
-    for start in range(0, batch.size, step):
-        sample = model.encoder.sample(batch.take(np.arange(start, min(start + step, batch.size))))
-        if sample.batch.size:
-            applied = Applied.of(
-                model, model.encoder.rows(sample), model.keys.groups_of(sample.batch), whiten
-            )
-            results.append(task(applied, sample.batch))
+    sample, results = model.encoder.sample(rows_of(model.keys, chosen, batch)), []
+    if sample.batch.size:
+        groups, places = model.keys.groups_of(sample.batch), np.arange(sample.batch.size)
+        for at, rows in model.encoder.rows(sample).pieces(model.stack.size, batches.BATCH_CELLS):
+            results.append(task(Grouped.of(model, rows, groups[at]), sample.batch.take(places[at])))
     return results
 
 

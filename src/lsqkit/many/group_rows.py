@@ -11,7 +11,7 @@ from lsqkit.linalg.extended import Extended, Floats
 from lsqkit.linalg.rows import Rows
 from lsqkit.linalg.stack import sorted_by_code
 from lsqkit.many.group_model import GroupModel
-from lsqkit.many.group_passes import Applied
+from lsqkit.many.group_passes import Grouped
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
 from lsqkit.predict import streams
@@ -34,7 +34,9 @@ def _results(model: GroupModel, encoder: Encoder, residuals: bool, batch: Batch)
     placed = placed.without({"a group that has no fit": ~has_fit[groups[placed.places]]})
     groups, values = groups[placed.places], np.empty((len(placed.places), len(model.outputs)))
     for at, rows in placed.rows.pieces(model.stack.size, 1 << 22):
-        values[at] = finished(rows, Applied.of(model, rows, groups[at]).fitted, placed.offset[at])
+        fitted = Extended.zeros(rows.size, len(model.outputs))
+        Grouped.of(model, rows, groups[at]).apply(fitted=fitted)
+        values[at] = finished(rows, fitted, placed.offset[at])
     if model.alone:
         begin, end, order = sorted_by_code(groups, len(model.n))
         for group, own in model.alone.items():

@@ -1,18 +1,19 @@
-"""The tables of a fit, for every group at once."""
+"""The tables of a fit, for one group after another."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import polars as pl
 
-from lsqkit.errors import OptionError
 from lsqkit.inference import likelihood, tables
 from lsqkit.linalg.extended import Floats
 from lsqkit.linalg.parallel import Share, in_parallel
 from lsqkit.many import sandwiches
 from lsqkit.many.group_model import GroupModel
 from lsqkit.model import Model
+from lsqkit.predict.kept import unused
 
 # A p-value takes as long as this many products in extended precision.
 _PRODUCTS_IN_A_TAIL = 200
@@ -36,26 +37,19 @@ def coefficients(model: GroupModel, level: float) -> pl.DataFrame:
 
     table = pl.concat(in_parallel(tested, _PRODUCTS_IN_A_TAIL * testable.size))
     labels = {"output": model.outputs, "term": model.encoder.columns.names}
-    return _keyed(model, labels, table, lambda own: tables.coefficients(own, level))
+    return _labelled(model, labels, table, lambda own: tables.coefficients(own, level))
 
 
 @np.errstate(divide="ignore", invalid="ignore", over="ignore")
 def statistics(model: GroupModel) -> pl.DataFrame:
     solved, found, intercept, n = model.solved, model.sandwiches, model.stack.intercept, model.n[:, None]
-    sigma, known_sd, penalised = (
-        solved.sd(model.n),
-        np.ones(1) if model.noise_is_known else None,
-        "ridge" in model.spec,
-    )
+    sigma, penalised = solved.sd(model.n), "ridge" in model.spec
+    known_sd = np.ones(1) if model.noise_is_known else None
     f, df_limits = np.full(sigma.shape, np.nan), model.df_resid if known_sd is None else np.inf
     if found:
         f, df_limits = sandwiches.f_statistics(model, found), found.df
     elif not penalised:
-        f = (
-            solved.r2
-            * (solved.total / (sigma if known_sd is None else known_sd)) ** 2
-            / (solved.df - intercept)
-        )
+        f = (solved.explained / (sigma if known_sd is None else known_sd)) ** 2 / (solved.df - intercept)
     columns = tables.measures(
         n=n,
         rank=_ranks(model) if penalised else solved.df,
@@ -64,36 +58,39 @@ def statistics(model: GroupModel) -> pl.DataFrame:
         centred=intercept,
         sigma=sigma,
         residual=solved.residual,
-        shares=(solved.r2, (solved.residual / solved.total) ** 2),
+        shares=solved.shares(),
         f_test=(f, solved.df - intercept, df_limits),
         loglik=likelihood.marginal(solved.residual, n, model.log_precision[:, None], known_sd),
         known_sd=known_sd,
     )
-    return _keyed(model, {"output": model.outputs}, pl.DataFrame(columns), tables.statistics)
+    return _labelled(model, {"output": model.outputs}, pl.DataFrame(columns), tables.statistics)
 
 
 def _ranks(model: GroupModel) -> Floats:
     ranks = np.empty(model.solved.df.shape)
-    replace(model.stack, ridges=None).find(model.records, model.places, df=ranks)
+    replace(model.stack, ridges=None).solve(model.records, model.places, df=ranks)
     return ranks
 
 
-def _keyed(
+def _labelled(
     model: GroupModel,
     labels: Mapping[str, Sequence[str]],
     table: pl.DataFrame,
     of_one: Callable[[Model], pl.DataFrame],
 ) -> pl.DataFrame:
-    """Put each row's keys and labels first. A group that was fitted alone has the rows of its own table."""
-    if clashing := [name for name in model.keys.kinds if name in (*labels, *table.columns)]:
-        raise OptionError(f"The key {clashing[0]!r} has the name of a column of this table. Rename it.")
-    if model.alone:
-        rows = np.arange(len(table)).reshape(len(model.n), -1)
-        rows[list(model.alone)] = len(table) + rows[: len(model.alone)]
-        table = pl.concat([table, *(of_one(own).select(table.columns) for own in model.alone.values())])[
-            rows.ravel()
-        ]
-    keyed = model.keys.table
-    for name, values in labels.items():
-        keyed = keyed.join(pl.DataFrame({name: values}), how="cross", maintain_order="left_right")
-    return keyed.hstack(table)
+    """Put each row's labels first. A group that was fitted alone has the rows of its own table."""
+    rows = np.arange(len(table)).reshape(len(model.n), -1)
+    each = pl.DataFrame(list(product(*labels.values())), list(labels), orient="row")
+    table = each[(rows % len(each)).ravel()].hstack(table)
+    if not model.alone:
+        return table
+    rows[list(model.alone)] = len(table) + rows[: len(model.alone)]
+    return pl.concat([table, *(of_one(own).select(table.columns) for own in model.alone.values())])[
+        rows.ravel()
+    ]
+
+
+def keyed(model: GroupModel, table: pl.DataFrame) -> pl.DataFrame:
+    """Put each row's keys first. A column that has a key's name gains "_fit"."""
+    keys = model.keys.table[np.arange(len(model.n)).repeat(len(table) // len(model.n))]
+    return keys.hstack(table.rename(lambda name: unused(name, keys.columns)))

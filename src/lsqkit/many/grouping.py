@@ -15,7 +15,7 @@ from lsqkit.linalg.stack import Solved, sorted_by_code
 from lsqkit.many import sandwiches
 from lsqkit.many.group_keys import GroupKeys, kind_of
 from lsqkit.many.group_model import GroupModel
-from lsqkit.many.group_passes import Applied, revisit, rows_of, sum_groups
+from lsqkit.many.group_passes import Grouped, revisit, rows_of, sum_groups
 from lsqkit.many.problems import fit_alone, in_memory, stack_of, typical_sizes
 from lsqkit.model import notes
 from lsqkit.passes.dataset import Dataset
@@ -24,7 +24,7 @@ from lsqkit.spec import Spec
 
 
 def fit_groups(dataset: Dataset, spec: Spec) -> GroupModel:
-    encoder, first = dataset.encoder, dataset.passes.first()
+    encoder, passes, first = dataset.encoder, dataset.passes, dataset.passes.first()
     assert first is not None
     stack = replace(stack_of(encoder, spec, whole=True), typical=typical_sizes(encoder, first))
     sums, row_counts = sum_groups(dataset, stack)
@@ -33,7 +33,7 @@ def fit_groups(dataset: Dataset, spec: Spec) -> GroupModel:
     kinds = {name: kind_of(first.columns[name]) for name in encoder.row_options.by}
     places = GroupKeys(sums.keys, kinds).order()
     (n, log_precision), solved = sums.tallies[places].T, Solved.empty(len(places), stack)
-    stack.solve(sums.records, places, solved)
+    stack.solve(sums.records, places, **solved.arrays())
     solved.settle(n)
     solved.blank(n == 0)
     model = GroupModel(
@@ -51,40 +51,34 @@ def fit_groups(dataset: Dataset, spec: Spec) -> GroupModel:
     # The rows are read again only for what the sums cannot give.
     unsound = stack.unsound(solved, n, row_counts.heaviest / row_counts.lightest) & (n > 0)
     if (cancelling := solved.cancels(n) & ~unsound).any():
-        _measure_residuals(model, dataset, cancelling)
+        _measure_residuals(model, passes, cancelling)
     if "se" in spec or encoder.row_options.cluster is not None:
-        model = replace(model, sandwiches=sandwiches.estimate(model, dataset, ~unsound))
+        model = replace(model, sandwiches=sandwiches.estimate(model, passes, ~unsound))
     if unsound.any():
-        model = _with_fits_alone(model, dataset, np.flatnonzero(unsound))
-    return replace(
-        model,
-        notes=(
-            *dataset.passes.scan.notes,
-            *notes.about_rows(row_counts, encoder.row_options),
-            *_notes(model),
-        ),
-    )
+        model = _with_fits_alone(model, passes, np.flatnonzero(unsound))
+    about_rows = notes.about_rows(row_counts, encoder.row_options)
+    return replace(model, notes=(*passes.scan.notes, *about_rows, *_notes(model)))
 
 
-def _measure_residuals(model: GroupModel, dataset: Dataset, chosen: Mask) -> None:
+def _measure_residuals(model: GroupModel, passes: Passes, chosen: Mask) -> None:
     squares = np.zeros(model.solved.residual.shape)
-    for groups, part in revisit(model, dataset, chosen, _squares, whiten=False, doing="Refining"):
+    for groups, part in revisit(model, passes, chosen, _squares, "Refining"):
         squares[groups] += part
     model.solved.residual[chosen] = np.sqrt(squares[chosen])
     model.solved.settle(model.n)
 
 
-def _squares(applied: Applied, batch: Batch) -> tuple[Indices, Floats]:
-    weights = 1.0 if applied.rows.weights is None else applied.rows.weights
-    sums = [np.bincount(applied.codes, weights * each**2) for each in applied.residuals.T]
-    return applied.groups, np.transpose(sums)
+def _squares(grouped: Grouped, batch: Batch) -> tuple[Indices, Floats]:
+    squares = np.empty((len(grouped.groups), grouped.model.stack.outputs))
+    grouped.apply(squares=squares)
+    return grouped.groups, squares
 
 
-def _with_fits_alone(model: GroupModel, dataset: Dataset, groups: Indices) -> GroupModel:
+def _with_fits_alone(model: GroupModel, passes: Passes, groups: Indices) -> GroupModel:
     """A group that cannot be solved even alone is left as if it had no rows."""
     alone = {}
-    for group, passes in _each_group(model, dataset.passes, groups):
-        if own := fit_alone(model.encoder, passes, model.spec):
+    for group, rows in _each_group(model, passes, groups):
+        if own := fit_alone(model.encoder, rows, model.spec):
             alone[group] = own
         else:
             model.records[model.places[group]] = 0.0

@@ -116,13 +116,15 @@ def stack_of(encoder: Encoder, spec: Spec, *, whole: bool) -> Stack:
 
 
 def typical_sizes(encoder: Encoder, batch: Batch) -> Floats:
-    """For each term, the median size of its values other than 0 in a sample of the rows, or else 1."""
+    """For each term, the median distance of a sample from its middle, where that is not 0. Else 1."""
     sample = encoder.sample(batch.take(np.arange(0, batch.size, batch.size // _SAMPLE_ROWS + 1)))
-    positions = encoder.columns.layout.positions
-    if not sample.batch.size:
-        return np.ones(len(positions))
-    sizes = (np.abs(column.hi[column.hi != 0]) for column in encoder.rows(sample).columns(positions))
-    return np.array([np.quantile(each, 0.5, method="lower") if each.size else 1.0 for each in sizes])
+    sizes = np.ones(len(encoder.columns.names))
+    columns = encoder.rows(sample).columns(encoder.columns.layout.positions) if sample.batch.size else []
+    for term, column in enumerate(columns):
+        apart = np.abs(column.hi - np.sort(column.hi)[len(column) // 2])
+        if (apart := np.sort(apart[apart > 0])).size:
+            sizes[term] = apart[(len(apart) - 1) // 2]
+    return sizes
 
 
 def in_memory(batch: Batch) -> Passes:

@@ -13,91 +13,97 @@ from lsqkit.linalg.levels import level_sums
 from lsqkit.linalg.moments import SUM_ERROR
 from lsqkit.linalg.stack import Stack, StackRows, sorted_by_code
 from lsqkit.many.group_model import GroupModel, Sandwiches
-from lsqkit.many.group_passes import Applied, revisit
+from lsqkit.many.group_passes import Grouped, revisit
 from lsqkit.model.covariance import SINGULAR
-from lsqkit.passes.dataset import Dataset
+from lsqkit.passes.executors import Passes
 
 _ONES = np.ones(1), None
 
 
-def estimate(model: GroupModel, dataset: Dataset, chosen: Mask) -> Sandwiches:
+def estimate(model: GroupModel, passes: Passes, chosen: Mask) -> Sandwiches:
     """With the scales that the files in covariance/ give one fit."""
-    p, n, df = model.stack.terms, model.n[:, None], model.df_resid[:, :1]
-    meat = Stack.plain(p, intercept=False, outputs=1)
-    records = np.zeros((model.stack.outputs, len(n), meat.record_size))
-    sd = model.solved.sd(model.n)
-    if model.encoder.row_options.cluster is None:
-        task = partial(_meats, model, meat)
-        for groups, parts in revisit(model, dataset, chosen, task, whiten=True, doing="Robust errors"):
-            for part, total in zip(parts, records, strict=True):
-                meat.add(part, groups, total)
-        scale = np.where((model.spec["se"] == "hc1") | (df == 0), sd * np.sqrt(n), model.solved.residual)
-        df_limits = np.full(n.shape, np.inf) if model.noise_is_known else df
-        return Sandwiches(
-            _roots(meat, records),
-            scale,
-            df_limits,
-            np.full(n.shape, robust.NOISE * SUM_ERROR),
-            np.full(n.shape, np.inf),
-        )
+    meat = Stack.plain(model.stack.terms, intercept=False, outputs=1)
+    records = np.zeros((model.stack.outputs, len(model.n), meat.record_size))
+    summed = _robust if model.encoder.row_options.cluster is None else _clustered
+    scale, df, noise, most_restrictions = summed(model, passes, chosen, meat, records)
+    roots = Extended.zeros(scale.size, meat.terms**2)
+    by_group = np.arange(scale.size).reshape(len(records), -1).T.ravel()
+    meat.solve(records.reshape(scale.size, -1), by_group, root=roots)
+    return Sandwiches(roots, scale, df, noise, most_restrictions)
 
-    groups, scores = _cluster_scores(model, dataset, chosen)
-    by_group = sorted_by_code(groups.astype(np.int32), len(n))
+
+def _robust(
+    model: GroupModel, passes: Passes, chosen: Mask, meat: Stack, records: Floats
+) -> tuple[Floats, ...]:
+    for groups, parts in revisit(model, passes, chosen, partial(_meats, meat), "Robust errors"):
+        for part, total in zip(parts, records, strict=True):
+            meat.add(part, groups, total)
+    n, df, endless = model.n[:, None], model.df_resid[:, :1], np.full((len(model.n), 1), np.inf)
+    corrected = (model.spec["se"] == "hc1") | (df == 0)
+    scale = np.where(corrected, model.solved.sd(model.n) * np.sqrt(n), model.solved.residual)
+    return scale, endless if model.noise_is_known else df, np.full(n.shape, robust.NOISE * SUM_ERROR), endless
+
+
+@np.errstate(divide="ignore", invalid="ignore")
+def _clustered(
+    model: GroupModel, passes: Passes, chosen: Mask, meat: Stack, records: Floats
+) -> tuple[Floats, ...]:
+    n, clusters, pairs, scores = (
+        model.n[:, None],
+        KeyIndex(),
+        KeyIndex(),
+        np.zeros((0, len(records), meat.terms)),
+    )
+    for groups, keys, sums in revisit(model, passes, chosen, _scores, "Summing clusters"):
+        codes = pairs.add(clusters.add(keys) * np.int64(len(n)) + groups)
+        scores.resize((len(pairs), *scores.shape[1:]), refcheck=False)
+        scores[codes] += sums
+    begin, end, order = sorted_by_code((pairs.keys % len(n)).astype(np.int32), len(n))
     for output, total in enumerate(records):
-        meat.sum(StackRows([_ONES, (scores[:, output], None), _ONES], len(scores), *by_group), total)
-    spare = np.bincount(groups, minlength=len(n))[:, None].astype(np.float64) - 1
-    with np.errstate(divide="ignore", invalid="ignore"):
-        scale = sd * np.sqrt((spare + 1) / np.where(spare > 0, spare, np.nan) * (n - 1))
-        return Sandwiches(_roots(meat, records), scale, spare, clustered.NOISE / np.sqrt(n), spare)
+        meat.sum(StackRows([_ONES, (scores[:, output], None), _ONES], len(scores), begin, end, order), total)
+    df = (end - begin)[:, None] - 1.0
+    scale = model.solved.sd(model.n) * np.sqrt((df + 1) / np.where(df > 0, df, np.nan) * (n - 1))
+    return scale, df, clustered.NOISE / np.sqrt(n), df
 
 
-def _roots(meat: Stack, records: Floats) -> Extended:
-    m, count, size = records.shape
-    roots = Extended.zeros(count * m, meat.terms**2)
-    meat.find(records.reshape(-1, size), np.arange(count * m).reshape(m, count).T.ravel(), root=roots)
-    return roots
+def _measured(grouped: Grouped) -> tuple[Extended, Extended, Floats]:
+    """The rows whitened, their unweighted leverages, and their residuals over the norm of their group's."""
+    rows, stack, norm = grouped.rows, grouped.model.stack, grouped.model.solved.residual[grouped.groups]
+    whitened, leverage, fitted = (
+        Extended.zeros(rows.size, width) for width in (stack.terms, 1, stack.outputs)
+    )
+    grouped.apply(whitened=whitened, leverage=leverage, fitted=fitted)
+    return (
+        whitened,
+        leverage[:, 0],
+        (rows.observed - fitted).hi / np.where(norm > 0, norm, 1.0)[grouped.codes],
+    )
 
 
-def _residuals(model: GroupModel, applied: Applied) -> Floats:
-    """Over their group's norm."""
-    norm = model.solved.residual[applied.groups]
-    return np.asarray(applied.residuals / np.where(norm > 0, norm, 1.0)[applied.codes])
-
-
-def _meats(model: GroupModel, meat: Stack, applied: Applied, batch: Batch) -> tuple[Indices, Floats]:
-    rows, power = applied.rows, robust.POWERS[model.spec["se"]]
+def _meats(meat: Stack, grouped: Grouped, batch: Batch) -> tuple[Indices, Floats]:
+    model, rows, (whitened, leverage, residuals) = grouped.model, grouped.rows, _measured(grouped)
     precision = np.ones(rows.size) if rows.precision is None else rows.precision
     factors = precision if rows.weights is None else precision * rows.weights
-    if power:
-        remainder = -(applied.leverage[:, 0] * precision - 1.0).hi
-        noise = SUM_ERROR * model.solved.condition[applied.groups, 0] ** 2
-        factors = factors / np.where(remainder > noise[applied.codes], remainder, np.nan) ** power
-    records = np.zeros((model.stack.outputs, len(applied.groups), meat.record_size))
-    blocks = [_ONES, (applied.whitened.hi, applied.whitened.lo), _ONES]
-    for residuals, total in zip(_residuals(model, applied).T, records, strict=True):
-        meat.sum(replace(applied.by_group, blocks=blocks, weights=factors * residuals**2), total)
-    return applied.groups, records
+    if power := robust.POWERS[model.spec["se"]]:
+        remainder = -(leverage * precision - 1.0).hi
+        noise = SUM_ERROR * model.solved.condition[grouped.groups, 0] ** 2
+        factors = factors / np.where(remainder > noise[grouped.codes], remainder, np.nan) ** power
+    records = np.zeros((model.stack.outputs, len(grouped.groups), meat.record_size))
+    blocks = [_ONES, (whitened.hi, whitened.lo), _ONES]
+    for own, total in zip(residuals.T, records, strict=True):
+        meat.sum(replace(grouped.by_group, blocks=blocks, weights=factors * own**2), total)
+    return grouped.groups, records
 
 
-def _cluster_scores(model: GroupModel, dataset: Dataset, chosen: Mask) -> tuple[Indices, Floats]:
-    """For each cluster of each group: that group, and the (outputs, terms) sums of the scores."""
-    clusters, pairs, total = KeyIndex(), KeyIndex(), np.zeros((0, model.stack.outputs * model.stack.terms))
-    task = partial(_scores, model)
-    for groups, keys, sums in revisit(model, dataset, chosen, task, whiten=True, doing="Summing clusters"):
-        codes = pairs.add(clusters.add(keys) * np.int64(len(model.n)) + groups)
-        total.resize((len(pairs), total.shape[1]), refcheck=False)
-        total[codes] += sums
-    return pairs.keys % len(model.n), total.reshape(len(pairs), model.stack.outputs, model.stack.terms)
-
-
-def _scores(model: GroupModel, applied: Applied, batch: Batch) -> tuple[Indices, Keys, Floats]:
-    (clusters,) = model.encoder.row_options.labels("cluster", batch)
-    index, count = KeyIndex(), len(applied.groups)
-    pairs = index.add(clusters.codes * np.int64(count) + applied.codes)
-    weights = 1.0 if applied.rows.weights is None else applied.rows.weights
-    factors = _residuals(model, applied).T * weights
-    sums = [level_sums([applied.whitened.hi], pairs, len(index), each) for each in factors]
-    return applied.groups[index.keys % count], clusters.keys[index.keys // count], np.hstack(sums)
+def _scores(grouped: Grouped, batch: Batch) -> tuple[Indices, Keys, Floats]:
+    """For each cluster of each group: that group, the cluster's key, and its (outputs, terms) scores."""
+    (clusters,), count = grouped.model.encoder.row_options.labels("cluster", batch), len(grouped.groups)
+    whitened, _, residuals = _measured(grouped)
+    pairs = KeyIndex()
+    codes = pairs.add(clusters.codes * np.int64(count) + grouped.codes)
+    factors = residuals.T if grouped.rows.weights is None else residuals.T * grouped.rows.weights
+    sums = np.stack([level_sums([whitened.hi], codes, len(pairs), each) for each in factors], axis=1)
+    return grouped.groups[pairs.keys % count], clusters.keys[pairs.keys // count], sums
 
 
 def std_errors(model: GroupModel, found: Sandwiches) -> tuple[Floats, Mask]:
@@ -105,7 +111,7 @@ def std_errors(model: GroupModel, found: Sandwiches) -> tuple[Floats, Mask]:
     p, m = model.stack.terms, model.stack.outputs
     sensitivity = Extended.zeros(len(found.roots), p * p)
     deviations: Floats = np.empty((len(found.roots), p))
-    model.stack.find(model.records, model.places.repeat(m), sensitivity=sensitivity)
+    model.stack.solve(model.records, model.places.repeat(m), sensitivity=sensitivity)
     for term in range(p):
         loadings = Extended.zeros(*deviations.shape)
         for effect in range(term, p):
@@ -120,7 +126,7 @@ def f_statistics(model: GroupModel, found: Sandwiches) -> Floats:
     """(groups, outputs): Wald's F that every slope is 0. NaN where their covariance is singular."""
     shape, first = model.solved.coef.shape, int(model.stack.intercept)
     effects, roots = np.empty(shape), np.nan_to_num(found.roots.hi).reshape(*shape, -1)
-    model.stack.find(model.records, model.places, effects=effects)
+    model.stack.solve(model.records, model.places, effects=effects)
     aliased, identity = np.isnan(model.solved.spread[..., first:]), np.eye(shape[2] - first)
     # An aliased term has no effect, and a row of the identity keeps it apart from the others.
     stacked = np.concatenate([roots[..., first:], identity * aliased[..., None]], axis=2)

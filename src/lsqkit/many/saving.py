@@ -54,10 +54,12 @@ def model_of(content: dict[str, Any]) -> GroupModel:
         np.arange(count),
         Solved.empty(count, stack),
     )
-    stack.solve(records, places, solved)
+    stack.solve(records, places, **solved.arrays())
     solved = replace(
         solved, coef=array("coef", *solved.coef.shape), residual=array("residual", count, stack.outputs)
     )
+    solved.settle(array("n", count))
+    solved.blank(np.isnan(array("residual", count, stack.outputs)))
     sandwiches = None
     if "roots" in content["arrays"]:
         roots = Extended(*array("roots", 2, count * stack.outputs, stack.terms**2))

@@ -38,14 +38,9 @@ def _table(
     columns = [*estimates.items(), ("Resid. SD", statistics["sigma"]), ("R²", statistics["r2"])]
     if len(model.n) > _MOST_GROUPS or len(estimates) > _MOST_TERMS:
         return ("Term", *_QUANTILES), [_spread(*column) for column in columns]
-    rows = [
-        (
-            ", ".join(map(str, key)),
-            f"{model.n[group]:,.0f}",
-            *(number(values[group], 4) for _, values in columns),
-        )
-        for group, key in enumerate(model.keys.table.iter_rows())
-    ]
+    keys = (", ".join(map(str, key)) for key in model.keys.table.iter_rows())
+    numbers = ([number(value, 4) for value in values] for _, values in columns)
+    rows = list(zip(keys, (f"{n:,.0f}" for n in model.n), *numbers, strict=True))
     return (", ".join(model.keys.kinds), "n", *(name for name, _ in columns)), rows
 
 

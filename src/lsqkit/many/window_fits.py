@@ -81,19 +81,15 @@ def _among(kept: Indices | None, size: int, bounds: Indices) -> Indices:
 
 def _solve(stack: Stack, weight_ratio: float, rows: WindowRows) -> WindowFits:
     solved, n = Solved.empty(len(rows.n), stack), rows.n
-    stack.solve_windows(rows.windows, rows.forecasts, solved, rows.fitted)
+    stack.solve_windows(rows.windows, rows.forecasts, fitted=rows.fitted, **solved.arrays())
     solved.settle(n)
-    repair(
-        rows,
-        solved,
-        np.flatnonzero((stack.unsound(solved, n, weight_ratio) | solved.cancels(n)) & rows.enough),
-    )
+    repair(rows, solved, stack, stack.unsound(solved, n, weight_ratio) & rows.enough)
     solved.blank(np.flatnonzero(~rows.enough))
 
     sigma = solved.sd(n)
     if rows.encoder.row_options.sigma is None:
         np.multiply(solved.spread, sigma[..., None], out=solved.spread)
-    results = {"sigma": sigma, "r2": solved.r2.copy(), "coef": solved.coef, "std_error": solved.spread}
+    results = {"sigma": sigma, "r2": solved.shares()[0], "coef": solved.coef, "std_error": solved.spread}
     table = pl.DataFrame([pl.Series("n", n), *(_column(rows, name, each) for name, each in results.items())])
     aliased = np.isnan(solved.coef[:, 0])
     return WindowFits(table, aliased[np.flatnonzero(aliased.any(axis=1) & rows.enough)])

@@ -18,6 +18,8 @@ from lsqkit.spec import Spec
 
 # After this many half-lives, a weight is 0 in float64.
 _FADED = 1075
+# Reading a window of up to this many rows costs less than solving it again.
+_SHORT = 500
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +43,19 @@ class WindowRows:
 
 
 @np.errstate(all="ignore")
-def repair(rows: WindowRows, solved: Solved, unsound: Indices) -> None:
+def repair(rows: WindowRows, solved: Solved, stack: Stack, unsound: Mask) -> None:
+    """A short window that lacks only its residuals is read again. The others are solved again."""
+    cancelling = solved.cancels(rows.n) & rows.enough & ~unsound
+    long = rows.windows.end - rows.windows.begin > _SHORT
+    if (short := np.flatnonzero(cancelling & ~long)).size:
+        squares = np.empty((len(short), stack.outputs))
+        stack.solve_windows(rows.windows[short], rows.windows[short], squares=squares)
+        solved.residual[short] = np.sqrt(squares)
+        solved.settle(rows.n)
+    _solve_again(rows, solved, np.flatnonzero(unsound | (cancelling & long)))
+
+
+def _solve_again(rows: WindowRows, solved: Solved, unsound: Indices) -> None:
     """Fit one window alone. In the coordinates that it gives, sums then do for many of those after it."""
     aliased, pending, served = np.isnan(solved.spread[unsound, 0]), np.ones(len(unsound), bool), 0
     for at, window in enumerate(unsound.tolist()):
@@ -88,8 +102,11 @@ def _fit_alone(rows: WindowRows, solved: Solved, window: int, start: int) -> Mod
         )
     elif isinstance(model, Ridge):
         solved.spread[window] = np.nan if model.unit_errors is None else model.unit_errors.T
-    solved.coef[window], solved.r2[window] = model.coef.T, model.shares()[0]
-    solved.residual[window], solved.df[window] = model.solution.residuals.norm, model.df_model
+    residual, (r2, unexplained) = model.solution.residuals.norm, model.shares()
+    solved.coef[window], solved.residual[window], solved.df[window] = model.coef.T, residual, model.df_model
+    solved.explained[window] = np.where(
+        residual > 0, residual * np.sign(r2) * np.sqrt(np.abs(r2 / unexplained)), r2
+    )
     if targets.size:
         placed = place(model, model.encoder.without_options(), rows.targets.take(targets))
         rows.fitted[targets] = placed.scattered(model.solution.predict(placed.rows).hi)
@@ -122,8 +139,8 @@ def _solve_near(model: Unbiased, rows: WindowRows, solved: Solved, near: Indices
     stack.solve_windows(
         replace(windows, blocks=whitened(summed, outputs)),
         replace(forecasts, blocks=whitened(targets)),
-        both,
-        fitted,
+        fitted=fitted,
+        **both.arrays(),
     )
     # Residuals within the rounding of the outputs are small enough, however they cancel.
     both.size[:, m:] *= both.size[:, m:] > ROUNDING * both.size[:, :m]
@@ -138,7 +155,8 @@ def _solve_near(model: Unbiased, rows: WindowRows, solved: Solved, near: Indices
         found.coef * unit[:, None] * term_unit,
         found.spread * term_unit,
     )
-    solved.residual[at], solved.r2[at], solved.df[at] = found.residual * unit, found.r2, found.df
+    solved.residual[at], solved.explained[at] = found.residual * unit, found.explained * unit
+    solved.df[at] = found.df
     # What an aliased fit could not determine stays unknown. Other windows are mended in their turn.
     known = ~np.isnan(fitted[:, 0]) & (kept.all() | ~np.isnan(rows.fitted[ahead, 0]))
     rows.fitted[ahead[known]] = fitted[known, :m] * unit

@@ -33,8 +33,8 @@ def beside_input(source: Source, results: Iterable[pl.DataFrame], each: int = 1)
         if waiting.height < rows:
             raise DataError("The data changed between passes: it now has fewer rows.")
         own, waiting = waiting[pl.int_range(frame.height, eager=True) // each], waiting[rows:]
-        yield own.hstack([column.alias(_unused(column.name, own.columns)) for column in frame])
+        yield own.hstack([column.alias(unused(column.name, own.columns)) for column in frame])
 
 
-def _unused(name: str, taken: Sequence[str]) -> str:
-    return _unused(f"{name}_fit", taken) if name in taken else name
+def unused(name: str, taken: Sequence[str]) -> str:
+    return unused(f"{name}_fit", taken) if name in taken else name

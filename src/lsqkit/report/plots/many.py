@@ -24,15 +24,13 @@ def _figure(panels: Sequence[Panel], across: int, captions: list[str]) -> Figure
     return Sheet(in_rows(panels[:_MOST_PANELS], across), captions).figure()
 
 
-def plot_groups(table: pl.DataFrame, by: Sequence[str], level: float) -> Figure:
+def plot_groups(table: pl.DataFrame, keys: pl.DataFrame, level: float) -> Figure:
     """A panel for each term, from the table of every group's coefficients."""
     parts, outputs = table.partition_by("output", "term"), table["output"].n_unique()
-    groups = len(parts[0])
-    draw, height = (_named, 1.1 + 0.22 * groups) if groups <= _MOST_NAMED else (_ranked, 3.0)
+    groups = len(keys)
+    draw, height = (partial(_named, keys), 1.1 + 0.22 * groups) if groups <= _MOST_NAMED else (_ranked, 3.0)
     panels = [
-        Panel(
-            titled(shortened(part["term"][0]), part["output"][0], outputs), partial(draw, part, by), 4, height
-        )
+        Panel(titled(shortened(part["term"][0]), part["output"][0], outputs), partial(draw, part), 4, height)
         for part in parts
     ]
     captions = (
@@ -47,17 +45,17 @@ def _estimates(part: pl.DataFrame) -> Floats:
     return part.select("estimate", "conf_low", "conf_high").to_numpy().T
 
 
-def _named(part: pl.DataFrame, by: Sequence[str], axes: Axes) -> None:
+def _named(keys: pl.DataFrame, part: pl.DataFrame, axes: Axes) -> None:
     (estimate, low, high), rows = _estimates(part), np.arange(len(part))
     axes.hlines(rows, low, high, BLUE, linewidth=1.8)
     axes.scatter(estimate, rows, 20, BLUE, zorder=3)
     axes.set_ylim(len(rows) - 0.4, -0.6)
-    name_ticks(axes.yaxis, [", ".join(map(str, key)) for key in part[list(by)].iter_rows()], _MOST_NAMED)
+    name_ticks(axes.yaxis, [", ".join(map(str, key)) for key in keys.iter_rows()], _MOST_NAMED)
     axes.locator_params(axis="x", nbins=4)
     label(axes, "Estimate", "")
 
 
-def _ranked(part: pl.DataFrame, by: Sequence[str], axes: Axes) -> None:
+def _ranked(part: pl.DataFrame, axes: Axes) -> None:
     known = part.filter(pl.col("estimate").is_finite()).sort("estimate")
     if known.is_empty():
         return explain(axes, "No group has this coefficient.")
