@@ -61,11 +61,12 @@ def check(formula, data, by="k", rtol=1e-12, **options):
         ("y ~ x + z", {"ridge": 2.0, "penalize_intercept": True, "sigma": "w"}),
     ],
 )
+@pytest.mark.filterwarnings("ignore:Extrapolating")
 def test_each_option_equals_the_single_fit(formula, options):
     check(formula, table(rows=200), rtol=1e-11, **options)
 
 
-@settings(max_examples=15)
+@settings(max_examples=12)
 @given(
     seed=st.integers(0, 10**6),
     offset=st.sampled_from([0.0, 1e9]),

@@ -199,13 +199,19 @@ class Stack:
         _kernel.add_records(self, more, places, records)
 
     def solve(
-        self, records: Floats, places: Indices, targets: StackRows | None = None, **wanted: Any
+        self, records: Floats, places: Indices, targets: StackRows | None = None, /, **wanted: Any
     ) -> None:
         """For the records at these places, fill the arrays given for any results in src/kernel/stacks.h."""
         _kernel.solve_records(self, records, places, _matrices(wanted), targets)
 
+    def solved(self, records: Floats, places: Indices) -> Solved:
+        """The usual results."""
+        solved = Solved.empty(len(places), self)
+        self.solve(records, places, **solved.arrays())
+        return solved
+
     def solve_windows(self, windows: StackRows, targets: StackRows, **wanted: Any) -> None:
-        """As `solve`. The windows' ends must never fall."""
+        """As `solve`, for windows. Their ends must never fall."""
         _kernel.solve_windows(self, windows, _matrices(wanted), targets)
 
     def unsound(self, solved: Solved, n: Sizes, weight_ratio: float) -> Mask:

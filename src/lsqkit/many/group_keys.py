@@ -14,15 +14,14 @@ from lsqkit.keys import Codes, KeyIndex, Keys, as_keys, combined_keys
 from lsqkit.linalg.extended import Indices
 from lsqkit.passes.row_options import SUBSET
 
-# What a key column holds: "number", "text", "boolean", or "time", or else its levels in order.
+# What a key column holds: "number", "text", "boolean" or "time", or else its levels in order.
 Kind: TypeAlias = str | list[str]
 
 
 def labels_of(batch: Batch, by: Sequence[str]) -> Labels:
     """Each row's key, which is missing outside the subset. Without columns there is one key."""
-    labels = Labels.combined(
-        [batch.columns[name] for name in by] or [Labels(np.zeros(batch.size, np.int32), ("",))]
-    )
+    columns = [batch.columns[name] for name in by] or [np.zeros(batch.size, np.int64)]
+    labels = Labels.combined(columns)
     if SUBSET not in batch.columns:
         return labels
     return replace(labels, codes=np.where(np.asarray(batch.columns[SUBSET]), labels.codes, np.int32(-1)))
@@ -32,9 +31,8 @@ def kind_of(column: Column) -> Kind:
     labels = Labels.of(column)
     if labels.order == "given":
         return list(labels.levels)
-    return (
-        "boolean" if isinstance(labels.values, tuple) and labels.values == ("False", "True") else labels.order
-    )
+    is_boolean = isinstance(labels.values, tuple) and labels.values == ("False", "True")
+    return "boolean" if is_boolean else labels.order
 
 
 @dataclass(frozen=True)
@@ -70,12 +68,8 @@ class GroupKeys:
 
     def order(self) -> Indices:
         """The groups, sorted by key."""
-        return (
-            self.table.select(pl.arg_sort_by([pl.lit(column) for column in self.table]))
-            .to_series()
-            .to_numpy()
-            .astype(np.intp)
-        )
+        order = self.table.select(pl.arg_sort_by(map(pl.lit, self.table)))
+        return order.to_series().to_numpy().astype(np.intp)
 
     def groups_of(self, batch: Batch) -> Codes:
         """The group of each row, or −1."""
@@ -104,10 +98,6 @@ def _typed(keys: pl.Series, kind: Kind) -> pl.Series:
         numbers = text.cast(pl.Float64, strict=False) if whole.has_nulls() else whole
         return text if numbers.has_nulls() else numbers
     if kind == "time":
-        return pl.Series(keys.name, _times(text))
+        times = text.to_numpy().astype(str).astype("M8")
+        return pl.Series(keys.name, times if times.dtype in ("M8[D]", "M8[ns]") else times.astype("M8[us]"))
     return text == "True" if kind == "boolean" else text
-
-
-def _times(text: pl.Series) -> Any:
-    times = text.to_numpy().astype(str).astype("M8")
-    return times if np.datetime_data(times.dtype)[0] in ("D", "ns") else times.astype("M8[us]")

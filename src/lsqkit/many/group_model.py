@@ -87,9 +87,7 @@ class GroupModel:
         residuals = replace(model.solution.residuals, norm=self.solved.residual[group].copy())
         model = replace(model, solution=replace(model.solution, residuals=residuals))
         if isinstance(model, ordinary.Ordinary):
-            covariance = (
-                classical.estimate(model) if self.sandwiches is None else self._sandwich(group, model)
-            )
+            covariance = self._sandwich(group, model) if self.sandwiches else classical.estimate(model)
             model = replace(model, covariance=covariance)
         return replace(model, notes=(*notes.about(model), *model.notes))
 
@@ -109,19 +107,13 @@ class GroupModel:
         """Of the columns that are terms as they stand."""
         columns = self.encoder.columns
         means = (moments.means() + moments.shift).hi[columns.layout.positions].tolist()
-        return {
-            name: mean
-            for name, mean in zip(columns.names, means, strict=True)
-            if name in self.encoder.design.measured
-        }
+        by_term = dict(zip(columns.names, means, strict=True))
+        return {name: by_term[name] for name in self.encoder.design.measured if name in by_term}
 
     def _sandwich(self, group: int, model: ordinary.Ordinary) -> Sandwich:
         assert self.sandwiches is not None
-        found, m, kept = (
-            self.sandwiches,
-            self.stack.outputs,
-            np.flatnonzero(model.factorization.cholesky.kept),
-        )
+        found, m = self.sandwiches, self.stack.outputs
+        kept = np.flatnonzero(model.factorization.cholesky.kept)
         cells = kept[:, None] * self.stack.terms + kept
         most = float(found.most_restrictions[group, 0])
         label = f"robust {self.spec['se'].upper()} errors"

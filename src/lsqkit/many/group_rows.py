@@ -43,8 +43,8 @@ def _results(model: GroupModel, encoder: Encoder, residuals: bool, batch: Batch)
             if (members := order[begin[group] : end[group]]).size:
                 own_encoder = replace(own.encoder, row_options=encoder.row_options)
                 part = place(own, own_encoder, batch.take(placed.places[members]), residuals)
-                fitted = finished(part.rows, own.solution.predict(part.rows), part.offset)
-                values[members] = part.scattered(fitted)
+                fitted = own.solution.predict(part.rows)
+                values[members] = part.scattered(finished(part.rows, fitted, part.offset))
     undetermined = np.isnan(values[:, 0])
     placed = placed.without({UNDETERMINED: undetermined})
     found = {"fit": placed.scattered(values[~undetermined])}

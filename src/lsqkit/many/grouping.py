@@ -11,7 +11,7 @@ from lsqkit.batch import Batch, Partition, Scan
 from lsqkit.data.source import Selection
 from lsqkit.errors import counted, listing
 from lsqkit.linalg.extended import Floats, Indices, Mask
-from lsqkit.linalg.stack import Solved, sorted_by_code
+from lsqkit.linalg.stack import sorted_by_code
 from lsqkit.many import sandwiches
 from lsqkit.many.group_keys import GroupKeys, kind_of
 from lsqkit.many.group_model import GroupModel
@@ -32,8 +32,8 @@ def fit_groups(dataset: Dataset, spec: Spec) -> GroupModel:
 
     kinds = {name: kind_of(first.columns[name]) for name in encoder.row_options.by}
     places = GroupKeys(sums.keys, kinds).order()
-    (n, log_precision), solved = sums.tallies[places].T, Solved.empty(len(places), stack)
-    stack.solve(sums.records, places, **solved.arrays())
+    n, log_precision = sums.tallies[places].T
+    solved = stack.solved(sums.records, places)
     solved.settle(n)
     solved.blank(n == 0)
     model = GroupModel(

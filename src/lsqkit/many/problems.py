@@ -32,8 +32,8 @@ from lsqkit.passes.learning import learned
 from lsqkit.passes.row_counts import why_no_rows
 from lsqkit.spec import Spec
 
-ACCEPTED = {*READING, "executor", "subset", "time", "unit", "weights", "sigma", "counts"}
-ACCEPTED |= {"ridge", "standardize", "penalize_intercept", "se", "cluster", "residual_cov"}
+_ACCEPTED = {*READING, "executor", "subset", "time", "unit", "weights", "sigma", "counts"}
+_ACCEPTED |= {"ridge", "standardize", "penalize_intercept", "se", "cluster", "residual_cov"}
 _SAMPLE_ROWS = 1000
 
 
@@ -42,7 +42,7 @@ def prepared(
 ) -> tuple[Dataset, Spec]:
     """The rows, with the bases and the levels that they all share."""
     for name, value in options.items():
-        if name not in ACCEPTED and value is not None and value is not OPTIONS[name].default:
+        if name not in _ACCEPTED and value is not None and value is not OPTIONS[name].default:
             raise OptionError(f"{name}= cannot be used with {caller}.")
     parts = parse_formula(formula)
     if parts.absorbed or parts.instrumented:
@@ -132,7 +132,7 @@ def in_memory(batch: Batch) -> Passes:
 
 
 def fit_alone(encoder: Encoder, passes: Passes, spec: Spec) -> Model | None:
-    """The fit of one problem's rows with all the levels, or None if they have none."""
+    """The fit of one problem's rows with all the levels, or None if they cannot be fitted."""
     assert isinstance(encoder.design, FormulaDesign)
     design = replace(encoder.design, fixed_levels=encoder.levels)
     try:

@@ -12,7 +12,7 @@ from lsqkit.batch import Batch
 from lsqkit.errors import OptionError, counted, listing, warn
 from lsqkit.many.problems import prepared
 from lsqkit.many.window_fits import fit_windows
-from lsqkit.many.windows import Length, check_lengths, windows_of
+from lsqkit.many.windows import Length, check_length, windows_of
 from lsqkit.model import notes
 from lsqkit.option_values import count
 from lsqkit.options import ColumnOption, Rolling, with_options
@@ -36,7 +36,8 @@ def rolling(
     It ends at its row, and stays within its group of `by`. `forecast` comes from the window before.
     Results are null until there are `min_rows` usable rows. `half_life`, in rows or time, fades the weights.
     """
-    check_lengths(window, half_life, time)
+    check_length("window", window, time)
+    check_length("half_life", half_life, time)
     dataset, spec = prepared("rolling", formula, data, by, {**options, "time": time})
     encoder = dataset.encoder
     if min_rows is None:

@@ -48,12 +48,8 @@ def _robust(
 def _clustered(
     model: GroupModel, passes: Passes, chosen: Mask, meat: Stack, records: Floats
 ) -> tuple[Floats, ...]:
-    n, clusters, pairs, scores = (
-        model.n[:, None],
-        KeyIndex(),
-        KeyIndex(),
-        np.zeros((0, len(records), meat.terms)),
-    )
+    n, clusters, pairs = model.n[:, None], KeyIndex(), KeyIndex()
+    scores = np.zeros((0, len(records), meat.terms))
     for groups, keys, sums in revisit(model, passes, chosen, _scores, "Summing clusters"):
         codes = pairs.add(clusters.add(keys) * np.int64(len(n)) + groups)
         scores.resize((len(pairs), *scores.shape[1:]), refcheck=False)
@@ -68,20 +64,17 @@ def _clustered(
 
 def _measured(grouped: Grouped) -> tuple[Extended, Extended, Floats]:
     """The rows whitened, their unweighted leverages, and their residuals over the norm of their group's."""
-    rows, stack, norm = grouped.rows, grouped.model.stack, grouped.model.solved.residual[grouped.groups]
-    whitened, leverage, fitted = (
-        Extended.zeros(rows.size, width) for width in (stack.terms, 1, stack.outputs)
-    )
+    rows, model = grouped.rows, grouped.model
+    whitened, leverage = Extended.zeros(rows.size, model.stack.terms), Extended.zeros(rows.size, 1)
+    fitted, norm = Extended.zeros(rows.size, model.stack.outputs), model.solved.residual[grouped.groups]
     grouped.apply(whitened=whitened, leverage=leverage, fitted=fitted)
-    return (
-        whitened,
-        leverage[:, 0],
-        (rows.observed - fitted).hi / np.where(norm > 0, norm, 1.0)[grouped.codes],
-    )
+    residuals = (rows.observed - fitted).hi / np.where(norm > 0, norm, 1.0)[grouped.codes]
+    return whitened, leverage[:, 0], residuals
 
 
 def _meats(meat: Stack, grouped: Grouped, batch: Batch) -> tuple[Indices, Floats]:
-    model, rows, (whitened, leverage, residuals) = grouped.model, grouped.rows, _measured(grouped)
+    model, rows = grouped.model, grouped.rows
+    whitened, leverage, residuals = _measured(grouped)
     precision = np.ones(rows.size) if rows.precision is None else rows.precision
     factors = precision if rows.weights is None else precision * rows.weights
     if power := robust.POWERS[model.spec["se"]]:
@@ -97,9 +90,9 @@ def _meats(meat: Stack, grouped: Grouped, batch: Batch) -> tuple[Indices, Floats
 
 def _scores(grouped: Grouped, batch: Batch) -> tuple[Indices, Keys, Floats]:
     """For each cluster of each group: that group, the cluster's key, and its (outputs, terms) scores."""
-    (clusters,), count = grouped.model.encoder.row_options.labels("cluster", batch), len(grouped.groups)
+    (clusters,) = grouped.model.encoder.row_options.labels("cluster", batch)
     whitened, _, residuals = _measured(grouped)
-    pairs = KeyIndex()
+    pairs, count = KeyIndex(), len(grouped.groups)
     codes = pairs.add(clusters.codes * np.int64(count) + grouped.codes)
     factors = residuals.T if grouped.rows.weights is None else residuals.T * grouped.rows.weights
     sums = np.stack([level_sums([whitened.hi], codes, len(pairs), each) for each in factors], axis=1)
@@ -129,14 +122,11 @@ def f_statistics(model: GroupModel, found: Sandwiches) -> Floats:
     model.stack.solve(model.records, model.places, effects=effects)
     aliased, identity = np.isnan(model.solved.spread[..., first:]), np.eye(shape[2] - first)
     # An aliased term has no effect, and a row of the identity keeps it apart from the others.
-    stacked = np.concatenate([roots[..., first:], identity * aliased[..., None]], axis=2)
-    triangles = np.asarray(np.linalg.qr(stacked, mode="r"))
+    padded = np.concatenate([roots[..., first:], identity * aliased[..., None]], axis=2)
+    triangles, slopes = np.asarray(np.linalg.qr(padded, mode="r")), (~aliased).sum(axis=2)
     least = np.abs(triangles.diagonal(axis1=2, axis2=3)).min(axis=2, initial=np.inf)
-    slopes = (~aliased).sum(axis=2)
-    regular = (least > np.maximum(SINGULAR * np.abs(roots).max(axis=(2, 3)), found.noise)) & (
-        slopes <= found.most_restrictions
-    )
-    whitened = np.linalg.solve(
-        np.where(regular[..., None, None], triangles.mT, identity), effects[..., first:, None]
-    )
-    return np.where(regular, ((whitened[..., 0] / found.scale[..., None]) ** 2).sum(axis=2) / slopes, np.nan)
+    regular = least > np.maximum(SINGULAR * np.abs(roots).max(axis=(2, 3)), found.noise)
+    regular &= slopes <= found.most_restrictions
+    triangles[~regular] = identity
+    whitened = np.linalg.solve(triangles.mT, effects[..., first:, None])[..., 0] / found.scale[..., None]
+    return np.where(regular, (whitened**2).sum(axis=2) / slopes, np.nan)

@@ -7,7 +7,6 @@ import numpy as np
 
 from lsqkit.keys import spelt
 from lsqkit.linalg.extended import Extended, Floats
-from lsqkit.linalg.stack import Solved
 from lsqkit.many.group_keys import GroupKeys
 from lsqkit.many.group_model import GroupModel, Sandwiches
 from lsqkit.many.problems import stack_of
@@ -49,17 +48,11 @@ def model_of(content: dict[str, Any]) -> GroupModel:
     def array(name: str, *shape: int) -> Floats:
         return unpacked(content["arrays"][name], shape)
 
-    records, places, solved = (
-        array("records", count, stack.record_size),
-        np.arange(count),
-        Solved.empty(count, stack),
-    )
-    stack.solve(records, places, **solved.arrays())
-    solved = replace(
-        solved, coef=array("coef", *solved.coef.shape), residual=array("residual", count, stack.outputs)
-    )
-    solved.settle(array("n", count))
-    solved.blank(np.isnan(array("residual", count, stack.outputs)))
+    records, n, places = array("records", count, stack.record_size), array("n", count), np.arange(count)
+    coef, residual = array("coef", count, stack.outputs, stack.terms), array("residual", count, stack.outputs)
+    solved = replace(stack.solved(records, places), coef=coef, residual=residual)
+    solved.settle(n)
+    solved.blank(np.isnan(residual))
     sandwiches = None
     if "roots" in content["arrays"]:
         roots = Extended(*array("roots", 2, count * stack.outputs, stack.terms**2))
@@ -71,7 +64,7 @@ def model_of(content: dict[str, Any]) -> GroupModel:
         keys=keys,
         records=records,
         places=places,
-        n=array("n", count),
+        n=n,
         log_precision=array("log_precision", count),
         extent=np.array(content["extent"], float).reshape(2, len(encoder.design.measured)),
         solved=solved,

@@ -63,9 +63,8 @@ def _solve_again(rows: WindowRows, solved: Solved, unsound: Indices) -> None:
             continue
         start = _first_unfaded(rows.windows, window)
         model = _fit_alone(rows, solved, window, start)
-        near = np.arange(
-            at + 1, np.searchsorted(unsound, window + rows.windows.end[window] - start + 4 * served)
-        )
+        reach = rows.windows.end[window] - start + 4 * served
+        near = np.arange(at + 1, np.searchsorted(unsound, window + reach))
         near = near[pending[near] & (aliased[near] == aliased[at]).all(axis=1)]
         if near.size and isinstance(model, Unbiased) and model.rank:
             near = near[_solve_near(model, rows, solved, unsound[near], start)]
@@ -85,11 +84,9 @@ def _fit_alone(rows: WindowRows, solved: Solved, window: int, start: int) -> Mod
     weights = np.ones(len(own)) if precision is None else precision[own]
     if windows.clock is not None and windows.now is not None:
         weights = weights * np.exp2((windows.clock[own] - windows.now[window]).hi)
-    batch = rows.usable.batch.take(own)
-    encoder = replace(
-        rows.encoder, row_options=RowOptions(weights=name, counts=rows.encoder.row_options.counts)
-    )
-    model = fit_alone(encoder, in_memory(replace(batch, columns={**batch.columns, name: weights})), rows.spec)
+    batch = rows.usable.batch.take(own).having({name: weights})
+    options = RowOptions(weights=name, counts=rows.encoder.row_options.counts)
+    model = fit_alone(replace(rows.encoder, row_options=options), in_memory(batch), rows.spec)
 
     targets = np.arange(rows.forecasts.begin[window], rows.forecasts.end[window])
     if model is None:
@@ -97,16 +94,14 @@ def _fit_alone(rows: WindowRows, solved: Solved, window: int, start: int) -> Mod
         rows.fitted[targets] = np.nan
         return None
     if isinstance(model, Unbiased):
-        solved.spread[window] = np.where(
-            model.aliased, np.nan, column_norms(model.factorization.sensitivity.hi.T)
-        )
+        spread = column_norms(model.factorization.sensitivity.hi.T)
+        solved.spread[window] = np.where(model.aliased, np.nan, spread)
     elif isinstance(model, Ridge):
         solved.spread[window] = np.nan if model.unit_errors is None else model.unit_errors.T
     residual, (r2, unexplained) = model.solution.residuals.norm, model.shares()
     solved.coef[window], solved.residual[window], solved.df[window] = model.coef.T, residual, model.df_model
-    solved.explained[window] = np.where(
-        residual > 0, residual * np.sign(r2) * np.sqrt(np.abs(r2 / unexplained)), r2
-    )
+    explained = residual * np.sign(r2) * np.sqrt(np.abs(r2 / unexplained))
+    solved.explained[window] = np.where(residual > 0, explained, r2)
     if targets.size:
         placed = place(model, model.encoder.without_options(), rows.targets.take(targets))
         rows.fitted[targets] = placed.scattered(model.solution.predict(placed.rows).hi)
@@ -132,16 +127,12 @@ def _solve_near(model: Unbiased, rows: WindowRows, solved: Solved, near: Indices
         columns = model.factorization.whitening.projection(of)[:, first:]
         return stack.blocks(Rows(of.size, (columns,), None, outputs))
 
-    outputs = side_by_side(
-        [summed.observed / unit, (summed.observed - model.solution.predict(summed)) / unit]
-    )
+    residuals = summed.observed - model.solution.predict(summed)
+    outputs = side_by_side([summed.observed / unit, residuals / unit])
+    windows = replace(windows, blocks=whitened(summed, outputs))
+    forecasts = replace(forecasts, blocks=whitened(targets))
     both, fitted = Solved.empty(len(near), stack), np.full((len(ahead), 2 * m), np.nan)
-    stack.solve_windows(
-        replace(windows, blocks=whitened(summed, outputs)),
-        replace(forecasts, blocks=whitened(targets)),
-        fitted=fitted,
-        **both.arrays(),
-    )
+    stack.solve_windows(windows, forecasts, fitted=fitted, **both.arrays())
     # Residuals within the rounding of the outputs are small enough, however they cancel.
     both.size[:, m:] *= both.size[:, m:] > ROUNDING * both.size[:, :m]
     mended = (both.df[:, 0] == model.rank) & ~stack.unsound(both, rows.n, 1.0) & ~both[:, m:].cancels(rows.n)
@@ -151,10 +142,8 @@ def _solve_near(model: Unbiased, rows: WindowRows, solved: Solved, near: Indices
     at = near[mended]
     cells = np.ix_(at, np.arange(m), np.flatnonzero(kept))
     solved.blank(at)
-    solved.coef[cells], solved.spread[cells] = (
-        found.coef * unit[:, None] * term_unit,
-        found.spread * term_unit,
-    )
+    solved.coef[cells] = found.coef * unit[:, None] * term_unit
+    solved.spread[cells] = found.spread * term_unit
     solved.residual[at], solved.explained[at] = found.residual * unit, found.explained * unit
     solved.df[at] = found.df
     # What an aliased fit could not determine stays unknown. Other windows are mended in their turn.

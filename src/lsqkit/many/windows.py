@@ -15,7 +15,7 @@ from lsqkit.linalg.extended import Extended, Indices
 from lsqkit.linalg.stack import sorted_by_code
 from lsqkit.many.group_keys import labels_of
 from lsqkit.option_values import is_number
-from lsqkit.passes.calendar import Times, times_of
+from lsqkit.passes.calendar import Times, distinct_times, times_of
 from lsqkit.passes.row_options import RowOptions
 
 # A number of rows, or a length of time.
@@ -37,26 +37,16 @@ class Windows:
     clock: Extended | None
 
 
-def check_lengths(window: Any, half_life: Any, time: Any) -> None:
-    if not (
-        window is None or _is_duration(window) or (is_number(window) and window >= 1 and window % 1 == 0)
-    ):
-        raise OptionError(
-            f'window= must be a number of rows, a duration such as "30d", or None, not {window!r}.'
-        )
-    if not (
-        half_life is None or _is_duration(half_life) or (is_number(half_life) and 0 < half_life < np.inf)
-    ):
-        raise OptionError(
-            f'half_life= must be a number of rows or a duration such as "7d", not {half_life!r}.'
-        )
-    for name, length in ("window", window), ("half_life", half_life):
-        if _is_duration(length) and time is None:
+def check_length(name: str, length: Any, time: Any) -> None:
+    if isinstance(length, str | dt.timedelta):
+        if time is None:
             raise OptionError(f"{name}={length!r} is a duration, so it needs time=.")
-
-
-def _is_duration(length: Any) -> bool:
-    return isinstance(length, str | dt.timedelta)
+    elif length is not None:
+        whole = name == "window"
+        if not (is_number(length) and 0 < length < np.inf) or (whole and length % 1):
+            raise OptionError(
+                f'{name}= must be a number of rows or a duration such as "30d", not {length!r}.'
+            )
 
 
 def windows_of(batch: Batch, row_options: RowOptions, window: Length, half_life: Length) -> Windows:
@@ -107,9 +97,8 @@ def _order(times: Times | None, groups: Codes | None) -> Indices | None:
         comparable = times[known].view(np.int64) if times.dtype.kind in "mM" else times[known]
         order = known[np.argsort(comparable)]
     if groups is not None:
-        begin, _, by_group = sorted_by_code(
-            (groups if order is None else groups[order]) + 1, groups.max(initial=0) + 2
-        )
+        codes = (groups if order is None else groups[order]) + 1
+        begin, _, by_group = sorted_by_code(codes, groups.max(initial=0) + 2)
         order = by_group[begin[1] :] if order is None else order[by_group[begin[1] :]]
     return order
 
@@ -117,21 +106,17 @@ def _order(times: Times | None, groups: Codes | None) -> Indices | None:
 def _earlier(name: str, times: Times, length: str | dt.timedelta) -> Times:
     """Each time less a duration. That of numbers is written as "30i"."""
     text = length if isinstance(length, str) else f"{length // dt.timedelta(microseconds=1)}us"
+    example = '"30d", "12h" or "1mo"' if times.dtype.kind in "mM" else '"30i", as time= holds numbers'
+    refusal = OptionError(f"{name}= must be a duration such as {example}, not {length!r}.")
     if (times.dtype.kind in "mM") == text.endswith("i"):
-        kind, example = ("dates", "30d") if text.endswith("i") else ("numbers", "30i")
-        raise OptionError(
-            f'time= holds {kind}, so {name}= must be a duration such as "{example}", not {length!r}.'
-        )
+        raise refusal
     try:
         if times.dtype.kind in "mM":
-            moments = pl.Series(_instants(times))
-            earlier = moments.dt.offset_by(f"-{text}").to_numpy()
+            earlier = pl.Series(_instants(times)).dt.offset_by(f"-{text}").to_numpy()
         else:
             earlier = times.astype(np.promote_types(times.dtype, np.int64)) - int(text[:-1])
     except (ValueError, pl.exceptions.PolarsError):
-        raise OptionError(
-            f'{name}= must be a duration such as "30d", "12h" or "1mo", not {length!r}.'
-        ) from None
+        raise refusal from None
     if not (earlier < _instants(times)).all():
         raise OptionError(f"{name}= must be longer than 0, not {length!r}.")
     return earlier
@@ -152,11 +137,11 @@ def _first_after(limits: Times, times: Times, first: Indices) -> Indices:
         times, limits = times.view(np.int64), limits.view(np.int64)
     if not first.any():
         return np.searchsorted(times, limits, "right")
-    distinct = np.unique(times)
+    # The groups follow one another on one line of ranks.
+    distinct = distinct_times(times)
     line = first * (len(distinct) + 1)
-    return np.searchsorted(
-        line + np.searchsorted(distinct, times), line + np.searchsorted(distinct, limits, "right")
-    )
+    places = line + np.searchsorted(distinct, times)
+    return np.searchsorted(places, line + np.searchsorted(distinct, limits, "right"))
 
 
 def _clock(size: int, times: Times | None, half_life: Length) -> Extended | None:
