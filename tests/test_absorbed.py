@@ -218,10 +218,11 @@ def test_factors_alone():
 
 
 def test_text_keys_are_read_as_written(tmp_path):
-    data = panel(19).with_columns(firm=pl.format("0{}", "firm"))
-    fit = lsqkit.fit("y ~ x | firm", data)
-    data.write_csv(tmp_path / "new.csv")
-    close(fit.predict(tmp_path / "new.csv"), fit.predict(data))
+    data = panel(19).with_columns(firm=pl.format("0{}", "firm"), late=pl.col("year") > 2002)
+    data.write_csv(path := tmp_path / "rows.csv")
+    in_memory, from_file = (lsqkit.fit("y ~ x | firm + late", rows) for rows in (data, path))
+    close(in_memory.predict(path), from_file.predict(data))
+    assert np.isfinite(from_file.predict(path)).all()
 
 
 @pytest.mark.parametrize("options", [{"cluster": "firm"}, {"ridge": "auto"}, {"lasso": 1.0}])

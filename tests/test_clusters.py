@@ -38,6 +38,13 @@ def test_a_nested_factor_counts_once(way, used, small_batches):
     close(lsqkit.fit("y ~ x | id + g", data, cluster=way).coef_cov, by_pairs(data, X, [way], used)[0, 0])
 
 
+def test_the_slopes_of_a_nested_factor_count():
+    data = table(7)
+    ones = data["id"].to_dummies().to_numpy() * 1.0
+    X = np.column_stack([data["x"], ones, ones * data["u"].to_numpy()[:, None]])
+    close(lsqkit.fit("y ~ x | id[u]", data, cluster="id").coef_cov, by_pairs(data, X, ["id"], 2 + 12)[0, 0])
+
+
 def test_ways_as_arrays_and_tables():
     data = table(6)
     named = lsqkit.fit("y ~ x", data, cluster=("id", "c"))

@@ -90,7 +90,7 @@ def _prepared(dataset: Dataset, spec: Spec) -> Removal:
     )
     dataset = replace(dataset, encoder=replace(dataset.encoder, design=WithinDesign.of(design, absorption)))
     if clustered:
-        dataset = changed(dataset, clustered_rank=rank.rank_of(factors, shared, rank.unnested(dataset)))
+        dataset = changed(dataset, clustered_rank=rank.clustered_rank(dataset, shared))
     elif isinstance(spec["lasso"], Auto):
         dataset = _holding_out_levels(dataset)
 

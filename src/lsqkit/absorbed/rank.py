@@ -8,6 +8,7 @@ import numpy as np
 
 from lsqkit import _kernel
 from lsqkit.absorbed.cells import Cells
+from lsqkit.absorbed.removal import design_of
 from lsqkit.absorbed.system import System
 from lsqkit.batch import Batch, Labels
 from lsqkit.design.syntax import Node
@@ -83,7 +84,15 @@ def rank_of(factors: Sequence[AbsorbedFactor], shared: Floats, chosen: Sequence[
     return rank
 
 
-def unnested(dataset: Dataset) -> list[int]:
+def clustered_rank(dataset: Dataset, shared: Floats) -> int:
+    """The levels of a factor that is nested in the clusters count as one intercept. Its slopes all count."""
+    absorption = design_of(dataset).absorption
+    factors, free = absorption.factors, _unnested(dataset)
+    slopes = sum(own.basis.rank - len(own.index) for k, own in enumerate(factors) if k not in free)
+    return min(rank_of(factors, shared, free) + slopes, absorption.rank)
+
+
+def _unnested(dataset: Dataset) -> list[int]:
     """The factors that have, for each column of clusters, a level with rows in several clusters."""
     design, columns = dataset.encoder.design, dataset.encoder.row_options.names("cluster")
     assert isinstance(design, WithinDesign)

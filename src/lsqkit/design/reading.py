@@ -49,12 +49,13 @@ def resolved(nodes: Iterable[Node], header: Header) -> dict[str, str]:
 
 def roles_of(nodes: Iterable[Node], columns: Collection[str], keys: Sequence[Node] = ()) -> dict[str, Role]:
     """A column that appears only as C(column), or among absorbed `keys`, is read as labels."""
-    roles: dict[str, Role] = {key.text: "key" for key in keys if key.kind == "name"}
+    roles: dict[str, Role] = {}
     for node in (*nodes, *(key for key in keys if key.kind != "name")):
         if node.is_call(*FACTORS) and (inner := factor_source(node)).kind == "name":
             roles.setdefault(inner.text, "label")
         else:
             roles |= {part.text: "any" for part in data_nodes(node) if part.kind == "name"}
+    roles |= {key.text: "key" for key in keys if key.kind == "name" and key.text not in roles}
     return {name: role for name, role in roles.items() if name in columns}
 
 

@@ -57,7 +57,7 @@ def summed(dataset: Dataset, spec: Spec, folds: int = 1, shift: Floats | None = 
 
 
 def check_terms(encoder: Encoder, spec: Spec) -> None:
-    if not (encoder.columns.names or encoder.absorbed_rank):
+    if not (encoder.columns.names or (encoder.absorbed_rank and "lasso" not in spec)):
         raise FormulaError("The model has no terms and no intercept.")
     if spec["penalize_intercept"] and not encoder.columns.layout.intercept:
         raise OptionError("penalize_intercept= has no meaning in a model without an intercept.")

@@ -12,14 +12,12 @@ from lsqkit.batch import Role, batches_of
 from lsqkit.design.formula import FormulaDesign
 from lsqkit.design.matrix import MatrixDesign
 from lsqkit.design.protocol import Design
-from lsqkit.design.within import WithinDesign
 from lsqkit.errors import DataError, OptionError, warn
 from lsqkit.inputs import arrays
 from lsqkit.inputs.datasets import array_scan
 from lsqkit.inputs.lags import stored_roles, with_lags
 from lsqkit.inputs.row_options import row_options_of, with_expressions
 from lsqkit.inputs.tables import opened, table_passes
-from lsqkit.keys import key_columns, spelt
 from lsqkit.options import READING
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
@@ -112,15 +110,7 @@ def _roles(encoder: Encoder, outputs: bool) -> dict[str, Role]:
         if levels and levels.order != "number" and not all(map(is_value_level, levels.names)):
             names = (node.text for node in variable.node.walk() if node.kind == "name")
             roles |= {name: "verbatim" for name in names if roles.get(name) == "label"}
-    for factor in encoder.design.absorption.factors if isinstance(encoder.design, WithinDesign) else ():
-        for node, keys in zip(factor.term.keys, key_columns(factor.index.keys), strict=True):
-            if (
-                roles.get(node.text) == "label"
-                and keys.dtype.kind == "S"
-                and not all(map(is_value_level, spelt(keys)))
-            ):
-                roles[node.text] = "verbatim"
-    return roles
+    return roles | {name: role for name, role in encoder.design.structure.predictors.items() if role == "key"}
 
 
 def check_weights_match(fitted: RowOptions, options: Mapping[str, Any]) -> None:

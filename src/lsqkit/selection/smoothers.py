@@ -76,6 +76,10 @@ def smoothers(dataset: Dataset, spec: Spec, truth: Truth, ridges: Floats) -> Ite
     """For the penalties that are 0, then for the others."""
     design = dataset.encoder.design
     assert isinstance(design, FormulaDesign)
+    if design.formula.absorbed:
+        raise design.formula.keys[0].error(
+            "bias_variance() cannot absorb factors. Write them as terms, with C()"
+        )
     true_design = TrueDesign(design.text, design.dot, design.kinds, has_outputs=False, truth=truth)
     dataset = replace(dataset, encoder=replace(dataset.encoder, design=true_design))
     spec = replace(spec, output_products=False)

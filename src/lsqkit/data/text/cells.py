@@ -63,7 +63,8 @@ class Cells:
         if self.style.role == "verbatim":
             return encode(self._without_missing(self.cells))
         if self.style.kind == "text":
-            return self._keys() if self.style.role == "key" else self._labels()
+            as_written = self.style.role == "key" and self.style.holds != "truths"
+            return self._keys() if as_written else self._labels()
         self.cells = self.cells.str.strip_chars()
         if self.options.na_values:
             self.cells = self.cells.set(self.cells.is_in(self.options.na_values), None)
