@@ -117,6 +117,15 @@ def test_the_rank_of_two_factors_with_slopes(graph, most, monkeypatch):
         assert lsqkit.fit(f"y ~ x | {factors}", data).df_resid == 89 - dummies(data, factors).shape[1]
 
 
+def test_digits_allow_for_rounding_in_large_levels():
+    rng = np.random.default_rng(21)
+    x, z, noise = rng.integers(1 << 20, size=(3, 400_000))
+    data = {"x": 100.1 + x / 2**20, "g": np.arange(len(x)) % 2}
+    data |= {"z": data["x"] + z / 2**37, "y": (x + noise) / 2**20}
+    fit, terms = lsqkit.fit("y ~ x + z | g", data), lsqkit.fit("y ~ x + z + g", data)
+    assert exact.digits(fit.coef, terms.coef[1:3], terms.std_error[1:3]) >= fit.digits >= 12
+
+
 def test_a_long_chain():
     rng = np.random.default_rng(4)
     row = np.arange(40_000)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from lsqkit.absorbed import fit_within
+from lsqkit.absorbed import fit_within, without_leverages
 from lsqkit.covariance import choose_covariance, classical
 from lsqkit.errors import OptionError, SolveError, listing
 from lsqkit.estimators import choose_estimator
@@ -38,7 +38,7 @@ def fit_model(dataset: Dataset, spec: Spec, estimator: Estimator | None = None) 
             rows = replace(dataset, encoder=model.encoder)
             model = model.with_covariance(lambda fitted: estimate_covariance(fitted, rows))
 
-    return _with_notes(model, dataset)
+    return _with_notes(without_leverages(model, dataset), dataset)
 
 
 def update_model(model: Model, arriving: Dataset) -> Model:

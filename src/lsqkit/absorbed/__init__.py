@@ -60,16 +60,21 @@ def within(dataset: Dataset, spec: Spec) -> Dataset:
 def with_leverages(dataset: Dataset) -> Dataset:
     """The rows of a fitted model, which know the factors' leverage if that is not costly to find."""
     design = dataset.encoder.design
-    if (
-        isinstance(design, WithinDesign)
-        and (count := smaller_levels(design.absorption.factors)) <= limits.LEVERAGE_LEVELS
-    ):
+    count = smaller_levels(design.absorption.factors) if isinstance(design, WithinDesign) else np.inf
+    if count <= limits.LEVERAGE_LEVELS:
         # Rows that were not fitted may all be singletons, and have no leverage anyway.
         with suppress(DataError):
             factors, cells, _ = find_factors(dataset)
             if len(cells) * count <= _SPARE_WORK and smaller_levels(factors) == count:
                 return changed(dataset, leverages=leverages(factors, cells))
     return dataset
+
+
+def without_leverages(model: Model, dataset: Dataset) -> Model:
+    """They grow with the rows, so a model does not keep them."""
+    if not (model.absorption and model.absorption.leverages):
+        return model
+    return replace(model, encoder=changed(replace(dataset, encoder=model.encoder), leverages=None).encoder)
 
 
 def _absorbs(dataset: Dataset) -> bool:

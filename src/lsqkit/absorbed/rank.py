@@ -19,6 +19,7 @@ from lsqkit.linalg.levels import LevelBasis, level_totals
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
 
+# Past these, the equations of two factors cost too much to form for their rank alone.
 _MOST_UNKNOWNS, _MOST_PRODUCTS = 1_000, 10**8
 
 
@@ -94,26 +95,20 @@ def clustered_rank(dataset: Dataset, shared: Floats) -> int:
 
 def _unnested(dataset: Dataset) -> list[int]:
     """The factors that have, for each column of clusters, a level with rows in several clusters."""
-    design, columns = dataset.encoder.design, dataset.encoder.row_options.names("cluster")
-    assert isinstance(design, WithinDesign)
-    factors = design.absorption.factors
-    others = [
-        k for k, own in enumerate(factors) if not any(Node("name", c) in own.term.keys for c in columns)
-    ]
+    factors, columns = design_of(dataset).absorption.factors, dataset.encoder.row_options.names("cluster")
+    names = {Node("name", column) for column in columns}
+    others = [k for k, factor in enumerate(factors) if names.isdisjoint(factor.term.keys)]
+    # For each factor and column that may yet be nested, each level's cluster.
     nested = {(k, way): np.full(len(factors[k].index), np.nan) for k in others for way in range(len(columns))}
     indexes: list[LabelIndex] = []
-    if nested:
-        for codes, clusters in dataset.passes.map(
-            partial(_of_batch, dataset.encoder), "Checking the clusters"
-        ):
-            indexes = indexes or [LabelIndex(labels.values) for labels in clusters]
-            found = [index.add(labels) for index, labels in zip(indexes, clusters, strict=True)]
-            nested = {
-                (k, way): seen for (k, way), seen in nested.items() if _follows(found[way], codes[k], seen)
-            }
-            if not nested:
-                break
-    return [k for k in others if all(k != own for own, _ in nested)]
+    batches = dataset.passes.map(partial(_of_batch, dataset.encoder), "Checking clusters") if nested else ()
+    for codes, clusters in batches:
+        indexes = indexes or [LabelIndex(labels.values) for labels in clusters]
+        found = [index.add(labels) for index, labels in zip(indexes, clusters, strict=True)]
+        nested = {(k, way): seen for (k, way), seen in nested.items() if _follows(found[way], codes[k], seen)}
+        if not nested:
+            break
+    return sorted(set(others) - {k for k, _ in nested})
 
 
 def _of_batch(encoder: Encoder, batch: Batch) -> tuple[list[Codes], list[Labels]]:

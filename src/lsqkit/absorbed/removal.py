@@ -25,6 +25,8 @@ from lsqkit.passes.encoder import Encoder
 _MOST_ROUNDS = 12
 # A link with less than this share of the weight adds nothing to the moments.
 _LIGHTEST_LINK = 1e-15
+# Past this, the rows are taken to be counted copies, which are not summed one by one.
+_MOST_ROWS = 1e9
 # A round may leave a column this many times smaller, beyond what the tolerance allows, and be the last.
 _SLACK = 4
 
@@ -53,9 +55,11 @@ class Removal:
         self.system = System(cells, [factor.basis for factor in design.absorption.factors])
         weights = np.ones(1) if cells.weights is None else cells.weights
         self.lightest = weights.min()
-        # An error across a light link shows in the squared residual this many times smaller.
-        unevenness = weights.mean() / self.lightest if self.system.places else 1.0
-        self.hidden = min(len(cells) * unevenness, _LIGHTEST_LINK**-1)
+        # An error across a light link shows in the squared residual this many times smaller. Rounding in
+        # a level's sum grows with its rows.
+        link = len(cells) * weights.mean() / self.lightest if self.system.places else 1.0
+        rows = len(cells) if cells.copies is None else min(cells.copies.sum(), _MOST_ROWS)
+        self.hidden = min(max(link, rows), 1 / _LIGHTEST_LINK)
         levels = dataset.encoder.levels
         self.rounding = np.full(design.width(levels) - 1 + len(design.outputs), FLOAT64_ROUNDING)
         for instruments in {False, bool(design.formula.instruments)}:

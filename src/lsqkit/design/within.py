@@ -44,9 +44,8 @@ class AbsorbedFactor:
 
     def locate(self, values: Evaluator) -> Position:
         """A level that the fit has not seen has the code −1."""
-        return Position(
-            self.index.find(labels_of(self.term, values)), list(map(values.number, self.term.slopes))
-        )
+        codes = self.index.find(labels_of(self.term, values))
+        return Position(codes, [values.number(slope) for slope in self.term.slopes])
 
 
 @dataclass(frozen=True)
@@ -105,16 +104,12 @@ class Absorption:
     def faults(self, positions: Sequence[Position]) -> Iterator[tuple[str, Mask]]:
         """Why the effects of some new rows are not known."""
         for factor, at in zip(self.factors, positions, strict=True):
-            yield f"a level of {factor.term.name} that the fit has not seen", at.codes < 0
-            yield (
-                f"a slope for {factor.term.name} that the fit cannot determine",
-                factor.basis.undetermined(*at),
-            )
+            name = factor.term.name
+            yield f"a level of {name} that the fit has not seen", at.codes < 0
+            yield f"a slope for {name} that the fit cannot determine", factor.basis.undetermined(*at)
         for pair in self.split:
             names = " and ".join(self.factors[k].term.name for k in pair.factors)
-            first, second = (
-                own[positions[k].codes] for k, own in zip(pair.factors, pair.labels, strict=True)
-            )
+            first, second = (pair.labels[side][positions[k].codes] for side, k in enumerate(pair.factors))
             yield f"levels of {names} that no chain of rows connects", first != second
 
     def subtracted(self, columns: Sequence[Extended], positions: Sequence[Position]) -> Extended:
