@@ -7,7 +7,8 @@ from functools import partial
 
 import numpy as np
 
-from lsqkit.errors import OptionError, SolveError
+from lsqkit import limits
+from lsqkit.errors import LimitError, OptionError, SolveError
 from lsqkit.estimators.base import blas_threads_for, summed
 from lsqkit.estimators.ordinary import unpenalised
 from lsqkit.estimators.ridge_problem import SummedProblem, row_problem
@@ -31,6 +32,7 @@ from lsqkit.passes.row_counts import RowCounts
 from lsqkit.passes.threads import one_blas_thread
 from lsqkit.spec import Spec
 
+TOO_LARGE = f"more than {limits.WIDE_ROWS:,} rows and {limits.COLUMNS:,} columns"
 # From this many outputs and products on, only the promising penalties are tried for each output.
 _MANY_OUTPUTS, _MANY_PRODUCTS = 16, 1e9
 # An aliased column is left out of a path only if it is known to be this near the others, for its size.
@@ -105,7 +107,10 @@ def ridge_fits(dataset: Dataset, spec: Spec) -> RidgePath:
     encoder = learned(dataset.encoder, dataset.passes, centre_powers=False)
     if gathered := gather(encoder, dataset.passes):
         return wide_path(gathered, decomposed(gathered, spec))
-    dataset, sums = summed(replace(dataset, encoder=encoder), spec)
+    try:
+        dataset, sums = summed(replace(dataset, encoder=encoder), spec)
+    except LimitError as error:
+        raise LimitError(f"A ridge path needs leverages, which cannot be found with {TOO_LARGE}.") from error
     problem = SummedProblem.of(sums.moments, sums.row_counts.n, dataset.encoder.columns, spec)
     with blas_threads_for(sums.row_counts, sums.moments.width):
         return tall_path(dataset, sums.row_counts, problem, spec["ridge"].least)

@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from lsqkit import limits
 from lsqkit.errors import LimitError
 from lsqkit.estimators.ridge_model import Ridge, user_coefficients
-from lsqkit.estimators.ridge_path import decomposed, wide_path
+from lsqkit.estimators.ridge_path import TOO_LARGE, decomposed, wide_path
 from lsqkit.estimators.ridge_problem import row_problem
 from lsqkit.linalg.conjugate_gradients import iterated
 from lsqkit.linalg.dual import Dual, dual_at
@@ -26,7 +25,6 @@ from lsqkit.spec import Spec
 
 # The dual's standard errors need a matrix as large as the design, so only small designs get them.
 _DUAL_ERROR_CELLS = 1 << 22
-_TOO_LARGE = f"more than {limits.WIDE_ROWS:,} rows and {limits.COLUMNS:,} columns"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,16 +100,16 @@ def by_iteration(gathered: Gathered, spec: Spec, most_iterations: int = 20_000) 
     ridges = spec["ridge"]
     if isinstance(ridges, Auto):
         raise LimitError(
-            f'ridge="auto" needs leverages, which cannot be found with {_TOO_LARGE}. '
+            f'ridge="auto" needs leverages, which cannot be found with {TOO_LARGE}. '
             "Give ridge= a number, and compare a few with score() on rows that you hold out."
         )
     if not ridges.all():
-        raise LimitError(f"With {_TOO_LARGE}, ridge= must be positive for every output.")
+        raise LimitError(f"With {TOO_LARGE}, ridge= must be positive for every output.")
     with one_blas_thread():
         problem = row_problem(gathered, spec)
         working, error = iterated(problem, ridges, most_iterations)
         residuals = problem.residuals(working).hi * np.sqrt(problem.weights)[:, None]
-    note = f"With {_TOO_LARGE}, there are no standard errors, degrees of freedom, leverages or intervals."
+    note = f"With {TOO_LARGE}, there are no standard errors, degrees of freedom, leverages or intervals."
     return WideRidge(
         **_fields(gathered, spec, problem, ridges, working, error, residuals),
         rank=None,

@@ -156,12 +156,14 @@ def _refined(equations: _Equations, start: Extended, output: slice) -> tuple[Ext
         cross = gradient(problem.working_columns.projection(coef), rows).cross[problem.positions]
         return coef.hi[:, 0], (cross - coef * penalty).hi[:, 0]
 
-    def correct(measured: tuple[Floats, Floats]) -> Floats:
-        # The last run stops as soon as the smallest coefficient has all its digits.
-        coef, cross = measured
+    def finest(coef: Floats) -> float:
+        """The error, in natural sizes, that leaves the smallest coefficient all its digits."""
         relative = np.abs(coef / sizes)[varying & (coef != 0)]
-        enough = _TOLERANCE * least * relative.min() * lengths.mean() if relative.size else 0.0
-        return equations.step(cross, enough)
+        return _TOLERANCE * float(relative.min()) if relative.size else 0.0
+
+    def correct(measured: tuple[Floats, Floats]) -> Floats:
+        coef, cross = measured
+        return equations.step(cross, finest(coef) * least * lengths.sum() / max(len(lengths), 1))
 
     refined = refine(
         start + equations.step(equations.rounded_gradient((rows.observed - start[:1]).hi[:, 0])),
@@ -179,7 +181,7 @@ def _refined(equations: _Equations, start: Extended, output: slice) -> tuple[Ext
     coef, cross = refined.solution.hi, refined.measured[1]
     unseen = GRADIENT_ERROR * np.abs(coef[:, 0] / sizes)[varying].max(initial=0.0)
     unseen += _REDUCTION * np.abs(equations.scaled(cross)[varying] / lengths).max(initial=0.0)
-    error = np.maximum(refined.error, _TOLERANCE * np.abs(coef)) + unseen / least * sizes[:, None]
+    error = np.maximum(refined.error, finest(coef[:, 0]) * sizes[:, None]) + unseen / least * sizes[:, None]
     # A term that no row connects to the output is never touched.
     untouched = (coef == 0) & (cross == 0)[:, None]
     return refined.solution, np.where(untouched | problem.constant, 0.0, error + SMALLEST)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lsqkit.linalg.extended import Extended, Floats, Indices, Mask, column_norms
+from lsqkit.linalg.extended import Extended, Floats, Indices, Mask, column_norms, product
 from lsqkit.linalg.penalty import Penalty
 from lsqkit.linalg.rows import Rows
 from lsqkit.linalg.working_columns import Layout, WorkingColumns
@@ -14,7 +14,7 @@ from lsqkit.linalg.working_columns import Layout, WorkingColumns
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-_SAMPLE_ROWS = 32
+_SAMPLE_ROWS, _COLUMNS_AT_ONCE = 32, 2048
 # A sum of squares below this may have lost terms to underflow.
 _TINY = 1e-280
 
@@ -145,7 +145,16 @@ class RowProblem:
 
     def residuals(self, coef: Extended) -> Extended:
         """y − Zβ"""
-        return self.rows.observed - self.working_columns.projection(coef)(self.rows)
+        rows, predict = self.rows, self.working_columns.projection(coef)
+        residuals = (rows.observed - predict.matrix[0]).copy()
+        # The kernel copies runs of whole rows, which would not fit in the cache.
+        for first in range(1, rows.leading, _COLUMNS_AT_ONCE):
+            at = slice(first, min(first + _COLUMNS_AT_ONCE, rows.leading))
+            part = rows.dense[0][:, at.start - 1 : at.stop - 1]
+            residuals -= product([(part.hi, part.lo)], rows.size, predict.matrix[at], predict.shift[at])
+        if rows.sparse is not None:
+            rows.sparse.add_product(residuals, -predict.matrix[rows.leading :])
+        return residuals
 
     def transposed_times(self, matrix: Extended) -> Extended:
         """Z' @ matrix"""

@@ -1,7 +1,7 @@
 """The columns of a ridge problem with fewer rows than columns, weighted and scaled, in float64."""
 
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -70,21 +70,13 @@ class Wide:
 
     def column_norms_of(self, matrix: Floats) -> Floats:
         """Of matrix @ B, a few columns at a time."""
-        # A triangle gives the same norms. Its bands of rows skip more than a third of the work.
-        n = len(matrix)
-        bands = range(0, n, n // 4 + 1) if self.dense.shape[1] > 8 * n else range(0, n, n)
-        matrix = np.asarray(np.linalg.qr(matrix, mode="r")) if len(bands) > 1 else matrix
-
-        def of(columns: Floats) -> Floats:
-            return reduce(
-                np.hypot, (column_norms(matrix[k : k + bands.step, k:] @ columns[k:]) for k in bands)
-            )
-
         parts = [
             self.dense[:, at : at + _COLUMNS_AT_ONCE]
             for at in range(0, self.dense.shape[1], _COLUMNS_AT_ONCE)
         ]
-        norms = each_in_parallel(of, parts, matrix.size * _COLUMNS_AT_ONCE // 8)
+        norms = each_in_parallel(
+            lambda part: column_norms(matrix @ part), parts, matrix.size * _COLUMNS_AT_ONCE // 8
+        )
         if self.sparse is not None:
             norms.append(column_norms((self.sparse.T @ matrix.T).T))
         return np.concatenate([np.empty(0), *norms])
