@@ -27,5 +27,5 @@ def measured(rows: int, columns: int, outputs: int, target: float) -> list[str]:
 
 
 def run() -> None:
-    rows = [measured(200_000, 100, 1, 15), measured(1_000, 20_000, 100, 3)]
+    rows = [measured(200_000, 100, 1, 15), measured(1_000, 20_000, 100, 8)]
     table(["Rows × columns × outputs", "lsqkit", "`RidgeCV`", "Speed-up (target)"], rows)

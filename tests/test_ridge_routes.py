@@ -17,16 +17,16 @@ from lsqkit.linalg import dual
 CONDITIONS = [1, 1e3, 1e7, 1e14]
 SHAPES = {
     "exact sums": (30, 7),
-    "rounded sums": (60, 17),
+    "rounded sums": (30, 8),
     "many penalties": (30, 7),
     "shared factor": (30, 7),
-    "dual": (8, 19),
-    "large dual": (8, 19),
-    "dual, many penalties": (8, 19),
-    "sparse dual": (8, 19),
+    "dual": (8, 13),
+    "large dual": (8, 13),
+    "dual, many penalties": (8, 13),
+    "sparse dual": (8, 13),
     "sparse, summed later": (40, 12),
     "iterated": (40, 12),
-    "iterated, wide": (12, 30),
+    "iterated, wide": (10, 16),
 }
 
 

@@ -186,19 +186,16 @@ def _solved(
         rows = dataset and _Outputs(dataset.encoder, dataset.passes, outputs=outputs)
         estimate = solve(own, rows.total if rows else None) if ridge else unpenalised(own, row_counts, rows)
         solution, at = estimate.solution, outputs if len(outputs) < len(ridges) else slice(None)
-        found.working[:, at], found.coef[:, at], found.error[:, at] = (
-            solution.working,
-            solution.coef,
-            solution.error,
-        )
+        found.working[:, at] = solution.working
+        found.coef[:, at] = solution.coef
+        found.error[:, at] = solution.error
         found.df[at], found.unit_errors[:, at] = df_and_errors(own, estimate.factorization)
 
     if moments.rounded and dataset:
         residuals = solution.residuals
     else:
-        residuals = residuals_of(
-            problem.plain, found.working, problem.penalty, ridges, dataset.total if dataset else None
-        )
+        revisit = dataset.total if dataset else None
+        residuals = residuals_of(problem.plain, found.working, problem.penalty, ridges, revisit)
     columns = problem.plain.working_columns
     return Solution(columns, found.working, found.coef, found.error, residuals), found.df, found.unit_errors
 

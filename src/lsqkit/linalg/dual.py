@@ -6,27 +6,20 @@ instead: all of them if they are dense, and only the outsized ones if they are s
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
 
 import numpy as np
 
 from lsqkit import limits
 from lsqkit.errors import SolveError
+from lsqkit.linalg.dual_gram import NULL, eigen, projected_gram
 from lsqkit.linalg.extended import ROUNDING, Extended, Floats, Indices, Mask, column_norms
 from lsqkit.linalg.parallel import matmul
-from lsqkit.linalg.rounded import accumulate_rounded
-from lsqkit.linalg.rows import Rows, Sparse
 from lsqkit.linalg.spectrum import GRADED, Spectrum, graded_svd, polished
 from lsqkit.linalg.wide import Wide, densely
 
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
-
 # The condition of K + λI up to which K is trusted. Below _SMALL multiplications, the SVD costs little.
 _TRUSTED, _TRUSTED_IF_SMALL, _SMALL = 1e8, 1e5, 1e8
-# An eigenvalue this small beside the largest is rounding.
-_NULL = 16 * ROUNDING
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,17 +72,14 @@ class Factored(Dual):
     def unit_errors(self, ridges: Floats) -> Floats:
         # Column i of B' inverse holds the coefficients of an output that is 1 in row i and 0 in the others.
         wide, inverse = self.wide, self.left @ self.left.T
-        shift, scale = wide.problem.working_columns.shift[wide.problem.positions], wide.scale[:, 0]
+        shift = wide.problem.working_columns.shift[wide.problem.positions]
         free = np.linalg.solve(wide.triangle, wide.basis.T - wide.times(wide.overlap.T).T @ inverse)
         if shift.any():
-            free[0] -= (
-                shift[wide.free] @ free + wide.times((shift[wide.places] / scale)[:, None])[:, 0] @ inverse
-            )
+            shifted = wide.times(shift[wide.places, None] / wide.scale)[:, 0]
+            free[0] -= shift[wide.free] @ free + shifted @ inverse
         errors = np.zeros(len(shift))
-        errors[wide.places], errors[wide.free] = (
-            wide.column_norms_of(inverse) / scale,
-            column_norms(np.asarray(free.T, np.float64)),
-        )
+        errors[wide.places] = wide.column_norms_of(inverse) / wide.scale[:, 0]
+        errors[wide.free] = column_norms(np.asarray(free.T, np.float64))
         return np.tile(errors[:, None], len(ridges))
 
 
@@ -130,9 +120,8 @@ class Decomposed(Dual):
             return super().project(coef)
         others = coef.copy()
         others[self.explicit] = 0.0
-        return np.asarray(
-            self.values[:, None] * (self.right.T @ coef[self.explicit]) + super().project(others)
-        )
+        explicit: Floats = self.values[:, None] * (self.right.T @ coef[self.explicit])
+        return explicit + super().project(others)
 
 
 def dual_at(wide: Wide, ridges: Floats) -> Dual:
@@ -142,21 +131,20 @@ def dual_at(wide: Wide, ridges: Floats) -> Dual:
     ridge, (n, free) = float(ridges.min()), wide.basis.shape
     if ridge < ridges.max() or n == free:
         return decompose(wide, ridge)
-    gram, largest = _projected_gram(wide.basis, wide.dense, wide.sparse, sign=1)
+    gram, largest = projected_gram(wide.basis, wide.dense, wide.sparse, sign=1)
     root = gram.copy("F")
     root[np.diag_indices(n)] += ridge
     root, failed = lapack.dpotrf(root, overwrite_a=True)
     if not failed:
         left = lapack.dtrtri(root, overwrite_c=True)[0]
         if free:
-            left = blas.dgemm(
-                -1.0, wide.basis, blas.dgemm(1.0, wide.basis.T, left), 1.0, left, overwrite_c=True
-            )
+            along_free = blas.dgemm(1.0, wide.basis.T, left)
+            left = blas.dgemm(-1.0, wide.basis, along_free, 1.0, left, overwrite_c=True)
         trace = float(np.einsum("ij,ij->", left, left))
         condition = (largest + ridge) * trace / max(1.0, ridge * trace)
         if condition <= _trusted(wide):
             # An eigenvalue of 0 would add 1 / λ to the trace.
-            rank = n if ridge * trace < 0.5 else lapack.dpstrf(gram, _NULL * largest, overwrite_a=True)[2]
+            rank = n if ridge * trace < 0.5 else lapack.dpstrf(gram, NULL * largest, overwrite_a=True)[2]
             least = max((n - free) / trace - ridge, 0.0)
             return Factored(wide=wide, left=left, rank=rank, least=least, rate=100 * ROUNDING * condition)
     return _careful(wide)
@@ -164,7 +152,7 @@ def dual_at(wide: Wide, ridges: Floats) -> Dual:
 
 def decompose(wide: Wide, least_ridge: float) -> Decomposed:
     """Accurate for penalties from `least_ridge` up."""
-    squares, vectors, largest = _eigen(wide.basis, wide.dense, wide.sparse)
+    squares, vectors, largest = eigen(wide.basis, wide.dense, wide.sparse)
     least = squares.min(initial=largest) + least_ridge
     if not (least and largest <= _trusted(wide) * least):
         return _careful(wide)
@@ -178,43 +166,6 @@ def _is_small(wide: Wide) -> bool:
 
 def _trusted(wide: Wide) -> float:
     return _TRUSTED_IF_SMALL if _is_small(wide) else _TRUSTED
-
-
-def _projected_gram(
-    basis: Floats, dense: Floats, sparse: "csr_array | None", sign: int
-) -> tuple[Floats, float]:
-    """The upper triangle of K with the free terms projected out, and a bound on its largest eigenvalue.
-
-    The free terms' own eigenvalues are that bound times `sign`, and so are never mistaken for others.
-    """
-    from scipy.linalg import blas
-
-    gram = _products(Rows(dense.shape[1], (Extended(dense.T),)), len(dense))
-    if sparse is not None:
-        gram += _products(Rows(sparse.shape[1], (), Sparse.of(sparse.T.tocsr())), len(dense))
-    largest = float(blas.dnrm2(gram.ravel("F"))) or 1.0
-    if basis.size:
-        moved = blas.dgemm(1.0, gram, basis)
-        moved -= basis @ (basis.T @ moved + sign * largest * np.eye(basis.shape[1])) / 2
-        gram = blas.dsyr2k(-1.0, basis, moved, 1.0, gram, overwrite_c=True)
-    return gram, largest
-
-
-def _products(columns: Rows, n: int) -> Floats:
-    """Of the n rows with each other. Here each of the design's columns is a row."""
-    if not columns.size:
-        return np.zeros((n, n), order="F")
-    columns = replace(columns, outputs=Extended(np.zeros((columns.size, 1))))
-    moments = accumulate_rounded(columns, np.zeros(columns.leading + 1), output_products=False)[0]
-    return np.asfortranarray(moments.gram.hi[1:, 1:-1].T)
-
-
-def _eigen(basis: Floats, dense: Floats, sparse: "csr_array | None") -> tuple[Floats, Floats, float]:
-    from scipy.linalg import eigh
-
-    (gram, largest), free = _projected_gram(basis, dense, sparse, sign=-1), basis.shape[1]
-    squares, vectors = eigh(gram, lower=False, overwrite_a=True, check_finite=False, driver="evd")
-    return np.where(squares > _NULL * largest, squares, 0.0)[free:], vectors[:, free:], largest
 
 
 def _explicit(wide: Wide) -> Mask:
@@ -240,7 +191,7 @@ def _careful(wide: Wide) -> Decomposed:
     others = np.linalg.qr(wide.basis, mode="complete").Q[:, free:]
     matrix = others.T @ whole
     if sparse is not None and not chosen.all():
-        squares, vectors, _ = _eigen(wide.basis, wide.dense[:, :0], sparse[:, ~chosen[dense_width:]])
+        squares, vectors, _ = eigen(wide.basis, wide.dense[:, :0], sparse[:, ~chosen[dense_width:]])
         matrix = np.hstack([matrix, others.T @ vectors * np.sqrt(squares)])
     # Without the constant columns, there may be fewer columns than rows.
     matrix = np.pad(matrix, ((0, 0), (0, max(len(matrix) - matrix.shape[1], 0))))

@@ -17,6 +17,8 @@ from lsqkit.linalg.solution import Residuals
 
 # A variance that is less than this share of what it was subtracted from is found another way.
 _CANCELLED = 1e-3
+# A residual norm this far above its noise has 12 digits.
+_AMPLE = 1e6
 
 
 def factorization_of(problem: Problem) -> Factorization:
@@ -72,16 +74,9 @@ def _in_float64(problem: Problem, whitener: Floats, penalty: Floats) -> tuple[fl
     terms[:, 0] = -columns.shift[columns.layout.positions]
     terms[again, np.arange(len(again))] = 1.0
     rows = lower_times(whitener, lower_times(whitener, terms), transposed=True)
-    variance[again] = np.einsum("ij,ij->j", rows, _gram_times(problem, rows))
+    products = blas.dgemm(1.0, problem.moments.gram.hi[:p].T, rows)[:p]
+    variance[again] = np.einsum("ij,ij->j", rows, products)
     return max(p - float(whole @ penalty), 0.0), np.sqrt(np.maximum(variance, 0.0))[:, None]
-
-
-def _gram_times(problem: Problem, matrix: Floats) -> Floats:
-    """By SciPy's BLAS, as in `lower_times`. The outputs' columns are carried along, to avoid a copy."""
-    from scipy.linalg import blas
-
-    p = problem.moments.width
-    return np.asarray(blas.dgemm(1.0, problem.moments.gram.hi[:p].T, matrix)[:p])
 
 
 def residuals_of(
@@ -89,13 +84,17 @@ def residuals_of(
 ) -> Residuals:
     """At the solution, R'WR is Y'WY − B'(Z'WY + P²B). If that cancels, the rows tell, or it is NaN."""
     moments, p = problem.moments, problem.moments.width
-    shifted = moments.shift[p:].any()
-    coef, exponent = moments.with_output_shift(working, sign=-1) if shifted else working, moments.exponent
-    size, cross = problem.size(coef), moments.gram[:p, p:]
+    coef, exponent, cross = (
+        moments.with_output_shift(working, sign=-1),
+        moments.exponent,
+        moments.gram[:p, p:],
+    )
+    # From the sums, a residual norm this small cannot be told from 0.
+    noise = SUM_ERROR**0.5 * problem.size(coef)
     if not (moments.has_output_products or exponent.any()):
         # With so many outputs it pays to take the penalty's part in float64, where that is small enough.
         whole, shrunk = Residuals.left_by(moments, coef, cross).norm ** 2, penalty.hi @ coef.hi**2 * ridges
-        if (whole - shrunk > np.maximum(_CANCELLED * shrunk, SUM_ERROR * 1e12 * size**2)).all():
+        if (whole - shrunk > np.maximum(_CANCELLED * shrunk, (_AMPLE * noise) ** 2)).all():
             return Residuals(np.sqrt(whole - shrunk), None)
     pull = coef * penalty[:, None] * ridges
     if exponent.any():
@@ -103,10 +102,8 @@ def residuals_of(
         pull = pull.ldexp(-exponent[:p, None] - exponent[p:])
     residuals = Residuals.left_by(moments, coef, cross + pull)
     if revisit is None:
-        return replace(
-            residuals, norm=np.where(residuals.norm < (SUM_ERROR * 1e2) ** 0.5 * size, np.nan, residuals.norm)
-        )
-    if not (residuals.norm >= (SUM_ERROR * 1e12) ** 0.5 * size).all():
+        return replace(residuals, norm=np.where(residuals.norm < 10 * noise, np.nan, residuals.norm))
+    if not (residuals.norm >= _AMPLE * noise).all():
         predict = problem.working_columns.projection(working)
         residuals = revisit(partial(Residuals.of_rows, predict, moments.has_output_products))
     return residuals
