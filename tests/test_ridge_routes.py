@@ -11,7 +11,7 @@ from scipy import sparse
 
 import lsqkit
 from lsqkit import limits
-from lsqkit.estimators import ridge_path, route, sparse_ridge, tall_ridge
+from lsqkit.estimators import ridge_path, ridge_solve, route, sparse_ridge
 from lsqkit.linalg import dual
 
 CONDITIONS = [1, 1e3, 1e7, 1e14]
@@ -37,7 +37,7 @@ def way(request, monkeypatch):
     if name == "rounded sums":
         monkeypatch.setattr(route, "_FEWEST_COLUMNS", 1)
     if name == "shared factor":
-        monkeypatch.setattr(tall_ridge, "_MANY_OUTPUTS", 1)
+        monkeypatch.setattr(ridge_solve, "_MANY_OUTPUTS", 1)
     if name == "sparse, summed later":
         monkeypatch.setattr(sparse_ridge, "_FACTOR_SPEED", 1e-5)
     if name in ("large dual", "sparse dual"):
@@ -194,9 +194,10 @@ def test_the_least_norm_of_a_wide_fit_is_that_of_raw_powers(monkeypatch):
     )
 
 
-def test_saving_and_updating(way, tmp_path):
+@pytest.mark.parametrize("standardize", [False, True])
+def test_saving_and_updating(way, standardize, tmp_path):
     X, y, _ = drawn(way, 5, 10)
-    fit = fitted(way, X, y, 0.01)[0]
+    fit = fitted(way, X, y, 0.01, standardize=standardize)[0]
     fit.save(tmp_path / "model.json")
     for again in lsqkit.load(tmp_path / "model.json"), pickle.loads(pickle.dumps(fit)):
         assert again.intervals(X).equals(fit.intervals(X)) and str(again) == str(fit)
@@ -204,7 +205,7 @@ def test_saving_and_updating(way, tmp_path):
     if "dual" in way or "iterated" in way:
         return
     Y = np.outer(y, [1, 2, 3, 4, 5]) if "many" in way else y
-    updated = fitted(way, X[:-6], y[:-6], 0.01)[0].update(X[-6:], Y[-6:])
+    updated = fitted(way, X[:-6], y[:-6], 0.01, standardize=standardize)[0].update(X[-6:], Y[-6:])
     assert 11 <= updated.digits <= exact.digits(updated.coef, fit.coef, fit.std_error) + 0.5
     close(updated.std_error, fit.std_error)
     close(updated.intervals(X)["pred_low"], fit.intervals(X)["pred_low"])

@@ -1,46 +1,34 @@
 """Ridge from the sums of the rows."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any
 
 import numpy as np
 
 from lsqkit.estimators import base
-from lsqkit.estimators.ordinary import unpenalised
-from lsqkit.estimators.ridge_model import Ridge, user_coefficients
+from lsqkit.estimators.ridge_model import Ridge
 from lsqkit.estimators.ridge_path import tall_path
 from lsqkit.estimators.ridge_problem import SummedProblem
+from lsqkit.estimators.ridge_solve import FEW_PENALTIES, by_penalty, solved, spectrum_from
 from lsqkit.estimators.route import fit_quickest
-from lsqkit.linalg.extended import Extended, Floats, Indices
+from lsqkit.linalg.extended import Floats, Indices, column_norms
 from lsqkit.linalg.factorization import Factorization, Whitening
-from lsqkit.linalg.many_outputs import solve_alike, solve_each
 from lsqkit.linalg.moments import Moments
 from lsqkit.linalg.problem import Problem
+from lsqkit.linalg.row_problem import deviations_of, power_sums
 from lsqkit.linalg.rows import Rows
-from lsqkit.linalg.shrinkage import df_and_errors, factorization_of, rank_of, residuals_of
-from lsqkit.linalg.solution import Solution
-from lsqkit.linalg.solve import solve
-from lsqkit.linalg.spectrum import Spectrum, tall_spectrum
+from lsqkit.linalg.shrinkage import factorization_of, rank_of
+from lsqkit.linalg.spectrum import Spectrum
 from lsqkit.linalg.updating import EarlierFit, anchored
 from lsqkit.model import Model, Saved
 from lsqkit.model.saved import moments_fields
 from lsqkit.option_values import Auto
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
-from lsqkit.passes.row_counts import RowCounts
 from lsqkit.passes.sums import Sums
-from lsqkit.passes.threads import one_blas_thread
 from lsqkit.spec import Spec
-
-T = TypeVar("T")
-
-# Up to this many penalties get a factor each. More share one spectrum.
-_FEW_PENALTIES = 3
-# From this many outputs on, it is quicker to multiply by the inverse.
-_MANY_OUTPUTS = 200
-_WANTED_DIGITS = 13
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,7 +44,7 @@ class TallRidge(Ridge):
 
     def _factorizations(self) -> Iterator[tuple[Problem, Factorization, Indices]]:
         """For each group of outputs that share a penalty."""
-        for ridge, outputs in _by_penalty(self.ridge):
+        for ridge, outputs in by_penalty(self.ridge):
             problem = self._problem.at(ridge, outputs[:1])
             yield problem, factorization_of(problem), outputs
 
@@ -73,10 +61,10 @@ class TallRidge(Ridge):
 
     @cached_property
     def _spectrum(self) -> tuple[Spectrum, Whitening]:
-        return _spectrum_from(self._problem, float(self.ridge.min()))
+        return spectrum_from(self._problem, float(self.ridge.min()))
 
     def leverages(self, rows: Rows) -> tuple[Floats, Floats]:
-        if len(np.unique(self.ridge)) <= _FEW_PENALTIES:
+        if len(np.unique(self.ridge)) <= FEW_PENALTIES:
             return super().leverages(rows)
         spectrum, whiten = self._spectrum
         left, shares = whiten(rows), spectrum.further_shares(self.ridge)
@@ -104,7 +92,20 @@ class TallRidge(Ridge):
         before, after = (next(model._factorizations())[1] for model in (self, updated))
         positions = encoder.design.relocate(self.encoder.levels, encoder.levels)
         earlier = EarlierFit(self.moments, before, self.solution, positions)
-        return replace(updated, solution=earlier.with_rounding(updated.solution, after))
+        solution = earlier.with_rounding(updated.solution, after)
+        if self.spec["standardize"]:
+            # Without the rows, the deviations in the penalty are only as good as the sums.
+            centred, squares = self.moments.centred_norms() ** 2, self.moments.squares.hi
+            share = self.moments.error * np.max(squares[centred > 0] / centred[centred > 0], initial=1.0)
+            moved = (
+                share
+                * np.sqrt(self.ridge)
+                * column_norms(updated._problem.scale[:, None] * solution.working.hi)
+            )
+            solution = replace(
+                solution, error=solution.error + np.outer(column_norms(after.sensitivity.hi.T), moved)
+            )
+        return replace(updated, solution=solution)
 
     def saved_fields(self) -> dict[str, Any]:
         return super().saved_fields() | moments_fields(self.moments)
@@ -128,12 +129,16 @@ def fit(dataset: Dataset, spec: Spec) -> TallRidge:
 def from_sums(encoder: Encoder, sums: Sums, spec: Spec, *, dataset: Dataset | None) -> TallRidge:
     """Without the dataset, the rows cannot be read again to choose a penalty or to refine the solution."""
     problem = SummedProblem.of(sums.moments, sums.row_counts.n, encoder.columns, spec)
+    if spec["standardize"] and sums.moments.rounded and dataset:
+        # The rounding of such sums would pass into the penalty.
+        exact = deviations_of(dataset.total(partial(power_sums, sums.moments.shift)))
+        problem = replace(problem, form=problem.form.standardized(exact[encoder.columns.layout.positions]))
     ridges, loo_rmse, notes, spectrum = spec["ridge"], None, tuple[str, ...](), None
     if isinstance(ridges, Auto):
         assert dataset is not None
         path = tall_path(dataset, sums.row_counts, problem, ridges.least)
         (ridges, loo_rmse, notes), spectrum = path.choose(ridges), path.spectrum
-    solution, df, unit_errors = _solved(problem, ridges, spectrum, sums.row_counts, dataset)
+    solution, df, unit_errors = solved(problem, ridges, spectrum, sums.row_counts, dataset)
     return TallRidge(
         encoder=encoder,
         spec=spec,
@@ -151,93 +156,3 @@ def from_sums(encoder: Encoder, sums: Sums, spec: Spec, *, dataset: Dataset | No
         holdout_sd=None if encoder.row_options.cluster is None else loo_rmse,
         moments=sums.moments,
     )
-
-
-def _by_penalty(ridges: Floats) -> Iterator[tuple[float, Indices]]:
-    return ((float(ridge), np.flatnonzero(ridges == ridge)) for ridge in np.unique(ridges))
-
-
-def _spectrum_from(problem: SummedProblem, ridge: float) -> tuple[Spectrum, Whitening]:
-    factorization = factorization_of(problem.at(ridge, np.arange(1)))
-    return tall_spectrum(factorization, problem.scale, np.zeros(1), ridge)
-
-
-def _solved(
-    problem: SummedProblem,
-    ridges: Floats,
-    spectrum: Spectrum | None,
-    row_counts: RowCounts,
-    dataset: Dataset | None,
-) -> tuple[Solution, Floats, Floats]:
-    """The solution, the effective degrees of freedom, and the standard errors over σ."""
-    moments, groups = problem.plain.moments, list(_by_penalty(ridges))
-    many = len(groups) > _FEW_PENALTIES or (len(groups) == 1 and len(ridges) >= _MANY_OUTPUTS)
-    if many and ridges.all() and not (moments.rounded or moments.exponent.any()):
-        found = _together(problem, ridges, spectrum)
-        lacking = ~np.asarray((found.error <= 10.0**-_WANTED_DIGITS * np.abs(found.coef)).all(axis=0))
-        groups = [(ridge, outputs) for ridge, outputs in groups if lacking[outputs].any()]
-    else:
-        shape = moments.width, len(ridges)
-        coef, error, unit_errors = np.empty((3, *shape))
-        found = _Found(Extended.zeros(*shape), coef, error, unit_errors, np.empty(len(ridges)))
-
-    for ridge, outputs in groups:
-        own = problem.at(ridge, outputs)
-        rows = dataset and _Outputs(dataset.encoder, dataset.passes, outputs=outputs)
-        estimate = solve(own, rows.total if rows else None) if ridge else unpenalised(own, row_counts, rows)
-        solution, at = estimate.solution, outputs if len(outputs) < len(ridges) else slice(None)
-        found.working[:, at] = solution.working
-        found.coef[:, at] = solution.coef
-        found.error[:, at] = solution.error
-        found.df[at], found.unit_errors[:, at] = df_and_errors(own, estimate.factorization)
-
-    if moments.rounded and dataset:
-        residuals = solution.residuals
-    else:
-        revisit = dataset.total if dataset else None
-        residuals = residuals_of(problem.plain, found.working, problem.penalty, ridges, revisit)
-    columns = problem.plain.working_columns
-    return Solution(columns, found.working, found.coef, found.error, residuals), found.df, found.unit_errors
-
-
-class _Found(NamedTuple):
-    """A column or an entry for each output."""
-
-    working: Extended
-    coef: Floats
-    error: Floats
-    unit_errors: Floats
-    df: Floats
-
-
-def _together(problem: SummedProblem, ridges: Floats, spectrum: Spectrum | None) -> _Found:
-    """All the outputs from one factor, or from one spectrum if their penalties differ."""
-    moments, columns = problem.plain.moments, problem.plain.working_columns
-    if np.ptp(ridges):
-        if spectrum is None or len(spectrum.values) < moments.width:
-            spectrum = _spectrum_from(problem, float(ridges.min()))[0]
-        with one_blas_thread():
-            working, error = solve_each(moments, spectrum, problem.penalty, ridges)
-        df, unit_errors = spectrum.df(ridges), spectrum.unit_errors(columns, ridges)
-    else:
-        shared = problem.at(ridges[0], np.arange(1))
-        factorization = factorization_of(shared)
-        working, error = solve_alike(moments, factorization)
-        own_df, errors = df_and_errors(shared, factorization)
-        df, unit_errors = np.full(len(ridges), own_df), np.tile(errors, len(ridges))
-    working[0] = working[0] + moments.shift[moments.width :]
-    return _Found(working, *user_coefficients(columns, working, error), unit_errors, df)
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Outputs(Dataset):
-    """The same rows with only some of their outputs."""
-
-    outputs: Indices
-
-    def total(self, task: Callable[[Rows], T], doing: str = "Refining") -> T:
-        return super().total(partial(_of_outputs, task, self.outputs), doing)
-
-
-def _of_outputs(task: Callable[[Rows], T], outputs: Indices, rows: Rows) -> T:
-    return task(replace(rows, outputs=rows.observed[:, outputs]))

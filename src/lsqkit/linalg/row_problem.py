@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lsqkit.linalg.extended import Extended, Floats, Indices, Mask, column_norms, product
+from lsqkit.linalg.extended import Extended, Floats, Indices, Mask, column_norms, product, side_by_side
 from lsqkit.linalg.penalty import Penalty
 from lsqkit.linalg.rows import Rows
 from lsqkit.linalg.working_columns import Layout, WorkingColumns
@@ -118,15 +118,8 @@ class RowProblem:
 
     def deviations(self) -> Extended:
         """The terms' weighted standard deviations, over n."""
-        rows, shares = self.rows, Extended(self.weights[:, None]) / Extended(self.weights[:, None]).sum()
-        shifted = replace(rows, dense=(rows.dense[0] - rows.dense[0][:1],))
-        squared = replace(shifted, dense=(shifted.dense[0] ** 2,))
-        if rows.sparse is not None and rows.sparse.values is not None:
-            squared = replace(squared, sparse=replace(rows.sparse, values=rows.sparse.values**2))
-        no_shift = np.zeros(rows.leading)
-        mean, square = (each.transposed_times(shares, no_shift)[:, 0] for each in (shifted, squared))
-        variance = square - mean**2
-        return (variance * (variance.hi > 1e-27 * square.hi)).sqrt()[self.positions]
+        origin = np.concatenate([[0.0], self.rows.dense[0].hi[0]])
+        return deviations_of(power_sums(origin, self.rows))[self.positions]
 
     def total_norms(self) -> Floats:
         """Of the outputs, about their means if there is an intercept."""
@@ -171,3 +164,21 @@ class RowProblem:
         sizes = norms / np.where(norms > 0, norms**2 + damping * self.penalty.hi, 1.0)
         sizes[0] += column_norms((means * sizes)[:, None])[0]
         return np.maximum(sizes, _TINY)
+
+
+def power_sums(origin: Floats, rows: Rows) -> Extended:
+    """(columns, 2): Σ w z and Σ w z² in extended precision, with the dense columns less their `origin`."""
+    dense = (side_by_side(rows.dense) - origin[1 : rows.leading],) if rows.dense else ()
+    squared = replace(rows, dense=tuple(part**2 for part in dense))
+    if rows.sparse is not None and rows.sparse.values is not None:
+        squared = replace(squared, sparse=replace(rows.sparse, values=rows.sparse.values**2))
+    weights = Extended(np.ones((rows.size, 1)) if rows.weights is None else rows.weights[:, None])
+    both = replace(rows, dense=dense), squared
+    return side_by_side([each.transposed_times(weights, np.zeros(rows.leading)) for each in both])
+
+
+def deviations_of(sums: Extended) -> Extended:
+    """The columns' standard deviations, from their `power_sums`."""
+    mean, square = (sums[:, k] / sums[0, :1] for k in (0, 1))
+    variance = square - mean**2
+    return (variance * (variance.hi > 1e-27 * square.hi)).sqrt()
