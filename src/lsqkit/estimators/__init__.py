@@ -40,7 +40,8 @@ MODELS = {
 
 def choose_estimator(dataset: Dataset, spec: Spec) -> Estimator:
     """Refuses, by name, any option that the estimator has no use for."""
-    chosen = next((each for each in ESTIMATORS if each.is_asked(spec)), ordinary.ESTIMATOR)
+    asked = (each for each in ESTIMATORS if spec.options and each.is_asked(spec))
+    chosen = next(asked, ordinary.ESTIMATOR)
     design = dataset.encoder.design
     if isinstance(design, FormulaDesign) and design.formula.instrumented:
         chosen = instrumented.ESTIMATOR

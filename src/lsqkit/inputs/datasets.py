@@ -104,8 +104,9 @@ def array_scan(X: Any, y: Any, options: Mapping[str, Any]) -> tuple[RowOptions, 
     index = arrays.pandas_index(X)
     arrays.check_aligned("y", y, index)
     row_options, given = row_options_of(options, arrays.pandas_index(y) if index is None else index)
-    if named := list(row_options.stored_columns.values()) or list(filter(row_options.expression, OPTIONS)):
-        raise OptionError(f"With arrays, {named[0]}= takes an array rather than a column's name.")
+    for option in row_options.given():
+        if row_options.stored_names(option) or row_options.expression(option):
+            raise OptionError(f"With arrays, {option}= takes an array rather than a column's name.")
     design = arrays.matrix("X", X)
     if y is not None:
         given["y"] = arrays.matrix("y", y.toarray() if hasattr(y, "toarray") else y)

@@ -100,16 +100,20 @@ class RowCounts:
 
 
 def _means(sample: Sample) -> dict[str, float]:
-    means = {}
     counts = sample.counts
     n = sample.batch.size if counts is None else counts.sum()
-    with np.errstate(all="ignore"):
-        for name, column in sample.batch.columns.items():
-            if isinstance(column, np.ndarray) and column.ndim == 1 and column.dtype.kind in "biufmM":
-                if column.dtype.kind in "mM":
-                    column = column.astype(f"{column.dtype.kind}8[us]").view(np.int64) / 1e6
-                means[name] = float((column if counts is None else column * counts).sum(dtype=float) / n)
+    means = {}
+    for name, column in sample.batch.columns.items():
+        if isinstance(column, np.ndarray) and column.ndim == 1 and column.dtype.kind in "biufmM":
+            means[name] = _total(column, counts) / float(n)
     return {name: mean for name, mean in means.items() if math.isfinite(mean)}
+
+
+@np.errstate(all="ignore")
+def _total(column: np.ndarray, counts: Floats | None) -> float:
+    if column.dtype.kind in "mM":
+        column = column.astype(f"{column.dtype.kind}8[us]").view(np.int64) / 1e6
+    return float((column if counts is None else column * counts).sum(dtype=float))
 
 
 def why_no_rows(encoder: Encoder, passes: Passes) -> DataError | OptionError:

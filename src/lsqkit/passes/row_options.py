@@ -61,8 +61,8 @@ class RowOptions:
     def expression(self, option: str) -> str:
         """Empty unless the option is one."""
         source = getattr(self, option)
-        mark = array_key(option)
-        return source.removeprefix(mark) if isinstance(source, str) and source.startswith(mark) else ""
+        is_marked = isinstance(source, str) and source.startswith(array_key(option))
+        return source.removeprefix(array_key(option)) if is_marked else ""
 
     def origin(self, option: str) -> str:
         """Words to follow the option's name in a summary: " from w", " of 2", or none for an array."""
@@ -131,6 +131,8 @@ class RowOptions:
 
     def read(self, batch: Batch) -> tuple[Floats | None, Floats | None]:
         """The precisions and the counts, with NaN for a missing value."""
+        if self.counts is None and not self.weighs:
+            return None, None
         counts = self._values("counts", batch)
         if counts is not None:
             bad = (counts < 0) | (counts > 2**53) | (np.floor(counts) < counts)
