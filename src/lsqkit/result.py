@@ -146,9 +146,9 @@ class Fit(ForMaketables):
 
     def instrument_tests(self) -> "pl.DataFrame":
         """output, test, term, statistic, df_num, df_den, p: first_stage, wu_hausman and sargan."""
-        from lsqkit.inference import tables
+        from lsqkit.inference import instruments
 
-        return tables.instrument_tests(self._model)
+        return instruments.instrument_tests(self._model)
 
     def anova(self, type: int = 2) -> "pl.DataFrame":
         """Each term after those before it (type 1), all that do not contain it (2), or all others (3).

@@ -1,20 +1,20 @@
 """Each file estimates a model's covariance in one way."""
 
 from collections.abc import Callable
+from pkgutil import resolve_name
 
-from lsqkit.covariance import classical, clustered, robust, serial
+from lsqkit.covariance import classical
 from lsqkit.errors import OptionError
 from lsqkit.model import Covariance, Unbiased
 from lsqkit.passes.dataset import Dataset
 from lsqkit.spec import Spec
 
 Method = Callable[[Unbiased, Dataset], Covariance]
-# By the value of se=.
-METHODS: dict[str, Method] = {
-    "classical": classical.estimate,
-    **dict.fromkeys(robust.POWERS, robust.estimate),
-    "hac": serial.newey_west,
-    "driscoll_kraay": serial.driscoll_kraay,
+# By the value of se=. Each is imported on first use, as a plain fit should not wait for them.
+_METHODS = {
+    **dict.fromkeys(("hc0", "hc1", "hc2", "hc3"), "robust:estimate"),
+    "hac": "serial:newey_west",
+    "driscoll_kraay": "serial:driscoll_kraay",
 }
 
 
@@ -26,4 +26,8 @@ def choose_covariance(dataset: Dataset, spec: Spec) -> Method:
         raise OptionError(f"cluster= gives errors of type hc1, and cannot be used with se={spec['se']!r}.")
     if "lags" in spec and spec["se"] not in ("hac", "driscoll_kraay"):
         raise OptionError('lags= has no meaning without se="hac" or se="driscoll_kraay".')
-    return clustered.estimate if has_clusters else METHODS[spec["se"]]
+    if not (has_clusters or "se" in spec):
+        return classical.estimate
+    name = "clustered:estimate" if has_clusters else _METHODS[spec["se"]]
+    method: Method = resolve_name(f"lsqkit.covariance.{name}")
+    return method

@@ -61,7 +61,6 @@ def fit(dataset: Dataset, spec: Spec) -> Autoregressive:
 
 
 ESTIMATOR = Estimator(
-    option="correlation",
     accepts=frozenset({"weights"}),
     fit=fit,
     absorbs=False,

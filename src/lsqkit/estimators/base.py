@@ -24,25 +24,20 @@ PENALTY_FORM = frozenset({"standardize", "penalize_intercept"})
 
 @dataclass(frozen=True, kw_only=True)
 class Estimator:
-    """`option` asks for it, and `accepts` names the other options that it has a use for.
+    """`accepts` names the options that it has a use for, beside the `option` that asked for it.
 
     `models` are the classes that `fit` returns. Powers may be summed about a centre only if the estimate
     does not depend on how the columns are written. It `absorbs` factors if it is right on rows that have lost
     their effects. `label` names it if no option does.
     """
 
-    option: str
     accepts: frozenset[str]
     fit: Callable[[Dataset, Spec], Model]
     models: tuple[type[Model], ...]
     centres_powers: bool = False
     absorbs: bool = True
     label: str = ""
-    along_with: str = ""
-
-    def is_asked(self, spec: Spec) -> bool:
-        """Its option must be given, and so must any that it only serves `along_with`."""
-        return self.option in spec and (not self.along_with or self.along_with in spec)
+    option: str = ""
 
     def takes(self, name: str) -> bool:
         return name in self.accepts or name in (self.option, "residual_cov", "time", "unit", "subset")

@@ -168,7 +168,6 @@ def _joined(
 
 
 ESTIMATOR = base.Estimator(
-    option="prior_sd",
     accepts=base.WEIGHTS | {"standardize", "penalize_intercept"},
     fit=fit,
     absorbs=False,

@@ -181,5 +181,4 @@ def _notes(restrictions: Restrictions, active: Mask, held: Mask, outputs: Sequen
 
 
 _ACCEPTS = base.WEIGHTS | base.ERRORS | {"bounds"}
-ESTIMATOR = base.Estimator(option="constraints", accepts=_ACCEPTS, fit=fit, models=(Constrained,))
-BOUNDED = replace(ESTIMATOR, option="bounds")
+ESTIMATOR = base.Estimator(accepts=_ACCEPTS, fit=fit, models=(Constrained,))

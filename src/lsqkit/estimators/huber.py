@@ -141,7 +141,6 @@ def _spread(found: HuberFit, counts: Floats | None, n: int, rank: int) -> float:
 
 
 ESTIMATOR = Estimator(
-    option="loss",
     accepts=frozenset({"weights", "counts"}),
     fit=fit,
     absorbs=False,

@@ -226,7 +226,6 @@ class _Tests:
 
 
 ESTIMATOR = base.Estimator(
-    option="",
     accepts=frozenset({"weights", "counts", "se", "lags", "cluster"}),
     fit=fit,
     models=(Instrumented,),

@@ -158,9 +158,7 @@ def _model(path: LassoPath) -> LassoModel:
 
 
 ESTIMATOR = base.Estimator(
-    option="lasso",
     accepts=base.WEIGHTS | base.PENALTY_FORM | {"cluster", "ridge", "penalty_factor", "bounds"},
     fit=fit,
     models=(LassoModel,),
 )
-BOUNDED_RIDGE = replace(ESTIMATOR, option="ridge", along_with="bounds")

@@ -56,7 +56,6 @@ def fit(dataset: Dataset, spec: Spec) -> Model:
 
 
 ESTIMATOR = Estimator(
-    option="aliased",
     accepts=WEIGHTS | ERRORS | PENALTY_FORM,
     fit=fit,
     models=(WideLeastNorm,),

@@ -125,4 +125,4 @@ def unpenalised(
     return estimate
 
 
-ESTIMATOR = Estimator(option="", accepts=WEIGHTS | ERRORS, fit=fit, models=(Ordinary,), centres_powers=True)
+ESTIMATOR = Estimator(accepts=WEIGHTS | ERRORS, fit=fit, models=(Ordinary,), centres_powers=True)

@@ -29,7 +29,6 @@ def _is_huge(shape: Shape) -> bool:
 
 
 ESTIMATOR = base.Estimator(
-    option="ridge",
     accepts=base.WEIGHTS | base.PENALTY_FORM | {"cluster", "penalty_factor"},
     fit=fit,
     models=(tall_ridge.TallRidge, wide_ridge.WideRidge),

@@ -102,7 +102,6 @@ def _products(covariance: Floats, columns: Extended) -> Products:
 
 
 ESTIMATOR = Estimator(
-    option="row_cov",
     accepts=frozenset({"weights"}),
     fit=fit,
     absorbs=False,

@@ -19,7 +19,7 @@ from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
 from lsqkit.passes.executors import Passes
 from lsqkit.passes.row_counts import no_rows
-from lsqkit.passes.row_options import OPTIONS, RowOptions, array_key
+from lsqkit.passes.row_options import RowOptions, array_key
 from lsqkit.passes.scans import ArrayScan, check_lengths
 from lsqkit.spec import Spec
 

@@ -167,6 +167,10 @@ class Model(ABC):
                 remainder[at, outputs] = rest[:, None]
         return leverage, remainder
 
+    def held_out(self, dataset: Dataset) -> tuple[Floats, Floats] | None:
+        """1 − h and the residuals of the training rows, for a kind that needs them all at once."""
+        return None
+
     def undetermined(self, rows: Rows) -> Mask:
         """The rows whose prediction the training rows do not decide."""
         return np.zeros(rows.size, bool)

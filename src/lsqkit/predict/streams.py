@@ -10,7 +10,6 @@ import numpy as np
 
 from lsqkit.batch import Batch
 from lsqkit.errors import OptionError, counted, listing, warn
-from lsqkit.estimators.wide_ridge import WideRidge
 from lsqkit.inference.distributions import check_level
 from lsqkit.linalg.extended import Floats, column_norms
 from lsqkit.model import Model, Oblique, Unbiased
@@ -136,7 +135,7 @@ def diagnostics(model: Model, dataset: Dataset) -> dict[str, Floats]:
         warn("These are not the rows that were fitted, so they have fitted values and residuals only.")
         for name in DIAGNOSTIC_COLUMNS[2:]:
             values[name][:] = np.nan
-    elif isinstance(model, WideRidge) and (found := model.held_out(dataset)) and len(found[0]) == used.sum():
+    elif (found := model.held_out(dataset)) and len(found[0]) == used.sum():
         remainder, residuals = found
         values["leverage"][used] = 1 - remainder
         values["loo_residual"][used] = residuals / np.where(remainder > 0, remainder, np.nan)

@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 
 from lsqkit.errors import LsqkitWarning, listing, warn
-from lsqkit.inference import anova, tables
+from lsqkit.inference import anova
 from lsqkit.model import Model, Unbiased
 from lsqkit.option_values import listed
 from lsqkit.options import Tables, declared
@@ -62,7 +62,9 @@ def _answers(model: Unbiased, dataset: Dataset, name: str, value: Any) -> Iterat
                     name, f"Comparisons of {words}", table, "p and the limits have Tukey's adjustment."
                 )
         case "instrument_tests":
-            yield Answer(name, "Tests of the instruments", tables.instrument_tests(model))
+            from lsqkit.inference.instruments import instrument_tests
+
+            yield Answer(name, "Tests of the instruments", instrument_tests(model))
         case "lack_of_fit":
             from lsqkit.predict.lack_of_fit import lack_of_fit
 

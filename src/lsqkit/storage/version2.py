@@ -14,7 +14,7 @@ from lsqkit.design.levels import LevelSet
 from lsqkit.design.matrix import MatrixDesign
 from lsqkit.design.protocol import Design
 from lsqkit.design.within import WithinDesign
-from lsqkit.estimators import MODELS
+from lsqkit.estimators import model_class
 from lsqkit.limits import WIDE_COLUMNS
 from lsqkit.linalg.solution import Residuals, Solution
 from lsqkit.linalg.working_columns import WorkingColumns
@@ -105,7 +105,7 @@ def content_of(model: Model) -> dict[str, Any]:
 def model_of(content: dict[str, Any]) -> Model:
     encoder = encoder_of(content)
     rows = content["rows"]
-    kind = MODELS[content["kind"]]
+    kind = model_class(content["kind"])
     layout = encoder.columns.layout
     m = len(encoder.design.outputs)
     working_columns = WorkingColumns(layout, np.array(content["shift"], float).reshape(layout.width))
