@@ -49,8 +49,9 @@ class Quadrature:
             a.append(following @ basis[k])
             if k + 1 == self.size:
                 break
-            for _ in range(2):
-                following -= (basis[: k + 1] @ following) @ basis[: k + 1]
+            # The last two hold all that there is to remove, but for rounding.
+            for earlier in basis[max(k - 1, 0) : k + 1], basis[: k + 1]:
+                following -= (earlier @ following) @ earlier
             length = np.linalg.norm(following)
             if length < 1e-13:
                 break

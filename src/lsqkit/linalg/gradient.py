@@ -7,7 +7,7 @@ from operator import add
 import numpy as np
 
 from lsqkit import _kernel
-from lsqkit.linalg.extended import Extended, Floats
+from lsqkit.linalg.extended import Extended, Floats, product
 from lsqkit.linalg.parallel import Share, in_parallel, part_of
 from lsqkit.linalg.rows import Rows
 from lsqkit.linalg.working_columns import Projection
@@ -82,7 +82,8 @@ def _gradient(predict: Projection, rows: Rows, correlated: bool, tiled: bool) ->
     total = Extended(*cross)
     if rows.sparse is not None:
         rows.sparse.add_transposed_product(total[leading:], Extended(*weighted).T)
-    if not correlated:
+    if not correlated or outputs == 1:
         return Gradient(total, Extended(*squares))
     residuals = weighted[0] if weights is None else weighted[0] / weights
-    return Gradient(total, Extended(*squares), weighted[0] @ residuals.T)
+    products = product([(weighted[0], None)], outputs, Extended(residuals.T), exact=False)
+    return Gradient(total, Extended(*squares), products.hi)
