@@ -121,6 +121,16 @@ def test_twin_columns_and_empty_ones_do_not_stop_the_search(hold_rows):
     close(fit.coef[1:41] + fit.coef[41:81], once.coef[1:], 1e-14)
 
 
+@pytest.mark.parametrize("binary", [True, False])
+def test_descent_settles_the_many_parallel_columns_of_very_sparse_data(binary, monkeypatch):
+    X, y = problem(8, 300, 5000, 0.004)
+    X.data = np.ceil(X.data) if binary else X.data
+    expected = lsqkit.fit_arrays(X, y, lasso=0.1).predict(X)
+    monkeypatch.setattr("lsqkit.linalg.lasso.solvers._NEVER_FACTORED", 0)
+    monkeypatch.setattr("lsqkit.linalg.lasso.from_rows._from_moments", None)
+    close(lsqkit.fit_arrays(X, y, lasso=0.1).predict(X), expected, 1e-14)
+
+
 def test_more_rows_can_be_added_and_no_row_is_saved(tmp_path):
     X, y = problem(3, 50, 300)
     first = X[:30].copy()

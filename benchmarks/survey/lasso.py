@@ -11,6 +11,7 @@ from scipy import sparse
 from sklearn import linear_model
 
 import lsqkit
+import lsqkit.sklearn
 from survey import Job, about
 
 # Rows, columns, the correlation of neighbouring columns, and the share of the entries that are stored.
@@ -45,7 +46,7 @@ class Problem:
     def by(self, library: Any, ridge: float = 0.0) -> Any:
         X, y, lasso = self.drawn()
         alpha, options = lasso * (1 + ridge) / len(y), {"tol": 1e-8, "max_iter": 100_000}
-        if library is not linear_model and library is not skglm:
+        if library is lsqkit.sklearn:
             options = {}
         if ridge:
             return library.ElasticNet(alpha, l1_ratio=1 / (1 + ridge), **options).fit(X, y)
@@ -87,6 +88,8 @@ def jobs(rng: np.random.Generator) -> Iterator[Job]:
                     ours,
                     {"skglm": partial(problem.by, skglm, ridge)},
                 )
+        peers = {"scikit-learn": partial(problem.by, linear_model)}
+        yield Job(f"lasso, {name}", "estimator", partial(problem.by, lsqkit.sklearn), peers, must)
         if shape[3] == 1:
             auto, peers = partial(problem.ours, lasso="auto"), {"LassoCV": problem.cross_validated}
             yield Job(

@@ -27,17 +27,18 @@ void bind_lasso(nb::module_& m) {
 
     m.def(
         "sweep",
-        [](Flat<const std::int64_t> starts, Flat<const std::int32_t> indices, Values values, Values overlaps,
-           Values squares, Values cross, Values ridges, Values costs, Values bounds, Flat<double> coef,
-           Flat<double> fitted) {
+        [](Flat<const std::int64_t> starts, Flat<const std::int32_t> indices, Values values,
+           Flat<const Index> order, Values overlaps, Values squares, Values cross, Values ridges,
+           Values costs, Values bounds, Flat<double> coef, Flat<double> fitted) {
             const Index width = coef.size();
             nb::gil_scoped_release released;
             return kernel->sweep({starts.data(), indices.data(), const_cast<double*>(values.data()), width,
-                                  overlaps.data(), squares.data(), cross.data(), ridges.data(), costs.data(),
-                                  bounds.data(), bounds.data() + width, coef.data(), fitted.data()});
+                                  order.data(), overlaps.data(), squares.data(), cross.data(), ridges.data(),
+                                  costs.data(), bounds.data(), bounds.data() + width, coef.data(),
+                                  fitted.data()});
         },
-        "starts"_a, "indices"_a.none(), "values"_a, "overlaps"_a, "squares"_a, "cross"_a, "ridges"_a,
-        "costs"_a, "bounds"_a, "coef"_a.noconvert(), "fitted"_a.noconvert());
+        "starts"_a, "indices"_a.none(), "values"_a, "order"_a, "overlaps"_a, "squares"_a, "cross"_a,
+        "ridges"_a, "costs"_a, "bounds"_a, "coef"_a.noconvert(), "fitted"_a.noconvert());
 
     m.def("summarise", [](In matrix, Values weights, Out running) {
         const Input values = input(matrix, In());

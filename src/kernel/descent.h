@@ -27,7 +27,8 @@ INLINE void add_column(const Descent& task, Index j, double factor) {
 
 double sweep(const Descent& task) {
     double level = 0, moved = 0;
-    for (Index j = 0; j < task.width; ++j) {
+    for (Index turn = 0; turn < task.width; ++turn) {
+        const Index j = task.order[turn];
         const double curvature = task.squares[j] + task.ridges[j], before = task.coef[j];
         if (!(curvature > 0)) continue;
         const double explained = column_product(task, j) - task.overlaps[j] * level;

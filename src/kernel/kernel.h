@@ -129,6 +129,7 @@ struct Descent {
     const std::int32_t* indices;  // null if they are dense
     double* values;               // only read
     Index width;
+    const Index* order;                // in which to take them
     const double *overlaps, *squares;  // x'u, and x'x less the square of that
     const double *cross, *ridges, *costs, *lower, *upper;
     double* coef;    // in and out

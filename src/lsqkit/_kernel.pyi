@@ -88,6 +88,7 @@ def sweep(
     starts: NDArray[np.int64],
     indices: NDArray[np.int32] | None,
     values: Floats,
+    order: NDArray[np.intp],
     overlaps: Floats,
     squares: Floats,
     cross: Floats,

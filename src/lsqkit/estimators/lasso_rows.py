@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import groupby
+from typing import TypeAlias
 
 import numpy as np
 
@@ -27,6 +28,9 @@ from lsqkit.passes.gather import Gathered, Shape
 from lsqkit.passes.sums import fold_shares
 from lsqkit.passes.threads import thread_pool
 from lsqkit.spec import Spec
+
+# For each penalty, the columns in use and their coefficients.
+_Fits: TypeAlias = list[tuple[Indices, Floats]]
 
 # The moments are quicker up to this many columns, or up to the second number if they serve every fold.
 _FEW_COLUMNS, _FEW_FOR_FOLDS = 200, 2000
@@ -77,11 +81,9 @@ class HeldPath(LassoPath):
         return np.array_split(np.arange(count), min(max(-(-count // size), cores(), 2), count))
 
     def solve(self, outputs: Indices, lassos: Floats, ridges: Floats) -> Solved:
-        coef, error = (
-            Extended.zeros(len(self.penalty.factor), len(outputs)),
-            np.zeros((len(self.penalty.factor), len(outputs))),
-        )
-        residuals, drift, df = np.empty((self.held.rows.size, len(outputs))), *np.empty((2, len(outputs)))
+        p, count = len(self.penalty.factor), len(outputs)
+        coef, error, (drift, df) = Extended.zeros(p, count), np.zeros((p, count)), np.empty((2, count))
+        residuals = np.empty((self.held.rows.size, count))
 
         def steps(problems: Sequence[int]) -> Steps:
             search = self._search(outputs[problems[0]])
@@ -90,7 +92,7 @@ class HeldPath(LassoPath):
                 coef[exact.columns, k], error[exact.columns, k] = exact.found.coef, exact.found.error
                 residuals[:, k], drift[k], df[k] = exact.residuals, exact.found.drift, exact.found.df
 
-        runs = [steps(list(run)) for _, run in groupby(range(len(outputs)), outputs.__getitem__)]
+        runs = [steps(list(run)) for _, run in groupby(range(count), outputs.__getitem__)]
         groups = [[runs[k] for k in group] for group in self._groups(len(runs))]
         if len(groups) == 1:
             run_together(self.held, runs)
@@ -108,10 +110,8 @@ class HeldPath(LassoPath):
         with np.errstate(over="ignore"):
             return float((factor * scale).min(initial=1e150)), float((factor * scale**2).min(initial=1e150))
 
-    def _along(
-        self, search: Search, lassos: Floats, ridges: Floats, found: list[tuple[Indices, Floats]]
-    ) -> Steps:
-        """Adds the columns in use and their coefficients at each penalty, but for a free intercept."""
+    def _along(self, search: Search, lassos: Floats, ridges: Floats, found: _Fits) -> Steps:
+        """Adds the fit at each penalty to those found, without any free intercept."""
         least_cost, least_ridge = self._weakest
         for lasso, ridge in zip(lassos, ridges, strict=True):
             reached = yield from search.approach(lasso, ridge)
@@ -123,11 +123,9 @@ class HeldPath(LassoPath):
         search.solver.release()
 
     def approximate(self, output: int, lassos: Floats, ridges: Floats) -> Floats:
-        found: list[tuple[Indices, Floats]] = []
+        found: _Fits = []
         run_together(self.held, [self._along(self._search(output), lassos, ridges, found)])
-        coef = np.zeros((len(self.penalty.factor), len(lassos)))
-        for k, (columns, values) in enumerate(found):
-            coef[columns, k] = values
+        coef = _as_matrix(found, np.arange(len(self.penalty.factor)), len(lassos))
         if self.held.centred:
             mean = np.average(self.held.rows.observed.hi[:, output], weights=self.held.weights)
             coef[0] = mean - self.held.summary[0] @ coef
@@ -164,7 +162,7 @@ class HeldPath(LassoPath):
     def _errors_of(self, searches: Sequence[Search], lassos: Floats, ridges: Floats) -> Floats:
         """The squared errors on what each search's weights leave out."""
         held, total, output = self.held, np.zeros(len(lassos)), searches[0].output
-        paths: list[list[tuple[Indices, Floats]]] = [[] for _ in searches]
+        paths: list[_Fits] = [[] for _ in searches]
         shares = [search.weights.sum() / held.weights.sum() for search in searches]
         each = zip(searches, shares, paths, strict=True)
         with suppress(SolveError):
@@ -172,16 +170,20 @@ class HeldPath(LassoPath):
                 held, [self._along(one, lassos * share, ridges * share, path) for one, share, path in each]
             )
         for search, path in zip(searches, paths, strict=True):
-            used = held.sorted(
-                np.unique(np.concatenate([np.empty(0, np.intp), *(columns for columns, _ in path)]))
-            )
-            places, coef = np.zeros(len(self.penalty.factor), np.intp), np.zeros((len(used), len(lassos)))
-            places[used] = np.arange(len(used))
-            for k, (columns, values) in enumerate(path):
-                coef[places[columns], k] = values
+            used = held.sorted(np.unique(np.concatenate([[0], *(columns for columns, _ in path)])))
+            coef = _as_matrix(path, used, len(lassos))
             fitted = held.block(used, np.ones(held.rows.size), np.ones(len(used))).combined(coef)
             errors = (held.rows.observed.hi[:, [output]] - fitted) / self.unit(output)
             errors -= np.average(errors, axis=0, weights=search.weights) * held.centred
             total += (held.weights - search.weights) @ errors**2
             total[len(path) :] = np.nan
         return total
+
+
+def _as_matrix(found: _Fits, columns: Indices, count: int) -> Floats:
+    """(columns, count), where those include every column in use."""
+    places, coef = np.zeros(columns.max() + 1, np.intp), np.zeros((len(columns), count))
+    places[columns] = np.arange(len(columns))
+    for k, (used, values) in enumerate(found):
+        coef[places[used], k] = values
+    return coef

@@ -13,11 +13,13 @@ from lsqkit.linalg.lasso.solvers import Objective
 from lsqkit.linalg.penalty import Penalty
 from lsqkit.linalg.refinement import refine
 from lsqkit.linalg.rows import Rows
-from lsqkit.linalg.working_columns import Layout, WorkingColumns
+from lsqkit.linalg.working_columns import Layout, Projection, WorkingColumns
 
 _WANTED_ERROR = 1e-14
 # Each correction is solved to this share of its size.
 _STEP_TOLERANCE = 1e-7
+# Descent leaves coefficients this small where columns tie. They are set to 0, and come back if they must.
+_DUST = 1e-9
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,9 @@ class Correction:
 
     @cached_property
     def _start(self) -> Floats:
-        search, start = self.search, np.clip(self.search.user_coef, *self.penalty.bounds)
+        search = self.search
+        dust = (np.abs(search.coef) < _DUST) & (self._objective.costs > 0) & search.solver.descends
+        start = np.clip(np.where(dust, 0.0, search.user_coef), *self.penalty.bounds)
         for end, scaled in zip(self.penalty.bounds, self._objective.bounds, strict=True):
             start = np.where(search.coef == scaled, end, start)
         if search.held.centred:
@@ -86,45 +90,60 @@ class Correction:
         terms = column_norms(observed) + np.abs(self._start) @ sizes
         return np.asarray(GRADIENT_ERROR * terms * sizes / self.search.norms)
 
+    @cached_property
+    def _scale(self) -> Floats:
+        """The units in which steps are compared. A free intercept gathers the errors of the others."""
+        means, norms, sizes = self._summary
+        if not self.search.held.centred:
+            return np.asarray(norms)
+        return np.append(1 / (1 / sizes[0] + np.abs(means[1:]) @ (1 / norms[1:])), norms[1:])
+
     def found(self) -> Found | None:
         """None if float64 cannot follow the problem."""
-        search, first, (means, norms, sizes) = self.search, int(self.search.held.centred), self._summary
-        if not ((norms > 1e-10 * sizes) & (norms > 1e-100))[first:].all() or not 1e-100 < search.unit < 1e100:
+        search, first, (_, norms, sizes) = self.search, int(self.search.held.centred), self._summary
+        sound = (norms > 1e-10 * sizes) & (norms > 1e-100)
+        if not (sound[first:].all() and 1e-100 < search.unit < 1e100):
             return None
-        if len(norms) == first:
-            return None
-        scale, costs = norms.copy(), self.lasso * self.penalty.lasso.hi
-        scale[:first] = 1 / (1 / sizes[0] + np.abs(means[1:]) @ (1 / norms[1:]))
+        scale, costs = self._scale, self.lasso * self.penalty.lasso.hi
         ends = np.vstack([np.where(costs > 0, 0.0, np.inf), self.penalty.bounds])
-        coef = Extended(self._start[:, None])
+        coef = Extended(self._start)
         # Only to tell a tie from a near one is there a reason to go past float64.
-        for tolerance in (ROUNDING, 1e-26):
-            negligible = np.where((ends == coef.hi.T).any(axis=0), np.inf, 0.0)[:, None]
+        for tolerance in (ROUNDING, 1e-26, 1e-26):
+            negligible = np.where((coef.hi == ends).any(axis=0), np.inf, 0.0)[:, None]
             with np.errstate(over="ignore", invalid="ignore"):
                 refined = refine(
-                    coef,
+                    coef[:, None],
                     self._measure,
                     self._correct,
                     scale=scale,
                     negligible=negligible,
                     tolerance=tolerance,
                 )
-            coef, error = refined.solution, refined.error[:, 0] + self._noise / scale
-            drift, still = error @ scale, (ends == coef.hi.T).any(axis=0) & (coef.low[:, 0] == 0)
+            coef, error = refined.solution[:, 0], refined.error[:, 0] + self._noise / scale
+            if not np.isfinite(error).all():
+                break
+            drift, still = error @ scale, (coef.hi == ends).any(axis=0) & (coef.low == 0)
             error[still] = 0.0
-            if not (refined.converged and (error <= _WANTED_ERROR * np.abs(coef.hi[:, 0])).all()):
-                return None
             doubt = drift + np.abs(refined.step[:, 0]) @ scale + self._noise
-            if not (still & (refined.measured.gains + doubt > 0) & (doubt * norms > TIE * costs)).any():
+            undecided = still & (refined.measured.gains + doubt > 0) & (doubt * norms > TIE * costs)
+            if refined.converged and (error <= _WANTED_ERROR * np.abs(coef.hi)).all() and not undecided.any():
                 moving = np.flatnonzero(~still[first:]) + first
                 return Found(
-                    coef[:, 0], error, drift, first + search.solver.block.df(moving, self._objective.ridges)
+                    coef, error, drift, first + search.solver.block.df(moving, self._objective.ridges)
                 )
+            lost = (error > _WANTED_ERROR * np.abs(coef.hi)) & (np.abs(coef.hi) * scale < _DUST * search.unit)
+            coef[lost & (costs > 0) & ~self.penalty.unavoidable] = 0.0
         return None
 
+    def predictor(self, coef: Extended) -> Projection:
+        """For coefficients of the working set."""
+        return WorkingColumns(self.layout, np.zeros(self.layout.width)).projection(coef)
+
     def _measure(self, coef: Extended) -> _Measured:
-        predict = WorkingColumns(self.layout, np.zeros(self.layout.width)).projection(coef)
-        cross, norms = gradient(predict, self.rows).cross[self.layout.positions, 0], self.search.norms
+        cross, norms = (
+            gradient(self.predictor(coef), self.rows).cross[self.layout.positions, 0],
+            self.search.norms,
+        )
         coef, costs = coef[:, 0], self.penalty.lasso * self.lasso
         signs, _, room = room_to_move(coef, costs, self.penalty.bounds)
         pull = cross - cross[:1] * self._summary[0] - self.penalty.ridge * self.ridge * coef - costs * signs

@@ -5,7 +5,7 @@ every other column is then checked against the error of its own gradient.
 """
 
 from collections.abc import Generator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from lsqkit.linalg.lasso.from_moments import Lasso, not_converged
 from lsqkit.linalg.lasso.search import Search
 from lsqkit.linalg.moments import accumulate
 from lsqkit.linalg.row_problem import RowProblem
-from lsqkit.linalg.working_columns import WorkingColumns, working_moments
+from lsqkit.linalg.working_columns import working_moments
 
 
 @dataclass(frozen=True)
@@ -30,35 +30,33 @@ class Exact:
 
 def solve(search: Search, lasso: float, ridge: float, standardize: bool) -> Generator[Floats, Floats, Exact]:
     """If `standardize`, the search's scale is an approximation to the deviations, which are found here."""
-    held = search.held
-    _, norms, sizes = held.summary
+    _, norms, sizes = search.held.summary
     reached = yield from search.approach(lasso, ridge)
     while True:
-        rows, layout = held.select(search.columns, search.output)
-        rows, penalty = (
-            replace(rows, precision=search.weights, counts=None),
-            search.penalty.take(search.columns),
-        )
+        rows, layout = search.held.select(search.columns, search.output, search.weights)
+        penalty = search.penalty.take(search.columns)
         if standardize:
             penalty = penalty.standardized(RowProblem.of(rows, layout, penalty).deviations())
         problem = Correction(search, rows, layout, penalty, lasso, ridge)
         found = (reached and problem.found()) or _from_moments(problem)
+        residuals = (rows.observed - problem.predictor(found.coef[:, None])(rows)).hi[:, 0] * search.roots
+        exact = Exact(search.columns, found, residuals)
 
-        fitted = WorkingColumns(layout, np.zeros(layout.width)).projection(found.coef[:, None])(rows)
-        residuals = (rows.observed - fitted).hi[:, 0] * search.roots
         scaled = residuals / search.unit
-        rounding = (rows.size + 8) * ROUNDING * np.linalg.norm(
+        doubt = (rows.size + 8) * ROUNDING * np.linalg.norm(
             scaled
         ) * sizes + found.drift / search.unit * norms
+        # The search's last gradient may already rule out every other column.
         moved = np.linalg.norm(scaled - search.residuals) * norms
-        if not reached or search.thresholds(rounding + moved).max() * search.unit > lasso:
-            search.residuals, search.gradient = scaled, (yield search.roots * scaled)
-            if (doubtful := search.best(search.thresholds(rounding), lasso)).size:
-                search.coef = found.coef.hi * (norms[search.columns] / search.unit)
-                search.admit(doubtful)
-                reached = search.solve(lasso, ridge)
-                continue
-        return Exact(search.columns, found, residuals)
+        if reached and not search.best(search.thresholds(doubt + moved), lasso).size:
+            return exact
+        search.residuals, search.gradient = scaled, (yield search.roots * scaled)
+        doubtful = search.best(search.thresholds(doubt), lasso)
+        if not doubtful.size:
+            return exact
+        search.coef = found.coef.hi * (norms[search.columns] / search.unit)
+        search.admit(doubtful)
+        reached = search.solve(lasso, ridge)
 
 
 def _from_moments(problem: Correction) -> Found:

@@ -201,19 +201,15 @@ class Held:
         values.data *= np.repeat(factors, lengths) * roots[values.indices]
         return Block(values, values @ constant, constant)
 
-    def select(self, columns: Indices, output: int) -> tuple[Rows, Layout]:
+    def select(self, columns: Indices, output: int, weights: Floats) -> tuple[Rows, Layout]:
         """The exact rows of a smaller problem."""
         positions = self.layout.positions[columns]
         kept = np.union1d(positions, [0])
         (dense, sparse), chosen = self._split(kept), None
         if sparse.size:
             parts = [by_column[sparse].T.tocsr() for by_column in self._sparse]
-            starts, indices = parts[0].indptr.astype(np.int64), parts[0].indices.astype(np.int32, copy=False)
-            chosen = Sparse(starts, indices, Extended(*(part.data for part in parts)), len(sparse))
-        rows = replace(
-            self.rows,
-            dense=(self.rows.dense[0][:, dense],),
-            sparse=chosen,
-            outputs=self.rows.observed[:, [output]],
+            chosen = replace(Sparse.of(parts[0]), values=Extended(*(part.data for part in parts)))
+        rows = Rows(
+            self.rows.size, (self.rows.dense[0][:, dense],), chosen, self.rows.observed[:, [output]], weights
         )
         return rows, Layout(np.searchsorted(kept, positions), len(kept), self.layout.rounding[columns])

@@ -7,17 +7,18 @@ import numpy as np
 from lsqkit import _kernel
 from lsqkit.linalg.extended import Extended, Floats
 from lsqkit.linalg.lasso.active_set import Outcome, Root, minimise
+from lsqkit.linalg.lasso.from_moments import room_to_move
 from lsqkit.linalg.lasso.held import Block
 
 # Working sets between these sizes try descent first.
 _ALWAYS_FACTORED, _NEVER_FACTORED = 400, 8000
 _SPARE = 200
-_MOST_SWEEPS, _SWEEPS_PER_JUMP = 20_000, 5
+_MOST_SWEEPS, _SWEEPS_PER_JUMP, _TRIES = 20_000, 8, 8
 
 
 @dataclass(frozen=True)
 class Objective:
-    """`size` is the norm of what is being fitted, and so sets the rounding that is tolerated."""
+    """`size` is the norm of what is being fitted: 1 in a search, and 0 for a small correction."""
 
     cross: Floats
     ridges: Floats
@@ -129,33 +130,55 @@ class _Descent:
     def minimise(
         self, objective: Objective, start: Floats, tolerance: float, most: int
     ) -> tuple[Floats, int]:
-        """With the number of sweeps, which is `most` if they were too few."""
-        block, coef = self.block, np.clip(start, *objective.bounds)
-        terms = objective.cross, objective.ridges, objective.costs, np.ascontiguousarray(objective.bounds)
-        fitted, history = block.combined(coef), [coef.copy()]
-        for sweeps in range(most):
-            if (
-                _kernel.sweep(*self._columns, block.overlaps, self._squares, *terms, coef, fitted)
-                <= tolerance
-            ):
-                return coef, sweeps
-            fitted -= block.constant * (block.constant @ fitted)
-            history.append(coef.copy())
-            if len(history) > _SWEEPS_PER_JUMP:
-                step = np.clip(_extrapolated(np.array(history)), *objective.bounds) - coef
-                moved = block.combined(step)
-                rise = moved @ (fitted + moved / 2) + step @ (
-                    objective.ridges * (coef + step / 2) - objective.cross
+        """With the number of sweeps, which is at least `most` if they were too few."""
+        block, bounds = self.block, np.ascontiguousarray(objective.bounds)
+        terms = block.overlaps, self._squares, objective.cross, objective.ridges, objective.costs, bounds
+        coef, rng, sweeps = np.clip(start, *bounds), np.random.default_rng(0), 0
+        while sweeps < most:
+            fitted = block.combined(coef)
+            for _ in range(_SWEEPS_PER_JUMP):
+                # In a fixed order, descent crawls if the columns have much in common.
+                if (
+                    _kernel.sweep(*self._columns, rng.permutation(len(coef)), *terms, coef, fitted)
+                    <= tolerance
+                ):
+                    return coef, sweeps
+                fitted -= block.constant * (block.constant @ fitted)
+                sweeps += 1
+            coef, steps = self._jump(objective, coef, tolerance, _SWEEPS_PER_JUMP + sweeps // 4)
+            sweeps += steps
+        return coef, sweeps
+
+    def _jump(self, objective: Objective, coef: Floats, tolerance: float, most: int) -> tuple[Floats, int]:
+        """Conjugate gradients on the coefficients that are free to move, and again without those that stop.
+
+        That settles nearly parallel columns, between which descent only drifts. The best try is taken.
+        """
+        from scipy.sparse.linalg import LinearOperator, cg
+
+        def curvature(step: Floats) -> Floats:
+            return np.asarray(self.block.values @ self.block.combined(step) + objective.ridges * step)
+
+        signs, ends, room = room_to_move(Extended(coef), Extended(objective.costs), objective.bounds)
+        free, steps = room.all(axis=0) & ((coef != 0) | (objective.costs == 0)), list[Floats]()
+        pull = objective.cross - objective.costs * signs - curvature(coef)
+        # Until the support is settled, dependent columns would take endless steps.
+        damping, shape = objective.size * (2 / most) ** 2, (len(coef), len(coef))
+        system = LinearOperator(shape, lambda step: free * (curvature(step) + damping * step), dtype=float)
+        best, most_gained, start = coef, 0.0, coef
+        for _ in range(_TRIES):
+            left = free * (pull - curvature(start - coef))
+            with np.errstate(all="ignore"):
+                reached = (
+                    start
+                    + cg(system, left, rtol=1e-4, atol=tolerance / 10, maxiter=most, callback=steps.append)[0]
                 )
-                if rise + objective.costs @ (np.abs(coef + step) - np.abs(coef)) < 0:
-                    coef, fitted = coef + step, fitted + moved
-                history = [coef.copy()]
-        return coef, most
-
-
-def _extrapolated(history: Floats) -> Floats:
-    """Anderson's guess at the limit: the mixture of the iterates whose steps come nearest to cancelling."""
-    steps = np.diff(history, axis=0)
-    products = steps @ steps.T
-    shares = np.linalg.solve(products / products.max() + 1e-14 * np.eye(len(steps)), np.ones(len(steps)))
-    return np.asarray(history[-1] + shares / shares.sum() @ (history[1:] - history[-1]))
+                jumped = np.clip(reached, *ends)
+                gained = (jumped - coef) @ (pull - curvature(jumped - coef) / 2)
+            if gained > most_gained:
+                best, most_gained = jumped, gained
+            if not (stopped := (reached < ends[0]) | (reached > ends[1])).any():
+                break
+            start = np.where(stopped, jumped, start)
+            free &= ~stopped
+        return best, len(steps)
