@@ -1,8 +1,5 @@
 """Bounds and linear constraints, against rational arithmetic and SciPy."""
 
-import subprocess
-import sys
-
 import exact
 import numpy as np
 import polars as pl
@@ -14,6 +11,7 @@ from scipy.optimize import nnls
 from test_lasso_accuracy import KINDS, scaled_problem
 
 import lsqkit
+from lsqkit.cli import main
 
 
 def spelled(row, symbol, target):
@@ -208,11 +206,11 @@ def test_ridge_within_bounds_is_ridge_on_the_terms_that_are_left():
     )
 
 
-def test_the_flags(tmp_path):
+def test_the_flags(tmp_path, monkeypatch):
     table().write_csv(tmp_path / "rows.csv")
     flags = ["--bounds", "z=0,", "--bounds", "u=-9,9", "--constraints", "x + z = 1", "--save", "fit.json"]
-    command = [sys.executable, "-m", "lsqkit", "fit", "y ~ x + z + u", "rows.csv", *flags]
-    subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
+    monkeypatch.chdir(tmp_path)
+    assert main(["fit", "y ~ x + z + u", "rows.csv", *flags]) == 0
     expected = lsqkit.fit("y ~ x + z + u", table(), bounds={"z": (0, None)}, constraints="x + z = 1")
     close(lsqkit.load(tmp_path / "fit.json").coef, expected.coef)
 

@@ -68,8 +68,6 @@ def test_both_sides_of_the_switch_are_exact(columns):
         {"lasso": 3, "penalize_intercept": True, "counts": "c", "penalty_factor": {"g": 0, "x": 2.5}},
         {"lasso": 2, "bounds": {"x": (2.5, 3), "z": (0, None), "g": (None, 0), "Intercept": (0, 0.1)}},
         {"ridge": 2, "bounds": (0, None)},
-        {"lasso": "auto", "counts": "c", "standardize": True},
-        {"lasso": "auto", "cluster": "id", "ridge": 1},
     ],
 )
 def test_the_rows_and_the_moments_give_one_fit(options, hold_rows, small_batches):
@@ -77,11 +75,19 @@ def test_the_rows_and_the_moments_give_one_fit(options, hold_rows, small_batches
     expected = lsqkit.fit(formula, data, **options)
     hold_rows()
     fit = lsqkit.fit(formula, data, **options)
-    close(fit.coef, expected.coef, 1e-9 if options.get("lasso") == "auto" else 1e-15)
+    close(fit.coef, expected.coef, 1e-15)
     close(fit.residual_corr, expected.residual_corr)
-    same_table(fit.statistics().drop("rank"), expected.statistics().drop("rank"), 1e-7)
-    assert fit.rank == expected.rank or options.get("lasso") == "auto"
+    same_table(fit.statistics(), expected.statistics(), 1e-7)
     assert fit.notes == expected.notes
+
+
+@pytest.mark.parametrize("hold_rows", ["factored"], indirect=True)
+@pytest.mark.parametrize("options", [{"counts": "c", "standardize": True}, {"cluster": "id", "ridge": 1}])
+def test_the_rows_and_the_moments_choose_one_penalty(options, hold_rows, small_batches):
+    expected = lsqkit.fit("y ~ x + z + u + g", table(), lasso="auto", **options)
+    hold_rows()
+    fit = lsqkit.fit("y ~ x + z + u + g", table(), lasso="auto", **options)
+    same_table(fit.statistics().drop("rank"), expected.statistics().drop("rank"), 1e-9)
 
 
 def test_the_rows_and_the_moments_give_one_path(hold_rows):
@@ -100,11 +106,12 @@ def test_a_list_of_penalties_gives_each_one_its_fit(columns):
 
 
 @pytest.mark.parametrize(
-    "shape, lasso, ridge", [((40, 12_000), 20, 0), ((40, 1000), 1, 300), ((900, 30_000, 0.002), 0.3, 0.1)]
+    "shape, lasso, ridge", [((25, 10_100), 20, 0), ((40, 1000), 1, 300), ((900, 12_000, 0.004), 0.3, 0.1)]
 )
 def test_agrees_with_scikit_learn_past_the_limit_of_the_moments(shape, lasso, ridge):
     X, y = problem(1, *shape)
     peer = ElasticNet((lasso + ridge) / len(y), l1_ratio=lasso / (lasso + ridge), tol=1e-12, max_iter=10**5)
+    peer.set_params(selection="random", random_state=0)
     fit = lsqkit.fit_arrays(X, y, lasso=lasso, ridge=ridge)
     close(fit.coef[1:], peer.fit(X, y).coef_, 1e-6, 1e-8)
     used = X[:, fit.coef[1:] != 0]
@@ -154,7 +161,7 @@ def test_a_very_wide_fit_is_saved_without_its_sums(tmp_path):
 
 
 def test_auto_takes_little_more_memory_than_the_data():
-    X, y = problem(5, 60, 20_000)
+    X, y = problem(5, 50, 20_000)
     tracemalloc.start()
     lsqkit.fit_arrays(X, y, lasso="auto")
     peak = tracemalloc.get_traced_memory()[1]

@@ -1,7 +1,11 @@
 """The lasso and the elastic net, beside scikit-learn (the musts) and skglm (the goals)."""
 
+import subprocess
+import sys
 from collections.abc import Iterator
 from functools import cache, partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -26,6 +30,9 @@ SHAPES = {
     "200 × 20": (200, 20, 0.5, 1),
     "sparse 20,000 × 100,000": (20_000, 100_000, 0, 5e-4),
 }
+_PEER_SCRIPT = """import sys, polars, sklearn.linear_model
+table = polars.read_parquet(sys.argv[1])
+sklearn.linear_model.LassoCV(cv=10).fit(table.drop("y"), table["y"])"""
 
 
 class Problem:
@@ -115,3 +122,15 @@ def jobs(rng: np.random.Generator) -> Iterator[Job]:
     yield Job(
         "lasso, 2,000 × 300", "formula", lambda: lsqkit.fit("y ~ .", frame(), lasso=problem.drawn()[2]), peers
     )
+
+    @cache
+    def file() -> Path:
+        frame().write_parquet(path := Path(folder) / "data.parquet")
+        return path
+
+    def run(*arguments: str) -> None:
+        subprocess.run([sys.executable, *arguments, file()], check=True, capture_output=True)
+
+    with TemporaryDirectory() as folder:
+        ours = partial(run, "-m", "lsqkit", "fit", "y ~ .", "--lasso", "auto")
+        yield Job("auto, 2,000 × 300", "command", ours, {"LassoCV": partial(run, "-c", _PEER_SCRIPT)})
