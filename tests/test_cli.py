@@ -236,3 +236,12 @@ def test_importing_loads_nothing_heavy():
     )
     assert "numpy" not in imported and not {"polars", "scipy", "matplotlib", "pandas"} & fitted
     assert not {"lsqkit.estimators.lasso", "lsqkit.linalg.dual", "lsqkit.covariance.serial"} & fitted
+
+
+def test_bounds_constraints_and_penalty_factors(run):
+    flags = ["--bounds", "z=0,", "--bounds", "u=-9,9", "--constraints", "x + z = 1"]
+    run("fit", "y ~ x + z + u", "data.csv", *flags, "--save", "tied.json")
+    tied = lsqkit.fit("y ~ x + z + u", DATA, bounds={"z": (0, None)}, constraints="x + z = 1")
+    close(lsqkit.load("tied.json").coef, tied.coef)
+    run("fit", "y ~ x + z", "data.csv", "--lasso", 1e9, "--penalty-factor", "x=0", "--save", "free.json")
+    close(lsqkit.load("free.json").coef, [*lsqkit.fit("y ~ x", DATA).coef, 0])

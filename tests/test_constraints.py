@@ -11,7 +11,6 @@ from scipy.optimize import nnls
 from test_lasso_accuracy import KINDS, scaled_problem
 
 import lsqkit
-from lsqkit.cli import main
 
 
 def spelled(row, symbol, target):
@@ -204,15 +203,6 @@ def test_ridge_within_bounds_is_ridge_on_the_terms_that_are_left():
     assert (
         chosen.statistics()["cv_mse"][0] < 1.1 * lsqkit.fit("y ~ x + g", data).statistics()["sigma"][0] ** 2
     )
-
-
-def test_the_flags(tmp_path, monkeypatch):
-    table().write_csv(tmp_path / "rows.csv")
-    flags = ["--bounds", "z=0,", "--bounds", "u=-9,9", "--constraints", "x + z = 1", "--save", "fit.json"]
-    monkeypatch.chdir(tmp_path)
-    assert main(["fit", "y ~ x + z + u", "rows.csv", *flags]) == 0
-    expected = lsqkit.fit("y ~ x + z + u", table(), bounds={"z": (0, None)}, constraints="x + z = 1")
-    close(lsqkit.load(tmp_path / "fit.json").coef, expected.coef)
 
 
 def test_an_outsized_row_does_not_make_terms_look_aliased():

@@ -49,6 +49,8 @@ CASES = {
     "wide ridge": ("y ~ x + C(row) + g", {"ridge": 1}),
     "lasso": (PLAIN, {"lasso": 20}),
     "elastic net": (PLAIN, {"lasso": 5, "ridge": 2, "standardize": True}),
+    "constrained": (PLAIN, {"constraints": ["x + z = 1", "z >= -9"], "se": "hc1"}),
+    "bounded": (PLAIN, {"bounds": {"z": (-0.1, 0.1)}}),
     "lasso auto": (PLAIN, {"lasso": "auto"}),
     "lasso auto by cluster": (PLAIN, {"lasso": "auto", "cluster": "id"}),
     "penalty factor": (PLAIN, {"lasso": 20, "penalty_factor": {"z": 0}}),

@@ -122,7 +122,7 @@ class Correction:
             coef, error = refined.solution[:, 0], refined.error[:, 0] + self._noise / scale
             if not np.isfinite(error).all():
                 break
-            drift, still = error @ scale, (coef.hi == ends).any(axis=0) & (coef.low == 0)
+            drift, still = float(error @ scale), (coef.hi == ends).any(axis=0) & (coef.low == 0)
             error[still] = 0.0
             doubt = drift + np.abs(refined.step[:, 0]) @ scale + self._noise
             undecided = still & (refined.measured.gains + doubt > 0) & (doubt * norms > TIE * costs)
