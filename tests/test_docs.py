@@ -76,3 +76,8 @@ def test_the_reference_has_every_public_name():
     flags -= {"--" + name.replace("_", "-") for name in OPTIONS}
     names = {*lsqkit.__all__, *lsqkit.sklearn.__all__, *members, *OPTIONS, *commands, *flags}
     assert not names - set(re.findall(r"[\w-]+", " ".join(code)))
+
+
+def test_nothing_says_to_install_lsqkit_from_an_index():
+    for path in *PAGES, ROOT / "CHANGELOG.md", *ROOT.glob("src/**/*.py"):
+        assert not re.search(r"pip install ['\"]?lsqkit", path.read_text("utf-8")), path

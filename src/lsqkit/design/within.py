@@ -14,7 +14,7 @@ from lsqkit.design.formula import FormulaDesign
 from lsqkit.design.levels import Levels
 from lsqkit.design.protocol import Columns, Encoded
 from lsqkit.design.terms import Absorbed
-from lsqkit.keys import Codes, KeyIndex, Keys, LabelIndex
+from lsqkit.keys import Codes, KeyIndex, Keys, LabelIndex, combined_keys
 from lsqkit.linalg.extended import Extended, Floats, Mask
 from lsqkit.linalg.levels import LevelBasis
 from lsqkit.linalg.rows import Rows
@@ -71,7 +71,7 @@ class Leverages:
 def combinations(positions: Sequence[Position]) -> Keys:
     """A key for each row, which is the same for rows that have the same dummies."""
     slopes = (part for at in positions for slope in at.slopes for part in (slope.hi, slope.low))
-    return np.asarray(np.rec.fromarrays([*(at.codes for at in positions), *slopes]))
+    return combined_keys([*(at.codes for at in positions), *slopes])
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -193,7 +193,7 @@ def _exponent_for(magnitude: Floats) -> NDArray[np.int64]:
 def in_safe_range(squares: Floats) -> bool:
     """Whether columns with these sums of squares need no scaling."""
     safe = (squares > 4.0**-_SAFE_EXPONENT) & (squares < 4.0**_SAFE_EXPONENT)
-    return np.count_nonzero(safe) == len(squares)
+    return int(np.count_nonzero(safe)) == len(squares)
 
 
 def accumulate(rows: Rows, output_products: bool = True) -> tuple[Moments, Floats]:

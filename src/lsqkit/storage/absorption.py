@@ -45,7 +45,8 @@ def _keys(values: list[Any]) -> Keys:
 
 def _factor(term: Absorbed, fields: dict[str, Any], width: int) -> AbsorbedFactor:
     keys = combined_keys([_keys(values) for _, values in zip(term.keys, fields["keys"], strict=True)])
-    count, k = len(KeyIndex(keys)), len(term.slopes)
+    count = len(KeyIndex(keys))
+    k = len(term.slopes)
     shapes = {"anchors": (count, k), "mix": (count, k, k + 1), "inverse": (count, k + 1)}
     basis = LevelBasis(**{name: unpacked(fields[name], shape) for name, shape in shapes.items()})
     effects: list[Extended] = [unpacked_extended(fields["effects"][d], (count, width)) for d in range(k + 1)]

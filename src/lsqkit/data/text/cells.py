@@ -38,14 +38,16 @@ def _exact(digits: pl.Series, floats: pl.Series) -> pl.Series:
     """Integers or decimals, unless the digits are only those that a program prints of a float."""
     digits = digits.set(floats.fill_nan(None).is_null(), None)
     exact = digits.str.replace(r"\.0*$", "").cast(pl.Int128, strict=False)
-    is_printed = digits.str.contains("[eE]").any() and not digits.str.contains(MANY_DIGITS).any()
-    if exact.count() < digits.count() and not is_printed:
+    if exact.count() < digits.count():
+        has_many = digits.str.replace(".", "", literal=True).str.contains(MANY_DIGITS).any()
+        if digits.str.contains("[eE]").any() and not has_many:
+            return floats
         whole_digits = len(str(int(np.nanmax(floats.abs().to_numpy()))))
         exact = digits.cast(pl.Decimal(38, max(37 - whole_digits, 0)), strict=False)
     return exact if exact.count() == digits.count() else floats
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Cells:
     """One column of one block. `advise(row)` names any option that would leave that row out."""
 

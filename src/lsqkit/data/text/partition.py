@@ -37,12 +37,19 @@ class TextPartition:
         columns = {}
         locate = partial(self.locate, size)
         for name, style in self.styles.items():
-            column = Cells(cells[style.position], name, style, self.options, locate, self._advice)
+            column = Cells(
+                cells=cells[style.position],
+                name=name,
+                style=style,
+                options=self.options,
+                locate=locate,
+                advise=self._advice,
+            )
             columns[name] = column.convert()
             notes += [f"In column {name!r} of {body.file.title}, {remark}." for remark in column.remarks]
         if self.options.skip_footer != 0:
             refuse_subtotals(body, columns.values(), self.block)
-        return Batch(columns, size, locate, tuple(dict.fromkeys(notes)), body.file.title)
+        return Batch(columns, size, locate, notes=tuple(dict.fromkeys(notes)), file=body.file.title)
 
     def body(self, notes: list[str]) -> Block:
         """The block, loaded and without any footer."""

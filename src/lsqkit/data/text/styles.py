@@ -15,8 +15,8 @@ from lsqkit.data.text.header import GLANCE, Head
 from lsqkit.data.text.spelling import MISSING, TRUTHS, UNIT, decimal_mark, is_number
 
 _PLAIN_NUMBERS = re.compile(r"(?:-?[0-9]++(?:\.[0-9]++)?+(?:[eE][-+]?[0-9]++)?+\n)++")
-# The shortest spelling of a float64 never has this many significant digits.
-MANY_DIGITS = r"[1-9](?:[.,]?[0-9]){17}"
+# Without its decimal mark, the shortest spelling of a float64 never has this many significant digits.
+MANY_DIGITS = "[1-9][0-9]{17}"
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,8 @@ class Style:
 
 def infer_style(cells: Sequence[str], position: int, role: Role, options: ReadOptions) -> Style:
     """What the column's own cells show."""
-    many_digits = re.search(MANY_DIGITS, "\n".join(cells[:GLANCE])) is not None
+    unmarked = "\n".join(cells[:GLANCE]).replace(".", "").replace(",", "")
+    many_digits = re.search(MANY_DIGITS, unmarked) is not None
     style = Style(position, role, "numbers", options.decimal, has_many_digits=many_digits)
     if not (options.date_format or options.na_values) and _PLAIN_NUMBERS.fullmatch("\n".join(cells) + "\n"):
         return replace(style, decimal=options.decimal or decimal_mark(cells))
