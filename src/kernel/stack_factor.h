@@ -107,12 +107,14 @@ struct StackFactor {
         kept[j] = if_kept(splat(1), 0);
         allowed[j] = fused_add(splat(stack.slack), terms, splat(4) * tolerance.total) * per_row;
         rank = rank + kept[j];
-        // Aliasing that only the data's rounding can explain is as doubtful as any.
+        // A term is measured against its own spread too. Aliasing that only the data's rounding can explain
+        // is as doubtful as any.
+        const Vector own = norm[j] * per_row;
         const Vector size =
-            fused_add(norm[j], per_row, absolute(shift[first + j])) * splat(1 / stack.typical[j]);
+            (own + absolute(shift[first + j])) / lesser(splat(stack.typical[j]), splat(1e4) * own);
         const Vector doubt = if_greater(distance, tolerance.of_sums, splat(INFINITY), size);
-        outsized = if_greater(norm[j], splat(0),
-                              if_greater(kept[j], splat(0), outsized, greater(outsized, doubt)), outsized);
+        outsized = greater(
+            outsized, if_greater(own, splat(0), if_greater(kept[j], splat(0), splat(0), doubt), splat(0)));
         condition = fused_add(terms * inverse[j].hi, terms * inverse[j].hi, condition);
     }
 };

@@ -13,7 +13,7 @@ from lsqkit.linalg.cholesky import RESOLUTION
 from lsqkit.linalg.extended import Extended, Floats, Indices, Mask
 from lsqkit.linalg.factorization import RELATION_SLACK
 from lsqkit.linalg.moments import SUM_ERROR, Moments
-from lsqkit.linalg.problem import RESIDUAL_NOISE
+from lsqkit.linalg.problem import PRODUCT_ERROR, RESIDUAL_NOISE
 from lsqkit.linalg.rows import Rows
 
 Sizes: TypeAlias = Floats | Indices
@@ -111,7 +111,7 @@ class Solved:
     @np.errstate(all="ignore")
     def settle(self, n: Sizes) -> None:
         """Where a fit is exact, make 0 of the results that are only rounding."""
-        noise = RESIDUAL_NOISE * self.size * self.condition
+        noise = self.size * np.maximum(RESIDUAL_NOISE, PRODUCT_ERROR * self.condition)
         exact = np.nonzero((self.residual <= noise) | (n[:, None] <= self.df))
         coef, explained, noise = self.coef[exact], self.explained[exact], noise[exact]
         self.coef[exact] = np.where(np.abs(coef) <= noise[:, None] * self.spread[exact], 0.0, coef)
