@@ -26,7 +26,6 @@ from lsqkit.linalg.rows import Rows
 from lsqkit.linalg.solution import Residuals
 from lsqkit.passes.gather import Gathered, Shape
 from lsqkit.passes.sums import fold_shares
-from lsqkit.passes.threads import thread_pool
 from lsqkit.spec import Spec
 
 # For each penalty, the columns in use and their coefficients.
@@ -93,12 +92,8 @@ class HeldPath(LassoPath):
                 residuals[:, k], drift[k], df[k] = exact.residuals, exact.found.drift, exact.found.df
 
         runs = [steps(list(run)) for _, run in groupby(range(count), outputs.__getitem__)]
-        groups = [[runs[k] for k in group] for group in self._groups(len(runs))]
-        if len(groups) == 1:
-            run_together(self.held, runs)
-        else:
-            with thread_pool() as pool:
-                list(pool.map(partial(run_together, self.held), groups))
+        for group in self._groups(len(runs)):
+            run_together(self.held, [runs[k] for k in group])
         return Solved(coef, error, Residuals.of(residuals, self.spec.output_products), df, drift)
 
     @cached_property
