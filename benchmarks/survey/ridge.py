@@ -84,7 +84,7 @@ def through_tables(name: str, data: Data) -> Iterator[Job]:
             f"import polars, sklearn.linear_model; t = polars.read_parquet({str(path)!r}); "
             "sklearn.linear_model.Ridge().fit(t.drop('y'), t['y'])"
         )
-        ours = partial(run, "-m", "lsqkit", "fit", str(path), "y ~ .", "--ridge", "1")
+        ours = partial(run, "-m", "lsqkit", "fit", "y ~ .", str(path), "--ridge", "1")
         yield Job(name, "command", ours, {"Ridge": partial(run, "-c", script)}, 1.5, 0.7)
 
 
