@@ -50,6 +50,7 @@ def way(request, monkeypatch):
 def iterate(monkeypatch):
     monkeypatch.setattr(limits, "COLUMNS", 8)
     monkeypatch.setattr(limits, "WIDE_ROWS", 8)
+    monkeypatch.setattr("lsqkit.passes.sums.check_width.__defaults__", (8,))
 
 
 def fitted(way, X, y, ridge, *arguments, **options):
@@ -165,11 +166,17 @@ def _timestamps(X):
     X[:, 2] += 1.7e9
 
 
+def _lone_value(X):
+    X[1:, 2] = 0
+
+
 def _graded_columns(X):
     X *= np.geomspace(1e-8, 1e8, X.shape[1])
 
 
-@pytest.mark.parametrize("spoil", [_outsized_row, _dependent_large_columns, _timestamps, _graded_columns])
+@pytest.mark.parametrize(
+    "spoil", [_outsized_row, _dependent_large_columns, _timestamps, _lone_value, _graded_columns]
+)
 def test_awkward_designs(way, spoil):
     X, y, _ = drawn(way, 11)
     spoil(X)
@@ -278,7 +285,6 @@ def test_a_factor_past_the_limit_in_a_later_batch(monkeypatch, small_batches):
     data = {"g": np.repeat(np.arange(30), 10), "x": rng.standard_normal(300), "y": rng.standard_normal(300)}
     expected = lsqkit.fit("y ~ C(g) + x", data, ridge=2, counts=np.full(300, 2))
     iterate(monkeypatch)
-    monkeypatch.setattr("lsqkit.passes.sums.check_width.__defaults__", (8,))
     fit = lsqkit.fit("y ~ C(g) + x", data, ridge=2, counts=np.full(300, 2))
     assert fit.rank is None
     close(fit.coef, expected.coef, 1e-15)
@@ -293,6 +299,22 @@ def test_a_sparse_fit_sums_its_own_copy_of_the_rows_and_pickles_none():
     close(fit.coef, expected.coef, 1e-15)
     close(fit.std_error, expected.std_error)
     assert y.tobytes() not in pickle.dumps(fit)
+
+
+def test_folds_choose_a_penalty_where_there_can_be_no_path(monkeypatch):
+    from sklearn import linear_model
+
+    from lsqkit.sklearn import RidgeCV
+
+    X, y, _ = drawn("iterated", 14)
+    expected = linear_model.RidgeCV([1e-3, 0.1, 10], cv=3).fit(X, y)
+    iterate(monkeypatch)
+    found = RidgeCV([1e-3, 0.1, 10], cv=3).fit(sparse.csr_array(X), y)
+    assert found.fit_.rank is None
+    close(
+        [found.alpha_, found.best_score_, *found.coef_],
+        [expected.alpha_, expected.best_score_, *expected.coef_],
+    )
 
 
 def test_what_cannot_exist_at_a_million_columns_is_null_or_refused():

@@ -30,7 +30,7 @@ def fit_quickest(dataset: Dataset, spec: Spec, finish: Callable[[Dataset, Sums],
 
     def attempt(shift: Floats | None) -> T:
         settled, sums = summed(dataset, spec, shift=shift)
-        if sums.moments.rounded and _has_dominant_row(sums):
+        if sums.moments.rounded and _has_dominant_row(sums, spec):
             raise TooHard
         with blas_threads_for(sums.row_counts, sums.moments.width):
             return finish(settled, sums)
@@ -41,9 +41,11 @@ def fit_quickest(dataset: Dataset, spec: Spec, finish: Callable[[Dataset, Sums],
     return attempt(None)
 
 
-def _has_dominant_row(sums: Sums) -> bool:
+def _has_dominant_row(sums: Sums, spec: Spec) -> bool:
+    # A plain ridge adds to every column's squares, and so holds the leverages back from 1.
+    plain = "ridge" in spec and not spec["standardize"] and "penalty_factor" not in spec
     dense_squares = sums.moments.squares.hi[1 : 1 + np.size(sums.peaks)]
-    return bool(np.any(sums.peaks > _DOMINANT * dense_squares))
+    return bool(np.any(sums.peaks > _DOMINANT * (dense_squares + (spec["ridge"].min() if plain else 0))))
 
 
 def _rounded_shift(dataset: Dataset, spec: Spec) -> Floats | None:

@@ -49,13 +49,16 @@ def solve_rounded(problem: Problem, revisit: Revisit) -> Estimate:
     left = moments.squares.hi[p:] - column_norms(cholesky.effects.hi) ** 2
     noisy = bool((left > moments.error * size**2).all())
     sigma = np.sqrt(left / problem.n) if noisy else 0.0
+    # About the least standard error. A column of zeros, which a ridge allows, needs no correction.
+    negligible = (moments.norms[:p] / norms**2)[:, None] * sigma
+    negligible[(moments.norms[:p] == 0) & ~start.hi.any(axis=1)] = np.inf
     refined = refine(
         start,
         measure,
         correct,
         scale=norms,
         rate=moments.error * condition**2,
-        negligible=(moments.norms[:p] / norms**2)[:, None] * sigma,  # about the least standard error
+        negligible=negligible,
         tolerance=_TOLERANCE
         if noisy
         else max(_PERFECT_TOLERANCE, PRODUCT_ERROR * (condition * offset / size).max()),

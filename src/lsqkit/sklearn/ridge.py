@@ -11,9 +11,10 @@ from sklearn.model_selection import check_cv
 from sklearn.utils import _safe_indexing, indexable
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 
-from lsqkit.errors import OptionError
+from lsqkit.errors import LimitError, OptionError
 from lsqkit.estimators.ridge_model import Ridge as RidgeModel
 from lsqkit.estimators.ridge_path import ridge_fits
+from lsqkit.fitting import fit_model
 from lsqkit.linalg.extended import Extended, Floats
 from lsqkit.option_values import Auto, penalties
 from lsqkit.result import model_of
@@ -135,21 +136,30 @@ class RidgeCV(Linear):
         fitted: Any,
         held_out: Any,
     ) -> Floats:
-        """As `_loo_scores`. One decomposition serves every alpha. The scorer sees the user's own `table`."""
-        options = {"weights": None if weights is None else weights[fitted], "ridge": Auto(alphas)}
-        path, scorer = ridge_fits(*self._asked(X[fitted], y[fitted], options)), self._scorer()
+        """As `_loo_scores`. The scorer sees the user's own `table`."""
+        along = self._coefficients(X[fitted], y[fitted], None if weights is None else weights[fitted], alphas)
+        scorer = self._scorer()
         unseen, y = _safe_indexing(indexable(table)[0], held_out), y[held_out]
         metadata = {
             name: _safe_indexing(each, held_out) if np.ndim(each) else each for name, each in metadata.items()
         }
         scores = []
-        for alpha in alphas:
-            coef = path.working_columns.to_user(Extended(path.spectrum.coefficients(np.array([alpha])))).hi.T
+        for alpha, coef in zip(alphas, along, strict=True):
             pairs = zip(coef, y.T, strict=True) if apart else [(coef.reshape(*y.shape[1:], -1), y)]
             scores.append(
                 [scorer(self._ridge(alpha, own), unseen, wanted, **metadata) for own, wanted in pairs]
             )
         return np.array(scores)
+
+    def _coefficients(self, X: Any, y: Floats, weights: Floats | None, alphas: Floats) -> list[Floats]:
+        """(outputs, terms) for each alpha, from one decomposition unless X is too large for that."""
+        try:
+            path = ridge_fits(*self._asked(X, y, {"weights": weights, "ridge": Auto(alphas)}))
+        except LimitError:
+            asked = (self._asked(X, y, {"weights": weights, "ridge": alpha}) for alpha in alphas)
+            return [fit_model(*each).coef.T for each in asked]
+        working = (Extended(path.spectrum.coefficients(np.array([alpha]))) for alpha in alphas)
+        return [path.working_columns.to_user(each).hi.T for each in working]
 
     def _ridge(self, alpha: float, coef: Floats) -> Ridge:
         ridge = Ridge(alpha, fit_intercept=self.fit_intercept)
