@@ -30,9 +30,9 @@ void elementwise(Operation operation, Input a, Input b, Output out, Index rows, 
                     const Scalar value = function(Scalar{x[0][r], x[1][r]}, Scalar{y[0][r], y[1][r]});
                     z[0][r] = value.hi, z[1][r] = value.lo;
                 }
-                for (Index r = 0, at = i * out.row_stride + j * out.column_stride; r < count; ++r)
-                    out.hi[at + r * out.column_stride] = z[0][r],
-                                    out.lo[at + r * out.column_stride] = z[1][r];
+                const Index at = i * out.row_stride + j * out.column_stride;
+                write_run(z[0], count, out.hi + at, out.column_stride);
+                write_run(z[1], count, out.lo + at, out.column_stride);
             }
     };
     switch (operation) {

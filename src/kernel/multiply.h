@@ -44,14 +44,6 @@ INLINE void add_combination(double* hi, double* lo, const Runs<Length>& runs, In
         add_combination<Length, false>(hi, lo, runs.hi, runs.lo, count, factor);
 }
 
-template <Index Length>
-INLINE void write_run(const double* from, Index count, double* to) {
-    if (count == Length)
-        copy_run<Length>(from, 1, Length, to);
-    else
-        memcpy(to, from, count * sizeof(double));
-}
-
 // Several outputs at once, from the j-th on, so that each run is loaded once for all of them.
 template <Index Length, Index Outputs>
 void rounded_combinations(const Product& job, const double* runs, Index depth, Index j, Index start,

@@ -45,6 +45,13 @@ INLINE void copy_run(const double* from, Index stride, Index count, double* to) 
     }
 }
 
+// Copies the first `count` values of a run to places `stride` apart.
+template <Index Length = kRun>
+INLINE void write_run(const double* from, Index count, double* to, Index stride = 1) {
+    if (stride == 1 && count == Length) return copy_run<Length>(from, 1, Length, to);
+    for (Index r = 0; r < count; ++r) to[r * stride] = from[r];
+}
+
 template <Index Length = kRun>
 class Runs {
    public:
