@@ -42,6 +42,12 @@ def joint_roles(wishes: Iterable[tuple[str, Role]]) -> dict[str, Role]:
     return roles
 
 
+def even_step(rows: int, most: int) -> int:
+    """The size of equal batches, of which an even number keeps the cores busy to the end."""
+    pieces = -(-rows // most)
+    return max(-(-rows // (pieces + pieces % 2 if pieces > 1 else 1)), 1)
+
+
 def level_name(value: object) -> str:
     """The one spelling of a level, so that 4 in one table is 4.0 or "4" in another."""
     if isinstance(value, float | np.floating) and float(value).is_integer() and abs(float(value)) < 2**63:

@@ -48,15 +48,17 @@ class Cells:
                 [np.full(len(part), default) if own is None else own for part, own in pairs]
             )
 
-        if len(parts) == 1:
-            return parts[0]
-        positions = []
-        for pieces in zip(*(part.positions for part in parts), strict=True):
+        def position(pieces: Sequence[Position]) -> Position:
             slopes = [
                 Extended(together([own.hi for own in slope], 0.0), together([own.lo for own in slope], 0.0))
                 for slope in zip(*(at.slopes for at in pieces), strict=True)
             ]
-            positions.append(Position(np.concatenate([at.codes for at in pieces]), slopes))
+            return Position(np.concatenate([at.codes for at in pieces]), slopes)
+
+        if len(parts) == 1:
+            return parts[0]
+        by_factor = list(zip(*(part.positions for part in parts), strict=True))
+        positions = each_in_parallel(position, by_factor, sum(map(len, parts)))
         weights, copies = [part.weights for part in parts], [part.copies for part in parts]
         return Cells(positions, parts[-1].levels, together(weights, 1.0), together(copies, 1.0))
 

@@ -70,7 +70,7 @@ class Table(Source):
         columns = each_in_parallel(lambda each: self._prepared(*each), list(roles.items()), work)
         whole = dict(zip(roles, columns, strict=True))
         wanted = {name: Wanted(name, role) for name, role in roles.items()}
-        step = rows_per_batch(len(roles))
+        step = batch.even_step(self._height, rows_per_batch(len(roles)))
         starts = range(0, max(self._height, 1), step)
 
         def part(start: int) -> Part:

@@ -106,7 +106,7 @@ class Encoder:
 
     def _missing(self, name: str, column: Any, batch: Batch) -> Mask | None:
         if isinstance(column, Labels):
-            return column.codes < 0
+            return column.codes < 0 if column.codes.min(initial=0) < 0 else None
         if column.dtype.kind in "mM":
             return np.asarray(np.isnat(column))
         if column.dtype.kind != "f" or (self.trusting and column.ndim == 2):

@@ -28,10 +28,8 @@ class ArrayScan:
         cells = batches.BATCH_CELLS // (1 if matrix.dtype == np.float64 else 4)
         per_row = width if isinstance(matrix, np.ndarray) else matrix.nnz // max(rows, 1)
         # A batch holds several times as many values as its sums do.
-        pieces = -(-rows // max(cells // (per_row + 2), 8 * width**2 // max(per_row, 1), 1))
-        # Equal batches, and an even number of them, keep the cores busy to the end.
-        pieces = pieces + pieces % 2 if pieces > 1 else 1
-        return range(0, rows, max(-(-rows // pieces), 1))
+        most = max(cells // (per_row + 2), 8 * width**2 // max(per_row, 1), 1)
+        return range(0, rows, batches.even_step(rows, most))
 
     @property
     def count(self) -> int:
