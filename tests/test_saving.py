@@ -1,10 +1,12 @@
 import json
+import re
 import subprocess
 import sys
 
 import numpy as np
 import polars as pl
 import pytest
+from conftest import ROOT
 from samples import close, table
 from saved_answers import SAVED, answers
 
@@ -115,10 +117,18 @@ def test_models_of_every_released_format_give_their_stored_answers(path):
     assert found.keys() >= stored.keys()
     for question, columns in stored.items():
         for name, values in columns.items():
-            if all(isinstance(value, str) for value in values):
+            if all(isinstance(value, str | None) for value in values):
                 assert found[question][name] == values
             else:
                 assert [value is None for value in found[question][name]] == [
                     value is None for value in values
                 ]
                 close(found[question][name], values, 1e-11)
+
+
+def test_the_current_format_has_a_file_of_every_kind():
+    sources = "".join(path.read_text("utf-8") for path in (ROOT / "src/lsqkit/estimators").glob("*.py"))
+    saved = {
+        json.loads(path.read_text())["model"]["kind"] for path in SAVED.glob(f"v{storage.VERSION}/*.json")
+    }
+    assert saved >= set(re.findall(r'^    kind = "(.*)"', sources, re.MULTILINE)) > {"ordinary"}
