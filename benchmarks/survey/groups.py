@@ -85,5 +85,5 @@ def jobs(rng: np.random.Generator) -> Iterator[Job]:
     rows = about(rng, 1_000_000)
     for columns in 3, 10:
         yield _windows(rows, columns, about(rng, 250), 0.33, 0.1)
-    yield _windows(rows, 3, about(rng, 50_000), 0.33, 0.1)
+    yield _windows(rows, 3, about(rng, 10_000), 0.33, 0.1)
     yield _windows(about(rng, 5000), 3, about(rng, 60), None, 0.5)
