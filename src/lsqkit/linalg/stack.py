@@ -118,6 +118,19 @@ class Solved:
         self.explained[exact] = np.where(np.abs(explained) <= noise, 0.0, explained)
         self.residual[exact] = 0.0
 
+    @np.errstate(all="ignore")
+    def imprecise(self, n: Sizes) -> Mask:
+        """The nearly exact fits with a coefficient that has under 12 digits, beside its size or its error."""
+        found, at = (
+            np.zeros(len(n), bool),
+            np.flatnonzero((self.residual * _MOST_CANCELLING < self.size).any(axis=1)),
+        )
+        close = self[at]
+        scale = np.fmax(np.abs(close.coef) / close.spread, close.sd(n[at])[..., None])
+        error = (PRODUCT_ERROR * close.condition * close.size)[..., None]
+        found[at] = ((error > 1e-12 * scale) & (scale > 0)).any(axis=(1, 2))
+        return found
+
     def cancels(self, n: Sizes) -> Mask:
         """The problems, of n rows each, whose residuals are too small to be found from sums."""
         return np.asarray(

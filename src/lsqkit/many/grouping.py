@@ -52,6 +52,7 @@ def fit_groups(dataset: Dataset, spec: Spec) -> GroupModel:
     unsound = stack.unsound(solved, n, row_counts.heaviest / row_counts.lightest) & (n > 0)
     if (cancelling := solved.cancels(n) & ~unsound).any():
         _measure_residuals(model, passes, cancelling)
+    unsound |= solved.imprecise(n)
     if "se" in spec or encoder.row_options.cluster is not None:
         model = replace(model, sandwiches=sandwiches.estimate(model, passes, ~unsound))
     if unsound.any():

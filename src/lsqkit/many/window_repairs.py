@@ -52,7 +52,8 @@ def repair(rows: WindowRows, solved: Solved, stack: Stack, unsound: Mask) -> Non
         stack.solve_windows(rows.windows[short], rows.windows[short], squares=squares)
         solved.residual[short] = np.sqrt(squares)
         solved.settle(rows.n)
-    _solve_again(rows, solved, np.flatnonzero(unsound | (cancelling & long)))
+    unsound = unsound | (cancelling & long) | (solved.imprecise(rows.n) & rows.enough)
+    _solve_again(rows, solved, np.flatnonzero(unsound))
 
 
 def _solve_again(rows: WindowRows, solved: Solved, unsound: Indices) -> None:
@@ -66,9 +67,14 @@ def _solve_again(rows: WindowRows, solved: Solved, unsound: Indices) -> None:
         reach = rows.windows.end[window] - start + 4 * served
         near = np.arange(at + 1, np.searchsorted(unsound, window + reach))
         near = near[pending[near] & (aliased[near] == aliased[at]).all(axis=1)]
-        if near.size and isinstance(model, Unbiased) and model.rank:
+        if near.size and isinstance(model, Unbiased) and _serves_others(model):
             near = near[_solve_near(model, rows, solved, unsound[near], start)]
             pending[near], served = False, len(near)
+
+
+def _serves_others(model: Unbiased) -> bool:
+    """Centred powers with an aliased term are another model about each centre."""
+    return model.rank > 0 and not (model.columns.layout.centring and model.aliased.any())
 
 
 def _first_unfaded(windows: StackRows, window: int) -> int:
