@@ -188,6 +188,18 @@ def test_awkward_designs(way, spoil):
         close(np.ravel(fit.df_resid)[0], len(y) - float(sum(truth.hat)), 0, 1e-7)
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_an_outsized_cell_costs_the_dual_no_digits(seed):
+    rng = np.random.default_rng(seed)
+    X, y = rng.standard_normal((7, 13)), rng.standard_normal(7)
+    X[3, 1] = 1e10
+    fit, truth = (
+        lsqkit.fit_arrays(X, y, ridge=1e-4),
+        exact.solve(exact.with_intercept(X), y, ridge=[0] + [1e-4] * 13),
+    )
+    assert 15 <= fit.digits <= exact.digits(fit.coef, truth.coef, fit.std_error)
+
+
 def test_the_least_norm_of_a_wide_fit_is_that_of_raw_powers(monkeypatch):
     monkeypatch.setattr("lsqkit.estimators.min_norm._WIDE", 1)
     rng = np.random.default_rng(12)

@@ -13,6 +13,8 @@ from lsqkit.linalg.parallel import matmul
 from lsqkit.linalg.refinement import refine
 from lsqkit.linalg.solution import SMALLEST
 
+_MOST_STARTS = 3
+
 
 def refined(dual: Dual, ridges: Floats) -> tuple[Extended, Floats, Floats]:
     """The working coefficients, a bound on their error, and the residuals times W^½."""
@@ -40,10 +42,13 @@ def refined(dual: Dual, ridges: Floats) -> tuple[Extended, Floats, Floats]:
         return wide.working(step, wide.basis.T @ misfit - ridges * along_free)
 
     constant, units = problem.constant, 1 / problem.natural_sizes(dual.least + float(np.median(ridges)))
-    start = problem.start() + correct((wide.outputs, None))
-    found = refine(
-        start, measure, correct, scale=units, rate=dual.rate, negligible=np.where(constant, np.inf, 0.0)
-    )
+    coef, negligible = problem.start() + correct((wide.outputs, None)), np.where(constant, np.inf, 0.0)
+    # A huge column's step can overshoot, and the next, which takes that back, then looks like a stall.
+    for _ in range(_MOST_STARTS):
+        found = refine(coef, measure, correct, scale=units, rate=dual.rate, negligible=negligible)
+        coef = found.solution
+        if found.converged:
+            break
     step, whole = (column_norms(each * units[:, None]) for each in (found.step, found.solution.hi))
     if not (step <= 1e-6 * whole).all():
         raise SolveError("The dual cannot be solved reliably: the penalty is too small for these columns.")
