@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, Literal, Protocol, TypeAlias
+from functools import cached_property, partial
+from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -195,11 +195,9 @@ class Batch:
             return iter([self])
         return map(self.take, np.split(np.arange(self.size), range(rows, self.size, rows)))
 
-    def without(self, names: Container[str]) -> "Batch":
-        return replace(self, columns={name: each for name, each in self.columns.items() if name not in names})
-
-    def having(self, columns: Mapping[str, Column]) -> "Batch":
-        return replace(self, columns={**self.columns, **columns})
+    def having(self, columns: Mapping[str, Column], without: Container[str] = ()) -> "Batch":
+        kept = {name: column for name, column in self.columns.items() if name not in without}
+        return replace(self, columns={**kept, **columns})
 
 
 class Partition(Protocol):
@@ -210,6 +208,22 @@ class Partition(Protocol):
         """The number of rows, where that is known without reading."""
 
     def read(self) -> Batch: ...
+
+
+class Part(NamedTuple):
+    """A partition that `read` reads."""
+
+    read: Callable[[], Batch]
+    size: int | None
+
+
+def read_with(partition: Partition, change: Callable[[Batch], Batch]) -> Part:
+    """The same rows, with their columns changed once they are read."""
+    return Part(partial(_changed, partition, change), partition.size)
+
+
+def _changed(partition: Partition, change: Callable[[Batch], Batch]) -> Batch:
+    return change(partition.read())
 
 
 class Scan(Protocol):

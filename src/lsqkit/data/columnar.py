@@ -7,10 +7,10 @@ from typing import Any
 
 import polars as pl
 
-from lsqkit.batch import Batch, Partition, Role, RowNames
+from lsqkit.batch import Batch, Part, Partition, Role, RowNames
 from lsqkit.data import arrow
 from lsqkit.data.paths import File
-from lsqkit.data.source import Part, Selection, Source
+from lsqkit.data.source import Selection, Source
 from lsqkit.data.tables import Wanted, in_turn, kinds_in, rows_per_batch, to_batch
 
 

@@ -8,13 +8,13 @@ from urllib.parse import unquote
 import numpy as np
 import polars as pl
 
-from lsqkit.batch import Batch, Column, Partition, Role
+from lsqkit.batch import Batch, Column, Partition, Role, read_with
 from lsqkit.data.columnar import ColumnarFile
 from lsqkit.data.columns import as_factor, to_column
 from lsqkit.data.labelled import LabelledFile
 from lsqkit.data.options import ReadOptions
 from lsqkit.data.paths import File
-from lsqkit.data.source import Part, Selection, Source
+from lsqkit.data.source import Selection, Source
 from lsqkit.data.text.delimited import TextFile
 from lsqkit.data.text.table import TextTable
 from lsqkit.data.text.workbook import Sheet
@@ -83,7 +83,7 @@ class Files(Source):
                 constants = {name: column[k : k + 1] for name, column in from_folders.items()}
                 constants |= {name: missing for name, missing in times.items() if name not in scan.kinds}
                 for part in scan.partitions():
-                    yield Part(partial(_read_with, constants, part), part.size)
+                    yield read_with(part, partial(_with_constants, constants))
 
         notes = [*self._notes, *(note for scan in scans for note in scan.notes)]
         if len(notes) > MOST_NOTES + 1 and len(scans) > 1:
@@ -104,8 +104,7 @@ class Files(Source):
         return {name: kind for name, (kind, _) in first.items()}
 
 
-def _read_with(constants: Mapping[str, Column], partition: Partition) -> Batch:
-    batch = partition.read()
+def _with_constants(constants: Mapping[str, Column], batch: Batch) -> Batch:
     return batch.having({name: value[np.zeros(batch.size, np.intp)] for name, value in constants.items()})
 
 

@@ -4,9 +4,9 @@ import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
-from lsqkit.batch import Batch, Partition, Role
+from lsqkit.batch import Partition, Role
 from lsqkit.errors import DataError, listing, suggestion
 
 
@@ -14,13 +14,6 @@ from lsqkit.errors import DataError, listing, suggestion
 def folded(name: str) -> str:
     # A leading # may or may not be part of a header's first name, so both spellings find it.
     return unicodedata.normalize("NFC", " ".join(name.lstrip("# ").split()).casefold())
-
-
-class Part(NamedTuple):
-    """A partition that `read` reads."""
-
-    read: Callable[[], Batch]
-    size: int | None
 
 
 @dataclass(frozen=True)

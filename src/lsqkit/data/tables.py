@@ -8,10 +8,10 @@ import numpy as np
 import polars as pl
 
 from lsqkit import batch
-from lsqkit.batch import LABEL_ROLES, Batch, Column, Labels, Partition, Role, RowNames
+from lsqkit.batch import LABEL_ROLES, Batch, Column, Labels, Part, Partition, Role, RowNames
 from lsqkit.data import arrow
 from lsqkit.data.columns import to_column, to_factor
-from lsqkit.data.source import Part, Selection, Source
+from lsqkit.data.source import Selection, Source
 from lsqkit.errors import DataError, counted, listing
 from lsqkit.linalg.parallel import each_in_parallel
 

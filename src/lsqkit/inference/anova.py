@@ -57,7 +57,6 @@ def _contributions(model: Unbiased, type: int) -> list[terms.Contribution]:
 
 def anova(model: Unbiased, type: int) -> pl.DataFrame:
     found = _contributions(model, type)
-    covariance = model.covariance
     df = np.array([*(part.df for part in found), int(model.df_resid[0])])[:, None]
     sum_sq, f = np.full((2, len(df), len(model.outputs)), np.nan)
     with np.errstate(over="ignore"):
@@ -65,11 +64,11 @@ def anova(model: Unbiased, type: int) -> pl.DataFrame:
         for k, part in enumerate(found):
             if part.df:
                 sum_sq[k] = (part.own**2).sum(axis=0)
-                f[k] = covariance.f_statistic(part.directions, part.values, part.given)
+                f[k] = model.covariance.f_statistic(part.directions, part.values, part.given)
     if model.is_oblique:
         sum_sq[:] = np.nan
     names = [*(term.name for term in model.columns.terms), "Residuals"]
-    columns = by_output(model, names, df=df, sum_sq=sum_sq, f=f, p=f_tail(f, df, covariance.df))
+    columns = by_output(model, names, df=df, sum_sq=sum_sq, f=f, p=f_tail(f, df, model.covariance.df))
     result = table(columns, ["sum_sq", "f", "p"])
     # As in R, a term that adds no column has no row in the sequential table.
     return result.filter((pl.col("df") > 0) | (pl.col("term") == "Residuals")) if type == 1 else result
@@ -120,7 +119,6 @@ def vif(model: Unbiased) -> pl.DataFrame:
 
 def wald_test(model: Unbiased, hypotheses: Sequence[str]) -> pl.DataFrame:
     names = model.columns.names
-    covariance = model.covariance
     aliased = model.aliased
     kept = {term.name: [k for k in term.columns if not aliased[k]] for term in model.columns.terms}
     wholes = {name: columns for name, columns in kept.items() if columns and name not in names}
@@ -140,8 +138,8 @@ def wald_test(model: Unbiased, hypotheses: Sequence[str]) -> pl.DataFrame:
             raise OptionError("The constraints already decide the hypothesis, or a part of it.")
 
     part = terms.restricted(combinations.directions, combinations.values - targets[:, None])
-    f = covariance.f_statistic(part.directions, part.values)
-    df = float(covariance.df)
+    f = model.covariance.f_statistic(part.directions, part.values)
+    df = float(model.covariance.df)
     if model.encoder.row_options.cluster is not None and np.isnan(f).any():
         raise OptionError(
             f"{df + 1:.0f} clusters are too few to test these {part.df} restrictions: "

@@ -101,9 +101,8 @@ def _lost_without(factorization: Factorization, columns: Indices) -> Floats:
 
 def inflation_factors(factorization: Factorization, terms: Sequence[range]) -> Iterator[float]:
     """Fox and Monette's GVIF, det(X_t'X_t) det(C_tt), with the columns centred if there is an intercept."""
-    working_columns = factorization.working_columns
-    root = working_columns.user_columns(factorization.cholesky.root)
-    centred = root[int(working_columns.layout.intercept) :].T
+    root = factorization.working_columns.user_columns(factorization.cholesky.root)
+    centred = root[int(factorization.working_columns.layout.intercept) :].T
     for columns in terms:
         at = slice(columns.start, columns.stop)
         lengths = orthonormalise(centred[at])[1] * orthonormalise(factorization.sensitivity[at])[1]

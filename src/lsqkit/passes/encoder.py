@@ -72,7 +72,7 @@ class Encoder:
         if SUBSET not in batch.columns:
             return self._complete(batch, keep_weightless)
         chosen = np.flatnonzero(np.asarray(batch.columns[SUBSET]))
-        sample = self._complete(batch.without([SUBSET]).take(chosen), keep_weightless)
+        sample = self._complete(batch.having({}, without=[SUBSET]).take(chosen), keep_weightless)
         kept = chosen if sample.kept is None else chosen[sample.kept]
         return replace(sample, kept=kept, excluded=batch.size - len(chosen))
 

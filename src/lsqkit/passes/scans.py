@@ -2,14 +2,14 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from lsqkit import batch as batches
-from lsqkit.batch import Batch, Column, Partition, RowNames, Scan, batches_of
+from lsqkit.batch import Batch, Column, Part, Partition, RowNames, Scan, batches_of, read_with
 from lsqkit.errors import OptionError
 
 
@@ -93,17 +93,6 @@ class Sliced(Wrapper):
 
 
 @dataclass(frozen=True)
-class _Extended:
-    partition: Partition
-    size: int
-    columns: Mapping[str, Column]
-    without: Collection[str]
-
-    def read(self) -> Batch:
-        return self.partition.read().without(self.without).having(self.columns)
-
-
-@dataclass(frozen=True)
 class WithArrays(Wrapper):
     """Adds columns given as arrays. Partitions of unknown length are counted here, once, to line up."""
 
@@ -124,7 +113,8 @@ class WithArrays(Wrapper):
             end = start + self.sizes[index]
             if all(len(array) >= end for array in self.arrays.values()):
                 columns = {name: array[start:end] for name, array in self.arrays.items()}
-                yield _Extended(partition, end - start, columns, self.without)
+                part = read_with(partition, partial(Batch.having, columns=columns, without=self.without))
+                yield Part(part.read, end - start)
             start = end
         check_lengths(self.arrays, start)
 

@@ -5,8 +5,9 @@ So lags still reach them, and results by row line up with the data.
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from functools import partial
 
-from lsqkit.batch import Batch, Partition
+from lsqkit.batch import Batch, Partition, read_with
 from lsqkit.design.standalone import holds
 from lsqkit.errors import LsqkitError, OptionError
 from lsqkit.passes.row_options import SUBSET
@@ -21,23 +22,12 @@ class Chosen(Wrapper):
     spent: Collection[str]
 
     def partitions(self) -> Iterator[Partition]:
-        return (_Marked(partition, self.condition, self.spent) for partition in self.scan.partitions())
+        mark = partial(_marked, self.condition, self.spent)
+        return (read_with(partition, mark) for partition in self.scan.partitions())
 
 
-@dataclass(frozen=True)
-class _Marked:
-    partition: Partition
-    condition: str
-    spent: Collection[str]
-
-    @property
-    def size(self) -> int | None:
-        return self.partition.size
-
-    def read(self) -> Batch:
-        batch = self.partition.read()
-        try:
-            chosen = holds(self.condition, batch)
-        except LsqkitError as error:
-            raise OptionError(f"subset= cannot be worked out. {error}") from None
-        return batch.without(self.spent).having({SUBSET: chosen})
+def _marked(condition: str, spent: Collection[str], batch: Batch) -> Batch:
+    try:
+        return batch.having({SUBSET: holds(condition, batch)}, without=spent)
+    except LsqkitError as error:
+        raise OptionError(f"subset= cannot be worked out. {error}") from None

@@ -118,16 +118,15 @@ class Summing:
         return accumulate(replace(rows, counts=copies).take(np.flatnonzero(copies)), self.output_products)[0]
 
     def merge(self, first: Sums, second: Sums) -> Sums:
-        design = self.encoder.design
         row_counts = first.row_counts + second.row_counts
         if not (first.folds and second.folds):
             return replace(first if first.folds else second, row_counts=row_counts)
         levels = united(first.levels, second.levels)
-        width = check_width(design, levels)
+        width = check_width(self.encoder.design, levels)
         folds: dict[int, Moments] = {}
         # Each part numbered its rows from 0, so the later one's folds turn to carry on the count.
         for part, turn in (first, 0), (second, 0 if self.encoder.row_options.cluster else first.row_counts.n):
-            positions = design.relocate(part.levels, levels)
+            positions = self.encoder.design.relocate(part.levels, levels)
             for number, moments in part.folds.items():
                 fold = (number + turn) % self.folds
                 moved = moments.widened(positions, width)

@@ -134,14 +134,13 @@ class Grid:
     def rows(self) -> Extended:
         """The mean of each cell's `design_rows`."""
         size = self.size(self.shown)
-        design = self.predictors.design
         if size * len(self.model.columns.names) > limits.COLUMNS**2:
             raise LimitError(f"{size:,} means are too many for a fit with this many terms.")
         cells = {}
         offset = Extended.zeros(size, 1)
-        for place, term in enumerate(design.terms):
+        for place, term in enumerate(self.predictors.design.terms):
             cells[place] = self._mean([v.node for v in term.variables], methodcaller("of_term", term))
-        for node in design.formula.offsets:
+        for node in self.predictors.design.formula.offsets:
             offset += self._mean([node], methodcaller("of_expression", node))
         return design_rows(self.model.encoder, cells, offset, constant=1.0)
 

@@ -91,9 +91,8 @@ def _summed(model: Unbiased, asked: list[Node], count: int, encoder: Encoder, ba
 def _derivative(predictors: Predictors, column: Node, totals: Totals) -> Extended:
     """By the product rule, a term has a part for each of its variables that the column enters."""
     design = predictors.design
-    values = totals.values
     changes = {
-        index: column_slopes(variable.node, column.text, values)
+        index: column_slopes(variable.node, column.text, totals.values)
         for index, variable in enumerate(design.variables)
         if not variable.is_factor and column.text in variable.node.names()
     }
@@ -103,29 +102,27 @@ def _derivative(predictors: Predictors, column: Node, totals: Totals) -> Extende
             cells[number] = reduce(add, parts)
     offset = Extended.zeros(1, 1)
     for node in design.formula.offsets:
-        offset += totals.of_column(column_slopes(node, column.text, values)[0])
+        offset += totals.of_column(column_slopes(node, column.text, totals.values)[0])
     return design_rows(predictors.encoder, cells, offset, constant=0.0)
 
 
 def _steps(predictors: Predictors, factor: Node, totals: Totals) -> Extended:
     """Every row is given each level in turn, and the baseline's sums are taken from the others'."""
-    design = predictors.design
     levels = predictors.levels_of(factor).names
-    batch = totals.values.batch
 
     def at(k: int) -> Totals:
-        labels = Labels(np.zeros(batch.size, np.int32), (levels[k],))
-        return replace(totals, values=predictors.supposing(batch, {factor: labels}))
+        labels = Labels(np.zeros(totals.values.batch.size, np.int32), (levels[k],))
+        return replace(totals, values=predictors.supposing(totals.values.batch, {factor: labels}))
 
     cells = {}
     offset = Extended.zeros(len(levels), 1)
-    for number, term in enumerate(design.terms):
+    for number, term in enumerate(predictors.design.terms):
         uses = [variable for variable in term.variables if factor in data_nodes(variable.node)]
         if len(uses) == 1 and uses[0].is_factor and factor_source(uses[0].node) == factor:
             cells[number] = _at_every_level(at(0), term, term.variables.index(uses[0]))
         elif uses:
             cells[number] = side_by_side([at(k).of_term(term).T for k in range(len(levels))]).T
-    for node in design.formula.offsets:
+    for node in predictors.design.formula.offsets:
         for k in range(len(levels) if factor in data_nodes(node) else 0):
             offset[k] += at(k).of_expression(node)[0]
 

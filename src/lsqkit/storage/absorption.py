@@ -29,11 +29,10 @@ def absorption_fields(absorption: Absorption) -> dict[str, Any]:
 
 def _factor_fields(factor: AbsorbedFactor) -> dict[str, Any]:
     columns = key_columns(factor.index.keys)
-    basis = factor.basis
     return {
         "keys": [spelt(column) if column.dtype.kind == "S" else column.tolist() for column in columns],
         "effects": list(factor.effects),
-        **{name: packed(getattr(basis, name)) for name in ("anchors", "mix", "inverse")},
+        **{name: packed(getattr(factor.basis, name)) for name in ("anchors", "mix", "inverse")},
     }
 
 

@@ -36,7 +36,6 @@ EARLY_ROWS = 2000
 
 def without_footer(block: Block, skip: int | None, notes: list[str]) -> Block:
     """The last block of a table, up to where its data ends. Totals need the user's word."""
-    layout = block.layout
     rows = list(block.records(tail=not skip))
     filled = [number for number, row in enumerate(rows) if not row.is_blank]
     if skip is None:
@@ -47,10 +46,10 @@ def without_footer(block: Block, skip: int | None, notes: list[str]) -> Block:
         raise OptionError(f"skip_footer={skip} is more rows than can be left off {block.file.title}.")
     else:
         end = filled[-skip - 1] + 1 if skip < len(filled) else 0
-    if layout.width == 1 and not skip:
+    if block.layout.width == 1 and not skip:
         # A quoted empty cell is a missing value even at the end, where blank lines are only padding.
         end = max((number + 1 for number, row in enumerate(rows) if row.text.strip()), default=end)
-    if not skip and any(len(row.cells) == layout.width and row.is_blank for row in rows[end:]):
+    if not skip and any(len(row.cells) == block.layout.width and row.is_blank for row in rows[end:]):
         notes.append(f"Blank rows at the end of {block.file.title} were skipped.")
     return block.before(rows[end].line) if end < len(rows) else block
 
