@@ -8,11 +8,12 @@ from dataclasses import replace
 import numpy as np
 
 from lsqkit.errors import SolveError
-from lsqkit.linalg.extended import Extended, Floats
+from lsqkit.linalg.extended import Extended, Floats, Indices
 from lsqkit.linalg.gradient import GRADIENT_ERROR, gradient
 from lsqkit.linalg.parallel import Share, in_parallel, part_of
 from lsqkit.linalg.refinement import refine
 from lsqkit.linalg.row_problem import RowProblem
+from lsqkit.linalg.rows import Rows, Sparse
 from lsqkit.linalg.solution import SMALLEST
 
 # What one run of iterations leaves of the gradient. Float64 could not vouch for less.
@@ -59,15 +60,22 @@ class _Equations:
         self.scaling = np.divide(1, np.sqrt(diagonal), out=np.zeros_like(norms), where=self.varying)
         self.sizes = problem.natural_sizes(damping)
 
+        self._sparse, self._columns = _without_empty_columns(problem.rows)
         self._ridges = self._spread(ridge * penalty)
         self._means, self._inverse = self._spread(self.means), self._spread(self.scaling**2)
         self.least = self._least_eigenvalue()
 
     def _spread(self, values: Floats) -> Floats:
-        """From the terms to the columns of the rows."""
+        """From the terms to the columns that are iterated on."""
         spread = np.zeros(self.problem.working_columns.layout.width)
         spread[self.problem.positions] = values
-        return spread
+        return spread[self._columns]
+
+    def _by_term(self, values: Floats) -> Floats:
+        """The other way."""
+        spread = np.zeros(self.problem.working_columns.layout.width)
+        spread[self._columns] = values
+        return spread[self.problem.positions]
 
     def _least_eigenvalue(self) -> float:
         """A bound, from the penalty's part of the diagonal. It allows for what centring cancels too."""
@@ -78,7 +86,7 @@ class _Equations:
             for row, term in zip(block, outsized, strict=True):
                 coef = self._spread(self.scaling * (np.arange(len(shrinkage)) == term))
                 coef[0] -= self._means @ coef
-                row[:] = self.scaled(self._product(coef)[self.problem.positions])[outsized]
+                row[:] = self.scaled(self._by_term(self._product(coef)))[outsized]
             # The other columns can cancel what these leave of each other, but only at their own penalty.
             others = shrinkage[shrinkage >= _OUTSIZED].min(initial=1.0)
             shrinkage[outsized] += max(np.linalg.eigvalsh(block)[0] - 100 * _REDUCTION, 0.0) * others
@@ -86,10 +94,9 @@ class _Equations:
         return float(shrinkage[shrinkage > 0].min(initial=1.0) / max(offset, 1.0))
 
     def _product(self, coef: Floats, offset: Floats | None = None) -> Floats:
-        """Z'W (offset + Z coef) + λ penalty coef, in the columns of the rows."""
+        """Z'W (offset + Z coef) + λ penalty coef, in the columns that are iterated on."""
         rows, dense = self.problem.rows, self.problem.dense
-        leading, sparse, weights = rows.leading, rows.sparse, rows.weights
-        assert sparse is not None
+        leading, sparse, weights = rows.leading, self._sparse, rows.weights
 
         def of(share: Share) -> Floats:
             at = part_of(rows.size, share)
@@ -112,7 +119,7 @@ class _Equations:
 
     def rounded_gradient(self, residuals: Floats) -> Floats:
         """Z'W residuals, in float64."""
-        return self._product(np.zeros_like(self._ridges), residuals)[self.problem.positions]
+        return self._by_term(self._product(np.zeros_like(self._ridges), residuals))
 
     def scaled(self, cross: Floats) -> Floats:
         """A gradient, as that of the centred and scaled columns."""
@@ -131,7 +138,7 @@ class _Equations:
             if squares <= goal or (
                 squares <= enough * len(step) and (residual * self._inverse * residual).max() <= enough
             ):
-                step = step[problem.positions] * size
+                step = self._by_term(step) * size
                 step[0] += problem.centred * cross[0] / problem.weights.sum()
                 return step[:, None]
             if problem.centred:
@@ -144,6 +151,19 @@ class _Equations:
             before, squares = squares, residual @ np.multiply(residual, self._inverse, out=spare)
             direction, spare = daxpy(direction, spare, a=squares / before), direction
         raise SolveError(_TOO_HARD)
+
+
+def _without_empty_columns(rows: Rows) -> tuple[Sparse, Indices | slice]:
+    """The sparse columns, and which of the rows' columns are left. With many non-zeros, all are left."""
+    sparse = rows.sparse
+    assert sparse is not None
+    if len(sparse.indices) > 3 * sparse.width:
+        return sparse, slice(None)
+    used = np.zeros(sparse.width, bool)
+    used[sparse.indices] = True
+    numbers = np.cumsum(used, dtype=np.int32) - 1
+    columns = np.flatnonzero(np.pad(used, (rows.leading, 0), constant_values=True))
+    return replace(sparse, indices=numbers[sparse.indices], width=int(used.sum())), columns
 
 
 def _refined(equations: _Equations, start: Extended, output: slice) -> tuple[Extended, Floats]:
