@@ -117,6 +117,23 @@ def test_the_rank_of_two_factors_with_slopes(graph, most, monkeypatch):
         assert lsqkit.fit(f"y ~ x | {factors}", data).df_resid == 89 - dummies(data, factors).shape[1]
 
 
+@pytest.mark.parametrize("banded_from", [0, np.inf])
+def test_rings_that_are_not_connected(banded_from, monkeypatch):
+    monkeypatch.setattr("lsqkit.absorbed.graphs._CELLS_FOR_A_BAND", banded_from)
+    row, (x, y, w) = np.arange(4000), np.random.default_rng(22).uniform(1, 9, (3, 4000))
+    data = {
+        "x": x,
+        "y": y,
+        "w": w,
+        "person": row // 4,
+        "firm": row % 111 + row // 2000 * 111,
+        "year": row % 4,
+    }
+    fit = lsqkit.fit("y ~ x | person + firm + year", data, weights="w")
+    terms = lsqkit.fit("y ~ x + C(firm) + C(year) | person", data, weights="w")
+    close([fit.coef[0], fit.std_error[0]], [terms.coef[0], terms.std_error[0]], 1e-13)
+
+
 def test_digits_allow_for_rounding_in_large_levels():
     rng = np.random.default_rng(21)
     x, z, noise = rng.integers(1 << 20, size=(3, 400_000))
@@ -126,7 +143,9 @@ def test_digits_allow_for_rounding_in_large_levels():
     assert exact.digits(fit.coef, terms.coef[1:3], terms.std_error[1:3]) >= fit.digits >= 12
 
 
-def test_a_long_chain():
+@pytest.mark.parametrize("banded_from", [0, np.inf])
+def test_a_long_chain(banded_from, monkeypatch):
+    monkeypatch.setattr("lsqkit.absorbed.graphs._CELLS_FOR_A_BAND", banded_from)
     rng = np.random.default_rng(4)
     row = np.arange(40_000)
     data = {"a": row // 4, "b": (row + 2).clip(max=39_999) // 4, "x": rng.standard_normal(len(row))}

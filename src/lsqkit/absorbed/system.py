@@ -14,6 +14,7 @@ import numpy as np
 
 from lsqkit import _kernel
 from lsqkit.absorbed.cells import Cells
+from lsqkit.absorbed.graphs import graph_solver
 from lsqkit.absorbed.search import Map, Search
 from lsqkit.errors import SolveError
 from lsqkit.keys import KeyIndex
@@ -28,7 +29,7 @@ _ROUNDING = 1e-15
 _ZERO = 1e-10
 # Up to this many unknowns are solved directly, and a factor with up to that many levels needs no graph.
 _FEW_UNKNOWNS, _FEW_LEVELS = 200, 32
-_PATIENT_STEPS, _MOST_STEPS, _MOST_INNER_STEPS = 100, 20_000, 12
+_PATIENT_STEPS, _MOST_STEPS = 100, 20_000
 
 
 @dataclass(frozen=True)
@@ -147,16 +148,9 @@ class System:
             return None
         index, (keys, weights) = KeyIndex(), map(np.concatenate, zip(*found, strict=True))
         codes = index.add(keys)
-        graph = _kernel.Laplacian(index.keys, level_totals(weights, codes, len(index)), len(scaling))
-        # The inner steps cost about as much as one pass over the cells.
-        steps = int(np.clip(self.starts[-1] // (3 * (len(index) + len(scaling))), 1, _MOST_INNER_STEPS))
-
-        def precondition(residual: Floats) -> Floats:
-            step = residual.copy()
-            graph.solve(step, steps)
-            return step + residual * scaling
-
-        return precondition
+        totals = level_totals(weights, codes, len(index))
+        solve = graph_solver(index.keys, totals, len(scaling), int(self.starts[-1]))
+        return lambda residual: solve(residual) + residual * scaling
 
     def _finish(self, search: Search) -> None:
         """Scaling does for a well-connected graph, and a graph with few edges is worth factoring at once."""
