@@ -102,3 +102,11 @@ def test_integer_clusters_do_not_load_polars():
         "lsqkit.fit_arrays(x, x**2, cluster=x % 3).std_error; sys.exit('polars' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+@pytest.mark.parametrize(("dtype", "least", "step"), [("i2", -(2**15), 1), ("i4", 7, 3), ("i8", -(2**63), 2)])
+def test_shuffled_identifiers_keep_their_order(dtype, least, step):
+    keys = (least + step * np.random.default_rng(0).integers(5000, size=100_000)).astype(dtype)
+    distinct, codes = np.unique(keys, return_inverse=True)
+    labels = Labels.of(keys)
+    assert labels.values.tolist() == distinct.tolist() and (labels.codes == codes).all()

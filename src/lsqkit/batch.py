@@ -17,6 +17,7 @@ from lsqkit.keys import (
     example_rows,
     joint_codes,
     keys_of,
+    numbered,
     spelt,
 )
 
@@ -73,9 +74,8 @@ class Labels:
         if column.dtype.kind == "f":
             # Keys are compared as bytes, so -0.0 must become 0.0, and a long double lose its padding.
             column = (column.astype(np.float64) if column.itemsize > 8 else column) + 0
-        index = KeyIndex()
-        codes = index.add(column)
-        return Labels(codes, as_keys(index.keys), _ORDERS.get(column.dtype.kind, "text"))
+        codes, distinct = numbered(column)
+        return Labels(codes, as_keys(distinct), _ORDERS.get(column.dtype.kind, "text"))
 
     @staticmethod
     def combined(columns: "Sequence[Column]") -> "Labels":

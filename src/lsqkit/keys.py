@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 Codes: TypeAlias = NDArray[np.int32]
 Keys: TypeAlias = NDArray[Any]
+_MANY = 100_000
 
 
 class KeyIndex:
@@ -120,6 +121,20 @@ class LabelIndex:
         index._count = int(kept.sum())
         index._renumbered = renumbering(kept)
         return index
+
+
+def numbered(keys: Keys) -> tuple[Codes, Keys]:
+    """The code of each key, and the distinct keys. Shuffled identifiers keep their order, for the cache."""
+    shuffled = keys.dtype.kind == "i" and len(keys) >= _MANY and np.ptp(keys[:64].astype(float)) > 1000
+    least = int(keys.min()) if shuffled else None
+    if least is None or (span := int(keys.max()) - least + 1) > len(keys) // 2:
+        index = KeyIndex()
+        return index.add(keys), index.keys
+    codes = np.subtract(keys, np.int64(least), out=np.empty(len(keys), np.int32), casting="unsafe")
+    counts = np.zeros((span, 1))
+    _kernel.add_by_code([(np.ones(1), None)], codes, None, counts)
+    used = counts[:, 0] > 0
+    return codes if used.all() else renumbering(used).take(codes), least + np.flatnonzero(used)
 
 
 def joint_codes(parts: Sequence[Codes]) -> Codes:

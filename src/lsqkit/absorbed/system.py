@@ -65,16 +65,9 @@ class System:
         slopes = [basis.at(*at) for basis, at in each_factor]
         self.columns = [(k, d) for k in others for d in range(1 + len(slopes[k]))]
         unknowns = np.empty((len(cells), len(self.columns)), np.int32)
-
-        def fill(share: Share) -> None:
-            own = part_of(len(cells), share)
-            for column, (k, d) in zip(unknowns[own].T, self.columns, strict=True):
-                codes = cells.positions[k].codes[own]
-                np.add(
-                    codes * (1 + len(slopes[k])) if slopes[k] else codes, self.places[k].start + d, out=column
-                )
-
-        in_parallel(fill, 4 * unknowns.size)
+        for column, (k, d) in zip(unknowns.T, self.columns, strict=True):
+            codes = cells.positions[k].codes
+            np.add(codes * (1 + len(slopes[k])) if slopes[k] else codes, self.places[k].start + d, out=column)
         values = None
         if len(self.columns) > len(others):
             values = np.column_stack(
