@@ -20,6 +20,8 @@ def main(names: list[str]) -> None:
     # These pin OpenBLAS to an older kernel, which would slow the peers. They must go before NumPy loads.
     for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
         os.environ.pop(variable, None)
+    # NumPy and SciPy each have an OpenBLAS, and the idle threads of one would hold the cores from the other.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
 
     import numpy  # noqa: F401
     from threadpoolctl import threadpool_info

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 # BLAS threads spin for a while after a call, and would slow whichever tool is timed next.
-_SETTLE_SECONDS = 0.3
+_SETTLE_SECONDS = 0.1
 
 
 def timed(call: Callable[[], Any], repeats: int = 7, budget: float = 6.0) -> tuple[float, Any]:
