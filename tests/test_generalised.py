@@ -148,3 +148,9 @@ def test_a_correlation_that_tends_to_one_is_an_error():
     t = np.arange(60.0)
     with pytest.raises(lsqkit.SolveError, match="tends to 1"):
         lsqkit.fit("y ~ 1", {"y": t**2}, correlation="ar1")
+
+
+def test_ar1_without_weights_is_as_with_equal_ones():
+    data, options = series(years=40, offset=1e6), {"correlation": "ar1", "time": "year", "unit": "firm"}
+    plain = lsqkit.fit("y + y2 ~ x + z", data, **options)
+    same_fit(plain, lsqkit.fit("y + y2 ~ x + z", data, weights=1, **options))

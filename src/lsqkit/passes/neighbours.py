@@ -12,8 +12,9 @@ import numpy as np
 from lsqkit.batch import Batch
 from lsqkit.errors import OptionError
 from lsqkit.linalg.autoregression import Neighbours
-from lsqkit.linalg.extended import Floats, Indices
+from lsqkit.linalg.extended import Extended, Floats, Indices, Mask
 from lsqkit.linalg.influence import Influence
+from lsqkit.linalg.moments import accumulate
 from lsqkit.linalg.rows import Rows
 from lsqkit.passes.calendar import Calendar
 from lsqkit.passes.dataset import Dataset
@@ -21,7 +22,7 @@ from lsqkit.passes.row_options import RowOptions
 from lsqkit.passes.scratch import scratch
 from lsqkit.passes.time_order import Dated
 
-_PIECE_ROWS = 1 << 13
+_PIECE_ROWS = 1 << 15
 
 
 @dataclass(frozen=True)
@@ -62,28 +63,51 @@ def _runs(
     influence: Influence, options: RowOptions, calendar: Calendar | None, rows: Rows, batch: Batch
 ) -> _Runs:
     dated = Dated.of(batch, options)
-    width = influence.whiten.rank + len(influence.unit)
     order, places = dated.in_order(calendar, apart=1)
-    starting = np.append(True, np.diff(places) > 1)
-    is_edge = starting | np.append(starting[1:], True)
-
-    edges = []
-    differences = np.zeros((width, width))
-    before = np.zeros(width)
-    for at, piece in (rows if order is None else rows.take(order)).pieces(2 * width):
-        own = influence.weighted_rows(piece)
-        edges.append(own[is_edge[at]])
-        change = np.empty_like(own)
-        np.subtract(own[1:], own[:-1], out=change[1:])
-        change[0] = own[0] - before
-        change[starting[at]] = 0.0
-        differences += change.T @ change
-        before = own[-1]
-    starts = np.flatnonzero(starting)
-    lengths = np.diff(starts, append=rows.size)
+    linked = np.diff(places) == 1
+    starts = np.flatnonzero(np.append(True, ~linked))
+    inner = np.pad(linked[:-1] & linked[1:], 1)[: rows.size]
+    rows = rows if order is None else rows.take(order)
     return _Runs(
-        dated.take(starts if order is None else order[starts]), lengths, np.vstack(edges), differences
+        starts=dated.take(starts if order is None else order[starts]),
+        lengths=np.diff(starts, append=rows.size),
+        edges=influence.weighted_rows(rows.take(np.flatnonzero(~inner))),
+        differences=_differences(influence, rows, linked),
     )
+
+
+def _differences(influence: Influence, rows: Rows, linked: Mask) -> Floats:
+    """The cross products of the differences between the rows that are linked to the next."""
+    exact = all(part.lo is None for part in (*rows.dense, rows.observed))
+    plain = influence.joint is not None and exact and rows.sparse is None and rows.weights is None
+    width = influence.whiten.rank + len(influence.unit)
+    total = np.zeros((width, width))
+    for start in range(0, len(linked), _PIECE_ROWS):
+        links = linked[start : start + _PIECE_ROWS]
+        piece = rows.take(slice(start, start + _PIECE_ROWS + 1))
+        if not plain:
+            changes = _changes(influence.weighted_rows(piece), links)
+            total += changes.T @ changes
+        elif links.any():
+            total += _of_plain_columns(influence, piece, links)
+    return total
+
+
+def _changes(values: Floats, links: Mask) -> Floats:
+    changes = values[1:] - values[:-1]
+    return changes if links.all() else changes[links]
+
+
+def _of_plain_columns(influence: Influence, rows: Rows, links: Mask) -> Floats:
+    """They are quicker to difference as they stand, and to whiten only in the sums."""
+    assert influence.joint is not None
+    *terms, outputs = (Extended(_changes(part.hi, links)) for part in (*rows.dense, rows.observed))
+    moments = accumulate(Rows(len(outputs), tuple(terms), None, outputs))[0].unshifted()
+    rank, m = influence.whiten.rank, len(influence.unit)
+    whitener = np.vstack([influence.joint.matrix.hi[1:], -np.eye(m, rank + m, rank)])
+    whitener[:, rank:] /= -influence.unit
+    whitener = np.ldexp(whitener, moments.exponent[1:, None])
+    return (Extended(whitener.T) @ (moments.gram[1:, 1:] @ whitener)).hi
 
 
 def _joined(runs: _Runs, calendar: Calendar | None) -> Neighbours:
