@@ -1,7 +1,7 @@
 """The rows that pass from a source to a design: plain NumPy columns, a bounded number at a time."""
 
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
@@ -164,6 +164,22 @@ class Batch:
     locate: Callable[[int], str]
     notes: tuple[str, ...] = ()
     file: str = ""  # the title of the file that the rows come from
+    _totals: dict[str, float] = field(default_factory=dict, init=False, repr=False, compare=False)
+
+    def totals(self) -> Mapping[str, float]:
+        """The sum of each vector of floats, found once. It is finite only if every value is."""
+        if not self._totals and (vectors := self.vectors("f")):
+            with np.errstate(all="ignore"):
+                self._totals.update({name: float(np.add.reduce(x, 0, float)) for name, x in vectors.items()})
+        return self._totals
+
+    def vectors(self, kinds: str) -> dict[str, NDArray[Any]]:
+        """The columns with one value a row, of those kinds of dtype."""
+        return {
+            name: column
+            for name, column in self.columns.items()
+            if isinstance(column, np.ndarray) and column.ndim == 1 and column.dtype.kind in kinds
+        }
 
     def read(self) -> "Batch":
         """A batch is a partition that has been read already."""

@@ -84,9 +84,9 @@ class Table(Source):
 
     def _prepared(self, name: str, role: Role) -> Column | pl.Series:
         values = self._column(self.position(name))
-        if isinstance(values, pl.Series) and role not in LABEL_ROLES and values.dtype.is_numeric():
+        if isinstance(values, pl.Series) and role not in LABEL_ROLES and (dtype := values.dtype).is_numeric():
             # Any copy that it needs is made a batch at a time.
-            is_view = values.dtype == pl.Float64 and values.n_chunks() == 1 and not values.has_nulls()
+            is_view = isinstance(dtype, pl.Float64) and values.n_chunks() == 1 and not values.null_count()
             return values.to_numpy() if is_view else values
         return to_column(values, role, name, RowNames())
 
@@ -97,7 +97,10 @@ def _rows_of(held: Column | pl.Series, start: int, size: int) -> Column | pl.Ser
 
 
 def from_pandas(frame: Any) -> Table:
-    columns = [column for _, column in frame.items()]
+    # Making a Series costs more than copying a short column does.
+    is_small = len(frame) < 10_000 and frame.size < 2 * batch.BATCH_CELLS
+    as_matrix = is_small and all(dtype == np.float64 for dtype in frame.dtypes.tolist())
+    columns = frame.to_numpy().T if as_matrix else [column for _, column in frame.items()]
     table = Table(frame.columns, columns.__getitem__, len(frame), index_names=frame.index.names)
     table.index = frame.index
     return table

@@ -13,13 +13,12 @@ from lsqkit.design.bases import State
 from lsqkit.design.coding import CodedTerm, Variable
 from lsqkit.design.expressions import Evaluator, Kind
 from lsqkit.design.levels import Levels, LevelSet
-from lsqkit.design.protocol import INTERCEPT, Columns, Encoded, Term
+from lsqkit.design.protocol import Columns, Encoded
 from lsqkit.design.structure import Structure, structure_of
 from lsqkit.design.syntax import Node
 from lsqkit.design.terms import Formula
 from lsqkit.linalg.extended import Floats, Indices, Mask, side_by_side
 from lsqkit.linalg.rows import Rows
-from lsqkit.linalg.working_columns import Layout
 
 
 @dataclass(frozen=True)
@@ -114,14 +113,10 @@ class FormulaDesign:
         if self.fixed_levels is not None:
             return self.fixed_levels
         values = self.evaluator(batch)
-        return {
-            v.name: LevelSet.of(values.labels(v.node))
-            for v in self.structure.encoded_variables
-            if v.is_factor
-        }
+        return {v.name: LevelSet.of(values.labels(v.node)) for v in self.structure.factors}
 
     def width(self, levels: Levels) -> int:
-        return 1 + sum(term.width(levels) for term in self.structure.encoded_terms)
+        return self.structure.dense_width + sum(term.width(levels) for term in self.structure.sparse_terms)
 
     def relocate(self, old: Levels, new: Levels) -> Indices:
         starts, width = self.structure.starts(old)
@@ -138,37 +133,36 @@ class FormulaDesign:
 
     def columns(self, levels: Levels, instruments: bool = False) -> Columns:
         """With `instruments`, theirs follow the terms'."""
-        starts, width = self.structure.starts(levels)
-        names, positions, rounding = ([INTERCEPT], [0], [0.0]) if self.formula.intercept else ([], [], [])
-        terms = []
-        wanted = self.structure.encoded_terms if instruments else self.terms
-        for term, start in zip(wanted, starts, strict=False):
-            shown, cells = term.shown(levels)
-            label = ":".join(variable.name for variable in term.variables)
-            terms.append(Term(label, range(len(names), len(names) + len(shown)), frozenset(term.indices)))
-            names += shown
-            positions += [start + cell for cell in cells]
-            rounding += [max(variable.rounding for variable in term.variables)] * len(shown)
-
-        centring = None
-        errors = np.array(rounding)
-        if self.centres:
-            rungs = {
-                base.label(): [terms[t].columns[k] for t, k in ladder]
-                for base, ladder in self.structure.ladders.items()
-            }
-            errors[[column for ladder in rungs.values() for column in ladder[1:]]] = 0.0
-            centring = powers.centring(rungs, self.centres, self.formula.intercept)
-        return Columns(tuple(names), Layout(np.array(positions, np.intp), width, errors, centring), terms)
+        structure = self.structure
+        columns = (
+            structure.columns(levels, instruments)
+            if structure.factors or instruments
+            else structure.fixed_columns
+        )
+        if not self.centres:
+            return columns
+        rungs = {
+            base.label(): [columns.terms[t].columns[k] for t, k in ladder]
+            for base, ladder in structure.ladders.items()
+        }
+        rounding = columns.layout.rounding.copy()
+        rounding[[column for ladder in rungs.values() for column in ladder[1:]]] = 0.0
+        centring = powers.centring(rungs, self.centres, self.formula.intercept)
+        return replace(columns, layout=replace(columns.layout, rounding=rounding, centring=centring))
 
     def encode(self, batch: Batch, levels: Levels, outputs: bool = True, strict: bool = True) -> Encoded:
         values = self.evaluator(batch, strict)
-        # Predictions need neither the outputs nor the instruments.
-        numbers, codes, faults = encoding.variable_values(self.structure, values, levels, instruments=outputs)
-        columns = encoding.dense_columns(self.structure, values, numbers, centres=self.centres)
-        sparse = encoding.sparse_columns(
-            self.structure, levels, numbers=numbers, codes=codes, size=batch.size
-        )
+        if self.structure.is_plain:
+            columns, sparse, faults = tuple(map(values.column, self.measured)), None, {}
+        else:
+            # Predictions need neither the outputs nor the instruments.
+            numbers, codes, faults = encoding.variable_values(
+                self.structure, values, levels, instruments=outputs
+            )
+            columns = encoding.dense_columns(self.structure, values, numbers, centres=self.centres)
+            sparse = encoding.sparse_columns(
+                self.structure, levels, numbers=numbers, codes=codes, size=batch.size
+            )
 
         offset = reduce(add, map(values.number, self.formula.offsets)) if self.formula.offsets else None
         observed = side_by_side([values.number(node) for node in self.formula.outputs]) if outputs else None

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
+import numpy as np
+
 from lsqkit.batch import Role
 from lsqkit.design import powers
 from lsqkit.design.bases import BASES
@@ -22,10 +24,11 @@ from lsqkit.design.expressions import UNITS, Kind
 from lsqkit.design.lags import with_shifted_columns
 from lsqkit.design.levels import Levels
 from lsqkit.design.parser import parse_formula
-from lsqkit.design.protocol import FLOAT32_ROUNDING, FLOAT64_ROUNDING
+from lsqkit.design.protocol import FLOAT32_ROUNDING, FLOAT64_ROUNDING, INTERCEPT, Columns, Term
 from lsqkit.design.reading import roles_of
 from lsqkit.design.syntax import Node
 from lsqkit.design.terms import Formula, expand
+from lsqkit.linalg.working_columns import Layout
 
 
 @lru_cache(maxsize=32)
@@ -85,6 +88,19 @@ class Structure:
         first_stage = replace(formula, terms=exogenous + formula.instruments)
         return (*self.terms, *list(coded(first_stage, self.encoded_variables, True))[len(exogenous) :])
 
+    @cached_property
+    def factors(self) -> tuple[Variable, ...]:
+        return tuple(variable for variable in self.encoded_variables if variable.is_factor)
+
+    @cached_property
+    def sparse_terms(self) -> tuple[CodedTerm, ...]:
+        return tuple(term for term in self.encoded_terms if term.sparse)
+
+    @cached_property
+    def dense_width(self) -> int:
+        """The columns of `Rows` that involve no factor."""
+        return 1 + sum(term.width({}) for term in self.encoded_terms if not term.sparse)
+
     def starts(self, levels: Levels) -> tuple[list[int], int]:
         """Where each encoded term begins in `Rows`, the dense ones first, and where they end."""
         starts = [0] * len(self.encoded_terms)
@@ -93,6 +109,26 @@ class Structure:
             starts[index] = width
             width += term.width(levels)
         return starts, width
+
+    def columns(self, levels: Levels, instruments: bool = False) -> Columns:
+        """Before any power is centred."""
+        starts, width = self.starts(levels)
+        names, positions, rounding = ([INTERCEPT], [0], [0.0]) if self.formula.intercept else ([], [], [])
+        terms = []
+        wanted = self.encoded_terms if instruments else self.terms
+        for term, start in zip(wanted, starts, strict=False):
+            shown, cells = term.shown(levels)
+            label = ":".join(variable.name for variable in term.variables)
+            terms.append(Term(label, range(len(names), len(names) + len(shown)), frozenset(term.indices)))
+            names += shown
+            positions += [start + cell for cell in cells]
+            rounding += [max(variable.rounding for variable in term.variables)] * len(shown)
+        return Columns(tuple(names), Layout(np.array(positions, np.intp), width, np.array(rounding)), terms)
+
+    @cached_property
+    def fixed_columns(self) -> Columns:
+        """Those of a formula with no factors, which no rows can change."""
+        return self.columns({})
 
     @cached_property
     def predictors(self) -> dict[str, Role]:

@@ -1,5 +1,6 @@
 """From a batch to the rows that count, encoded and weighted. Those that do not count are dropped."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -78,7 +79,10 @@ class Encoder:
 
     def _complete(self, batch: Batch, keep_weightless: bool) -> Sample:
         missing: dict[str, Mask] = {}
+        totals = batch.totals()
         for name, column in batch.columns.items():
+            if name in totals and math.isfinite(totals[name]):
+                continue
             if (rows := self._missing(name, column, batch)) is not None and rows.any():
                 missing[name] = rows
         if isinstance(self.design, FormulaDesign):

@@ -100,13 +100,12 @@ class RowCounts:
 
 
 def _means(sample: Sample) -> dict[str, float]:
-    counts = sample.counts
-    n = sample.batch.size if counts is None else counts.sum()
-    means = {}
-    for name, column in sample.batch.columns.items():
-        if isinstance(column, np.ndarray) and column.ndim == 1 and column.dtype.kind in "biufmM":
-            means[name] = _total(column, counts) / float(n)
-    return {name: mean for name, mean in means.items() if math.isfinite(mean)}
+    batch, counts = sample.batch, sample.counts
+    n = batch.size if counts is None else float(counts.sum())
+    totals = dict(batch.totals())
+    for name, column in batch.vectors("biumM" if counts is None else "biufmM").items():
+        totals[name] = _total(column, counts)
+    return {name: total / n for name, total in totals.items() if math.isfinite(total)}
 
 
 @np.errstate(all="ignore")

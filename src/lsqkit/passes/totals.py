@@ -25,8 +25,7 @@ _TOLERANCE = 1e-3
 
 
 def _numbers(batch: Batch) -> list[NDArray[Any]]:
-    arrays = [column for column in batch.columns.values() if isinstance(column, np.ndarray)]
-    return [column for column in arrays if column.ndim == 1 and column.dtype.kind in "iuf"][:_MOST_COLUMNS]
+    return list(batch.vectors("iuf").values())[:_MOST_COLUMNS]
 
 
 def ends_stand_out(batch: Batch) -> bool:
