@@ -72,12 +72,12 @@ void bind_dense(nb::module_& m) {
     m.def(
         "multiply",
         [](nb::list blocks, Flat<const double> shift, In hi, In lo, bool exact, Out transposed, Part share,
-           Flat<const double> extent, Flat<bool> left) {
+           Flat<const double> extent, Flat<bool> left, Flat<const double> units) {
             const Index outputs = transposed.shape(1), rows = transposed.shape(2),
                         checked = extent.size() / 2;
             const auto columns = columns_of(blocks, rows);
             if (columns.size() != hi.shape(0) || checked > Index(columns.size()) ||
-                checked != Index(left.size()))
+                checked != Index(left.size()) || (units.data() && units.size() != columns.size()))
                 throw nb::value_error("shapes do not match");
             const Input matrix = input(hi, lo);
             Ranges ranges{checked, extent.data(), extent.data() + checked, left.data(), 0, 0};
@@ -89,12 +89,13 @@ void bind_dense(nb::module_& m) {
                               matrix,
                               outputs,
                               exact,
-                              output(transposed, 1, transposed.stride(1))},
+                              output(transposed, 1, transposed.stride(1)),
+                              units.data()},
                              ranges);
             return Part(ranges.outside, ranges.not_finite);
         },
         "blocks"_a, "shift"_a.none(), "hi"_a, "lo"_a.none(), "exact"_a, "transposed"_a, "share"_a,
-        "extent"_a = nb::none(), "left"_a = nb::none());
+        "extent"_a = nb::none(), "left"_a = nb::none(), "units"_a = nb::none());
 }
 
 }  // namespace

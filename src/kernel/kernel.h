@@ -69,7 +69,8 @@ struct Product {
     Input matrix;
     Index outputs;
     bool exact;
-    Output out;  // row stride 1; a null lo is not wanted
+    Output out;           // row stride 1; a null lo is not wanted
+    const double* units;  // null, or for `multiply_bounded` a positive size for each column
 };
 
 // Limits for the last `width` columns of a product's table, which are checked while they are at hand.

@@ -61,6 +61,7 @@ def multiply(
     share: tuple[int, int],
     extent: Floats | None = None,
     left: NDArray[np.bool_] | None = None,
+    units: Floats | None = None,
 ) -> tuple[int, int]: ...
 def elementwise(
     operation: int, a_hi: Floats, a_lo: Floats | None, b_hi: Floats, b_lo: Floats | None, out: Floats

@@ -14,16 +14,21 @@ from lsqkit.linalg.refinement import refine
 from lsqkit.linalg.solution import SMALLEST
 
 _MOST_STARTS = 3
+# The quick products pay from this many outputs on, and are exact enough for a dual with this rate.
+_MANY_OUTPUTS, _MILD_RATE = 8, 1e-6
 
 
 def refined(dual: Dual, ridges: Floats) -> tuple[Extended, Floats, Floats]:
     """The working coefficients, a bound on their error, and the residuals times W^½."""
     wide, problem, gains = dual.wide, dual.wide.problem, dual.gains(ridges)
     multipliers = Extended.zeros(*wide.outputs.shape)
+    quick = (
+        len(ridges) >= _MANY_OUTPUTS and dual.rate < _MILD_RATE and not problem.working_columns.shift.any()
+    )
 
     def measure(coef: Extended) -> tuple[Floats, Floats]:
-        misfit = problem.residuals(coef) - multipliers * ridges / problem.weights[:, None]
-        imbalance = problem.transposed_times(multipliers) - coef * problem.penalty[:, None]
+        misfit = problem.residuals(coef, quick) - multipliers * ridges / problem.weights[:, None]
+        imbalance = problem.transposed_times(multipliers, quick) - coef * problem.penalty[:, None]
         return misfit.hi * wide.roots, imbalance.hi
 
     def correct(measured: tuple[Floats, Floats | None]) -> Floats:

@@ -117,11 +117,20 @@ class Extended:
 
 
 def product(
-    blocks: "_kernel.Blocks", rows: int, matrix: Extended, shift: Floats | None = None, exact: bool = True
+    blocks: "_kernel.Blocks",
+    rows: int,
+    matrix: Extended,
+    shift: Floats | None = None,
+    exact: bool = True,
+    units: Floats | None = None,
 ) -> Extended:
-    """(blocks side by side − shift) @ matrix. Inexact means float64."""
+    """(blocks side by side − shift) @ matrix. Inexact means float64.
+
+    `units` are positive sizes of the blocks' columns. They halve the time for a wide matrix, but an entry
+    then errs by about 1e-29 of max(|row| / units) · Σ units |column|, however small its own terms are.
+    """
     out = np.empty((2 if exact else 1, matrix.shape[1], rows))
-    multiply = partial(_kernel.multiply, blocks, shift, matrix.hi, matrix.lo, exact, out)
+    multiply = partial(_kernel.multiply, blocks, shift, matrix.hi, matrix.lo, exact, out, units=units)
     in_parallel(multiply, rows * len(matrix) * (matrix.shape[1] + 3))
     return Extended(out[0].T, out[1].T if exact else None)
 

@@ -5,7 +5,7 @@ Each function gives the working coefficients of the shifted outputs, and a bound
 
 import numpy as np
 
-from lsqkit.linalg.extended import ROUNDING, Extended, Floats
+from lsqkit.linalg.extended import ROUNDING, Extended, Floats, product
 from lsqkit.linalg.factorization import Factorization
 from lsqkit.linalg.moments import SUM_ERROR, Moments
 from lsqkit.linalg.parallel import each_in_parallel
@@ -20,7 +20,8 @@ def solve_alike(moments: Moments, factorization: Factorization) -> tuple[Extende
     """Where the outputs share the factor's penalty: one product with the inverse."""
     p, whitener = moments.width, factorization.cholesky.whitener
     inverse, norms = whitener.T @ whitener, moments.norms
-    coef = (moments.gram[:p, p:].T @ inverse).T
+    cross, units = moments.gram[:p, p:].T, np.maximum(norms[:p], 1e-150)
+    coef = product([(cross.hi, cross.lo)], len(cross), inverse, units=units).T
     return coef, np.outer(
         np.abs(inverse.hi) @ norms[:p], SUM_ERROR * (norms[p:] + norms[:p] @ np.abs(coef.hi))
     )

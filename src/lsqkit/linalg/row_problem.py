@@ -9,6 +9,7 @@ import numpy as np
 from lsqkit.linalg.extended import Extended, Floats, Indices, Mask, column_norms, product, side_by_side
 from lsqkit.linalg.penalty import Penalty
 from lsqkit.linalg.rows import Rows
+from lsqkit.linalg.summary import column_summary
 from lsqkit.linalg.working_columns import Layout, WorkingColumns
 
 if TYPE_CHECKING:
@@ -77,19 +78,12 @@ class RowProblem:
 
         Only a term whose coefficient must be 0, as it is constant, has a norm of 0.
         """
-        dense, weights, total = self.dense, self.weights, self.weights.sum()
-        weighted = dense if self.rows.weights is None else dense * weights[:, None]
-        sums = [np.array([total]), weighted.sum(axis=0)]
-        squares = [np.array([total]), np.einsum("ij,ij->j", dense, weighted)]
-        ranges = [np.ones(1), np.ones(dense.shape[1])]
-        tiny = squares[1] < _TINY
-        ranges[1][tiny] = np.abs(dense[:, tiny]).max(axis=0)
-        if self.rows.sparse is not None:
-            own_sums, own_squares, least, greatest = self.rows.sparse.summary(self.rows.weights)
-            sums.append(own_sums)
-            squares.append(own_squares)
-            ranges.append(greatest - least if self.centred else np.maximum(greatest, -least))
-        means, whole, spread = (np.concatenate(each)[self.positions] for each in (sums, squares, ranges))
+        rows, total = self.rows, self.weights.sum()
+        # The constant gets a range, since its coefficient is not 0.
+        parts = [np.array([[total], [total], [0.0], [1.0]]), column_summary(self.dense, rows.weights)]
+        parts += [] if rows.sparse is None else [rows.sparse.summary(rows.weights)]
+        means, whole, least, greatest = np.hstack(parts).take(self.positions, axis=1)
+        spread = greatest - least if self.centred else np.maximum(greatest, -least)
         means *= self.centred / total
         means[:1] = 0.0
         norms = np.sqrt(np.maximum(whole - total * means**2, 1e-15 * whole))
@@ -136,22 +130,26 @@ class RowProblem:
             coef[0] = self.rows.observed[0]
         return coef
 
-    def residuals(self, coef: Extended) -> Extended:
-        """y − Zβ"""
+    def residuals(self, coef: Extended, quick: bool = False) -> Extended:
+        """y − Zβ. If `quick`, the `product` has the columns' norms for units."""
         rows, predict = self.rows, self.working_columns.projection(coef)
         residuals = (rows.observed - predict.matrix[0]).copy()
+        norms = np.full(len(predict.shift), _TINY)
+        norms[self.positions] += self.means_and_norms[1]
         # The kernel copies runs of whole rows, which would not fit in the cache.
         for first in range(1, rows.leading, _COLUMNS_AT_ONCE):
             at = slice(first, min(first + _COLUMNS_AT_ONCE, rows.leading))
             part = rows.dense[0][:, at.start - 1 : at.stop - 1]
-            residuals -= product([(part.hi, part.lo)], rows.size, predict.matrix[at], predict.shift[at])
+            blocks, units = [(part.hi, part.lo)], norms[at] if quick else None
+            residuals -= product(blocks, rows.size, predict.matrix[at], predict.shift[at], units=units)
         if rows.sparse is not None:
             rows.sparse.add_product(residuals, -predict.matrix[rows.leading :])
         return residuals
 
-    def transposed_times(self, matrix: Extended) -> Extended:
-        """Z' @ matrix"""
-        return self.rows.transposed_times(matrix, self.working_columns.shift)[self.positions]
+    def transposed_times(self, matrix: Extended, quick: bool = False) -> Extended:
+        """Z' @ matrix, likewise."""
+        units = self.weights**-0.5 if quick else None
+        return self.rows.transposed_times(matrix, self.working_columns.shift, units)[self.positions]
 
     @property
     def constant(self) -> Mask:

@@ -209,11 +209,12 @@ class Rows:
             total.hi += self.sparse.rounded() @ matrix.hi[leading:]
         return total
 
-    def transposed_times(self, matrix: Extended, shift: Floats) -> Extended:
-        """(rows − shift)' @ matrix"""
+    def transposed_times(self, matrix: Extended, shift: Floats, units: Floats | None = None) -> Extended:
+        """(rows − shift)' @ matrix. `units` are the rows' sizes, as for `product`."""
         products = [matrix.sum()[None]]
         if self.dense:
-            products.append(side_by_side(self.dense).T @ matrix)
+            dense = side_by_side(self.dense).T
+            products.append(product([(dense.hi, dense.lo)], len(dense), matrix, units=units))
         if (shifted := shift[1 : self.leading].nonzero()[0]).size:
             products[1][shifted] = products[1][shifted] - products[0] * shift[1 + shifted, None]
         if self.sparse is not None:
