@@ -23,11 +23,11 @@ def fit_model(dataset: Dataset, spec: Spec, estimator: Estimator | None = None) 
 
     # Bases learn their centres and knots.
     dataset = dataset.sized_for_design()
-    encoder = learned(dataset.encoder, dataset.passes, estimator.centres_powers)
+    dataset = dataset.encoded_by(learned(dataset.encoder, dataset.passes, estimator.centres_powers))
 
     # The estimator sums the rows and solves. On the way it finds each factor's levels.
     # It is given the rows without the effects of any absorbed factors.
-    model, dataset = fit_within(estimator.fit, replace(dataset, encoder=encoder), spec)
+    model, dataset = fit_within(estimator.fit, dataset, spec)
     dataset.refuse_totals(model.row_counts)
     if np.isinf(model.solution.coef).any():
         raise NotFinite
@@ -35,7 +35,7 @@ def fit_model(dataset: Dataset, spec: Spec, estimator: Estimator | None = None) 
     # The covariance may take further passes. A penalised model has none.
     if isinstance(model, Unbiased):
         with blas_threads_for(model.row_counts, model.rank):
-            rows = replace(dataset, encoder=model.encoder)
+            rows = dataset.encoded_by(model.encoder)
             model = model.with_covariance(lambda fitted: estimate_covariance(fitted, rows))
 
     return _with_notes(without_leverages(model, dataset), dataset)
@@ -60,4 +60,4 @@ def update_model(model: Model, arriving: Dataset) -> Model:
 
 def _with_notes(model: Model, dataset: Dataset) -> Model:
     sentences = (*dataset.passes.scan.notes, *notes.about(model), *model.notes)
-    return replace(model, notes=tuple(dict.fromkeys(sentences)))
+    return replace(model, notes=tuple(dict.fromkeys(sentences))) if sentences else model

@@ -1,7 +1,7 @@
 """The design of `fit_arrays`: a dense or sparse matrix taken as it is."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -71,10 +71,10 @@ class MatrixDesign:
 
     def encode(self, batch: Batch, levels: Levels, outputs: bool = True, strict: bool = True) -> Encoded:
         matrix: Any = batch.columns["X"]
-        rows = Rows(batch.size, (), None, Extended.of(np.asarray(batch.columns["y"])) if outputs else None)
+        observed = Extended.of(np.asarray(batch.columns["y"])) if outputs else None
         if isinstance(matrix, np.ndarray):
-            return Encoded(replace(rows, dense=(Extended.of(matrix),)))
-        return Encoded(replace(rows, sparse=Sparse.of(matrix)))
+            return Encoded(Rows(batch.size, (Extended.of(matrix),), None, observed))
+        return Encoded(Rows(batch.size, (), Sparse.of(matrix), observed))
 
     def extent(self, batch: Batch, dense: Floats | None = None) -> Floats:
         matrix: Any = batch.columns["X"]

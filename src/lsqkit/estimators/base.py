@@ -48,7 +48,7 @@ def summed(dataset: Dataset, spec: Spec, folds: int = 1, shift: Floats | None = 
     sums = Summing(dataset.encoder, spec.output_products, folds, shift).over(dataset.passes)
     encoder = settled(dataset.encoder, sums.row_counts, sums.levels)
     check_terms(encoder, spec)
-    return replace(dataset, encoder=encoder), sums
+    return dataset.encoded_by(encoder), sums
 
 
 def check_terms(encoder: Encoder, spec: Spec) -> None:

@@ -92,11 +92,13 @@ def finish(problem: Problem, iterate: Iterate) -> Estimate:
     factorization, working, residuals = iterate.factorization, iterate.working, iterate.residuals
     moments, cholesky = problem.moments, iterate.factorization.cholesky
     shift = moments.shift[moments.width :]
-    rounding = 4 * ROUNDING * (moments.norms[moments.width :] + np.abs(shift) * factorization.norms[:1].sum())
+    rounding = 4 * ROUNDING * moments.norms[moments.width :]
+    if shifted := np.count_nonzero(shift):
+        rounding += 4 * ROUNDING * np.abs(shift) * factorization.norms[0]
     size = problem.size(working)
     if not iterate.measured:
         rounding = np.maximum(rounding, _UNRESOLVED * size)
-    if np.count_nonzero(shift):
+    if shifted:
         working, effects = working.copy(), cholesky.effects.copy()
         working[0], effects[0] = working[0] + shift, effects[0] + cholesky.root[0, :1] * shift
         factorization = replace(factorization, cholesky=replace(cholesky, effects=effects))

@@ -35,6 +35,9 @@ class Dataset:
         """The columns of the design's rows that involve no factor, which is known before any pass."""
         return self.encoder.design.width(defaultdict(lambda: LevelSet((), "text")))
 
+    def encoded_by(self, encoder: Encoder) -> "Dataset":
+        return Dataset(encoder, self.passes, self.may_have_totals)
+
     def sized_for_design(self) -> "Dataset":
         """In smaller batches, if bases make many columns of a few."""
         width = self.dense_width

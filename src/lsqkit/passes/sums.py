@@ -79,7 +79,8 @@ class Summing:
     def batch(self, batch: Batch) -> Sums:
         for trusting in (True, False):
             try:
-                return self._tally(batch, replace(self.encoder, trusting=trusting).sample(batch))
+                encoder = Encoder(self.encoder.design, self.encoder.row_options, trusting=trusting)
+                return self._tally(batch, encoder.sample(batch))
             except NotFinite:
                 continue
         if self.shift is not None:
