@@ -7,6 +7,7 @@ from scipy import sparse
 
 from lsqkit.linalg.extended import Extended
 from lsqkit.linalg.rows import Sparse
+from lsqkit.linalg.sparse_dual import SparseDual
 
 
 def drawn(rng, shape, density, values=True):
@@ -35,7 +36,8 @@ def test_products_keep_30_digits(shape, density, values, variant):
 
 @pytest.mark.parametrize("values", [True, False])
 @pytest.mark.parametrize("shape, density", [((2000, 40), 0.4), ((3, 500), 0.1), ((5, 1), 0.5)])
-def test_float64_products_agree_with_scipy(shape, density, values, variant):
+def test_float64_products_agree_with_scipy(shape, density, values, variant, monkeypatch):
+    monkeypatch.setattr("lsqkit.linalg.parallel._WORTH_A_THREAD", 1000)
     rng = np.random.default_rng(1)
     matrix, rows = drawn(rng, shape, density, values)
     matrix, rows = matrix[1:], rows.take(slice(1, None))
@@ -49,3 +51,15 @@ def test_float64_products_agree_with_scipy(shape, density, values, variant):
     dense = matrix.toarray()
     summary = [weights @ dense, weights @ dense**2, dense.min(axis=0), dense.max(axis=0)]
     np.testing.assert_allclose(rows.summary(weights), summary, atol=1e-9)
+
+
+@pytest.mark.parametrize("centred", [True, False])
+def test_the_dual_solves_the_normal_equations_unaided(centred, monkeypatch):
+    monkeypatch.setattr("lsqkit.linalg.parallel._WORTH_A_THREAD", 100)
+    rng = np.random.default_rng(2)
+    matrix, rows = drawn(rng, (60, 300), 0.05, True)
+    weights, ridges, cross = rng.uniform(1, 5, 60), rng.uniform(1, 2, 300), rng.standard_normal(300)
+    dense = matrix.toarray() - centred * (weights @ matrix) / weights.sum()
+    expected = np.linalg.solve(dense.T * weights @ dense + np.diag(ridges), cross)
+    found = SparseDual(rows, weights, ridges, centred).solve(cross, 1e-26)
+    np.testing.assert_allclose(found, expected, atol=1e-12)

@@ -86,8 +86,10 @@ INLINE double fused_sub(double a, double b, double c) { return ::fma(a, b, -c); 
 
 #if defined(VARIANT_portable)
 INLINE void prefetch(const double*) {}
+INLINE void prefetch_near(const void*) {}
 #else
 INLINE void prefetch(const double* p) { _mm_prefetch(reinterpret_cast<const char*>(p), _MM_HINT_T1); }
+INLINE void prefetch_near(const void* p) { _mm_prefetch(static_cast<const char*>(p), _MM_HINT_T0); }
 #endif
 
 INLINE bool any_nonzero(Vector a) {

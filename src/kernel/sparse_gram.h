@@ -6,7 +6,7 @@ namespace {
 
 constexpr Index kBandBytes = 4 << 20;  // a band stays in the last cache while the rows pass by
 constexpr Index kProductsPerVisit = 12;  // of a row, or else fewer passes over the rows are quicker
-constexpr Index kMirroredAtOnce = 32;
+constexpr Index kMirroredAtOnce = 32, kRowsAhead = 12;
 
 INLINE Scalar scaled_entry(const Accumulation& job, Index k) {
     const double scale = job.scale[job.leading + job.sparse.indices[k]];
@@ -57,6 +57,11 @@ void add_sparse_gram(const Accumulation& job) {
     for (Index band = job.share.index; band < bands; band += job.share.count) {
         const Index first = top(band), last = top(band + 1);
         for (Index row = 0; row < rows; ++row) {
+            const Index later = least(row + kRowsAhead, rows - 1);
+            for (Index k = next[later]; k < sparse.starts[later + 1]; k += 8) {
+                prefetch_near(sparse.indices + k);
+                if (sparse.hi) prefetch_near(sparse.hi + k);
+            }
             Index k = next[row];
             for (; k < sparse.starts[row + 1] && sparse.indices[k] < last; ++k)
                 if (sparse.indices[k] >= first) add_later_products(job, row, k);

@@ -15,6 +15,7 @@ from lsqkit.linalg.refinement import refine
 from lsqkit.linalg.row_problem import RowProblem
 from lsqkit.linalg.rows import Rows, Sparse
 from lsqkit.linalg.solution import SMALLEST
+from lsqkit.linalg.sparse_dual import SparseDual, iterate
 
 # What one run of iterations leaves of the gradient. Float64 could not vouch for less.
 _REDUCTION = 1e-14
@@ -22,6 +23,8 @@ _REDUCTION = 1e-14
 _TOLERANCE = 6e-16
 # Up to so many columns, which the penalty hardly touches, are checked for dependence among themselves.
 _MOST_OUTSIZED, _OUTSIZED = 30, 1e-9
+# The dual is slow if a column outweighs the rows by more than this, and inexact under a smaller eigenvalue.
+_HEAVIEST_IN_DUAL, _LEAST_IN_DUAL = 10, 1e-7
 _TOO_HARD = (
     "Conjugate gradients did not converge: the penalty is too small for such dependent columns. "
     "Raise it, or use standardize=True."
@@ -65,6 +68,13 @@ class _Equations:
         self._means, self._inverse = self._spread(self.means), self._spread(self.scaling**2)
         self.least = self._least_eigenvalue()
 
+        self._dual = None
+        wide = problem.rows.size < self.varying.sum() and problem.rows.leading == 1 and not self._inverse[0]
+        even = (norms**2 <= _HEAVIEST_IN_DUAL * damping * penalty)[self.varying].all()
+        if wide and even and self.least >= _LEAST_IN_DUAL:
+            ridges = np.where(self._inverse > 0, self._ridges, np.inf)[1:]
+            self._dual = SparseDual(self._sparse, problem.weights, ridges, problem.centred)
+
     def _spread(self, values: Floats) -> Floats:
         """From the terms to the columns that are iterated on."""
         spread = np.zeros(self.problem.working_columns.layout.width)
@@ -104,12 +114,12 @@ class _Equations:
             if dense.size:
                 fitted += dense[at] @ coef[1:leading]
             total = np.zeros(len(coef)) if share[0] else coef * self._ridges
-            own = replace(sparse, starts=sparse.starts[at.start : at.stop + 1])
-            own.add_normal_product(
+            sparse.run(at).add_normal_product(
                 total[leading:], coef[leading:], None if weights is None else weights[at], fitted
             )
             total[0] += fitted.sum()
-            total[1:leading] += fitted @ dense[at]
+            if dense.size:
+                total[1:leading] += fitted @ dense[at]
             return total
 
         total, *others = in_parallel(of, dense.size + len(sparse.indices))
@@ -127,30 +137,37 @@ class _Equations:
 
     def step(self, cross: Floats, enough: float = 0.0) -> Floats:
         """(p, 1): a change in the coefficients that leaves the `scaled` gradient small, or under `enough`."""
+        problem, inverse, size = self.problem, self._inverse, np.abs(self.scaled(cross)).max() or 1.0
+        residual = self._spread((cross - self.means * cross[0]) / size)
+        whole = residual @ (residual * inverse)
+        goal, enough = whole * _REDUCTION**2, min(enough / size, 1e100) ** 2
+
+        def done(squares: float) -> bool:
+            near = squares <= enough * len(residual)
+            return squares <= goal or (near and (residual * inverse * residual).max() <= enough)
+
+        step = np.zeros_like(residual)
+        if self._dual is not None and not done(whole):
+            # The dual does nearly all the work, but only the iterations below vouch for it.
+            step[1:] = self._dual.solve(residual[1:], max(goal, enough * len(step) / 100))
+            residual -= self._centred_product(step)
+        if not iterate(self._centred_product, inverse, step, residual, done, self._most_iterations):
+            raise SolveError(_TOO_HARD)
+        step = self._by_term(step) * size
+        step[0] += problem.centred * cross[0] / problem.weights.sum()
+        return step[:, None]
+
+    def _centred_product(self, coef: Floats) -> Floats:
+        """As `_product`, once a free intercept in `coef` has been set to take up the means."""
         from scipy.linalg.blas import daxpy
 
-        problem, size = self.problem, np.abs(self.scaled(cross)).max() or 1.0
-        residual = self._spread((cross - self.means * cross[0]) / size)
-        step, direction, spare = np.zeros_like(residual), residual * self._inverse, np.empty_like(residual)
-        squares = residual @ direction
-        goal, enough = squares * _REDUCTION**2, min(enough / size, 1e100) ** 2
-        for _ in range(self._most_iterations):
-            if squares <= goal or (
-                squares <= enough * len(step) and (residual * self._inverse * residual).max() <= enough
-            ):
-                step = self._by_term(step) * size
-                step[0] += problem.centred * cross[0] / problem.weights.sum()
-                return step[:, None]
-            if problem.centred:
-                direction[0] = -(self._means @ direction)
-            product = self._product(direction)
-            length = squares / (direction @ product)
-            daxpy(direction, step, a=length)
-            daxpy(product, residual, a=-length)
-            daxpy(self._means, residual, a=length * product[0])
-            before, squares = squares, residual @ np.multiply(residual, self._inverse, out=spare)
-            direction, spare = daxpy(direction, spare, a=squares / before), direction
-        raise SolveError(_TOO_HARD)
+        if not self.problem.centred:
+            return self._product(coef)
+        coef[0] = -(self._means @ coef)
+        product = self._product(coef)
+        daxpy(self._means, product, a=-product[0])
+        product[0] = 0.0
+        return product
 
 
 def _without_empty_columns(rows: Rows) -> tuple[Sparse, Indices | slice]:

@@ -54,12 +54,18 @@ class Sparse:
         values = None if self.values is None else self.values[entries]
         return Sparse(starts, self.indices[entries], values, self.width)
 
+    def run(self, rows: slice) -> "Sparse":
+        """Consecutive rows for the kernel alone, as their `starts` do not begin at 0."""
+        return replace(self, starts=self.starts[rows.start : rows.stop + 1])
+
     def rounded(self) -> "csr_array":
         """As a SciPy array, without the low parts."""
         from scipy.sparse import csr_array
 
         values = np.ones(len(self.indices)) if self.values is None else self.values.hi
-        return csr_array((values, self.indices, self.starts), shape=(len(self.starts) - 1, self.width))
+        # SciPy would widen all the indices to the type of the starts.
+        starts = self.starts.astype(np.int32) if len(values) < 2**31 else self.starts
+        return csr_array((values, self.indices, starts), shape=(len(starts) - 1, self.width))
 
     def densely(self) -> Extended:
         """As a matrix, with its zeros."""
@@ -85,10 +91,19 @@ class Sparse:
 
     def summary(self, weights: Floats | None = None) -> Floats:
         """(4, width): each column's Σ w x and Σ w x² in float64, and its least and greatest value."""
-        running = np.zeros((self.width, 5))
-        running[:, 3:] = np.inf, -np.inf
-        _kernel.sparse_summary(self.arrays, weights, running)
+
+        def of(share: Share) -> Floats:
+            at = part_of(len(self.starts) - 1, share)
+            running = np.tile([0.0, 0.0, 0.0, np.inf, -np.inf], (self.width, 1))
+            _kernel.sparse_summary(self.run(at).arrays, None if weights is None else weights[at], running)
+            return running
+
+        # Each share has sums of its own, which pays only where the columns are long.
+        running, *others = in_parallel(of, len(self.indices) - 40 * self.width)
         least, greatest = running.T[3:]
+        for other in others:
+            running[:, :3] += other[:, :3]
+            least[:], greatest[:] = np.minimum(least, other[:, 3]), np.maximum(greatest, other[:, 4])
         has_zero = running[:, 0] < len(self.starts) - 1
         np.minimum(least, 0.0, out=least, where=has_zero)
         np.maximum(greatest, 0.0, out=greatest, where=has_zero)

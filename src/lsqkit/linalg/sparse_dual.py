@@ -1,0 +1,85 @@
+"""Sparse ridge equations solved through their dual, which for few rows takes fewer and cheaper iterations."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from lsqkit.linalg.extended import Floats
+from lsqkit.linalg.parallel import Share, in_parallel, part_of
+from lsqkit.linalg.rows import Sparse
+
+_MOST_ITERATIONS = 2000
+
+
+def iterate(
+    product: Callable[[Floats], Floats],
+    inverse: Floats,
+    solution: Floats,
+    residual: Floats,
+    done: Callable[[float], bool],
+    most_iterations: int,
+) -> bool:
+    """Conjugate gradients in place, until `done` with Σ inverse residual². False if that never comes."""
+    from scipy.linalg.blas import daxpy
+
+    direction, spare = residual * inverse, np.empty_like(residual)
+    squares = residual @ direction
+    for _ in range(most_iterations):
+        if done(squares):
+            return True
+        image = product(direction)
+        length = squares / (direction @ image)
+        daxpy(direction, solution, a=length)
+        daxpy(image, residual, a=-length)
+        before, squares = squares, residual @ np.multiply(residual, inverse, out=spare)
+        direction, spare = daxpy(direction, spare, a=squares / before), direction
+    return False
+
+
+class SparseDual:
+    """(Z'Z + D⁻¹)⁻¹ as D − D Z'(I + Z D Z')⁻¹ Z D, where Z is weighted and perhaps centred."""
+
+    def __init__(self, sparse: Sparse, weights: Floats, ridges: Floats, centred: bool) -> None:
+        # The processor foresees where a column ends if its neighbours are as long. Runs keep the shares even.
+        runs = np.arange(sparse.width) * 256 // sparse.width
+        keys = 256 * runs + np.bincount(sparse.indices, minlength=sparse.width).clip(max=255)
+        self._order = np.argsort(keys.astype(np.uint16), kind="stable")
+        self._places = np.empty(sparse.width, np.int32)
+        self._places[self._order] = np.arange(sparse.width)
+        columns = replace(sparse, indices=self._places[sparse.indices]).rounded().T.tocsr()
+        if (weights != 1).any():
+            columns.data *= np.sqrt(weights)[columns.indices]
+        self._columns, self._freedom = Sparse.of(columns), 1 / ridges[self._order]
+        self._constant = np.sqrt(weights / weights.sum()) * centred
+        self._coef = np.empty(sparse.width)
+        diagonal = 1 + self._columns.summary(self._freedom)[1]
+        self._typical = diagonal.mean()
+        self._inverse = self._typical / diagonal
+
+    def solve(self, cross: Floats, goal: float) -> Floats:
+        """Coefficients that leave about `goal` of the scaled gradient's squares, or as near as it came."""
+        cross, dual = cross[self._order], np.zeros_like(self._inverse)
+        residual = self._product(dual, cross)
+        iterate(self._product, self._inverse, dual, residual, lambda left: left <= goal, _MOST_ITERATIONS)
+        self._product(-dual, cross)
+        return self._coef[self._places]
+
+    def _product(self, dual: Floats, cross: Floats | None = None) -> Floats:
+        """dual + Z coef, for the coef D (cross + Z' dual), which it keeps."""
+        from scipy.linalg.blas import daxpy
+
+        def of(share: Share) -> Floats:
+            at = part_of(len(self._coef), share)
+            self._coef[at] = 0.0 if cross is None else cross[at]
+            total = np.zeros_like(dual) if share[0] else centred.copy()
+            self._columns.run(at).add_normal_product(total, centred, self._freedom[at], self._coef[at])
+            return total
+
+        along = self._constant @ dual
+        centred = daxpy(self._constant, dual.copy(), a=-along)
+        total, *others = in_parallel(of, len(self._columns.indices))
+        for other in others:
+            total += other
+        # Centring would leave the constant an eigenvalue of 0, along which rounding errors would grow.
+        return np.asarray(daxpy(self._constant, total, a=self._typical * along - self._constant @ total))
