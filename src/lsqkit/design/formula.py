@@ -152,8 +152,9 @@ class FormulaDesign:
 
     def encode(self, batch: Batch, levels: Levels, outputs: bool = True, strict: bool = True) -> Encoded:
         values = self.evaluator(batch, strict)
+        faults: dict[str, Mask] = {}
         if self.structure.is_plain:
-            columns, sparse, faults = tuple(map(values.column, self.measured)), None, {}
+            columns, sparse = tuple(map(values.column, self.measured)), None
         else:
             # Predictions need neither the outputs nor the instruments.
             numbers, codes, faults = encoding.variable_values(
