@@ -107,7 +107,8 @@ def _of_plain_columns(influence: Influence, rows: Rows, links: Mask) -> Floats:
     whitener = np.vstack([influence.joint.matrix.hi[1:], -np.eye(m, rank + m, rank)])
     whitener[:, rank:] /= -influence.unit
     whitener = np.ldexp(whitener, moments.exponent[1:, None])
-    return (Extended(whitener.T) @ (moments.gram[1:, 1:] @ whitener)).hi
+    products: Extended = Extended(whitener.T) @ (moments.gram[1:, 1:] @ whitener)
+    return products.hi
 
 
 def _joined(runs: _Runs, calendar: Calendar | None) -> Neighbours:
