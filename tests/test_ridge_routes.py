@@ -313,6 +313,21 @@ def test_a_sparse_fit_sums_its_own_copy_of_the_rows_and_pickles_none():
     assert y.tobytes() not in pickle.dumps(fit)
 
 
+def test_a_wide_sparse_fit_is_iterated_and_loses_nothing(tmp_path):
+    rng = np.random.default_rng(15)
+    X, y = sparse.random_array((800, 5300), density=0.002, format="csr", rng=rng), rng.standard_normal(800)
+    fit, expected = lsqkit.fit_arrays(X, y, ridge=20), lsqkit.fit_arrays(X.toarray(), y, ridge=20)
+    assert isinstance(fit._model, sparse_ridge.SparseWideRidge)
+    assert fit.digits == 15 and fit.notes == expected.notes and np.isnan(fit.std_error).all()
+    assert "_factored" not in vars(fit._model)
+    close(fit.diagnostics(X, y)["leverage"], expected.diagnostics(X, y)["leverage"])
+    fit.save(tmp_path / "fit")
+    for each in fit, lsqkit.load(tmp_path / "fit"), pickle.loads(pickle.dumps(fit)):
+        close(each.coef, expected.coef, 1e-15)
+        close(each.statistics()["rank", "df_resid"], expected.statistics()["rank", "df_resid"])
+        close(each.intervals(X[:3])["pred_low"], expected.intervals(X[:3])["pred_low"])
+
+
 def test_folds_choose_a_penalty_where_there_can_be_no_path(monkeypatch):
     from sklearn import linear_model
 

@@ -21,7 +21,9 @@ def fit(dataset: Dataset, spec: Spec) -> Ridge:
             gathered = gather(dataset.encoder, dataset.passes, lambda shape: shape.sparse)
             if gathered is None or not _is_huge(gathered.shape):
                 raise
-    return (wide_ridge.through_dual if is_wide(gathered.shape) else wide_ridge.by_iteration)(gathered, spec)
+    if is_wide(gathered.shape):
+        return sparse_ridge.fit(dataset, spec, gathered) or wide_ridge.through_dual(gathered, spec)
+    return wide_ridge.by_iteration(gathered, spec)
 
 
 def _is_huge(shape: Shape) -> bool:

@@ -1,5 +1,6 @@
-"""Ridge on a sparse matrix whose sums could be factored, but which conjugate gradients solve much sooner."""
+"""Ridge on a sparse matrix that could be factored, but which conjugate gradients solve much sooner."""
 
+from abc import abstractmethod
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass, fields, replace
@@ -17,7 +18,7 @@ from lsqkit.linalg.rows import Rows
 from lsqkit.model import Model
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.executors import Passes
-from lsqkit.passes.gather import Shape, gather
+from lsqkit.passes.gather import Gathered, Shape, gather
 from lsqkit.passes.scans import ArrayScan
 from lsqkit.spec import Spec
 
@@ -30,61 +31,88 @@ _WANTED_DIGITS = 14
 
 
 @dataclass(frozen=True, kw_only=True)
-class SparseRidge(Ridge):
-    """It keeps a copy of the rows, to sum them when more than the coefficients is asked for."""
+class _Iterated(Ridge):
+    """It keeps a copy of the rows, to factor them when more than the coefficients is asked for."""
 
-    kind = tall_ridge.TallRidge.kind
     dataset: Dataset
 
+    @abstractmethod
+    def _fit_again(self) -> Ridge: ...
+
     @cached_property
-    def _summed(self) -> tall_ridge.TallRidge:
-        return replace(tall_ridge.fit(self.dataset, self.spec), solution=self.solution, notes=self.notes)
+    def _factored(self) -> Ridge:
+        return replace(self._fit_again(), solution=self.solution, notes=self.notes)
 
     @property
     def df_model(self) -> Floats:
-        return self._summed.df_model
+        return self._factored.df_model
+
+    @property
+    def prediction_sd(self) -> Floats:
+        return self._factored.prediction_sd
+
+    def known_rank(self) -> int | None:
+        return self._factored.known_rank()
+
+    def saved_fields(self) -> dict[str, Any]:
+        return self._factored.saved_fields() | {"rank": self._factored.rank}
+
+    def __reduce__(self) -> tuple[Callable[[Any], Model], tuple[Model]]:
+        """A pickle never holds the rows."""
+        return replace, (self._factored,)
+
+
+class SparseRidge(_Iterated):
+    """In place of a `TallRidge`."""
+
+    kind = tall_ridge.TallRidge.kind
+
+    def _fit_again(self) -> Ridge:
+        return tall_ridge.fit(self.dataset, self.spec)
 
     @property
     def std_error(self) -> Floats:
-        return self._summed.std_error
-
-    def known_rank(self) -> int:
-        return self._summed.known_rank()
+        return self._factored.std_error
 
     def leverages(self, rows: Rows) -> tuple[Floats, Floats]:
-        return self._summed.leverages(rows)
+        return self._factored.leverages(rows)
 
     def coef_cov(self) -> Floats:
-        return self._summed.coef_cov()
+        return self._factored.coef_cov()
 
     def update(self, arriving: Dataset) -> Model:
-        return self._summed.update(arriving)
-
-    def saved_fields(self) -> dict[str, Any]:
-        return self._summed.saved_fields()
-
-    def __reduce__(self) -> tuple[Callable[[Any], Model], tuple[Model]]:
-        """A pickle holds the sums, and never the rows."""
-        return replace, (self._summed,)
+        return self._factored.update(arriving)
 
 
-def fit(dataset: Dataset, spec: Spec) -> SparseRidge | None:
+class SparseWideRidge(_Iterated, wide_ridge.WideRidge):
+    """In place of a `WideRidge` that is too large for standard errors."""
+
+    def _fit_again(self) -> Ridge:
+        gathered = gather(self.dataset.encoder, self.dataset.passes)
+        assert gathered is not None
+        return wide_ridge.through_dual(gathered, self.spec)
+
+
+def fit(dataset: Dataset, spec: Spec, wide: Gathered | None = None) -> Ridge | None:
     """None where iterating would take longer than the factor does, or give fewer digits."""
 
     def affordable(shape: Shape) -> int:
-        return int(shape.columns**3 / _FACTOR_SPEED / (shape.stored + _OVERHEAD) / len(spec["ridge"]))
+        steps = min(shape.rows, shape.columns) ** 3
+        return int(steps / _FACTOR_SPEED / (shape.stored + shape.columns + _OVERHEAD) / len(spec["ridge"]))
 
     def worth(shape: Shape) -> bool:
         return (
             shape.sparse
             and 12 * shape.stored <= limits.HELD_BYTES
             and affordable(shape) >= _FEWEST_ITERATIONS
+            and not (wide and shape.rows * shape.columns <= wide_ridge.DUAL_ERROR_CELLS)
         )
 
     scan = dataset.passes.scan
     if spec.automatic or not (isinstance(scan, ArrayScan) and spec["ridge"].all()):
         return None
-    if (gathered := gather(dataset.encoder, dataset.passes, worth)) is None:
+    gathered = wide or gather(dataset.encoder, dataset.passes, worth)
+    if gathered is None or not worth(gathered.shape):
         return None
     try:
         model = wide_ridge.by_iteration(gathered, spec, affordable(gathered.shape))
@@ -93,4 +121,5 @@ def fit(dataset: Dataset, spec: Spec) -> SparseRidge | None:
     if model.solution.digits(np.zeros(1)) < _WANTED_DIGITS:
         return None
     found = {field.name: getattr(model, field.name) for field in fields(model) if field.name != "notes"}
-    return SparseRidge(**found, dataset=Dataset(dataset.encoder, Passes(deepcopy(scan))))
+    found["dataset"] = Dataset(dataset.encoder, Passes(deepcopy(scan)))
+    return SparseWideRidge(**found, notes=(wide_ridge.NO_ERRORS,)) if wide else SparseRidge(**found)

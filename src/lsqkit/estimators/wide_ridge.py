@@ -24,7 +24,8 @@ from lsqkit.passes.threads import one_blas_thread
 from lsqkit.spec import Spec
 
 # The dual's standard errors need a matrix as large as the design, so only small designs get them.
-_DUAL_ERROR_CELLS = 1 << 22
+DUAL_ERROR_CELLS = 1 << 22
+NO_ERRORS = "Standard errors are left out of so large a fit with more columns than rows."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,10 +81,10 @@ def _from_dual(
         if "ridge" in spec and np.isnan(loo_rmse).any():
             notes = ("A row's leverage is 1 or unknown, so there are no prediction intervals.",)
     unit_errors = None
-    if len(working) * problem.rows.size <= _DUAL_ERROR_CELLS:
+    if len(working) * problem.rows.size <= DUAL_ERROR_CELLS:
         unit_errors = dual.unit_errors(ridges)
     else:
-        notes += ("Standard errors are left out of so large a fit with more columns than rows.",)
+        notes += (NO_ERRORS,)
     return WideRidge(
         **_fields(gathered, spec, problem, ridges, working, error, residuals),
         rank=dual.rank,
