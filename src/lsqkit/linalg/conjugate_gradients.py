@@ -139,7 +139,7 @@ class _Equations:
         """(p, 1): a change in the coefficients that leaves the `scaled` gradient small, or under `enough`."""
         problem, inverse, size = self.problem, self._inverse, np.abs(self.scaled(cross)).max() or 1.0
         residual = self._spread((cross - self.means * cross[0]) / size)
-        whole = residual @ (residual * inverse)
+        whole = float(residual @ (residual * inverse))
         goal, enough = whole * _REDUCTION**2, min(enough / size, 1e100) ** 2
 
         def done(squares: float) -> bool:

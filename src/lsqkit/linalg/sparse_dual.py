@@ -26,7 +26,7 @@ def iterate(
     direction, spare = residual * inverse, np.empty_like(residual)
     squares = residual @ direction
     for _ in range(most_iterations):
-        if done(squares):
+        if done(float(squares)):
             return True
         image = product(direction)
         length = squares / (direction @ image)
