@@ -42,6 +42,9 @@ def way(request, monkeypatch):
         monkeypatch.setattr(sparse_ridge, "_FACTOR_SPEED", 1e-5)
     if name in ("large dual", "sparse dual"):
         monkeypatch.setattr(dual, "_SMALL", 0)
+    if name == "large dual":
+        monkeypatch.setattr("lsqkit.linalg.dual_refinement._MANY_OUTPUTS", 1)
+        monkeypatch.setattr("lsqkit.estimators.wide_ridge._DEFERRED_WORK", 0)
     if "iterated" in name:
         iterate(monkeypatch)
     return name
@@ -359,3 +362,31 @@ def test_what_cannot_exist_at_a_million_columns_is_null_or_refused():
         lsqkit.fit_arrays(X, y, ridge="auto")
     with pytest.raises(lsqkit.OptionError, match="covariance"):
         _ = fit.coef_cov
+
+
+def test_deferred_standard_errors_are_those_of_the_rows_as_they_were(monkeypatch, tmp_path):
+    monkeypatch.setattr("lsqkit.estimators.wide_ridge._DEFERRED_WORK", 0)
+    rng = np.random.default_rng(0)
+    X, y = rng.standard_normal((30, 50)), rng.standard_normal(30)
+    fits = [lsqkit.fit_arrays(X, y, intercept=False, ridge=2.0) for _ in range(3)]
+    expected = np.linalg.norm(np.linalg.solve(X.T @ X + 2 * np.eye(50), X.T), axis=1)
+    row, X[:] = X[0].tobytes(), 0.0
+    fits[1].save(tmp_path / "fit")
+    pickled = pickle.dumps(fits[2])
+    assert row not in pickled
+    for fit in fits[0], lsqkit.load(tmp_path / "fit"), pickle.loads(pickled):
+        np.testing.assert_allclose(fit.std_error / fit.std_error[0], expected / expected[0], rtol=1e-11)
+
+
+@pytest.mark.parametrize("columns", [70, 140])
+def test_many_outputs_agree_with_each_alone(columns):
+    rng = np.random.default_rng(columns)
+    units = 10 ** rng.uniform(-8, 8, columns)
+    X = rng.standard_normal((100, columns)) * units
+    Y = rng.standard_normal((100, 200)) * 10 ** rng.uniform(-20, 20, 200)
+    options = {"ridge": 3.0, "standardize": True, "weights": rng.uniform(0.1, 10, 100)}
+    together = lsqkit.fit_arrays(X, Y, **options)
+    assert together.digits >= 14
+    for k in 0, 77, 199:
+        alone = lsqkit.fit_arrays(X, Y[:, k], **options)
+        np.testing.assert_allclose(together.coef[:, k], alone.coef, rtol=1e-14)

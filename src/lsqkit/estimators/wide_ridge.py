@@ -1,6 +1,9 @@
 """Ridge from the rows themselves: through the dual if they are few, and else by conjugate gradients."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import dataclass, fields, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -26,6 +29,8 @@ from lsqkit.spec import Spec
 # The dual's standard errors need a matrix as large as the design, so only small designs get them.
 DUAL_ERROR_CELLS = 1 << 22
 NO_ERRORS = "Standard errors are left out of so large a fit with more columns than rows."
+# From this many multiplications on, they wait until they are asked for.
+_DEFERRED_WORK = 2e8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +53,30 @@ class WideRidge(Ridge):
         dual = dual_at(Wide.of(problem), self.ridge)
         residuals = refined(dual, self.ridge)[2] * problem.unit / dual.wide.roots
         return _remainder(dual, self.ridge), residuals
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Deferred(WideRidge):
+    """It keeps a copy of the rows in its `dual`, to find the standard errors when they are asked for."""
+
+    dual: Dual
+
+    @cached_property
+    def _whole(self) -> WideRidge:
+        found = {field.name: getattr(self, field.name) for field in fields(WideRidge)}
+        with one_blas_thread():
+            return replace(WideRidge(**found), unit_errors=self.dual.unit_errors(self.ridge))
+
+    @property
+    def std_error(self) -> Floats:
+        return self._whole.std_error
+
+    def saved_fields(self) -> dict[str, Any]:
+        return self._whole.saved_fields()
+
+    def __reduce__(self) -> tuple[Callable[[Any], WideRidge], tuple[WideRidge]]:
+        """A pickle never holds the rows."""
+        return replace, (self._whole,)
 
 
 def through_dual(gathered: Gathered, spec: Spec) -> WideRidge:
@@ -80,16 +109,17 @@ def _from_dual(
         )
         if "ridge" in spec and np.isnan(loo_rmse).any():
             notes = ("A row's leverage is 1 or unknown, so there are no prediction intervals.",)
-    unit_errors = None
-    if len(working) * problem.rows.size <= DUAL_ERROR_CELLS:
-        unit_errors = dual.unit_errors(ridges)
-    else:
+    model: Callable[..., WideRidge] = WideRidge
+    if (cells := len(working) * problem.rows.size) > DUAL_ERROR_CELLS:
         notes += (NO_ERRORS,)
-    return WideRidge(
+    elif cells * problem.rows.size < _DEFERRED_WORK or "ridge" not in spec:
+        model = partial(WideRidge, unit_errors=dual.unit_errors(ridges))
+    else:
+        model = partial(_Deferred, dual=replace(dual, wide=deepcopy(dual.wide)))
+    return model(
         **_fields(gathered, spec, problem, ridges, working, error, residuals),
         rank=dual.rank,
         df=dual.df(ridges),
-        unit_errors=unit_errors,
         loo_rmse=loo_rmse,
         holdout_sd=loo_rmse,
         notes=notes,
