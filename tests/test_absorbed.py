@@ -325,3 +325,11 @@ def test_what_has_no_exact_method_is_refused(monkeypatch):
     monkeypatch.setattr("lsqkit.absorbed.system._PATIENT_STEPS", 2)
     with pytest.raises(SolveError, match="converge"):
         lsqkit.fit("y ~ x | person + firm + year", data)
+
+
+def test_a_term_that_only_light_rows_determine_is_not_called_aliased():
+    firm, light = np.repeat(np.arange(4), 6), np.arange(24) % 6 > 2
+    x = 1e9 + firm + light * (np.arange(24) % 3 + 1.0)
+    data = {"y": 2 * (x - 1e9), "x": x, "firm": firm, "w": np.where(light, 1e-14, 1.0)}
+    with pytest.raises(lsqkit.SolveError, match="whether x is aliased"):
+        lsqkit.fit("y ~ x | firm", data, weights="w")

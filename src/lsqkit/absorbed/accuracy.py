@@ -13,6 +13,8 @@ _WANTED_DIGITS = 13
 _RESIDUAL_ERROR = 1e-7
 # Columns that are known no better than this cannot be called aliased.
 _UNSURE = 1e-8
+# From this ratio of weights on, what light rows know of a term can vanish in the heavy rows' rounding.
+_STIFF = 1e12
 
 
 def _bounds(model: Model) -> tuple[Floats, Floats]:
@@ -42,7 +44,8 @@ def with_iteration_error(model: Model) -> Model:
 def check_aliasing(model: Model) -> None:
     if isinstance(model, Unbiased):
         norms = model.factorization.norms
-        unsure = ~model.factorization.cholesky.kept & (_bounds(model)[0] > _UNSURE * norms)
+        stiff = model.row_counts.heaviest > _STIFF * model.row_counts.lightest
+        unsure = ~model.factorization.cholesky.kept & (stiff | (_bounds(model)[0] > _UNSURE * norms))
         if unsure.any():
             names = listing(np.array(model.columns.names)[unsure])
             raise SolveError(f"The weights differ too much to tell whether {names} is aliased.")
