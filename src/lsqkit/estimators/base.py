@@ -79,8 +79,3 @@ def check_held_out_clusters(dataset: Dataset, spec: Spec) -> None:
 def penalty_scale(moments: Moments, columns: Columns, spec: Spec) -> Floats:
     """What multiplies each coefficient in a ridge penalty before it is squared. It is 0 if that is free."""
     return penalty_for(moments, columns, spec).ridge.sqrt().hi
-
-
-def total_norms(moments: Moments, intercept: bool) -> Floats:
-    """Of the outputs, about their means if there is an intercept."""
-    return (moments.centred_norms() if intercept else moments.unshifted().norms)[moments.width :]

@@ -64,7 +64,7 @@ class Constrained(Unbiased):
         return estimated[:, None] & ~self.held & ~self.covariance.blind(self.factorization.sensitivity)
 
     def shares(self) -> tuple[Floats, Floats]:
-        total = base.total_norms(self.moments, self.columns.layout.intercept)
+        total = self.moments.total_norms(self.columns.layout.intercept)
         unexplained = (self.solution.residuals.norm / total) ** 2
         return 1 - unexplained, unexplained
 

@@ -6,7 +6,6 @@ from operator import add
 
 import numpy as np
 
-from lsqkit.estimators import base
 from lsqkit.estimators.lasso_path import Fold, LassoPath
 from lsqkit.estimators.penalties import penalty_for
 from lsqkit.linalg.extended import Extended, Floats, Indices, side_by_side
@@ -45,7 +44,7 @@ class SummedPath(LassoPath):
             row_counts=sums.row_counts,
             penalty=penalty,
             spec=spec,
-            total=base.total_norms(moments, layout.intercept),
+            total=moments.total_norms(layout.intercept),
             sums=sums,
             working=working,
             working_columns=working_columns,

@@ -149,7 +149,7 @@ def from_sums(encoder: Encoder, sums: Sums, spec: Spec, *, dataset: Dataset | No
         ridge=ridges,
         lasso=np.zeros_like(ridges),
         df=df,
-        total=base.total_norms(sums.moments, encoder.columns.layout.intercept),
+        total=sums.moments.total_norms(encoder.columns.layout.intercept),
         scale=problem.form.scale.hi,
         unit_errors=unit_errors,
         loo_rmse=loo_rmse,

@@ -75,6 +75,10 @@ class Moments:
         """The weighted standard deviations of the columns, over n."""
         return (self._centred_squares() / self.squares[:1]).sqrt().ldexp(self.exponent - self.exponent[0])
 
+    def total_norms(self, intercept: bool) -> Floats:
+        """Of the outputs, about their means if there is an intercept."""
+        return (self.centred_norms() if intercept else self.unshifted().norms)[self.width :]
+
     def means(self) -> Extended:
         """Of the shifted columns."""
         return (self.gram[0] / self.gram[0, :1]).ldexp(self.exponent - self.exponent[0])

@@ -26,9 +26,8 @@ class Oblique(Unbiased):
         return "does not minimise the plain sum of squares" if needs_squares else None
 
     def shares(self) -> tuple[Floats, Floats]:
-        moments = self.moments
-        total = moments.centred_norms() if self.columns.layout.intercept else moments.unshifted().norms
-        unexplained = (self.solution.residuals.norm / total[moments.width :]) ** 2
+        total = self.moments.total_norms(self.columns.layout.intercept)
+        unexplained = (self.solution.residuals.norm / total) ** 2
         return 1 - unexplained, unexplained
 
     @property
@@ -53,7 +52,7 @@ def corrected(start: Unbiased, corrections: Sequence[Correction]) -> dict[str, A
     Its orthonormal coordinates make the other objective well conditioned, whatever the user's columns are.
     """
     factorization = start.factorization
-    cholesky = start.factorization.cholesky
+    cholesky = factorization.cholesky
     old = start.solution
     steps = side_by_side([each.step for each in corrections])
     working, user = factorization.settle(old.working + cholesky.whitener.T @ steps)

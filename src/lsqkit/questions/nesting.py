@@ -18,7 +18,6 @@ from lsqkit.design.formula import FormulaDesign
 from lsqkit.design.protocol import INTERCEPT
 from lsqkit.design.syntax import Node
 from lsqkit.errors import OptionError, counted
-from lsqkit.estimators.base import total_norms
 from lsqkit.inference.combinations import coefficients
 from lsqkit.inference.distributions import f_tail
 from lsqkit.inference.terms import complement
@@ -96,7 +95,7 @@ def _check_absorbs_more(small: Unbiased, large: Unbiased) -> None:
     terms = [{*model.columns.names, *map("| {}".format, model.absorbed_names)} for model in (small, large)]
     if not (large.absorption and terms[0] <= terms[1] | {INTERCEPT} and _offsets(small) == _offsets(large)):
         raise _refusal(small, large, "the larger must have every term and absorbed factor of the smaller")
-    total = small.absorption.total if small.absorption else total_norms(small.moments, intercept=True)
+    total = small.absorption.total if small.absorption else small.moments.total_norms(intercept=True)
     if not np.allclose(total, large.absorption.total, rtol=1e-12, atol=0):
         raise _refusal(small, large, "they are not on the same rows and weights")
 
