@@ -12,6 +12,7 @@ from scipy import sparse
 import lsqkit
 from lsqkit import limits
 from lsqkit.estimators import ridge_path, ridge_solve, route, sparse_ridge
+from lsqkit.estimators.postponed import Postponed
 from lsqkit.linalg import dual
 
 CONDITIONS = [1, 1e3, 1e7, 1e14]
@@ -44,7 +45,7 @@ def way(request, monkeypatch):
         monkeypatch.setattr(dual, "_SMALL", 0)
     if name == "large dual":
         monkeypatch.setattr("lsqkit.linalg.dual_refinement._MANY_OUTPUTS", 1)
-        monkeypatch.setattr("lsqkit.estimators.wide_ridge._DEFERRED_WORK", 0)
+        monkeypatch.setattr("lsqkit.linalg.dual_gram._SMALL", 0)
     if "iterated" in name:
         iterate(monkeypatch)
     return name
@@ -307,9 +308,9 @@ def test_a_factor_past_the_limit_in_a_later_batch(monkeypatch, small_batches):
 
 def test_a_sparse_fit_sums_its_own_copy_of_the_rows_and_pickles_none():
     rng = np.random.default_rng(13)
-    X, y = sparse.random_array((3000, 700), density=0.005, format="csr", rng=rng), rng.standard_normal(3000)
+    X, y = sparse.random_array((3000, 1200), density=0.003, format="csr", rng=rng), rng.standard_normal(3000)
     fit, expected = lsqkit.fit_arrays(X, y, ridge=20), lsqkit.fit_arrays(X.toarray(), y, ridge=20)
-    assert isinstance(fit._model, sparse_ridge.SparseRidge)
+    assert isinstance(fit._model, Postponed)
     X.data[:] = 0
     close(fit.coef, expected.coef, 1e-15)
     close(fit.std_error, expected.std_error)
@@ -320,9 +321,9 @@ def test_a_wide_sparse_fit_is_iterated_and_loses_nothing(tmp_path):
     rng = np.random.default_rng(15)
     X, y = sparse.random_array((800, 5300), density=0.002, format="csr", rng=rng), rng.standard_normal(800)
     fit, expected = lsqkit.fit_arrays(X, y, ridge=20), lsqkit.fit_arrays(X.toarray(), y, ridge=20)
-    assert isinstance(fit._model, sparse_ridge.SparseWideRidge)
+    assert isinstance(fit._model, Postponed)
     assert fit.digits == 15 and fit.notes == expected.notes and np.isnan(fit.std_error).all()
-    assert "_factored" not in vars(fit._model)
+    assert "_whole" not in vars(fit._model)
     close(fit.diagnostics(X, y)["leverage"], expected.diagnostics(X, y)["leverage"])
     fit.save(tmp_path / "fit")
     for each in fit, lsqkit.load(tmp_path / "fit"), pickle.loads(pickle.dumps(fit)):
@@ -364,11 +365,13 @@ def test_what_cannot_exist_at_a_million_columns_is_null_or_refused():
         _ = fit.coef_cov
 
 
-def test_deferred_standard_errors_are_those_of_the_rows_as_they_were(monkeypatch, tmp_path):
-    monkeypatch.setattr("lsqkit.estimators.wide_ridge._DEFERRED_WORK", 0)
+def test_postponed_standard_errors_are_those_of_the_rows_as_they_were(tmp_path):
+    from lsqkit.sklearn import Ridge
+
     rng = np.random.default_rng(0)
     X, y = rng.standard_normal((30, 50)), rng.standard_normal(30)
-    fits = [lsqkit.fit_arrays(X, y, intercept=False, ridge=2.0) for _ in range(3)]
+    fits = [Ridge(2.0, fit_intercept=False).fit(X, y).fit_ for _ in range(3)]
+    assert isinstance(fits[0]._model, Postponed)
     expected = np.linalg.norm(np.linalg.solve(X.T @ X + 2 * np.eye(50), X.T), axis=1)
     row, X[:] = X[0].tobytes(), 0.0
     fits[1].save(tmp_path / "fit")

@@ -6,8 +6,9 @@ import pytest
 from scipy import sparse
 
 from lsqkit.linalg.extended import Extended
-from lsqkit.linalg.rows import Sparse
+from lsqkit.linalg.rows import Rows, Sparse
 from lsqkit.linalg.sparse_dual import SparseDual
+from lsqkit.linalg.summary import summary_of
 
 
 def drawn(rng, shape, density, values=True):
@@ -35,7 +36,9 @@ def test_products_keep_30_digits(shape, density, values, variant):
 
 
 @pytest.mark.parametrize("values", [True, False])
-@pytest.mark.parametrize("shape, density", [((2000, 40), 0.4), ((3, 500), 0.1), ((5, 1), 0.5)])
+@pytest.mark.parametrize(
+    "shape, density", [((2000, 40), 0.4), ((40, 140_000), 5e-5), ((3, 500), 0.1), ((5, 1), 0.5)]
+)
 def test_float64_products_agree_with_scipy(shape, density, values, variant, monkeypatch):
     monkeypatch.setattr("lsqkit.linalg.parallel._WORTH_A_THREAD", 1000)
     rng = np.random.default_rng(1)
@@ -44,13 +47,19 @@ def test_float64_products_agree_with_scipy(shape, density, values, variant, monk
     (weights, offset), vector = rng.uniform(1, 2, (2, shape[0] - 1)), rng.standard_normal(shape[1])
 
     fitted, total = offset.copy(), np.zeros(shape[1])
-    rows.add_normal_product(total, vector, weights, fitted)
+    summed = rows.add_normal_product(total, vector, weights, constant=2.0, fitted=fitted)
+    np.testing.assert_allclose(summed, fitted.sum(), atol=1e-9)
     np.testing.assert_allclose(total, matrix.T @ fitted, atol=1e-9)
-    np.testing.assert_allclose(fitted, weights * (offset + matrix @ vector), atol=1e-13)
+    np.testing.assert_allclose(fitted, weights * (2 + offset + matrix @ vector), atol=1e-13)
+
+    order = rng.permutation(shape[1])
+    assert (rows.transposed(rows.column_lengths(), order).rounded() != matrix.T[order]).nnz == 0
 
     dense = matrix.toarray()
     summary = [weights @ dense, weights @ dense**2, dense.min(axis=0), dense.max(axis=0)]
-    np.testing.assert_allclose(rows.summary(weights), summary, atol=1e-9)
+    np.testing.assert_allclose(
+        summary_of(Rows(len(dense), (), rows, precision=weights))[:, 1:], summary, atol=1e-9
+    )
 
 
 @pytest.mark.parametrize("centred", [True, False])

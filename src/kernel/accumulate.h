@@ -37,35 +37,44 @@ void add_sparse_row(const Accumulation& job, const Block& block, Index row, Inde
 }
 
 void accumulate(const Accumulation& job) {
-    const Table& dense = job.dense;
-    const Index sparse_width = job.sparse.width;
-    const bool leads = job.share.index == 0;  // and so does all but the other shares' tiles
-    auto position = [&](Index column) { return column < job.leading ? column : column + sparse_width; };
+    const Index sparse_width = job.sparse.width, rows = job.dense.rows;
+    const bool leads = job.share.index == 0, rounded = !job.gram.lo;
 
-    const bool rounded = !job.gram.lo;
-    Block block(dense, job.weights, rounded);
-    for (Index j = 0; j < block.panels * kLanes; ++j)
-        block.scale[j] = j < dense.width ? job.scale[position(j)] : 1;
-    for (Index j = 1; j < dense.width && dense.rows; ++j)
-        block.shift[j] = rounded ? job.shift[position(j)] : choose_shift(dense.columns[j], dense.rows);
+    // Every share needs the columns that have rows in the gram. Of the later ones it reads only its own.
+    const Index wanted = pieces(job.gram_rows - sparse_width, kLanes);
+    const Index shared = least(wanted * kLanes, job.dense.width), later = job.dense.width - shared;
+    auto boundary = [&](Index k) {
+        return least(pieces(later, kLanes) * k / job.share.count * kLanes, later);
+    };
+    const Index skipped = boundary(job.share.index), width = shared + boundary(job.share.index + 1) - skipped;
+    auto source = [&](Index j) { return j < shared ? j : j + skipped; };
+    auto position = [&](Index j) { return j < job.leading ? j : source(j) + sparse_width; };
+    Buffer<Column> columns(width);
+    for (Index j = 0; j < width; ++j) columns[j] = job.dense.columns[source(j)];
+    const Index first_reported = leads ? 0 : shared;
 
-    Tiles tiles(block, pieces(job.gram_rows - sparse_width, kLanes), job.share, rounded);
-    Buffer<double> mixed_hi(sparse_width * block.panels * kLanes),
-        mixed_lo(sparse_width * block.panels * kLanes);
+    Block block({columns, rows, width}, job.weights, rounded);
+    for (Index j = 0; j < block.panels * kLanes; ++j) block.scale[j] = j < width ? job.scale[position(j)] : 1;
+    for (Index j = 1; j < width && rows; ++j)
+        block.shift[j] = rounded ? job.shift[position(j)] : choose_shift(columns[j], rows);
 
-    for (Index start = 0; start < dense.rows; start += kBlockRows) {
-        const Index count = least(kBlockRows, dense.rows - start);
+    Tiles tiles(block, wanted, job.share, rounded);
+    const Index mixed_rows = first_reported < width ? sparse_width : 0;
+    Buffer<double> mixed_hi(mixed_rows * block.panels * kLanes), mixed_lo(mixed_rows * block.panels * kLanes);
+
+    for (Index start = 0; start < rows; start += kBlockRows) {
+        const Index count = least(kBlockRows, rows - start);
         block.fill(start, count);
         tiles.add_block();
-        for (Index r = 0; r < count && sparse_width && leads; ++r)
+        for (Index r = 0; r < count && mixed_rows; ++r)
             add_sparse_row(job, block, start + r, r * kLanes, mixed_hi, mixed_lo);
     }
 
-    for (Index j = 0; j < dense.width && leads; ++j) {
+    for (Index j = first_reported; j < width; ++j) {
         if (!rounded) job.shift[position(j)] = block.shift[j];
-        job.extent[j] = block.lowest[j];
-        job.extent[dense.width + j] = block.highest[j];
-        if (rounded) job.extent[2 * dense.width + j] = block.peak[j];
+        job.extent[source(j)] = block.lowest[j];
+        job.extent[job.dense.width + source(j)] = block.highest[j];
+        if (rounded) job.extent[2 * job.dense.width + source(j)] = block.peak[j];
     }
     auto write = [&](Index i, Index j, Scalar value) {
         if (i < job.gram_rows) set(job.gram, i, j, value);
@@ -73,9 +82,10 @@ void accumulate(const Accumulation& job) {
         if (i == j) set(job.squares, i, 0, value);
     };
     tiles.each_sum([&](Index i, Index j, Scalar sum) { write(position(i), position(j), sum); });
-    for (Index k = 0; k < sparse_width && leads; ++k) {
+    for (Index k = 0; k < mixed_rows; ++k) {
         const Index i = job.leading + k, at = k * block.panels * kLanes;
-        for (Index j = 0; j < dense.width; ++j) write(i, position(j), {mixed_hi[at + j], mixed_lo[at + j]});
+        for (Index j = first_reported; j < width; ++j)
+            write(i, position(j), {mixed_hi[at + j], mixed_lo[at + j]});
     }
     if (sparse_width) add_sparse_gram(job);
 }

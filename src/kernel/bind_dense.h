@@ -50,7 +50,7 @@ void bind_dense(nb::module_& m) {
     m.def(
         "gradient",
         [](nb::list blocks, Flat<const double> shift, Flat<const double> weights, In hi, In lo, Out cross,
-           Out squares, Out weighted, bool tiled) {
+           Out squares, Out weighted) {
             const Index width = hi.shape(0), outputs = hi.shape(1), rows = weighted.shape(2);
             const auto columns = columns_of(blocks, rows);
             if (Index(columns.size()) != width + outputs) throw nb::value_error("shapes do not match");
@@ -63,11 +63,10 @@ void bind_dense(nb::module_& m) {
                               coef,
                               output(cross, cross.stride(1), 1),
                               output(squares, 1, 0),
-                              output(weighted, 1, rows),
-                              tiled});
+                              output(weighted, 1, rows)});
         },
         "blocks"_a, "shift"_a, "weights"_a.none(), "hi"_a, "lo"_a.none(), "cross"_a, "squares"_a,
-        "weighted"_a, "tiled"_a);
+        "weighted"_a);
 
     m.def(
         "multiply",
@@ -96,6 +95,17 @@ void bind_dense(nb::module_& m) {
         },
         "blocks"_a, "shift"_a.none(), "hi"_a, "lo"_a.none(), "exact"_a, "transposed"_a, "share"_a,
         "extent"_a = nb::none(), "left"_a = nb::none(), "units"_a = nb::none());
+
+    m.def("quadratic_forms", [](nb::list blocks, In matrix, Flat<double> forms, Part share) {
+        const Index rows = forms.size();
+        const auto columns = columns_of(blocks, rows);
+        if (columns.size() != matrix.shape(0)) throw nb::value_error("shapes do not match");
+        const Input symmetric = input(matrix, In());
+        nb::gil_scoped_release released;
+        kernel->quadratic_forms({columns.data(), rows, Index(columns.size())},
+                                rows * share.first / share.second, rows * (share.first + 1) / share.second,
+                                symmetric, forms.data());
+    });
 }
 
 }  // namespace

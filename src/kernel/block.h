@@ -1,6 +1,6 @@
 // A block of rows, copied into panels of kLanes columns and there shifted, scaled and weighted.
 #pragma once
-#include "arithmetic.h"
+#include "transpose.h"
 
 namespace {
 
@@ -39,7 +39,8 @@ class Block {
                    (rounded   ? 1
                     : weights ? 4
                               : 2)),
-          adjacent_(panels) {
+          adjacent_(panels),
+          upright_(panels) {
         for (Index p = 0; p < panels; ++p) {
             auto part = [&](Index which) { return storage_ + (which * panels + p) * panel_size_; };
             plain[p] = {part(0), rounded ? nullptr : part(1), false};
@@ -48,6 +49,8 @@ class Block {
             adjacent_[p] = lanes(p) == kLanes;
             for (Index i = 1; i < lanes(p); ++i)
                 adjacent_[p] &= first[i].hi == first->hi + i && first[i].stride == first->stride;
+            upright_[p] = lanes(p) == kLanes;
+            for (Index i = 0; i < lanes(p); ++i) upright_[p] &= first[i].stride == 1;
         }
     }
 
@@ -75,6 +78,13 @@ class Block {
     void copy(Index p, Index start, Index row, Index count) {
         const Column* column = table_.columns + p * kLanes;
         double* to = plain[p].hi + row * kLanes;
+        if (upright_[p] && count == kStripRows) {
+            for (Index r = 0, at = start + row; r < count; r += kLanes, at += kLanes) {
+                UNROLL for (Index i = 0; i < kLanes; ++i) prefetch(column[i].hi + at + 4 * kStripRows);
+                transpose([&](Index i) { return column[i].hi + at; }, to + r * kLanes, kLanes);
+            }
+            return;
+        }
         for (Index i = 0; i < (adjacent_[p] ? 1 : lanes(p)); ++i) {
             const Index stride = column[i].stride;
             const double* from = column[i].hi + (start + row) * stride;
@@ -182,6 +192,7 @@ class Block {
     const Index panel_size_;  // one row over, so that panels do not share cache sets
     Buffer<double> storage_;
     Buffer<bool> adjacent_;  // whether a panel's columns lie side by side in the input
+    Buffer<bool> upright_;   // whether each of them lies in one piece
 };
 
 }  // namespace

@@ -1,7 +1,6 @@
 // Residuals, and their products with the columns, in double-double and in one pass over the rows.
 #pragma once
 #include "multiply.h"
-#include "tiled_gradient.h"
 
 namespace {
 
@@ -23,7 +22,6 @@ INLINE Scalar across_lanes(const double* total) {
 }
 
 void gradient(const Gradient& job) {
-    if (job.tiled) return tiled_gradient(job);
     const Index width = job.design.width, outputs = job.observed.width;
     Runs<> design(job.design, job.shift), observed(job.observed, nullptr);
     Buffer<double> totals(outputs * (width + 1) * 2 * kLanes);

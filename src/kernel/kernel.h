@@ -35,12 +35,12 @@ struct Sparse {
     Index width;
 };
 
-// Of the entries stored in a sparse column. The sum and the squares are weighted.
+// Of the entries stored in a sparse column, or all 0 if it has none. The sum and the squares are weighted.
 struct ColumnSummary {
     double count, sum, squares, least, greatest;
 };
 
-// Which of `count` threads this is. Together they do a job once.
+// Which of `count` parts of a job this is. They may run at the same time.
 struct Share {
     Index index, count;
 };
@@ -71,6 +71,7 @@ struct Product {
     bool exact;
     Output out;           // row stride 1; a null lo is not wanted
     const double* units;  // null, or for `multiply_bounded` a positive size for each column
+    bool adding = false;  // to what `out` holds
 };
 
 // Limits for the last `width` columns of a product's table, which are checked while they are at hand.
@@ -104,7 +105,6 @@ struct Gradient {
     Output cross;     // out: (design - shift)' W r
     Output squares;   // out: the sum of w r r for each output
     Output weighted;  // out: W r
-    bool tiled;       // quicker for many outputs, if coef has no low parts
 };
 
 // Minimises b'Gb / 2 - cross'b + sum of costs |b|, within bounds, for each row of `cross` and `costs`.
@@ -164,14 +164,24 @@ struct Reduction {
 
 enum class Operation { add, subtract, multiply, divide, sqrt };
 
+// In float64, for f = W (constant + fitted + S @ vector): total += S' @ f.
+struct NormalProduct {
+    const double *weights, *vector;
+    double constant;
+    double* fitted;  // becomes f; may be null
+    double* total;
+    double* scratch;  // two for each column
+};
+
 struct SparseKernel {
     // total += S @ matrix, and total += S' @ matrix, in double-double.
     void (*multiply)(const Sparse&, Index rows, Input matrix, Index outputs, Output total);
     void (*transposed)(const Sparse&, Index rows, Input matrix, Index outputs, Output total);
     void (*summary)(const Sparse&, Index rows, const double* weights, ColumnSummary* running);
-    // In float64: fitted = W (fitted + S @ vector), then total += S' @ fitted.
-    void (*normal)(const Sparse&, Index rows, const double* weights, const double* vector, double* fitted,
-                   double* total);
+    double (*normal)(const Sparse&, Index rows, const NormalProduct&);  // gives the sum of f
+    // Each entry of the columns [first, last) goes to the place next[column]++. Null `indices` only count.
+    void (*transpose)(const Sparse&, Index rows, Index first, Index last, std::int64_t* next,
+                      std::int32_t* indices, double* values);
 };
 
 struct StackKernel;  // in stacks.h
@@ -184,6 +194,8 @@ struct Kernel {
     void (*eliminate)(const Elimination&);
     void (*gradient)(const Gradient&);
     void (*multiply)(const Product&, Ranges&);
+    // For the rows [first, last) of a table without low parts, and the lower triangle of a matrix.
+    void (*quadratic_forms)(const Table&, Index first, Index last, Input matrix, double* forms);
     void (*elementwise)(Operation, Input a, Input b, Output out, Index rows, Index columns);
     void (*minimise)(const Minimisation&);
     double (*sweep)(const Descent&);  // gives how far the fit moved

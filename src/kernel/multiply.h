@@ -89,6 +89,21 @@ void check_ranges(Ranges& ranges, const double* runs, Index count, double* exces
     for (Index r = 0; r < count; ++r) ranges.outside += rows[r] > 0, ranges.not_finite += rows[r] != rows[r];
 }
 
+// Output j's sums so far, as a run.
+template <Index Length>
+INLINE void read_sums(const Product& job, Index j, Index start, Index count, double* hi, double* lo) {
+    static constexpr double kZero = 0;
+    const Index at = j * job.out.column_stride + start;
+    copy_run<Length>(job.adding ? job.out.hi + at : &kZero, job.adding, count, hi);
+    copy_run<Length>(job.adding ? job.out.lo + at : &kZero, job.adding, count, lo);
+}
+
+template <Index Length>
+INLINE void write_sums(const Product& job, Index j, Index start, Index count, double* hi, double* lo) {
+    write_run<Length>(hi, count, job.out.hi + j * job.out.column_stride + start);
+    if (job.out.lo) write_run<Length>(lo, count, job.out.lo + j * job.out.column_stride + start);
+}
+
 template <Index Length>
 void multiply_in_runs(const Product& job, Ranges& ranges) {
     const Table& table = job.table;
@@ -105,10 +120,10 @@ void multiply_in_runs(const Product& job, Ranges& ranges) {
             check_ranges<Length>(ranges, runs.hi + (table.width - ranges.width) * Length, count, excess);
         runs.centre(start, count);
         for (Index j = 0; j < job.outputs && job.exact; ++j) {
-            alignas(64) double hi[Length] = {}, lo[Length] = {};
+            alignas(64) double hi[Length], lo[Length];
+            read_sums<Length>(job, j, start, count, hi, lo);
             add_combination(hi, lo, runs, depth[j], [&](Index k) { return get(job.matrix, k, j); });
-            write_run<Length>(hi, count, job.out.hi + j * job.out.column_stride + start);
-            if (job.out.lo) write_run<Length>(lo, count, job.out.lo + j * job.out.column_stride + start);
+            write_sums<Length>(job, j, start, count, hi, lo);
         }
         for (Index j = 0; j < job.outputs && !job.exact; j += 2) {
             if (j + 1 == job.outputs)
@@ -120,68 +135,6 @@ void multiply_in_runs(const Product& job, Ranges& ranges) {
     }
     for (Index k = 0; k < ranges.width; ++k)
         if (any_nonzero(load(excess + k * kLanes))) ranges.left[k] = true;
-}
-
-// As `add_combination` in half the steps, where no sum of the terms' sizes exceeds `rows` times `size`.
-template <bool Low>
-void add_bounded_combination(double* hi, double* lo, const Runs<>& runs, const Scalar* factors, Index count,
-                             const Vector* rows, double size) {
-    for (Index k = 0; k < count;) {
-        Pair<Vector> sums[kRunVectors];
-        UNROLL for (Index v = 0; v < kRunVectors; ++v) sums[v] = {splat(4 * size) * rows[v], splat(0)};
-        for (Index end = least(count, k + kLooseTerms); k < end; ++k) {
-            const Pair<Vector> f{splat(factors[k].hi), splat(factors[k].lo)};
-            auto x = [&](Index v) {
-                const Index at = k * kRun + v * kLanes;
-                return Pair<Vector>{load(runs.hi + at), Low ? load(runs.lo + at) : splat(0)};
-            };
-            if (factors[k].lo == 0) {
-                UNROLL for (Index v = 0; v < kRunVectors; ++v) add_bounded<false, Low>(sums[v], f, x(v));
-            } else {
-                UNROLL for (Index v = 0; v < kRunVectors; ++v) add_bounded<true, Low>(sums[v], f, x(v));
-            }
-        }
-        UNROLL for (Index v = 0; v < kRunVectors; ++v)
-            add_to(hi + v * kLanes, lo + v * kLanes, {sums[v].hi - splat(4 * size) * rows[v], sums[v].lo});
-    }
-}
-
-// Entry (i, j) is within about 1e-29 of max |table(i, k)| / units[k] times Σ units[k] |matrix(k, j)|.
-void multiply_bounded(const Product& job) {
-    const Index width = job.table.width;
-    Runs<> runs(job.table, job.shift);
-    Buffer<Scalar> factors(job.outputs * width);
-    Buffer<double> sizes(job.outputs);
-    for (Index j = 0; j < job.outputs; ++j)
-        for (Index k = 0; k < width; ++k)
-            sizes[j] += job.units[k] * ::fabs((factors[j * width + k] = get(job.matrix, k, j)).hi);
-
-    const auto add = runs.has_low ? add_bounded_combination<true> : add_bounded_combination<false>;
-    for (Index start = job.first; start < job.last; start += kRun) {
-        const Index count = least(kRun, job.last - start);
-        runs.fill(start, count);
-        Vector rows[kRunVectors] = {};
-        for (Index k = 0; k < width; ++k)
-            UNROLL for (Index v = 0; v < kRunVectors; ++v) rows[v] =
-                greater(rows[v], absolute(load(runs.hi + k * kRun + v * kLanes)) * splat(1 / job.units[k]));
-        for (Index j = 0; j < job.outputs; ++j) {
-            alignas(64) double hi[kRun] = {}, lo[kRun] = {};
-            add(hi, lo, runs, factors + j * width, width, rows, sizes[j]);
-            write_run(hi, count, job.out.hi + j * job.out.column_stride + start);
-            if (job.out.lo) write_run(lo, count, job.out.lo + j * job.out.column_stride + start);
-        }
-    }
-}
-
-void multiply(const Product& job, Ranges& ranges) {
-    if (job.units) return multiply_bounded(job);
-    // Either length does the same arithmetic. Long runs are wasted on a few rows, and for long rows they
-    // overflow the cache, which only many outputs make up for.
-    const Table& table = job.table;
-    const bool long_rows =
-        table.width > 256 && table.columns[table.width - 1].stride != 1 && job.outputs <= 2;
-    const bool few_rows = job.last - job.first <= kShortRun;
-    (few_rows || long_rows ? multiply_in_runs<kShortRun> : multiply_in_runs<kRun>)(job, ranges);
 }
 
 }  // namespace

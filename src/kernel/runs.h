@@ -1,36 +1,11 @@
 // Rows of a table, copied so that each column's values lie side by side in a run.
 #pragma once
-#include "arithmetic.h"
+#include "transpose.h"
 
 namespace {
 
 constexpr Index kRunVectors = kLanes;  // as many sums as the registers hold
 constexpr Index kRun = kRunVectors * kLanes;
-
-// Copies kLanes rows of kLanes neighbouring values into as many runs, which start `length` apart.
-INLINE void transpose(const double* from, Index stride, double* to, Index length) {
-#if defined(VARIANT_avx512)
-    Register a[8], b[8];
-    UNROLL for (Index i = 0; i < 8; i += 2) {
-        const Register upper = load(from + i * stride).r, lower = load(from + (i + 1) * stride).r;
-        a[i] = _mm512_unpacklo_pd(upper, lower);
-        a[i + 1] = _mm512_unpackhi_pd(upper, lower);
-    }
-    UNROLL for (Index k = 0; k < 4; ++k) {
-        const Index i = k / 2 * 4 + k % 2;
-        b[i] = _mm512_shuffle_f64x2(a[i], a[i + 2], 0x88);
-        b[i + 2] = _mm512_shuffle_f64x2(a[i], a[i + 2], 0xdd);
-    }
-    UNROLL for (Index i = 0; i < 4; ++i) {
-        store(to + i * length, {_mm512_shuffle_f64x2(b[i], b[i + 4], 0x88)});
-        store(to + (i + 4) * length, {_mm512_shuffle_f64x2(b[i], b[i + 4], 0xdd)});
-    }
-#else
-    UNROLL for (Index i = 0; i < kLanes; ++i) {
-        UNROLL for (Index j = 0; j < kLanes; ++j) to[j * length + i] = from[i * stride + j];
-    }
-#endif
-}
 
 // Copies `count` values that lie `stride` apart, and repeats the last to the end of the run.
 template <Index Length = kRun>
@@ -97,7 +72,8 @@ class Runs {
                 const Column& first = table_.columns[tiles_[t]];
                 const double* from = first.hi + (start + row) * first.stride;
                 UNROLL for (Index r = 0; r < kLanes; ++r) prefetch(from + (Length + r) * first.stride);
-                transpose(from, first.stride, hi + tiles_[t] * Length + row, Length);
+                transpose([&](Index r) { return from + r * first.stride; }, hi + tiles_[t] * Length + row,
+                          Length);
             }
     }
 

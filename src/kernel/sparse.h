@@ -1,10 +1,11 @@
 // Products with compressed sparse rows. Their cost follows the non-zeros.
 #pragma once
 #include "multiply.h"
+#include "scattered.h"
 
 namespace {
 
-constexpr Index kCachedColumns = 1 << 16, kAhead = 96, kStreamedAhead = 256;
+constexpr Index kCachedColumns = 1 << 17, kAhead = 96, kStreamedAhead = 256;
 
 INLINE Scalar entry(const Sparse& sparse, Index k) {
     return {sparse.hi ? sparse.hi[k] : 1, sparse.lo ? sparse.lo[k] : 0};
@@ -19,9 +20,11 @@ INLINE Index fetching_end(const Sparse& sparse, Index rows) {
 INLINE void prefetch_entries(const Sparse& sparse, Index row, Index rows) {
     const Index k = sparse.starts[row] + kStreamedAhead;
     if (k + 16 >= sparse.starts[rows]) return;
-    prefetch_near(sparse.indices + k), prefetch_near(sparse.indices + k + 16);
-    if (const double* hi = sparse.hi)
-        prefetch_near(hi + k), prefetch_near(hi + k + 8), prefetch_near(hi + k + 16);
+    prefetch_near(sparse.indices + k);
+    if (!sparse.hi) return;
+    prefetch_near(sparse.hi + k);
+    if (sparse.starts[row + 1] - sparse.starts[row] > 8)
+        prefetch_near(sparse.hi + k + 8), prefetch_near(sparse.hi + k + 16);
 }
 
 template <class T>
@@ -72,46 +75,65 @@ void sparse_summary(const Sparse& sparse, Index rows, const double* weights, Col
             }
             const double value = sparse.hi ? sparse.hi[k] : 1;
             ColumnSummary& column = columns[sparse.indices[k]];
+            const double low = column.count ? column.least : value,
+                         high = column.count ? column.greatest : value;
             column = {column.count + 1, column.sum + weight * value, column.squares + weight * value * value,
-                      value < column.least ? value : column.least,
-                      value > column.greatest ? value : column.greatest};
+                      value < low ? value : low, value > high ? value : high};
         }
     }
 }
 
-// Each row is used twice while it is in the cache.
-template <class Values>
-INLINE void add_normal_product(const Sparse& sparse, Index rows, const double* weights, const double* vector,
-                               double* fitted, double* total, Values value) {
-    const std::int32_t* column = sparse.indices;
+// Each row is used twice while it is in the cache, and a column's value and total share a line of it.
+template <bool Values>
+double add_normal_product(const Sparse& sparse, Index rows, const NormalProduct& job) {
+    double *both = job.scratch, sum = 0;
+    for (Index j = 0; j < sparse.width; ++j) both[2 * j] = job.vector[j], both[2 * j + 1] = 0;
     const Index fetching = fetching_end(sparse, rows);
     for (Index row = 0; row < rows; ++row) {
+        const Entries<Values> entries{sparse.indices, sparse.hi, sparse.starts[row], sparse.starts[row + 1]};
         prefetch_entries(sparse, row, rows);
-        const Index first = sparse.starts[row], end = sparse.starts[row + 1];
-        double even = fitted[row], odd = 0;
-        Index k = first;
-        for (; k + 1 < end; k += 2) {
-            even += value(k) * vector[column[k]];
-            odd += value(k + 1) * vector[column[k + 1]];
+        double fitted = job.fitted ? job.constant + job.fitted[row] : job.constant;
+        fitted +=
+            entries.end < fetching ? entries.template dot<2, kAhead>(both) : entries.template dot<2, 0>(both);
+        if (job.weights) fitted *= job.weights[row];
+        if (job.fitted) job.fitted[row] = fitted;
+        sum += fitted;
+        entries.template add_to<2>(both + 1, fitted);
+    }
+    for (Index j = 0; j < sparse.width; ++j) job.total[j] += both[2 * j + 1];
+    return sum;
+}
+
+double sparse_normal(const Sparse& sparse, Index rows, const NormalProduct& job) {
+    return (sparse.hi ? add_normal_product<true> : add_normal_product<false>)(sparse, rows, job);
+}
+
+// SciPy's takes several times as long on a million columns, as it waits on the memory for each entry.
+void sparse_transpose(const Sparse& sparse, Index rows, Index first, Index last, std::int64_t* next,
+                      std::int32_t* indices, double* values) {
+    constexpr Index kQueued = 256;
+    struct {
+        Index entry, row, place;
+    } queue[kQueued];
+    for (Index k = sparse.starts[0], row = 0, end = sparse.starts[rows]; k < end;) {
+        Index count = 0;
+        for (; k < end && count < kQueued; ++k) {
+            while (sparse.starts[row + 1] <= k) ++row;
+            queue[count] = {k, row, 0};
+            count += (first <= sparse.indices[k]) & (sparse.indices[k] < last);
         }
-        if (k < end) even += value(k) * vector[column[k]];
-        const double weighted = fitted[row] = (even + odd) * (weights ? weights[row] : 1);
-        for (k = first; k < end && end <= fetching; ++k) {
-            prefetch_near(vector + column[k + kAhead]), prefetch_near(total + column[k + kAhead]);
-            total[column[k]] += value(k) * weighted;
+        for (Index i = 0; i < count; ++i) queue[i].place = next[sparse.indices[queue[i].entry]]++;
+        if (!indices) continue;
+        for (Index i = 0; i < count; ++i)
+            prefetch_near(indices + queue[i].place), prefetch_near(values + queue[i].place);
+        for (Index i = 0; i < count; ++i) {
+            indices[queue[i].place] = std::int32_t(queue[i].row);
+            values[queue[i].place] = entry(sparse, queue[i].entry).hi;
         }
-        for (; k < end; ++k) total[column[k]] += value(k) * weighted;
     }
 }
 
-void sparse_normal(const Sparse& sparse, Index rows, const double* weights, const double* vector,
-                   double* fitted, double* total) {
-    if (const double* values = sparse.hi)
-        add_normal_product(sparse, rows, weights, vector, fitted, total, [=](Index k) { return values[k]; });
-    else
-        add_normal_product(sparse, rows, weights, vector, fitted, total, [](Index) { return 1.0; });
-}
-
-const SparseKernel sparse_kernel = {sparse_multiply, sparse_transposed, sparse_summary, sparse_normal};
+const SparseKernel sparse_kernel = {sparse_multiply, sparse_transposed, sparse_summary, sparse_normal,
+                                    sparse_transpose};
 
 }  // namespace

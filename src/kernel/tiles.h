@@ -67,7 +67,8 @@ void add_rounded_tiles(const Block& block, Index i, Index j, Tile total) {
     }
 }
 
-// One share of the rows of the lower triangle. Past the `wanted` panels, only the diagonal has a tile.
+// A share of the rows of the lower triangle of the `wanted` panels, and all the rows of later panels.
+// Among those, only the diagonal has a tile.
 class Tiles {
    public:
     Tiles(const Block& block, Index wanted, Share share, bool rounded)
@@ -81,16 +82,15 @@ class Tiles {
 
     void add_block() {
         for (Index first = 0; first < wanted_; first += kCachedPanels)
-            for (Index i = share_.index; i < block_.panels; i += share_.count)
+            for (Index i = first_row(); i < block_.panels; i = next_row(i))
                 add(i, first, least(least(first + kCachedPanels, wanted_), i + 1));
-        for (Index i = share_.index; i < block_.panels; i += share_.count)
-            if (i >= wanted_) add(i, i, i + 1);
+        for (Index i = wanted_; i < block_.panels; ++i) add(i, i, i + 1);
     }
 
     // Calls visit(row, column, sum).
     template <class Visit>
     void each_sum(Visit visit) const {
-        for (Index i = share_.index; i < block_.panels; i += share_.count)
+        for (Index i = first_row(); i < block_.panels; i = next_row(i))
             for (Index j = 0; j <= i; ++j) {
                 if (j >= wanted_) j = i;
                 const Tile sums = tile(i, j);
@@ -102,9 +102,12 @@ class Tiles {
     }
 
    private:
+    Index first_row() const { return least(share_.index, wanted_); }
+    Index next_row(Index i) const { return i < wanted_ ? least(i + share_.count, wanted_) : i + 1; }
+
     Index number_tiles() {
         Index count = 0;
-        for (Index i = share_.index; i < block_.panels; i += share_.count)
+        for (Index i = first_row(); i < block_.panels; i = next_row(i))
             starts_[i] = count, count += least(i, wanted_) + 1;
         return count;
     }

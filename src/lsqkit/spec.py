@@ -15,12 +15,14 @@ class Spec:
 
     `vector` says that y had one dimension, and `output_products` that the covariance between outputs is
     kept. `unclustered` lists the rows that were dropped for a missing value in an array of clusters.
+    `mainly_coefficients` says that little else will be asked of the fit, as of a scikit-learn estimator.
     """
 
     options: Mapping[str, Any]
     vector: bool
     output_products: bool
     unclustered: tuple[int, ...] = ()
+    mainly_coefficients: bool = False
 
     @staticmethod
     def of(given: Mapping[str, Any], outputs: int, vector: bool) -> "Spec":

@@ -1,7 +1,8 @@
 """The design of `fit_arrays`: a dense or sparse matrix taken as it is."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,15 +12,43 @@ from lsqkit.design.levels import Levels
 from lsqkit.design.protocol import FLOAT32_ROUNDING, FLOAT64_ROUNDING, INTERCEPT, Columns, Encoded, Term
 from lsqkit.linalg.extended import Extended, Floats, Indices, Mask
 from lsqkit.linalg.rows import Rows, Sparse
-from lsqkit.linalg.summary import column_summary
+from lsqkit.linalg.summary import summary_of
 from lsqkit.linalg.working_columns import Layout
+
+
+@dataclass(frozen=True, eq=False)
+class Numbered(Sequence[str]):
+    """The names `before`, then x0, x1 and so on. A million take longer to spell than many fits do."""
+
+    size: int
+    before: tuple[str, ...] = ()
+
+    @cached_property
+    def _spelt(self) -> tuple[str, ...]:
+        return (*self.before, *[f"x{k}" for k in range(self.size)])
+
+    def __len__(self) -> int:
+        return len(self.before) + self.size
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._spelt[index]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._spelt)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and self._spelt == tuple(other)
+
+
+def _after_intercept(names: Sequence[str]) -> Sequence[str]:
+    return Numbered(names.size, (INTERCEPT,)) if isinstance(names, Numbered) else (INTERCEPT, *names)
 
 
 @dataclass(frozen=True)
 class _Terms(Sequence[Term]):
     """One for each column from the `first` on. There may be millions, so they are made on request."""
 
-    names: tuple[str, ...]
+    names: Sequence[str]
     first: int
 
     def __len__(self) -> int:
@@ -36,7 +65,7 @@ class _Terms(Sequence[Term]):
 class MatrixDesign:
     """Batches hold the matrices "X" and "y". `named` says that the names came from a table."""
 
-    measured: tuple[str, ...]
+    measured: Sequence[str]
     outputs: tuple[str, ...]
     intercept: bool
     float32: tuple[int, ...]
@@ -66,7 +95,7 @@ class MatrixDesign:
         if self.float32:
             rounding[1:][list(self.float32)] = FLOAT32_ROUNDING
         layout = Layout(np.arange(1 - first, width), width, rounding[1 - first :])
-        names = (INTERCEPT, *self.measured) if self.intercept else self.measured
+        names = _after_intercept(self.measured) if self.intercept else self.measured
         return Columns(names, layout, _Terms(self.measured, first))
 
     def encode(self, batch: Batch, levels: Levels, outputs: bool = True, strict: bool = True) -> Encoded:
@@ -77,14 +106,13 @@ class MatrixDesign:
         return Encoded(Rows(batch.size, (), Sparse.of(matrix), observed))
 
     def extent(self, batch: Batch, dense: Floats | None = None) -> Floats:
-        matrix: Any = batch.columns["X"]
-        if not isinstance(matrix, np.ndarray):
-            return Sparse.of(matrix).summary()[2:].copy()
-        return column_summary(Extended.of(matrix).hi)[2:].copy() if dense is None else dense
+        if dense is not None and dense.shape[1] == len(self.measured):
+            return dense
+        return summary_of(self.encode(batch, {}, outputs=False).rows)[2:, 1:].copy()
 
     def outside(self, batch: Batch, extent: Floats) -> dict[str, Mask]:
         matrix: Any = batch.columns["X"]
         if not isinstance(matrix, np.ndarray):
             return {}
         beyond = (matrix < extent[0]) | (matrix > extent[1])
-        return {self.measured[k]: beyond[:, k] for k in np.flatnonzero(beyond.any(axis=0))}
+        return {self.measured[k]: beyond[:, k] for k in np.flatnonzero(beyond.any(axis=0)).tolist()}

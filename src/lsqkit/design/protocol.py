@@ -27,7 +27,7 @@ class Term:
 class Columns:
     """The design's columns as the user sees them. The intercept is not among `terms`."""
 
-    names: tuple[str, ...]
+    names: Sequence[str]
     layout: Layout
     terms: Sequence[Term]
 
@@ -57,7 +57,7 @@ class Design(Protocol):
         """Whether the columns of `Rows` are just the constant and the `measured` numbers as they stand."""
 
     @property
-    def measured(self) -> tuple[str, ...]:
+    def measured(self) -> Sequence[str]:
         """The numeric predictors, whose range is recorded."""
 
     def roles(self, outputs: bool = True) -> dict[str, Role]:

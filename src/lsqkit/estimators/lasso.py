@@ -146,7 +146,7 @@ def _model(path: LassoPath) -> LassoModel:
         row_counts=path.row_counts,
         solution=solved.solution(columns.layout),
         rank=None,
-        notes=(f"At a bound: {listing(columns.names[k] for k in held)}.",) if held.size else (),
+        notes=(f"At a bound: {listing(columns.names[k] for k in held.tolist())}.",) if held.size else (),
         ridge=ridges,
         lasso=lassos,
         df=None if np.isnan(solved.df).any() else solved.df,

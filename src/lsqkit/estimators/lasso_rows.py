@@ -21,8 +21,7 @@ from lsqkit.linalg.lasso.held import Held
 from lsqkit.linalg.lasso.search import Search, Steps, run_together
 from lsqkit.linalg.later_moments import LaterMoments
 from lsqkit.linalg.parallel import cores
-from lsqkit.linalg.row_problem import RowProblem
-from lsqkit.linalg.rows import Rows
+from lsqkit.linalg.row_problem import total_norms
 from lsqkit.linalg.solution import Residuals
 from lsqkit.passes.gather import Gathered, Shape
 from lsqkit.passes.sums import fold_shares
@@ -56,7 +55,9 @@ class HeldPath(LassoPath):
     def of(gathered: Gathered, spec: Spec) -> "HeldPath":
         columns = gathered.encoder.columns
         penalty, layout = penalty_of(columns, spec), columns.layout
-        held = Held(Rows.joined(gathered.parts), layout, centred=bool(layout.intercept and penalty.free[0]))
+        held = Held(
+            gathered.rows, gathered.summary, layout, centred=bool(layout.intercept and penalty.free[0])
+        )
         if spec["standardize"]:
             about_means = held if held.centred else replace(held, centred=True)
             penalty = penalty.standardized(Extended(about_means.summary[1] / np.sqrt(held.weights.sum())))
@@ -64,7 +65,7 @@ class HeldPath(LassoPath):
             encoder=gathered.encoder,
             row_counts=gathered.row_counts,
             penalty=penalty,
-            total=RowProblem.of(held.rows, layout, penalty).total_norms(),
+            total=total_norms(held.rows, layout.intercept),
             held=held,
             gathered=gathered,
             spec=spec,

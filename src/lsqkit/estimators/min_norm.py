@@ -52,7 +52,7 @@ def fit(dataset: Dataset, spec: Spec) -> Model:
     if model.columns.layout.width > limits.COLUMNS + 1:
         return model
     own = {field.name: getattr(model, field.name) for field in fields(model)}
-    return WideLeastNorm(**own, root=root_of_rows(gathered.parts))
+    return WideLeastNorm(**own, root=root_of_rows(gathered.rows))
 
 
 ESTIMATOR = Estimator(

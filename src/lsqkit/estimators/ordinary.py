@@ -118,7 +118,7 @@ def unpenalised(
     estimate = solve(closer, revisit, residuals_at)
     assert closer.keep is not None
     if (lost := np.flatnonzero(closer.keep & ~estimate.factorization.cholesky.kept)).size:
-        names = listing(dataset.encoder.columns.names[column] for column in lost)
+        names = listing(dataset.encoder.columns.names[column] for column in lost.tolist())
         raise SolveError(
             f"The weights differ too much: the rows that determine {names} vanish beside the others."
         )

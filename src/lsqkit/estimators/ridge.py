@@ -22,7 +22,7 @@ def fit(dataset: Dataset, spec: Spec) -> Ridge:
             if gathered is None or not _is_huge(gathered.shape):
                 raise
     if is_wide(gathered.shape):
-        return sparse_ridge.fit(dataset, spec, gathered) or wide_ridge.through_dual(gathered, spec)
+        return sparse_ridge.fit(dataset, spec, gathered) or wide_ridge.fit(dataset, spec, gathered)
     return wide_ridge.by_iteration(gathered, spec)
 
 

@@ -14,7 +14,7 @@ from lsqkit.linalg.extended import Extended, Floats, Indices
 from lsqkit.linalg.moments import Moments, accumulate
 from lsqkit.linalg.penalty import Penalty
 from lsqkit.linalg.problem import Problem, data_error
-from lsqkit.linalg.row_problem import RowProblem
+from lsqkit.linalg.row_problem import RowProblem, deviations
 from lsqkit.linalg.rows import Rows, Sparse
 from lsqkit.linalg.working_columns import WorkingColumns, working_moments
 from lsqkit.passes.gather import Gathered
@@ -64,11 +64,11 @@ class SummedProblem:
 
 def row_problem(gathered: Gathered, spec: Spec) -> RowProblem:
     """Refuses unpenalised terms that depend on each other."""
-    columns, rows = gathered.encoder.columns, Rows.joined(gathered.parts)
+    columns, rows = gathered.encoder.columns, gathered.rows
     penalty = penalty_of(columns, spec)
-    problem = RowProblem.of(rows, columns.layout, penalty)
     if spec["standardize"]:
-        problem = replace(problem, form=penalty.standardized(problem.deviations()))
+        penalty = penalty.standardized(deviations(rows)[columns.layout.positions])
+    problem = RowProblem.of(rows, gathered.summary, columns.layout, penalty)
     if not ((problem.means_and_norms[1] < _LARGEST_NORM).all() and np.isfinite(problem.penalty.hi).all()):
         raise DataError("A column is too large for so wide a fit: its squares overflow. Rescale it.")
 

@@ -1,36 +1,34 @@
 """Ridge from the rows themselves: through the dual if they are few, and else by conjugate gradients."""
 
-from collections.abc import Callable
-from copy import deepcopy
-from dataclasses import dataclass, fields, replace
-from functools import cached_property, partial
+from contextlib import nullcontext
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from lsqkit.errors import LimitError
+from lsqkit.estimators.postponed import Postponed
 from lsqkit.estimators.ridge_model import Ridge, user_coefficients
 from lsqkit.estimators.ridge_path import TOO_LARGE, decomposed, wide_path
 from lsqkit.estimators.ridge_problem import row_problem
 from lsqkit.linalg.conjugate_gradients import iterated
-from lsqkit.linalg.dual import Dual, dual_at
+from lsqkit.linalg.dual import Dual, Factored, dual_at
 from lsqkit.linalg.dual_refinement import refined
 from lsqkit.linalg.extended import Extended, Floats, column_norms
 from lsqkit.linalg.holdout import Components
-from lsqkit.linalg.row_problem import RowProblem
+from lsqkit.linalg.row_problem import RowProblem, total_norms
 from lsqkit.linalg.solution import SMALLEST, Residuals, Solution
 from lsqkit.linalg.wide import Wide
 from lsqkit.option_values import Auto
 from lsqkit.passes.dataset import Dataset
-from lsqkit.passes.gather import Gathered, gather
+from lsqkit.passes.gather import Gathered, Shape, gather
 from lsqkit.passes.threads import one_blas_thread
 from lsqkit.spec import Spec
 
-# The dual's standard errors need a matrix as large as the design, so only small designs get them.
-DUAL_ERROR_CELLS = 1 << 22
+_ERROR_CELLS = 1 << 22
+# A design of so few values starts no threads.
+_UNTHREADED = 100_000
 NO_ERRORS = "Standard errors are left out of so large a fit with more columns than rows."
-# From this many multiplications on, they wait until they are asked for.
-_DEFERRED_WORK = 2e8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,74 +53,56 @@ class WideRidge(Ridge):
         return _remainder(dual, self.ridge), residuals
 
 
-@dataclass(frozen=True, kw_only=True)
-class _Deferred(WideRidge):
-    """It keeps a copy of the rows in its `dual`, to find the standard errors when they are asked for."""
-
-    dual: Dual
-
-    @cached_property
-    def _whole(self) -> WideRidge:
-        found = {field.name: getattr(self, field.name) for field in fields(WideRidge)}
-        with one_blas_thread():
-            return replace(WideRidge(**found), unit_errors=self.dual.unit_errors(self.ridge))
-
-    @property
-    def std_error(self) -> Floats:
-        return self._whole.std_error
-
-    def saved_fields(self) -> dict[str, Any]:
-        return self._whole.saved_fields()
-
-    def __reduce__(self) -> tuple[Callable[[Any], WideRidge], tuple[WideRidge]]:
-        """A pickle never holds the rows."""
-        return replace, (self._whole,)
+def fit(dataset: Dataset, spec: Spec, gathered: Gathered | None = None) -> Ridge:
+    """For rows that are known to be few, and may have been gathered already."""
+    gathered = gathered or gather(dataset.encoder, dataset.passes)
+    assert gathered is not None
+    can_wait = spec.mainly_coefficients and not spec.automatic and has_errors(gathered.shape)
+    model = through_dual(gathered, spec, with_errors=not can_wait)
+    return Postponed.of(model, dataset, fit, has_errors=True) if can_wait else model
 
 
-def through_dual(gathered: Gathered, spec: Spec) -> WideRidge:
+def has_errors(shape: Shape) -> bool:
+    """The dual's standard errors take as long as the fit, so only small designs get them."""
+    return shape.rows * shape.columns <= _ERROR_CELLS
+
+
+def through_dual(gathered: Gathered, spec: Spec, with_errors: bool = True) -> WideRidge:
     """With no ridge=, this is the fit of least norm."""
-    if isinstance(auto := spec["ridge"], Auto):
-        spectral = decomposed(gathered, spec)
+    loo_rmse, notes, ridges = None, tuple[str, ...](), spec["ridge"]
+    with_errors &= has_errors(gathered.shape)
+    dual: Dual
+    if isinstance(ridges, Auto):
+        dual = decomposed(gathered, spec)
         with one_blas_thread():
-            return _from_dual(gathered, spec, spectral, *wide_path(gathered, spectral).choose(auto))
-    ridges = spec["ridge"] if "ridge" in spec else np.zeros(len(gathered.encoder.design.outputs))
-    dual = dual_at(Wide.of(row_problem(gathered, spec)), ridges)
-    # NumPy and SciPy each have their own BLAS, and the threads of both would compete.
-    with one_blas_thread():
-        return _from_dual(gathered, spec, dual, ridges, None, ())
+            ridges, loo_rmse, notes = wide_path(gathered, dual).choose(ridges)
+    else:
+        ridges = ridges if "ridge" in spec else np.zeros(len(gathered.encoder.design.outputs))
+        dual = dual_at(Wide.of(row_problem(gathered, spec)), ridges, with_errors)
+    unit_errors = None
+    if with_errors:
+        # NumPy and SciPy each have their own BLAS, whose threads would compete. A factor uses only SciPy's.
+        with nullcontext() if isinstance(dual, Factored) else one_blas_thread():
+            unit_errors = dual.unit_errors(ridges)
+    with one_blas_thread() if gathered.shape.stored > _UNTHREADED else nullcontext():
+        working, error, residuals = refined(dual, ridges)
+        remainder = _remainder(dual, ridges) if loo_rmse is None else None
 
-
-def _from_dual(
-    gathered: Gathered,
-    spec: Spec,
-    dual: Dual,
-    ridges: Floats,
-    loo_rmse: Floats | None,
-    notes: tuple[str, ...],
-) -> WideRidge:
     problem, n = dual.wide.problem, gathered.row_counts.n
-    working, error, residuals = refined(dual, ridges)
-    if loo_rmse is None:
-        remainder = _remainder(dual, ridges)
+    if remainder is not None:
         loo_rmse = (
             column_norms(residuals / np.where(remainder > 0, remainder, np.nan)) * problem.unit / n**0.5
         )
         if "ridge" in spec and np.isnan(loo_rmse).any():
             notes = ("A row's leverage is 1 or unknown, so there are no prediction intervals.",)
-    model: Callable[..., WideRidge] = WideRidge
-    if (cells := len(working) * problem.rows.size) > DUAL_ERROR_CELLS:
-        notes += (NO_ERRORS,)
-    elif cells * problem.rows.size < _DEFERRED_WORK or "ridge" not in spec:
-        model = partial(WideRidge, unit_errors=dual.unit_errors(ridges))
-    else:
-        model = partial(_Deferred, dual=replace(dual, wide=deepcopy(dual.wide)))
-    return model(
+    return WideRidge(
         **_fields(gathered, spec, problem, ridges, working, error, residuals),
         rank=dual.rank,
         df=dual.df(ridges),
         loo_rmse=loo_rmse,
         holdout_sd=loo_rmse,
-        notes=notes,
+        unit_errors=unit_errors,
+        notes=notes if has_errors(gathered.shape) else (*notes, NO_ERRORS),
     )
 
 
@@ -177,6 +157,6 @@ def _fields(
         "solution": Solution(columns, working, *user_coefficients(columns, working, error), found),
         "ridge": ridges,
         "lasso": np.zeros_like(ridges),
-        "total": problem.total_norms(),
+        "total": total_norms(gathered.rows, columns.layout.intercept),
         "scale": problem.form.scale.hi,
     }

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from lsqkit.batch import Column, Labels, Role, joint_roles
-from lsqkit.design.matrix import MatrixDesign
+from lsqkit.design.matrix import MatrixDesign, Numbered
 from lsqkit.errors import DataError, OptionError
 from lsqkit.inputs import arrays
 from lsqkit.inputs.row_options import row_options_of, with_expressions
@@ -139,7 +139,7 @@ def from_arrays(
         [y.name] if isinstance(getattr(y, "name", None), str) and y.name else arrays.column_names(y)
     )
     design = MatrixDesign(
-        measured=names or tuple([f"x{k}" for k in range(matrix.shape[1])]),
+        measured=names or Numbered(matrix.shape[1]),
         outputs=tuple(output_names or (["y"] if vector else [f"y{k}" for k in range(outputs)])),
         intercept=bool(intercept),
         float32=arrays.single_precision(X, matrix),

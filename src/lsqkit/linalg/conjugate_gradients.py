@@ -8,12 +8,11 @@ from dataclasses import replace
 import numpy as np
 
 from lsqkit.errors import SolveError
-from lsqkit.linalg.extended import Extended, Floats, Indices
+from lsqkit.linalg.extended import Extended, Floats
 from lsqkit.linalg.gradient import GRADIENT_ERROR, gradient
 from lsqkit.linalg.parallel import Share, in_parallel, part_of
 from lsqkit.linalg.refinement import refine
 from lsqkit.linalg.row_problem import RowProblem
-from lsqkit.linalg.rows import Rows, Sparse
 from lsqkit.linalg.solution import SMALLEST
 from lsqkit.linalg.sparse_dual import SparseDual, iterate
 
@@ -25,6 +24,8 @@ _TOLERANCE = 6e-16
 _MOST_OUTSIZED, _OUTSIZED = 30, 1e-9
 # The dual is slow if a column outweighs the rows by more than this, and inexact under a smaller eigenvalue.
 _HEAVIEST_IN_DUAL, _LEAST_IN_DUAL = 10, 1e-7
+# With so few entries to a column, many columns have none.
+_FEW_ENTRIES = 3
 _TOO_HARD = (
     "Conjugate gradients did not converge: the penalty is too small for such dependent columns. "
     "Raise it, or use standardize=True."
@@ -33,6 +34,17 @@ _TOO_HARD = (
 
 def iterated(problem: RowProblem, ridges: Floats, most_iterations: int) -> tuple[Extended, Floats]:
     """The working coefficients at a positive penalty for each output, and a bound on their error."""
+    sparse = problem.rows.sparse
+    assert sparse is not None
+    if len(sparse.indices) > _FEW_ENTRIES * sparse.width:
+        return _iterated(problem, ridges, most_iterations)
+    smaller, terms = problem.without_empty_columns()
+    coef, error = problem.start(), np.zeros((len(problem.positions), len(ridges)))
+    coef[terms], error[terms] = _iterated(smaller, ridges, most_iterations)
+    return coef, error
+
+
+def _iterated(problem: RowProblem, ridges: Floats, most_iterations: int) -> tuple[Extended, Floats]:
     coef = problem.start()
     error = np.empty(coef.shape)
     for ridge in np.unique(ridges):
@@ -63,7 +75,8 @@ class _Equations:
         self.scaling = np.divide(1, np.sqrt(diagonal), out=np.zeros_like(norms), where=self.varying)
         self.sizes = problem.natural_sizes(damping)
 
-        self._sparse, self._columns = _without_empty_columns(problem.rows)
+        assert problem.rows.sparse is not None
+        self._sparse, self._layout = problem.rows.sparse, problem.working_columns.layout
         self._ridges = self._spread(ridge * penalty)
         self._means, self._inverse = self._spread(self.means), self._spread(self.scaling**2)
         self.least = self._least_eigenvalue()
@@ -76,16 +89,16 @@ class _Equations:
             self._dual = SparseDual(self._sparse, problem.weights, ridges, problem.centred)
 
     def _spread(self, values: Floats) -> Floats:
-        """From the terms to the columns that are iterated on."""
-        spread = np.zeros(self.problem.working_columns.layout.width)
-        spread[self.problem.positions] = values
-        return spread[self._columns]
+        """From the terms to the columns of the rows, on which the iterations work."""
+        if len(values) == self._layout.width and isinstance(self._layout.places, slice):
+            return values
+        spread = np.zeros(self._layout.width)
+        spread[self._layout.places] = values
+        return spread
 
     def _by_term(self, values: Floats) -> Floats:
         """The other way."""
-        spread = np.zeros(self.problem.working_columns.layout.width)
-        spread[self._columns] = values
-        return spread[self.problem.positions]
+        return values[self._layout.places]
 
     def _least_eigenvalue(self) -> float:
         """A bound, from the penalty's part of the diagonal. It allows for what centring cancels too."""
@@ -104,21 +117,24 @@ class _Equations:
         return float(shrinkage[shrinkage > 0].min(initial=1.0) / max(offset, 1.0))
 
     def _product(self, coef: Floats, offset: Floats | None = None) -> Floats:
-        """Z'W (offset + Z coef) + λ penalty coef, in the columns that are iterated on."""
+        """Z'W (offset + Z coef) + λ penalty coef, for the columns of the rows."""
         rows, dense = self.problem.rows, self.problem.dense
         leading, sparse, weights = rows.leading, self._sparse, rows.weights
 
         def of(share: Share) -> Floats:
             at = part_of(rows.size, share)
-            fitted = np.full(at.stop - at.start, coef[0]) if offset is None else offset[at] + coef[0]
+            fitted = None if offset is None else offset[at].copy()
             if dense.size:
-                fitted += dense[at] @ coef[1:leading]
+                fitted = dense[at] @ coef[1:leading] + (0.0 if fitted is None else fitted)
             total = np.zeros(len(coef)) if share[0] else coef * self._ridges
-            sparse.run(at).add_normal_product(
-                total[leading:], coef[leading:], None if weights is None else weights[at], fitted
+            total[0] += sparse.run(at).add_normal_product(
+                total[leading:],
+                coef[leading:],
+                None if weights is None else weights[at],
+                constant=coef[0],
+                fitted=fitted,
             )
-            total[0] += fitted.sum()
-            if dense.size:
+            if fitted is not None:
                 total[1:leading] += fitted @ dense[at]
             return total
 
@@ -137,8 +153,9 @@ class _Equations:
 
     def step(self, cross: Floats, enough: float = 0.0) -> Floats:
         """(p, 1): a change in the coefficients that leaves the `scaled` gradient small, or under `enough`."""
-        problem, inverse, size = self.problem, self._inverse, np.abs(self.scaled(cross)).max() or 1.0
-        residual = self._spread((cross - self.means * cross[0]) / size)
+        problem, inverse, centred = self.problem, self._inverse, cross - self.means * cross[0]
+        size = np.abs(centred * self.scaling).max() or 1.0
+        residual = self._spread(centred / size)
         whole = float(residual @ (residual * inverse))
         goal, enough = whole * _REDUCTION**2, min(enough / size, 1e100) ** 2
 
@@ -170,27 +187,14 @@ class _Equations:
         return product
 
 
-def _without_empty_columns(rows: Rows) -> tuple[Sparse, Indices | slice]:
-    """The sparse columns, and which of the rows' columns are left. With many non-zeros, all are left."""
-    sparse = rows.sparse
-    assert sparse is not None
-    if len(sparse.indices) > 3 * sparse.width:
-        return sparse, slice(None)
-    used = np.zeros(sparse.width, bool)
-    used[sparse.indices] = True
-    numbers = np.cumsum(used, dtype=np.int32) - 1
-    columns = np.flatnonzero(np.pad(used, (rows.leading, 0), constant_values=True))
-    return replace(sparse, indices=numbers[sparse.indices], width=int(used.sum())), columns
-
-
 def _refined(equations: _Equations, start: Extended, output: slice) -> tuple[Extended, Floats]:
     problem, varying, sizes, least = equations.problem, equations.varying, equations.sizes, equations.least
     rows = replace(problem.rows, outputs=problem.rows.observed[:, output])
-    penalty = problem.penalty[:, None] * equations.ridge
+    penalty, places = problem.penalty[:, None] * equations.ridge, problem.working_columns.layout.places
     lengths = sizes[varying] / equations.scaling[varying]  # of the scaled columns
 
     def measure(coef: Extended) -> tuple[Floats, Floats]:
-        cross = gradient(problem.working_columns.projection(coef), rows).cross[problem.positions]
+        cross = gradient(problem.working_columns.projection(coef), rows).cross[places]
         return coef.hi[:, 0], (cross - coef * penalty).hi[:, 0]
 
     def finest(coef: Floats) -> float:

@@ -15,6 +15,7 @@ from lsqkit.errors import SolveError
 from lsqkit.linalg.dual_gram import NULL, eigen, projected_gram
 from lsqkit.linalg.extended import ROUNDING, Extended, Floats, Indices, Mask, column_norms
 from lsqkit.linalg.parallel import matmul
+from lsqkit.linalg.rounded import mirror
 from lsqkit.linalg.spectrum import GRADED, Spectrum, graded_svd, polished
 from lsqkit.linalg.wide import Wide, densely
 
@@ -64,19 +65,27 @@ class Dual(ABC):
 
 @dataclass(frozen=True, kw_only=True)
 class Factored(Dual):
-    """For one penalty: `left` is the inverse of a Cholesky factor."""
+    """For one penalty: `left` is the inverse of a Cholesky factor.
+
+    The standard errors need the `inverse`, which is `left` `left`', and `along_free`, which is KQ.
+    """
+
+    inverse: Floats | None
+    along_free: Floats
 
     def gains(self, ridges: Floats) -> Floats:
         return np.ones((self.left.shape[1], len(ridges)))
 
     def unit_errors(self, ridges: Floats) -> Floats:
         # Column i of B' inverse holds the coefficients of an output that is 1 in row i and 0 in the others.
-        wide, inverse = self.wide, self.left @ self.left.T
+        wide, inverse = self.wide, self.inverse
+        assert inverse is not None
         shift = wide.problem.working_columns.shift[wide.problem.positions]
-        free = np.linalg.solve(wide.triangle, wide.basis.T - wide.times(wide.overlap.T).T @ inverse)
+        free = wide.untangle @ (wide.basis.T - np.einsum("ik,ij->kj", self.along_free, inverse))
         if shift.any():
-            shifted = wide.times(shift[wide.places, None] / wide.scale)[:, 0]
-            free[0] -= shift[wide.free] @ free + shifted @ inverse
+            moved = shift[wide.places] / wide.scale[:, 0]
+            shifted = np.einsum("ij,j->i", wide.dense, moved[: wide.dense.shape[1]])
+            free[0] -= shift[wide.free] @ free + np.einsum("i,ij->j", shifted, inverse)
         errors = np.zeros(len(shift))
         errors[wide.places] = wide.column_norms_of(inverse) / wide.scale[:, 0]
         errors[wide.free] = column_norms(np.asarray(free.T, np.float64))
@@ -124,30 +133,62 @@ class Decomposed(Dual):
         return explicit + super().project(others)
 
 
-def dual_at(wide: Wide, ridges: Floats) -> Dual:
+def dual_at(wide: Wide, ridges: Floats, with_errors: bool = False) -> Dual:
     """The quickest that serves these penalties."""
-    from scipy.linalg import blas, lapack
-
     ridge, (n, free) = float(ridges.min()), wide.basis.shape
     if ridge < ridges.max() or n == free:
         return decompose(wide, ridge)
-    gram, largest = projected_gram(wide.basis, wide.dense, wide.sparse, sign=1)
+    return _factored(wide, ridge, with_errors) or _careful(wide)
+
+
+def _factored(wide: Wide, ridge: float, with_errors: bool) -> Factored | None:
+    """None if the factor cannot be trusted."""
+    from scipy.linalg import blas, lapack
+
+    n, free = wide.basis.shape
+    gram, largest, along_free = projected_gram(wide.basis, wide.dense, wide.sparse, sign=1)
     root = gram.copy("F")
-    root[np.diag_indices(n)] += ridge
+    root.flat[:: n + 1] += ridge
     root, failed = lapack.dpotrf(root, overwrite_a=True)
-    if not failed:
-        left = lapack.dtrtri(root, overwrite_c=True)[0]
+    if failed:
+        return None
+    left = lapack.dtrtri(root, overwrite_c=True)[0]
+    inverse = lapack.dlauum(left)[0] if with_errors else None
+    if free:
+        overlap = np.einsum("ik,ij->kj", wide.basis, left)
+        left = blas.dgemm(-1.0, wide.basis, overlap, 1.0, left, overwrite_c=True)
+    trace = float(blas.ddot(left.ravel("F"), left.ravel("F")))
+    condition = (largest + ridge) * trace / max(1.0, ridge * trace)
+    if not condition <= _trusted(wide):
+        return None
+
+    if inverse is not None:
         if free:
-            along_free = blas.dgemm(1.0, wide.basis.T, left)
-            left = blas.dgemm(-1.0, wide.basis, along_free, 1.0, left, overwrite_c=True)
-        trace = float(np.einsum("ij,ij->", left, left))
-        condition = (largest + ridge) * trace / max(1.0, ridge * trace)
-        if condition <= _trusted(wide):
-            # An eigenvalue of 0 would add 1 / λ to the trace.
-            rank = n if ridge * trace < 0.5 else lapack.dpstrf(gram, NULL * largest, overwrite_a=True)[2]
-            least = max((n - free) / trace - ridge, 0.0)
-            return Factored(wide=wide, left=left, rank=rank, least=least, rate=100 * ROUNDING * condition)
-    return _careful(wide)
+            inverse = blas.dsyrk(-1 / (largest + ridge), wide.basis, 1.0, inverse, overwrite_c=True)
+        mirror(inverse)
+    # An eigenvalue of 0 would make the inverse's norm 1 / λ.
+    norm = _norm_bound(left, trace)
+    return Factored(
+        wide=wide,
+        left=left,
+        rank=n if ridge * norm < 0.5 else lapack.dpstrf(gram, NULL * largest, overwrite_a=True)[2],
+        least=max((n - free) / trace - ridge, 0.0),
+        rate=100 * ROUNDING * min(condition, (largest + ridge) * norm),
+        inverse=inverse,
+        along_free=along_free,
+    )
+
+
+def _norm_bound(root: Floats, trace: float) -> float:
+    """On the norm of root @ root', given its trace. Eight random probes fail about once in ten million."""
+    from scipy.linalg.blas import dgemm
+
+    if len(root) < 100:
+        return trace
+    probes = np.random.default_rng(0).standard_normal((8, len(root))).T
+    for _ in range(2):
+        probes = dgemm(1 / trace, root, dgemm(1.0, root, probes, trans_a=True))
+    return trace * min(3 * float(np.sum(probes**2) / 8) ** 0.25, 1.0)
 
 
 def decompose(wide: Wide, least_ridge: float) -> Decomposed:

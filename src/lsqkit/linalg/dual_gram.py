@@ -1,11 +1,14 @@
 """K = BB' in float64, for dense and sparse columns B, and apart from a `basis` of the free terms."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from functools import reduce
+from operator import add
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from lsqkit.linalg.extended import ROUNDING, Extended, Floats
+from lsqkit.linalg.parallel import in_parallel, part_of
 from lsqkit.linalg.rounded import accumulate_rounded
 from lsqkit.linalg.rows import Rows, Sparse
 
@@ -14,41 +17,65 @@ if TYPE_CHECKING:
 
 # An eigenvalue this small beside the largest is rounding.
 NULL = 16 * ROUNDING
+# Up to so many multiplications, BLAS is quicker than the kernel, and wakes no thread.
+_SMALL = 4e6
 
 
-def projected_gram(
-    basis: Floats, dense: Floats, sparse: "csr_array | None", sign: int
-) -> tuple[Floats, float]:
-    """The upper triangle of K with the free terms projected out, and a bound on its largest eigenvalue.
-
-    The free terms' own eigenvalues are that bound times `sign`, and so are never mistaken for others.
-    """
-    from scipy.linalg import blas
-
-    gram = _products(Rows(dense.shape[1], (Extended(dense.T),)), len(dense))
+def _row_products(dense: Floats, sparse: "csr_array | None") -> Floats:
+    """BB' for B = [dense, sparse], with its columns contiguous."""
+    n, width = dense.shape
+    if n * n * width < _SMALL:
+        products = (dense @ dense.T).T
+    else:
+        # Shares of the products would each read all the columns, which tells if they are short.
+        work = n * n * width // 64 if width > 8 * n else 0
+        products = reduce(
+            add, in_parallel(lambda share: _summed(_as_rows(dense[:, part_of(width, share)])), work)
+        )
     if sparse is not None:
-        gram += _products(Rows(sparse.shape[1], (), Sparse.of(sparse.T.tocsr())), len(dense))
-    largest = float(blas.dnrm2(gram.ravel("F"))) or 1.0
-    if basis.size:
-        moved = blas.dgemm(1.0, gram, basis)
-        moved -= basis @ (basis.T @ moved + sign * largest * np.eye(basis.shape[1])) / 2
-        gram = blas.dsyr2k(-1.0, basis, moved, 1.0, gram, overwrite_c=True)
-    return gram, largest
+        products += _summed(Rows(sparse.shape[1], (), Sparse.of(sparse.T.tocsr())))
+    return np.asfortranarray(products)
 
 
-def _products(columns: Rows, n: int) -> Floats:
-    """Of the n rows with each other. Here each of the design's columns is a row."""
-    if not columns.size:
-        return np.zeros((n, n), order="F")
+def _as_rows(dense: Floats) -> Rows:
+    return Rows(dense.shape[1], (Extended(dense.T),))
+
+
+def _summed(columns: Rows) -> Floats:
+    """Here each of the design's columns is a row."""
     columns = replace(columns, outputs=Extended(np.zeros((columns.size, 1))))
     moments = accumulate_rounded(columns, np.zeros(columns.leading + 1), output_products=False)[0]
-    return np.asfortranarray(moments.gram.hi[1:, 1:-1].T)
+    return moments.gram.hi[1:, 1:-1].T
+
+
+class Projected(NamedTuple):
+    """The upper triangle of K with the free terms projected out, and a bound on its `largest` eigenvalue.
+
+    `along_free` is K @ basis before that.
+    """
+
+    gram: Floats
+    largest: float
+    along_free: Floats
+
+
+def projected_gram(basis: Floats, dense: Floats, sparse: "csr_array | None", sign: int) -> Projected:
+    """The free terms' own eigenvalues are the bound times `sign`, and so are never mistaken for others."""
+    from scipy.linalg import blas
+
+    gram = _row_products(dense, sparse)
+    largest = float(blas.dnrm2(gram.ravel("F"))) or 1.0
+    if not basis.size:
+        return Projected(gram, largest, basis)
+    along_free = blas.dgemm(1.0, gram, basis)
+    moved = along_free - basis @ (basis.T @ along_free + sign * largest * np.eye(basis.shape[1])) / 2
+    return Projected(blas.dsyr2k(-1.0, basis, moved, 1.0, gram, overwrite_c=True), largest, along_free)
 
 
 def eigen(basis: Floats, dense: Floats, sparse: "csr_array | None") -> tuple[Floats, Floats, float]:
     """The eigenvalues and vectors of the `projected_gram` but for the free terms', and its bound."""
     from scipy.linalg import eigh
 
-    (gram, largest), free = projected_gram(basis, dense, sparse, sign=-1), basis.shape[1]
+    (gram, largest, _), free = projected_gram(basis, dense, sparse, sign=-1), basis.shape[1]
     squares, vectors = eigh(gram, lower=False, overwrite_a=True, check_finite=False, driver="evd")
     return np.where(squares > NULL * largest, squares, 0.0)[free:], vectors[:, free:], largest

@@ -36,7 +36,7 @@ def refined(dual: Dual, ridges: Floats) -> tuple[Extended, Floats, Floats]:
         misfit, imbalance = measured
         amounts, along_free = matmul(dual.left.T, misfit), np.zeros((len(wide.free), len(ridges)))
         if imbalance is not None:
-            along_free -= np.linalg.solve(wide.triangle.T, imbalance[wide.free])
+            along_free -= wide.untangle.T @ imbalance[wide.free]
             imbalance = imbalance[wide.places] / wide.scale + wide.overlap.T @ along_free
             amounts -= dual.project(imbalance)
         amounts *= gains
@@ -46,7 +46,10 @@ def refined(dual: Dual, ridges: Floats) -> tuple[Extended, Floats, Floats]:
             step += imbalance
         return wide.working(step, wide.basis.T @ misfit - ridges * along_free)
 
-    constant, units = problem.constant, 1 / problem.natural_sizes(dual.least + float(np.median(ridges)))
+    constant, units = (
+        problem.constant,
+        1 / problem.natural_sizes(dual.least + float(np.sort(ridges)[len(ridges) // 2])),
+    )
     coef, negligible = problem.start() + correct((wide.outputs, None)), np.where(constant, np.inf, 0.0)
     # A huge column's step can overshoot, and the next, which takes that back, then looks like a stall.
     for _ in range(_MOST_STARTS):

@@ -128,6 +128,7 @@ def product(
 
     `units` are positive sizes of the blocks' columns. They halve the time for a wide matrix, but an entry
     then errs by about 1e-29 of max(|row| / units) · Σ units |column|, however small its own terms are.
+    A column that is multiplied by 0 throughout may have an infinite size.
     """
     out = np.empty((2 if exact else 1, matrix.shape[1], rows))
     multiply = partial(_kernel.multiply, blocks, shift, matrix.hi, matrix.lo, exact, out, units=units)

@@ -16,7 +16,8 @@ from lsqkit.linalg.working_columns import Projection
 GRADIENT_ERROR = 1e-30
 # The kernel keeps 128 bytes for each column and output, which should stay in the cache.
 _OUTPUTS_AT_ONCE = 8
-_FEWEST_TILED = 5
+# From this many outputs on, two matrix products are quicker than that kernel.
+_MANY_OUTPUTS = 6
 
 
 @dataclass(frozen=True)
@@ -36,36 +37,50 @@ class Gradient:
         )
 
 
-def gradient(predict: Projection, rows: Rows, correlated: bool = False, quick: bool = False) -> Gradient:
-    """Of the residuals y − predict(rows), reading the dense columns once. Nothing guards against overflow.
+def gradient(
+    predict: Projection, rows: Rows, correlated: bool = False, norms: Floats | None = None
+) -> Gradient:
+    """Of the residuals y − predict(rows). Nothing guards against overflow.
 
-    If `quick`, the error may be that of the moments, which for many outputs takes less than half the time.
+    Given the positive `norms` of the unshifted columns, the error may be that of their moments. For many
+    outputs that takes less than half the time.
     """
-    tiled = quick and rows.observed.shape[1] >= _FEWEST_TILED and not predict.matrix.low.any()
+    outputs = rows.observed.shape[1]
+    unshifted = predict.unshifted() if norms is not None and outputs >= _MANY_OUTPUTS else None
 
     def of_share(share: Share) -> Gradient:
-        return _gradient(
-            predict, rows if share[1] == 1 else rows.take(part_of(rows.size, share)), correlated, tiled
-        )
+        part = rows if share[1] == 1 else rows.take(part_of(rows.size, share))
+        weights = None if part.weights is None else part.weights[:, None]
+        if unshifted is None:
+            cross, squares, weighted = _in_one_pass(predict, part)
+        else:
+            residuals = part.observed - part.times(unshifted, None, units=norms)
+            weighted = residuals if weights is None else residuals * weights
+            cross = part.transposed_times(weighted, predict.shift, quick=True)
+            squares = Extended(np.vecdot(residuals.hi.T, weighted.hi.T))
+        if not correlated or outputs == 1:
+            return Gradient(cross, squares)
+        plain = Extended(weighted.hi if weights is None else weighted.hi / weights)
+        return Gradient(cross, squares, product([(weighted.hi.T, None)], outputs, plain, exact=False).hi)
 
     stored = rows.size * rows.leading + (0 if rows.sparse is None else 4 * len(rows.sparse.indices))
-    products = stored * (rows.observed.shape[1] + 2) * (rows.size > 512)
-    return reduce(add, in_parallel(of_share, products))
+    return reduce(add, in_parallel(of_share, stored * (outputs + 2) * (rows.size > 512)))
 
 
-def _gradient(predict: Projection, rows: Rows, correlated: bool, tiled: bool) -> Gradient:
+def _in_one_pass(predict: Projection, rows: Rows) -> tuple[Extended, Extended, Extended]:
+    """Z'Wr, Σwr² and Wr, reading the dense columns once."""
     leading, targets = rows.leading, rows.observed
     outputs = targets.shape[1]
     if rows.sparse is not None:
-        targets = targets.copy()
-        rows.sparse.add_product(targets, -predict.matrix[leading:])
+        targets = (-targets).copy()
+        rows.sparse.add_product(targets, predict.matrix[leading:])
+        targets = -targets
 
     cross, squares = np.zeros((2, len(predict.matrix), outputs)), np.zeros((2, outputs))
     weighted = np.empty((2, outputs, rows.size))
     weights = None if rows.weights is None else np.ascontiguousarray(rows.weights)
-    step = outputs if tiled else _OUTPUTS_AT_ONCE
-    for first in range(0, outputs, step):
-        some = slice(first, first + step)
+    for first in range(0, outputs, _OUTPUTS_AT_ONCE):
+        some = slice(first, first + _OUTPUTS_AT_ONCE)
         coef, target = predict.matrix[:leading, some], targets[:, some]
         _kernel.gradient(
             [*rows.blocks(), (target.hi, target.lo)],
@@ -76,14 +91,9 @@ def _gradient(predict: Projection, rows: Rows, correlated: bool, tiled: bool) ->
             cross=cross[:, :leading, some],
             squares=squares[:, some],
             weighted=weighted[:, some],
-            tiled=tiled,
         )
 
     total = Extended(*cross)
     if rows.sparse is not None:
         rows.sparse.add_transposed_product(total[leading:], Extended(*weighted).T)
-    if not correlated or outputs == 1:
-        return Gradient(total, Extended(*squares))
-    residuals = weighted[0] if weights is None else weighted[0] / weights
-    products = product([(weighted[0], None)], outputs, Extended(residuals.T), exact=False)
-    return Gradient(total, Extended(*squares), products.hi)
+    return total, Extended(*squares), Extended(*weighted).T

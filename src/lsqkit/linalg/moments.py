@@ -18,6 +18,8 @@ SUM_ERROR = 1e-27
 ROUNDED_ERROR = 1e-14
 # Norms within 2^±200 need no scaling: their squares and low parts fit in float64.
 _SAFE_EXPONENT = 200
+# Where the outputs' own products are not wanted, so many are summed at once, and stay in the cache.
+_OUTPUTS_AT_ONCE = 512
 
 
 class NotFinite(SolveError):
@@ -251,7 +253,8 @@ def add_up(rows: Rows, weights: Floats | None, scale: Floats, *results: Floats) 
     pairs = 0 if rows.sparse is None else len(rows.sparse.indices) ** 2 // rows.size
     # Every share copies all the rows, so a few columns are not worth sharing.
     columns = max(leading + 2 * rows.observed.shape[1] - 32, 0)
-    in_parallel(task, pairs + rows.size * leading * columns // 8)
+    fewest = (gram.shape[2] - gram.shape[1]) // _OUTPUTS_AT_ONCE + 1
+    in_parallel(task, pairs + rows.size * leading * columns // 8, fewest)
 
 
 def design_moments(matrix: Extended) -> Moments:

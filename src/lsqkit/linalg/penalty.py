@@ -24,7 +24,8 @@ class Penalty:
     @cached_property
     def ridge(self) -> Extended:
         """What multiplies ½ β² under a ridge penalty of 1."""
-        return self.lasso * self.scale
+        is_plain = self.scale.lo is None and (self.scale.hi == 1).all()
+        return Extended(self.factor) if is_plain else self.lasso * self.scale
 
     @cached_property
     def free(self) -> Mask:

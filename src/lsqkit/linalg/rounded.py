@@ -6,6 +6,8 @@ from lsqkit.linalg.extended import Extended, Floats
 from lsqkit.linalg.moments import Moments, NotFinite, add_up
 from lsqkit.linalg.rows import Rows
 
+_BAND = 128
+
 
 class TooHard(ArithmeticError):
     """The problem needs exact moments."""
@@ -45,6 +47,16 @@ def rounded_factor(gram: Floats, ridge: Floats | float = 0.0) -> tuple[Floats, F
     if failed:
         raise TooHard
     return lower.T, lapack.dtrtri(lower, lower=True)[0]
+
+
+def mirror(matrix: Floats) -> None:
+    """Copy the upper triangle to a lower one of zeros, in bands that stay in the cache."""
+    for first in range(0, len(matrix), _BAND):
+        band = slice(first, first + _BAND)
+        matrix[band, :first] = matrix[:first, band].T
+        corner = matrix[band, band]
+        corner += corner.T
+        corner.flat[:: len(corner) + 1] /= 2
 
 
 def lower_times(lower: Floats, matrix: Floats, transposed: bool = False) -> Floats:

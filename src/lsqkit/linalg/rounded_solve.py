@@ -20,6 +20,8 @@ from lsqkit.linalg.solution import Residuals, cosines
 
 # The variance inflation, along the worst direction, that leaves the inverse 10 digits.
 _MOST_INFLATION = 2e5
+# The quick gradient works on unshifted columns, which may be this many times the shifted ones.
+_MOST_CANCELLING = 1e3
 # The tolerance for coefficients; and for those of a near-perfect fit, whose residuals need more.
 _TOLERANCE, _PERFECT_TOLERANCE = ROUNDING / 100, 1e-26
 
@@ -34,7 +36,7 @@ def solve_rounded(problem: Problem, revisit: Revisit) -> Estimate:
 
     def measure(working: Extended) -> tuple[Gradient, Floats]:
         task = partial(
-            gradient, problem.predictor(working), correlated=moments.has_output_products, quick=noisy
+            gradient, problem.predictor(working), correlated=moments.has_output_products, norms=quick_norms
         )
         found: Gradient = revisit(task)
         return found, (found.cross[positions] - working * penalty[:, None]).hi
@@ -43,12 +45,15 @@ def solve_rounded(problem: Problem, revisit: Revisit) -> Estimate:
         return lower_times(whitener, lower_times(whitener, measured[1]), transposed=True)
 
     start = Extended(lower_times(whitener, cholesky.effects.hi, transposed=True))
-    # The kernel is quicker if the intercept, with the outputs' shifts, has no low part.
-    start = moments.with_output_shift(Extended(moments.with_output_shift(start).hi), sign=-1)
     size, offset = problem.size(start), np.abs(moments.shift[p:]) * norms[0]
     left = moments.squares.hi[p:] - column_norms(cholesky.effects.hi) ** 2
     noisy = bool((left > moments.error * size**2).all())
     sigma = np.sqrt(left / problem.n) if noisy else 0.0
+    unshifted = np.hypot(norms, moments.shift[:p] * norms[0])
+    cancelling, quick_norms = (unshifted / norms).max(), None
+    if noisy and moments.outputs > 1 and cancelling < _MOST_CANCELLING:
+        quick_norms = np.full(problem.working_columns.layout.width, np.inf)
+        quick_norms[positions] = unshifted
     # About the least standard error. A column of zeros, which a ridge allows, needs no correction.
     negligible = (moments.norms[:p] / norms**2)[:, None] * sigma
     negligible[(moments.norms[:p] == 0) & ~start.hi.any(axis=1)] = np.inf
@@ -76,7 +81,7 @@ def solve_rounded(problem: Problem, revisit: Revisit) -> Estimate:
 
     # The gradient's rounding moves a coefficient by at most its column's own variance inflation times this.
     noise = (
-        (SUM_ERROR if noisy else PRODUCT_ERROR)
+        (PRODUCT_ERROR if quick_norms is None else SUM_ERROR * cancelling)
         * condition
         * (size + offset + condition * norm)
         / norms[:, None]

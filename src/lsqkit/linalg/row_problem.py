@@ -6,16 +6,17 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lsqkit.linalg.extended import Extended, Floats, Indices, Mask, column_norms, product, side_by_side
+from lsqkit.linalg.extended import Extended, Floats, Indices, Mask, column_norms, side_by_side
 from lsqkit.linalg.penalty import Penalty
 from lsqkit.linalg.rows import Rows
-from lsqkit.linalg.summary import column_summary
+from lsqkit.linalg.summary import with_dense
 from lsqkit.linalg.working_columns import Layout, WorkingColumns
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-_SAMPLE_ROWS, _COLUMNS_AT_ONCE = 32, 2048
+# A column is shifted if centring would leave less than this share of its squares.
+_OFFSET = 1 / 256
 # A sum of squares below this may have lost terms to underflow.
 _TINY = 1e-280
 
@@ -25,24 +26,48 @@ class RowProblem:
     """Minimise ‖W^½ (y − Zβ)‖² + λ Σ penalty β², for working columns Z.
 
     The rows' dense columns are one matrix. The outputs in them have been divided by `unit`.
+    `summary` is the `summary_of` the rows as they are, before any shift.
     """
 
     rows: Rows
+    summary: Floats
     working_columns: WorkingColumns
     form: Penalty
     unit: Floats
 
     @staticmethod
-    def of(rows: Rows, layout: Layout, form: Penalty) -> "RowProblem":
+    def of(rows: Rows, summary: Floats, layout: Layout, form: Penalty) -> "RowProblem":
         """Under a free intercept, a dense column whose offset dwarfs its spread is shifted."""
-        shift = np.zeros(layout.width)
+        shift, dense = np.zeros(layout.width), slice(1, rows.leading)
         if layout.intercept and not form.factor[0]:
-            sample = rows.dense[0].hi[:: rows.size // _SAMPLE_ROWS + 1]
-            low, high = sample.min(axis=0), sample.max(axis=0)
-            shift[1 : rows.leading] = np.where(high - low <= np.abs(low) / 4, low + (high - low) / 2, 0.0)
-        exponent = np.frexp(np.abs(rows.observed.hi).max(axis=0))[1].clip(-1000, 1000)
-        scaled = replace(rows, outputs=rows.observed.ldexp(-exponent))
-        return RowProblem(scaled, WorkingColumns(layout, shift), form, np.ldexp(1.0, exponent))
+            with np.errstate(over="ignore", invalid="ignore"):
+                means, squares = summary[:2, dense] / summary[0, 0]
+                is_offset = (means**2 > (1 - _OFFSET) * squares) | (summary[2, dense] == summary[3, dense])
+            shift[dense] = np.where(is_offset, means.clip(*summary[2:, dense]), 0.0)
+        outputs, unit = _in_units(rows.observed)
+        return RowProblem(replace(rows, outputs=outputs), summary, WorkingColumns(layout, shift), form, unit)
+
+    def without_empty_columns(self) -> tuple["RowProblem", Indices]:
+        """The same problem without the sparse columns that have no entries, and the terms that are left."""
+        sparse, leading, layout = self.rows.sparse, self.rows.leading, self.working_columns.layout
+        assert sparse is not None
+        used = np.ones(layout.width, bool)
+        used[leading:] = False
+        used[leading:][sparse.indices] = True
+        numbers, columns = np.cumsum(used, dtype=np.int32) - 1, np.flatnonzero(used)
+        terms = np.flatnonzero(used[layout.places])
+        sparse = replace(
+            sparse, indices=numbers[leading:][sparse.indices] - leading, width=len(columns) - leading
+        )
+        layout = Layout(numbers[self.positions[terms]].astype(np.intp), len(columns), layout.rounding[terms])
+        smaller = RowProblem(
+            replace(self.rows, sparse=sparse),
+            self.summary[:, columns],
+            WorkingColumns(layout, self.working_columns.shift[columns]),
+            self.form.take(terms),
+            self.unit,
+        )
+        return smaller, terms
 
     @property
     def penalty(self) -> Extended:
@@ -78,16 +103,19 @@ class RowProblem:
 
         Only a term whose coefficient must be 0, as it is constant, has a norm of 0.
         """
-        rows, total = self.rows, self.weights.sum()
-        # The constant gets a range, since its coefficient is not 0.
-        parts = [np.array([[total], [total], [0.0], [1.0]]), column_summary(self.dense, rows.weights)]
-        parts += [] if rows.sparse is None else [rows.sparse.summary(rows.weights)]
-        means, whole, least, greatest = np.hstack(parts).take(self.positions, axis=1)
+        summary, total, columns = self.summary, self.weights.sum(), self.working_columns
+        if columns.shift[: self.rows.leading].any() or self.rows.dense[0].lo is not None:
+            summary = with_dense(summary, self.dense, self.rows.weights)
+        sums, whole, least, greatest = summary[:, columns.layout.places]
         spread = greatest - least if self.centred else np.maximum(greatest, -least)
-        means *= self.centred / total
-        means[:1] = 0.0
+        means = sums * (self.centred / total)
+        if self.centred:
+            # The intercept is not centred itself.
+            means[0], spread[0] = 0.0, 1.0
         norms = np.sqrt(np.maximum(whole - total * means**2, 1e-15 * whole))
-        return means, np.where((whole < _TINY) | (spread == 0), spread * total**0.5, norms)
+        faint = np.flatnonzero((whole < _TINY) | (spread == 0))
+        norms[faint] = spread[faint] * total**0.5
+        return means, norms
 
     def in_row_order(self, terms: Indices) -> Indices:
         """Sorted as the columns of the rows are: the dense ones first."""
@@ -110,19 +138,6 @@ class RowProblem:
         sparse.data *= np.repeat(roots, np.diff(sparse.indptr)) / scale[last:][sparse.indices]
         return dense, sparse
 
-    def deviations(self) -> Extended:
-        """The terms' weighted standard deviations, over n."""
-        origin = np.concatenate([[0.0], self.rows.dense[0].hi[0]])
-        return deviations_of(power_sums(origin, self.rows))[self.positions]
-
-    def total_norms(self) -> Floats:
-        """Of the outputs, about their means if there is an intercept."""
-        outputs, weights = self.rows.observed.hi, self.weights
-        if self.working_columns.layout.intercept:
-            outputs = (self.rows.observed - self.rows.observed[:1]).hi
-            outputs = outputs - weights @ outputs / weights.sum()
-        return column_norms(outputs * np.sqrt(weights)[:, None]) * self.unit
-
     def start(self) -> Extended:
         """Coefficients of 0, but for a free intercept, which takes the outputs' offset."""
         coef = Extended.zeros(len(self.positions), len(self.unit))
@@ -132,24 +147,16 @@ class RowProblem:
 
     def residuals(self, coef: Extended, quick: bool = False) -> Extended:
         """y − Zβ. If `quick`, the `product` has the columns' norms for units."""
-        rows, predict = self.rows, self.working_columns.projection(coef)
-        residuals = (rows.observed - predict.matrix[0]).copy()
-        norms = np.full(len(predict.shift), _TINY)
-        norms[self.positions] += self.means_and_norms[1]
-        # The kernel copies runs of whole rows, which would not fit in the cache.
-        for first in range(1, rows.leading, _COLUMNS_AT_ONCE):
-            at = slice(first, min(first + _COLUMNS_AT_ONCE, rows.leading))
-            part = rows.dense[0][:, at.start - 1 : at.stop - 1]
-            blocks, units = [(part.hi, part.lo)], norms[at] if quick else None
-            residuals -= product(blocks, rows.size, predict.matrix[at], predict.shift[at], units=units)
-        if rows.sparse is not None:
-            rows.sparse.add_product(residuals, -predict.matrix[rows.leading :])
-        return residuals
+        predict, units = self.working_columns.projection(coef), None
+        if quick:
+            units = np.full(len(predict.shift), np.inf)
+            units[self.positions] = self.means_and_norms[1] + _TINY
+        return self.rows.observed - self.rows.times(predict.matrix, predict.shift, units=units)
 
     def transposed_times(self, matrix: Extended, quick: bool = False) -> Extended:
         """Z' @ matrix, likewise."""
-        units = self.weights**-0.5 if quick else None
-        return self.rows.transposed_times(matrix, self.working_columns.shift, units)[self.positions]
+        columns = self.working_columns
+        return self.rows.transposed_times(matrix, columns.shift, quick)[columns.layout.places]
 
     @property
     def constant(self) -> Mask:
@@ -162,6 +169,30 @@ class RowProblem:
         sizes = norms / np.where(norms > 0, norms**2 + damping * self.penalty.hi, 1.0)
         sizes[0] += column_norms((means * sizes)[:, None])[0]
         return np.maximum(sizes, _TINY)
+
+
+def _in_units(outputs: Extended) -> tuple[Extended, Floats]:
+    """Each divided by a power of two near its greatest size, and those powers."""
+    exponent = np.frexp(np.abs(outputs.hi).max(axis=0))[1].clip(-1000, 1000)
+    return outputs.ldexp(-exponent), np.ldexp(1.0, exponent)
+
+
+def total_norms(rows: Rows, intercept: bool) -> Floats:
+    """Of the outputs, about their means if there is an intercept."""
+    (scaled, unit), weights = (
+        _in_units(rows.observed),
+        np.ones(rows.size) if rows.weights is None else rows.weights,
+    )
+    outputs = scaled.hi
+    if intercept:
+        outputs = (scaled - scaled[:1]).hi
+        outputs = outputs - weights @ outputs / weights.sum()
+    return column_norms(outputs * np.sqrt(weights)[:, None]) * unit
+
+
+def deviations(rows: Rows) -> Extended:
+    """The weighted standard deviation, over n, of each column of rows with one dense matrix."""
+    return deviations_of(power_sums(np.concatenate([[0.0], rows.dense[0].hi[0]]), rows))
 
 
 def power_sums(origin: Floats, rows: Rows) -> Extended:

@@ -89,31 +89,46 @@ class Sparse:
         """total += self' @ matrix, likewise."""
         _kernel.sparse_multiply(self.arrays, matrix.hi, matrix.lo, total.hi, total.lo, transposed=True)
 
-    def summary(self, weights: Floats | None = None) -> Floats:
-        """(4, width): each column's Σ w x and Σ w x² in float64, and its least and greatest value."""
-
-        def of(share: Share) -> Floats:
-            at = part_of(len(self.starts) - 1, share)
-            running = np.tile([0.0, 0.0, 0.0, np.inf, -np.inf], (self.width, 1))
-            _kernel.sparse_summary(self.run(at).arrays, None if weights is None else weights[at], running)
-            return running
-
-        # Each share has sums of its own, which pays only where the columns are long.
-        running, *others = in_parallel(of, len(self.indices) - 40 * self.width)
-        least, greatest = running.T[3:]
-        for other in others:
-            running[:, :3] += other[:, :3]
-            least[:], greatest[:] = np.minimum(least, other[:, 3]), np.maximum(greatest, other[:, 4])
-        has_zero = running[:, 0] < len(self.starts) - 1
-        np.minimum(least, 0.0, out=least, where=has_zero)
-        np.maximum(greatest, 0.0, out=greatest, where=has_zero)
-        return running.T[1:]
-
     def add_normal_product(
-        self, total: Floats, vector: Floats, weights: Floats | None, fitted: Floats
+        self,
+        total: Floats,
+        vector: Floats,
+        weights: Floats | None,
+        *,
+        constant: float = 0.0,
+        fitted: Floats | None = None,
+    ) -> float:
+        """In float64 and one pass: total += self' @ f for f = W (constant + fitted + self @ vector).
+
+        `fitted` becomes f, and its sum is returned.
+        """
+        return _kernel.sparse_normal(
+            self.arrays, weights, vector, constant, fitted, total, np.empty((self.width, 2))
+        )
+
+    def column_lengths(self) -> NDArray[np.int64]:
+        """How many entries each column has."""
+        lengths = np.zeros(self.width, np.int64)
+        self._move_entries(lengths, None, None)
+        return lengths
+
+    def transposed(self, lengths: NDArray[np.int64], order: Indices | slice = slice(None)) -> "Sparse":
+        """The columns in that order as rows, without their low parts, given the `column_lengths`."""
+        starts, places = np.zeros(self.width + 1, np.int64), np.empty(self.width, np.int64)
+        np.cumsum(lengths[order], out=starts[1:])
+        places[order] = starts[:-1]
+        indices, values = np.empty(starts[-1], np.int32), np.empty(starts[-1])
+        self._move_entries(places, indices, values)
+        return Sparse(starts, indices, Extended(values), len(self.starts) - 1)
+
+    def _move_entries(
+        self, places: NDArray[np.int64], indices: NDArray[np.int32] | None, values: Floats | None
     ) -> None:
-        """In float64 and one pass: `fitted` becomes W (fitted + self @ vector), and total += self' @ that."""
-        _kernel.sparse_normal(self.arrays, weights, vector, fitted, total)
+        def move(share: Share) -> None:
+            columns = part_of(self.width, share)
+            _kernel.sparse_transpose(self.arrays, columns.start, columns.stop, places, indices, values)
+
+        in_parallel(move, len(self.indices))
 
     @cached_property
     def arrays(self) -> "_kernel.SparseArrays":
@@ -214,18 +229,24 @@ class Rows:
         for start in range(0, self.size, step):
             yield slice(start, start + step), self.take(slice(start, start + step))
 
-    def times(self, matrix: Extended, shift: Floats, exact: bool = True) -> Extended:
-        """(rows − shift) @ matrix. Only dense columns may have a shift. Inexact means float64."""
+    def times(
+        self, matrix: Extended, shift: Floats | None, exact: bool = True, units: Floats | None = None
+    ) -> Extended:
+        """(rows − shift) @ matrix, as a `product`. Only dense columns may have a shift."""
         leading = self.leading
-        total = product(self.blocks(), self.size, matrix[:leading], shift, exact)
+        units = None if units is None else units[:leading]
+        total = product(self.blocks(), self.size, matrix[:leading], shift, exact, units)
         if self.sparse is not None and exact:
             self.sparse.add_product(total, matrix[leading:])
         elif self.sparse is not None:
             total.hi += self.sparse.rounded() @ matrix.hi[leading:]
         return total
 
-    def transposed_times(self, matrix: Extended, shift: Floats, units: Floats | None = None) -> Extended:
-        """(rows − shift)' @ matrix. `units` are the rows' sizes, as for `product`."""
+    def transposed_times(self, matrix: Extended, shift: Floats, quick: bool = False) -> Extended:
+        """(rows − shift)' @ matrix. If `quick`, the `product` has the rows' deviations for units."""
+        units = None
+        if quick:
+            units = np.ones(self.size) if self.weights is None else self.weights**-0.5
         products = [matrix.sum()[None]]
         if self.dense:
             dense = side_by_side(self.dense).T

@@ -11,7 +11,7 @@ from lsqkit.linalg.extended import Extended, Floats, column_norms
 from lsqkit.linalg.factorization import Factorization
 from lsqkit.linalg.moments import SUM_ERROR
 from lsqkit.linalg.problem import Problem, Revisit, data_error
-from lsqkit.linalg.rounded import TooHard, lower_times
+from lsqkit.linalg.rounded import TooHard
 from lsqkit.linalg.rounded_solve import rounded_factorization
 from lsqkit.linalg.solution import Residuals
 
@@ -19,6 +19,7 @@ from lsqkit.linalg.solution import Residuals
 _CANCELLED = 1e-3
 # A residual norm this far above its noise has 12 digits.
 _AMPLE = 1e6
+_COLUMNS_AT_ONCE = 64
 
 
 def factorization_of(problem: Problem) -> Factorization:
@@ -45,7 +46,10 @@ def rank_of(problem: Problem) -> int:
 
 
 def df_and_errors(problem: Problem, factorization: Factorization) -> tuple[float, Floats]:
-    """tr(I − A⁻¹P²), and in a column the roots of the diagonal of A⁻¹ − A⁻¹P²A⁻¹."""
+    """tr(I − A⁻¹P²), and in a column the roots of the diagonal of A⁻¹ − A⁻¹P²A⁻¹.
+
+    A float64 factor is overwritten, since a large one is slow to copy.
+    """
     roots, whitener = problem.ridge_roots, factorization.cholesky.whitener
     if roots is not None and whitener.lo is None:
         return _in_float64(problem, whitener.hi, roots.hi**2)
@@ -63,18 +67,28 @@ def _in_float64(problem: Problem, whitener: Floats, penalty: Floats) -> tuple[fl
     from scipy.linalg import blas, lapack
 
     p, columns = len(penalty), problem.working_columns
-    squares = lapack.dlauum(whitener, lower=True)[0]  # the lower triangle of A⁻¹
-    whole = squares.diagonal().copy()
-    np.square(squares, out=squares)
-    variance = whole - blas.dsymv(1.0, squares, penalty, lower=True)
+    inverse = lapack.dlauum(whitener, lower=True, overwrite_c=True)[0]  # its lower triangle
+    whole = inverse.diagonal().copy()
+    variance = whole.copy()
+    for first in range(0, p, _COLUMNS_AT_ONCE):
+        some = slice(first, first + _COLUMNS_AT_ONCE)
+        squares = inverse[first:, some] ** 2
+        variance[some] -= np.einsum("ij,i->j", squares, penalty[first:])
+        np.fill_diagonal(squares, 0.0)
+        variance[first:] -= np.einsum("ij,j->i", squares, penalty[some])
 
     # The intercept takes up the shifts. Where the difference has cancelled, A⁻¹ Z'WZ A⁻¹ does not.
     again = np.union1d(0, np.flatnonzero(variance < _CANCELLED * whole))
     terms = np.zeros((p, len(again)))
     terms[:, 0] = -columns.shift[columns.layout.positions]
     terms[again, np.arange(len(again))] = 1.0
-    rows = lower_times(whitener, lower_times(whitener, terms), transposed=True)
-    products = blas.dgemm(1.0, problem.moments.gram.hi[:p].T, rows)[:p]
+    gram = problem.moments.gram.hi[:p].T
+    if len(again) == 1:
+        rows = blas.dsymv(1.0, inverse, terms[:, 0], lower=True)[:, None]
+        products = blas.dgemv(1.0, gram, rows[:, 0])[:p, None]
+    else:
+        rows = blas.dsymm(1.0, inverse, terms, lower=True)
+        products = blas.dgemm(1.0, gram, rows)[:p]
     variance[again] = np.einsum("ij,ij->j", rows, products)
     return max(p - float(whole @ penalty), 0.0), np.sqrt(np.maximum(variance, 0.0))[:, None]
 

@@ -99,10 +99,7 @@ class Solution:
 
     @cached_property
     def unshifted(self) -> Extended:
-        """The coefficients of the columns of `Rows` as they stand, which are quicker to multiply."""
-        matrix = self.predict.matrix.copy()
-        matrix[0] = matrix[0] - (matrix.T @ self.predict.shift[:, None])[:, 0]
-        return matrix
+        return self.predict.unshifted()
 
     @cached_property
     def least_digits(self) -> float:

@@ -1,13 +1,13 @@
 """Sparse ridge equations solved through their dual, which for few rows takes fewer and cheaper iterations."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
 from lsqkit.linalg.extended import Floats
 from lsqkit.linalg.parallel import Share, in_parallel, part_of
-from lsqkit.linalg.rows import Sparse
+from lsqkit.linalg.rows import Rows, Sparse
+from lsqkit.linalg.summary import summary_of
 
 _MOST_ITERATIONS = 2000
 
@@ -42,38 +42,36 @@ class SparseDual:
 
     def __init__(self, sparse: Sparse, weights: Floats, ridges: Floats, centred: bool) -> None:
         # The processor foresees where a column ends if its neighbours are as long. Runs keep the shares even.
-        runs = np.arange(sparse.width) * 256 // sparse.width
-        keys = 256 * runs + np.bincount(sparse.indices, minlength=sparse.width).clip(max=255)
-        self._order = np.argsort(keys.astype(np.uint16), kind="stable")
-        self._places = np.empty(sparse.width, np.int32)
-        self._places[self._order] = np.arange(sparse.width)
-        columns = replace(sparse, indices=self._places[sparse.indices]).rounded().T.tocsr()
+        lengths, runs = sparse.column_lengths(), np.arange(sparse.width) * 256 // sparse.width
+        self._order = np.argsort((256 * runs + lengths.clip(max=255)).astype(np.uint16), kind="stable")
+        self._columns, self._freedom = sparse.transposed(lengths, self._order), 1 / ridges[self._order]
+        assert self._columns.values is not None
         if (weights != 1).any():
-            columns.data *= np.sqrt(weights)[columns.indices]
-        self._columns, self._freedom = Sparse.of(columns), 1 / ridges[self._order]
+            self._columns.values.hi *= np.sqrt(weights)[self._columns.indices]
         self._constant = np.sqrt(weights / weights.sum()) * centred
-        self._coef = np.empty(sparse.width)
-        diagonal = 1 + self._columns.summary(self._freedom)[1]
+        diagonal = 1 + summary_of(Rows(sparse.width, (), self._columns, precision=self._freedom))[1, 1:]
         self._typical = diagonal.mean()
         self._inverse = self._typical / diagonal
 
     def solve(self, cross: Floats, goal: float) -> Floats:
         """Coefficients that leave about `goal` of the scaled gradient's squares, or as near as it came."""
         cross, dual = cross[self._order], np.zeros_like(self._inverse)
-        residual = self._product(dual, cross)
+        residual = self._product(dual, cross.copy())
         iterate(self._product, self._inverse, dual, residual, lambda left: left <= goal, _MOST_ITERATIONS)
         self._product(-dual, cross)
-        return self._coef[self._places]
+        coef = np.empty_like(cross)
+        coef[self._order] = cross
+        return coef
 
     def _product(self, dual: Floats, cross: Floats | None = None) -> Floats:
-        """dual + Z coef, for the coef D (cross + Z' dual), which it keeps."""
+        """dual + Z coef, for the coef D (cross + Z' dual), which takes the place of `cross`."""
         from scipy.linalg.blas import daxpy
 
         def of(share: Share) -> Floats:
-            at = part_of(len(self._coef), share)
-            self._coef[at] = 0.0 if cross is None else cross[at]
+            at = part_of(len(self._freedom), share)
             total = np.zeros_like(dual) if share[0] else centred.copy()
-            self._columns.run(at).add_normal_product(total, centred, self._freedom[at], self._coef[at])
+            fitted = None if cross is None else cross[at]
+            self._columns.run(at).add_normal_product(total, centred, self._freedom[at], fitted=fitted)
             return total
 
         along = self._constant @ dual

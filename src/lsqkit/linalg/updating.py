@@ -1,6 +1,5 @@
 """Rows that were fitted earlier and are gone: what their moments and their fit still say of them."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -39,22 +38,21 @@ def anchored(moments: Moments, solution: Solution, pull: Extended | None = None)
     return replace(moments, gram=gram, squares=squares)
 
 
-def root_of_rows(parts: Sequence[Rows]) -> Extended:
+def root_of_rows(whole: Rows) -> Extended:
     """F with F'F = Z'WZ for Z = [1, design, outputs]. Each run of rows is rotated, so none is kept."""
     rotated = []
-    for part in parts:
-        for run in np.array_split(np.arange(part.size), -(-part.size // _ROTATED_AT_ONCE)):
-            rows = part.take(run)
-            columns = [Extended(np.ones(rows.size)), *rows.dense]
-            if rows.sparse is not None:
-                columns.append(Extended.zeros(rows.sparse.width, rows.size))
-                rows.sparse.add_transposed_product(columns[-1], Extended(np.eye(rows.size)))
-                columns[-1] = columns[-1].T
-            values = side_by_side([*columns, rows.observed])
-            rotation = orthonormalise(Extended(np.linalg.qr(values.hi[:, -rows.size :]).Q))[0].T
-            if rows.weights is not None:
-                rotation = rotation * Extended(rows.weights).sqrt()
-            rotated.append(values.T @ rotation.T)
+    for run in np.array_split(np.arange(whole.size), -(-whole.size // _ROTATED_AT_ONCE)):
+        rows = whole.take(run)
+        columns = [Extended(np.ones(rows.size)), *rows.dense]
+        if rows.sparse is not None:
+            columns.append(Extended.zeros(rows.sparse.width, rows.size))
+            rows.sparse.add_transposed_product(columns[-1], Extended(np.eye(rows.size)))
+            columns[-1] = columns[-1].T
+        values = side_by_side([*columns, rows.observed])
+        rotation = orthonormalise(Extended(np.linalg.qr(values.hi[:, -rows.size :]).Q))[0].T
+        if rows.weights is not None:
+            rotation = rotation * Extended(rows.weights).sqrt()
+        rotated.append(values.T @ rotation.T)
     return side_by_side(rotated).T
 
 

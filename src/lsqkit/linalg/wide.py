@@ -1,19 +1,23 @@
 """The columns of a ridge problem with fewer rows than columns, weighted and scaled, in float64."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from lsqkit import _kernel
 from lsqkit.linalg.extended import Floats, Indices, column_norms
-from lsqkit.linalg.parallel import each_in_parallel, matmul
+from lsqkit.linalg.parallel import in_parallel, matmul
 from lsqkit.linalg.row_problem import RowProblem
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-_COLUMNS_AT_ONCE = 512
+# A quadratic form that is less than this share of its terms is found another way.
+_CANCELLED = 1e-3
+_TINY = 1e-280
+_COLUMNS_AT_ONCE = 2048
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,11 @@ class Wide:
         return Wide(problem, places, scale[places, None], *columns, free, basis, triangle)
 
     @cached_property
+    def untangle(self) -> Floats:
+        """R⁻¹"""
+        return np.asarray(np.linalg.inv(self.triangle), np.float64)
+
+    @cached_property
     def roots(self) -> Floats:
         """(n, 1): W^½"""
         return np.sqrt(self.problem.weights)[:, None]
@@ -54,7 +63,9 @@ class Wide:
 
     @cached_property
     def overlap(self) -> Floats:
-        """Q'B"""
+        """Q'B, which for an intercept alone follows from the means."""
+        if self.problem.centred and len(self.free) == 1:
+            return np.asarray(self.triangle * (self.problem.means_and_norms[0][self.places] / self.scale.T))
         return self.transposed_times(self.basis).T
 
     def times(self, matrix: Floats) -> Floats:
@@ -69,23 +80,34 @@ class Wide:
         return product if self.sparse is None else np.vstack([product, self.sparse.T @ matrix])
 
     def column_norms_of(self, matrix: Floats) -> Floats:
-        """Of matrix @ B, a few columns at a time."""
-        parts = [
-            self.dense[:, at : at + _COLUMNS_AT_ONCE]
-            for at in range(0, self.dense.shape[1], _COLUMNS_AT_ONCE)
-        ]
-        norms = each_in_parallel(
-            lambda part: column_norms(matrix @ part), parts, matrix.size * _COLUMNS_AT_ONCE // 8
+        """Of matrix @ B, for a symmetric matrix. As b'M²b, a dense column's takes half the products."""
+        from scipy.linalg import blas
+
+        n, width = self.dense.shape
+        square, forms = blas.dsyrk(1.0, matrix).T, np.empty(width)
+        in_parallel(
+            partial(_kernel.quadratic_forms, [(self.dense.T, None)], square, forms), n * n * width // 8
         )
-        if self.sparse is not None:
-            norms.append(column_norms((self.sparse.T @ matrix.T).T))
-        return np.concatenate([np.empty(0), *norms])
+
+        means, norms = self.problem.means_and_norms
+        with np.errstate(all="ignore"):
+            sizes = (norms**2 + self.problem.weights.sum() * means**2)[self.places[:width]] / self.scale[
+                :width, 0
+            ] ** 2
+            largest = square.diagonal().max()
+            is_sound = (forms > _CANCELLED * largest * sizes) & (forms > _TINY) & (forms < np.inf)
+        doubtful = np.flatnonzero(~is_sound | (largest < _TINY))
+        found = np.sqrt(np.abs(forms))
+        for first in range(0, len(doubtful), _COLUMNS_AT_ONCE):
+            some = doubtful[first : first + _COLUMNS_AT_ONCE]
+            found[some] = column_norms(blas.dgemm(1.0, matrix, self.dense[:, some]))
+        return found if self.sparse is None else np.append(found, column_norms((self.sparse.T @ matrix).T))
 
     def working(self, penalised: Floats, effects: Floats) -> Floats:
         """Working coefficients, from those of B and from the part of the whole fit that lies along Q."""
         coef = np.zeros((len(self.problem.positions), penalised.shape[1]), order="F")
         coef.T[:, self.places] = penalised.T / self.scale.T
-        coef[self.free] = np.linalg.solve(self.triangle, effects - self.overlap @ penalised)
+        coef[self.free] = self.untangle @ (effects - self.overlap @ penalised)
         return coef
 
 

@@ -5,6 +5,7 @@ space as the user's X, with Z = X M for a unit upper triangular M, so coefficien
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -38,6 +39,16 @@ class Layout:
     @property
     def intercept(self) -> bool:
         return bool(len(self.positions) and self.positions[0] == 0)
+
+    @cached_property
+    def places(self) -> Indices | slice:
+        """The `positions`, as a slice if they are the last columns in order, so that nothing is copied."""
+        first = self.width - len(self.positions)
+        return (
+            slice(first, None)
+            if np.array_equal(self.positions, np.arange(first, self.width))
+            else self.positions
+        )
 
 
 @dataclass(frozen=True)
@@ -76,7 +87,7 @@ class WorkingColumns:
     def projection(self, matrix: Extended) -> "Projection":
         """The linear map Z @ matrix, ready to apply to batches."""
         spread = Extended.zeros(self.layout.width, matrix.shape[1])
-        spread[self.layout.positions] = matrix
+        spread[self.layout.places] = matrix
         return Projection(spread, self.shift)
 
 
@@ -93,6 +104,12 @@ def working_moments(
 class Projection:
     matrix: Extended
     shift: Floats
+
+    def unshifted(self) -> Extended:
+        """The matrix for the columns of `Rows` as they stand, which are quicker to multiply."""
+        matrix = self.matrix.copy()
+        matrix[0] = matrix[0] - (matrix.T @ self.shift[:, None])[:, 0]
+        return matrix
 
     def __call__(self, rows: Rows, exact: bool = True) -> Extended:
         return rows.times(self.matrix, self.shift, exact)

@@ -65,7 +65,9 @@ def _levels(model: Model) -> Iterator[str]:
 def _partners(model: Model, shares: Floats, column: int | np.intp, least: float) -> str:
     names = model.columns.names
     return listing(
-        names[k] for k in np.flatnonzero(np.abs(shares) > least * np.abs(shares).max()) if k != column
+        names[k]
+        for k in np.flatnonzero(np.abs(shares) > least * np.abs(shares).max()).tolist()
+        if k != column
     )
 
 

@@ -11,8 +11,10 @@ from lsqkit import limits
 from lsqkit.batch import batches_of
 from lsqkit.design.levels import united
 from lsqkit.keys import KeyIndex, Keys
-from lsqkit.linalg.extended import Indices
+from lsqkit.linalg.extended import Floats, Indices
+from lsqkit.linalg.moments import NotFinite
 from lsqkit.linalg.rows import Rows
+from lsqkit.linalg.summary import summary_of
 from lsqkit.passes.encoder import Encoder, Sample
 from lsqkit.passes.executors import Passes
 from lsqkit.passes.row_counts import RowCounts
@@ -36,11 +38,15 @@ def is_wide(shape: Shape) -> bool:
 
 @dataclass(frozen=True)
 class Gathered:
-    """The usable rows, which may share the user's memory, and each one's place among `cluster_keys`."""
+    """The usable rows, which may share the user's memory, and the `summary_of` their columns.
+
+    `clusters` has each row's place among `cluster_keys`.
+    """
 
     encoder: Encoder
     row_counts: RowCounts
-    parts: list[Rows]
+    rows: Rows
+    summary: Floats
     clusters: Indices | None
     shape: Shape
     cluster_keys: Keys
@@ -48,14 +54,21 @@ class Gathered:
 
 def gather(encoder: Encoder, passes: Passes, worth: Callable[[Shape], bool] = is_wide) -> Gathered | None:
     """None as soon as what has been read is not `worth` keeping, which is usually in the first batch."""
-    design = encoder.design
+    # The summary shows whether a matrix has missing values, which saves searching it.
+    try:
+        return _gathered(replace(encoder, trusting=True), passes, worth)
+    except NotFinite:
+        return _gathered(replace(encoder, trusting=False), passes, worth)
+
+
+def _gathered(encoder: Encoder, passes: Passes, worth: Callable[[Shape], bool]) -> Gathered | None:
+    design, trusting = encoder.design, encoder.trusting
     samples: list[Sample] = []
     counted_parts = []
     levels = None
     shape = Shape(rows=0, columns=0, stored=0, sparse=False)
     for batch in batches_of(passes.scan):
-        # Searching a matrix for missing values can wait until its shape is known to be worth it.
-        sample = replace(encoder, trusting=True).sample(batch)
+        sample = encoder.sample(batch)
         if sample.batch.size:
             found = design.levels_in(sample.batch)
             levels = found if levels is None else united(levels, found)
@@ -68,12 +81,8 @@ def gather(encoder: Encoder, passes: Passes, worth: Callable[[Shape], bool] = is
             )
             if not worth(shape):
                 return None
-            if any(getattr(column, "ndim", 1) == 2 for column in read):
-                sample = replace(encoder, trusting=False).sample(batch)
-        extent = None
-        if sample.batch.size:
             samples.append(sample)
-            extent = design.extent(sample.batch)
+        extent = design.extent(sample.batch) if sample.batch.size and not design.is_plain else None
         counted_parts.append(RowCounts.of(batch, sample, extent))
     if levels is None or not samples:
         return None
@@ -88,5 +97,12 @@ def gather(encoder: Encoder, passes: Passes, worth: Callable[[Shape], bool] = is
     if encoder.row_options.cluster is not None:
         labels = (encoder.row_options.held_out(sample.batch) for sample in samples)
         clusters = np.concatenate([index.add(part.keys)[part.codes] for part in labels], dtype=np.intp)
-    parts = [encoder.rows(sample) for sample in samples]
-    return Gathered(encoder, row_counts, parts, clusters=clusters, shape=shape, cluster_keys=index.keys)
+    rows = Rows.joined([encoder.rows(sample) for sample in samples])
+    summary = summary_of(rows)
+    if trusting and not (np.isfinite(summary[0]).all() and np.isfinite(rows.observed.hi).all()):
+        raise NotFinite
+    if design.is_plain:
+        row_counts = replace(row_counts, extent=summary[2:, 1:].copy())
+    return Gathered(
+        encoder, row_counts, rows, summary, clusters=clusters, shape=shape, cluster_keys=index.keys
+    )

@@ -108,5 +108,5 @@ def of_numbers(model: Model, parts: list[NDArray[Any]], ranges: bool) -> Floats 
     if unusable:
         return None
     if outside and ranges:
-        warn(streams.extrapolating(outside, [names[k] for k in np.flatnonzero(left)]))
+        warn(streams.extrapolating(outside, [names[k] for k in np.flatnonzero(left).tolist()]))
     return np.transpose(fit[0])

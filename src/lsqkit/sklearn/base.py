@@ -1,5 +1,7 @@
 """What the estimators share: scikit-learn's checks of the input, its fitted attributes, and predictions."""
 
+import math
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -23,6 +25,14 @@ def refuse_masked(**given: Any) -> None:
     for name, values in given.items():
         if np.ma.isMaskedArray(values) and np.ma.is_masked(values):
             raise DataError(f"{name} has masked values. Drop those rows, or fill them in.")
+
+
+def _needs_no_checks(X: Any, y: Any) -> bool:
+    """Whether both are finite float64 arrays that match. scikit-learn's checks outlast a small fit."""
+    if not all(type(each) is np.ndarray and each.dtype == np.float64 and each.size for each in (X, y)):
+        return False
+    with np.errstate(all="ignore"):
+        return X.ndim == 2 and y.ndim in (1, 2) and len(X) == len(y) and math.isfinite(X.sum() + y.sum())
 
 
 def sample_weights(weights: Any, rows: int) -> Floats | None:
@@ -76,10 +86,17 @@ class Linear(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         )
 
     def _checked(self, X: Any, y: Any, weights: Any, **checks: Any) -> tuple[Any, Any, Floats | None]:
+        if not checks and _needs_no_checks(X, y) and (y.ndim == 1 or self._takes_outputs()):
+            self.__dict__.pop("feature_names_in_", None)
+            self.n_features_in_ = X.shape[1]
+            return X, y, sample_weights(weights, len(X))
         refuse_masked(X=X, y=y)
-        checks = {"multi_output": self.__sklearn_tags__().target_tags.multi_output} | checks
+        checks = {"multi_output": self._takes_outputs()} | checks
         X, y = validate_data(self, X, y, accept_sparse=("csr", "csc"), y_numeric=True, **checks)
         return X, y, sample_weights(weights, X.shape[0])
+
+    def _takes_outputs(self) -> bool:
+        return bool(self.__sklearn_tags__().target_tags.multi_output)
 
     def _options(self, weights: Floats | None, **penalties: Any) -> dict[str, Any]:
         """Without a penalty or bounds, dependent columns get the coefficients of least norm."""
@@ -89,15 +106,18 @@ class Linear(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         return {"weights": weights, **(penalties if penalised else {"aliased": "min_norm"})}
 
     def _asked(self, X: Any, y: Any, options: dict[str, Any]) -> tuple[Dataset, Spec]:
-        return from_arrays(X, y, self.fit_intercept, options, getattr(self, "feature_names_in_", None))
+        dataset, spec = from_arrays(
+            X, y, self.fit_intercept, options, getattr(self, "feature_names_in_", None)
+        )
+        return dataset, replace(spec, mainly_coefficients=True)
 
     def _solve(self, X: Any, y: Any, weights: Floats | None, **penalties: Any) -> Self:
         return self._adopt(Fit(fit_model(*self._asked(X, y, self._options(weights, **penalties)))))
 
     def _adopt(self, fit: Fit, dtype: Any = np.float64) -> Self:
         self.fit_ = fit
-        self._set_coefficients(np.nan_to_num(fit.coef.T).astype(dtype))
-        self._fitted = self.coef_.copy(), np.copy(self.intercept_)
+        self._set_coefficients(np.where(np.isnan(fit.coef), 0.0, fit.coef).T.astype(dtype, copy=False))
+        self._fitted = self.coef_.copy("K"), np.copy(self.intercept_)
         return self
 
     def _set_coefficients(self, coef: Floats) -> None:

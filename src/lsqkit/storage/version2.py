@@ -43,9 +43,12 @@ def encoder_fields(encoder: Encoder) -> dict[str, Any]:
             design, "text", "dot", "kinds", "learned", "centres", "follows_ref", "time_gap", "marks"
         )
     else:
-        matrix = _named(design, "measured", "outputs", "intercept", "float32", "named")
+        matrix = {
+            "measured": list(design.measured),
+            **_named(design, "outputs", "intercept", "float32", "named"),
+        }
     return {
-        "terms": encoder.columns.names,
+        "terms": list(encoder.columns.names),
         "formula": formula,
         "matrix": matrix,
         "levels": {name: _named(found, "names", "order") for name, found in encoder.levels.items()},
@@ -85,6 +88,7 @@ def encoder_of(content: dict[str, Any]) -> Encoder:
 
 
 def content_of(model: Model) -> dict[str, Any]:
+    model = model.finished()
     solution = model.solution
     means = model.row_counts.means
     return {

@@ -15,7 +15,7 @@ from lsqkit.linalg.lasso.correction import Correction, Found
 from lsqkit.linalg.lasso.from_moments import Lasso, not_converged
 from lsqkit.linalg.lasso.search import Search
 from lsqkit.linalg.moments import accumulate
-from lsqkit.linalg.row_problem import RowProblem
+from lsqkit.linalg.row_problem import deviations
 from lsqkit.linalg.working_columns import working_moments
 
 
@@ -36,7 +36,7 @@ def solve(search: Search, lasso: float, ridge: float, standardize: bool) -> Gene
         rows, layout = search.held.select(search.columns, search.output, search.weights)
         penalty = search.penalty.take(search.columns)
         if standardize:
-            penalty = penalty.standardized(RowProblem.of(rows, layout, penalty).deviations())
+            penalty = penalty.standardized(deviations(rows)[layout.positions])
         problem = Correction(search, rows, layout, penalty, lasso, ridge)
         found = (reached and problem.found()) or _from_moments(problem)
         residuals = (rows.observed - problem.predictor(found.coef[:, None])(rows)).hi[:, 0] * search.roots

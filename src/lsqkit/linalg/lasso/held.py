@@ -9,7 +9,7 @@ import numpy as np
 
 from lsqkit.linalg.extended import Extended, Floats, Indices, column_norms
 from lsqkit.linalg.rows import Rows, Sparse
-from lsqkit.linalg.summary import column_summary
+from lsqkit.linalg.summary import with_dense
 from lsqkit.linalg.working_columns import Layout
 
 _CELLS_AT_ONCE = 1 << 18
@@ -83,9 +83,13 @@ class Block:
 
 @dataclass(frozen=True)
 class Held:
-    """`rows` has one dense matrix. Columns are in the layout's order, and `centred` by a free intercept."""
+    """`rows` has one dense matrix, and `given` is the `summary_of` them.
+
+    Columns are in the layout's order, and `centred` by a free intercept.
+    """
 
     rows: Rows
+    given: Floats
     layout: Layout
     centred: bool
 
@@ -114,14 +118,9 @@ class Held:
         parts = [sparse] if low is None else [sparse, replace(sparse, values=Extended(low))]
         return [part.rounded().T.tocsr() for part in parts]
 
-    @cached_property
-    def _is_in_order(self) -> bool:
-        return np.array_equal(self.layout.positions, np.arange(self.layout.width))
-
     def _in_order(self, parts: Sequence[Floats]) -> Floats:
         """From numbers for the constant, the dense and the sparse columns, along the last axis."""
-        joined = np.concatenate(parts, axis=-1)
-        return joined if self._is_in_order else joined.take(self.layout.positions, axis=-1)
+        return np.concatenate(parts, axis=-1)[..., self.layout.places]
 
     def products(self, vectors: Floats) -> Floats:
         """(k, p): of k vectors with every column, in float64. If `centred`, each must sum to 0."""
@@ -137,11 +136,10 @@ class Held:
 
     @cached_property
     def _means_and_norms(self) -> tuple[Floats, Floats]:
-        sparse, weights, total = self.rows.sparse, self.rows.weights, self.weights.sum()
-        parts = [np.full((4, 1), total), column_summary(self._dense, weights)]
-        sums, whole, least, greatest = self._in_order(
-            parts if sparse is None else [*parts, sparse.summary(weights)]
-        )
+        summary, total = self.given, self.weights.sum()
+        if self.rows.dense[0].lo is not None:
+            summary = with_dense(summary, self._dense, self.rows.weights)
+        sums, whole, least, greatest = summary[:, self.layout.places]
         with np.errstate(over="ignore", invalid="ignore"):
             means = sums / total if self.centred else np.zeros(len(sums))
             about = whole - total * means**2

@@ -88,7 +88,9 @@ def _parts(
 ) -> Iterator[_Part]:
     """With the rows numbered through the whole data, and their lots drawn."""
     # A wide ridge finds its leverages from all of its few rows at once.
-    whole = streams.diagnostics(model, dataset) if leverages and isinstance(model, WideRidge) else None
+    whole = (
+        streams.diagnostics(model, dataset) if leverages and isinstance(model.finished(), WideRidge) else None
+    )
     generator, start = np.random.default_rng(_SEED), 0
     for part in dataset.passes.map(partial(_measure, model, dataset.encoder, outputs, time), "Plotting"):
         row = start + part.points[0].row
