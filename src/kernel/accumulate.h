@@ -21,8 +21,7 @@ double choose_shift(const Column& column, Index rows) {
 void add_sparse_row(const Accumulation& job, const Block& block, Index row, Index at, double* hi,
                     double* lo) {
     const Sparse& sparse = job.sparse;
-    // Rounded rows hold the root of their weight already.
-    const Scalar weight{!job.weights ? 1 : job.gram.lo ? job.weights[row] : ::sqrt(job.weights[row]), 0};
+    const Scalar weight{job.weights ? job.weights[row] : 1, 0};
     for (Index k = sparse.starts[row]; k < sparse.starts[row + 1]; ++k) {
         const Index column = sparse.indices[k];
         const Scalar mixed = job.weights ? scaled_entry(job, k) * weight : scaled_entry(job, k);
@@ -32,6 +31,20 @@ void add_sparse_row(const Accumulation& job, const Block& block, Index row, Inde
             add_to(hi + to, lo + to,
                    loose_product<Vector>({splat(mixed.hi), splat(mixed.lo)},
                                          {load(z.hi + at), z.has_low ? load(z.lo + at) : splat(0)}));
+        }
+    }
+}
+
+// The same in float64, where the block's rows hold the root of their weight already.
+void add_rounded_sparse_row(const Accumulation& job, const Block& block, Index row, Index at, double* sums,
+                            double*) {
+    const Sparse& sparse = job.sparse;
+    const Vector root = splat(job.weights ? ::sqrt(job.weights[row]) : 1);
+    for (Index p = 0; p < block.panels; ++p) {
+        const Vector z = load(block.plain[p].hi + at) * root;
+        for (Index k = sparse.starts[row], end = sparse.starts[row + 1]; k < end; ++k) {
+            double* to = sums + (sparse.indices[k] * block.panels + p) * kLanes;
+            store(to, fused_add(splat(sparse.hi ? sparse.hi[k] : 1), z, load(to)));
         }
     }
 }
@@ -67,7 +80,7 @@ void accumulate(const Accumulation& job) {
         block.fill(start, count);
         tiles.add_block();
         for (Index r = 0; r < count && mixed_rows; ++r)
-            add_sparse_row(job, block, start + r, r * kLanes, mixed_hi, mixed_lo);
+            (rounded ? add_rounded_sparse_row : add_sparse_row)(job, block, start + r, r * kLanes, mixed_hi, mixed_lo);
     }
 
     for (Index j = first_reported; j < width; ++j) {

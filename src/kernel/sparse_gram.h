@@ -4,7 +4,7 @@
 
 namespace {
 
-constexpr Index kBandRows = 16;
+constexpr Index kBandRows = 64;
 // A wider gram leaves the cache. It is summed column by column if the rows are long enough to repay a sort.
 constexpr Index kCachedWidth = 1000, kLongRow = 6;
 constexpr Index kSortedAtOnce = 1 << 20, kVisitsAhead = 24;
@@ -79,13 +79,17 @@ void add_by_column(const Accumulation& job, const bool* own) {
         while (bottom < least(rows, top + kSortedAtOnce) && sparse.starts[bottom] - base < kSortedAtOnce)
             ++bottom;
         const Index count = sort_visits(sparse, top, bottom, own, visits);
-        for (Index at = 0; at < count; ++at) {
+        for (Index at = 0, fetched = 0; at < count; ++at) {
             const Visit now = visits[at], later = visits[least(at + kVisitsAhead, count - 1)];
             const Index first = base + later.entry, last = base + later.end - 1;
             prefetch_near(sparse.indices + first), prefetch_near(sparse.indices + last);
             if (const double* values = sparse.hi)
                 prefetch_near(values + first), prefetch_near(values + (first + last) / 2),
                     prefetch_near(values + last);
+            // Likewise the next row of the gram, a line at each visit.
+            const Index next = job.leading + least(sparse.indices[base + now.entry] + 1, sparse.width - 1);
+            fetched = next + fetched + 8 < job.leading + sparse.width ? fetched + 8 : 0;
+            prefetch(job.gram.hi + next * job.gram.row_stride + next + fetched);
             add_later_products(job, top + now.row, base + now.entry, base + now.end);
         }
     }

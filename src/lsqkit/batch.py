@@ -1,7 +1,7 @@
 """The rows that pass from a source to a design: plain NumPy columns, a bounded number at a time."""
 
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Literal, NamedTuple, Protocol, TypeAlias
 
@@ -155,6 +155,21 @@ class RowNames:
         return f"row {self.start + row} of {self.within}" if self.within else f"row {self.start + row}"
 
 
+class Stacked(NamedTuple):
+    """Vectors of float64, as the rows of one matrix."""
+
+    names: tuple[str, ...]
+    matrix: NDArray[np.float64]
+
+    @staticmethod
+    def suits(rows: int, columns: int) -> bool:
+        """Many short columns do, since each step on a column costs as much as copying thousands of rows."""
+        return columns >= 24 and rows <= min(6000, 2 * BATCH_CELLS // columns)
+
+    def columns(self) -> dict[str, NDArray[np.float64]]:
+        return dict(zip(self.names, self.matrix, strict=True))
+
+
 @dataclass(frozen=True)
 class Batch:
     """Consecutive rows. `locate(i)` names row i for a message: "row 7" or "line 9 of a.csv"."""
@@ -164,22 +179,46 @@ class Batch:
     locate: Callable[[int], str]
     notes: tuple[str, ...] = ()
     file: str = ""  # the title of the file that the rows come from
-    _totals: dict[str, float] = field(default_factory=dict, init=False, repr=False, compare=False)
 
+    @cached_property
+    def _stacked(self) -> Stacked | None:
+        if not Stacked.suits(self.size, len(self.columns)):
+            return None
+        floats = {name: column for name, column in self.vectors("f") if column.itemsize == 8}
+        return Stacked(tuple(floats), np.array(list(floats.values()), float)) if floats else None
+
+    def holding(self, stacked: Stacked | None) -> "Batch":
+        """Says that these columns of it are stacked already."""
+        if stacked:
+            vars(self)["_stacked"] = stacked
+        return self
+
+    def matrix(self, names: tuple[str, ...]) -> NDArray[np.float64] | None:
+        """Those columns side by side, if they are held so."""
+        stacked = self._stacked
+        is_held = stacked is not None and stacked.names[: len(names)] == names
+        return stacked.matrix[: len(names)].T if stacked and is_held else None
+
+    @cached_property
+    @np.errstate(all="ignore")
     def totals(self) -> Mapping[str, float]:
-        """The sum of each vector of floats, found once. It is finite only if every value is."""
-        if not self._totals and (vectors := self.vectors("f")):
-            with np.errstate(all="ignore"):
-                self._totals.update({name: float(np.add.reduce(x, 0, float)) for name, x in vectors.items()})
-        return self._totals
+        """The sum of each vector of floats. It is finite only if every value is."""
+        stacked = self._stacked
+        totals = (
+            {}
+            if stacked is None
+            else dict(zip(stacked.names, stacked.matrix.sum(axis=1).tolist(), strict=True))
+        )
+        if len(totals) < len(self.columns):
+            others = self.vectors("f")
+            totals |= {name: float(np.add.reduce(x, 0, float)) for name, x in others if name not in totals}
+        return totals
 
-    def vectors(self, kinds: str) -> dict[str, NDArray[Any]]:
-        """The columns with one value a row, of those kinds of dtype."""
-        return {
-            name: column
-            for name, column in self.columns.items()
-            if isinstance(column, np.ndarray) and column.ndim == 1 and column.dtype.kind in kinds
-        }
+    def vectors(self, kinds: str) -> Iterator[tuple[str, NDArray[Any]]]:
+        """The columns with one value a row, of those kinds of dtype, with their names."""
+        for name, column in self.columns.items():
+            if isinstance(column, np.ndarray) and column.ndim == 1 and column.dtype.kind in kinds:
+                yield name, column
 
     def read(self) -> "Batch":
         """A batch is a partition that has been read already."""
@@ -202,8 +241,13 @@ class Batch:
         return Batch(columns, int(starts[-1]), locate, notes)
 
     def take(self, rows: NDArray[np.intp]) -> "Batch":
-        columns = {name: column[rows] for name, column in self.columns.items()}
-        return replace(self, columns=columns, size=len(rows), locate=lambda row: self.locate(int(rows[row])))
+        stacked = self._stacked and self._stacked._replace(matrix=self._stacked.matrix.take(rows, axis=1))
+        held = stacked.columns() if stacked else {}
+        columns = {
+            name: held[name] if name in held else column[rows] for name, column in self.columns.items()
+        }
+        taken = replace(self, columns=columns, size=len(rows), locate=lambda row: self.locate(int(rows[row])))
+        return taken.holding(stacked)
 
     def pieces(self, rows: int) -> Iterator["Batch"]:
         """At least one, of at most that many rows each."""

@@ -13,7 +13,7 @@ from lsqkit.data.options import ReadOptions
 from lsqkit.data.paths import find_files
 from lsqkit.data.queries import DaskQuery, PolarsQuery
 from lsqkit.data.source import Source
-from lsqkit.data.tables import Table, from_arrow, from_mapping, from_pandas, from_records
+from lsqkit.data.tables import from_arrow, from_mapping, from_pandas, from_polars, from_records
 from lsqkit.errors import DataError
 from lsqkit.forks import check_polars_runs
 
@@ -31,7 +31,7 @@ def open_source(data: Any, options: ReadOptions = ReadOptions(), executor: Any =
 
 def _open_table(data: Any, executor: Any) -> Source:
     if isinstance(data, pl.DataFrame):
-        return Table(data.columns, data.to_series, data.height)
+        return from_polars(data)
     if isinstance(data, pl.LazyFrame):
         check_polars_runs()
         return PolarsQuery(data)

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from lsqkit import batch
-from lsqkit.batch import LABEL_ROLES, Batch, Column, Labels, Part, Partition, Role, RowNames
+from lsqkit.batch import LABEL_ROLES, Batch, Column, Labels, Part, Partition, Role, RowNames, Stacked
 from lsqkit.data import arrow
 from lsqkit.data.columns import to_column, to_factor
 from lsqkit.data.source import Selection, Source
@@ -55,32 +55,62 @@ def in_turn(wanted: Mapping[str, Wanted], frames: Iterable[Any], title: str) -> 
         start += len(frame)
 
 
+class FloatColumns(NamedTuple):
+    """Which columns of a table hold float64. `matrix` gives those at some positions side by side."""
+
+    marked: Sequence[bool]
+    matrix: Callable[[list[int]], Any]
+
+
 class Table(Source):
     """Columns in memory. Text becomes codes once per scan, and partitions are slices."""
 
-    def __init__(self, header: Any, column: Callable[[int], Any], height: int, index_names: Any = ()) -> None:
+    def __init__(
+        self,
+        header: Any,
+        column: Callable[[int], Any],
+        height: int,
+        *,
+        index_names: Any = (),
+        floats: FloatColumns | None = None,
+    ) -> None:
         super().__init__(header, index_names=index_names)
         self._column = column
         self._height = height
+        self._floats = floats
 
     def scan(self, roles: Mapping[str, Role]) -> Selection:
-        # Labelling is the slow part, and numbers cost nothing.
-        labelled = sum(role in LABEL_ROLES for role in roles.values())
-        work = 8 * self._height if labelled > 1 else 0
-        columns = each_in_parallel(lambda each: self._prepared(*each), list(roles.items()), work)
-        whole = dict(zip(roles, columns, strict=True))
-        wanted = {name: Wanted(name, role) for name, role in roles.items()}
         step = batch.even_step(self._height, rows_per_batch(len(roles)))
         starts = range(0, max(self._height, 1), step)
+        stacked = self._stacked(roles) if len(starts) == 1 else None
+        held = stacked.columns() if stacked else {}
+        wanted = {name: Wanted(name, role) for name, role in roles.items() if name not in held}
+        # Labelling is the slow part, and numbers cost nothing.
+        labelled = sum(each.role in LABEL_ROLES for each in wanted.values())
+        work = 8 * self._height if labelled > 1 else 0
+        columns = each_in_parallel(lambda name: self._prepared(name, roles[name]), list(wanted), work)
+        whole = dict(zip(wanted, columns, strict=True))
 
-        def part(start: int) -> Part:
+        def part(start: int) -> Partition:
             size = min(step, self._height - start)
             columns = whole
             if size < self._height:
-                columns = {name: _rows_of(held, start, size) for name, held in whole.items()}
-            return Part(partial(to_batch, wanted, RowNames(start), columns, size), size)
+                columns = {name: _rows_of(each, start, size) for name, each in whole.items()}
+            read = Part(partial(to_batch, wanted, RowNames(start), columns, size), size)
+            if not stacked:
+                return read
+            found = {**held, **read.read().columns}
+            return Batch({name: found[name] for name in roles}, size, RowNames()).holding(stacked)
 
         return Selection(lambda: map(part, starts), len(starts))
+
+    def _stacked(self, roles: Mapping[str, Role]) -> Stacked | None:
+        if self._floats is None or not Stacked.suits(self._height, len(roles)):
+            return None
+        positions = {name: self.position(name) for name, role in roles.items() if role not in LABEL_ROLES}
+        if not (floats := {name: at for name, at in positions.items() if self._floats.marked[at]}):
+            return None
+        return Stacked(tuple(floats), np.ascontiguousarray(self._floats.matrix(list(floats.values())).T))
 
     def _prepared(self, name: str, role: Role) -> Column | pl.Series:
         values = self._column(self.position(name))
@@ -96,12 +126,26 @@ def _rows_of(held: Column | pl.Series, start: int, size: int) -> Column | pl.Ser
     return held.slice(start, size) if isinstance(held, pl.Series) else held[start : start + size]
 
 
+def from_polars(frame: pl.DataFrame) -> Table:
+    names = frame.columns
+    floats = FloatColumns(
+        [type(dtype) is pl.Float64 for dtype in frame.dtypes],
+        lambda positions: frame[[names[at] for at in positions]].to_numpy(),
+    )
+    return Table(names, frame.to_series, frame.height, floats=floats)
+
+
 def from_pandas(frame: Any) -> Table:
     # Making a Series costs more than copying a short column does.
     is_small = len(frame) < 10_000 and frame.size < 2 * batch.BATCH_CELLS
     as_matrix = is_small and all(dtype == np.float64 for dtype in frame.dtypes.tolist())
-    columns = frame.to_numpy().T if as_matrix else [column for _, column in frame.items()]
-    table = Table(frame.columns, columns.__getitem__, len(frame), index_names=frame.index.names)
+    columns: Any = frame.to_numpy().T if as_matrix else [column for _, column in frame.items()]
+    floats = (
+        FloatColumns([True] * len(columns), lambda positions: columns[positions].T) if as_matrix else None
+    )
+    table = Table(
+        frame.columns.tolist(), columns.__getitem__, len(frame), index_names=frame.index.names, floats=floats
+    )
     table.index = frame.index
     return table
 

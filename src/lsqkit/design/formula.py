@@ -17,7 +17,7 @@ from lsqkit.design.protocol import Columns, Encoded
 from lsqkit.design.structure import Structure, structure_of
 from lsqkit.design.syntax import Node
 from lsqkit.design.terms import Formula
-from lsqkit.linalg.extended import Floats, Indices, Mask, side_by_side
+from lsqkit.linalg.extended import Extended, Floats, Indices, Mask, side_by_side
 from lsqkit.linalg.rows import Rows
 
 
@@ -154,7 +154,8 @@ class FormulaDesign:
         values = self.evaluator(batch, strict)
         faults: dict[str, Mask] = {}
         if self.structure.is_plain:
-            columns, sparse = tuple(map(values.column, self.measured)), None
+            matrix, sparse = batch.matrix(self.measured), None
+            columns = tuple(map(values.column, self.measured)) if matrix is None else (Extended(matrix),)
         else:
             # Predictions need neither the outputs nor the instruments.
             numbers, codes, faults = encoding.variable_values(

@@ -21,7 +21,7 @@ def shifted_name(column: str, lag: int) -> str:
 
 def unshifted(name: str) -> tuple[str, int]:
     """The stored column, and how many steps earlier it is read."""
-    match = _SHIFTED.fullmatch(name)
+    match = " at t " in name and _SHIFTED.fullmatch(name)
     return (match[1], int(match[3]) * (1 if match[2] == "−" else -1)) if match else (name, 0)
 
 

@@ -31,9 +31,10 @@ _MANY_OUTPUTS = 200
 _WANTED_DIGITS = 13
 
 
-def by_penalty(ridges: Floats) -> Iterator[tuple[float, Indices]]:
-    """Each distinct penalty, with the outputs that have it."""
-    return ((float(ridge), np.flatnonzero(ridges == ridge)) for ridge in np.unique(ridges))
+def by_penalty(ridges: Floats, among: Floats | None = None) -> Iterator[tuple[float, Indices]]:
+    """Each distinct penalty, or each `among` some of them, with the outputs that have it."""
+    distinct = sorted(set((ridges if among is None else among).tolist()))
+    return ((ridge, np.flatnonzero(ridges == ridge)) for ridge in distinct)
 
 
 def spectrum_from(problem: SummedProblem, ridge: float) -> tuple[Spectrum, Whitening]:
@@ -50,14 +51,14 @@ def solved(
     dataset: Dataset | None,
 ) -> tuple[Solution, Floats, Floats]:
     """The solution, the effective degrees of freedom, and the standard errors over σ."""
-    moments, groups = problem.plain.moments, list(by_penalty(ridges))
-    many = len(groups) > FEW_PENALTIES or (len(groups) == 1 and len(ridges) >= _MANY_OUTPUTS)
+    moments, distinct = problem.plain.moments, len(set(ridges.tolist()))
+    many = distinct > FEW_PENALTIES or (distinct == 1 and len(ridges) >= _MANY_OUTPUTS)
     if many and ridges.all() and not (moments.rounded or moments.exponent.any()):
         found = _together(problem, ridges, spectrum)
         lacking = ~np.asarray((found.error <= 10.0**-_WANTED_DIGITS * np.abs(found.coef)).all(axis=0))
-        groups = [(ridge, outputs) for ridge, outputs in groups if lacking[outputs].any()]
+        groups = by_penalty(ridges, ridges[lacking])
     else:
-        shape = moments.width, len(ridges)
+        groups, shape = by_penalty(ridges), (moments.width, len(ridges))
         coef, error, unit_errors = np.empty((3, *shape))
         found = _Found(Extended.zeros(*shape), coef, error, unit_errors, np.empty(len(ridges)))
 

@@ -20,7 +20,7 @@ _ROWS_AT_ONCE = 64
 class Cholesky:
     """Z = Q R for p columns of rank r, with Q'WQ = I. Q is never formed.
 
-    root       (r, p)      R, with aliased columns in place
+    root       (r, p)      R, with aliased columns in place; it has no rows for a ridge in float64
     whitener   (r, p)      Q = Z @ whitener.T; the inverse of R' on the kept columns, 0 on the others
     null       (p − r, p)  for each aliased column, the combination with it that vanishes
     effects    (r, m)      Q'Wy
@@ -36,7 +36,7 @@ class Cholesky:
 
     @property
     def rank(self) -> int:
-        return len(self.root)
+        return len(self.whitener)
 
 
 def factorize(moments: Moments, data_error: Floats | None = None, keep: Mask | None = None) -> Cholesky:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lsqkit import _kernel
-from lsqkit.linalg.parallel import in_parallel
+from lsqkit.linalg.parallel import each_in_parallel, in_parallel
 
 Floats: TypeAlias = NDArray[np.float64]
 Indices: TypeAlias = NDArray[np.intp]
@@ -16,6 +16,8 @@ Mask: TypeAlias = NDArray[np.bool_]
 Operand: TypeAlias = "Extended | NDArray[Any] | float"
 
 ROUNDING = 2.0**-53
+# So many numbers stay in the cache between the steps of a calculation.
+CACHED_CELLS = 1 << 16
 _ADD, _SUBTRACT, _MULTIPLY, _DIVIDE, _SQRT = range(5)
 
 
@@ -140,6 +142,16 @@ def _elementwise(operation: int, a: Extended, b: Extended) -> Extended:
     result = np.empty((2, *np.broadcast(a.hi, b.hi).shape))
     _kernel.elementwise(operation, a.hi, a.lo, b.hi, b.lo, result)
     return Extended(result[0, ...], result[1, ...])
+
+
+def column_products(a: Extended, b: Extended) -> Extended:
+    """The dot product of each column of one matrix with the same column of another."""
+    step = max(CACHED_CELLS // max(len(a), 1), 1)
+    pieces = [slice(first, first + step) for first in range(0, a.shape[1], step)]
+    if len(pieces) < 2:
+        return (a * b).sum()
+    parts = each_in_parallel(lambda some: (a[:, some] * b[:, some]).sum()[None], pieces, 16 * CACHED_CELLS)
+    return side_by_side(parts)[0]
 
 
 def side_by_side(parts: Sequence[Extended]) -> Extended:

@@ -5,15 +5,12 @@ Each function gives the working coefficients of the shifted outputs, and a bound
 
 import numpy as np
 
-from lsqkit.linalg.extended import ROUNDING, Extended, Floats, product
+from lsqkit.linalg.extended import CACHED_CELLS, ROUNDING, Extended, Floats, product
 from lsqkit.linalg.factorization import Factorization
 from lsqkit.linalg.moments import SUM_ERROR, Moments
 from lsqkit.linalg.parallel import each_in_parallel
 from lsqkit.linalg.refinement import refine
 from lsqkit.linalg.spectrum import Spectrum
-
-# The coefficients that are refined together, and stay in the cache meanwhile.
-_CELLS = 1 << 16
 
 
 def solve_alike(moments: Moments, factorization: Factorization) -> tuple[Extended, Floats]:
@@ -34,7 +31,7 @@ def solve_each(
     p, m = moments.width, moments.outputs
     gram, norms, output_norms = moments.gram[:p, :p], *np.split(moments.norms, [p])
     # A column of zeros has a coefficient of exactly 0.
-    zero, step = (norms == 0)[:, None], max(_CELLS // p, 16)
+    zero, step = (norms == 0)[:, None], max(CACHED_CELLS // p, 16)
 
     # For output k, (Z'WZ + λ penalty)⁻¹ is nearly vectors diag(gains[:, k]) vectors'.
     penalised, gains = np.isfinite(spectrum.values), spectrum.gains(ridges)

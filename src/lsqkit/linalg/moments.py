@@ -149,6 +149,8 @@ class Moments:
 
     def with_output_shift(self, coef: Extended, sign: float = 1.0) -> Extended:
         """Coefficients of the outputs, from those of the shifted outputs. The intercept takes the shift."""
+        if not np.count_nonzero(self.shift[self.width :]):
+            return coef
         moved = coef.copy()
         moved[0] = moved[0] + sign * self.shift[self.width :]
         return moved

@@ -98,9 +98,10 @@ def finish(problem: Problem, iterate: Iterate) -> Estimate:
     size = problem.size(working)
     if not iterate.measured:
         rounding = np.maximum(rounding, _UNRESOLVED * size)
-    if shifted:
-        working, effects = working.copy(), cholesky.effects.copy()
-        working[0], effects[0] = working[0] + shift, effects[0] + cholesky.root[0, :1] * shift
+    working = moments.with_output_shift(working)
+    if shifted and len(cholesky.root):
+        effects = cholesky.effects.copy()
+        effects[0] = effects[0] + cholesky.root[0, :1] * shift
         factorization = replace(factorization, cholesky=replace(cholesky, effects=effects))
     if problem.n <= cholesky.rank and problem.ridge_roots is None:
         residuals = replace(residuals, norm=np.zeros_like(residuals.norm))

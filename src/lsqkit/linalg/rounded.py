@@ -4,9 +4,11 @@ import numpy as np
 
 from lsqkit.linalg.extended import Extended, Floats
 from lsqkit.linalg.moments import Moments, NotFinite, add_up
+from lsqkit.linalg.parallel import each_in_parallel
 from lsqkit.linalg.rows import Rows
 
 _BAND = 128
+_IS_UPPER = np.tri(_BAND, dtype=bool).T.copy()
 
 
 class TooHard(ArithmeticError):
@@ -37,16 +39,35 @@ def accumulate_rounded(rows: Rows, shift: Floats, output_products: bool) -> tupl
     return moments, extent[:, 1:leading]
 
 
-def rounded_factor(gram: Floats, ridge: Floats | float = 0.0) -> tuple[Floats, Floats]:
-    """The upper triangle R with R'R = gram + diag(ridge), and the inverse of R'."""
+def rounded_factor(gram: Floats, ridge: Floats | None) -> tuple[Floats, Floats]:
+    """The upper triangle R with R'R = gram + diag(ridge), and the inverse of R'.
+
+    A ridge has no use for R, which then has no rows: the inverse takes its memory.
+    """
     from scipy.linalg import lapack
 
-    work = np.array(gram, order="C")
-    work.flat[:: len(work) + 1] += ridge
-    lower, failed = lapack.dpotrf(work.T, lower=True, clean=True, overwrite_a=True)
+    work = _upper(gram)
+    if ridge is not None:
+        work.flat[:: len(work) + 1] += ridge
+    lower, failed = lapack.dpotrf(work.T, lower=True, clean=False, overwrite_a=True)
     if failed:
         raise TooHard
-    return lower.T, lapack.dtrtri(lower, lower=True)[0]
+    root = _upper(lower.T) if ridge is None else np.empty((0, len(work)))
+    return root, lapack.dtrtri(lower, lower=True, overwrite_c=True)[0]
+
+
+def _upper(matrix: Floats) -> Floats:
+    """As np.triu, several times as fast."""
+    upper = np.zeros(matrix.shape)
+
+    def copy(first: int) -> None:
+        band, rest = slice(first, first + _BAND), slice(first + _BAND, None)
+        size = len(upper[band])
+        np.copyto(upper[band, band], matrix[band, band], where=_IS_UPPER[:size, :size])
+        upper[band, rest] = matrix[band, rest]
+
+    each_in_parallel(copy, range(0, len(matrix), _BAND), matrix.size // 2)
+    return upper
 
 
 def mirror(matrix: Floats) -> None:

@@ -20,6 +20,8 @@ from lsqkit.linalg.solution import Residuals, cosines
 
 # The variance inflation, along the worst direction, that leaves the inverse 10 digits.
 _MOST_INFLATION = 2e5
+# If refinement moves the solution by more than this share, the inverse errs as much.
+_MOST_MOVED = 5e-11
 # The quick gradient works on unshifted columns, which may be this many times the shifted ones.
 _MOST_CANCELLING = 1e3
 # The tolerance for coefficients; and for those of a near-perfect fit, whose residuals need more.
@@ -69,6 +71,14 @@ def solve_rounded(problem: Problem, revisit: Revisit) -> Estimate:
         else max(_PERFECT_TOLERANCE, PRODUCT_ERROR * (condition * offset / size).max()),
     )
 
+    # Long sums of one repeated value round further than others do, and the corrections show it.
+    moved = column_norms((refined.solution.hi - start.hi) * norms[:, None])
+    if not (
+        refined.converged
+        and (moved <= _MOST_MOVED * (column_norms(start.hi * norms[:, None]) + moments.norms[p:])).all()
+    ):
+        raise TooHard
+
     # The last step was taken after the residuals were measured.
     working, found = refined.solution, refined.measured[0]
     explained = found.cross.hi[positions], penalty.hi[:, None] * working.hi
@@ -87,12 +97,11 @@ def solve_rounded(problem: Problem, revisit: Revisit) -> Estimate:
         / norms[:, None]
     )
     error = problem.working_columns.magnified(refined.error + noise)
-    cholesky.effects.hi[:] = lower_times(cholesky.root.hi.T, working.hi, transposed=True)
+    if problem.ridge_roots is None:
+        cholesky.effects.hi[:] = lower_times(cholesky.root.hi.T, working.hi, transposed=True)
     residuals = Residuals(norm, cosines(products, norm))
     factor_error = ROUNDING * _MOST_INFLATION
     iterate = Iterate(factorization, working, residuals, error, factor_error, improvable=False, measured=True)
-    if not refined.converged:
-        raise TooHard
     return finish(problem, iterate)
 
 
@@ -102,7 +111,7 @@ def rounded_factorization(problem: Problem, penalty: Floats) -> Factorization:
     squares = moments.squares.hi + np.pad(penalty, (0, moments.outputs))
     if not in_safe_range(squares):
         raise TooHard
-    root, whitener = rounded_factor(moments.gram.hi[:p, :p], penalty)
+    root, whitener = rounded_factor(moments.gram.hi[:p, :p], None if problem.ridge_roots is None else penalty)
     cholesky = Cholesky(
         kept=np.ones(p, bool),
         root=Extended(root),

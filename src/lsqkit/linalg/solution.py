@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from lsqkit.linalg.extended import Extended, Floats, column_norms, side_by_side
+from lsqkit.linalg.extended import Extended, Floats, column_norms, column_products, side_by_side
 from lsqkit.linalg.moments import Moments
 from lsqkit.linalg.rows import Rows
 from lsqkit.linalg.working_columns import Projection, WorkingColumns
@@ -58,7 +58,10 @@ class Residuals:
             products = (total - left.T @ right).hi
             norm = np.sqrt(np.maximum(products.diagonal(), 0.0))
         else:
-            products, norm = None, np.sqrt(np.maximum((moments.squares[p:] - (left * right).sum()).hi, 0.0))
+            products, norm = (
+                None,
+                np.sqrt(np.maximum((moments.squares[p:] - column_products(left, right)).hi, 0.0)),
+            )
         return Residuals(np.ldexp(norm, moments.exponent[p:]), cosines(products, norm))
 
     @staticmethod

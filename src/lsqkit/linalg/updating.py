@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from lsqkit.errors import SolveError
-from lsqkit.linalg.extended import Extended, Indices, column_norms, side_by_side
+from lsqkit.linalg.extended import Extended, Indices, column_norms, column_products, side_by_side
 from lsqkit.linalg.factorization import Factorization
 from lsqkit.linalg.moments import Moments, accumulate
 from lsqkit.linalg.orthonormal import orthonormalise
@@ -31,7 +31,7 @@ def anchored(moments: Moments, solution: Solution, pull: Extended | None = None)
 
     gram, squares = moments.gram.copy(), moments.squares.copy()
     gram[positions, p:] = cross
-    squares[p:] = (coef * (cross + pull)).sum() + norm**2
+    squares[p:] = column_products(coef, cross + pull) + norm**2
     if moments.has_output_products and (correlation := solution.residuals.correlation) is not None:
         gram[p:, positions] = cross.T
         gram[p:, p:] = coef.T @ cross + pull.T @ coef + correlation * np.outer(norm, norm)

@@ -79,8 +79,9 @@ class Encoder:
 
     def _complete(self, batch: Batch, keep_weightless: bool) -> Sample:
         missing: dict[str, Mask] = {}
-        totals = batch.totals()
-        for name, column in batch.columns.items():
+        totals = batch.totals
+        all_finite = len(totals) == len(batch.columns) and math.isfinite(sum(totals.values()))
+        for name, column in () if all_finite else batch.columns.items():
             if name in totals and math.isfinite(totals[name]):
                 continue
             if (rows := self._missing(name, column, batch)) is not None and rows.any():

@@ -102,9 +102,10 @@ class RowCounts:
 def _means(sample: Sample) -> dict[str, float]:
     batch, counts = sample.batch, sample.counts
     n = batch.size if counts is None else float(counts.sum())
-    totals = dict(batch.totals())
-    for name, column in batch.vectors("biumM" if counts is None else "biufmM").items():
-        totals[name] = _total(column, counts)
+    totals = dict(batch.totals)
+    if counts is not None or len(totals) < len(batch.columns):
+        vectors = batch.vectors("biumM" if counts is None else "biufmM")
+        totals |= {name: _total(column, counts) for name, column in vectors}
     return {name: total / n for name, total in totals.items() if math.isfinite(total)}
 
 

@@ -5,6 +5,7 @@ The main pass only notices that there may be one. A further pass then settles it
 
 from dataclasses import dataclass
 from functools import reduce
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,7 +26,7 @@ _TOLERANCE = 1e-3
 
 
 def _numbers(batch: Batch) -> list[NDArray[Any]]:
-    return list(batch.vectors("iuf").values())[:_MOST_COLUMNS]
+    return [column for _, column in islice(batch.vectors("iuf"), _MOST_COLUMNS)]
 
 
 def ends_stand_out(batch: Batch) -> bool:
