@@ -37,9 +37,10 @@ BATCH_CELLS = 1 << 22
 
 def joint_roles(wishes: Iterable[tuple[str, Role]]) -> dict[str, Role]:
     """A column that is wanted in two ways is read as whatever it holds."""
-    roles: dict[str, Role] = {}
-    for name, role in wishes:
-        roles[name] = role if roles.get(name, role) == role else "any"
+    wishes = list(wishes)
+    roles = dict(wishes)
+    if len(roles) < len(wishes):
+        roles |= {name: "any" for name, role in wishes if role != roles[name]}
     return roles
 
 

@@ -1,6 +1,7 @@
 """What every source shares: its column names, and how a requested name finds its column."""
 
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
@@ -42,15 +43,17 @@ class Source:
         self.title = title
         self._advice = advice
         self._index_names = {str(name) for name in index_names if name is not None}
-        self._positions: dict[str, list[int]] = {}
-        for position, name in enumerate(self.header):
-            if name and not name.startswith(("__index_level_", "__null_dask_index__")):
-                self._positions.setdefault(name, []).append(position)
+        self._positions = {
+            name: position
+            for position, name in enumerate(self.header)
+            if name and not name.startswith(("__index_level_", "__null_dask_index__"))
+        }
+        self._repeats = Counter(self.header) if len(self._positions) < len(self.header) else {}
 
     @cached_property
     def names(self) -> tuple[str, ...]:
         """The columns that `.` stands for in a formula."""
-        return tuple(name for name in self._positions if name not in self._index_names)
+        return tuple([name for name in self._positions if name not in self._index_names])
 
     def resolve(self, name: str) -> str:
         """The column `name` itself, or else the same but for case, spaces and Unicode form."""
@@ -71,10 +74,10 @@ class Source:
 
     def position(self, name: str) -> int:
         """Where the one column of that name is."""
-        first, *others = self._positions[self.resolve(name)]
-        if others:
-            raise DataError(f"{len(others) + 1} columns of {self.title} are named {name!r}. Rename them.")
-        return first
+        own = name if name in self._positions else self.resolve(name)
+        if self._repeats and self._repeats[own] > 1:
+            raise DataError(f"{self._repeats[own]} columns of {self.title} are named {name!r}. Rename them.")
+        return self._positions[own]
 
     def expect(self, names: Iterable[str], every_row: bool = False) -> None:
         """Say, before anything else is asked, which names to look for in a file's header.

@@ -119,6 +119,8 @@ class FormulaDesign:
         return self.structure.dense_width + sum(term.width(levels) for term in self.structure.sparse_terms)
 
     def relocate(self, old: Levels, new: Levels) -> Indices:
+        if not self.structure.factors:
+            return np.arange(self.structure.dense_width)
         starts, width = self.structure.starts(old)
         new_starts, _ = self.structure.starts(new)
         positions = np.arange(width)

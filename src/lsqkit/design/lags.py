@@ -4,7 +4,7 @@ So to the rest of the design a shifted column is a column like any other.
 """
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from lsqkit.design.arguments import Arguments, is_constant
@@ -21,8 +21,13 @@ def shifted_name(column: str, lag: int) -> str:
 
 def unshifted(name: str) -> tuple[str, int]:
     """The stored column, and how many steps earlier it is read."""
-    match = " at t " in name and _SHIFTED.fullmatch(name)
+    match = _SHIFTED.fullmatch(name)
     return (match[1], int(match[3]) * (1 if match[2] == "−" else -1)) if match else (name, 0)
+
+
+def shifts_among(names: Iterable[str]) -> dict[str, tuple[str, int]]:
+    """What is `unshifted` from each of the names that are shifted."""
+    return {name: found for name in names if " at t " in name and (found := unshifted(name))[1]}
 
 
 def with_shifted_columns(parts: Parts, columns: Collection[str]) -> Parts:

@@ -40,10 +40,6 @@ class Numbered(Sequence[str]):
         return isinstance(other, Sequence) and self._spelt == tuple(other)
 
 
-def _after_intercept(names: Sequence[str]) -> Sequence[str]:
-    return Numbered(names.size, (INTERCEPT,)) if isinstance(names, Numbered) else (INTERCEPT, *names)
-
-
 @dataclass(frozen=True)
 class _Terms(Sequence[Term]):
     """One for each column from the `first` on. There may be millions, so they are made on request."""
@@ -59,6 +55,25 @@ class _Terms(Sequence[Term]):
         if isinstance(k, range):
             return [self[each] for each in k]
         return Term(self.names[k], range(self.first + k, self.first + k + 1), frozenset([k]))
+
+
+def plain_columns(measured: Sequence[str], intercept: bool, float32: tuple[int, ...]) -> Columns:
+    """Of a design that takes each column as it stands. `float32` says which were stored so."""
+    width, first = 1 + len(measured), int(intercept)
+    rounding = np.full(width, FLOAT64_ROUNDING)
+    rounding[0] = 0.0
+    if float32:
+        rounding[1:][list(float32)] = FLOAT32_ROUNDING
+    names = measured
+    if intercept:
+        names = (
+            Numbered(measured.size, (INTERCEPT,))
+            if isinstance(measured, Numbered)
+            else (INTERCEPT, *measured)
+        )
+    return Columns(
+        names, Layout(np.arange(1 - first, width), width, rounding[1 - first :]), _Terms(measured, first)
+    )
 
 
 @dataclass(frozen=True)
@@ -88,15 +103,7 @@ class MatrixDesign:
         return np.arange(self.width(old))
 
     def columns(self, levels: Levels) -> Columns:
-        width = self.width(levels)
-        first = int(self.intercept)
-        rounding = np.full(width, FLOAT64_ROUNDING)
-        rounding[0] = 0.0
-        if self.float32:
-            rounding[1:][list(self.float32)] = FLOAT32_ROUNDING
-        layout = Layout(np.arange(1 - first, width), width, rounding[1 - first :])
-        names = _after_intercept(self.measured) if self.intercept else self.measured
-        return Columns(names, layout, _Terms(self.measured, first))
+        return plain_columns(self.measured, self.intercept, self.float32)
 
     def encode(self, batch: Batch, levels: Levels, outputs: bool = True, strict: bool = True) -> Encoded:
         matrix: Any = batch.columns["X"]

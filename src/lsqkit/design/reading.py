@@ -51,7 +51,9 @@ def roles_of(nodes: Iterable[Node], columns: Collection[str], keys: Sequence[Nod
     """A column that appears only as C(column), or among absorbed `keys`, is read as labels."""
     roles: dict[str, Role] = {}
     for node in (*nodes, *(key for key in keys if key.kind != "name")):
-        if node.is_call(*FACTORS) and (inner := factor_source(node)).kind == "name":
+        if node.kind == "name":
+            roles[node.text] = "any"
+        elif node.is_call(*FACTORS) and (inner := factor_source(node)).kind == "name":
             roles.setdefault(inner.text, "label")
         else:
             roles |= {part.text: "any" for part in data_nodes(node) if part.kind == "name"}
@@ -80,7 +82,7 @@ def read_formula(
     if any(node.kind == "dot" for node in parts.right.walk()):
         taken = {*on_left.values(), *map(header.resolve, reserved), *resolved(later, header).values()}
         spelling = {column: written for written, column in on_right.items()}
-        dot = tuple(spelling.get(name, name) for name in header.names if name not in taken)
+        dot = tuple([spelling.get(name, name) for name in header.names if name not in taken])
     return dot, dict(_roles(text, dot, frozenset({*on_left, *on_right, *dot}), outputs))
 
 

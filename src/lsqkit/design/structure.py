@@ -23,6 +23,7 @@ from lsqkit.design.coding import CodedTerm, Variable, coded
 from lsqkit.design.expressions import UNITS, Kind
 from lsqkit.design.lags import with_shifted_columns
 from lsqkit.design.levels import Levels
+from lsqkit.design.matrix import plain_columns
 from lsqkit.design.parser import parse_formula
 from lsqkit.design.protocol import FLOAT32_ROUNDING, FLOAT64_ROUNDING, INTERCEPT, Columns, Term
 from lsqkit.design.reading import roles_of
@@ -90,15 +91,17 @@ class Structure:
 
     @cached_property
     def factors(self) -> tuple[Variable, ...]:
-        return tuple(variable for variable in self.encoded_variables if variable.is_factor)
+        return () if self.is_plain else tuple(each for each in self.encoded_variables if each.is_factor)
 
     @cached_property
     def sparse_terms(self) -> tuple[CodedTerm, ...]:
-        return tuple(term for term in self.encoded_terms if term.sparse)
+        return tuple(term for term in self.encoded_terms if term.sparse) if self.factors else ()
 
     @cached_property
     def dense_width(self) -> int:
         """The columns of `Rows` that involve no factor."""
+        if self.is_plain:
+            return 1 + len(self.formula.variables)
         return 1 + sum(term.width({}) for term in self.encoded_terms if not term.sparse)
 
     def starts(self, levels: Levels) -> tuple[list[int], int]:
@@ -118,17 +121,22 @@ class Structure:
         wanted = self.encoded_terms if instruments else self.terms
         for term, start in zip(wanted, starts, strict=False):
             shown, cells = term.shown(levels)
-            label = ":".join(variable.name for variable in term.variables)
+            label = ":".join([variable.name for variable in term.variables])
             terms.append(Term(label, range(len(names), len(names) + len(shown)), frozenset(term.indices)))
             names += shown
             positions += [start + cell for cell in cells]
-            rounding += [max(variable.rounding for variable in term.variables)] * len(shown)
+            rounding += [max([variable.rounding for variable in term.variables])] * len(shown)
         return Columns(tuple(names), Layout(np.array(positions, np.intp), width, np.array(rounding)), terms)
 
     @cached_property
     def fixed_columns(self) -> Columns:
         """Those of a formula with no factors, which no rows can change."""
-        return self.columns({})
+        if not self.is_plain:
+            return self.columns({})
+        single = tuple(k for k, name in enumerate(self.measured) if self.kinds[name] == "float32")
+        return plain_columns(
+            tuple(node.title() for node in self.formula.variables), self.formula.intercept, single
+        )
 
     @cached_property
     def predictors(self) -> dict[str, Role]:
@@ -137,20 +145,28 @@ class Structure:
 
     @cached_property
     def measured(self) -> tuple[str, ...]:
+        if self.is_plain:
+            return tuple(node.text for node in self.formula.variables)
         nodes = [variable.node for variable in self.variables if not variable.is_factor]
         return tuple(name for name in roles_of(nodes, self.kinds) if self.kinds[name] != "label")
 
     @cached_property
     def is_plain(self) -> bool:
-        """Whether each term is a column of numbers as it stands."""
-        bare = [tuple(v.node.kind == "name" and v.node.text for v in term.variables) for term in self.terms]
-        numbers = all(self.kinds[name] in ("number", "float32") for name in self.predictors)
-        more = self.formula.offsets or self.formula.absorbed or self.formula.instruments
-        return numbers and not more and bare == [(name,) for name in self.measured]
+        """Whether each term is a column of numbers as it stands. Such a fit need not code its terms."""
+        formula = self.formula
+        return (
+            not (formula.offsets or formula.absorbed or formula.instruments)
+            and all(
+                node.kind == "name" and self.kinds.get(node.text) in ("number", "float32")
+                for node in formula.variables
+            )
+            and formula.terms == tuple(zip(range(len(formula.variables))))
+        )
 
     @cached_property
     def ladders(self) -> dict[Node, list[tuple[int, int]]]:
-        return powers.ladders(self.terms) if self.formula.intercept or self.formula.absorbed else {}
+        can_centre = (self.formula.intercept or self.formula.absorbed) and not self.is_plain
+        return powers.ladders(self.terms) if can_centre else {}
 
     @cached_property
     def learners(self) -> dict[Node, set[str]]:
@@ -163,7 +179,7 @@ class Structure:
     @cached_property
     def fixed_cuts(self) -> list[Node]:
         """The factors that cut() makes at given breaks, with nothing to learn first."""
-        sources = (factor_source(variable.node) for variable in self.variables)
+        sources = (factor_source(variable.node) for variable in (self.variables if self.factors else ()))
         return [node for node in sources if node.is_call("cut") and not self._learning(node)]
 
     def _learning(self, node: Node) -> list[Node]:

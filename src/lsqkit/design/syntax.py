@@ -32,6 +32,9 @@ class Node:
     source: str = field(default="", compare=False, repr=False)
     shown: str = field(default="", compare=False)
 
+    def __hash__(self) -> int:
+        return hash((self.text, self.children)) if self.children else hash(self.text)
+
     def error(self, message: str) -> FormulaError:
         return FormulaError(pointing(message, self.source, self.at))
 

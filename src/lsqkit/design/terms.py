@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import TypeAlias
 
 from lsqkit import limits
@@ -118,7 +119,7 @@ def expand(parts: Parts, dot: Iterable[str], factors: Collection[str] = ()) -> F
             raise variables[min(term)].error(f"{name} is instrumented, so it cannot also be exogenous")
 
     def indices(terms: list[frozenset[int]]) -> tuple[tuple[int, ...], ...]:
-        return tuple(tuple(sorted(renumbered[index] for index in term)) for term in terms)
+        return tuple([tuple(sorted(map(renumbered.__getitem__, term))) for term in terms])
 
     return Formula(
         outputs=outputs,
@@ -132,6 +133,12 @@ def expand(parts: Parts, dot: Iterable[str], factors: Collection[str] = ()) -> F
         absorbed=absorbed,
         bound_outputs=parts.left is not None and parts.left.is_call("cbind"),
     )
+
+
+@lru_cache(maxsize=1)
+def _names(dot: tuple[str, ...], at: int, source: str) -> list[Node]:
+    """Kept, since a formula is expanded once to choose the columns and again when their kinds are known."""
+    return [Node("name", name, at=at, source=source) for name in dot]
 
 
 def _is_list(node: Node) -> bool:
@@ -156,7 +163,7 @@ class _Expansion:
                 return self.terms(node.children[0], adding, crossed)
             case "dot":
                 self.check(len(self.dot), node)
-                return {self.variable(replace(node, kind="name", text=name)): None for name in self.dot}
+                return dict.fromkeys(map(self.variable, _names(self.dot, node.at, node.source)))
             case "number" if float(node.text) in (0, 1) and not crossed:
                 self.intercept = adding == bool(float(node.text))
                 return {}

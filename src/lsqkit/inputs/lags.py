@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from lsqkit.batch import Batch, Column, Labels, Role, joined, joint_roles
-from lsqkit.design.lags import unshifted
+from lsqkit.design.lags import shifts_among, unshifted
 from lsqkit.errors import OptionError
 from lsqkit.linalg.extended import Indices
 from lsqkit.passes.calendar import Calendar, distinct_times
@@ -19,6 +19,8 @@ from lsqkit.passes.time_order import Dated
 
 def stored_roles(roles: Mapping[str, Role]) -> dict[str, Role]:
     """The columns to read, for a design that may want some of them shifted."""
+    if not shifts_among(roles):
+        return dict(roles)
     return joint_roles((unshifted(name)[0], role) for name, role in roles.items())
 
 
@@ -26,7 +28,7 @@ def with_lags(
     passes: Passes, roles: Mapping[str, Role], row_options: RowOptions, gap: float | None = None
 ) -> tuple[Passes, float | None]:
     """Gives the gap of one step too. Only the units, the times and the shifted columns are held in memory."""
-    shifts = {name: found for name in roles if (found := unshifted(name))[1]}
+    shifts = shifts_among(roles)
     if not shifts:
         return passes, None
     if row_options.time is None:

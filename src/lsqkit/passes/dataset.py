@@ -58,7 +58,7 @@ class Dataset:
         """Look for a row of totals, if an end row stood out or a predictor's extreme is half of its sum."""
         if not self.may_have_totals or counts.extent is None:
             return
-        sums = np.array([counts.n * counts.means.get(name, np.nan) for name in self.encoder.design.measured])
+        sums = counts.n * np.array([counts.means.get(name, np.nan) for name in self.encoder.design.measured])
         if counts.ends_stand_out or is_total(counts.extent, sums).any():
             self.reduce(partial(ColumnSums.of, self.encoder), "Looking for totals").refuse_totals()
 

@@ -4,12 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import add
+from typing import Any
 
 import numpy as np
 
 from lsqkit import limits
 from lsqkit.batch import batches_of
 from lsqkit.design.levels import united
+from lsqkit.design.matrix import MatrixDesign
 from lsqkit.keys import KeyIndex, Keys
 from lsqkit.linalg.extended import Floats, Indices
 from lsqkit.linalg.moments import NotFinite
@@ -72,12 +74,15 @@ def _gathered(encoder: Encoder, passes: Passes, worth: Callable[[Shape], bool]) 
         if sample.batch.size:
             found = design.levels_in(sample.batch)
             levels = found if levels is None else united(levels, found)
-            read = sample.batch.columns.values()
+            columns, size = sample.batch.columns, sample.batch.size
+            matrices: list[Any] = [columns["X"], columns["y"]] if isinstance(design, MatrixDesign) else []
             shape = Shape(
-                rows=shape.rows + sample.batch.size,
+                rows=shape.rows + size,
                 columns=check_width(design, levels, limits.WIDE_COLUMNS),
-                stored=shape.stored + sum(getattr(column, "size", sample.batch.size) for column in read),
-                sparse=bool(levels) or any(hasattr(column, "nnz") for column in read),
+                stored=shape.stored
+                + (len(columns) - len(matrices)) * size
+                + sum(each.size for each in matrices),
+                sparse=bool(levels) or any(hasattr(each, "nnz") for each in matrices),
             )
             if not worth(shape):
                 return None
