@@ -24,6 +24,7 @@ SHAPES = {
     "dual": (8, 13),
     "large dual": (8, 13),
     "dual, many penalties": (8, 13),
+    "dual, exact products": (8, 13),
     "sparse dual": (8, 13),
     "sparse, summed later": (40, 12),
     "iterated": (40, 12),
@@ -44,8 +45,9 @@ def way(request, monkeypatch):
     if name in ("large dual", "sparse dual"):
         monkeypatch.setattr(dual, "_SMALL", 0)
     if name == "large dual":
-        monkeypatch.setattr("lsqkit.linalg.dual_refinement._MANY_OUTPUTS", 1)
         monkeypatch.setattr("lsqkit.linalg.dual_gram._SMALL", 0)
+    if name == "dual, exact products":
+        monkeypatch.setattr("lsqkit.linalg.wide._FEWEST_OUTPUTS", 1)
     if "iterated" in name:
         iterate(monkeypatch)
     return name

@@ -5,7 +5,7 @@
 namespace {
 
 constexpr Index kTileOutputs = kLanes / 2, kTileVectors = 2;
-constexpr Index kBoundedDepth = 256, kDepth = 1024;
+constexpr Index kBoundedDepth = 512, kDepth = 1024;
 
 // The runs at hi and lo, one for each output of a tile, += the terms [first, last) of runs @ factors, in a
 // few rows from `row` on. No sum of the terms' sizes exceeds an entry of `rows` times one of `sizes`.
@@ -62,6 +62,9 @@ void multiply_bounded(const Product& job) {
         for (Index j = 0; j < job.outputs; j += kTileOutputs) {
             alignas(64) double hi[kTileOutputs * kRun] = {}, lo[kTileOutputs * kRun] = {};
             const Index outputs = least(kTileOutputs, job.outputs - j);
+            for (Index i = j + kTileOutputs; i < least(j + 2 * kTileOutputs, job.outputs); ++i)
+                for (Index at = i * job.out.column_stride + start, end = at + count; at < end; at += 8)
+                    prefetch(job.out.hi + at), prefetch(job.out.lo + at);
             for (Index i = 0; i < outputs; ++i)
                 read_sums<kRun>(job, j + i, start, count, hi + i * kRun, lo + i * kRun);
             for (Index k = 0; k < width; k += kLooseTerms)

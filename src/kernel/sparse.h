@@ -5,7 +5,7 @@
 
 namespace {
 
-constexpr Index kCachedColumns = 1 << 17, kAhead = 96, kStreamedAhead = 256;
+constexpr Index kCachedColumns = 1 << 16, kAhead = 96, kStreamedAhead = 256;
 
 INLINE Scalar entry(const Sparse& sparse, Index k) {
     return {sparse.hi ? sparse.hi[k] : 1, sparse.lo ? sparse.lo[k] : 0};

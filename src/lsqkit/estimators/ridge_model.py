@@ -81,4 +81,7 @@ def user_coefficients(columns: WorkingColumns, working: Extended, error: Floats)
         coef, error = columns.to_user(working).hi, columns.magnified(error + PRODUCT_ERROR * np.abs(coef))
     if not np.isfinite(coef).all():
         raise SolveError("A coefficient is too large for float64. Rescale the columns.")
-    return coef, error + 2 * ROUNDING * np.abs(coef)
+    bound = np.abs(coef)
+    bound *= 2 * ROUNDING
+    bound += error
+    return coef, bound

@@ -98,7 +98,7 @@ def through_dual(gathered: Gathered, spec: Spec, with_errors: bool = True) -> Wi
     return WideRidge(
         **_fields(gathered, spec, problem, ridges, working, error, residuals),
         rank=dual.rank,
-        df=dual.df(ridges),
+        df=np.resize(dual.df(_distinct(ridges)), len(ridges)),
         loo_rmse=loo_rmse,
         holdout_sd=loo_rmse,
         unit_errors=unit_errors,
@@ -129,10 +129,16 @@ def by_iteration(gathered: Gathered, spec: Spec, most_iterations: int = 20_000) 
     )
 
 
+def _distinct(ridges: Floats) -> Floats:
+    """One penalty stands for all, if they are alike."""
+    return ridges if ridges.min() < ridges.max() else ridges[:1]
+
+
 def _remainder(dual: Dual, ridges: Floats) -> Floats:
     """(n, m): 1 − h for one copy of each row."""
     rows = Components.of_square(dual.left, dual.wide.outputs, dual.wide.problem.rows)
-    return np.asarray(rows.remainder[:, None] + rows.left**2 @ dual.shares(ridges))
+    shares = dual.shares(_distinct(ridges))
+    return np.broadcast_to(rows.remainder[:, None] + rows.left**2 @ shares, dual.wide.outputs.shape)
 
 
 def _fields(
@@ -146,9 +152,13 @@ def _fields(
 ) -> dict[str, Any]:
     """What both routes give a model, in the outputs' own units."""
     columns, unit = problem.working_columns, problem.unit
+    if (unit != 1).any():
+        working, error = (
+            Extended(working.hi * unit, working.low * unit),
+            np.maximum(error * unit, SMALLEST * (error > 0)),
+        )
     # Near the least float64, each term of a coefficient can lose a whole unit.
-    error = np.where(error > 0, np.maximum(error * unit, SMALLEST * len(error) * (1 + unit)), 0.0)
-    working = Extended(working.hi * unit, working.low * unit)
+    np.maximum(error, SMALLEST * len(error) * (1 + unit), out=error, where=error > 0)
     found = Residuals.of(residuals * unit, spec.output_products)
     return {
         "encoder": gathered.encoder,

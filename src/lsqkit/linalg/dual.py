@@ -12,7 +12,7 @@ import numpy as np
 
 from lsqkit import limits
 from lsqkit.errors import SolveError
-from lsqkit.linalg.dual_gram import NULL, eigen, projected_gram
+from lsqkit.linalg.dual_gram import NULL, eigen, projected_gram, row_products
 from lsqkit.linalg.extended import ROUNDING, Extended, Floats, Indices, Mask, column_norms
 from lsqkit.linalg.parallel import matmul
 from lsqkit.linalg.rounded import mirror
@@ -54,6 +54,10 @@ class Dual(ABC):
         """The effective degrees of freedom at each penalty."""
         return np.asarray(len(self.left) - np.einsum("ij,ij->j", self.left, self.left) @ self.shares(ridges))
 
+    def solve(self, matrix: Floats, ridges: Floats) -> Floats:
+        """(K + λI)⁻¹ @ matrix, with a penalty for each column."""
+        return np.asarray(self.left @ (self.gains(ridges) * (self.left.T @ matrix)))
+
     def combine(self, amounts: Floats) -> Floats:
         """B' `left` @ amounts"""
         return self.wide.transposed_times(matmul(self.left, amounts))
@@ -89,7 +93,7 @@ class Factored(Dual):
         errors = np.zeros(len(shift))
         errors[wide.places] = wide.column_norms_of(inverse) / wide.scale[:, 0]
         errors[wide.free] = column_norms(np.asarray(free.T, np.float64))
-        return np.tile(errors[:, None], len(ridges))
+        return np.broadcast_to(errors[:, None], (len(errors), len(ridges)))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -146,7 +150,7 @@ def _factored(wide: Wide, ridge: float, with_errors: bool) -> Factored | None:
     from scipy.linalg import blas, lapack
 
     n, free = wide.basis.shape
-    gram, largest, along_free = projected_gram(wide.basis, wide.dense, wide.sparse, sign=1)
+    gram, largest, along_free = projected_gram(wide.basis, wide.gram, sign=1)
     root = gram.copy("F")
     root.flat[:: n + 1] += ridge
     root, failed = lapack.dpotrf(root, overwrite_a=True)
@@ -193,7 +197,7 @@ def _norm_bound(root: Floats, trace: float) -> float:
 
 def decompose(wide: Wide, least_ridge: float) -> Decomposed:
     """Accurate for penalties from `least_ridge` up."""
-    squares, vectors, largest = eigen(wide.basis, wide.dense, wide.sparse)
+    squares, vectors, largest = eigen(wide.basis, wide.gram)
     least = squares.min(initial=largest) + least_ridge
     if not (least and largest <= _trusted(wide) * least):
         return _careful(wide)
@@ -232,7 +236,9 @@ def _careful(wide: Wide) -> Decomposed:
     others = np.linalg.qr(wide.basis, mode="complete").Q[:, free:]
     matrix = others.T @ whole
     if sparse is not None and not chosen.all():
-        squares, vectors, _ = eigen(wide.basis, wide.dense[:, :0], sparse[:, ~chosen[dense_width:]])
+        squares, vectors, _ = eigen(
+            wide.basis, row_products(wide.dense[:, :0], sparse[:, ~chosen[dense_width:]])
+        )
         matrix = np.hstack([matrix, others.T @ vectors * np.sqrt(squares)])
     # Without the constant columns, there may be fewer columns than rows.
     matrix = np.pad(matrix, ((0, 0), (0, max(len(matrix) - matrix.shape[1], 0))))

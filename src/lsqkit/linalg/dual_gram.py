@@ -1,4 +1,4 @@
-"""K = BB' in float64, for dense and sparse columns B, and apart from a `basis` of the free terms."""
+"""K = BB', for dense and sparse columns B, and apart from a `basis` of the free terms."""
 
 from dataclasses import replace
 from functools import reduce
@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from lsqkit.linalg.extended import ROUNDING, Extended, Floats
+from lsqkit.linalg.extended import ROUNDING, Extended, Floats, Indices
+from lsqkit.linalg.moments import design_moments
 from lsqkit.linalg.parallel import in_parallel, part_of
 from lsqkit.linalg.rounded import accumulate_rounded
+from lsqkit.linalg.row_problem import RowProblem
 from lsqkit.linalg.rows import Rows, Sparse
 
 if TYPE_CHECKING:
@@ -21,7 +23,7 @@ NULL = 16 * ROUNDING
 _SMALL = 4e6
 
 
-def _row_products(dense: Floats, sparse: "csr_array | None") -> Floats:
+def row_products(dense: Floats, sparse: "csr_array | None") -> Floats:
     """BB' for B = [dense, sparse], with its columns contiguous."""
     n, width = dense.shape
     if n * n * width < _SMALL:
@@ -48,6 +50,28 @@ def _summed(columns: Rows) -> Floats:
     return moments.gram.hi[1:, 1:-1].T
 
 
+class ExactProducts(NamedTuple):
+    """In extended precision and without weights: the `penalised` columns over their `scale`, the products of
+    their rows, and the `free` columns. A scale of None is 1.
+    """
+
+    penalised: Extended
+    scale: Extended | None
+    gram: Extended
+    free: Extended
+
+    @staticmethod
+    def of(problem: RowProblem, places: Indices, free: Indices) -> "ExactProducts | None":
+        """For dense rows. None if their products would need scaling."""
+        penalty, n = problem.penalty[places], problem.rows.size
+        scale = None if (penalty.hi == 1).all() and not penalty.low.any() else penalty.sqrt()
+        columns = problem.exact_columns(places) if scale is None else problem.exact_columns(places) / scale
+        moments = design_moments(columns.T) if places.size else None
+        if moments is None or moments.exponent.any():
+            return None
+        return ExactProducts(columns, scale, moments.gram[:n, :n], problem.exact_columns(free))
+
+
 class Projected(NamedTuple):
     """The upper triangle of K with the free terms projected out, and a bound on its `largest` eigenvalue.
 
@@ -59,11 +83,13 @@ class Projected(NamedTuple):
     along_free: Floats
 
 
-def projected_gram(basis: Floats, dense: Floats, sparse: "csr_array | None", sign: int) -> Projected:
-    """The free terms' own eigenvalues are the bound times `sign`, and so are never mistaken for others."""
+def projected_gram(basis: Floats, gram: Floats, sign: int) -> Projected:
+    """The free terms' own eigenvalues are the bound times `sign`, and so are never mistaken for others.
+
+    `gram` is overwritten.
+    """
     from scipy.linalg import blas
 
-    gram = _row_products(dense, sparse)
     largest = float(blas.dnrm2(gram.ravel("F"))) or 1.0
     if not basis.size:
         return Projected(gram, largest, basis)
@@ -72,10 +98,10 @@ def projected_gram(basis: Floats, dense: Floats, sparse: "csr_array | None", sig
     return Projected(blas.dsyr2k(-1.0, basis, moved, 1.0, gram, overwrite_c=True), largest, along_free)
 
 
-def eigen(basis: Floats, dense: Floats, sparse: "csr_array | None") -> tuple[Floats, Floats, float]:
+def eigen(basis: Floats, gram: Floats) -> tuple[Floats, Floats, float]:
     """The eigenvalues and vectors of the `projected_gram` but for the free terms', and its bound."""
     from scipy.linalg import eigh
 
-    (gram, largest, _), free = projected_gram(basis, dense, sparse, sign=-1), basis.shape[1]
+    (gram, largest, _), free = projected_gram(basis, gram, sign=-1), basis.shape[1]
     squares, vectors = eigh(gram, lower=False, overwrite_a=True, check_finite=False, driver="evd")
     return np.where(squares > NULL * largest, squares, 0.0)[free:], vectors[:, free:], largest

@@ -4,31 +4,40 @@ The solution β and the multipliers a = W(y − Zβ)/λ satisfy y − Zβ − λ
 the current pair leaves of those two is exact; the dual only has to solve roughly for the step.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from lsqkit.errors import SolveError
 from lsqkit.linalg.dual import Dual
+from lsqkit.linalg.dual_outputs import from_products
 from lsqkit.linalg.extended import Extended, Floats, column_norms
 from lsqkit.linalg.parallel import matmul
 from lsqkit.linalg.refinement import refine
 from lsqkit.linalg.solution import SMALLEST
 
 _MOST_STARTS = 3
-# The quick products pay from this many outputs on, and are exact enough for a dual with this rate.
-_MANY_OUTPUTS, _MILD_RATE = 8, 1e-6
+_WANTED_DIGITS = 13
 
 
 def refined(dual: Dual, ridges: Floats) -> tuple[Extended, Floats, Floats]:
     """The working coefficients, a bound on their error, and the residuals times W^½."""
+    if (found := from_products(dual, ridges)) is None:
+        return _against_rows(dual, ridges)
+    coef, error, residuals = found
+    if (lacking := np.flatnonzero(~(error <= 10.0**-_WANTED_DIGITS * np.abs(coef.hi)).all(axis=0))).size:
+        again = _against_rows(replace(dual, wide=dual.wide.with_outputs(lacking)), ridges[lacking])
+        coef[:, lacking], error[:, lacking], residuals[:, lacking] = again
+    return found
+
+
+def _against_rows(dual: Dual, ridges: Floats) -> tuple[Extended, Floats, Floats]:
     wide, problem, gains = dual.wide, dual.wide.problem, dual.gains(ridges)
     multipliers = Extended.zeros(*wide.outputs.shape)
-    quick = (
-        len(ridges) >= _MANY_OUTPUTS and dual.rate < _MILD_RATE and not problem.working_columns.shift.any()
-    )
 
     def measure(coef: Extended) -> tuple[Floats, Floats]:
-        misfit = problem.residuals(coef, quick) - multipliers * ridges / problem.weights[:, None]
-        imbalance = problem.transposed_times(multipliers, quick) - coef * problem.penalty[:, None]
+        misfit = problem.residuals(coef) - multipliers * ridges / problem.weights[:, None]
+        imbalance = problem.transposed_times(multipliers) - coef * problem.penalty[:, None]
         return misfit.hi * wide.roots, imbalance.hi
 
     def correct(measured: tuple[Floats, Floats | None]) -> Floats:

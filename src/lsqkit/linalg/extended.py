@@ -125,14 +125,17 @@ def product(
     shift: Floats | None = None,
     exact: bool = True,
     units: Floats | None = None,
+    out: Floats | None = None,
 ) -> Extended:
     """(blocks side by side − shift) @ matrix. Inexact means float64.
 
     `units` are positive sizes of the blocks' columns. They halve the time for a wide matrix, but an entry
     then errs by about 1e-29 of max(|row| / units) · Σ units |column|, however small its own terms are.
     A column that is multiplied by 0 throughout may have an infinite size.
+    `out` is room for the transposes of the high and the low parts.
     """
-    out = np.empty((2 if exact else 1, matrix.shape[1], rows))
+    if out is None:
+        out = np.empty((2 if exact else 1, matrix.shape[1], rows))
     multiply = partial(_kernel.multiply, blocks, shift, matrix.hi, matrix.lo, exact, out, units=units)
     in_parallel(multiply, rows * len(matrix) * (matrix.shape[1] + 3))
     return Extended(out[0].T, out[1].T if exact else None)

@@ -145,18 +145,27 @@ class RowProblem:
             coef[0] = self.rows.observed[0]
         return coef
 
-    def residuals(self, coef: Extended, quick: bool = False) -> Extended:
-        """y − Zβ. If `quick`, the `product` has the columns' norms for units."""
-        predict, units = self.working_columns.projection(coef), None
-        if quick:
-            units = np.full(len(predict.shift), np.inf)
-            units[self.positions] = self.means_and_norms[1] + _TINY
-        return self.rows.observed - self.rows.times(predict.matrix, predict.shift, units=units)
+    def exact_columns(self, terms: Indices) -> Extended:
+        """Some dense working columns, in the order of the rows' columns."""
+        positions, shift = self.positions[terms], self.working_columns.shift[1 : self.rows.leading]
+        others = positions[positions > 0] - 1
+        columns = self.rows.dense[0] if len(others) == len(shift) else self.rows.dense[0][:, others]
+        if shift[others].any():
+            columns = columns - shift[others]
+        return (
+            side_by_side([Extended(np.ones(self.rows.size)), columns])
+            if len(others) < len(terms)
+            else columns
+        )
 
-    def transposed_times(self, matrix: Extended, quick: bool = False) -> Extended:
-        """Z' @ matrix, likewise."""
+    def residuals(self, coef: Extended) -> Extended:
+        """y − Zβ"""
+        return self.rows.observed - self.working_columns.projection(coef)(self.rows)
+
+    def transposed_times(self, matrix: Extended) -> Extended:
+        """Z' @ matrix"""
         columns = self.working_columns
-        return self.rows.transposed_times(matrix, columns.shift, quick)[columns.layout.places]
+        return self.rows.transposed_times(matrix, columns.shift)[columns.layout.places]
 
     @property
     def constant(self) -> Mask:
@@ -172,9 +181,10 @@ class RowProblem:
 
 
 def _in_units(outputs: Extended) -> tuple[Extended, Floats]:
-    """Each divided by a power of two near its greatest size, and those powers."""
+    """Each of extreme size divided by a power of two near that, and those units."""
     exponent = np.frexp(np.abs(outputs.hi).max(axis=0))[1].clip(-1000, 1000)
-    return outputs.ldexp(-exponent), np.ldexp(1.0, exponent)
+    exponent[np.abs(exponent) < 32] = 0
+    return outputs.ldexp(-exponent) if exponent.any() else outputs, np.ldexp(1.0, exponent)
 
 
 def total_norms(rows: Rows, intercept: bool) -> Floats:

@@ -32,13 +32,18 @@ class Sparse:
     def of(matrix: "csr_array") -> "Sparse":
         """From SciPy's compressed rows of any real type."""
         starts, indices = matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32, copy=False)
-        return Sparse(starts, indices, Extended.of(matrix.data), matrix.shape[1])
+        all_ones = (matrix.data[:100] == 1).all() and (matrix.data == 1).all()
+        return Sparse(starts, indices, None if all_ones else Extended.of(matrix.data), matrix.shape[1])
 
     @staticmethod
     def joined(parts: Sequence["Sparse"]) -> "Sparse":
         """One under another."""
         starts = np.cumsum(np.concatenate([[0], *(np.diff(part.starts) for part in parts)]))
-        values = [part.values for part in parts if part.values is not None]
+        values = []
+        if any(part.values is not None for part in parts):
+            values = [
+                Extended(np.ones(len(part.indices))) if part.values is None else part.values for part in parts
+            ]
         indices = np.concatenate([part.indices for part in parts])
         return Sparse(starts, indices, _stacked(values) if values else None, parts[0].width)
 

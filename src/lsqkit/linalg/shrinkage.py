@@ -56,6 +56,12 @@ def df_and_errors(problem: Problem, factorization: Factorization) -> tuple[float
     lengths = column_norms(factorization.sensitivity.hi.T)[:, None]
     if roots is None:
         return factorization.cholesky.rank, lengths
+    # Float64 serves unless the penalty takes nearly all of a variance.
+    rounded = whitener.hi * roots.hi
+    variance = 1 - column_norms(((factorization.sensitivity.hi / lengths) @ rounded).T) ** 2
+    df = len(lengths) - float(np.vdot(rounded, rounded))
+    if min(variance.min(), df / len(lengths)) > 0.1:
+        return df, lengths * np.sqrt(variance)[:, None]
     penalty, unit = whitener * roots, factorization.sensitivity / lengths
     shrunk = unit @ penalty
     variance = ((unit * unit).T.sum() - (shrunk * shrunk).T.sum()).hi

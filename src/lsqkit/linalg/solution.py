@@ -111,9 +111,11 @@ class Solution:
 
     def digits(self, std_error: Floats | float) -> float:
         """Of the worst coefficient, against the larger of its size and its standard error."""
-        size = np.fmax(np.abs(self.coef), std_error)
+        size = np.abs(self.coef)
+        if np.ndim(std_error) or std_error:
+            size = np.fmax(size, std_error)
         if size.min(initial=1.0) > 1e-290:
-            shares = self.error / size
+            shares = np.divide(self.error, size, out=size)
         else:
             error = np.maximum(self.error, SMALLEST * (self.coef != 0))
             shares = error / np.maximum(size, np.maximum(error, SMALLEST))

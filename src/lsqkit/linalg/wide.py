@@ -1,12 +1,13 @@
 """The columns of a ridge problem with fewer rows than columns, weighted and scaled, in float64."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from lsqkit import _kernel
+from lsqkit.linalg.dual_gram import ExactProducts, row_products
 from lsqkit.linalg.extended import Floats, Indices, column_norms
 from lsqkit.linalg.parallel import in_parallel, matmul
 from lsqkit.linalg.row_problem import RowProblem
@@ -15,8 +16,9 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 # A quadratic form that is less than this share of its terms is found another way.
-_CANCELLED = 1e-3
+_CANCELLED = 1e-5
 _TINY = 1e-280
+_FEWEST_OUTPUTS, _ROWS_PER_OUTPUT = 4, 24
 _COLUMNS_AT_ONCE = 2048
 
 
@@ -68,6 +70,36 @@ class Wide:
             return np.asarray(self.triangle * (self.problem.means_and_norms[0][self.places] / self.scale.T))
         return self.transposed_times(self.basis).T
 
+    @cached_property
+    def column_sizes(self) -> Floats:
+        """The norms of B's columns."""
+        means, norms = self.problem.means_and_norms
+        return np.asarray(
+            np.hypot(norms, means * self.problem.weights.sum() ** 0.5)[self.places] / self.scale[:, 0]
+        )
+
+    @cached_property
+    def exact(self) -> "ExactProducts | None":
+        """Where the outputs are so many that these are quicker to refine against than the rows are."""
+        rows = self.problem.rows
+        many = len(self.problem.unit) >= max(_FEWEST_OUTPUTS, rows.size / _ROWS_PER_OUTPUT)
+        return (
+            ExactProducts.of(self.problem, self.places, self.free) if many and rows.sparse is None else None
+        )
+
+    @property
+    def gram(self) -> Floats:
+        """K = BB', as a new matrix whose columns are contiguous."""
+        if self.exact is None:
+            return row_products(self.dense, self.sparse)
+        return np.asfortranarray((self.exact.gram.hi * self.roots * self.roots.T).T)
+
+    def with_outputs(self, outputs: Indices) -> "Wide":
+        """For some of them."""
+        problem = self.problem
+        rows = replace(problem.rows, outputs=problem.rows.observed[:, outputs])
+        return replace(self, problem=replace(problem, rows=rows, unit=problem.unit[outputs]))
+
     def times(self, matrix: Floats) -> Floats:
         """B @ matrix"""
         width = self.dense.shape[1]
@@ -89,11 +121,8 @@ class Wide:
             partial(_kernel.quadratic_forms, [(self.dense.T, None)], square, forms), n * n * width // 8
         )
 
-        means, norms = self.problem.means_and_norms
         with np.errstate(all="ignore"):
-            sizes = (norms**2 + self.problem.weights.sum() * means**2)[self.places[:width]] / self.scale[
-                :width, 0
-            ] ** 2
+            sizes = self.column_sizes[:width] ** 2
             largest = square.diagonal().max()
             is_sound = (forms > _CANCELLED * largest * sizes) & (forms > _TINY) & (forms < np.inf)
         doubtful = np.flatnonzero(~is_sound | (largest < _TINY))
