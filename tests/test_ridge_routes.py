@@ -1,6 +1,7 @@
 """Each way of solving a ridge, and both sides of each switch between them, against rational arithmetic."""
 
 import pickle
+from itertools import product
 
 import exact
 import numpy as np
@@ -395,3 +396,106 @@ def test_many_outputs_agree_with_each_alone(columns):
     for k in 0, 77, 199:
         alone = lsqkit.fit_arrays(X, Y[:, k], **options)
         np.testing.assert_allclose(together.coef[:, k], alone.coef, rtol=1e-14)
+
+
+def unit_errors(truth, weights=1.0):
+    return np.sqrt((exact.floats(truth.inverse * truth.weighted.transpose()) ** 2 / weights).sum(axis=1))
+
+
+def _tiny_columns(X):
+    X[:, 1:3] *= [1e-4, 1e-5]
+
+
+def _vanishing_column(X):
+    X[:, 1] *= 1e-30
+
+
+def _nearly_a_multiple(X):
+    X[:, 1] = 0.01 * X[:, 2] + 1e-9 * X[:, 1]
+    X[:, 2] *= 1e4
+
+
+@pytest.mark.parametrize(
+    "way, spoil",
+    [
+        *product(["exact sums", "rounded sums", "many penalties"], [_tiny_columns, _vanishing_column]),
+        *product(["exact sums", "rounded sums"], [_nearly_a_multiple]),
+    ],
+    indirect=["way"],
+)
+def test_a_column_that_the_penalty_dwarfs_keeps_its_standard_error(way, spoil):
+    X, y, _ = drawn(way, 16)
+    spoil(X)
+    fit, _, errors = fitted(way, X, y, 100.0)
+    truth = exact.solve(exact.with_intercept(X), y, ridge=[0] + [100] * X.shape[1])
+    close(errors, fit.statistics()["sigma"][0] * unit_errors(truth), 1e-9)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_digits_allow_for_a_column_beyond_extended_precision(seed):
+    rng = np.random.default_rng(seed)
+    X, y = 1e-30 * rng.standard_normal((6, 14)), rng.standard_normal(6)
+    X[:, 2] = 0.1
+    for ridge in 1e-36, 1e-42:
+        fit, truth = lsqkit.fit_arrays(X, y, False, ridge=ridge), exact.solve(X, y, ridge=[ridge] * 14)
+        assert fit.digits <= max(true_digits(fit.coef, truth, fit.std_error), 0)
+
+
+def test_a_tiny_penalty_leaves_no_exact_zeros_beside_a_penalised_term():
+    X, y = 1e-30 * np.random.default_rng(0).standard_normal((30, 4)), np.full(30, 2.5)
+    fit = lsqkit.fit_arrays(X, y, ridge=1e-56, penalize_intercept=True)
+    truth = exact.solve(exact.with_intercept(X), y, ridge=[1e-56] * 5)
+    assert fit.digits <= max(true_digits(fit.coef, truth, fit.std_error), 0)
+
+
+@pytest.mark.parametrize("condition", CONDITIONS)
+@pytest.mark.parametrize("outputs", [3, 4])
+@pytest.mark.parametrize("alike", [True, False])
+def test_either_side_of_the_switch_to_the_exact_products_of_wide_rows(condition, outputs, alike):
+    X, _, w = drawn("dual", 17, condition)
+    X[:, 3], X[:, 5] = 0.5, X[:, 5] + 1e4
+    Y = np.random.default_rng(17).standard_normal((len(X), outputs)) * 1e20 ** np.arange(outputs) + 5
+    ridges = np.full(outputs, 1e-3) if alike else np.geomspace(1e-4, 1, outputs)
+    fit = lsqkit.fit_arrays(X, Y, weights=w, ridge=ridges)
+    for k, ridge in enumerate(ridges):
+        truth = exact.solve(exact.with_intercept(X), Y[:, k], w, [0] + [ridge] * X.shape[1])
+        assert 14 <= fit.digits <= true_digits(fit.coef[:, k], truth, fit.std_error[:, k])
+
+
+def test_an_output_that_the_products_leave_too_few_digits_is_refined_against_the_rows(monkeypatch):
+    monkeypatch.setattr("lsqkit.linalg.dual_outputs.SUM_ERROR", 1e-16)
+    X, y, _ = drawn("dual", 18)
+    fit = lsqkit.fit_arrays(X, np.outer(y, [1, 0, 2, 3]), ridge=0.1)
+    truth = exact.solve(exact.with_intercept(X), y, ridge=[0] + [0.1] * X.shape[1])
+    assert fit.digits == 15 == true_digits(fit.coef[:, 0], truth, fit.std_error[:, 0])
+    assert not fit.coef[:, 1].any()
+
+
+@pytest.mark.usefixtures("variant")
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("shape", [(1, 3), (9, 25), (130, 301)])
+def test_wide_standard_errors_in_any_layout(shape, order):
+    rng = np.random.default_rng(19)
+    X = np.asarray(rng.standard_normal(shape) * 10 ** rng.uniform(-1, 1, shape[1]), order=order)
+    fit = lsqkit.fit_arrays(X, rng.standard_normal(shape[0]), False, ridge=3.0)
+    smoother = np.linalg.solve(X @ X.T + 3 * np.eye(len(X)), X)
+    close(fit.std_error, fit.statistics()["sigma"][0] * np.linalg.norm(smoother, axis=0), 1e-11)
+    assert fit.rank == shape[0]
+
+
+def test_repeated_rows_lower_the_rank_of_a_large_wide_fit():
+    X = np.random.default_rng(20).standard_normal((120, 200))
+    X[7] = X[3]
+    assert lsqkit.fit_arrays(X, X[:, 0], ridge=50.0).rank == 119
+
+
+def test_long_sums_of_a_repeated_value_keep_the_standard_errors(monkeypatch):
+    monkeypatch.setattr(route, "_FEWEST_COLUMNS", 1)
+    monkeypatch.setattr(route, "_COLUMNS_PER_OUTPUT", 1)
+    rng, n = np.random.default_rng(21), 200_000
+    levels = rng.integers(0, 3, n)
+    X = sparse.csr_array((np.full(n, 0.1), levels, np.arange(n + 1)))
+    fit = lsqkit.fit_arrays(X, levels + rng.standard_normal(n), ridge=0.01)
+    counts = np.bincount(levels).astype(float)
+    truth = exact.solve(exact.with_intercept(0.1 * np.eye(3)), np.zeros(3), counts, [0] + [0.01] * 3)
+    close(fit.std_error, fit.statistics()["sigma"][0] * unit_errors(truth, counts), 1e-10)

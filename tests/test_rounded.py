@@ -185,3 +185,14 @@ def test_update_with_a_new_level(first, noise):
     assert rounded(fit) and exact.digits(fit.coef, expected.coef, expected.std_error) >= fit.digits
     close(fit.std_error, expected.std_error, 1e-9)
     close(fit.residual_corr, expected.residual_corr, 1e-9)
+
+
+@pytest.mark.parametrize("outputs", [5, 6])
+@pytest.mark.parametrize("offset, weight, intercept", [(0, 1e40, False), (300, 1e-40, True), (1e5, 1, True)])
+def test_either_side_of_the_switches_to_the_quick_gradient(outputs, offset, weight, intercept):
+    rng = np.random.default_rng(1)
+    X, weights = rng.standard_normal((600, 8)) + offset, weight * rng.uniform(1, 9, 600)
+    Y = X @ rng.standard_normal((8, outputs)) + rng.standard_normal((600, outputs))
+    fit = lsqkit.fit_arrays(X, Y, intercept, weights=weights)
+    truth = exact.solve(exact.with_intercept(X) if intercept else X, Y, weights)
+    assert rounded(fit) and exact.digits(fit.coef, exact.floats(truth.beta)) == fit.digits == 15

@@ -6,6 +6,8 @@ import pytest
 from scipy import sparse
 
 from lsqkit.linalg.extended import Extended
+from lsqkit.linalg.moments import accumulate
+from lsqkit.linalg.rounded import accumulate_rounded
 from lsqkit.linalg.rows import Rows, Sparse
 from lsqkit.linalg.sparse_dual import SparseDual
 from lsqkit.linalg.summary import summary_of
@@ -72,3 +74,24 @@ def test_the_dual_solves_the_normal_equations_unaided(centred, monkeypatch):
     expected = np.linalg.solve(dense.T * weights @ dense + np.diag(ridges), cross)
     found = SparseDual(rows, weights, ridges, centred).solve(cross, 1e-26)
     np.testing.assert_allclose(found, expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("values", [True, False])
+@pytest.mark.parametrize("width, per_row", [(1000, 12), (1001, 12), (1001, 4), (70, 30)])
+def test_sums_agree_with_scipy_whichever_way_they_are_ordered(width, per_row, values, variant, monkeypatch):
+    monkeypatch.setattr("lsqkit.linalg.parallel._WORTH_A_THREAD", 1000)
+    rng = np.random.default_rng(3)
+    matrix, columns = drawn(rng, (400, width), per_row / width, values)
+    weights, y = rng.uniform(1, 2, 400), rng.standard_normal((400, 1))
+    rows, whole = Rows(400, (), columns, Extended(y), weights), np.c_[np.ones(400), matrix.toarray(), y]
+    for moments, _ in accumulate(rows), accumulate_rounded(rows, np.zeros(2), True):
+        np.testing.assert_allclose(moments.gram.hi, whole.T * weights @ whole, atol=1e-12)
+
+
+def test_sums_of_more_entries_than_are_sorted_at_once():
+    rng = np.random.default_rng(4)
+    matrix, columns = drawn(rng, (110_000, 1100), 10 / 1100, False)
+    moments = accumulate_rounded(
+        Rows(110_000, (), columns, Extended(np.ones((110_000, 1)))), np.zeros(2), True
+    )[0]
+    assert (moments.gram.hi[1:-1, 1:-1] == (matrix.T @ matrix).toarray()).all()

@@ -13,6 +13,7 @@ from lsqkit.estimators.ridge_problem import SummedProblem
 from lsqkit.linalg.extended import Extended, Floats, Indices
 from lsqkit.linalg.factorization import Whitening
 from lsqkit.linalg.many_outputs import solve_alike, solve_each
+from lsqkit.linalg.problem import MILD_CONDITION
 from lsqkit.linalg.rows import Rows
 from lsqkit.linalg.shrinkage import df_and_errors, factorization_of, residuals_of
 from lsqkit.linalg.solution import Solution
@@ -29,6 +30,7 @@ FEW_PENALTIES = 3
 # From this many outputs on, it is quicker to multiply by the inverse.
 _MANY_OUTPUTS = 200
 _WANTED_DIGITS = 13
+_BASE = 1e-10
 
 
 def by_penalty(ridges: Floats, among: Floats | None = None) -> Iterator[tuple[float, Indices]]:
@@ -39,8 +41,11 @@ def by_penalty(ridges: Floats, among: Floats | None = None) -> Iterator[tuple[fl
 
 def spectrum_from(problem: SummedProblem, ridge: float) -> tuple[Spectrum, Whitening]:
     """For penalties from this one up, from the moments alone."""
-    factorization = factorization_of(problem.at(ridge, np.arange(1)))
-    return tall_spectrum(factorization, problem.scale, np.zeros(1), ridge)
+    # The singular values are found less this base, so one that it dwarfs would lose its digits.
+    base, factorization = _BASE * ridge, factorization_of(problem.at(_BASE * ridge, np.arange(1)))
+    if not factorization.condition < MILD_CONDITION:
+        base, factorization = ridge, factorization_of(problem.at(ridge, np.arange(1)))
+    return tall_spectrum(factorization, problem.scale, np.zeros(1), base)
 
 
 def solved(
@@ -65,12 +70,13 @@ def solved(
     for ridge, outputs in groups:
         own = problem.at(ridge, outputs)
         rows = dataset and _Outputs(dataset.encoder, dataset.passes, outputs=outputs)
-        estimate = solve(own, rows.total if rows else None) if ridge else unpenalised(own, row_counts, rows)
+        revisit = rows.total if rows else None
+        estimate = solve(own, revisit) if ridge else unpenalised(own, row_counts, rows)
         solution, at = estimate.solution, outputs if len(outputs) < len(ridges) else slice(None)
         found.working[:, at] = solution.working
         found.coef[:, at] = solution.coef
         found.error[:, at] = solution.error
-        found.df[at], found.unit_errors[:, at] = df_and_errors(own, estimate.factorization)
+        found.df[at], found.unit_errors[:, at] = df_and_errors(own, estimate.factorization, revisit)
 
     if moments.rounded and dataset:
         residuals = solution.residuals

@@ -11,8 +11,9 @@ import numpy as np
 from lsqkit.errors import SolveError
 from lsqkit.linalg.dual import Dual
 from lsqkit.linalg.dual_outputs import from_products
-from lsqkit.linalg.extended import Extended, Floats, column_norms
+from lsqkit.linalg.extended import ROUNDING, Extended, Floats, column_norms
 from lsqkit.linalg.parallel import matmul
+from lsqkit.linalg.problem import PRODUCT_ERROR
 from lsqkit.linalg.refinement import refine
 from lsqkit.linalg.solution import SMALLEST
 
@@ -31,6 +32,7 @@ def refined(dual: Dual, ridges: Floats) -> tuple[Extended, Floats, Floats]:
     return found
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def _against_rows(dual: Dual, ridges: Floats) -> tuple[Extended, Floats, Floats]:
     wide, problem, gains = dual.wide, dual.wide.problem, dual.gains(ridges)
     multipliers = Extended.zeros(*wide.outputs.shape)
@@ -70,6 +72,11 @@ def _against_rows(dual: Dual, ridges: Floats) -> tuple[Extended, Floats, Floats]
     if not (step <= 1e-6 * whole).all():
         raise SolveError("The dual cannot be solved reliably: the penalty is too small for these columns.")
 
+    # A huge column's imbalance is lost in the rounding of its terms, and a step cancels that only in float64.
+    largest, norms = wide.column_sizes.max(initial=0.0), column_norms(wide.outputs)
+    lost = ROUNDING * PRODUCT_ERROR * largest * (largest * column_norms(multipliers.hi / wide.roots))
+    error = found.error + np.outer(1 / units, lost / np.where(norms > 0, norms, 1.0) * whole)
+
     residuals = multipliers.hi * ridges / wide.roots
     if not ridges.all():
         # Without a penalty, all that is left is where repeated rows disagree.
@@ -77,6 +84,6 @@ def _against_rows(dual: Dual, ridges: Floats) -> tuple[Extended, Floats, Floats]
         residuals = np.where(ridges > 0, residuals, unfitted)
     return (
         found.solution,
-        np.where(constant | ~wide.outputs.any(axis=0), 0.0, found.error + SMALLEST),
+        np.where(constant | ~wide.outputs.any(axis=0), 0.0, error + SMALLEST),
         residuals,
     )

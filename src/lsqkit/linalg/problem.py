@@ -124,6 +124,9 @@ def finish(problem: Problem, iterate: Iterate) -> Estimate:
     if np.count_nonzero(perfect) and factorization.condition < MILD_CONDITION:
         # With no noise to compare them with, exact zeros would otherwise read 1e-31, with no digits.
         zero = perfect & (np.abs(coef) <= error) & (not iterate.improvable or problem.n <= cholesky.rank)
+        if problem.ridge_roots is not None:
+            # A penalised term that is in use leaves a residual, however small, to the others.
+            zero &= zero[problem.ridge_roots.hi > 0].all(axis=0)
         coef[zero] = error[zero] = 0.0
         exact = residuals.norm <= RESIDUAL_NOISE * size
         residuals = replace(residuals, norm=np.where(exact, 0.0, residuals.norm))

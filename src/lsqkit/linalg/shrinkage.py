@@ -7,18 +7,22 @@ from functools import partial
 import numpy as np
 
 from lsqkit.linalg.cholesky import factorize
-from lsqkit.linalg.extended import Extended, Floats, column_norms
+from lsqkit.linalg.extended import ROUNDING, Extended, Floats, column_norms, side_by_side
 from lsqkit.linalg.factorization import Factorization
 from lsqkit.linalg.moments import SUM_ERROR
 from lsqkit.linalg.problem import Problem, Revisit, data_error
 from lsqkit.linalg.rounded import TooHard
 from lsqkit.linalg.rounded_solve import rounded_factorization
+from lsqkit.linalg.rows import Rows
 from lsqkit.linalg.solution import Residuals
+from lsqkit.linalg.working_columns import Projection
 
 # A variance that is less than this share of what it was subtracted from is found another way.
 _CANCELLED = 1e-3
 # A residual norm this far above its noise has 12 digits.
 _AMPLE = 1e6
+# In float64, a sum that is less than this share of its terms may lack 10 digits.
+_LOST = 1e-5
 _COLUMNS_AT_ONCE = 64
 
 
@@ -45,14 +49,16 @@ def rank_of(problem: Problem) -> int:
     return int(dpstrf((moments.gram.hi[:p, :p] / norms / norms[:, None]).T, tol=p * moments.error)[2])
 
 
-def df_and_errors(problem: Problem, factorization: Factorization) -> tuple[float, Floats]:
+def df_and_errors(
+    problem: Problem, factorization: Factorization, revisit: Revisit | None = None
+) -> tuple[float, Floats]:
     """tr(I − A⁻¹P²), and in a column the roots of the diagonal of A⁻¹ − A⁻¹P²A⁻¹.
 
     A float64 factor is overwritten, since a large one is slow to copy.
     """
     roots, whitener = problem.ridge_roots, factorization.cholesky.whitener
     if roots is not None and whitener.lo is None:
-        return _in_float64(problem, whitener.hi, roots.hi**2)
+        return _in_float64(problem, whitener.hi, roots.hi**2, revisit)
     lengths = column_norms(factorization.sensitivity.hi.T)[:, None]
     if roots is None:
         return factorization.cholesky.rank, lengths
@@ -66,10 +72,17 @@ def df_and_errors(problem: Problem, factorization: Factorization) -> tuple[float
     shrunk = unit @ penalty
     variance = ((unit * unit).T.sum() - (shrunk * shrunk).T.sum()).hi
     df = -((penalty * penalty).sum()[:, None].sum() - float(len(lengths))).hi[0]
-    return max(float(df), 0.0), lengths * np.sqrt(np.maximum(variance, 0.0))[:, None]
+    shares = np.sqrt(np.maximum(variance, 0.0))
+    if (again := np.flatnonzero(variance < ROUNDING)).size:
+        # The difference has cancelled, but A⁻¹ Z'WZ A⁻¹ does not.
+        rows = side_by_side([unit[again] @ whitener, Extended(np.zeros(len(again)))]).T
+        shares[again] = problem.moments.select(np.arange(len(shares)), np.arange(1)).norms_of(rows)
+    return max(float(df), 0.0), lengths * shares[:, None]
 
 
-def _in_float64(problem: Problem, whitener: Floats, penalty: Floats) -> tuple[float, Floats]:
+def _in_float64(
+    problem: Problem, whitener: Floats, penalty: Floats, revisit: Revisit | None
+) -> tuple[float, Floats]:
     from scipy.linalg import blas, lapack
 
     p, columns = len(penalty), problem.working_columns
@@ -96,7 +109,20 @@ def _in_float64(problem: Problem, whitener: Floats, penalty: Floats) -> tuple[fl
         rows = blas.dsymm(1.0, inverse, terms, lower=True)
         products = blas.dgemm(1.0, gram, rows)[:p]
     variance[again] = np.einsum("ij,ij->j", rows, products)
+    # Among dependent columns that cancels too, and only the rows can tell.
+    terms = column_norms(rows * problem.moments.norms[:p, None]) ** 2
+    if revisit and (lost := variance[again] < _LOST * terms).any():
+        variance[again[lost]] = revisit(partial(_squares, columns.projection(Extended(rows[:, lost]))))
     return max(p - float(whole @ penalty), 0.0), np.sqrt(np.maximum(variance, 0.0))[:, None]
+
+
+def _squares(project: Projection, rows: Rows) -> Floats:
+    """The weighted sum of squares of each combination of the columns."""
+    total = np.zeros(project.matrix.shape[1])
+    for _, piece in rows.pieces(len(total)):
+        squares = project(piece, exact=False).hi ** 2
+        total += squares.sum(axis=0) if piece.weights is None else piece.weights @ squares
+    return total
 
 
 def residuals_of(
