@@ -138,21 +138,24 @@ def test_descent_settles_the_many_parallel_columns_of_very_sparse_data(binary, m
     close(lsqkit.fit_arrays(X, y, lasso=0.1).predict(X), expected, 1e-14)
 
 
-def test_more_rows_can_be_added_and_no_row_is_saved(tmp_path):
-    X, y = problem(3, 50, 300)
+@pytest.mark.parametrize("columns", [300, 2100])
+def test_more_rows_can_be_added_and_no_row_is_saved(columns, tmp_path):
+    X, y = problem(3, 50, columns)
     first = X[:30].copy()
     fit, whole = lsqkit.fit_arrays(first, y[:30], lasso=5), lsqkit.fit_arrays(X, y, lasso=5)
     first[:] = 0
     pickled = pickle.dumps(fit)
-    assert X[1, :4].tobytes() not in pickled
+    assert X[1, :4].tobytes() not in pickled and len(pickled) < 2e6
     fit.save(tmp_path / "fit.json")
     for each in (fit, pickle.loads(pickled), lsqkit.load(tmp_path / "fit.json")):
         close(each.update(X[30:], y[30:]).coef, whole.coef, 1e-14)
 
 
-def test_a_very_wide_fit_is_saved_without_its_sums(tmp_path):
+def test_a_wide_estimator_is_saved_without_its_sums(tmp_path):
+    from lsqkit.sklearn import Lasso
+
     X, y = problem(4, 20, 3000)
-    (fit := lsqkit.fit_arrays(X, y, lasso=9)).save(tmp_path / "fit.json")
+    (fit := Lasso(0.45).fit(X, y).fit_).save(tmp_path / "fit.json")
     loaded = lsqkit.load(tmp_path / "fit.json")
     same_table(loaded.intervals(X), fit.intervals(X))
     assert loaded.summary() == fit.summary() and (tmp_path / "fit.json").stat().st_size < 1e6

@@ -13,14 +13,14 @@ from lsqkit.estimators.lasso_path import FOLDS, LassoPath
 from lsqkit.estimators.lasso_rows import HeldPath, suits
 from lsqkit.estimators.lasso_sums import SummedPath
 from lsqkit.inputs.datasets import from_arrays
-from lsqkit.linalg.extended import Floats
+from lsqkit.linalg.extended import Extended, Floats
 from lsqkit.linalg.later_moments import LaterMoments
 from lsqkit.linalg.moments import Moments
 from lsqkit.linalg.problem import Problem
 from lsqkit.linalg.shrinkage import rank_of
 from lsqkit.linalg.working_columns import working_moments
 from lsqkit.model import Model, Penalised, Saved
-from lsqkit.model.saved import moments_fields
+from lsqkit.model.saved import moments_fields, root_fields
 from lsqkit.option_values import Auto
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.gather import gather
@@ -84,17 +84,18 @@ class LassoModel(Penalised):
         return _model(SummedPath.of(encoder, sums, self.spec, dataset=None))
 
     def saved_fields(self) -> dict[str, Any]:
-        moments = self.sums.portable() if isinstance(self.sums, LaterMoments) else self.sums
-        sums = {"moments": None} if moments is None else moments_fields(moments)
-        return super().saved_fields() | {"cv_mse": self.cv_mse} | sums
+        kept = self.sums.portable() if isinstance(self.sums, LaterMoments) else self.sums
+        fields = super().saved_fields() | {"cv_mse": self.cv_mse, "moments": None}
+        if kept is None:
+            return fields
+        return fields | (root_fields(kept) if isinstance(kept, Extended) else moments_fields(kept))
 
     @classmethod
     def restored_fields(cls, saved: Saved) -> dict[str, Any]:
-        own = {
-            "cv_mse": saved.optional("cv_mse", saved.m),
-            "sums": saved.fields["moments"] and saved.moments(),
-        }
-        return super().restored_fields(saved) | own
+        sums = saved.fields["moments"] and saved.moments()
+        if "root" in saved.fields:
+            sums = LaterMoments(saved.root(), saved.m, saved.output_products)
+        return super().restored_fields(saved) | {"cv_mse": saved.optional("cv_mse", saved.m), "sums": sums}
 
 
 def fit(dataset: Dataset, spec: Spec) -> LassoModel:

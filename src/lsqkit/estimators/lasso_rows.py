@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import groupby
@@ -136,7 +137,12 @@ class HeldPath(LassoPath):
     def kept_sums(self) -> LaterMoments | None:
         if self.spec.automatic or len(self.penalty.factor) > limits.COLUMNS + 1:
             return None
-        return LaterMoments(self.held.rows, self.spec.output_products, self.gathered.shape.stored)
+        return LaterMoments(
+            deepcopy(self.held.rows),
+            len(self.total),
+            self.spec.output_products,
+            lean=self.spec.mainly_coefficients,
+        )
 
     def lengths(self) -> Floats:
         return np.asarray(self.held.summary[1])

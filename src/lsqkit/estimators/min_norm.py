@@ -10,6 +10,7 @@ from lsqkit.estimators.base import ERRORS, PENALTY_FORM, WEIGHTS, Estimator, sum
 from lsqkit.linalg.extended import Extended
 from lsqkit.linalg.updating import moments_of_root, root_of_rows
 from lsqkit.model import Model, Saved
+from lsqkit.model.saved import root_fields
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.gather import gather
 from lsqkit.spec import Spec
@@ -30,13 +31,11 @@ class WideLeastNorm(wide_ridge.WideRidge):
         return ordinary.from_sums(*summed_with(self, moments, arriving), self.spec, dataset=None)
 
     def saved_fields(self) -> dict[str, Any]:
-        return super().saved_fields() | {"root": self.root, "root_rows": len(self.root)}
+        return super().saved_fields() | root_fields(self.root)
 
     @classmethod
     def restored_fields(cls, saved: Saved) -> dict[str, Any]:
-        rows = min(int(saved.fields["root_rows"]), saved.p)
-        root = saved.extended("root", rows, saved.working_columns.layout.width + saved.m)
-        return super().restored_fields(saved) | {"root": root}
+        return super().restored_fields(saved) | {"root": saved.root()}
 
 
 def fit(dataset: Dataset, spec: Spec) -> Model:

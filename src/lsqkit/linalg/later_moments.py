@@ -1,38 +1,50 @@
 """Moments that are summed only if they are asked for, where that would cost far more than the fit did."""
 
-from copy import deepcopy
+from dataclasses import dataclass
 from typing import Any
 
+from lsqkit.linalg.extended import Extended
 from lsqkit.linalg.moments import Moments, accumulate
 from lsqkit.linalg.rows import Rows
+from lsqkit.linalg.updating import moments_of_root, root_of_rows
 
 # Moments with this many entries are small enough to save, however few the rows were.
 _SMALL = 1 << 22
 
 
+@dataclass(frozen=True)
 class LaterMoments:
-    """Until then it holds a copy of the rows, which had `stored` values. They never leave this process."""
+    """It holds a copy of the rows, which never leave this process, or else their `root_of_rows`.
 
-    def __init__(self, rows: Rows, output_products: bool, stored: int) -> None:
-        self._held: Rows | Moments = deepcopy(rows)
-        self._output_products = output_products
-        self._is_small = (rows.leading + (rows.sparse.width if rows.sparse else 0)) ** 2 <= max(
-            _SMALL, stored
-        )
+    If `lean`, not even a root leaves.
+    """
+
+    held: Rows | Extended
+    outputs: int
+    output_products: bool
+    lean: bool = False
 
     def summed(self) -> Moments:
-        """The rows are let go."""
-        held = self._held
-        self._held = moments = accumulate(held, self._output_products)[0] if isinstance(held, Rows) else held
-        return moments
+        if isinstance(self.held, Rows):
+            return accumulate(self.held, self.output_products)[0]
+        return moments_of_root(self.held, self.outputs, self.output_products)
 
-    def portable(self) -> Moments | None:
-        """What a saved file or a pickle gets: the moments, unless they dwarf the data."""
-        return self.summed() if self._is_small else None
+    def portable(self) -> Moments | Extended | None:
+        """For a saved file or a pickle: the moments or their root, unless both dwarf the data."""
+        if not isinstance(rows := self.held, Rows):
+            return rows
+        width, stored = rows.leading, rows.size * rows.leading
+        if rows.sparse is not None:
+            width, stored = width + rows.sparse.width, stored + len(rows.sparse.indices)
+        if width**2 <= max(_SMALL, stored):
+            return self.summed()
+        return None if self.lean or rows.size * width > max(_SMALL, 2 * stored) else root_of_rows(rows)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _itself, (self.portable(),)
+        return _restored, (self.portable(), self.outputs, self.output_products)
 
 
-def _itself(moments: Moments | None) -> Moments | None:
-    return moments
+def _restored(
+    kept: Moments | Extended | None, outputs: int, output_products: bool
+) -> LaterMoments | Moments | None:
+    return LaterMoments(kept, outputs, output_products) if isinstance(kept, Extended) else kept

@@ -40,6 +40,10 @@ def moments_fields(moments: Moments) -> dict[str, Any]:
     }
 
 
+def root_fields(root: Extended) -> dict[str, Any]:
+    return {"root": root, "root_rows": len(root)}
+
+
 def factorization_fields(factorization: Factorization) -> dict[str, Any]:
     cholesky = factorization.cholesky
     fields = {
@@ -102,6 +106,11 @@ class Saved:
         squares = part.extended("squares", size)
         rounded = bool(part.fields.get("rounded"))
         return Moments(gram, squares, part.array("shift", size), exponent, self.m, rounded)
+
+    def root(self) -> Extended:
+        """Of the moments of fewer rows than columns."""
+        width = self.working_columns.layout.width
+        return self.extended("root", min(int(self.fields["root_rows"]), width), width + self.m)
 
     def factorization(self) -> Factorization:
         part = self.part("factorization")
