@@ -327,9 +327,20 @@ def test_what_has_no_exact_method_is_refused(monkeypatch):
         lsqkit.fit("y ~ x | person + firm + year", data)
 
 
-def test_a_term_that_only_light_rows_determine_is_not_called_aliased():
+@pytest.mark.parametrize("offset, weight", [(1e9, 1e-14), (1e12, 1e-8)])
+def test_a_term_that_only_light_rows_determine_is_not_called_aliased(offset, weight):
     firm, light = np.repeat(np.arange(4), 6), np.arange(24) % 6 > 2
-    x = 1e9 + firm + light * (np.arange(24) % 3 + 1.0)
-    data = {"y": 2 * (x - 1e9), "x": x, "firm": firm, "w": np.where(light, 1e-14, 1.0)}
+    x = offset + firm + light * (np.arange(24) % 3 + 1.0)
+    data = {"y": 2 * (x - offset), "x": x, "firm": firm, "w": np.where(light, weight, 1.0)}
     with pytest.raises(lsqkit.SolveError, match="whether x is aliased"):
         lsqkit.fit("y ~ x | firm", data, weights="w")
+
+
+def test_a_term_that_the_factors_explain_is_aliased_under_any_weights():
+    rng, firm = np.random.default_rng(0), np.repeat(np.arange(4), 6)
+    (x, y), size = rng.standard_normal((2, 24)), rng.standard_normal(4)[firm]
+    data = {"y": y, "x": x, "size": size, "firm": firm, "w": np.where(np.arange(24) % 6 > 2, 1e-14, 1.0)}
+    data["w"][5], size[5] = 0.0, 9.0
+    fit = lsqkit.fit("y ~ x + size | firm", data, weights="w")
+    assert np.isnan(fit.coef[1])
+    close(fit.coef[0], lsqkit.fit("y ~ x + C(firm)", data, weights="w").coef[1])

@@ -45,7 +45,7 @@ def fit_within(fit: Callable[[Dataset, Spec], Model], dataset: Dataset, spec: Sp
         model = fit(rows, spec)
         if is_settled(model):
             break
-    check_aliasing(model)
+    check_aliasing(model, lambda: fit(_prepared(_evenly_weighted(dataset), spec).rows(_CLOSEST), spec))
     return with_iteration_error(model), rows
 
 
@@ -75,6 +75,11 @@ def without_leverages(model: Model, dataset: Dataset) -> Model:
     if not (model.absorption and model.absorption.leverages):
         return model
     return replace(model, encoder=changed(replace(dataset, encoder=model.encoder), leverages=None).encoder)
+
+
+def _evenly_weighted(dataset: Dataset) -> Dataset:
+    encoder = dataset.encoder
+    return dataset.encoded_by(replace(encoder, row_options=replace(encoder.row_options, evenly=True)))
 
 
 def _absorbs(dataset: Dataset) -> bool:

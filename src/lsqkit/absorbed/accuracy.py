@@ -1,5 +1,6 @@
 """What the iteration leaves in a model. The moments err by the square of the effects' error."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -13,8 +14,8 @@ _WANTED_DIGITS = 13
 _RESIDUAL_ERROR = 1e-7
 # Columns that are known no better than this cannot be called aliased.
 _UNSURE = 1e-8
-# From this ratio of weights on, what light rows know of a term can vanish in the heavy rows' rounding.
-_STIFF = 1e12
+# From this ratio of weights on, what light rows know of a term may vanish in the heavy rows' rounding.
+_UNEVEN = 1e3
 
 
 def _bounds(model: Model) -> tuple[Floats, Floats]:
@@ -41,14 +42,18 @@ def with_iteration_error(model: Model) -> Model:
     return replace(model, solution=replace(model.solution, error=error))
 
 
-def check_aliasing(model: Model) -> None:
-    if isinstance(model, Unbiased):
-        norms = model.factorization.norms
-        stiff = model.row_counts.heaviest > _STIFF * model.row_counts.lightest
-        unsure = ~model.factorization.cholesky.kept & (stiff | (_bounds(model)[0] > _UNSURE * norms))
-        if unsure.any():
-            names = listing(np.array(model.columns.names)[unsure])
-            raise SolveError(f"The weights differ too much to tell whether {names} is aliased.")
+def check_aliasing(model: Model, fit_evenly: Callable[[], Model]) -> None:
+    """Weights cannot change the rank, so a fit without them can vouch for it."""
+    if not isinstance(model, Unbiased) or (kept := model.factorization.cholesky.kept).all():
+        return
+    unsure = ~kept & (_bounds(model)[0] > _UNSURE * model.factorization.norms)
+    if model.row_counts.heaviest > _UNEVEN * model.row_counts.lightest:
+        even = fit_evenly()
+        assert isinstance(even, Unbiased)
+        unsure |= ~kept & even.factorization.cholesky.kept
+    if unsure.any():
+        names = listing(np.array(model.columns.names)[unsure])
+        raise SolveError(f"The weights differ too much to tell whether {names} is aliased.")
 
 
 def is_settled(model: Model) -> bool:

@@ -50,6 +50,7 @@ class RowOptions:
     time: str | None = None
     subset: str | None = None
     by: tuple[str, ...] = ()  # the columns whose groups are fitted apart
+    evenly: bool = False  # whether every positive precision is taken as 1
 
     def given(self) -> dict[str, Any]:
         return {option: source for option in OPTIONS if (source := getattr(self, option)) is not None}
@@ -137,7 +138,8 @@ class RowOptions:
         if counts is not None:
             bad = (counts < 0) | (counts > 2**53) | (np.floor(counts) < counts)
             self._refuse("counts", batch, bad, rule="whole numbers, 0 or more (for precisions, use weights=)")
-        return self.precision(batch), counts
+        precision = self.precision(batch)
+        return np.sign(precision) if self.evenly and precision is not None else precision, counts
 
     def precision(self, batch: Batch, strict: bool = True) -> Floats | None:
         """Unless `strict`, it is NaN where an expression is undefined or not positive."""
