@@ -80,7 +80,8 @@ void accumulate(const Accumulation& job) {
         block.fill(start, count);
         tiles.add_block();
         for (Index r = 0; r < count && mixed_rows; ++r)
-            (rounded ? add_rounded_sparse_row : add_sparse_row)(job, block, start + r, r * kLanes, mixed_hi, mixed_lo);
+            (rounded ? add_rounded_sparse_row : add_sparse_row)(job, block, start + r, r * kLanes, mixed_hi,
+                                                                mixed_lo);
     }
 
     for (Index j = first_reported; j < width; ++j) {

@@ -84,28 +84,36 @@ void sparse_summary(const Sparse& sparse, Index rows, const double* weights, Col
 }
 
 // Each row is used twice while it is in the cache, and a column's value and total share a line of it.
-template <bool Values>
-double add_normal_product(const Sparse& sparse, Index rows, const NormalProduct& job) {
-    double *both = job.scratch, sum = 0;
-    for (Index j = 0; j < sparse.width; ++j) both[2 * j] = job.vector[j], both[2 * j + 1] = 0;
-    const Index fetching = fetching_end(sparse, rows);
-    for (Index row = 0; row < rows; ++row) {
+template <bool Values, Index Ahead>
+double add_normal_rows(const Sparse sparse, Index first, Index last, const NormalProduct job) {
+    double *const vector = job.scratch, *const total = vector + 1, sum = 0;
+    for (Index row = first; row < last; ++row) {
         const Entries<Values> entries{sparse.indices, sparse.hi, sparse.starts[row], sparse.starts[row + 1]};
-        prefetch_entries(sparse, row, rows);
-        double fitted = job.fitted ? job.constant + job.fitted[row] : job.constant;
-        fitted +=
-            entries.end < fetching ? entries.template dot<2, kAhead>(both) : entries.template dot<2, 0>(both);
+        const Index later = entries.first + kStreamedAhead;
+        prefetch_near(sparse.indices + later);
+        if (Values) prefetch_near(sparse.hi + later);
+        if (Values && !Ahead) prefetch_near(sparse.hi + later + 8), prefetch_near(sparse.hi + later + 16);
+        double fitted = entries.template dot<Ahead>(vector, job.constant);
+        if (job.fitted) fitted += job.fitted[row];
         if (job.weights) fitted *= job.weights[row];
         if (job.fitted) job.fitted[row] = fitted;
         sum += fitted;
-        entries.template add_to<2>(both + 1, fitted);
+        entries.add_to(total, fitted);
     }
-    for (Index j = 0; j < sparse.width; ++j) job.total[j] += both[2 * j + 1];
     return sum;
 }
 
 double sparse_normal(const Sparse& sparse, Index rows, const NormalProduct& job) {
-    return (sparse.hi ? add_normal_product<true> : add_normal_product<false>)(sparse, rows, job);
+    double* both = job.scratch;
+    for (Index j = 0; j < sparse.width; ++j) both[2 * j] = job.vector[j], both[2 * j + 1] = 0;
+    Index fetching = sparse.width > kCachedColumns ? rows : 0;
+    while (fetching && sparse.starts[fetching] >= fetching_end(sparse, rows)) --fetching;
+    const auto early = sparse.hi ? add_normal_rows<true, kAhead> : add_normal_rows<false, kAhead>;
+    const auto late = sparse.hi ? add_normal_rows<true, 0> : add_normal_rows<false, 0>;
+    double sum = early(sparse, 0, fetching, job);
+    sum += late(sparse, fetching, rows, job);
+    for (Index j = 0; j < sparse.width; ++j) job.total[j] += both[2 * j + 1];
+    return sum;
 }
 
 // SciPy's takes several times as long on a million columns, as it waits on the memory for each entry.

@@ -1,6 +1,6 @@
 // The products of the sparse columns with each other. The shares take turns at bands of the gram's rows.
 #pragma once
-#include "scattered.h"
+#include "arithmetic.h"
 
 namespace {
 
@@ -29,10 +29,11 @@ INLINE void add_later_products(const Accumulation& job, Index row, Index k, Inde
         return;
     }
     double* sums = job.gram.hi + i * job.gram.row_stride + job.leading;
-    if (sparse.hi)
-        Entries<true>{sparse.indices, sparse.hi, k, end}.add_to<1>(sums, sparse.hi[k] * weight);
+    if (const double* values = sparse.hi)
+        for (const double a = values[k] * weight; k < end; ++k)
+            sums[sparse.indices[k]] = fused_add(a, values[k], sums[sparse.indices[k]]);
     else
-        Entries<false>{sparse.indices, nullptr, k, end}.add_to<1>(sums, weight);
+        for (; k < end; ++k) sums[sparse.indices[k]] += weight;
 }
 
 // Copies the rows [first, last) of the upper triangle to the lower one. Untouched pages stay so.
