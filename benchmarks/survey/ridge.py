@@ -30,14 +30,20 @@ def dense(seed: int, rows: int, columns: int, outputs: int = 1, correlated: bool
     return X, (X @ signal + rng.standard_normal((rows, outputs))).squeeze()
 
 
-def scattered(seed: int, rows: int, columns: int, skewed: bool = False) -> tuple[Any, Any]:
-    """20 values in a row. Skewed columns are as unequally common as words are."""
+def scattered(
+    seed: int, rows: int, columns: int, skewed: bool = False, indicators: bool = False
+) -> tuple[Any, Any]:
+    """20 values in a row. Skewed columns are as unequally common as words are. Indicators are of 20 factors."""
     rng = np.random.default_rng(seed)
     shares = rng.uniform(size=20 * rows)
+    if indicators:
+        shares = (shares + np.tile(np.arange(20), rows)) / 20
     places = (columns**shares - 1 if skewed else columns * shares).astype(np.int32)
     values = rng.uniform(size=len(places)) if skewed else rng.standard_normal(len(places))
     X = sparse.csr_array((values, places, np.arange(rows + 1, dtype=np.int32) * 20), shape=(rows, columns))
     X.sum_duplicates()
+    if indicators:
+        X.data[:] = 1.0
     return X, X @ rng.standard_normal(columns) + rng.standard_normal(rows)
 
 
@@ -99,6 +105,7 @@ def jobs(rng: np.random.Generator) -> Iterator[Job]:
         yield from through_arrays(f"Ridge, {kind}, {name}", data, 1.5, 0.7)
         yield from through_tables(f"Ridge, {kind}, {name}", data)
     for kind, sizes, options in [
+        ("tall", (2000, 150), {}),
         ("tall", (5000, 1000), {"correlated": True}),
         ("square", (3000, 2000), {}),
         ("square", (2000, 3000), {"correlated": True}),
@@ -109,11 +116,16 @@ def jobs(rng: np.random.Generator) -> Iterator[Job]:
     ]:
         name, data = drawn(dense, *sizes, **options)
         yield from through_arrays(f"Ridge, {kind}, {name}", data, 1.5, 0.7)
+    name, data = drawn(dense, 200, 5000)
+    yield from through_tables(f"Ridge, wide, {name}", data)
 
     for options in {}, {"correlated": True}:
         name, data = drawn(dense, 3000, 500, 5000, **options)
         yield from through_arrays(f"Ridge, outputs, {name}", data, 2, 1)
         yield from through_arrays(f"Ridge auto, outputs, {name}", data, 0.5, 0.25, auto=True)
+    for sizes, must in ((170, 17_000, 50), 1.5), ((500, 2000, 2000), 2):
+        name, data = drawn(dense, *sizes)
+        yield from through_arrays(f"Ridge, wide with outputs, {name}", data, must, 1)
     for kind, sizes, goal in ("tall", (5000, 1000), 0.5), ("wide", (1000, 20_000, 100), 1 / 8):
         name, data = drawn(dense, *sizes)
         yield from through_arrays(f"Ridge auto, {kind}, {name}", data, None, goal, auto=True)
@@ -122,3 +134,6 @@ def jobs(rng: np.random.Generator) -> Iterator[Job]:
         for options in {}, {"skewed": True}:
             name, data = drawn(scattered, 20_000 if options else 300_000, columns, **options)
             yield from through_arrays(f"Ridge, sparse, {name}", data, must, goal)
+    for sizes, options in ((300_000, 60_000), {"indicators": True}), ((7000, 60_000), {}):
+        name, data = drawn(scattered, *sizes, **options)
+        yield from through_arrays(f"Ridge, sparse, {name}", data, 1, 0.5)
