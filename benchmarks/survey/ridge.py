@@ -33,7 +33,7 @@ def dense(seed: int, rows: int, columns: int, outputs: int = 1, correlated: bool
 def scattered(
     seed: int, rows: int, columns: int, skewed: bool = False, indicators: bool = False
 ) -> tuple[Any, Any]:
-    """20 values in a row. Skewed columns are as unequally common as words are. Indicators are of 20 factors."""
+    """20 values in a row. Skewed columns are as unequally common as words. Indicators code 20 factors."""
     rng = np.random.default_rng(seed)
     shares = rng.uniform(size=20 * rows)
     if indicators:

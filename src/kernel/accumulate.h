@@ -49,6 +49,18 @@ void add_rounded_sparse_row(const Accumulation& job, const Block& block, Index r
     }
 }
 
+// Writes a whole tile above the gram's diagonal, and below it if the gram has those rows.
+void write_tile(const Accumulation& job, Index top, Index left, Tile sums) {
+    const Index stride = job.gram.row_stride;
+    auto write = [&](const double* from, double* gram) {
+        transpose([&](Index a) { return from + a * kLanes; }, gram + left * stride + top, stride);
+        for (Index a = 0; a < kLanes && top < job.gram_rows; ++a)
+            store(gram + (top + a) * stride + left, load(from + a * kLanes));
+    };
+    write(sums.hi, job.gram.hi);
+    if (job.gram.lo) write(sums.lo, job.gram.lo);
+}
+
 void accumulate(const Accumulation& job) {
     const Index sparse_width = job.sparse.width, rows = job.dense.rows;
     const bool leads = job.share.index == 0, rounded = !job.gram.lo;
@@ -95,7 +107,18 @@ void accumulate(const Accumulation& job) {
         if (j < job.gram_rows) set(job.gram, j, i, value);
         if (i == j) set(job.squares, i, 0, value);
     };
-    tiles.each_sum([&](Index i, Index j, Scalar sum) { write(position(i), position(j), sum); });
+    auto is_run = [&](Index j) {
+        return j + kLanes <= width && position(j + kLanes - 1) - position(j) == kLanes - 1;
+    };
+    tiles.each_tile([&](Index i, Index j, Tile sums) {
+        const Index top = i * kLanes, left = j * kLanes;
+        const bool straddles = position(top) < job.gram_rows && position(top) + kLanes > job.gram_rows;
+        if (i != j && is_run(top) && is_run(left) && !straddles && position(left) + kLanes <= job.gram_rows)
+            return write_tile(job, position(top), position(left), sums);
+        for (Index a = 0; a < block.lanes(i); ++a)
+            for (Index b = 0, at = a * kLanes; b < (i == j ? a + 1 : kLanes); ++b, ++at)
+                write(position(top + a), position(left + b), {sums.hi[at], rounded ? 0 : sums.lo[at]});
+    });
     for (Index k = 0; k < mixed_rows; ++k) {
         const Index i = job.leading + k, at = k * block.panels * kLanes;
         for (Index j = first_reported; j < width; ++j)

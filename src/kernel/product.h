@@ -19,6 +19,7 @@ void add_bounded_tile(double* hi, double* lo, const Runs<>& runs, Index row, con
     Pair<Vector> sums[kSums];
     UNROLL for (Index s = 0; s < kSums; ++s) sums[s] = {offset(s), splat(0)};
     for (Index k = first; k < last; ++k) {
+        prefetch_near(factors + (k + kLooseTerms) * kTileOutputs);
         UNROLL for (Index s = 0; s < kSums; ++s) {
             const Scalar& f = factors[k * kTileOutputs + s / kTileVectors];
             const Index at = k * kRun + row + s % kTileVectors * kLanes;

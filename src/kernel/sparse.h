@@ -106,7 +106,9 @@ double add_normal_rows(const Sparse sparse, Index first, Index last, const Norma
 double sparse_normal(const Sparse& sparse, Index rows, const NormalProduct& job) {
     double* both = job.scratch;
     for (Index j = 0; j < sparse.width; ++j) both[2 * j] = job.vector[j], both[2 * j + 1] = 0;
-    Index fetching = sparse.width > kCachedColumns ? rows : 0;
+    // The processor overlaps the reads of a long row by itself, while they come from the last cache.
+    const bool long_rows = sparse.starts[rows] - sparse.starts[0] > 10 * rows;
+    Index fetching = sparse.width > kCachedColumns * (long_rows ? 4 : 1) ? rows : 0;
     while (fetching && sparse.starts[fetching] >= fetching_end(sparse, rows)) --fetching;
     const auto early = sparse.hi ? add_normal_rows<true, kAhead> : add_normal_rows<false, kAhead>;
     const auto late = sparse.hi ? add_normal_rows<true, 0> : add_normal_rows<false, 0>;

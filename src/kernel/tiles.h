@@ -87,18 +87,13 @@ class Tiles {
         for (Index i = wanted_; i < block_.panels; ++i) add(i, i, i + 1);
     }
 
-    // Calls visit(row, column, sum).
+    // Calls visit(i, j, tile) for the panels i and j.
     template <class Visit>
-    void each_sum(Visit visit) const {
-        for (Index i = first_row(); i < block_.panels; i = next_row(i))
-            for (Index j = 0; j <= i; ++j) {
-                if (j >= wanted_) j = i;
-                const Tile sums = tile(i, j);
-                for (Index a = 0; a < block_.lanes(i); ++a)
-                    for (Index b = 0, at = a * kLanes; b < (i == j ? a + 1 : kLanes); ++b, ++at)
-                        visit(i * kLanes + a, j * kLanes + b,
-                              Scalar{sums.hi[at], rounded_ ? 0 : sums.lo[at]});
-            }
+    void each_tile(Visit visit) const {
+        for (Index i = first_row(); i < block_.panels; i = next_row(i)) {
+            for (Index j = 0; j < least(i, wanted_); ++j) visit(i, j, tile(i, j));
+            visit(i, i, tile(i, i));
+        }
     }
 
    private:

@@ -99,16 +99,21 @@ class Table(Source):
             read = Part(partial(to_batch, wanted, RowNames(start), columns, size), size)
             if not stacked:
                 return read
-            found = {**held, **read.read().columns}
-            return Batch({name: found[name] for name in roles}, size, RowNames()).holding(stacked)
+            in_order: dict[str, Any] = {**roles, **held, **read.read().columns}
+            return Batch(in_order, size, RowNames()).holding(stacked)
 
         return Selection(lambda: map(part, starts), len(starts))
 
     def _stacked(self, roles: Mapping[str, Role]) -> Stacked | None:
         if self._floats is None or not Stacked.suits(self._height, len(roles)):
             return None
-        positions = {name: self.position(name) for name, role in roles.items() if role not in LABEL_ROLES}
-        if not (floats := {name: at for name, at in positions.items() if self._floats.marked[at]}):
+        marked, position = self._floats.marked, self.position
+        floats = {
+            name: at
+            for name, role in roles.items()
+            if role not in LABEL_ROLES and marked[at := position(name)]
+        }
+        if not floats:
             return None
         return Stacked(tuple(floats), np.ascontiguousarray(self._floats.matrix(list(floats.values())).T))
 

@@ -34,11 +34,12 @@ _DTYPE_KINDS = {"date": "M", "datetime": "M", "duration": "m"}
 def kind_of(column: Column) -> Kind:
     if isinstance(column, Labels):
         return "label"
-    if column.dtype.kind == "M":
+    kind = column.dtype.kind
+    if kind == "f":
+        return "float32" if column.itemsize < 8 else "number"
+    if kind == "M":
         return "date" if np.datetime_data(column.dtype)[0] in ("Y", "M", "W", "D") else "datetime"
-    if column.dtype.kind == "m":
-        return "duration"
-    return "float32" if column.dtype.kind == "f" and column.itemsize < 8 else "number"
+    return "duration" if kind == "m" else "number"
 
 
 def _floor(x: Extended) -> Extended:

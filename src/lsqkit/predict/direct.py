@@ -60,6 +60,8 @@ def _of_frame(frame: Any, names: Sequence[str]) -> list[NDArray[Any]] | None:
         return None
     if len(frame) <= _FEW_ROWS:
         frame = frame if header == list(names) else frame[list(names)]
+        if len(frame) == 1 and hasattr(type(frame), "row") and set(map(type, row := frame.row(0))) == {float}:
+            return [np.array([row])]  # Asking polars for the types of many columns takes longer.
         if _type_names(frame.dtypes) == {"float64"}:
             return [frame.to_numpy()]
     columns = [frame[name] for name in names]
