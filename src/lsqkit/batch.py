@@ -196,20 +196,17 @@ class Batch:
 
     def matrix(self, names: tuple[str, ...]) -> NDArray[np.float64] | None:
         """Those columns side by side, if they are held so."""
-        stacked = self._stacked
-        is_held = stacked is not None and stacked.names[: len(names)] == names
-        return stacked.matrix[: len(names)].T if stacked and is_held else None
+        if (stacked := self._stacked) and stacked.names[: len(names)] == names:
+            return stacked.matrix[: len(names)].T
+        return None
 
     @cached_property
     @np.errstate(all="ignore")
     def totals(self) -> Mapping[str, float]:
         """The sum of each vector of floats. It is finite only if every value is."""
-        stacked = self._stacked
-        totals = (
-            {}
-            if stacked is None
-            else dict(zip(stacked.names, stacked.matrix.sum(axis=1).tolist(), strict=True))
-        )
+        totals: dict[str, float] = {}
+        if stacked := self._stacked:
+            totals.update(zip(stacked.names, stacked.matrix.sum(axis=1).tolist(), strict=True))
         if len(totals) < len(self.columns):
             others = self.vectors("f")
             totals |= {name: float(np.add.reduce(x, 0, float)) for name, x in others if name not in totals}

@@ -143,14 +143,14 @@ def from_polars(frame: pl.DataFrame) -> Table:
 def from_pandas(frame: Any) -> Table:
     # Making a Series costs more than copying a short column does.
     is_small = len(frame) < 10_000 and frame.size < 2 * batch.BATCH_CELLS
-    as_matrix = is_small and all(dtype == np.float64 for dtype in frame.dtypes.tolist())
-    columns: Any = frame.to_numpy().T if as_matrix else [column for _, column in frame.items()]
-    floats = (
-        FloatColumns([True] * len(columns), lambda positions: columns[positions].T) if as_matrix else None
-    )
-    table = Table(
-        frame.columns.tolist(), columns.__getitem__, len(frame), index_names=frame.index.names, floats=floats
-    )
+    floats = None
+    if is_small and all(dtype == np.float64 for dtype in frame.dtypes.tolist()):
+        columns = frame.to_numpy().T
+        floats = FloatColumns([True] * len(columns), lambda positions: columns[positions].T)
+    else:
+        columns = [column for _, column in frame.items()]
+    header, index_names = frame.columns.tolist(), frame.index.names
+    table = Table(header, columns.__getitem__, len(frame), index_names=index_names, floats=floats)
     table.index = frame.index
     return table
 

@@ -32,9 +32,8 @@ class Postponed(Ridge):
         found = {field.name: getattr(model, field.name) for field in fields(Ridge)}
         scan = dataset.passes.scan
         assert isinstance(scan, ArrayScan)
-        own = Dataset(
-            dataset.encoder, Passes(ArrayScan({name: deepcopy(each) for name, each in scan.columns.items()}))
-        )
+        copied = ArrayScan({name: deepcopy(each) for name, each in scan.columns.items()})
+        own = Dataset(dataset.encoder, Passes(copied))
         return Postponed(**found, dataset=own, fit_again=fit_again, has_errors=has_errors)
 
     @cached_property

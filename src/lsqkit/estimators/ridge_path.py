@@ -13,13 +13,12 @@ from lsqkit.estimators.base import blas_threads_for, summed
 from lsqkit.estimators.ordinary import unpenalised
 from lsqkit.estimators.ridge_problem import SummedProblem, row_problem
 from lsqkit.linalg import search
-from lsqkit.linalg.dual import Decomposed, decompose
+from lsqkit.linalg.dual import Decomposed, Wide, decompose
 from lsqkit.linalg.extended import Extended, Floats, Indices
 from lsqkit.linalg.holdout import Components, Rotation, Trials, cluster_errors, compressed, row_errors
 from lsqkit.linalg.shrinkage import residuals_of
 from lsqkit.linalg.solve import Estimate, solve
 from lsqkit.linalg.spectrum import Spectrum, tall_spectrum
-from lsqkit.linalg.wide import Wide
 from lsqkit.linalg.working_columns import WorkingColumns
 from lsqkit.model.penalised import Trace
 from lsqkit.option_values import Auto

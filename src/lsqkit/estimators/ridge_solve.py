@@ -30,6 +30,7 @@ FEW_PENALTIES = 3
 # From this many outputs on, it is quicker to multiply by the inverse.
 _MANY_OUTPUTS = 200
 _WANTED_DIGITS = 13
+# A spectrum's values are found less its base penalty, so that is only this share of the least one.
 _BASE = 1e-10
 
 
@@ -41,7 +42,6 @@ def by_penalty(ridges: Floats, among: Floats | None = None) -> Iterator[tuple[fl
 
 def spectrum_from(problem: SummedProblem, ridge: float) -> tuple[Spectrum, Whitening]:
     """For penalties from this one up, from the moments alone."""
-    # The singular values are found less this base, so one that it dwarfs would lose its digits.
     base, factorization = _BASE * ridge, factorization_of(problem.at(_BASE * ridge, np.arange(1)))
     if not factorization.condition < MILD_CONDITION:
         base, factorization = ridge, factorization_of(problem.at(ridge, np.arange(1)))

@@ -52,7 +52,6 @@ def fit(dataset: Dataset, spec: Spec, wide: Gathered | None = None) -> Ridge | N
     if model.solution.digits(np.zeros(1)) < _WANTED_DIGITS:
         return None
     if wide:
-        return Postponed.of(
-            replace(model, notes=(wide_ridge.NO_ERRORS,)), dataset, wide_ridge.fit, has_errors=False
-        )
+        noted = replace(model, notes=(wide_ridge.NO_ERRORS,))
+        return Postponed.of(noted, dataset, wide_ridge.fit, has_errors=False)
     return Postponed.of(replace(model, notes=()), dataset, tall_ridge.fit, has_errors=True)

@@ -12,13 +12,11 @@ from lsqkit.estimators.ridge_model import Ridge, user_coefficients
 from lsqkit.estimators.ridge_path import TOO_LARGE, decomposed, wide_path
 from lsqkit.estimators.ridge_problem import row_problem
 from lsqkit.linalg.conjugate_gradients import iterated
-from lsqkit.linalg.dual import Dual, Factored, dual_at
-from lsqkit.linalg.dual_refinement import refined
+from lsqkit.linalg.dual import Dual, Factored, Wide, dual_at, refined
 from lsqkit.linalg.extended import Extended, Floats, column_norms
 from lsqkit.linalg.holdout import Components
 from lsqkit.linalg.row_problem import RowProblem, total_norms
 from lsqkit.linalg.solution import SMALLEST, Residuals, Solution
-from lsqkit.linalg.wide import Wide
 from lsqkit.option_values import Auto
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.gather import Gathered, Shape, gather
@@ -69,30 +67,39 @@ def has_errors(shape: Shape) -> bool:
 
 def through_dual(gathered: Gathered, spec: Spec, with_errors: bool = True) -> WideRidge:
     """With no ridge=, this is the fit of least norm."""
-    loo_rmse, notes, ridges = None, tuple[str, ...](), spec["ridge"]
     with_errors &= has_errors(gathered.shape)
-    dual: Dual
-    if isinstance(ridges, Auto):
-        dual = decomposed(gathered, spec)
+    if isinstance(auto := spec["ridge"], Auto):
+        spectral = decomposed(gathered, spec)
         with one_blas_thread():
-            ridges, loo_rmse, notes = wide_path(gathered, dual).choose(ridges)
-    else:
-        ridges = ridges if "ridge" in spec else np.zeros(len(gathered.encoder.design.outputs))
-        dual = dual_at(Wide.of(row_problem(gathered, spec)), ridges, with_errors)
-    unit_errors = None
-    if with_errors:
-        # NumPy and SciPy each have their own BLAS, whose threads would compete. A factor uses only SciPy's.
-        with nullcontext() if isinstance(dual, Factored) else one_blas_thread():
-            unit_errors = dual.unit_errors(ridges)
-    with one_blas_thread() if gathered.shape.stored > _UNTHREADED else nullcontext():
-        working, error, residuals = refined(dual, ridges)
-        remainder = _remainder(dual, ridges) if loo_rmse is None else None
+            ridges, loo_rmse, notes = wide_path(gathered, spectral).choose(auto)
+            errors = spectral.unit_errors(ridges) if with_errors else None
+            return _from_dual(gathered, spec, spectral, ridges, errors, loo_rmse=loo_rmse, notes=notes)
 
+    ridges = spec["ridge"] if "ridge" in spec else np.zeros(len(gathered.encoder.design.outputs))
+    dual = dual_at(Wide.of(row_problem(gathered, spec)), ridges, with_errors)
+    # NumPy and SciPy each have their own BLAS, whose threads would compete. A factor uses only SciPy's.
+    with nullcontext() if isinstance(dual, Factored) else one_blas_thread():
+        errors = dual.unit_errors(ridges) if with_errors else None
+    with one_blas_thread() if gathered.shape.stored > _UNTHREADED else nullcontext():
+        return _from_dual(gathered, spec, dual, ridges, errors)
+
+
+def _from_dual(
+    gathered: Gathered,
+    spec: Spec,
+    dual: Dual,
+    ridges: Floats,
+    unit_errors: Floats | None,
+    *,
+    loo_rmse: Floats | None = None,
+    notes: tuple[str, ...] = (),
+) -> WideRidge:
     problem, n = dual.wide.problem, gathered.row_counts.n
-    if remainder is not None:
-        loo_rmse = (
-            column_norms(residuals / np.where(remainder > 0, remainder, np.nan)) * problem.unit / n**0.5
-        )
+    working, error, residuals = refined(dual, ridges)
+    if loo_rmse is None:
+        remainder = _remainder(dual, ridges)
+        held_out = residuals / np.where(remainder > 0, remainder, np.nan)
+        loo_rmse = column_norms(held_out) * problem.unit / n**0.5
         if "ridge" in spec and np.isnan(loo_rmse).any():
             notes = ("A row's leverage is 1 or unknown, so there are no prediction intervals.",)
     return WideRidge(
@@ -153,10 +160,8 @@ def _fields(
     """What both routes give a model, in the outputs' own units."""
     columns, unit = problem.working_columns, problem.unit
     if (unit != 1).any():
-        working, error = (
-            Extended(working.hi * unit, working.low * unit),
-            np.maximum(error * unit, SMALLEST * (error > 0)),
-        )
+        working = Extended(working.hi * unit, working.low * unit)
+        error = np.maximum(error * unit, SMALLEST * (error > 0))
     # Near the least float64, each term of a coefficient can lose a whole unit.
     np.maximum(error, SMALLEST * len(error) * (1 + unit), out=error, where=error > 0)
     found = Residuals.of(residuals * unit, spec.output_products)

@@ -51,11 +51,7 @@ def solve_rounded(problem: Problem, revisit: Revisit) -> Estimate:
     left = moments.squares.hi[p:] - column_norms(cholesky.effects.hi) ** 2
     noisy = bool((left > moments.error * size**2).all())
     sigma = np.sqrt(left / problem.n) if noisy else 0.0
-    unshifted = np.hypot(norms, moments.shift[:p] * norms[0])
-    cancelling, quick_norms = (unshifted / norms).max(), None
-    if noisy and moments.outputs > 1 and cancelling < _MOST_CANCELLING:
-        quick_norms = np.full(problem.working_columns.layout.width, np.inf)
-        quick_norms[positions] = unshifted
+    quick_norms, product_error = _quick_norms(problem, norms) if noisy else (None, PRODUCT_ERROR)
     # About the least standard error. A column of zeros, which a ridge allows, needs no correction.
     negligible = (moments.norms[:p] / norms**2)[:, None] * sigma
     negligible[(moments.norms[:p] == 0) & ~start.hi.any(axis=1)] = np.inf
@@ -73,10 +69,8 @@ def solve_rounded(problem: Problem, revisit: Revisit) -> Estimate:
 
     # Long sums of one repeated value round further than others do, and the corrections show it.
     moved = column_norms((refined.solution.hi - start.hi) * norms[:, None])
-    if not (
-        refined.converged
-        and (moved <= _MOST_MOVED * (column_norms(start.hi * norms[:, None]) + moments.norms[p:])).all()
-    ):
+    whole = column_norms(start.hi * norms[:, None]) + moments.norms[p:]
+    if not (refined.converged and (moved <= _MOST_MOVED * whole).all()):
         raise TooHard
 
     # The last step was taken after the residuals were measured.
@@ -90,12 +84,7 @@ def solve_rounded(problem: Problem, revisit: Revisit) -> Estimate:
         products = found.products - explained[0].T @ refined.step - refined.step.T @ explained[1]
 
     # The gradient's rounding moves a coefficient by at most its column's own variance inflation times this.
-    noise = (
-        (PRODUCT_ERROR if quick_norms is None else SUM_ERROR * cancelling)
-        * condition
-        * (size + offset + condition * norm)
-        / norms[:, None]
-    )
+    noise = product_error * condition * (size + offset + condition * norm) / norms[:, None]
     error = problem.working_columns.magnified(refined.error + noise)
     if problem.ridge_roots is None:
         cholesky.effects.hi[:] = lower_times(cholesky.root.hi.T, working.hi, transposed=True)
@@ -103,6 +92,17 @@ def solve_rounded(problem: Problem, revisit: Revisit) -> Estimate:
     factor_error = ROUNDING * _MOST_INFLATION
     iterate = Iterate(factorization, working, residuals, error, factor_error, improvable=False, measured=True)
     return finish(problem, iterate)
+
+
+def _quick_norms(problem: Problem, norms: Floats) -> tuple[Floats | None, float]:
+    """What lets the `gradient` of several outputs be quick, if anything does, and its relative error then."""
+    moments, layout = problem.moments, problem.working_columns.layout
+    unshifted = np.hypot(norms, moments.shift[: moments.width] * norms[0])
+    if moments.outputs == 1 or (cancelling := (unshifted / norms).max()) > _MOST_CANCELLING:
+        return None, PRODUCT_ERROR
+    by_column = np.full(layout.width, np.inf)
+    by_column[layout.positions] = unshifted
+    return by_column, SUM_ERROR * cancelling
 
 
 def rounded_factorization(problem: Problem, penalty: Floats) -> Factorization:

@@ -68,6 +68,13 @@ def df_and_errors(
     df = len(lengths) - float(np.vdot(rounded, rounded))
     if min(variance.min(), df / len(lengths)) > 0.1:
         return df, lengths * np.sqrt(variance)[:, None]
+    return _in_extended_precision(problem, factorization, roots, lengths)
+
+
+def _in_extended_precision(
+    problem: Problem, factorization: Factorization, roots: Extended, lengths: Floats
+) -> tuple[float, Floats]:
+    whitener = factorization.cholesky.whitener
     penalty, unit = whitener * roots, factorization.sensitivity / lengths
     shrunk = unit @ penalty
     variance = ((unit * unit).T.sum() - (shrunk * shrunk).T.sum()).hi
@@ -102,7 +109,7 @@ def _in_float64(
     terms[:, 0] = -columns.shift[columns.layout.positions]
     terms[again, np.arange(len(again))] = 1.0
     gram = problem.moments.gram.hi[:p].T
-    if len(again) == 1:
+    if len(again) == 1:  # The matrix products would copy their large operand.
         rows = blas.dsymv(1.0, inverse, terms[:, 0], lower=True)[:, None]
         products = blas.dgemv(1.0, gram, rows[:, 0])[:p, None]
     else:
@@ -110,8 +117,8 @@ def _in_float64(
         products = blas.dgemm(1.0, gram, rows)[:p]
     variance[again] = np.einsum("ij,ij->j", rows, products)
     # Among dependent columns that cancels too, and only the rows can tell.
-    terms = column_norms(rows * problem.moments.norms[:p, None]) ** 2
-    if revisit and (lost := variance[again] < _LOST * terms).any():
+    sizes = column_norms(rows * problem.moments.norms[:p, None]) ** 2
+    if revisit and (lost := variance[again] < _LOST * sizes).any():
         variance[again[lost]] = revisit(partial(_squares, columns.projection(Extended(rows[:, lost]))))
     return max(p - float(whole @ penalty), 0.0), np.sqrt(np.maximum(variance, 0.0))[:, None]
 

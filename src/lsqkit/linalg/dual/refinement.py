@@ -9,8 +9,8 @@ from dataclasses import replace
 import numpy as np
 
 from lsqkit.errors import SolveError
-from lsqkit.linalg.dual import Dual
-from lsqkit.linalg.dual_outputs import from_products
+from lsqkit.linalg.dual.base import Dual
+from lsqkit.linalg.dual.outputs import from_products
 from lsqkit.linalg.extended import ROUNDING, Extended, Floats, column_norms
 from lsqkit.linalg.parallel import matmul
 from lsqkit.linalg.problem import PRODUCT_ERROR
@@ -47,7 +47,7 @@ def _against_rows(dual: Dual, ridges: Floats) -> tuple[Extended, Floats, Floats]
         misfit, imbalance = measured
         amounts, along_free = matmul(dual.left.T, misfit), np.zeros((len(wide.free), len(ridges)))
         if imbalance is not None:
-            along_free -= wide.untangle.T @ imbalance[wide.free]
+            along_free -= wide.inverse_triangle.T @ imbalance[wide.free]
             imbalance = imbalance[wide.places] / wide.scale + wide.overlap.T @ along_free
             amounts -= dual.project(imbalance)
         amounts *= gains
@@ -57,10 +57,8 @@ def _against_rows(dual: Dual, ridges: Floats) -> tuple[Extended, Floats, Floats]
             step += imbalance
         return wide.working(step, wide.basis.T @ misfit - ridges * along_free)
 
-    constant, units = (
-        problem.constant,
-        1 / problem.natural_sizes(dual.least + float(np.sort(ridges)[len(ridges) // 2])),
-    )
+    constant, middle = problem.constant, float(np.sort(ridges)[len(ridges) // 2])
+    units = 1 / problem.natural_sizes(dual.least + middle)
     coef, negligible = problem.start() + correct((wide.outputs, None)), np.where(constant, np.inf, 0.0)
     # A huge column's step can overshoot, and the next, which takes that back, then looks like a stall.
     for _ in range(_MOST_STARTS):
@@ -82,8 +80,5 @@ def _against_rows(dual: Dual, ridges: Floats) -> tuple[Extended, Floats, Floats]
         # Without a penalty, all that is left is where repeated rows disagree.
         unfitted = dual.left @ (dual.shares(ridges) * (dual.left.T @ wide.outputs))
         residuals = np.where(ridges > 0, residuals, unfitted)
-    return (
-        found.solution,
-        np.where(constant | ~wide.outputs.any(axis=0), 0.0, error + SMALLEST),
-        residuals,
-    )
+    is_exact = constant | ~wide.outputs.any(axis=0)
+    return found.solution, np.where(is_exact, 0.0, error + SMALLEST), residuals

@@ -6,14 +6,14 @@ long as a row. One exact product, B'a, then gives the other coefficients.
 
 import numpy as np
 
-from lsqkit.linalg.dual import Dual
-from lsqkit.linalg.dual_gram import ExactProducts
+from lsqkit.linalg.dual.base import Dual
+from lsqkit.linalg.dual.columns import Wide
+from lsqkit.linalg.dual.gram import ExactProducts
 from lsqkit.linalg.extended import CACHED_CELLS, ROUNDING, Extended, Floats, column_norms, product
 from lsqkit.linalg.moments import SUM_ERROR
 from lsqkit.linalg.parallel import cores, each_in_parallel
 from lsqkit.linalg.refinement import refine
 from lsqkit.linalg.solution import SMALLEST
-from lsqkit.linalg.wide import Wide
 
 # A dual that is slower than this would magnify the error of the products too much.
 _MILD_RATE = 1e-6
@@ -40,12 +40,13 @@ def from_products(dual: Dual, ridges: Floats) -> tuple[Extended, Floats, Floats]
     coef = _coefficients(wide, exact, multipliers)
     coef[wide.free] = free
 
+    # How far an error in the multipliers can move each coefficient.
     reach = np.zeros(len(coef))
     reach[wide.places] = wide.column_sizes / wide.scale[:, 0]
-    reach[wide.free] = np.abs(wide.untangle).sum(axis=1) * equations.trace
+    reach[wide.free] = np.abs(wide.inverse_triangle).sum(axis=1) * equations.trace
     bound = np.outer(error, reach).T
     bound[wide.free] += SUM_ERROR * np.abs(free.hi)
-    bound[(reach > 0) & (reach < 1e-100)] += SMALLEST * (error > 0)
+    bound[(reach > 0) & (reach < 1e-100)] += SMALLEST * (error > 0)  # It may have underflowed.
     return coef, bound, multipliers.hi * ridges / wide.roots
 
 
@@ -77,11 +78,8 @@ class _Equations:
     def solved(self, observed: Extended, free: Extended, ridges: Floats) -> tuple[Extended, Extended, Floats]:
         """The multipliers, the free coefficients, and a bound on the error of ‖a / W^½‖."""
         dual, exact, wide = self._dual, self._exact, self._dual.wide
-        weights, roots = wide.problem.weights[:, None], wide.roots
-        pull, gram = (
-            Extended(ridges) / weights if wide.problem.rows.weights is not None else ridges,
-            exact.gram,
-        )
+        roots, gram, weights = wide.roots, exact.gram, wide.problem.rows.weights
+        pull = Extended(ridges) if weights is None else Extended(ridges) / weights[:, None]
 
         def measure(multipliers: Extended) -> tuple[Floats, Floats]:
             fitted = product([(gram.hi, gram.lo)], len(gram), multipliers, units=1 / roots[:, 0])
@@ -90,9 +88,11 @@ class _Equations:
 
         def correct(measured: tuple[Floats, Floats]) -> Floats:
             nonlocal free
-            misfit, along = measured[0], -wide.untangle.T @ measured[1]
+            misfit, along = measured[0], -wide.inverse_triangle.T @ measured[1]
             step = wide.basis @ along + dual.solve(misfit - self._along_free @ along, ridges)
-            free = free + wide.untangle @ (wide.basis.T @ misfit - self._along_free.T @ step - ridges * along)
+            free = free + wide.inverse_triangle @ (
+                wide.basis.T @ misfit - self._along_free.T @ step - ridges * along
+            )
             return np.asarray(step * roots)
 
         start = correct(((observed - exact.free @ free).hi * roots, np.zeros(free.shape)))

@@ -1,25 +1,21 @@
 """The columns of a ridge problem with fewer rows than columns, weighted and scaled, in float64."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lsqkit import _kernel
-from lsqkit.linalg.dual_gram import ExactProducts, row_products
-from lsqkit.linalg.extended import Floats, Indices, column_norms
-from lsqkit.linalg.parallel import in_parallel, matmul
+from lsqkit.linalg.dual.gram import ExactProducts, row_products
+from lsqkit.linalg.extended import Floats, Indices
+from lsqkit.linalg.parallel import matmul
 from lsqkit.linalg.row_problem import RowProblem
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-# A quadratic form that is less than this share of its terms is found another way.
-_CANCELLED = 1e-5
-_TINY = 1e-280
+# Exact products pay from so many outputs on, if there is one for every so many rows.
 _FEWEST_OUTPUTS, _ROWS_PER_OUTPUT = 4, 24
-_COLUMNS_AT_ONCE = 2048
 
 
 @dataclass(frozen=True)
@@ -49,7 +45,7 @@ class Wide:
         return Wide(problem, places, scale[places, None], *columns, free, basis, triangle)
 
     @cached_property
-    def untangle(self) -> Floats:
+    def inverse_triangle(self) -> Floats:
         """R⁻¹"""
         return np.asarray(np.linalg.inv(self.triangle), np.float64)
 
@@ -74,18 +70,16 @@ class Wide:
     def column_sizes(self) -> Floats:
         """The norms of B's columns."""
         means, norms = self.problem.means_and_norms
-        return np.asarray(
-            np.hypot(norms, means * self.problem.weights.sum() ** 0.5)[self.places] / self.scale[:, 0]
-        )
+        sizes: Floats = np.hypot(norms, means * self.problem.weights.sum() ** 0.5)
+        return sizes[self.places] / self.scale[:, 0]
 
     @cached_property
     def exact(self) -> "ExactProducts | None":
         """Where the outputs are so many that these are quicker to refine against than the rows are."""
-        rows = self.problem.rows
-        many = len(self.problem.unit) >= max(_FEWEST_OUTPUTS, rows.size / _ROWS_PER_OUTPUT)
-        return (
-            ExactProducts.of(self.problem, self.places, self.free) if many and rows.sparse is None else None
-        )
+        rows, outputs = self.problem.rows, len(self.problem.unit)
+        if rows.sparse is not None or outputs < max(_FEWEST_OUTPUTS, rows.size / _ROWS_PER_OUTPUT):
+            return None
+        return ExactProducts.of(self.problem, self.places, self.free)
 
     @property
     def gram(self) -> Floats:
@@ -111,32 +105,11 @@ class Wide:
         product = matmul(self.dense.T, matrix)
         return product if self.sparse is None else np.vstack([product, self.sparse.T @ matrix])
 
-    def column_norms_of(self, matrix: Floats) -> Floats:
-        """Of matrix @ B, for a symmetric matrix. As b'M²b, a dense column's takes half the products."""
-        from scipy.linalg import blas
-
-        n, width = self.dense.shape
-        square, forms = blas.dsyrk(1.0, matrix).T, np.empty(width)
-        in_parallel(
-            partial(_kernel.quadratic_forms, [(self.dense.T, None)], square, forms), n * n * width // 8
-        )
-
-        with np.errstate(all="ignore"):
-            sizes = self.column_sizes[:width] ** 2
-            largest = square.diagonal().max()
-            is_sound = (forms > _CANCELLED * largest * sizes) & (forms > _TINY) & (forms < np.inf)
-        doubtful = np.flatnonzero(~is_sound | (largest < _TINY))
-        found = np.sqrt(np.abs(forms))
-        for first in range(0, len(doubtful), _COLUMNS_AT_ONCE):
-            some = doubtful[first : first + _COLUMNS_AT_ONCE]
-            found[some] = column_norms(blas.dgemm(1.0, matrix, self.dense[:, some]))
-        return found if self.sparse is None else np.append(found, column_norms((self.sparse.T @ matrix).T))
-
     def working(self, penalised: Floats, effects: Floats) -> Floats:
         """Working coefficients, from those of B and from the part of the whole fit that lies along Q."""
         coef = np.zeros((len(self.problem.positions), penalised.shape[1]), order="F")
         coef.T[:, self.places] = penalised.T / self.scale.T
-        coef[self.free] = self.untangle @ (effects - self.overlap @ penalised)
+        coef[self.free] = self.inverse_triangle @ (effects - self.overlap @ penalised)
         return coef
 
 

@@ -1,7 +1,7 @@
 """K = BB', for dense and sparse columns B, and apart from a `basis` of the free terms."""
 
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from operator import add
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from lsqkit.linalg.extended import ROUNDING, Extended, Floats, Indices
 from lsqkit.linalg.moments import design_moments
-from lsqkit.linalg.parallel import in_parallel, part_of
+from lsqkit.linalg.parallel import Share, in_parallel, part_of
 from lsqkit.linalg.rounded import accumulate_rounded
 from lsqkit.linalg.row_problem import RowProblem
 from lsqkit.linalg.rows import Rows, Sparse
@@ -31,16 +31,15 @@ def row_products(dense: Floats, sparse: "csr_array | None") -> Floats:
     else:
         # Shares of the products would each read all the columns, which tells if they are short.
         work = n * n * width // 64 if width > 8 * n else 0
-        products = reduce(
-            add, in_parallel(lambda share: _summed(_as_rows(dense[:, part_of(width, share)])), work)
-        )
+        products = reduce(add, in_parallel(partial(_share_of, dense), work))
     if sparse is not None:
         products += _summed(Rows(sparse.shape[1], (), Sparse.of(sparse.T.tocsr())))
     return np.asfortranarray(products)
 
 
-def _as_rows(dense: Floats) -> Rows:
-    return Rows(dense.shape[1], (Extended(dense.T),))
+def _share_of(dense: Floats, share: Share) -> Floats:
+    columns = dense[:, part_of(dense.shape[1], share)].T
+    return _summed(Rows(len(columns), (Extended(columns),)))
 
 
 def _summed(columns: Rows) -> Floats:
@@ -51,8 +50,9 @@ def _summed(columns: Rows) -> Floats:
 
 
 class ExactProducts(NamedTuple):
-    """In extended precision and without weights: the `penalised` columns over their `scale`, the products of
-    their rows, and the `free` columns. A scale of None is 1.
+    """The `penalised` columns over their `scale`, the `gram` of their rows, and the `free` columns.
+
+    All are in extended precision, and without weights. A scale of None is 1.
     """
 
     penalised: Extended
@@ -65,9 +65,9 @@ class ExactProducts(NamedTuple):
         """For dense rows. None if their products would need scaling."""
         penalty, n = problem.penalty[places], problem.rows.size
         scale = None if (penalty.hi == 1).all() and not penalty.low.any() else penalty.sqrt()
-        columns = problem.exact_columns(places) if scale is None else problem.exact_columns(places) / scale
-        moments = design_moments(columns.T) if places.size else None
-        if moments is None or moments.exponent.any():
+        columns = problem.exact_columns(places)
+        columns = columns if scale is None else columns / scale
+        if not places.size or (moments := design_moments(columns.T)).exponent.any():
             return None
         return ExactProducts(columns, scale, moments.gram[:n, :n], problem.exact_columns(free))
 
