@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from lsqkit.selection.paths import lasso_path, ridge_path
     from lsqkit.selection.together import anova, table
 
-__version__ = "0.2.0"
+__version__ = "0.2.1"
 __all__ = [
     "DataError",
     "Fit",
