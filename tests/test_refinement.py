@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy.sparse import random_array
 
-from lsqkit.linalg.extended import Extended
+from lsqkit.linalg.extended import Extended, product
 from lsqkit.linalg.gradient import GRADIENT_ERROR, gradient
 from lsqkit.linalg.refinement import refine
 from lsqkit.linalg.rows import Rows, Sparse
@@ -16,6 +16,18 @@ from lsqkit.linalg.working_columns import Projection
 
 def value(extended):
     return exact.matrix(extended.hi) + exact.matrix(extended.low)
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_a_product_of_many_terms_and_outputs_keeps_its_bound(order, variant):
+    rng = np.random.default_rng(0)
+    units = 10 ** rng.uniform(-6, 6, 515)
+    table = rng.uniform(-1, 1, (3, 515)) * units
+    matrix = Extended(rng.normal(size=(515, 131))) / units[:, None]
+    matrix = Extended(np.asarray(matrix.hi, order=order), np.asarray(matrix.lo, order=order))
+    found = product([(table, None)], 3, matrix, units=units)
+    error = exact.floats(value(found) - exact.matrix(table) * value(matrix))
+    assert (np.abs(error) <= 1e-29 * (units @ np.abs(matrix.hi))).all()
 
 
 @pytest.mark.parametrize(("n", "p", "m", "order"), [(1, 1, 1, "C"), (131, 19, 10, "C"), (70, 67, 1, "F")])

@@ -5,7 +5,15 @@
 namespace {
 
 constexpr Index kTileOutputs = kLanes / 2, kTileVectors = 2;
-constexpr Index kBoundedDepth = 512, kDepth = 1024;
+constexpr Index kBoundedDepth = 512, kBoundedOutputs = 128, kDepth = 1024;
+
+template <class T>
+Strided<T> starting_at(Strided<T> matrix, Index row, Index column) {
+    const Index at = row * matrix.row_stride + column * matrix.column_stride;
+    matrix.hi += at;
+    if (matrix.lo) matrix.lo += at;
+    return matrix;
+}
 
 // The runs at hi and lo, one for each output of a tile, += the terms [first, last) of runs @ factors, in a
 // few rows from `row` on. No sum of the terms' sizes exceeds an entry of `rows` times one of `sizes`.
@@ -79,8 +87,19 @@ void multiply_bounded(const Product& job) {
     }
 }
 
+// A few outputs at a time, so that their factors stay in the cache.
+void multiply_by_outputs(const Product& job) {
+    for (Index first = 0; first < job.outputs; first += kBoundedOutputs) {
+        Product part = job;
+        part.outputs = least(kBoundedOutputs, job.outputs - first);
+        part.matrix = starting_at(job.matrix, 0, first);
+        part.out = starting_at(job.out, 0, first);
+        multiply_bounded(part);
+    }
+}
+
 void multiply_part(const Product& job, Ranges& ranges) {
-    if (job.units) return multiply_bounded(job);
+    if (job.units) return multiply_by_outputs(job);
     // Either length does the same arithmetic. Long runs are wasted on a few rows, and for long rows they
     // overflow the cache, which only many outputs make up for.
     const Table& table = job.table;
@@ -97,8 +116,7 @@ void multiply(const Product& job, Ranges& ranges) {
     for (Index first = 0; first < width; first += depth) {
         Product part = job;
         part.table = {job.table.columns + first, job.table.rows, least(depth, width - first)};
-        part.matrix.hi += first * job.matrix.row_stride;
-        if (job.matrix.lo) part.matrix.lo += first * job.matrix.row_stride;
+        part.matrix = starting_at(job.matrix, first, 0);
         if (job.shift) part.shift += first;
         if (job.units) part.units += first;
         part.adding = first > 0;
