@@ -24,8 +24,8 @@ _TOLERANCE = 6e-16
 _MOST_OUTSIZED, _OUTSIZED = 30, 1e-9
 # The dual is slow if a column outweighs the rows by more than this, and inexact under a smaller eigenvalue.
 _HEAVIEST_IN_DUAL, _LEAST_IN_DUAL = 10, 1e-7
-# With so few entries to a column, many columns have none.
-_FEW_ENTRIES = 3
+# Past this share of empty columns, it pays to leave them out.
+_MANY_EMPTY = 0.3
 _TOO_HARD = (
     "Conjugate gradients did not converge: the penalty is too small for such dependent columns. "
     "Raise it, or use standardize=True."
@@ -34,9 +34,7 @@ _TOO_HARD = (
 
 def iterated(problem: RowProblem, ridges: Floats, most_iterations: int) -> tuple[Extended, Floats]:
     """The working coefficients at a positive penalty for each output, and a bound on their error."""
-    sparse = problem.rows.sparse
-    assert sparse is not None
-    if len(sparse.indices) > _FEW_ENTRIES * sparse.width:
+    if problem.constant.mean() < _MANY_EMPTY:
         return _iterated(problem, ridges, most_iterations)
     smaller, terms = problem.without_empty_columns()
     coef, error = problem.start(), np.zeros((len(problem.positions), len(ridges)))
@@ -151,8 +149,11 @@ class _Equations:
         """A gradient, as that of the centred and scaled columns."""
         return np.asarray((cross - self.means * cross[0]) * self.scaling)
 
-    def step(self, cross: Floats, enough: float = 0.0) -> Floats:
-        """(p, 1): a change in the coefficients that leaves the `scaled` gradient small, or under `enough`."""
+    def step(self, cross: Floats, enough: float = 0.0, checked: bool = True) -> Floats:
+        """(p, 1): a change in the coefficients that leaves the `scaled` gradient small, or under `enough`.
+
+        The dual does nearly all the work where it can, but only a `checked` step vouches for it.
+        """
         problem, inverse, centred = self.problem, self._inverse, cross - self.means * cross[0]
         size = np.abs(centred * self.scaling).max() or 1.0
         residual = self._spread(centred / size)
@@ -165,9 +166,9 @@ class _Equations:
 
         step = np.zeros_like(residual)
         if self._dual is not None and not done(whole):
-            # The dual does nearly all the work, but only the iterations below vouch for it.
-            step[1:] = self._dual.solve(residual[1:], max(goal, enough * len(step) / 100))
-            residual -= self._centred_product(step)
+            step[1:] = self._dual.solve(residual[1:], max(goal, enough * len(step) / 2000))
+            step[0] = -(self._means @ step)
+            residual = residual - self._centred_product(step) if checked else np.zeros_like(step)
         if not iterate(self._centred_product, inverse, step, residual, done, self._most_iterations):
             raise SolveError(_TOO_HARD)
         step = self._by_term(step) * size
@@ -206,8 +207,9 @@ def _refined(equations: _Equations, start: Extended, output: slice) -> tuple[Ext
         coef, cross = measured
         return equations.step(cross, finest(coef) * least * lengths.sum() / max(len(lengths), 1))
 
+    first = equations.rounded_gradient((rows.observed - start[:1]).hi[:, 0])
     refined = refine(
-        start + equations.step(equations.rounded_gradient((rows.observed - start[:1]).hi[:, 0])),
+        start + equations.step(first, checked=False),
         measure,
         correct,
         scale=1 / sizes,
