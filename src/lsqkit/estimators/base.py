@@ -66,9 +66,9 @@ def summed_with(model: Model, moments: Moments, arriving: Dataset) -> tuple[Enco
     return settled(replace(model.encoder, row_options=row_options), sums.row_counts, sums.levels), sums
 
 
-def blas_threads_for(row_counts: RowCounts, width: int) -> AbstractContextManager[None]:
+def blas_threads_for(row_counts: RowCounts, width: int, outputs: int = 1) -> AbstractContextManager[None]:
     """Where the rows far outnumber the columns, the next pass matters more than the small problem."""
-    return one_blas_thread() if row_counts.read > max(100 * width, 10_000) else nullcontext()
+    return one_blas_thread() if row_counts.read * outputs > max(100 * width, 10_000) else nullcontext()
 
 
 def check_held_out_clusters(dataset: Dataset, spec: Spec) -> None:

@@ -32,7 +32,7 @@ def fit_quickest(dataset: Dataset, spec: Spec, finish: Callable[[Dataset, Sums],
         settled, sums = summed(dataset, spec, shift=shift)
         if sums.moments.rounded and _has_dominant_row(sums, spec):
             raise TooHard
-        with blas_threads_for(sums.row_counts, sums.moments.width):
+        with blas_threads_for(sums.row_counts, sums.moments.width, sums.moments.outputs):
             return finish(settled, sums)
 
     if (shift := _rounded_shift(dataset, spec)) is not None:

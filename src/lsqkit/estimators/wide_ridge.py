@@ -26,6 +26,8 @@ from lsqkit.spec import Spec
 _ERROR_CELLS = 1 << 22
 # A design of so few values starts no threads.
 _UNTHREADED = 100_000
+# With fewer rows, BLAS's threads save the factor less than their spinning costs the next step.
+_SMALL_FACTOR = 900
 NO_ERRORS = "Standard errors are left out of so large a fit with more columns than rows."
 
 
@@ -76,11 +78,13 @@ def through_dual(gathered: Gathered, spec: Spec, with_errors: bool = True) -> Wi
             return _from_dual(gathered, spec, spectral, ridges, errors, loo_rmse=loo_rmse, notes=notes)
 
     ridges = spec["ridge"] if "ridge" in spec else np.zeros(len(gathered.encoder.design.outputs))
-    dual = dual_at(Wide.of(row_problem(gathered, spec)), ridges, with_errors)
-    # NumPy and SciPy each have their own BLAS, whose threads would compete. A factor uses only SciPy's.
-    with nullcontext() if isinstance(dual, Factored) else one_blas_thread():
-        errors = dual.unit_errors(ridges) if with_errors else None
-    with one_blas_thread() if gathered.shape.stored > _UNTHREADED else nullcontext():
+    threaded = gathered.shape.stored > _UNTHREADED
+    with one_blas_thread() if threaded and gathered.shape.rows < _SMALL_FACTOR else nullcontext():
+        dual = dual_at(Wide.of(row_problem(gathered, spec)), ridges, with_errors)
+        # NumPy and SciPy each have their own BLAS, whose threads would compete. A factor uses only SciPy's.
+        with nullcontext() if isinstance(dual, Factored) else one_blas_thread():
+            errors = dual.unit_errors(ridges) if with_errors else None
+    with one_blas_thread() if threaded else nullcontext():
         return _from_dual(gathered, spec, dual, ridges, errors)
 
 

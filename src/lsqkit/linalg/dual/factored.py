@@ -32,6 +32,9 @@ class Factored(Dual):
     def gains(self, ridges: Floats) -> Floats:
         return np.ones((self.left.shape[1], len(ridges)))
 
+    def solve(self, matrix: Floats, ridges: Floats) -> Floats:
+        return super().solve(matrix, ridges) if self.inverse is None else self.inverse @ matrix
+
     def unit_errors(self, ridges: Floats) -> Floats:
         # Column i of B' inverse holds the coefficients of an output that is 1 in row i and 0 in the others.
         wide, inverse = self.wide, self.inverse
