@@ -250,6 +250,17 @@ def test_many_penalties_give_what_each_gives_alone():
     close(fit.residual_corr, np.corrcoef(np.vstack([residuals, -residuals]).T))
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_penalties_far_apart_on_mixed_units_need_no_factor_each(seed, monkeypatch):
+    monkeypatch.delattr(ridge_solve, "solve")
+    rng, ridges = np.random.default_rng(seed), np.geomspace(1e-8, 1e19, 6)
+    X, Y = rng.standard_normal((30, 7)) * 10 ** rng.uniform(-4, 6, 7), rng.standard_normal((30, 6))
+    fit = lsqkit.fit_arrays(X, Y, ridge=ridges)
+    for k, ridge in enumerate(ridges):
+        truth = exact.solve(exact.with_intercept(X), Y[:, k], ridge=[0] + [ridge] * 7)
+        assert fit.digits == 15 == exact.digits(fit.coef[:, k], truth.coef)
+
+
 @pytest.mark.parametrize("shape", [(400, 30), (60, 200), (35, 30)])
 @pytest.mark.parametrize("candidates", [None, np.geomspace(1e-2, 1e6, 20)])
 def test_trying_few_penalties_for_each_output_finds_the_same(shape, candidates, monkeypatch):
@@ -428,6 +439,40 @@ def test_a_column_that_the_penalty_dwarfs_keeps_its_standard_error(way, spoil):
     fit, _, errors = fitted(way, X, y, 100.0)
     truth = exact.solve(exact.with_intercept(X), y, ridge=[0] + [100] * X.shape[1])
     close(errors, fit.statistics()["sigma"][0] * unit_errors(truth), 1e-9)
+
+
+def _with_a_total(X, whole):
+    X[:, :3] *= 1e7
+    X[:, :3] = X[:, :3].round() if whole else X[:, :3]
+    X[:, 3] = X[:, :3].sum(axis=1)
+
+
+@pytest.mark.parametrize("way", [name for name in SHAPES if "iterated" not in name], indirect=True)
+@pytest.mark.parametrize("whole", [True, False])
+@pytest.mark.parametrize("ridge", [1e-4, 1.0])
+def test_large_columns_and_their_total_keep_their_standard_errors(way, whole, ridge):
+    X, y, w = drawn(way, 20)
+    _with_a_total(X, whole)
+    fit, _, errors = fitted(way, X, y, ridge, weights=w)
+    truth = exact.solve(exact.with_intercept(X), y, w, [0] + [ridge] * X.shape[1])
+    close(errors, fit.statistics()["sigma"][0] * unit_errors(truth, w), 1e-9)
+
+
+def test_the_sums_alone_give_the_covariance_of_an_exact_total():
+    X, y, _ = drawn("exact sums", 21)
+    _with_a_total(X, whole=True)
+    fit = lsqkit.fit_arrays(X[:20], y[:20], ridge=1e-4).update(X[20:], y[20:])
+    truth = exact.solve(exact.with_intercept(X), y, ridge=[0] + [1e-4] * X.shape[1])
+    smoother, sigma = truth.inverse * truth.weighted.transpose(), fit.statistics()["sigma"][0]
+    close(fit.std_error, sigma * unit_errors(truth), 1e-9)
+    close(fit.coef_cov, sigma**2 * exact.floats(smoother * smoother.transpose()), 1e-9)
+
+
+def test_a_covariance_that_the_sums_cannot_tell_is_null():
+    X, y, _ = drawn("exact sums", 21)
+    _with_a_total(X, whole=False)
+    unknown = np.isnan(lsqkit.fit_arrays(X, y, ridge=1e-4).coef_cov.diagonal())
+    assert np.flatnonzero(unknown).tolist() == [1, 2, 3, 4]
 
 
 @pytest.mark.parametrize("seed", range(4))

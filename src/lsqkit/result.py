@@ -73,7 +73,7 @@ class Fit(ForMaketables):
 
     @property
     def coef_cov(self) -> Floats:
-        """(terms, terms), or (outputs, terms, terms) if y was a matrix. NaN for an aliased term."""
+        """(terms, terms), or (outputs, terms, terms) if y was a matrix. NaN if aliased or unknown."""
         found = self._model.coef_cov()
         return found[0] if self._model.spec.vector else found
 

@@ -10,10 +10,10 @@ import numpy as np
 from lsqkit.estimators.ordinary import unpenalised
 from lsqkit.estimators.ridge_model import user_coefficients
 from lsqkit.estimators.ridge_problem import SummedProblem
-from lsqkit.linalg.extended import Extended, Floats, Indices
+from lsqkit.linalg.extended import Extended, Floats, Indices, Mask
 from lsqkit.linalg.factorization import Whitening
 from lsqkit.linalg.many_outputs import solve_alike, solve_each
-from lsqkit.linalg.problem import MILD_CONDITION
+from lsqkit.linalg.problem import MILD_CONDITION, Revisit
 from lsqkit.linalg.rows import Rows
 from lsqkit.linalg.shrinkage import df_and_errors, factorization_of, residuals_of
 from lsqkit.linalg.solution import Solution
@@ -44,7 +44,8 @@ def spectrum_from(problem: SummedProblem, ridge: float) -> tuple[Spectrum, White
     """For penalties from this one up, from the moments alone."""
     base, factorization = _BASE * ridge, factorization_of(problem.at(_BASE * ridge, np.arange(1)))
     if not factorization.condition < MILD_CONDITION:
-        base, factorization = ridge, factorization_of(problem.at(ridge, np.arange(1)))
+        base = min(ridge, 4 * base * (factorization.condition / MILD_CONDITION) ** 2)
+        factorization = factorization_of(problem.at(base, np.arange(1)))
     return tall_spectrum(factorization, problem.scale, np.zeros(1), base)
 
 
@@ -57,10 +58,11 @@ def solved(
 ) -> tuple[Solution, Floats, Floats]:
     """The solution, the effective degrees of freedom, and the standard errors over σ."""
     moments, distinct = problem.plain.moments, len(set(ridges.tolist()))
+    revisit = dataset.total if dataset else None
     many = distinct > FEW_PENALTIES or (distinct == 1 and len(ridges) >= _MANY_OUTPUTS)
     if many and ridges.all() and not (moments.rounded or moments.exponent.any()):
-        found = _together(problem, ridges, spectrum)
-        lacking = ~np.asarray((found.error <= 10.0**-_WANTED_DIGITS * np.abs(found.coef)).all(axis=0))
+        found, lacking = _together(problem, ridges, spectrum, revisit)
+        lacking |= ~(found.error <= 10.0**-_WANTED_DIGITS * np.abs(found.coef)).all(axis=0)
         groups = by_penalty(ridges, ridges[lacking])
     else:
         groups, shape = by_penalty(ridges), (moments.width, len(ridges))
@@ -70,8 +72,7 @@ def solved(
     for ridge, outputs in groups:
         own = problem.at(ridge, outputs)
         rows = dataset and _Outputs(dataset.encoder, dataset.passes, outputs=outputs)
-        revisit = rows.total if rows else None
-        estimate = solve(own, revisit) if ridge else unpenalised(own, row_counts, rows)
+        estimate = solve(own, rows.total if rows else None) if ridge else unpenalised(own, row_counts, rows)
         solution, at = estimate.solution, outputs if len(outputs) < len(ridges) else slice(None)
         found.working[:, at] = solution.working
         found.coef[:, at] = solution.coef
@@ -81,7 +82,6 @@ def solved(
     if moments.rounded and dataset:
         residuals = solution.residuals
     else:
-        revisit = dataset.total if dataset else None
         residuals = residuals_of(problem.plain, found.working, problem.penalty, ridges, revisit)
     columns = problem.plain.working_columns
     return Solution(columns, found.working, found.coef, found.error, residuals), found.df, found.unit_errors
@@ -97,8 +97,10 @@ class _Found(NamedTuple):
     df: Floats
 
 
-def _together(problem: SummedProblem, ridges: Floats, spectrum: Spectrum | None) -> _Found:
-    """All the outputs from one factor, or from one spectrum if their penalties differ."""
+def _together(
+    problem: SummedProblem, ridges: Floats, spectrum: Spectrum | None, revisit: Revisit | None
+) -> tuple[_Found, Mask]:
+    """From one factor, or one spectrum if the penalties differ. It marks doubtful standard errors."""
     moments, columns = problem.plain.moments, problem.plain.working_columns
     if np.ptp(ridges):
         if spectrum is None or len(spectrum.values) < moments.width:
@@ -106,14 +108,16 @@ def _together(problem: SummedProblem, ridges: Floats, spectrum: Spectrum | None)
         with one_blas_thread():
             working, error = solve_each(moments, spectrum, problem.penalty, ridges)
         df, unit_errors = spectrum.df(ridges), spectrum.unit_errors(columns, ridges)
+        doubtful = spectrum.doubtful(moments.norms[: moments.width], ridges, unit_errors)
     else:
         shared = problem.at(ridges[0], np.arange(1))
         factorization = factorization_of(shared)
         working, error = solve_alike(moments, factorization)
-        own_df, errors = df_and_errors(shared, factorization)
+        own_df, errors = df_and_errors(shared, factorization, revisit)
         df, unit_errors = np.full(len(ridges), own_df), np.tile(errors, len(ridges))
+        doubtful = np.zeros(len(ridges), bool)
     working[0] = working[0] + moments.shift[moments.width :]
-    return _Found(working, *user_coefficients(columns, working, error), unit_errors, df)
+    return _Found(working, *user_coefficients(columns, working, error), unit_errors, df), doubtful
 
 
 @dataclass(frozen=True, kw_only=True)

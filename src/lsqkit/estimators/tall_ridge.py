@@ -19,7 +19,7 @@ from lsqkit.linalg.moments import Moments
 from lsqkit.linalg.problem import Problem
 from lsqkit.linalg.row_problem import deviations_of, power_sums
 from lsqkit.linalg.rows import Rows
-from lsqkit.linalg.shrinkage import factorization_of, rank_of
+from lsqkit.linalg.shrinkage import design_root, factorization_of, rank_of
 from lsqkit.linalg.spectrum import Spectrum
 from lsqkit.linalg.updating import EarlierFit, anchored
 from lsqkit.model import Model, Saved
@@ -72,15 +72,20 @@ class TallRidge(Ridge):
         squares = left**2 if rows.precision is None else left**2 * rows.precision[:, None]
         return leverage[:, None] - squares @ shares, remainder[:, None] + squares @ shares
 
+    @np.errstate(over="ignore")
     def coef_cov(self) -> Floats:
         found = np.empty((len(self.outputs), len(self.scale), len(self.scale)))
+        root = design_root(self._problem.plain.moments)
         for problem, factorization, outputs in self._factorizations():
-            whole = factorization.sensitivity
-            covariance = whole @ whole.T
+            loadings = factorization.sensitivity
             if problem.ridge_roots is not None:
-                shrunk = whole @ (factorization.cholesky.whitener * problem.ridge_roots)
-                covariance -= shrunk @ shrunk.T
-            found[outputs] = covariance.hi
+                loadings = loadings @ (factorization.cholesky.whitener @ root.T)
+            found[outputs] = (loadings @ loadings.T).hi
+        if self.unit_errors is not None:
+            # The rows showed the standard errors a dependence too near for the sums to tell.
+            variances, known = found.diagonal(axis1=1, axis2=2), self.unit_errors.T**2
+            unknown = (known > 0) & ~np.isclose(variances, known, rtol=1e-2, atol=0)
+            found[unknown[:, :, None] | unknown[:, None, :]] = np.nan
         return found * self.noise_sd[:, None, None] ** 2
 
     def update(self, arriving: Dataset) -> Model:

@@ -12,7 +12,7 @@ from lsqkit.estimators.ridge_model import Ridge, user_coefficients
 from lsqkit.estimators.ridge_path import TOO_LARGE, decomposed, wide_path
 from lsqkit.estimators.ridge_problem import row_problem
 from lsqkit.linalg.conjugate_gradients import iterated
-from lsqkit.linalg.dual import Dual, Factored, Wide, dual_at, refined
+from lsqkit.linalg.dual import Dual, Factored, Wide, dual_at, refined, sound_errors
 from lsqkit.linalg.extended import Extended, Floats, column_norms
 from lsqkit.linalg.holdout import Components
 from lsqkit.linalg.row_problem import RowProblem, total_norms
@@ -74,7 +74,7 @@ def through_dual(gathered: Gathered, spec: Spec, with_errors: bool = True) -> Wi
         spectral = decomposed(gathered, spec)
         with one_blas_thread():
             ridges, loo_rmse, notes = wide_path(gathered, spectral).choose(auto)
-            errors = spectral.unit_errors(ridges) if with_errors else None
+            errors = sound_errors(spectral, ridges) if with_errors else None
             return _from_dual(gathered, spec, spectral, ridges, errors, loo_rmse=loo_rmse, notes=notes)
 
     ridges = spec["ridge"] if "ridge" in spec else np.zeros(len(gathered.encoder.design.outputs))
@@ -83,7 +83,7 @@ def through_dual(gathered: Gathered, spec: Spec, with_errors: bool = True) -> Wi
         dual = dual_at(Wide.of(row_problem(gathered, spec)), ridges, with_errors)
         # NumPy and SciPy each have their own BLAS, whose threads would compete. A factor uses only SciPy's.
         with nullcontext() if isinstance(dual, Factored) else one_blas_thread():
-            errors = dual.unit_errors(ridges) if with_errors else None
+            errors = sound_errors(dual, ridges) if with_errors else None
     with one_blas_thread() if threaded else nullcontext():
         return _from_dual(gathered, spec, dual, ridges, errors)
 

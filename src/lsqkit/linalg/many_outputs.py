@@ -35,15 +35,17 @@ def solve_each(
 
     # For output k, (Z'WZ + λ penalty)⁻¹ is nearly vectors diag(gains[:, k]) vectors'.
     penalised, gains = np.isfinite(spectrum.values), spectrum.gains(ridges)
-    lengths = np.where(penalised, np.hypot(spectrum.values, spectrum.base**0.5), 1.0)
-    vectors = np.where(zero, 0.0, spectrum.combine(np.diag(1 / lengths)))
-    condition = max(gains[penalised].max(initial=0.0) * lengths[penalised].max(initial=0.0) ** 2, 1.0)
-    deviations = np.sqrt(vectors**2 @ gains.max(axis=1))
-    units, reach = 1 / np.where(norms > 0, deviations, 1.0), deviations * (norms @ deviations)
-    coef, error = Extended.zeros(p, m), np.empty((p, m))
+    vectors = np.where(zero, 0.0, spectrum.directions)
+    largest = spectrum.values[penalised].max(initial=0.0) ** 2 + spectrum.base
+    condition = max(gains[penalised].max(initial=0.0) * largest, 1.0)
+    squares, coef, error = vectors**2, Extended.zeros(p, m), np.empty((p, m))
 
     def solve(outputs: slice) -> None:
         cross, pull = moments.gram[:p, p:][:, outputs].copy(), penalty[:, None] * ridges[outputs]
+        # Off its diagonal, the inverse has |C_jk| ≤ sizes_j deviations_k. A dwarfed term's size is small.
+        deviations = np.sqrt(squares @ gains[:, outputs])
+        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
+            sizes = np.fmin(deviations, norms[:, None] / pull.hi)
 
         def correct(gradient: Floats) -> Floats:
             return np.asarray(vectors @ (gains[:, outputs] * (vectors.T @ gradient)))
@@ -52,13 +54,14 @@ def solve_each(
             Extended(correct(cross.hi)),
             lambda coef: (cross - (coef.T @ gram).T - coef * pull).hi,
             correct,
-            scale=units,
+            scale=1 / np.where(sizes > 0, sizes, 1.0),
             rate=min(100 * ROUNDING * p * condition, 0.5),
             negligible=np.where(zero, np.inf, 0.0),
         )
         size = output_norms[outputs] + norms @ np.abs(found.solution.hi)
+        reach = sizes * (1 + norms @ deviations)
         coef[:, outputs] = found.solution
-        error[:, outputs] = np.where(zero, 0.0, found.error + np.outer(reach, SUM_ERROR * size))
+        error[:, outputs] = np.where(zero, 0.0, found.error + reach * (SUM_ERROR * size))
 
     each_in_parallel(solve, [slice(first, first + step) for first in range(0, m, step)], p * p * step)
     return coef, error

@@ -49,12 +49,12 @@ def refine(
 
     measure  what a solution leaves of the equations, such as the gradient, in extended precision
     correct  the approximate solver, which turns that into a step
-    scale    a positive unit for each unknown, such as its column's norm; steps are compared in these
+    scale    a positive unit for each unknown or entry, such as its column's norm, in which steps are compared
     rate     a bound, if one is known, on the share of the error that a step leaves; it saves a pass
 
     The bound leaves out the rounding in `measure`, which only the caller can know.
     """
-    units, solution = scale[:, None], start
+    units, solution = scale.reshape(len(scale), -1), start
     previous = np.full(start.shape[1], np.inf)
     for _ in range(_MOST_STEPS):
         measured = measure(solution)

@@ -7,9 +7,9 @@ from functools import partial
 import numpy as np
 
 from lsqkit.linalg.cholesky import factorize
-from lsqkit.linalg.extended import ROUNDING, Extended, Floats, column_norms, side_by_side
+from lsqkit.linalg.extended import ROUNDING, Extended, Floats, column_norms
 from lsqkit.linalg.factorization import Factorization
-from lsqkit.linalg.moments import SUM_ERROR
+from lsqkit.linalg.moments import SUM_ERROR, Moments
 from lsqkit.linalg.problem import Problem, Revisit, data_error
 from lsqkit.linalg.rounded import TooHard
 from lsqkit.linalg.rounded_solve import rounded_factorization
@@ -21,8 +21,8 @@ from lsqkit.linalg.working_columns import Projection
 _CANCELLED = 1e-3
 # A residual norm this far above its noise has 12 digits.
 _AMPLE = 1e6
-# In float64, a sum that is less than this share of its terms may lack 10 digits.
-_LOST = 1e-5
+# A sum that is less than this share of its terms may lack 10 digits, in float64 and in extended precision.
+_LOST, _LOST_IN_EXTENDED = 1e-5, 1e-18
 _COLUMNS_AT_ONCE = 64
 
 
@@ -49,6 +49,12 @@ def rank_of(problem: Problem) -> int:
     return int(dpstrf((moments.gram.hi[:p, :p] / norms / norms[:, None]).T, tol=p * moments.error)[2])
 
 
+def design_root(moments: Moments) -> Extended:
+    """R with R'R = Z'WZ. A dependence that the sums cannot tell from an exact one is exact in it."""
+    p = moments.width
+    return factorize(moments.select(np.arange(p), np.arange(1)), moments.error**0.5 * moments.norms[:p]).root
+
+
 def df_and_errors(
     problem: Problem, factorization: Factorization, revisit: Revisit | None = None
 ) -> tuple[float, Floats]:
@@ -68,11 +74,11 @@ def df_and_errors(
     df = len(lengths) - float(np.vdot(rounded, rounded))
     if min(variance.min(), df / len(lengths)) > 0.1:
         return df, lengths * np.sqrt(variance)[:, None]
-    return _in_extended_precision(problem, factorization, roots, lengths)
+    return _in_extended_precision(problem, factorization, roots, lengths, revisit)
 
 
 def _in_extended_precision(
-    problem: Problem, factorization: Factorization, roots: Extended, lengths: Floats
+    problem: Problem, factorization: Factorization, roots: Extended, lengths: Floats, revisit: Revisit | None
 ) -> tuple[float, Floats]:
     whitener = factorization.cholesky.whitener
     penalty, unit = whitener * roots, factorization.sensitivity / lengths
@@ -80,10 +86,15 @@ def _in_extended_precision(
     variance = ((unit * unit).T.sum() - (shrunk * shrunk).T.sum()).hi
     df = -((penalty * penalty).sum()[:, None].sum() - float(len(lengths))).hi[0]
     shares = np.sqrt(np.maximum(variance, 0.0))
-    if (again := np.flatnonzero(variance < ROUNDING)).size:
-        # The difference has cancelled, but A⁻¹ Z'WZ A⁻¹ does not.
-        rows = side_by_side([unit[again] @ whitener, Extended(np.zeros(len(again)))]).T
-        shares[again] = problem.moments.select(np.arange(len(shares)), np.arange(1)).norms_of(rows)
+    least = max(ROUNDING, _LOST_IN_EXTENDED * factorization.condition**2)
+    if (again := np.flatnonzero(variance < least)).size:
+        # The difference has cancelled, but ‖R A⁻¹‖ does not. Only the rows show a very near dependence.
+        rows = (unit[again] @ whitener).T
+        shares[again] = column_norms((design_root(problem.moments) @ rows).hi)
+        sizes = column_norms(rows.hi * problem.moments.norms[: len(rows), None])
+        if revisit and (lost := shares[again] < _LOST_IN_EXTENDED**0.5 * sizes).any():
+            project = problem.working_columns.projection(rows[:, lost])
+            shares[again[lost]] = np.sqrt(revisit(partial(_squares, project, exact=True)))
     return max(float(df), 0.0), lengths * shares[:, None]
 
 
@@ -119,15 +130,16 @@ def _in_float64(
     # Among dependent columns that cancels too, and only the rows can tell.
     sizes = column_norms(rows * problem.moments.norms[:p, None]) ** 2
     if revisit and (lost := variance[again] < _LOST * sizes).any():
-        variance[again[lost]] = revisit(partial(_squares, columns.projection(Extended(rows[:, lost]))))
+        project = columns.projection(Extended(rows[:, lost]))
+        variance[again[lost]] = revisit(partial(_squares, project, exact=False))
     return max(p - float(whole @ penalty), 0.0), np.sqrt(np.maximum(variance, 0.0))[:, None]
 
 
-def _squares(project: Projection, rows: Rows) -> Floats:
+def _squares(project: Projection, rows: Rows, exact: bool) -> Floats:
     """The weighted sum of squares of each combination of the columns."""
     total = np.zeros(project.matrix.shape[1])
     for _, piece in rows.pieces(len(total)):
-        squares = project(piece, exact=False).hi ** 2
+        squares = project(piece, exact).hi ** 2
         total += squares.sum(axis=0) if piece.weights is None else piece.weights @ squares
     return total
 

@@ -13,7 +13,7 @@ from functools import cached_property
 
 import numpy as np
 
-from lsqkit.linalg.extended import Extended, Floats, Mask, column_norms, side_by_side
+from lsqkit.linalg.extended import ROUNDING, Extended, Floats, Mask, column_norms, side_by_side
 from lsqkit.linalg.factorization import Factorization, Whitening
 from lsqkit.linalg.moments import design_moments
 from lsqkit.linalg.orthonormal import orthonormalise
@@ -23,6 +23,8 @@ _PER_DECADE = 6
 _FEWEST, _MOST = 50, 300
 # Where the singular values span more than this, float64 leaves too few digits in the small entries of U.
 GRADED = 1e3
+# A standard error that rounding might move by more than this share is found another way.
+DOUBTFUL = 1e-7
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,20 @@ class Spectrum:
         return np.asarray(
             lengths * np.sqrt(loadings**2 @ (deviations / np.where(greatest > 0, greatest, 1)) ** 2)
         )
+
+    @cached_property
+    def directions(self) -> Floats:
+        """(p, r): V. With a component for every term, the inverse is V diag(gains) V'."""
+        lengths = np.where(np.isfinite(self.values), np.hypot(self.values, self.base**0.5), 1.0)
+        return self.combine(np.diag(1 / lengths))
+
+    def doubtful(self, norms: Floats, ridges: Floats, unit_errors: Floats) -> Mask:
+        """The penalties at which rounding in the columns, of these norms, or in the base may spoil those."""
+        used = norms > 0
+        with np.errstate(all="ignore"):
+            excess = self.directions[used] ** 2 @ self.gains(ridges) / unit_errors[used]
+            excess *= norms[used, None] + self.base / ridges / unit_errors[used]
+        return ~np.asarray((excess <= DOUBTFUL / ROUNDING).all(axis=0))
 
     @property
     def _base_shares(self) -> Floats:

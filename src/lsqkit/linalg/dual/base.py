@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lsqkit.linalg.dual.columns import Wide
-from lsqkit.linalg.extended import Floats
+from lsqkit.linalg.extended import Floats, Mask
 from lsqkit.linalg.parallel import matmul
 
 # Below _SMALL multiplications, the SVD costs little.
@@ -34,6 +34,10 @@ class Dual(ABC):
     @abstractmethod
     def unit_errors(self, ridges: Floats) -> Floats:
         """(p, penalties): the standard errors over σ."""
+
+    def doubtful(self, ridges: Floats, unit_errors: Floats) -> Mask:
+        """The penalties at which rounding may have spoilt those."""
+        return np.zeros(len(ridges), bool)
 
     def shares(self, ridges: Floats) -> Floats:
         """(r, penalties): I − H is `left` diag(shares) `left`'."""

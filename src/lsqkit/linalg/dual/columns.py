@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from lsqkit.linalg.dual.gram import ExactProducts, row_products
-from lsqkit.linalg.extended import Floats, Indices
+from lsqkit.linalg.extended import Extended, Floats, Indices
 from lsqkit.linalg.parallel import matmul
 from lsqkit.linalg.row_problem import RowProblem
 
@@ -88,11 +88,10 @@ class Wide:
             return row_products(self.dense, self.sparse)
         return np.asfortranarray((self.exact.gram.hi * self.roots * self.roots.T).T)
 
-    def with_outputs(self, outputs: Indices) -> "Wide":
-        """For some of them."""
-        problem = self.problem
-        rows = replace(problem.rows, outputs=problem.rows.observed[:, outputs])
-        return replace(self, problem=replace(problem, rows=rows, unit=problem.unit[outputs]))
+    def with_outputs(self, outputs: Extended) -> "Wide":
+        """For others, of a moderate size."""
+        rows = replace(self.problem.rows, outputs=outputs)
+        return replace(self, problem=replace(self.problem, rows=rows, unit=np.ones(outputs.shape[1])))
 
     def times(self, matrix: Floats) -> Floats:
         """B @ matrix"""

@@ -14,7 +14,7 @@ from lsqkit.linalg.dual.base import Dual, is_small, trusted_condition
 from lsqkit.linalg.dual.columns import Wide, densely
 from lsqkit.linalg.dual.gram import eigen, row_products
 from lsqkit.linalg.extended import ROUNDING, Extended, Floats, Indices, Mask, column_norms
-from lsqkit.linalg.spectrum import GRADED, Spectrum, graded_svd, polished
+from lsqkit.linalg.spectrum import DOUBTFUL, GRADED, Spectrum, graded_svd, polished
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +43,17 @@ class Decomposed(Dual):
 
     def unit_errors(self, ridges: Floats) -> Floats:
         return self.spectrum().unit_errors(self.wide.problem.working_columns, ridges)
+
+    def doubtful(self, ridges: Floats, unit_errors: Floats) -> Mask:
+        wide, explicit, squares = self.wide, self.explicit, self.values**2
+        # An explicit column's rounding counts in so far as the other columns could stand in for it.
+        spare = np.abs(1 - self.right**2 @ (1 - self.shares(ridges))) + ROUNDING
+        moved = ROUNDING * wide.column_sizes[explicit, None] * spare / (self.least + ridges)
+        sound = (moved <= DOUBTFUL * unit_errors[wide.places[explicit]] * wide.scale[explicit]).all(axis=0)
+        # The others were squared, in K.
+        largest = min(np.sum(np.delete(wide.column_sizes, explicit) ** 2), squares.max(initial=0.0))
+        sound &= ROUNDING * largest <= DOUBTFUL * (squares.min(initial=np.inf) + ridges)
+        return ~np.asarray(sound)
 
     def combine(self, amounts: Floats) -> Floats:
         coef = super().combine(amounts)

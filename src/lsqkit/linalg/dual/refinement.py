@@ -27,9 +27,24 @@ def refined(dual: Dual, ridges: Floats) -> tuple[Extended, Floats, Floats]:
         return _against_rows(dual, ridges)
     coef, error, residuals = found
     if (lacking := np.flatnonzero(~(error <= 10.0**-_WANTED_DIGITS * np.abs(coef.hi)).all(axis=0))).size:
-        again = _against_rows(replace(dual, wide=dual.wide.with_outputs(lacking)), ridges[lacking])
+        again = _for_outputs(dual, dual.wide.problem.rows.observed[:, lacking], ridges[lacking])
         coef[:, lacking], error[:, lacking], residuals[:, lacking] = again
     return found
+
+
+def sound_errors(dual: Dual, ridges: Floats) -> Floats:
+    """The `unit_errors`. Doubtful ones come from the fits of outputs that are 1 in one row and else 0."""
+    errors, wide, n = dual.unit_errors(ridges), dual.wide, len(dual.left)
+    has_residuals = (ridges > 0) | (dual.rank < n)
+    for ridge in np.unique(ridges[has_residuals & dual.doubtful(ridges, errors)]):
+        working = _for_outputs(dual, Extended(np.eye(n)), np.full(n, ridge))[0]
+        coef = wide.problem.working_columns.to_user(working)
+        errors[:, ridges == ridge] = column_norms(coef.hi.T / wide.roots)[:, None]
+    return errors
+
+
+def _for_outputs(dual: Dual, outputs: Extended, ridges: Floats) -> tuple[Extended, Floats, Floats]:
+    return _against_rows(replace(dual, wide=dual.wide.with_outputs(outputs)), ridges)
 
 
 @np.errstate(over="ignore", invalid="ignore")
