@@ -12,7 +12,7 @@ from scipy import sparse
 
 import lsqkit
 from lsqkit import limits
-from lsqkit.estimators import ridge_path, ridge_solve, route, sparse_ridge
+from lsqkit.estimators import ridge_path, ridge_solve, route, sparse_ridge, wide_ridge
 from lsqkit.estimators.postponed import Postponed
 
 CONDITIONS = [1, 1e3, 1e7, 1e14]
@@ -506,6 +506,25 @@ def test_either_side_of_the_switch_to_the_exact_products_of_wide_rows(condition,
         assert 14 <= fit.digits <= true_digits(fit.coef[:, k], truth, fit.std_error[:, k])
 
 
+@pytest.mark.parametrize("way", ["large dual"], indirect=True)
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize(
+    "size, kind", [(1e2, "Factored"), (1e5, "Refactored"), (1e6, "Refactored"), (1e8, "Decomposed")]
+)
+def test_either_side_of_the_switches_to_a_second_factor_and_an_svd(way, intercept, size, kind, monkeypatch):
+    duals, refined = [], wide_ridge.refined
+    monkeypatch.setattr(wide_ridge, "refined", lambda dual, at: duals.append(dual) or refined(dual, at))
+    X, y, w = drawn(way, 22)
+    X[:, :2] *= size
+    fit = lsqkit.fit_arrays(X, y, intercept, weights=w, ridge=0.5)
+    truth = exact.solve(exact.with_intercept(X) if intercept else X, y, w, [0] * intercept + [0.5] * 13)
+    assert type(duals[0]).__name__ == kind
+    assert fit.digits == 15 == true_digits(fit.coef, truth, fit.std_error)
+    assert fit.rank == len(X)
+    close(fit.std_error, fit.statistics()["sigma"][0] * unit_errors(truth, w), 1e-9)
+    close(fit.statistics()["df_resid"][0], len(X) - float(sum(truth.hat)), 1e-9)
+
+
 def test_an_output_that_the_products_leave_too_few_digits_is_refined_against_the_rows(monkeypatch):
     monkeypatch.setattr("lsqkit.linalg.dual.outputs.SUM_ERROR", 1e-16)
     X, y, _ = drawn("dual", 18)
@@ -527,8 +546,9 @@ def test_wide_standard_errors_in_any_layout(shape, order):
     assert fit.rank == shape[0]
 
 
-def test_repeated_rows_lower_the_rank_of_a_large_wide_fit():
-    X = np.random.default_rng(20).standard_normal((120, 200))
+@pytest.mark.parametrize("size", [1, 1e3])
+def test_repeated_rows_lower_the_rank_of_a_large_wide_fit(size):
+    X = np.random.default_rng(20).standard_normal((120, 200)) * size
     X[7] = X[3]
     assert lsqkit.fit_arrays(X, X[:, 0], ridge=50.0).rank == 119
 

@@ -30,6 +30,12 @@ def dense(seed: int, rows: int, columns: int, outputs: int = 1, correlated: bool
     return X, (X @ signal + rng.standard_normal((rows, outputs))).squeeze()
 
 
+def spectra(seed: int, rows: int, columns: int) -> tuple[Any, Any]:
+    """Each column is nearly its neighbour, so the dual is ill-conditioned."""
+    X, y = dense(seed, rows, columns)
+    return X.cumsum(axis=1), y
+
+
 def scattered(
     seed: int, rows: int, columns: int, skewed: bool = False, indicators: bool = False
 ) -> tuple[Any, Any]:
@@ -137,3 +143,5 @@ def jobs(rng: np.random.Generator) -> Iterator[Job]:
     for sizes, options in ((300_000, 60_000), {"indicators": True}), ((7000, 60_000), {}):
         name, data = drawn(scattered, *sizes, **options)
         yield from through_arrays(f"Ridge, sparse, {name}", data, 1, 0.5)
+    name, data = drawn(spectra, 1000, 6000)
+    yield from through_arrays(f"Ridge, wide spectra, {name}", data, 1.5, 0.7)

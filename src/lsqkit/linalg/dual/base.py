@@ -6,8 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from lsqkit.linalg.dual.columns import Wide
-from lsqkit.linalg.extended import Floats, Mask
+from lsqkit.linalg.extended import ROUNDING, Floats, Indices, Mask
 from lsqkit.linalg.parallel import matmul
+from lsqkit.linalg.spectrum import DOUBTFUL
 
 # Below _SMALL multiplications, the SVD costs little.
 _TRUSTED, _TRUSTED_IF_SMALL, _SMALL = 1e8, 1e5, 1e8
@@ -27,9 +28,9 @@ class Dual(ABC):
     least: float
     rate: float
 
-    @abstractmethod
     def gains(self, ridges: Floats) -> Floats:
-        """(r, penalties)"""
+        """(r, penalties). A factor serves one penalty, and needs none."""
+        return np.ones((self.left.shape[1], len(ridges)))
 
     @abstractmethod
     def unit_errors(self, ridges: Floats) -> Floats:
@@ -38,6 +39,16 @@ class Dual(ABC):
     def doubtful(self, ridges: Floats, unit_errors: Floats) -> Mask:
         """The penalties at which rounding may have spoilt those."""
         return np.zeros(len(ridges), bool)
+
+    def spoilt(self, columns: Indices, kept: Floats, ridges: Floats, unit_errors: Floats) -> Mask:
+        """`doubtful` for some of B's columns, each of which would keep that share of a coefficient of 1.
+
+        A column's rounding counts in so far as the others can stand in for it.
+        """
+        wide, spare = self.wide, np.abs(1 - kept) + ROUNDING
+        moved = ROUNDING * wide.column_sizes[columns, None] * spare / (self.least + ridges)
+        allowed = DOUBTFUL * unit_errors[wide.places[columns]] * wide.scale[columns]
+        return ~np.asarray((moved <= allowed).all(axis=0))
 
     def shares(self, ridges: Floats) -> Floats:
         """(r, penalties): I − H is `left` diag(shares) `left`'."""

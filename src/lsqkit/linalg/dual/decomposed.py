@@ -45,15 +45,11 @@ class Decomposed(Dual):
         return self.spectrum().unit_errors(self.wide.problem.working_columns, ridges)
 
     def doubtful(self, ridges: Floats, unit_errors: Floats) -> Mask:
-        wide, explicit, squares = self.wide, self.explicit, self.values**2
-        # An explicit column's rounding counts in so far as the other columns could stand in for it.
-        spare = np.abs(1 - self.right**2 @ (1 - self.shares(ridges))) + ROUNDING
-        moved = ROUNDING * wide.column_sizes[explicit, None] * spare / (self.least + ridges)
-        sound = (moved <= DOUBTFUL * unit_errors[wide.places[explicit]] * wide.scale[explicit]).all(axis=0)
-        # The others were squared, in K.
-        largest = min(np.sum(np.delete(wide.column_sizes, explicit) ** 2), squares.max(initial=0.0))
-        sound &= ROUNDING * largest <= DOUBTFUL * (squares.min(initial=np.inf) + ridges)
-        return ~np.asarray(sound)
+        kept, squares = self.right**2 @ (1 - self.shares(ridges)), self.values**2
+        # The columns that are not explicit were squared, in K.
+        largest = min(np.sum(np.delete(self.wide.column_sizes, self.explicit) ** 2), squares.max(initial=0.0))
+        buried: Mask = ROUNDING * largest > DOUBTFUL * (squares.min(initial=np.inf) + ridges)
+        return buried | self.spoilt(self.explicit, kept, ridges, unit_errors)
 
     def combine(self, amounts: Floats) -> Floats:
         coef = super().combine(amounts)

@@ -8,13 +8,16 @@ import numpy as np
 from lsqkit import _kernel
 from lsqkit.linalg.dual.base import Dual, trusted_condition
 from lsqkit.linalg.dual.columns import Wide
-from lsqkit.linalg.dual.gram import NULL, projected_gram
+from lsqkit.linalg.dual.gram import NULL, apart_from, projected_gram
+from lsqkit.linalg.dual.refactored import refactored
 from lsqkit.linalg.extended import ROUNDING, Floats, column_norms
 from lsqkit.linalg.parallel import in_parallel
 from lsqkit.linalg.rounded import mirror
 
 # A quadratic form that is less than this share of its terms is found another way.
 _CANCELLED = 1e-5
+# Up to this condition number, a float64 factor is near enough for a second one to mend.
+_SOUND = 1e14
 _TINY = 1e-280
 _COLUMNS_AT_ONCE = 2048
 
@@ -28,9 +31,6 @@ class Factored(Dual):
 
     inverse: Floats | None
     along_free: Floats
-
-    def gains(self, ridges: Floats) -> Floats:
-        return np.ones((self.left.shape[1], len(ridges)))
 
     def solve(self, matrix: Floats, ridges: Floats) -> Floats:
         return super().solve(matrix, ridges) if self.inverse is None else self.inverse @ matrix
@@ -51,8 +51,8 @@ class Factored(Dual):
         return np.broadcast_to(errors[:, None], (len(errors), len(ridges)))
 
 
-def factored(wide: Wide, ridge: float, with_errors: bool) -> Factored | None:
-    """None if the factor cannot be trusted."""
+def factored(wide: Wide, ridge: float, with_errors: bool) -> Dual | None:
+    """None if no factor can be trusted."""
     from scipy.linalg import blas, lapack
 
     n, free = wide.basis.shape
@@ -62,16 +62,15 @@ def factored(wide: Wide, ridge: float, with_errors: bool) -> Factored | None:
     root, failed = lapack.dpotrf(root, overwrite_a=True)
     if failed:
         return None
-    left = lapack.dtrtri(root, overwrite_c=True)[0]
-    inverse = lapack.dlauum(left)[0] if with_errors else None
-    if free:
-        overlap = np.einsum("ik,ij->kj", wide.basis, left)
-        left = blas.dgemm(-1.0, wide.basis, overlap, 1.0, left, overwrite_c=True)
+    first = lapack.dtrtri(root, overwrite_c=True)[0]
+    left = apart_from(wide.basis, first)
     trace = float(blas.ddot(left.ravel("F"), left.ravel("F")))
     condition = (largest + ridge) * trace / max(1.0, ridge * trace)
-    if not condition <= trusted_condition(wide):
-        return None
+    if not condition <= (trusted := trusted_condition(wide)):
+        can_mend = wide.sparse is None and condition <= min(trusted**2, _SOUND)
+        return refactored(wide, ridge, first, largest) if can_mend else None
 
+    inverse = lapack.dlauum(first, overwrite_c=bool(free))[0] if with_errors else None
     if inverse is not None:
         if free:
             inverse = blas.dsyrk(-1 / (largest + ridge), wide.basis, 1.0, inverse, overwrite_c=True)

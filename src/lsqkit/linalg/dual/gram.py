@@ -98,6 +98,15 @@ def projected_gram(basis: Floats, gram: Floats, sign: int) -> Projected:
     return Projected(blas.dsyr2k(-1.0, basis, moved, 1.0, gram, overwrite_c=True), largest, along_free)
 
 
+def apart_from(basis: Floats, matrix: Floats) -> Floats:
+    """The matrix less its projection on the basis. It is not copied if the basis is empty."""
+    from scipy.linalg.blas import dgemm
+
+    if not basis.size:
+        return matrix
+    return np.asarray(dgemm(-1.0, basis, np.einsum("ik,ij->kj", basis, matrix), 1.0, matrix))
+
+
 def eigen(basis: Floats, gram: Floats) -> tuple[Floats, Floats, float]:
     """The eigenvalues and vectors of the `projected_gram` but for the free terms', and its bound."""
     from scipy.linalg import eigh
