@@ -70,8 +70,9 @@ def factored(wide: Wide, ridge: float, with_errors: bool) -> Dual | None:
         can_mend = wide.sparse is None and condition <= min(trusted**2, _SOUND)
         return refactored(wide, ridge, first, largest) if can_mend else None
 
-    inverse = lapack.dlauum(first, overwrite_c=bool(free))[0] if with_errors else None
-    if inverse is not None:
+    inverse = None
+    if with_errors:
+        inverse = lapack.dlauum(first)[0]
         if free:
             inverse = blas.dsyrk(-1 / (largest + ridge), wide.basis, 1.0, inverse, overwrite_c=True)
         mirror(inverse)
