@@ -475,6 +475,33 @@ def test_a_covariance_that_the_sums_cannot_tell_is_null():
     assert np.flatnonzero(unknown).tolist() == [1, 2, 3, 4]
 
 
+def test_an_update_gives_no_standard_error_that_the_old_sums_cannot_tell(tmp_path):
+    X, y, _ = drawn("exact sums", 21)
+    _with_a_total(X, whole=False)
+    fit = lsqkit.fit_arrays(X[:20], y[:20], ridge=1e-4).update(X[20:25], y[20:25])
+    fit.save(tmp_path / "model.json")
+    fit = lsqkit.load(tmp_path / "model.json").update(X[25:], y[25:])
+    truth = exact.solve(exact.with_intercept(X), y, ridge=[0] + [1e-4] * X.shape[1])
+    known = np.isfinite(fit.std_error)
+    assert np.flatnonzero(~known).tolist() == [1, 2, 3, 4]
+    close(fit.std_error[known], fit.statistics()["sigma"][0] * unit_errors(truth)[known], 1e-9)
+    assert "standard errors are unknown" in " ".join(fit.notes)
+    assert np.isnan(fit.coef_cov[1]).all()
+
+
+def test_an_update_sees_a_rounded_total_among_its_new_rows_and_levels():
+    X, y, _ = drawn("exact sums", 21)
+    _with_a_total(X[:20], whole=True)
+    _with_a_total(X[20:], whole=False)
+    groups = np.array(["a", "c"] * 10 + ["b", "c"] * 5)
+    table = pl.from_numpy(X, orient="row").with_columns(g=groups, y=y)
+    fit = lsqkit.fit("y ~ .", table[:20], ridge=1e-4).update(table[20:])
+    levels = [name[2] for name in fit.terms if name.startswith("g[")]
+    design = exact.with_intercept(np.c_[X, groups[:, None] == levels])
+    truth = exact.solve(design, y, ridge=[0] + [1e-4] * (len(fit.coef) - 1))
+    close(fit.std_error, fit.statistics()["sigma"][0] * unit_errors(truth), 1e-9)
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_digits_allow_for_a_column_beyond_extended_precision(seed):
     rng = np.random.default_rng(seed)
@@ -563,3 +590,18 @@ def test_long_sums_of_a_repeated_value_keep_the_standard_errors(monkeypatch):
     counts = np.bincount(levels).astype(float)
     truth = exact.solve(exact.with_intercept(0.1 * np.eye(3)), np.zeros(3), counts, [0] + [0.01] * 3)
     close(fit.std_error, fit.statistics()["sigma"][0] * unit_errors(truth, counts), 1e-10)
+
+
+@pytest.mark.usefixtures("variant")
+@pytest.mark.parametrize("size", [1e-18, 1e4, 1e6, 3e6])
+def test_groups_and_windows_keep_the_standard_errors_of_parts_and_their_total(size):
+    rng = np.random.default_rng(23)
+    X, y = rng.standard_normal((30, 5)) * [size, size, size, 0, 1], rng.standard_normal(30)
+    X[:, 3] = X[:, :3].sum(axis=1)
+    table = pl.from_numpy(X, list("abcde"), orient="row").with_columns(y=y, g=0)
+    truth = exact.solve(exact.with_intercept(X), y, ridge=[0] + [1] * 5)
+    expected = unit_errors(truth) * float(sum(e * e for e in truth.residuals) / (30 - sum(truth.hat))) ** 0.5
+    formula = "y ~ a + b + c + d + e"
+    close(lsqkit.fit_by(formula, table, by="g", ridge=1.0).coefficients()["std_error"], expected, 1e-9)
+    window = lsqkit.rolling(formula, table, window=30, ridge=1.0)["std_error"][29]
+    close(list(window.values()), expected, 1e-9)

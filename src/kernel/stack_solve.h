@@ -50,10 +50,12 @@ class StackSolver : StackFactor {
     }
 
     // With A = Z'WZ + P, df is tr(I − A⁻¹P) and the covariance over σ² is A⁻¹ − A⁻¹PA⁻¹.
+    // The spread is NaN where that difference keeps under about 10 digits.
     void measure_shrunk_spread() {
         Cell df = exactly(splat(double(p)));
         for (Index i = 0; i < p; ++i) {
             Cell variance{};
+            Vector least = splat(0);
             for (Index k = 0; k < p; ++k) {
                 const Cell* rows = whitener + greatest(i, k) * p;
                 const Cell entry = dot(rows + i, p, rows + k, p, p - greatest(i, k));
@@ -61,11 +63,21 @@ class StackSolver : StackFactor {
                 variance = minus_product(variance, shrunk, entry);
                 if (k != i) continue;
                 variance = loose_sum(variance, entry);
+                least = splat(1e-22) * condition * condition * entry.hi;
                 df = loose_sum(df, negated(shrunk));
             }
-            spread_[i] = square_root(greater(tidied(variance).hi, splat(0)));
+            const Vector square = tidied(variance).hi, spread = square_root(greater(square, splat(0)));
+            const Vector checked = if_greater(square, least, spread, splat(NAN));
+            spread_[i] = if_greater(own_square(i), splat(0), checked, spread);
         }
         df_ = greater(tidied(df).hi, splat(0));
+    }
+
+    // Positive unless column i is 0 or a free intercept takes all of it. Its variance is then truly 0.
+    Vector own_square(Index i) const {
+        const bool centred = stack.intercept && !stack.penalize_intercept && i > 0;
+        const Vector whole = gram(i, i).hi;
+        return centred ? centred_square(i) - splat(stack.resolution * stack.resolution) * whole : whole;
     }
 
     void solve_output(Index k) {

@@ -13,9 +13,9 @@ from lsqkit.estimators.ridge_problem import SummedProblem
 from lsqkit.linalg.extended import Extended, Floats, Indices, Mask
 from lsqkit.linalg.factorization import Whitening
 from lsqkit.linalg.many_outputs import solve_alike, solve_each
-from lsqkit.linalg.problem import MILD_CONDITION, Revisit
+from lsqkit.linalg.problem import MILD_CONDITION
 from lsqkit.linalg.rows import Rows
-from lsqkit.linalg.shrinkage import df_and_errors, factorization_of, residuals_of
+from lsqkit.linalg.shrinkage import SquaresAt, df_and_errors, factorization_of, residuals_of
 from lsqkit.linalg.solution import Solution
 from lsqkit.linalg.solve import solve
 from lsqkit.linalg.spectrum import Spectrum, tall_spectrum
@@ -55,13 +55,15 @@ def solved(
     spectrum: Spectrum | None,
     row_counts: RowCounts,
     dataset: Dataset | None,
+    *,
+    squares_at: SquaresAt | None,
 ) -> tuple[Solution, Floats, Floats]:
     """The solution, the effective degrees of freedom, and the standard errors over σ."""
     moments, distinct = problem.plain.moments, len(set(ridges.tolist()))
     revisit = dataset.total if dataset else None
     many = distinct > FEW_PENALTIES or (distinct == 1 and len(ridges) >= _MANY_OUTPUTS)
     if many and ridges.all() and not (moments.rounded or moments.exponent.any()):
-        found, lacking = _together(problem, ridges, spectrum, revisit)
+        found, lacking = _together(problem, ridges, spectrum, squares_at)
         lacking |= ~(found.error <= 10.0**-_WANTED_DIGITS * np.abs(found.coef)).all(axis=0)
         groups = by_penalty(ridges, ridges[lacking])
     else:
@@ -77,7 +79,9 @@ def solved(
         found.working[:, at] = solution.working
         found.coef[:, at] = solution.coef
         found.error[:, at] = solution.error
-        found.df[at], found.unit_errors[:, at] = df_and_errors(own, estimate.factorization, revisit)
+        found.df[at], found.unit_errors[:, at] = df_and_errors(
+            own, estimate.factorization, revisit, squares_at
+        )
 
     if moments.rounded and dataset:
         residuals = solution.residuals
@@ -98,7 +102,7 @@ class _Found(NamedTuple):
 
 
 def _together(
-    problem: SummedProblem, ridges: Floats, spectrum: Spectrum | None, revisit: Revisit | None
+    problem: SummedProblem, ridges: Floats, spectrum: Spectrum | None, squares_at: SquaresAt | None
 ) -> tuple[_Found, Mask]:
     """From one factor, or one spectrum if the penalties differ. It marks doubtful standard errors."""
     moments, columns = problem.plain.moments, problem.plain.working_columns
@@ -113,7 +117,7 @@ def _together(
         shared = problem.at(ridges[0], np.arange(1))
         factorization = factorization_of(shared)
         working, error = solve_alike(moments, factorization)
-        own_df, errors = df_and_errors(shared, factorization, revisit)
+        own_df, errors = df_and_errors(shared, factorization, None, squares_at)
         df, unit_errors = np.full(len(ridges), own_df), np.tile(errors, len(ridges))
         doubtful = np.zeros(len(ridges), bool)
     working[0] = working[0] + moments.shift[moments.width :]

@@ -19,9 +19,17 @@ from lsqkit.linalg.moments import Moments
 from lsqkit.linalg.problem import Problem
 from lsqkit.linalg.row_problem import deviations_of, power_sums
 from lsqkit.linalg.rows import Rows
-from lsqkit.linalg.shrinkage import design_root, factorization_of, rank_of
+from lsqkit.linalg.shrinkage import (
+    SquaresAt,
+    design_root,
+    factorization_of,
+    rank_of,
+    squares_of,
+    unit_covariance,
+)
 from lsqkit.linalg.spectrum import Spectrum
 from lsqkit.linalg.updating import EarlierFit, anchored
+from lsqkit.linalg.working_columns import Projection
 from lsqkit.model import Model, Saved
 from lsqkit.model.saved import moments_fields
 from lsqkit.option_values import Auto
@@ -29,6 +37,11 @@ from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
 from lsqkit.passes.sums import Sums
 from lsqkit.spec import Spec
+
+_UNKNOWN_ERRORS = (
+    "Some standard errors are unknown: their columns are too nearly dependent for the old rows' sums. "
+    "Fit all the rows afresh."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,30 +85,45 @@ class TallRidge(Ridge):
         squares = left**2 if rows.precision is None else left**2 * rows.precision[:, None]
         return leverage[:, None] - squares @ shares, remainder[:, None] + squares @ shares
 
-    @np.errstate(over="ignore")
+    def _unit_covariances(self) -> Iterator[tuple[Floats, Indices]]:
+        for problem, factorization, outputs in self._factorizations():
+            errors = np.nan if self.unit_errors is None else self.unit_errors[:, outputs[0]]
+            yield unit_covariance(problem, factorization, errors), outputs
+
     def coef_cov(self) -> Floats:
         found = np.empty((len(self.outputs), len(self.scale), len(self.scale)))
-        root = design_root(self._problem.plain.moments)
-        for problem, factorization, outputs in self._factorizations():
-            loadings = factorization.sensitivity
-            if problem.ridge_roots is not None:
-                loadings = loadings @ (factorization.cholesky.whitener @ root.T)
-            found[outputs] = (loadings @ loadings.T).hi
-        if self.unit_errors is not None:
-            # The rows showed the standard errors a dependence too near for the sums to tell.
-            variances, known = found.diagonal(axis1=1, axis2=2), self.unit_errors.T**2
-            unknown = (known > 0) & ~np.isclose(variances, known, rtol=1e-2, atol=0)
-            found[unknown[:, :, None] | unknown[:, None, :]] = np.nan
+        for covariance, outputs in self._unit_covariances():
+            found[outputs] = covariance
         return found * self.noise_sd[:, None, None] ** 2
+
+    @cached_property
+    def _sums_suffice(self) -> bool:
+        """Whether they tell all that the rows did of the standard errors."""
+        return not any(np.isnan(covariance).any() for covariance, _ in self._unit_covariances())
+
+    def _own_squares(self, project: Projection, positions: Indices) -> Floats:
+        """`squares_of` the rows that are gone, whose columns are now at those `positions`. NaN if unknown."""
+        moments = self.moments.widened(positions, len(project.shift))
+        moments = moments.shifted_to(np.append(project.shift, moments.shift[moments.width :]))
+        squares = column_norms((design_root(moments) @ project.matrix).hi) ** 2
+        return squares if self._sums_suffice else squares * np.nan
 
     def update(self, arriving: Dataset) -> Model:
         pull = self.solution.working * self._problem.penalty[:, None] * self.ridge
         encoder, sums = base.summed_with(self, anchored(self.moments, self.solution, pull), arriving)
-        updated = from_sums(encoder, sums, self.spec, dataset=None)
+        positions = encoder.design.relocate(self.encoder.levels, encoder.levels)
+        arriving = arriving.encoded_by(replace(arriving.encoder, levels=encoder.levels))
+
+        def squares_at(project: Projection) -> Floats:
+            old, is_more = self._own_squares(project, positions), sums.row_counts.n > self.row_counts.n
+            return old + _squares_in(arriving, project) if is_more else old
+
+        updated = from_sums(encoder, sums, self.spec, dataset=None, squares_at=squares_at)
+        if updated.unit_errors is not None and np.isnan(updated.unit_errors).any():
+            updated = replace(updated, notes=(_UNKNOWN_ERRORS,))
         if not self.moments.rounded:
             return updated
         before, after = (next(model._factorizations())[1] for model in (self, updated))
-        positions = encoder.design.relocate(self.encoder.levels, encoder.levels)
         earlier = EarlierFit(self.moments, before, self.solution, positions)
         solution = earlier.with_rounding(updated.solution, after)
         if self.spec["standardize"]:
@@ -131,7 +159,13 @@ def fit(dataset: Dataset, spec: Spec) -> TallRidge:
         return from_sums(dataset.encoder, sums, spec, dataset=dataset)
 
 
-def from_sums(encoder: Encoder, sums: Sums, spec: Spec, *, dataset: Dataset | None) -> TallRidge:
+def _squares_in(dataset: Dataset, project: Projection) -> Floats:
+    return dataset.total(partial(squares_of, project))
+
+
+def from_sums(
+    encoder: Encoder, sums: Sums, spec: Spec, *, dataset: Dataset | None, squares_at: SquaresAt | None = None
+) -> TallRidge:
     """Without the dataset, the rows cannot be read again to choose a penalty or to refine the solution."""
     problem = SummedProblem.of(sums.moments, sums.row_counts.n, encoder.columns, spec)
     if spec["standardize"] and sums.moments.rounded and dataset:
@@ -143,7 +177,10 @@ def from_sums(encoder: Encoder, sums: Sums, spec: Spec, *, dataset: Dataset | No
         assert dataset is not None
         path = tall_path(dataset, sums.row_counts, problem, ridges.least)
         (ridges, loo_rmse, notes), spectrum = path.choose(ridges), path.spectrum
-    solution, df, unit_errors = solved(problem, ridges, spectrum, sums.row_counts, dataset)
+    squares_at = partial(_squares_in, dataset) if dataset else squares_at
+    solution, df, unit_errors = solved(
+        problem, ridges, spectrum, sums.row_counts, dataset, squares_at=squares_at
+    )
     return TallRidge(
         encoder=encoder,
         spec=spec,

@@ -1,13 +1,15 @@
 """What follows from a ridge's A = Z'WZ + P²: its factor, degrees of freedom, errors and residuals."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 
 from lsqkit.linalg.cholesky import factorize
-from lsqkit.linalg.extended import ROUNDING, Extended, Floats, column_norms
+from lsqkit.linalg.extended import ROUNDING, Extended, Floats, Mask, column_norms
 from lsqkit.linalg.factorization import Factorization
 from lsqkit.linalg.moments import SUM_ERROR, Moments
 from lsqkit.linalg.problem import Problem, Revisit, data_error
@@ -16,6 +18,9 @@ from lsqkit.linalg.rounded_solve import rounded_factorization
 from lsqkit.linalg.rows import Rows
 from lsqkit.linalg.solution import Residuals
 from lsqkit.linalg.working_columns import Projection
+
+# The weighted sums of squares of some combinations of the columns, over all the rows.
+SquaresAt: TypeAlias = Callable[[Projection], Floats]
 
 # A variance that is less than this share of what it was subtracted from is found another way.
 _CANCELLED = 1e-3
@@ -55,8 +60,27 @@ def design_root(moments: Moments) -> Extended:
     return factorize(moments.select(np.arange(p), np.arange(1)), moments.error**0.5 * moments.norms[:p]).root
 
 
+def _by_root(moments: Moments, combinations: Extended) -> tuple[Extended, Mask]:
+    """R @ combinations, and which of them cancel so far that only the rows can vouch for their norms."""
+    product = design_root(moments) @ combinations
+    sizes = column_norms(combinations.hi * moments.norms[: moments.width, None])
+    return product, column_norms(product.hi) < _LOST_IN_EXTENDED**0.5 * sizes
+
+
+def unit_covariance(problem: Problem, factorization: Factorization, unit_errors: Floats | float) -> Floats:
+    """A⁻¹ Z'WZ A⁻¹. It is NaN for a term whose `unit_errors` show a dependence that the sums cannot."""
+    whole = factorization.sensitivity
+    if problem.ridge_roots is None:
+        return (whole @ whole.T).hi
+    lengths = column_norms(whole.hi.T)
+    shares, lost = _by_root(problem.moments, ((whole / lengths[:, None]) @ factorization.cholesky.whitener).T)
+    loadings = shares * lengths
+    unknown = lost & ~np.isclose(column_norms(loadings.hi), unit_errors, rtol=1e-6, atol=0)
+    return np.where(unknown | unknown[:, None], np.nan, (loadings.T @ loadings).hi)
+
+
 def df_and_errors(
-    problem: Problem, factorization: Factorization, revisit: Revisit | None = None
+    problem: Problem, factorization: Factorization, revisit: Revisit | None, squares_at: SquaresAt | None
 ) -> tuple[float, Floats]:
     """tr(I − A⁻¹P²), and in a column the roots of the diagonal of A⁻¹ − A⁻¹P²A⁻¹.
 
@@ -74,11 +98,15 @@ def df_and_errors(
     df = len(lengths) - float(np.vdot(rounded, rounded))
     if min(variance.min(), df / len(lengths)) > 0.1:
         return df, lengths * np.sqrt(variance)[:, None]
-    return _in_extended_precision(problem, factorization, roots, lengths, revisit)
+    return _in_extended_precision(problem, factorization, roots, lengths, squares_at)
 
 
 def _in_extended_precision(
-    problem: Problem, factorization: Factorization, roots: Extended, lengths: Floats, revisit: Revisit | None
+    problem: Problem,
+    factorization: Factorization,
+    roots: Extended,
+    lengths: Floats,
+    squares_at: SquaresAt | None,
 ) -> tuple[float, Floats]:
     whitener = factorization.cholesky.whitener
     penalty, unit = whitener * roots, factorization.sensitivity / lengths
@@ -88,13 +116,12 @@ def _in_extended_precision(
     shares = np.sqrt(np.maximum(variance, 0.0))
     least = max(ROUNDING, _LOST_IN_EXTENDED * factorization.condition**2)
     if (again := np.flatnonzero(variance < least)).size:
-        # The difference has cancelled, but ‖R A⁻¹‖ does not. Only the rows show a very near dependence.
+        # The difference has cancelled, but ‖R A⁻¹‖ does not.
         rows = (unit[again] @ whitener).T
-        shares[again] = column_norms((design_root(problem.moments) @ rows).hi)
-        sizes = column_norms(rows.hi * problem.moments.norms[: len(rows), None])
-        if revisit and (lost := shares[again] < _LOST_IN_EXTENDED**0.5 * sizes).any():
-            project = problem.working_columns.projection(rows[:, lost])
-            shares[again[lost]] = np.sqrt(revisit(partial(_squares, project, exact=True)))
+        product, lost = _by_root(problem.moments, rows)
+        shares[again] = column_norms(product.hi)
+        if squares_at and lost.any():
+            shares[again[lost]] = np.sqrt(squares_at(problem.working_columns.projection(rows[:, lost])))
     return max(float(df), 0.0), lengths * shares[:, None]
 
 
@@ -131,11 +158,11 @@ def _in_float64(
     sizes = column_norms(rows * problem.moments.norms[:p, None]) ** 2
     if revisit and (lost := variance[again] < _LOST * sizes).any():
         project = columns.projection(Extended(rows[:, lost]))
-        variance[again[lost]] = revisit(partial(_squares, project, exact=False))
+        variance[again[lost]] = revisit(partial(squares_of, project, exact=False))
     return max(p - float(whole @ penalty), 0.0), np.sqrt(np.maximum(variance, 0.0))[:, None]
 
 
-def _squares(project: Projection, rows: Rows, exact: bool) -> Floats:
+def squares_of(project: Projection, rows: Rows, exact: bool = True) -> Floats:
     """The weighted sum of squares of each combination of the columns."""
     total = np.zeros(project.matrix.shape[1])
     for _, piece in rows.pieces(len(total)):
