@@ -52,10 +52,10 @@ def saved_model(path: str | os.PathLike[str]) -> "Model | GroupModel":
 
 
 def _restored(content: dict[str, Any]) -> "Model | GroupModel":
-    from lsqkit.storage import version2
+    from lsqkit.storage import fields
 
     if content["kind"] != "groups":
-        return version2.model_of(content)
+        return fields.model_of(content)
     from lsqkit.many import saving
 
     return saving.model_of(content)

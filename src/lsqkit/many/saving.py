@@ -12,7 +12,7 @@ from lsqkit.many.group_model import GroupModel, Sandwiches
 from lsqkit.many.problems import stack_of
 from lsqkit.model.saved import packed, unpacked
 from lsqkit.spec import Spec
-from lsqkit.storage import version2
+from lsqkit.storage import fields
 
 
 def content_of(model: GroupModel) -> dict[str, Any]:
@@ -24,7 +24,7 @@ def content_of(model: GroupModel) -> dict[str, Any]:
     columns = zip(model.keys.kinds.items(), model.keys.parts, strict=True)
     return {
         "kind": "groups",
-        **version2.encoder_fields(model.encoder),
+        **fields.encoder_fields(model.encoder),
         "options": model.spec.options,
         "vector": model.spec.vector,
         "by": [
@@ -33,14 +33,14 @@ def content_of(model: GroupModel) -> dict[str, Any]:
         ],
         "arrays": {name: packed(values) for name, values in arrays.items()},
         "extent": model.extent,
-        "alone": [[group, version2.content_of(own)] for group, own in model.alone.items()],
+        "alone": [[group, fields.content_of(own)] for group, own in model.alone.items()],
         "notes": model.notes,
     }
 
 
 def model_of(content: dict[str, Any]) -> GroupModel:
     keys = GroupKeys.of({column["name"]: (column["kind"], column["keys"]) for column in content["by"]})
-    encoder = version2.encoder_of(content)
+    encoder = fields.encoder_of(content)
     encoder = replace(encoder, row_options=replace(encoder.row_options, by=tuple(keys.kinds)))
     spec = Spec.of(content["options"], len(encoder.design.outputs), content["vector"])
     stack, count = stack_of(encoder, spec, whole=True), len(keys)
@@ -69,6 +69,6 @@ def model_of(content: dict[str, Any]) -> GroupModel:
         extent=np.array(content["extent"], float).reshape(2, len(encoder.design.measured)),
         solved=solved,
         sandwiches=sandwiches,
-        alone={int(places[group]): version2.model_of(own) for group, own in content["alone"]},
+        alone={int(places[group]): fields.model_of(own) for group, own in content["alone"]},
         notes=tuple(content["notes"]),
     )

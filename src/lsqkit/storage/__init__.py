@@ -3,8 +3,8 @@
 import os
 
 from lsqkit.model import Model
-from lsqkit.storage import document, version2
+from lsqkit.storage import document, fields
 
 
 def save(model: Model, path: str | os.PathLike[str]) -> None:
-    document.write(version2.content_of(model), path)
+    document.write(fields.content_of(model), path)

@@ -1,4 +1,4 @@
-"""The absorbed factors of a saved model. The names written here are part of format version 2."""
+"""The absorbed factors of a saved model. The names written here are part of the format."""
 
 from typing import Any
 

@@ -15,13 +15,13 @@ from lsqkit.errors import ModelFileError
 from lsqkit.linalg.extended import Extended
 from lsqkit.model.saved import packed
 from lsqkit.option_values import Auto
-from lsqkit.storage import version1
+from lsqkit.storage import version1, version2
 
 T = TypeVar("T")
 FORMAT = "lsqkit model"
-VERSION = 2
+VERSION = 3
 # Each turns the content of one version into that of the next.
-_MIGRATIONS = {1: version1.migrated}
+_MIGRATIONS = {1: version1.migrated, 2: version2.migrated}
 
 
 def write(content: Mapping[str, Any], path: str | os.PathLike[str]) -> None:

@@ -1,4 +1,4 @@
-"""Format version 2: the fields that every kind of model has. Each kind adds its own.
+"""The current format: the fields that every kind of model has. Each kind adds its own.
 
 The names written here are the format. They stay as they are when the classes behind them change.
 """
