@@ -27,7 +27,7 @@ def main(names: list[str]) -> None:
     from threadpoolctl import threadpool_info
 
     from lsqkit import _kernel
-    from lsqkit.linalg.parallel import cores
+    from lsqkit.numerics.threads import cores
 
     packages = ("numpy", "polars", "scikit-learn", "statsmodels", "polars-ds", "pyfixest")
     blas = {pool.get("architecture") for pool in threadpool_info()} - {None}

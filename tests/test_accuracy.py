@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import lsqkit
-from lsqkit.linalg.cholesky import factorize
-from lsqkit.linalg.extended import Extended
-from lsqkit.linalg.moments import accumulate
-from lsqkit.linalg.rows import Rows
+from lsqkit.numerics.cholesky import factorize
+from lsqkit.numerics.extended import Extended
+from lsqkit.numerics.moments import accumulate
+from lsqkit.numerics.rows import Rows
 
 seeds = st.integers(0, 2**32 - 1)
 

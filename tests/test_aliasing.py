@@ -154,7 +154,7 @@ def test_update_does_not_alias_what_the_rows_determine(split):
 @pytest.mark.parametrize("sparse", [False, True])
 def test_minimum_norm_updates_on_both_sides_of_the_dual(columns, more, sparse, monkeypatch, tmp_path):
     monkeypatch.setattr("lsqkit.estimators.min_norm._WIDE", 12)
-    monkeypatch.setattr("lsqkit.linalg.updating._ROTATED_AT_ONCE", 4)
+    monkeypatch.setattr("lsqkit.solvers.updating._ROTATED_AT_ONCE", 4)
     rng = np.random.default_rng(0)
     X, y, w = (
         rng.standard_normal((7 + more, columns)) + 3,

@@ -235,7 +235,7 @@ def test_importing_loads_nothing_heavy():
         for line in subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()
     )
     assert "numpy" not in imported and not {"polars", "scipy", "matplotlib", "pandas"} & fitted
-    assert not {"lsqkit.estimators.lasso", "lsqkit.linalg.dual", "lsqkit.covariance.serial"} & fitted
+    assert not {"lsqkit.estimators.lasso", "lsqkit.solvers.dual", "lsqkit.covariance.serial"} & fitted
 
 
 def test_bounds_constraints_and_penalty_factors(run):

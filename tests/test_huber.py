@@ -8,7 +8,7 @@ from flint import fmpq
 from samples import close, noted, same_fit, table
 
 import lsqkit
-from lsqkit.linalg import huber
+from lsqkit.solvers import huber
 
 # The tuning constant and the MAD's divisor, as in MASS::rlm.
 K, QUARTILE = 1.345, 0.6745

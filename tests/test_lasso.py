@@ -79,7 +79,7 @@ def test_clusters_stay_in_one_fold():
 
 
 def test_not_converging_is_an_error(monkeypatch):
-    monkeypatch.setattr("lsqkit.linalg.lasso.active_set._ROUNDS_PER_COLUMN", 0)
+    monkeypatch.setattr("lsqkit.solvers.lasso.active_set._ROUNDS_PER_COLUMN", 0)
     with pytest.raises(lsqkit.SolveError, match="converge"):
         lsqkit.fit_arrays(*problem(3, (30, 5))[:2], lasso=1)
 

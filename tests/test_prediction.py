@@ -157,7 +157,7 @@ def test_results_in_slices_keep_their_order(monkeypatch):
 @pytest.mark.usefixtures("variant")
 def test_plain_numbers_are_predicted_exactly_from_any_container(rows, dtype, monkeypatch):
     monkeypatch.setattr("lsqkit.predict.direct._PIECE_CELLS", 640)
-    monkeypatch.setattr("lsqkit.linalg.parallel._WORTH_A_THREAD", 5000)
+    monkeypatch.setattr("lsqkit.numerics.threads._WORTH_A_THREAD", 5000)
     rng, names = np.random.default_rng(rows), list("abcdefghij")
     X, y = 1e6 + 100 * rng.random((40, 10)), rng.standard_normal(40)
     new = (1e6 + 110 * rng.random((rows, 10))).astype(dtype)

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 from scipy.sparse import random_array
 
-from lsqkit.linalg.extended import Extended, product
-from lsqkit.linalg.gradient import GRADIENT_ERROR, gradient
-from lsqkit.linalg.refinement import refine
-from lsqkit.linalg.rows import Rows, Sparse
-from lsqkit.linalg.working_columns import Projection
+from lsqkit.numerics.extended import Extended, product
+from lsqkit.numerics.gradient import GRADIENT_ERROR, gradient
+from lsqkit.numerics.refinement import refine
+from lsqkit.numerics.rows import Rows, Sparse
+from lsqkit.numerics.working_columns import Projection
 
 
 def value(extended):

@@ -43,11 +43,11 @@ def way(request, monkeypatch):
     if name == "sparse, summed later":
         monkeypatch.setattr(sparse_ridge, "_FACTOR_SPEED", 1e-5)
     if name in ("large dual", "sparse dual"):
-        monkeypatch.setattr("lsqkit.linalg.dual.base._SMALL", 0)
+        monkeypatch.setattr("lsqkit.solvers.dual.base._SMALL", 0)
     if name == "large dual":
-        monkeypatch.setattr("lsqkit.linalg.dual.gram._SMALL", 0)
+        monkeypatch.setattr("lsqkit.solvers.dual.gram._SMALL", 0)
     if name == "dual, exact products":
-        monkeypatch.setattr("lsqkit.linalg.dual.columns._FEWEST_OUTPUTS", 1)
+        monkeypatch.setattr("lsqkit.solvers.dual.columns._FEWEST_OUTPUTS", 1)
     if "iterated" in name:
         iterate(monkeypatch)
     return name
@@ -553,7 +553,7 @@ def test_either_side_of_the_switches_to_a_second_factor_and_an_svd(way, intercep
 
 
 def test_an_output_that_the_products_leave_too_few_digits_is_refined_against_the_rows(monkeypatch):
-    monkeypatch.setattr("lsqkit.linalg.dual.outputs.SUM_ERROR", 1e-16)
+    monkeypatch.setattr("lsqkit.solvers.dual.outputs.SUM_ERROR", 1e-16)
     X, y, _ = drawn("dual", 18)
     fit = lsqkit.fit_arrays(X, np.outer(y, [1, 0, 2, 3]), ridge=0.1)
     truth = exact.solve(exact.with_intercept(X), y, ridge=[0] + [0.1] * X.shape[1])

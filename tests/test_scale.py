@@ -177,7 +177,7 @@ def test_blas_gets_its_threads_back(parts):
 def test_the_blas_limit_reaches_a_library_that_is_loaded_later():
     script = """
 from threadpoolctl import threadpool_info
-from lsqkit.passes.threads import one_blas_thread
+from lsqkit.numerics.threads import one_blas_thread
 def threads():
     return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
 with one_blas_thread():

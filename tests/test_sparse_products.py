@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from lsqkit.linalg.extended import Extended
-from lsqkit.linalg.moments import accumulate
-from lsqkit.linalg.rounded import accumulate_rounded
-from lsqkit.linalg.rows import Rows, Sparse
-from lsqkit.linalg.sparse_dual import SparseDual
-from lsqkit.linalg.summary import summary_of
+from lsqkit.numerics.extended import Extended
+from lsqkit.numerics.moments import accumulate
+from lsqkit.numerics.rounded import accumulate_rounded
+from lsqkit.numerics.rows import Rows, Sparse
+from lsqkit.numerics.summary import summary_of
+from lsqkit.solvers.sparse_dual import SparseDual
 
 
 def drawn(rng, shape, density, values=True):
@@ -42,7 +42,7 @@ def test_products_keep_30_digits(shape, density, values, variant):
     "shape, density", [((2000, 40), 0.4), ((40, 140_000), 5e-5), ((3, 500), 0.1), ((5, 1), 0.5)]
 )
 def test_float64_products_agree_with_scipy(shape, density, values, variant, monkeypatch):
-    monkeypatch.setattr("lsqkit.linalg.parallel._WORTH_A_THREAD", 1000)
+    monkeypatch.setattr("lsqkit.numerics.threads._WORTH_A_THREAD", 1000)
     rng = np.random.default_rng(1)
     matrix, rows = drawn(rng, shape, density, values)
     matrix, rows = matrix[1:], rows.take(slice(1, None))
@@ -66,7 +66,7 @@ def test_float64_products_agree_with_scipy(shape, density, values, variant, monk
 
 @pytest.mark.parametrize("centred", [True, False])
 def test_the_dual_solves_the_normal_equations_unaided(centred, monkeypatch):
-    monkeypatch.setattr("lsqkit.linalg.parallel._WORTH_A_THREAD", 100)
+    monkeypatch.setattr("lsqkit.numerics.threads._WORTH_A_THREAD", 100)
     rng = np.random.default_rng(2)
     matrix, rows = drawn(rng, (60, 300), 0.05, True)
     weights, ridges, cross = rng.uniform(1, 5, 60), rng.uniform(1, 2, 300), rng.standard_normal(300)
@@ -79,7 +79,7 @@ def test_the_dual_solves_the_normal_equations_unaided(centred, monkeypatch):
 @pytest.mark.parametrize("values", [True, False])
 @pytest.mark.parametrize("width, per_row", [(1000, 12), (1001, 12), (1001, 4), (70, 30)])
 def test_sums_agree_with_scipy_whichever_way_they_are_ordered(width, per_row, values, variant, monkeypatch):
-    monkeypatch.setattr("lsqkit.linalg.parallel._WORTH_A_THREAD", 1000)
+    monkeypatch.setattr("lsqkit.numerics.threads._WORTH_A_THREAD", 1000)
     rng = np.random.default_rng(3)
     matrix, columns = drawn(rng, (400, width), per_row / width, values)
     weights, y = rng.uniform(1, 2, 400), rng.standard_normal((400, 1))

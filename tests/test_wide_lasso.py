@@ -21,10 +21,10 @@ def hold_rows(request, monkeypatch):
 
     def start():
         monkeypatch.setattr("lsqkit.estimators.lasso.suits", lambda spec, shape: True)
-        monkeypatch.setattr("lsqkit.linalg.lasso.search._FEWEST_ADMITTED", 2)
+        monkeypatch.setattr("lsqkit.solvers.lasso.search._FEWEST_ADMITTED", 2)
         if request.param == "descent":
-            monkeypatch.setattr("lsqkit.linalg.lasso.solvers._NEVER_FACTORED", 0)
-            monkeypatch.setattr("lsqkit.linalg.lasso.solvers._MOST_SWEEPS", 150)
+            monkeypatch.setattr("lsqkit.solvers.lasso.solvers._NEVER_FACTORED", 0)
+            monkeypatch.setattr("lsqkit.solvers.lasso.solvers._MOST_SWEEPS", 150)
 
     return start
 
@@ -133,8 +133,8 @@ def test_descent_settles_the_many_parallel_columns_of_very_sparse_data(binary, m
     X, y = problem(8, 300, 5000, 0.004)
     X.data = np.ceil(X.data) if binary else X.data
     expected = lsqkit.fit_arrays(X, y, lasso=0.1).predict(X)
-    monkeypatch.setattr("lsqkit.linalg.lasso.solvers._NEVER_FACTORED", 0)
-    monkeypatch.setattr("lsqkit.linalg.lasso.from_rows._from_moments", None)
+    monkeypatch.setattr("lsqkit.solvers.lasso.solvers._NEVER_FACTORED", 0)
+    monkeypatch.setattr("lsqkit.solvers.lasso.from_rows._from_moments", None)
     close(lsqkit.fit_arrays(X, y, lasso=0.1).predict(X), expected, 1e-14)
 
 

@@ -8,9 +8,9 @@ from lsqkit.absorbed import fit_within, without_leverages
 from lsqkit.covariance import choose_covariance, classical
 from lsqkit.errors import OptionError, SolveError, listing
 from lsqkit.estimators import choose_estimator
-from lsqkit.estimators.base import Estimator, blas_threads_for
-from lsqkit.linalg.moments import NotFinite
+from lsqkit.estimators.base import Estimator
 from lsqkit.model import Model, Unbiased, notes
+from lsqkit.numerics.moments import NotFinite
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.learning import learned
 from lsqkit.spec import Spec
@@ -34,9 +34,8 @@ def fit_model(dataset: Dataset, spec: Spec, estimator: Estimator | None = None) 
 
     # The covariance may take further passes. A penalised model has none.
     if isinstance(model, Unbiased):
-        with blas_threads_for(model.row_counts, model.rank):
-            rows = dataset.encoded_by(model.encoder)
-            model = model.with_covariance(lambda fitted: estimate_covariance(fitted, rows))
+        rows = dataset.encoded_by(model.encoder)
+        model = model.with_covariance(lambda fitted: estimate_covariance(fitted, rows))
 
     return _with_notes(without_leverages(model, dataset), dataset)
 

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lsqkit.fitting import update_model
-from lsqkit.linalg.extended import Floats
 from lsqkit.model import Model, Unbiased
+from lsqkit.numerics.extended import Floats
 from lsqkit.options import ColumnOption, Ordering, Plotting, Reporting, Texts, Weights, with_options
 from lsqkit.passes.dataset import Dataset
 from lsqkit.predict import direct, streams

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from lsqkit.errors import SolveError, listing
-from lsqkit.linalg.extended import Extended, Floats
 from lsqkit.model import Model, Unbiased
+from lsqkit.numerics.extended import Extended, Floats
 
 _WANTED_DIGITS = 13
 # The residuals may err by this share of their norm, whose own error is the square of that.

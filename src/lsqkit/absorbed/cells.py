@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from lsqkit import _kernel
 from lsqkit.design.within import Position, combinations
 from lsqkit.keys import KeyIndex, Keys, example_rows
-from lsqkit.linalg.extended import Extended, Floats, Indices, Mask
-from lsqkit.linalg.levels import level_totals
-from lsqkit.linalg.parallel import each_in_parallel
+from lsqkit.numerics.extended import Extended, Floats, Indices, Mask
+from lsqkit.numerics.levels import level_totals
+from lsqkit.numerics.threads import each_in_parallel
 
 # Fewer cells than this cost less to keep than to merge.
 _FEW = 1 << 14

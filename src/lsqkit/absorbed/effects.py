@@ -6,8 +6,8 @@ import polars as pl
 from lsqkit.design.within import Absorption
 from lsqkit.errors import OptionError
 from lsqkit.keys import Codes, spelt
-from lsqkit.linalg.extended import Extended, Indices, side_by_side
 from lsqkit.model import Model
+from lsqkit.numerics.extended import Extended, Indices, side_by_side
 
 
 def _components(absorption: Absorption, own: int, other: int) -> tuple[Codes, Codes]:

@@ -11,7 +11,7 @@ from lsqkit.design.formula import FormulaDesign
 from lsqkit.design.within import AbsorbedFactor, Position, labels_of
 from lsqkit.errors import DataError
 from lsqkit.keys import LabelIndex, renumbering
-from lsqkit.linalg.levels import LevelBasis
+from lsqkit.numerics.levels import LevelBasis
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
 from lsqkit.passes.row_counts import why_no_rows

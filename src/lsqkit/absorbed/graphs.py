@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from lsqkit import _kernel
 from lsqkit.absorbed.search import Map
-from lsqkit.linalg.extended import Floats
+from lsqkit.numerics.extended import Floats
 
 _MOST_STEPS = 12
 # A band may have this many entries for each edge and vertex. With fewer cells, importing SciPy costs more.

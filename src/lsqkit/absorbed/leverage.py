@@ -8,7 +8,7 @@ import numpy as np
 from lsqkit.absorbed.cells import Cells
 from lsqkit.design.within import AbsorbedFactor, Leverages, Position, combinations
 from lsqkit.keys import KeyIndex
-from lsqkit.linalg.levels import LevelBasis
+from lsqkit.numerics.levels import LevelBasis
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array

@@ -14,8 +14,8 @@ from lsqkit.batch import Batch, Labels
 from lsqkit.design.syntax import Node
 from lsqkit.design.within import AbsorbedFactor, Components, WithinDesign
 from lsqkit.keys import Codes, LabelIndex, renumbering
-from lsqkit.linalg.extended import Extended, Floats
-from lsqkit.linalg.levels import LevelBasis, level_totals
+from lsqkit.numerics.extended import Extended, Floats
+from lsqkit.numerics.levels import LevelBasis, level_totals
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
 

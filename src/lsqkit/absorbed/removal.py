@@ -16,9 +16,9 @@ from lsqkit.design.protocol import FLOAT64_ROUNDING
 from lsqkit.design.within import AbsorbedFactor, WithinDesign
 from lsqkit.errors import DataError, SolveError
 from lsqkit.keys import Codes, in_use
-from lsqkit.linalg.extended import Floats
-from lsqkit.linalg.levels import level_sums
-from lsqkit.linalg.moments import Moments, NotFinite, accumulate
+from lsqkit.numerics.extended import Floats
+from lsqkit.numerics.levels import level_sums
+from lsqkit.numerics.moments import Moments, NotFinite, accumulate
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
 

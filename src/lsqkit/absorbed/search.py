@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from lsqkit.linalg.extended import Floats
+from lsqkit.numerics.extended import Floats
 
 Map: TypeAlias = Callable[[Floats], Floats]
 # A step is quick if it leaves no more than this of the squared residual.

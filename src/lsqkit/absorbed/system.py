@@ -18,9 +18,9 @@ from lsqkit.absorbed.graphs import graph_solver
 from lsqkit.absorbed.search import Map, Search
 from lsqkit.errors import SolveError
 from lsqkit.keys import KeyIndex
-from lsqkit.linalg.extended import ROUNDING, Floats
-from lsqkit.linalg.levels import LevelBasis, level_totals
-from lsqkit.linalg.parallel import Share, in_parallel, part_of
+from lsqkit.numerics.extended import ROUNDING, Floats
+from lsqkit.numerics.levels import LevelBasis, level_totals
+from lsqkit.numerics.threads import Share, in_parallel, part_of
 
 T = TypeVar("T")
 # What float64 leaves in the equations of a column of norm 1.

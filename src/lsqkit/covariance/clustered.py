@@ -6,11 +6,11 @@ import numpy as np
 
 from lsqkit.errors import OptionError, listing
 from lsqkit.keys import Codes, joint_codes
-from lsqkit.linalg.extended import Extended, Floats
-from lsqkit.linalg.factorization import Factorization
-from lsqkit.linalg.levels import level_sums
-from lsqkit.linalg.roots import triangular_root
 from lsqkit.model import Sandwich, Unbiased
+from lsqkit.numerics.extended import Extended, Floats
+from lsqkit.numerics.factorization import Factorization
+from lsqkit.numerics.levels import level_sums
+from lsqkit.numerics.roots import triangular_root
 from lsqkit.passes.clusters import cluster_scores
 from lsqkit.passes.dataset import Dataset
 

@@ -5,11 +5,11 @@ from functools import partial
 import numpy as np
 
 from lsqkit.covariance import classical
-from lsqkit.linalg.cholesky import factorize
-from lsqkit.linalg.extended import Extended
-from lsqkit.linalg.influence import Influence
-from lsqkit.linalg.roots import safe_root
 from lsqkit.model import Sandwich, Unbiased
+from lsqkit.numerics.cholesky import factorize
+from lsqkit.numerics.extended import Extended
+from lsqkit.numerics.influence import Influence
+from lsqkit.numerics.roots import safe_root
 from lsqkit.passes.dataset import Dataset
 
 # Each squared residual is divided by this power of 1 − h.

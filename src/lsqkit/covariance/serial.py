@@ -10,11 +10,11 @@ from lsqkit.batch import Batch
 from lsqkit.covariance.clustered import NOISE
 from lsqkit.errors import OptionError, counted
 from lsqkit.keys import KeyIndex
-from lsqkit.linalg.extended import Extended, Floats, Indices
-from lsqkit.linalg.influence import Influence
-from lsqkit.linalg.roots import triangular_root
-from lsqkit.linalg.rows import Rows
 from lsqkit.model import Sandwich, Unbiased
+from lsqkit.numerics.extended import Extended, Floats, Indices
+from lsqkit.numerics.influence import Influence
+from lsqkit.numerics.roots import triangular_root
+from lsqkit.numerics.rows import Rows
 from lsqkit.passes.calendar import Calendar, Steps, calendar_of
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.row_options import RowOptions

@@ -13,7 +13,7 @@ from lsqkit.data import arrow
 from lsqkit.data.columns import to_column, to_factor
 from lsqkit.data.source import Selection, Source
 from lsqkit.errors import DataError, counted, listing
-from lsqkit.linalg.parallel import each_in_parallel
+from lsqkit.numerics.threads import each_in_parallel
 
 
 def rows_per_batch(columns: int) -> int:

@@ -16,7 +16,7 @@ from lsqkit.design.arguments import Arguments, constant
 from lsqkit.design.summaries import Extent, Learner, Quadrature
 from lsqkit.design.syntax import Node
 from lsqkit.errors import DataError
-from lsqkit.linalg.extended import Extended, Floats
+from lsqkit.numerics.extended import Extended, Floats
 
 # What one input of a basis has learned, as it is saved.
 State: TypeAlias = dict[str, list[float]]

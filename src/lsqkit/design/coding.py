@@ -21,7 +21,7 @@ from lsqkit.design.protocol import FLOAT64_ROUNDING
 from lsqkit.design.syntax import Node
 from lsqkit.design.terms import Formula
 from lsqkit.errors import listing, suggestion
-from lsqkit.linalg.extended import Extended, Indices, Mask
+from lsqkit.numerics.extended import Extended, Indices, Mask
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 from lsqkit.batch import Labels
 from lsqkit.design.arguments import BOOLEAN, constant, level_of, members_of
 from lsqkit.design.syntax import Node
-from lsqkit.linalg.extended import Extended, Floats, Mask
+from lsqkit.numerics.extended import Extended, Floats, Mask
 
 if TYPE_CHECKING:
     from lsqkit.design.expressions import Evaluator

@@ -13,7 +13,7 @@ from lsqkit.design.arguments import Arguments, level_of
 from lsqkit.design.bases import State, learn_extent
 from lsqkit.design.summaries import Learner
 from lsqkit.design.syntax import Node
-from lsqkit.linalg.extended import Floats
+from lsqkit.numerics.extended import Floats
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from lsqkit.design.calls import basis_of, inputs_of
 from lsqkit.design.expressions import OPERATORS, Evaluator
 from lsqkit.design.functions import FUNCTIONS
 from lsqkit.design.syntax import Node
-from lsqkit.linalg.extended import Extended, Operand
+from lsqkit.numerics.extended import Extended, Operand
 
 _ZERO, _ONE = Extended.of(0.0), Extended.of(1.0)
 # The derivatives of a ∘ b with respect to a and to b.

@@ -9,8 +9,8 @@ from lsqkit.design.expressions import Evaluator
 from lsqkit.design.levels import Levels
 from lsqkit.design.structure import Structure
 from lsqkit.keys import Codes
-from lsqkit.linalg.extended import Extended, Mask, side_by_side
-from lsqkit.linalg.rows import Sparse
+from lsqkit.numerics.extended import Extended, Mask, side_by_side
+from lsqkit.numerics.rows import Sparse
 
 # The columns of each numeric variable, by its index.
 Numbers: TypeAlias = dict[int, list[Extended]]

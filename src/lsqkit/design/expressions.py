@@ -18,7 +18,7 @@ from lsqkit.design.cuts import cut_of
 from lsqkit.design.functions import FUNCTIONS
 from lsqkit.design.syntax import COMPARISONS, Node
 from lsqkit.errors import DataError
-from lsqkit.linalg.extended import Extended, Mask
+from lsqkit.numerics.extended import Extended, Mask
 
 Kind: TypeAlias = Literal["number", "float32", "label", "date", "datetime", "duration"]
 UNITS = {"date": "days", "datetime": "seconds", "duration": "seconds"}

@@ -17,8 +17,8 @@ from lsqkit.design.protocol import Columns, Encoded
 from lsqkit.design.structure import Structure, structure_of
 from lsqkit.design.syntax import Node
 from lsqkit.design.terms import Formula
-from lsqkit.linalg.extended import Extended, Floats, Indices, Mask, side_by_side
-from lsqkit.linalg.rows import Rows
+from lsqkit.numerics.extended import Extended, Floats, Indices, Mask, side_by_side
+from lsqkit.numerics.rows import Rows
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 
 from lsqkit.design.arguments import Arguments
 from lsqkit.design.syntax import Node
-from lsqkit.linalg.extended import Extended, Floats
+from lsqkit.numerics.extended import Extended, Floats
 
 
 @dataclass(frozen=True)

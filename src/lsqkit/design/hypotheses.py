@@ -13,7 +13,7 @@ from lsqkit.design.parser import parse_expression
 from lsqkit.design.syntax import COMPARISONS, Node
 from lsqkit.design.term_names import TermNames, whole_term
 from lsqkit.errors import FormulaError
-from lsqkit.linalg.extended import Floats
+from lsqkit.numerics.extended import Floats
 from lsqkit.option_values import listed
 
 

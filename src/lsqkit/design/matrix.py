@@ -10,10 +10,10 @@ import numpy as np
 from lsqkit.batch import Batch, Role
 from lsqkit.design.levels import Levels
 from lsqkit.design.protocol import FLOAT32_ROUNDING, FLOAT64_ROUNDING, INTERCEPT, Columns, Encoded, Term
-from lsqkit.linalg.extended import Extended, Floats, Indices, Mask
-from lsqkit.linalg.rows import Rows, Sparse
-from lsqkit.linalg.summary import summary_of
-from lsqkit.linalg.working_columns import Layout
+from lsqkit.numerics.extended import Extended, Floats, Indices, Mask
+from lsqkit.numerics.rows import Rows, Sparse
+from lsqkit.numerics.summary import summary_of
+from lsqkit.numerics.working_columns import Layout
 
 
 @dataclass(frozen=True, eq=False)

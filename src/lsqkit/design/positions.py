@@ -10,7 +10,7 @@ from lsqkit.design.bases import State
 from lsqkit.design.levels import LevelSet
 from lsqkit.design.summaries import Learner
 from lsqkit.errors import DataError
-from lsqkit.linalg.extended import Floats
+from lsqkit.numerics.extended import Floats
 
 
 @dataclass(frozen=True)

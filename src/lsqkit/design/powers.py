@@ -10,8 +10,8 @@ from lsqkit.design.arguments import constant
 from lsqkit.design.calls import basis_of
 from lsqkit.design.coding import CodedTerm
 from lsqkit.design.syntax import Node
-from lsqkit.linalg.extended import Extended
-from lsqkit.linalg.working_columns import Centring
+from lsqkit.numerics.extended import Extended
+from lsqkit.numerics.working_columns import Centring
 
 
 def _powers(node: Node) -> Iterator[tuple[Node, int]]:

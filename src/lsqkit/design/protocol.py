@@ -6,9 +6,9 @@ from typing import Protocol
 
 from lsqkit.batch import Batch, Role
 from lsqkit.design.levels import Levels
-from lsqkit.linalg.extended import ROUNDING, Extended, Floats, Indices, Mask
-from lsqkit.linalg.rows import Rows
-from lsqkit.linalg.working_columns import Layout
+from lsqkit.numerics.extended import ROUNDING, Extended, Floats, Indices, Mask
+from lsqkit.numerics.rows import Rows
+from lsqkit.numerics.working_columns import Layout
 
 INTERCEPT = "Intercept"
 # The relative error that a column may carry from the steps that made it.

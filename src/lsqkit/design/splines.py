@@ -6,7 +6,7 @@ import numpy as np
 
 from lsqkit.design.summaries import Extent, Learner, quantiles
 from lsqkit.errors import DataError
-from lsqkit.linalg.extended import Floats
+from lsqkit.numerics.extended import Floats
 
 if TYPE_CHECKING:
     from scipy.interpolate import BSpline

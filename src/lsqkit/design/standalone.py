@@ -11,7 +11,7 @@ from lsqkit.design.expressions import Evaluator, kind_of
 from lsqkit.design.parser import parse_expression
 from lsqkit.design.reading import Header, resolved, roles_of
 from lsqkit.design.syntax import Node
-from lsqkit.linalg.extended import Floats, Mask
+from lsqkit.numerics.extended import Floats, Mask
 
 
 def expression_roles(text: str, header: Header) -> dict[str, Role]:

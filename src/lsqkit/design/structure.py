@@ -29,7 +29,7 @@ from lsqkit.design.protocol import FLOAT32_ROUNDING, FLOAT64_ROUNDING, INTERCEPT
 from lsqkit.design.reading import roles_of
 from lsqkit.design.syntax import Node
 from lsqkit.design.terms import Formula, expand
-from lsqkit.linalg.working_columns import Layout
+from lsqkit.numerics.working_columns import Layout
 
 
 @lru_cache(maxsize=32)

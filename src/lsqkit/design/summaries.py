@@ -8,7 +8,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from lsqkit.linalg.extended import Extended, Floats
+from lsqkit.numerics.extended import Extended, Floats
 
 Result = TypeVar("Result")
 # Summarises one batch of values with their counts. Summaries merge by +.

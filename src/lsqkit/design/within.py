@@ -15,9 +15,9 @@ from lsqkit.design.levels import Levels
 from lsqkit.design.protocol import Columns, Encoded
 from lsqkit.design.terms import Absorbed
 from lsqkit.keys import Codes, KeyIndex, Keys, LabelIndex, combined_keys
-from lsqkit.linalg.extended import Extended, Floats, Mask
-from lsqkit.linalg.levels import LevelBasis
-from lsqkit.linalg.rows import Rows
+from lsqkit.numerics.extended import Extended, Floats, Mask
+from lsqkit.numerics.levels import LevelBasis
+from lsqkit.numerics.rows import Rows
 
 _unknown = partial(np.empty, 0)
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from lsqkit.errors import SolveError, listing
 from lsqkit.estimators import ordinary
-from lsqkit.estimators.base import Estimator, blas_threads_for
+from lsqkit.estimators.base import Estimator
 from lsqkit.estimators.generalised import Generalised, Products, solved
-from lsqkit.linalg.extended import Extended, Floats
 from lsqkit.model import Saved
+from lsqkit.numerics.extended import Extended, Floats
 from lsqkit.passes.calendar import calendar_of
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.neighbours import summed_neighbours
@@ -46,15 +46,14 @@ def fit(dataset: Dataset, spec: Spec) -> Autoregressive:
         raise SolveError(f"The fit of {exact} leaves no residuals from which to estimate a correlation.")
     influence, rank = start.influence, start.rank
     rho, products = np.empty(len(start.outputs)), []
-    with blas_threads_for(start.row_counts, rank):
-        neighbours = summed_neighbours(
-            replace(dataset, encoder=start.encoder), influence, calendar, start.row_counts.n
-        )
-        for output in range(len(rho)):
-            own = neighbours.of_columns([*range(rank), rank + output])
-            rho[output], error = own.most_likely(influence.rounding)
-            matrix = Extended(own.products(rho[output]))
-            products.append(Products(matrix, error, own.log_determinant(rho[output])))
+    neighbours = summed_neighbours(
+        replace(dataset, encoder=start.encoder), influence, calendar, start.row_counts.n
+    )
+    for output in range(len(rho)):
+        own = neighbours.of_columns([*range(rank), rank + output])
+        rho[output], error = own.most_likely(influence.rounding)
+        matrix = Extended(own.products(rho[output]))
+        products.append(Products(matrix, error, own.log_determinant(rho[output])))
     start = replace(start, notes=start.notes + (calendar.notes if calendar else ()))
     label = "AR(1) errors" if calendar else "AR(1) errors, in row order"
     return Autoregressive(**solved(start, products, label), rho=rho)

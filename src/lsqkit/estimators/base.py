@@ -1,20 +1,17 @@
 """What an estimator declares, and the steps that those working from sums share."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 
 from lsqkit.design.protocol import Columns
 from lsqkit.errors import FormulaError, OptionError
 from lsqkit.estimators.penalties import penalty_for
-from lsqkit.linalg.extended import Floats
-from lsqkit.linalg.moments import Moments
 from lsqkit.model import Model
+from lsqkit.numerics.extended import Floats
+from lsqkit.numerics.moments import Moments
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
-from lsqkit.passes.row_counts import RowCounts
 from lsqkit.passes.sums import Summing, Sums, settled
-from lsqkit.passes.threads import one_blas_thread
 from lsqkit.spec import Spec
 
 WEIGHTS = frozenset({"weights", "sigma", "counts"})
@@ -64,11 +61,6 @@ def summed_with(model: Model, moments: Moments, arriving: Dataset) -> tuple[Enco
     sums = Summing(arriving.encoder, model.spec.output_products).over(arriving.passes, earlier)
     row_options = replace(arriving.encoder.row_options, **model.encoder.row_options.given())
     return settled(replace(model.encoder, row_options=row_options), sums.row_counts, sums.levels), sums
-
-
-def blas_threads_for(row_counts: RowCounts, width: int, outputs: int = 1) -> AbstractContextManager[None]:
-    """Where the rows far outnumber the columns, the next pass matters more than the small problem."""
-    return one_blas_thread() if row_counts.read * outputs > max(100 * width, 10_000) else nullcontext()
 
 
 def check_held_out_clusters(dataset: Dataset, spec: Spec) -> None:

@@ -9,18 +9,18 @@ import numpy as np
 
 from lsqkit.errors import OptionError, SolveError
 from lsqkit.estimators import base
-from lsqkit.linalg.cholesky import factorize
-from lsqkit.linalg.evidence import Maximum, maximised
-from lsqkit.linalg.extended import Extended, Floats, column_norms, side_by_side
-from lsqkit.linalg.problem import Estimate, Problem, data_error
-from lsqkit.linalg.rows import Rows
-from lsqkit.linalg.solution import Residuals, Solution
-from lsqkit.linalg.solve import solve
-from lsqkit.linalg.spectrum import graded_svd
-from lsqkit.linalg.working_columns import working_moments
 from lsqkit.model import Oblique, Sandwich, Saved
+from lsqkit.numerics.cholesky import factorize
+from lsqkit.numerics.extended import Extended, Floats, column_norms, side_by_side
+from lsqkit.numerics.rows import Rows
+from lsqkit.numerics.solution import Residuals, Solution
+from lsqkit.numerics.working_columns import working_moments
 from lsqkit.option_values import Auto
 from lsqkit.passes.dataset import Dataset
+from lsqkit.solvers.evidence import Maximum, maximised
+from lsqkit.solvers.problem import Estimate, Problem, data_error
+from lsqkit.solvers.solve import solve
+from lsqkit.solvers.spectrum import graded_svd
 from lsqkit.spec import Spec
 
 T = TypeVar("T")

@@ -13,18 +13,18 @@ from lsqkit.design.term_names import TermNames
 from lsqkit.errors import OptionError, counted, listing
 from lsqkit.estimators import base, ordinary
 from lsqkit.estimators.penalties import bounds_of
-from lsqkit.linalg.constrained import Restricted
-from lsqkit.linalg.extended import Floats, Indices, Mask
-from lsqkit.linalg.factorization import Whitening
-from lsqkit.linalg.problem import Problem, Revisit
-from lsqkit.linalg.restrictions import Basis, Restrictions
-from lsqkit.linalg.rows import Rows
-from lsqkit.linalg.solution import Solution
-from lsqkit.linalg.working_columns import working_moments
 from lsqkit.model import Model, Saved, Unbiased
+from lsqkit.numerics.extended import Floats, Indices, Mask
+from lsqkit.numerics.factorization import Whitening
+from lsqkit.numerics.rows import Rows
+from lsqkit.numerics.solution import Solution
+from lsqkit.numerics.working_columns import working_moments
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
 from lsqkit.passes.sums import Sums
+from lsqkit.solvers.constrained import Restricted
+from lsqkit.solvers.problem import Problem, Revisit
+from lsqkit.solvers.restrictions import Basis, Restrictions
 from lsqkit.spec import Spec
 
 # These ask what each term adds to the others.
@@ -99,8 +99,7 @@ class _Substituted(Dataset):
 
 def fit(dataset: Dataset, spec: Spec) -> Constrained:
     dataset, sums = base.summed(dataset, spec)
-    with base.blas_threads_for(sums.row_counts, sums.moments.width):
-        return _from_sums(dataset.encoder, sums, spec, dataset=dataset)
+    return _from_sums(dataset.encoder, sums, spec, dataset=dataset)
 
 
 def _from_sums(encoder: Encoder, sums: Sums, spec: Spec, *, dataset: Dataset | None) -> Constrained:

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from lsqkit.errors import SolveError
-from lsqkit.linalg.cholesky import factorize
-from lsqkit.linalg.extended import Extended, Floats
-from lsqkit.linalg.moments import Moments
 from lsqkit.model import Oblique, Sandwich, Saved, Unbiased
 from lsqkit.model.oblique import Correction, corrected
+from lsqkit.numerics.cholesky import factorize
+from lsqkit.numerics.extended import Extended, Floats
+from lsqkit.numerics.moments import Moments
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,16 +9,16 @@ import numpy as np
 from lsqkit.batch import Batch
 from lsqkit.errors import SolveError, listing
 from lsqkit.estimators import ordinary
-from lsqkit.estimators.base import Estimator, blas_threads_for
-from lsqkit.linalg.extended import Extended, Floats, column_norms
-from lsqkit.linalg.factorization import Whitening
-from lsqkit.linalg.huber import HuberFit, K, huber_fit, robust_weights
-from lsqkit.linalg.rows import Rows
-from lsqkit.linalg.working_columns import Projection
+from lsqkit.estimators.base import Estimator
 from lsqkit.model import Oblique, Saved, Unbiased
 from lsqkit.model.oblique import Correction, corrected
+from lsqkit.numerics.extended import Extended, Floats, column_norms
+from lsqkit.numerics.factorization import Whitening
+from lsqkit.numerics.rows import Rows
+from lsqkit.numerics.working_columns import Projection
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.scratch import scratch
+from lsqkit.solvers.huber import HuberFit, K, huber_fit, robust_weights
 from lsqkit.spec import Spec
 
 _MOST_ROUNDS = 40
@@ -69,8 +69,7 @@ def fit(dataset: Dataset, spec: Spec) -> Huber:
     start = ordinary.fit(dataset, spec)
     dataset, whiten = replace(dataset, encoder=start.encoder), start.factorization.whitening
     columns, counts = _whitened_rows(dataset, whiten, min(start.row_counts.n, start.row_counts.read))
-    with blas_threads_for(start.row_counts, start.rank):
-        found = [_fit_output(dataset, start, output, columns, counts) for output in range(len(start.outputs))]
+    found = [_fit_output(dataset, start, output, columns, counts) for output in range(len(start.outputs))]
     corrections, scale, spread = zip(*found, strict=True)
     exact = listing(name for name, each in zip(start.outputs, scale, strict=True) if not each)
     note = f"Half the rows or more fit {exact} exactly, so its scale is 0 and its tests say little."

@@ -9,15 +9,15 @@ import numpy as np
 from lsqkit.design.formula import FormulaDesign
 from lsqkit.errors import FormulaError, counted, listing
 from lsqkit.estimators import base, ordinary
-from lsqkit.linalg.extended import Extended, Floats, side_by_side
-from lsqkit.linalg.influence import Influence
-from lsqkit.linalg.problem import Estimate, Problem, data_error
-from lsqkit.linalg.rows import Rows
-from lsqkit.linalg.solution import Residuals
-from lsqkit.linalg.two_stage import Stages
-from lsqkit.linalg.working_columns import Layout, WorkingColumns, working_moments
 from lsqkit.model import Covariance, Oblique, Sandwich, Saved, Unbiased
+from lsqkit.numerics.extended import Extended, Floats, side_by_side
+from lsqkit.numerics.influence import Influence
+from lsqkit.numerics.rows import Rows
+from lsqkit.numerics.solution import Residuals
+from lsqkit.numerics.working_columns import Layout, WorkingColumns, working_moments
 from lsqkit.passes.dataset import Dataset
+from lsqkit.solvers.problem import Estimate, Problem, data_error
+from lsqkit.solvers.two_stage import Stages
 from lsqkit.spec import Spec
 
 # Staiger and Stock's rule of thumb for the first stage's F.
@@ -89,21 +89,20 @@ def fit(dataset: Dataset, spec: Spec) -> Instrumented:
     order = np.r_[:exogenous, len(columns.names) : len(wider.positions), exogenous : len(columns.names)]
     whole = Layout(wider.positions[order], layout.width, wider.rounding[order])
     problem = Problem(*working_moments(sums.moments, whole), sums.row_counts.n)
-    with base.blas_threads_for(sums.row_counts, layout.width):
-        estimate = ordinary.unpenalised(problem, sums.row_counts, dataset)
-        error = data_error(problem.moments, problem.working_columns)
-        stages = Stages(estimate, error, exogenous, len(columns.names) - exogenous)
-        if lacking := listing(np.array(columns.names)[stages.unidentified()]):
-            distinct = counted(
-                int(estimate.factorization.cholesky.kept[exogenous : -stages.instrumented].sum()),
-                "instrument",
-            )
-            raise FormulaError(
-                f"Too few instruments to identify {lacking}: {distinct} for "
-                f"{counted(stages.instrumented, 'instrumented term')}. An instrument counts only if "
-                "the other terms do not explain it, and helps only if it is related to an instrumented term."
-            )
-        solution, factorization = stages.solution(WorkingColumns(layout, problem.working_columns.shift))
+    estimate = ordinary.unpenalised(problem, sums.row_counts, dataset)
+    error = data_error(problem.moments, problem.working_columns)
+    stages = Stages(estimate, error, exogenous, len(columns.names) - exogenous)
+    if lacking := listing(np.array(columns.names)[stages.unidentified()]):
+        distinct = counted(
+            int(estimate.factorization.cholesky.kept[exogenous : -stages.instrumented].sum()),
+            "instrument",
+        )
+        raise FormulaError(
+            f"Too few instruments to identify {lacking}: {distinct} for "
+            f"{counted(stages.instrumented, 'instrumented term')}. An instrument counts only if "
+            "the other terms do not explain it, and helps only if it is related to an instrumented term."
+        )
+    solution, factorization = stages.solution(WorkingColumns(layout, problem.working_columns.shift))
     return Instrumented(
         encoder=encoder,
         spec=spec,

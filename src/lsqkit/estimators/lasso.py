@@ -13,18 +13,18 @@ from lsqkit.estimators.lasso_path import FOLDS, LassoPath
 from lsqkit.estimators.lasso_rows import HeldPath, suits
 from lsqkit.estimators.lasso_sums import SummedPath
 from lsqkit.inputs.datasets import from_arrays
-from lsqkit.linalg.extended import Extended, Floats
-from lsqkit.linalg.later_moments import LaterMoments
-from lsqkit.linalg.moments import Moments
-from lsqkit.linalg.problem import Problem
-from lsqkit.linalg.shrinkage import rank_of
-from lsqkit.linalg.working_columns import working_moments
 from lsqkit.model import Model, Penalised, Saved
 from lsqkit.model.saved import moments_fields, root_fields
+from lsqkit.numerics.extended import Extended, Floats
+from lsqkit.numerics.moments import Moments
+from lsqkit.numerics.working_columns import working_moments
 from lsqkit.option_values import Auto
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.gather import gather
 from lsqkit.passes.learning import learned
+from lsqkit.solvers.later_moments import LaterMoments
+from lsqkit.solvers.problem import Problem
+from lsqkit.solvers.shrinkage import rank_of
 from lsqkit.spec import Spec
 
 # Past this many columns, the rank would cost far more than the fit.
@@ -100,8 +100,7 @@ class LassoModel(Penalised):
 
 def fit(dataset: Dataset, spec: Spec) -> LassoModel:
     path = _path(dataset, spec)
-    with base.blas_threads_for(path.row_counts, len(path.penalty.factor)):
-        return _model(path)
+    return _model(path)
 
 
 def lasso_fits(dataset: Dataset, spec: Spec) -> LassoPath:

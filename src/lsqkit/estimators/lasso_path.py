@@ -8,15 +8,15 @@ from typing import TypeAlias
 import numpy as np
 
 from lsqkit.errors import OptionError, SolveError
-from lsqkit.linalg.extended import Floats, Indices
-from lsqkit.linalg.lasso.from_moments import Solved, not_converged
-from lsqkit.linalg.later_moments import LaterMoments
-from lsqkit.linalg.moments import Moments
-from lsqkit.linalg.penalty import Penalty
 from lsqkit.model.penalised import Trace
+from lsqkit.numerics.extended import Floats, Indices
+from lsqkit.numerics.moments import Moments
+from lsqkit.numerics.threads import each_in_parallel
 from lsqkit.passes.encoder import Encoder
 from lsqkit.passes.row_counts import RowCounts
-from lsqkit.passes.threads import thread_pool
+from lsqkit.solvers.lasso.from_moments import Solved, not_converged
+from lsqkit.solvers.later_moments import LaterMoments
+from lsqkit.solvers.penalty import Penalty
 from lsqkit.spec import Spec
 
 # Gives a fold's squared errors at falling lasso and ridge penalties, or NaN where it cannot be solved.
@@ -27,8 +27,6 @@ FOLDS = 10
 _PER_DECADE, _FEWEST_PENALTIES, _MOST_PENALTIES, _MOST_DECADES = 15, 50, 200, 40
 # The error has stopped falling once half a decade of penalties lowers it by less than this share.
 _LEVEL = 1e-3
-# Threads pay from this many columns on.
-_THREADED_COLUMNS = 50
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,10 +108,8 @@ class LassoPath(ABC):
         if len(folds) < 2:
             raise OptionError("Cross-validation needs at least 2 rows, or clusters in at least 2 folds.")
         pairs = self.pairs(output, varied)
-        if len(self.penalty.factor) < _THREADED_COLUMNS:
-            return np.asarray(np.sum([fold(*pairs) for fold in folds], axis=0))
-        with thread_pool() as pool:
-            return np.asarray(np.sum(list(pool.map(lambda fold: fold(*pairs), folds)), axis=0))
+        products = 4 * len(self.penalty.factor) ** 3
+        return np.asarray(np.sum(each_in_parallel(lambda fold: fold(*pairs), folds, products), axis=0))
 
     def cross_validated(self, output: int) -> tuple[Floats, Floats]:
         """Falling penalties, which go on while the error falls, and their errors."""

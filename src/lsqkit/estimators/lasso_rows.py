@@ -15,17 +15,17 @@ from lsqkit.errors import SolveError
 from lsqkit.estimators.lasso_path import FOLDS, Fold, LassoPath
 from lsqkit.estimators.penalties import penalty_of
 from lsqkit.keys import checksums
-from lsqkit.linalg.extended import Extended, Floats, Indices
-from lsqkit.linalg.lasso import from_rows
-from lsqkit.linalg.lasso.from_moments import Solved
-from lsqkit.linalg.lasso.held import Held
-from lsqkit.linalg.lasso.search import Search, Steps, run_together
-from lsqkit.linalg.later_moments import LaterMoments
-from lsqkit.linalg.parallel import cores
-from lsqkit.linalg.row_problem import total_norms
-from lsqkit.linalg.solution import Residuals
+from lsqkit.numerics.extended import Extended, Floats, Indices
+from lsqkit.numerics.solution import Residuals
+from lsqkit.numerics.threads import cores
 from lsqkit.passes.gather import Gathered, Shape
 from lsqkit.passes.sums import fold_shares
+from lsqkit.solvers.lasso import from_rows
+from lsqkit.solvers.lasso.from_moments import Solved
+from lsqkit.solvers.lasso.held import Held
+from lsqkit.solvers.lasso.search import Search, Steps, run_together
+from lsqkit.solvers.later_moments import LaterMoments
+from lsqkit.solvers.row_problem import total_norms
 from lsqkit.spec import Spec
 
 # For each penalty, the columns in use and their coefficients.

@@ -8,16 +8,16 @@ import numpy as np
 
 from lsqkit.estimators.lasso_path import Fold, LassoPath
 from lsqkit.estimators.penalties import penalty_for
-from lsqkit.linalg.extended import Extended, Floats, Indices, side_by_side
-from lsqkit.linalg.lasso.from_moments import Lasso, Solved, not_converged
-from lsqkit.linalg.moments import Moments
-from lsqkit.linalg.problem import Problem
-from lsqkit.linalg.shrinkage import rank_of
-from lsqkit.linalg.solution import Residuals
-from lsqkit.linalg.working_columns import WorkingColumns, working_moments
+from lsqkit.numerics.extended import Extended, Floats, Indices, side_by_side
+from lsqkit.numerics.moments import Moments
+from lsqkit.numerics.solution import Residuals
+from lsqkit.numerics.working_columns import WorkingColumns, working_moments
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
 from lsqkit.passes.sums import Sums
+from lsqkit.solvers.lasso.from_moments import Lasso, Solved, not_converged
+from lsqkit.solvers.problem import Problem
+from lsqkit.solvers.shrinkage import rank_of
 from lsqkit.spec import Spec
 
 # A training set whose columns each keep this share of their squares from the others is solved in float64.

@@ -7,12 +7,12 @@ from lsqkit import limits
 from lsqkit.design.formula import FormulaDesign
 from lsqkit.estimators import ordinary, wide_ridge
 from lsqkit.estimators.base import ERRORS, PENALTY_FORM, WEIGHTS, Estimator, summed_with
-from lsqkit.linalg.extended import Extended
-from lsqkit.linalg.updating import moments_of_root, root_of_rows
 from lsqkit.model import Model, Saved
 from lsqkit.model.saved import root_fields
+from lsqkit.numerics.extended import Extended
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.gather import gather
+from lsqkit.solvers.updating import moments_of_root, root_of_rows
 from lsqkit.spec import Spec
 
 # Past this many columns, a fit of fewer rows goes through the dual.

@@ -16,16 +16,16 @@ from lsqkit.estimators.base import (
     summed_with,
 )
 from lsqkit.estimators.route import fit_quickest
-from lsqkit.linalg.solution import Residuals
-from lsqkit.linalg.solve import Estimate, Problem, solve
-from lsqkit.linalg.updating import EarlierFit, anchored
-from lsqkit.linalg.working_columns import Projection, working_moments
 from lsqkit.model import Model, Unbiased
+from lsqkit.numerics.solution import Residuals
+from lsqkit.numerics.working_columns import Projection, working_moments
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
 from lsqkit.passes.rank_check import rechecked
 from lsqkit.passes.row_counts import RowCounts
 from lsqkit.passes.sums import Sums
+from lsqkit.solvers.solve import Estimate, Problem, solve
+from lsqkit.solvers.updating import EarlierFit, anchored
 from lsqkit.spec import Spec
 
 # From this ratio of weights on, light rows can vanish from the sums.

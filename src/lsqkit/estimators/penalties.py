@@ -8,9 +8,9 @@ import numpy as np
 from lsqkit.design.protocol import Columns
 from lsqkit.design.term_names import squeezed
 from lsqkit.errors import OptionError, suggestion
-from lsqkit.linalg.extended import Extended, Floats
-from lsqkit.linalg.moments import Moments
-from lsqkit.linalg.penalty import Penalty
+from lsqkit.numerics.extended import Extended, Floats
+from lsqkit.numerics.moments import Moments
+from lsqkit.solvers.penalty import Penalty
 from lsqkit.spec import Spec
 
 

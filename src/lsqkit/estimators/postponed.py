@@ -7,9 +7,9 @@ from functools import cached_property
 from typing import Any
 
 from lsqkit.estimators.ridge_model import Ridge
-from lsqkit.linalg.extended import Floats
-from lsqkit.linalg.rows import Rows
 from lsqkit.model import Model
+from lsqkit.numerics.extended import Floats
+from lsqkit.numerics.rows import Rows
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.executors import Passes
 from lsqkit.passes.scans import ArrayScan

@@ -8,13 +8,13 @@ import numpy as np
 
 from lsqkit.errors import SolveError
 from lsqkit.estimators.ridge_path import RidgePath, ridge_fits
-from lsqkit.linalg.extended import ROUNDING, Extended, Floats
-from lsqkit.linalg.problem import PRODUCT_ERROR
-from lsqkit.linalg.rows import Rows
-from lsqkit.linalg.working_columns import WorkingColumns
 from lsqkit.model import Penalised, Saved
+from lsqkit.numerics.extended import ROUNDING, Extended, Floats
+from lsqkit.numerics.rows import Rows
+from lsqkit.numerics.working_columns import WorkingColumns
 from lsqkit.option_values import Auto
 from lsqkit.passes.dataset import Dataset
+from lsqkit.solvers.problem import PRODUCT_ERROR
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,18 +9,13 @@ import numpy as np
 
 from lsqkit import limits
 from lsqkit.errors import LimitError, OptionError, SolveError
-from lsqkit.estimators.base import blas_threads_for, summed
+from lsqkit.estimators.base import summed
 from lsqkit.estimators.ordinary import unpenalised
 from lsqkit.estimators.ridge_problem import SummedProblem, row_problem
-from lsqkit.linalg import search
-from lsqkit.linalg.dual import Decomposed, Wide, decompose
-from lsqkit.linalg.extended import Extended, Floats, Indices
-from lsqkit.linalg.holdout import Components, Rotation, Trials, cluster_errors, compressed, row_errors
-from lsqkit.linalg.shrinkage import residuals_of
-from lsqkit.linalg.solve import Estimate, solve
-from lsqkit.linalg.spectrum import Spectrum, tall_spectrum
-from lsqkit.linalg.working_columns import WorkingColumns
 from lsqkit.model.penalised import Trace
+from lsqkit.numerics.extended import Extended, Floats, Indices
+from lsqkit.numerics.threads import one_blas_thread
+from lsqkit.numerics.working_columns import WorkingColumns
 from lsqkit.option_values import Auto
 from lsqkit.passes.clusters import held_out_errors
 from lsqkit.passes.dataset import Dataset
@@ -28,7 +23,12 @@ from lsqkit.passes.encoder import Encoder
 from lsqkit.passes.gather import Gathered, gather
 from lsqkit.passes.learning import learned
 from lsqkit.passes.row_counts import RowCounts
-from lsqkit.passes.threads import one_blas_thread
+from lsqkit.solvers import search
+from lsqkit.solvers.dual import Decomposed, Wide, decompose
+from lsqkit.solvers.holdout import Components, Rotation, Trials, cluster_errors, compressed, row_errors
+from lsqkit.solvers.shrinkage import residuals_of
+from lsqkit.solvers.solve import Estimate, solve
+from lsqkit.solvers.spectrum import Spectrum, tall_spectrum
 from lsqkit.spec import Spec
 
 TOO_LARGE = f"more than {limits.WIDE_ROWS:,} rows and {limits.COLUMNS:,} columns"
@@ -111,8 +111,7 @@ def ridge_fits(dataset: Dataset, spec: Spec) -> RidgePath:
     except LimitError as error:
         raise LimitError(f"A ridge path needs leverages, which cannot be found with {TOO_LARGE}.") from error
     problem = SummedProblem.of(sums.moments, sums.row_counts.n, dataset.encoder.columns, spec)
-    with blas_threads_for(sums.row_counts, sums.moments.width):
-        return tall_path(dataset, sums.row_counts, problem, spec["ridge"].least)
+    return tall_path(dataset, sums.row_counts, problem, spec["ridge"].least)
 
 
 def tall_path(dataset: Dataset, row_counts: RowCounts, problem: SummedProblem, least: float) -> RidgePath:

@@ -9,15 +9,15 @@ from lsqkit import limits
 from lsqkit.design.protocol import Columns
 from lsqkit.errors import DataError, LimitError, OptionError, listing
 from lsqkit.estimators.penalties import penalty_for, penalty_of
-from lsqkit.linalg.cholesky import factorize
-from lsqkit.linalg.extended import Extended, Floats, Indices
-from lsqkit.linalg.moments import Moments, accumulate
-from lsqkit.linalg.penalty import Penalty
-from lsqkit.linalg.problem import Problem, data_error
-from lsqkit.linalg.row_problem import RowProblem, deviations
-from lsqkit.linalg.rows import Rows, Sparse
-from lsqkit.linalg.working_columns import WorkingColumns, working_moments
+from lsqkit.numerics.cholesky import factorize
+from lsqkit.numerics.extended import Extended, Floats, Indices
+from lsqkit.numerics.moments import Moments, accumulate
+from lsqkit.numerics.rows import Rows, Sparse
+from lsqkit.numerics.working_columns import WorkingColumns, working_moments
 from lsqkit.passes.gather import Gathered
+from lsqkit.solvers.penalty import Penalty
+from lsqkit.solvers.problem import Problem, data_error
+from lsqkit.solvers.row_problem import RowProblem, deviations
 from lsqkit.spec import Spec
 
 # Past this, the sum of the columns' squares could overflow.

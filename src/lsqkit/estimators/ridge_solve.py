@@ -10,18 +10,18 @@ import numpy as np
 from lsqkit.estimators.ordinary import unpenalised
 from lsqkit.estimators.ridge_model import user_coefficients
 from lsqkit.estimators.ridge_problem import SummedProblem
-from lsqkit.linalg.extended import Extended, Floats, Indices, Mask
-from lsqkit.linalg.factorization import Whitening
-from lsqkit.linalg.many_outputs import solve_alike, solve_each
-from lsqkit.linalg.problem import MILD_CONDITION
-from lsqkit.linalg.rows import Rows
-from lsqkit.linalg.shrinkage import SquaresAt, df_and_errors, factorization_of, residuals_of
-from lsqkit.linalg.solution import Solution
-from lsqkit.linalg.solve import solve
-from lsqkit.linalg.spectrum import Spectrum, tall_spectrum
+from lsqkit.numerics.extended import Extended, Floats, Indices, Mask
+from lsqkit.numerics.factorization import Whitening
+from lsqkit.numerics.rows import Rows
+from lsqkit.numerics.solution import Solution
+from lsqkit.numerics.threads import one_blas_thread
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.row_counts import RowCounts
-from lsqkit.passes.threads import one_blas_thread
+from lsqkit.solvers.many_outputs import solve_alike, solve_each
+from lsqkit.solvers.problem import MILD_CONDITION
+from lsqkit.solvers.shrinkage import SquaresAt, df_and_errors, factorization_of, residuals_of
+from lsqkit.solvers.solve import solve
+from lsqkit.solvers.spectrum import Spectrum, tall_spectrum
 
 T = TypeVar("T")
 

@@ -7,9 +7,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from lsqkit.estimators.base import blas_threads_for, summed
-from lsqkit.linalg.extended import Floats
-from lsqkit.linalg.rounded import TooHard, central_shift
+from lsqkit.estimators.base import summed
+from lsqkit.numerics.extended import Floats
+from lsqkit.numerics.rounded import TooHard, central_shift
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.sums import Sums
 from lsqkit.spec import Spec
@@ -32,8 +32,7 @@ def fit_quickest(dataset: Dataset, spec: Spec, finish: Callable[[Dataset, Sums],
         settled, sums = summed(dataset, spec, shift=shift)
         if sums.moments.rounded and _has_dominant_row(sums, spec):
             raise TooHard
-        with blas_threads_for(sums.row_counts, sums.moments.width, sums.moments.outputs):
-            return finish(settled, sums)
+        return finish(settled, sums)
 
     if (shift := _rounded_shift(dataset, spec)) is not None:
         with suppress(TooHard):

@@ -11,11 +11,11 @@ from lsqkit.errors import OptionError
 from lsqkit.estimators import ordinary
 from lsqkit.estimators.base import Estimator
 from lsqkit.estimators.generalised import Generalised, Products, solved
-from lsqkit.linalg.extended import Extended, Floats, Mask, column_norms, side_by_side
-from lsqkit.linalg.influence import Influence
-from lsqkit.linalg.refinement import refine
-from lsqkit.linalg.rows import Rows
 from lsqkit.model import Saved
+from lsqkit.numerics.extended import Extended, Floats, Mask, column_norms, side_by_side
+from lsqkit.numerics.influence import Influence
+from lsqkit.numerics.refinement import refine
+from lsqkit.numerics.rows import Rows
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
 from lsqkit.spec import Spec

@@ -13,13 +13,20 @@ from lsqkit.estimators.ridge_path import tall_path
 from lsqkit.estimators.ridge_problem import SummedProblem
 from lsqkit.estimators.ridge_solve import FEW_PENALTIES, by_penalty, solved, spectrum_from
 from lsqkit.estimators.route import fit_quickest
-from lsqkit.linalg.extended import Floats, Indices, column_norms
-from lsqkit.linalg.factorization import Factorization, Whitening
-from lsqkit.linalg.moments import Moments
-from lsqkit.linalg.problem import Problem
-from lsqkit.linalg.row_problem import deviations_of, power_sums
-from lsqkit.linalg.rows import Rows
-from lsqkit.linalg.shrinkage import (
+from lsqkit.model import Model, Saved
+from lsqkit.model.saved import moments_fields
+from lsqkit.numerics.extended import Floats, Indices, column_norms
+from lsqkit.numerics.factorization import Factorization, Whitening
+from lsqkit.numerics.moments import Moments
+from lsqkit.numerics.rows import Rows
+from lsqkit.numerics.working_columns import Projection
+from lsqkit.option_values import Auto
+from lsqkit.passes.dataset import Dataset
+from lsqkit.passes.encoder import Encoder
+from lsqkit.passes.sums import Sums
+from lsqkit.solvers.problem import Problem
+from lsqkit.solvers.row_problem import deviations_of, power_sums
+from lsqkit.solvers.shrinkage import (
     SquaresAt,
     design_root,
     factorization_of,
@@ -27,15 +34,8 @@ from lsqkit.linalg.shrinkage import (
     squares_of,
     unit_covariance,
 )
-from lsqkit.linalg.spectrum import Spectrum
-from lsqkit.linalg.updating import EarlierFit, anchored
-from lsqkit.linalg.working_columns import Projection
-from lsqkit.model import Model, Saved
-from lsqkit.model.saved import moments_fields
-from lsqkit.option_values import Auto
-from lsqkit.passes.dataset import Dataset
-from lsqkit.passes.encoder import Encoder
-from lsqkit.passes.sums import Sums
+from lsqkit.solvers.spectrum import Spectrum
+from lsqkit.solvers.updating import EarlierFit, anchored
 from lsqkit.spec import Spec
 
 _UNKNOWN_ERRORS = (
@@ -155,8 +155,7 @@ def fit(dataset: Dataset, spec: Spec) -> TallRidge:
             dataset, spec, lambda data, sums: from_sums(data.encoder, sums, spec, dataset=data)
         )
     dataset, sums = base.summed(dataset, spec)
-    with base.blas_threads_for(sums.row_counts, sums.moments.width):
-        return from_sums(dataset.encoder, sums, spec, dataset=dataset)
+    return from_sums(dataset.encoder, sums, spec, dataset=dataset)
 
 
 def _squares_in(dataset: Dataset, project: Projection) -> Floats:

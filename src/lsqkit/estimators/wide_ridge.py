@@ -11,16 +11,16 @@ from lsqkit.estimators.postponed import Postponed
 from lsqkit.estimators.ridge_model import Ridge, user_coefficients
 from lsqkit.estimators.ridge_path import TOO_LARGE, decomposed, wide_path
 from lsqkit.estimators.ridge_problem import row_problem
-from lsqkit.linalg.conjugate_gradients import iterated
-from lsqkit.linalg.dual import Dual, Factored, Wide, dual_at, refined, sound_errors
-from lsqkit.linalg.extended import Extended, Floats, column_norms
-from lsqkit.linalg.holdout import Components
-from lsqkit.linalg.row_problem import RowProblem, total_norms
-from lsqkit.linalg.solution import SMALLEST, Residuals, Solution
+from lsqkit.numerics.extended import Extended, Floats, column_norms
+from lsqkit.numerics.solution import SMALLEST, Residuals, Solution
+from lsqkit.numerics.threads import one_blas_thread
 from lsqkit.option_values import Auto
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.gather import Gathered, Shape, gather
-from lsqkit.passes.threads import one_blas_thread
+from lsqkit.solvers.dual import Dual, Factored, Wide, dual_at, refined, sound_errors
+from lsqkit.solvers.holdout import Components
+from lsqkit.solvers.iterative import iterated
+from lsqkit.solvers.row_problem import RowProblem, total_norms
 from lsqkit.spec import Spec
 
 _ERROR_CELLS = 1 << 22

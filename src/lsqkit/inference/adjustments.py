@@ -5,7 +5,7 @@ import numpy as np
 from lsqkit.errors import OptionError, suggestion
 from lsqkit.inference.distributions import check_level, critical, two_sided
 from lsqkit.inference.studentized_range import tukey_critical, tukey_p
-from lsqkit.linalg.extended import Floats
+from lsqkit.numerics.extended import Floats
 
 _ADJUSTMENTS = ("tukey", "holm", "bonferroni", "none")
 

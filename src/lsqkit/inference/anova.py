@@ -13,8 +13,8 @@ from lsqkit.inference.combinations import Combinations, involves_aliased
 from lsqkit.inference.contrasts import averaged_weights
 from lsqkit.inference.distributions import f_tail
 from lsqkit.inference.tables import by_output, table
-from lsqkit.linalg.extended import Extended, Floats, column_norms
 from lsqkit.model import Sandwich, Unbiased
+from lsqkit.numerics.extended import Extended, Floats, column_norms
 
 
 def _contributions(model: Unbiased, type: int) -> list[terms.Contribution]:

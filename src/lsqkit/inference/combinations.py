@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lsqkit.linalg.extended import Extended, Floats, Indices, Mask, column_norms
-from lsqkit.linalg.rows import Sparse
 from lsqkit.model import Unbiased
+from lsqkit.numerics.extended import Extended, Floats, Indices, Mask, column_norms
+from lsqkit.numerics.rows import Sparse
 
 # How far a combination may miss an aliasing relation, relative to the terms that cancel in it.
 _SLACK = 1e-11

@@ -10,7 +10,7 @@ from lsqkit.design.coding import CodedTerm
 from lsqkit.design.formula import FormulaDesign
 from lsqkit.design.levels import Levels
 from lsqkit.design.syntax import Node
-from lsqkit.linalg.extended import Extended, Indices
+from lsqkit.numerics.extended import Extended, Indices
 from lsqkit.passes.encoder import Encoder
 
 

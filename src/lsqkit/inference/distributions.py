@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lsqkit.errors import OptionError
-from lsqkit.linalg.extended import Floats
+from lsqkit.numerics.extended import Floats
 
 
 def f_tail(f: ArrayLike, df_num: ArrayLike, df_den: ArrayLike) -> Floats:

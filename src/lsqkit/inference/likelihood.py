@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lsqkit.linalg.extended import Floats
+from lsqkit.numerics.extended import Floats
 
 
 def marginal(norm: Floats, n: Floats | int, log_precision: Floats | float, known_sd: Floats | None) -> Floats:

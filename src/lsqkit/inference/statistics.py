@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lsqkit.inference.distributions import critical, two_sided
-from lsqkit.linalg.extended import Floats
+from lsqkit.numerics.extended import Floats
 
 
 def t_tests(estimate: Floats, std_error: Floats, df: ArrayLike, level: float) -> dict[str, Floats]:

@@ -10,7 +10,7 @@ from functools import lru_cache
 import numpy as np
 
 from lsqkit.inference.distributions import critical, two_sided
-from lsqkit.linalg.extended import Floats
+from lsqkit.numerics.extended import Floats
 
 # No range of normal values reaches this with a probability that float64 can hold.
 _WIDEST = 52.0

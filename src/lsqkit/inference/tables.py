@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 from lsqkit.inference import likelihood, terms
 from lsqkit.inference.distributions import f_tail
 from lsqkit.inference.statistics import adjusted_r2, information_criteria, t_tests
-from lsqkit.linalg.extended import Floats, Indices, Mask
 from lsqkit.model import Model, Unbiased
+from lsqkit.numerics.extended import Floats, Indices, Mask
 
 
 def table(columns: Mapping[str, Any], nullable: Sequence[str] = ()) -> pl.DataFrame:

@@ -9,7 +9,7 @@ import numpy as np
 from lsqkit.batch import Batch, Column, Labels, Role, joined, joint_roles
 from lsqkit.design.lags import shifts_among, unshifted
 from lsqkit.errors import OptionError
-from lsqkit.linalg.extended import Indices
+from lsqkit.numerics.extended import Indices
 from lsqkit.passes.calendar import Calendar, distinct_times
 from lsqkit.passes.executors import Passes
 from lsqkit.passes.row_options import RowOptions

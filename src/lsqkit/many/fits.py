@@ -9,11 +9,11 @@ import numpy as np
 import polars as pl
 
 from lsqkit.errors import OptionError
-from lsqkit.linalg.extended import Floats
 from lsqkit.many import group_rows, group_tables
 from lsqkit.many.group_model import GroupModel
 from lsqkit.many.grouping import fit_groups
 from lsqkit.many.problems import prepared
+from lsqkit.numerics.extended import Floats
 from lsqkit.options import Grouping, Ordering, with_options
 from lsqkit.predict.new_data import Needs, new_rows
 from lsqkit.result import Fit

@@ -11,7 +11,7 @@ import polars as pl
 from lsqkit.batch import Batch, Column, Labels
 from lsqkit.data.columns import to_column
 from lsqkit.keys import Codes, KeyIndex, Keys, as_keys, combined_keys
-from lsqkit.linalg.extended import Indices
+from lsqkit.numerics.extended import Indices
 from lsqkit.passes.row_options import SUBSET
 
 # What a key column holds: "number", "text", "boolean" or "time", or else its levels in order.

@@ -10,15 +10,15 @@ from lsqkit.covariance import classical
 from lsqkit.design.formula import FormulaDesign
 from lsqkit.errors import SolveError
 from lsqkit.estimators import ordinary, tall_ridge
-from lsqkit.linalg.extended import Extended, Floats, Indices
-from lsqkit.linalg.moments import Moments
-from lsqkit.linalg.stack import Solved, Stack
 from lsqkit.many.group_keys import GroupKeys
 from lsqkit.many.problems import stack_of
 from lsqkit.model import Model, Sandwich, notes
+from lsqkit.numerics.extended import Extended, Floats, Indices
+from lsqkit.numerics.moments import Moments
 from lsqkit.passes.encoder import Encoder
 from lsqkit.passes.row_counts import RowCounts
 from lsqkit.passes.sums import Sums
+from lsqkit.solvers.stack import Solved, Stack
 from lsqkit.spec import Spec
 
 

@@ -10,16 +10,16 @@ import numpy as np
 from lsqkit import batch as batches
 from lsqkit.batch import Batch
 from lsqkit.keys import Codes, KeyIndex, Keys
-from lsqkit.linalg.extended import Extended, Floats, Indices, Mask
-from lsqkit.linalg.levels import level_totals
-from lsqkit.linalg.rows import Rows
-from lsqkit.linalg.stack import Stack, StackRows, sorted_by_code
 from lsqkit.many.group_keys import GroupKeys, labels_of
 from lsqkit.many.group_model import GroupModel
+from lsqkit.numerics.extended import Extended, Floats, Indices, Mask
+from lsqkit.numerics.levels import level_totals
+from lsqkit.numerics.rows import Rows
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
 from lsqkit.passes.executors import Passes
 from lsqkit.passes.row_counts import RowCounts, no_rows
+from lsqkit.solvers.stack import Stack, StackRows, sorted_by_code
 
 T = TypeVar("T")
 

@@ -7,15 +7,15 @@ from functools import partial
 import numpy as np
 
 from lsqkit.batch import Batch
-from lsqkit.linalg.extended import Extended, Floats
-from lsqkit.linalg.rows import Rows
-from lsqkit.linalg.stack import sorted_by_code
 from lsqkit.many.group_model import GroupModel
 from lsqkit.many.group_passes import Grouped
+from lsqkit.numerics.extended import Extended, Floats
+from lsqkit.numerics.rows import Rows
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
 from lsqkit.predict import streams
 from lsqkit.predict.prediction import UNDETERMINED, encodable, place
+from lsqkit.solvers.stack import sorted_by_code
 
 
 def predictions(model: GroupModel, dataset: Dataset, residuals: bool = False) -> Iterator[dict[str, Floats]]:

@@ -8,11 +8,11 @@ import numpy as np
 import polars as pl
 
 from lsqkit.inference import likelihood, tables
-from lsqkit.linalg.extended import Floats
-from lsqkit.linalg.parallel import Share, in_parallel
 from lsqkit.many import sandwiches
 from lsqkit.many.group_model import GroupModel
 from lsqkit.model import Model
+from lsqkit.numerics.extended import Floats
+from lsqkit.numerics.threads import Share, in_parallel
 from lsqkit.predict.kept import unused
 
 # A p-value takes as long as this many products in extended precision.

@@ -10,16 +10,16 @@ from lsqkit import batch as batches
 from lsqkit.batch import Batch, Partition, Scan
 from lsqkit.data.source import Selection
 from lsqkit.errors import counted, listing
-from lsqkit.linalg.extended import Floats, Indices, Mask
-from lsqkit.linalg.stack import sorted_by_code
 from lsqkit.many import sandwiches
 from lsqkit.many.group_keys import GroupKeys, kind_of
 from lsqkit.many.group_model import GroupModel
 from lsqkit.many.group_passes import Grouped, revisit, rows_of, sum_groups
 from lsqkit.many.problems import fit_alone, in_memory, stack_of, typical_sizes
 from lsqkit.model import notes
+from lsqkit.numerics.extended import Floats, Indices, Mask
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.executors import Passes
+from lsqkit.solvers.stack import sorted_by_code
 from lsqkit.spec import Spec
 
 

@@ -20,16 +20,16 @@ from lsqkit.estimators.base import check_held_out_clusters, check_terms
 from lsqkit.fitting import fit_model
 from lsqkit.inputs.datasets import from_formulas
 from lsqkit.inputs.tables import opened
-from lsqkit.linalg.extended import Extended, Floats
-from lsqkit.linalg.stack import Stack
-from lsqkit.linalg.working_columns import WorkingColumns
 from lsqkit.model import Model
+from lsqkit.numerics.extended import Extended, Floats
+from lsqkit.numerics.working_columns import WorkingColumns
 from lsqkit.options import OPTIONS, READING
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
 from lsqkit.passes.executors import Passes
 from lsqkit.passes.learning import learned
 from lsqkit.passes.row_counts import why_no_rows
+from lsqkit.solvers.stack import Stack
 from lsqkit.spec import Spec
 
 _ACCEPTED = {*READING, "executor", "subset", "time", "unit", "weights", "sigma", "counts"}

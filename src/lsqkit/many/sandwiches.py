@@ -8,14 +8,14 @@ import numpy as np
 from lsqkit.batch import Batch
 from lsqkit.covariance import clustered, robust
 from lsqkit.keys import KeyIndex, Keys
-from lsqkit.linalg.extended import Extended, Floats, Indices, Mask
-from lsqkit.linalg.levels import level_sums
-from lsqkit.linalg.moments import SUM_ERROR
-from lsqkit.linalg.stack import Stack, StackRows, sorted_by_code
 from lsqkit.many.group_model import GroupModel, Sandwiches
 from lsqkit.many.group_passes import Grouped, revisit
 from lsqkit.model.covariance import SINGULAR
+from lsqkit.numerics.extended import Extended, Floats, Indices, Mask
+from lsqkit.numerics.levels import level_sums
+from lsqkit.numerics.moments import SUM_ERROR
 from lsqkit.passes.executors import Passes
+from lsqkit.solvers.stack import Stack, StackRows, sorted_by_code
 
 _ONES = np.ones(1), None
 

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from lsqkit.keys import spelt
-from lsqkit.linalg.extended import Extended, Floats
 from lsqkit.many.group_keys import GroupKeys
 from lsqkit.many.group_model import GroupModel, Sandwiches
 from lsqkit.many.problems import stack_of
 from lsqkit.model.saved import packed, unpacked
+from lsqkit.numerics.extended import Extended, Floats
 from lsqkit.spec import Spec
 from lsqkit.storage import fields
 

@@ -2,20 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 import polars as pl
 
-from lsqkit.linalg.extended import Floats, Indices, Mask
-from lsqkit.linalg.parallel import cores
-from lsqkit.linalg.stack import Solved, Stack, StackRows
 from lsqkit.many.problems import stack_of, typical_sizes
 from lsqkit.many.window_repairs import WindowRows, repair
 from lsqkit.many.windows import Windows
+from lsqkit.numerics.extended import Floats, Indices, Mask
+from lsqkit.numerics.threads import cores, each_in_parallel
 from lsqkit.passes.encoder import Encoder, Sample
-from lsqkit.passes.threads import thread_pool
 from lsqkit.predict.prediction import encodable
+from lsqkit.solvers.stack import Solved, Stack, StackRows
 from lsqkit.spec import Spec
 
 # Windows are solved in runs of about this many, whose results stay in the cache.
@@ -66,9 +64,8 @@ def fit_windows(
     )
     # A run begins by summing its first windows whole, so it must be long beside them.
     step = max(min(32 * int(sizes.max()), -(-batch.size // cores())), _RUN)
-    with thread_pool() as pool:
-        runs = (rows[start : start + step] for start in range(0, batch.size, step))
-        parts = list(pool.map(partial(_solve, stack, weight_ratio), runs))
+    runs = range(0, batch.size, step)
+    parts = each_in_parallel(lambda start: _solve(stack, weight_ratio, rows[start : start + step]), runs)
     forecast = _column(rows, "forecast", placed.scattered(rows.fitted + placed.offset.hi))
     table = pl.concat(part.table for part in parts).insert_column(3, forecast)
     return WindowFits(table, np.concatenate([part.aliased for part in parts]))

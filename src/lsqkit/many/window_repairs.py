@@ -6,14 +6,14 @@ import numpy as np
 
 from lsqkit.batch import Batch
 from lsqkit.estimators.ridge_model import Ridge
-from lsqkit.linalg.extended import ROUNDING, Extended, Floats, Indices, Mask, column_norms, side_by_side
-from lsqkit.linalg.rows import Rows
-from lsqkit.linalg.stack import Solved, Stack, StackRows
 from lsqkit.many.problems import fit_alone, in_memory
 from lsqkit.model import Model, Unbiased
+from lsqkit.numerics.extended import ROUNDING, Extended, Floats, Indices, Mask, column_norms, side_by_side
+from lsqkit.numerics.rows import Rows
 from lsqkit.passes.encoder import Encoder, Sample
 from lsqkit.passes.row_options import RowOptions, array_key
 from lsqkit.predict.prediction import place
+from lsqkit.solvers.stack import Solved, Stack, StackRows
 from lsqkit.spec import Spec
 
 # After this many half-lives, a weight is 0 in float64.

@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 from lsqkit.batch import Batch
 from lsqkit.errors import DataError, OptionError
 from lsqkit.keys import Codes
-from lsqkit.linalg.extended import Extended, Indices
-from lsqkit.linalg.stack import sorted_by_code
 from lsqkit.many.group_keys import labels_of
+from lsqkit.numerics.extended import Extended, Indices
 from lsqkit.option_values import is_number
 from lsqkit.passes.calendar import Times, distinct_times, times_of
 from lsqkit.passes.row_options import RowOptions
+from lsqkit.solvers.stack import sorted_by_code
 
 # A number of rows, or a length of time.
 Length: TypeAlias = float | str | dt.timedelta | None

@@ -11,11 +11,11 @@ import numpy as np
 from lsqkit.design.protocol import Columns
 from lsqkit.design.within import Absorption, WithinDesign
 from lsqkit.errors import OptionError
-from lsqkit.linalg.extended import Floats, Indices, Mask
-from lsqkit.linalg.factorization import Whitening
-from lsqkit.linalg.rows import Rows
-from lsqkit.linalg.solution import Solution
 from lsqkit.model.saved import Saved
+from lsqkit.numerics.extended import Floats, Indices, Mask
+from lsqkit.numerics.factorization import Whitening
+from lsqkit.numerics.rows import Rows
+from lsqkit.numerics.solution import Solution
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
 from lsqkit.passes.row_counts import RowCounts

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lsqkit.linalg.extended import Extended, Floats, Mask, column_norms
+from lsqkit.numerics.extended import Extended, Floats, Mask, column_norms
 
 # A sandwich is singular along a direction with less than this share of its largest deviation.
 SINGULAR = 1e-10

@@ -7,10 +7,10 @@ from itertools import islice
 import numpy as np
 
 from lsqkit.errors import counted, listing
-from lsqkit.linalg.extended import Floats
 from lsqkit.model.base import Model
 from lsqkit.model.covariance import Sandwich
 from lsqkit.model.unbiased import Unbiased
+from lsqkit.numerics.extended import Floats
 from lsqkit.passes.row_counts import RowCounts
 from lsqkit.passes.row_options import RowOptions
 

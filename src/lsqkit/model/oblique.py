@@ -9,10 +9,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from lsqkit.linalg.extended import ROUNDING, Extended, Floats, Indices, column_norms, side_by_side
-from lsqkit.linalg.factorization import Whitening
-from lsqkit.linalg.solution import Residuals
 from lsqkit.model.unbiased import Unbiased
+from lsqkit.numerics.extended import ROUNDING, Extended, Floats, Indices, column_norms, side_by_side
+from lsqkit.numerics.factorization import Whitening
+from lsqkit.numerics.solution import Residuals
 
 
 @dataclass(frozen=True, kw_only=True)

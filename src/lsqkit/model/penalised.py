@@ -7,9 +7,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from lsqkit.linalg.extended import Floats, Indices
 from lsqkit.model.base import Model
 from lsqkit.model.saved import Saved
+from lsqkit.numerics.extended import Floats, Indices
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.row_counts import RowCounts
 

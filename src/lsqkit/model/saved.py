@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lsqkit.linalg.cholesky import Cholesky
-from lsqkit.linalg.extended import Extended, Floats
-from lsqkit.linalg.factorization import Factorization
-from lsqkit.linalg.moments import SUM_ERROR, Moments
-from lsqkit.linalg.working_columns import WorkingColumns
 from lsqkit.model.covariance import Sandwich
+from lsqkit.numerics.cholesky import Cholesky
+from lsqkit.numerics.extended import Extended, Floats
+from lsqkit.numerics.factorization import Factorization
+from lsqkit.numerics.moments import SUM_ERROR, Moments
+from lsqkit.numerics.working_columns import WorkingColumns
 
 
 def packed(array: NDArray[Any]) -> str:

@@ -8,14 +8,14 @@ from typing import Any, ClassVar
 import numpy as np
 
 from lsqkit.errors import OptionError
-from lsqkit.linalg.extended import Extended, Floats, Indices, Mask, column_norms
-from lsqkit.linalg.factorization import Factorization, Whitening
-from lsqkit.linalg.influence import Influence
-from lsqkit.linalg.moments import Moments
-from lsqkit.linalg.rows import Rows
 from lsqkit.model.base import Model
 from lsqkit.model.covariance import Covariance, Sandwich
 from lsqkit.model.saved import Saved, factorization_fields, moments_fields, sandwich_fields
+from lsqkit.numerics.extended import Extended, Floats, Indices, Mask, column_norms
+from lsqkit.numerics.factorization import Factorization, Whitening
+from lsqkit.numerics.influence import Influence
+from lsqkit.numerics.moments import Moments
+from lsqkit.numerics.rows import Rows
 
 
 @dataclass(frozen=True, kw_only=True)

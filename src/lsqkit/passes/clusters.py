@@ -18,12 +18,12 @@ from lsqkit.keys import (
     joint_codes,
     key_columns,
 )
-from lsqkit.linalg.extended import Floats, Indices, Mask
-from lsqkit.linalg.holdout import Rotation, Trials, cluster_errors, compressed
-from lsqkit.linalg.influence import Influence
-from lsqkit.linalg.rows import Rows
+from lsqkit.numerics.extended import Floats, Indices, Mask
+from lsqkit.numerics.influence import Influence
+from lsqkit.numerics.rows import Rows
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.row_options import RowOptions
+from lsqkit.solvers.holdout import Rotation, Trials, cluster_errors, compressed
 
 
 def cluster_scores(dataset: Dataset, influence: Influence) -> tuple[Floats, list[Codes]]:

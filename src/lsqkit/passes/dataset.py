@@ -11,7 +11,7 @@ import numpy as np
 from lsqkit.batch import Batch
 from lsqkit.design.levels import LevelSet
 from lsqkit.errors import DataError
-from lsqkit.linalg.rows import Rows
+from lsqkit.numerics.rows import Rows
 from lsqkit.passes.encoder import Encoder
 from lsqkit.passes.executors import Passes
 from lsqkit.passes.row_counts import RowCounts

@@ -14,8 +14,8 @@ from lsqkit.design.levels import Levels
 from lsqkit.design.protocol import Columns, Design
 from lsqkit.design.within import WithinDesign
 from lsqkit.errors import DataError
-from lsqkit.linalg.extended import Floats, Indices, Mask
-from lsqkit.linalg.rows import Rows
+from lsqkit.numerics.extended import Floats, Indices, Mask
+from lsqkit.numerics.rows import Rows
 from lsqkit.passes.row_options import SUBSET, RowOptions
 
 T = TypeVar("T")

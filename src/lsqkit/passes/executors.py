@@ -12,10 +12,9 @@ from typing import Any, TypeVar
 
 from lsqkit.batch import Batch, Partition, Scan, batches_of
 from lsqkit.errors import LsqkitError, OptionError
-from lsqkit.linalg.parallel import cores
+from lsqkit.numerics.threads import as_worker, cores, is_worker, one_blas_thread, pool
 from lsqkit.passes.progress import tracked
 from lsqkit.passes.scans import Sliced
-from lsqkit.passes.threads import thread_pool
 
 T = TypeVar("T")
 _RESULT_CELLS = 1 << 19
@@ -61,8 +60,8 @@ class Passes:
             return (future.result() for future in self._dask_futures(task, doing))
         partitions = self.scan.partitions()
         head = list(islice(partitions, 2))
-        if self.executor is None and len(head) < 2:
-            return (task(partition.read()) for partition in head)
+        if self.executor is None and (len(head) < 2 or is_worker()):
+            return (task(partition.read()) for partition in chain(head, partitions))
         # Parsing text leaves a core idle now and then, which a spare thread takes up.
         spare = any(partition.size is None for partition in head)
         return tracked(self._results(task, chain(head, partitions), spare), self.scan.count, doing)
@@ -80,7 +79,8 @@ class Passes:
     def _results(
         self, task: Callable[[Batch], T], partitions: Iterable[Partition], spare: int
     ) -> Iterator[T]:
-        with thread_pool(spare) if self.executor is None else nullcontext(self.executor) as executor:
+        executor = pool(spare) if self.executor is None else self.executor
+        with one_blas_thread() if self.executor is None else nullcontext():
             pending: deque[tuple[Partition, Future[T]]] = deque()
             context = getattr(executor, "_mp_context", None)
             forks = context is not None and context.get_start_method() == "fork"
@@ -133,11 +133,11 @@ class Passes:
 
 
 def _run(task: Callable[[Batch], T], partition: Partition) -> T:
-    return task(partition.read())
+    return as_worker(lambda: task(partition.read()))
 
 
 def _run_on_frame(task: Callable[[Batch], T], convert: Callable[[Any], Batch], frame: Any) -> T:
-    return task(convert(frame))
+    return as_worker(lambda: task(convert(frame)))
 
 
 def _merged(merge: Callable[[T, T], T], first: T | None, second: T | None) -> T | None:

@@ -13,10 +13,10 @@ from lsqkit.batch import batches_of
 from lsqkit.design.levels import united
 from lsqkit.design.matrix import MatrixDesign
 from lsqkit.keys import KeyIndex, Keys
-from lsqkit.linalg.extended import Floats, Indices
-from lsqkit.linalg.moments import NotFinite
-from lsqkit.linalg.rows import Rows
-from lsqkit.linalg.summary import summary_of
+from lsqkit.numerics.extended import Floats, Indices
+from lsqkit.numerics.moments import NotFinite
+from lsqkit.numerics.rows import Rows
+from lsqkit.numerics.summary import summary_of
 from lsqkit.passes.encoder import Encoder, Sample
 from lsqkit.passes.executors import Passes
 from lsqkit.passes.row_counts import RowCounts

@@ -11,16 +11,16 @@ import numpy as np
 
 from lsqkit.batch import Batch
 from lsqkit.errors import OptionError
-from lsqkit.linalg.autoregression import Neighbours
-from lsqkit.linalg.extended import Extended, Floats, Indices, Mask
-from lsqkit.linalg.influence import Influence
-from lsqkit.linalg.moments import accumulate
-from lsqkit.linalg.rows import Rows
+from lsqkit.numerics.extended import Extended, Floats, Indices, Mask
+from lsqkit.numerics.influence import Influence
+from lsqkit.numerics.moments import accumulate
+from lsqkit.numerics.rows import Rows
 from lsqkit.passes.calendar import Calendar
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.row_options import RowOptions
 from lsqkit.passes.scratch import scratch
 from lsqkit.passes.time_order import Dated
+from lsqkit.solvers.autoregression import Neighbours
 
 _PIECE_ROWS = 1 << 15
 

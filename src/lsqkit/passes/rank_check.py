@@ -10,15 +10,15 @@ from functools import partial
 import numpy as np
 
 from lsqkit.design.protocol import FLOAT32_ROUNDING
-from lsqkit.linalg.cholesky import factorize
-from lsqkit.linalg.extended import Floats, Indices, Mask
-from lsqkit.linalg.factorization import Factorization
-from lsqkit.linalg.moments import Moments, accumulate
-from lsqkit.linalg.rows import Rows
-from lsqkit.linalg.solve import Problem, data_error
-from lsqkit.linalg.working_columns import Layout, working_moments
+from lsqkit.numerics.cholesky import factorize
+from lsqkit.numerics.extended import Floats, Indices, Mask
+from lsqkit.numerics.factorization import Factorization
+from lsqkit.numerics.moments import Moments, accumulate
+from lsqkit.numerics.rows import Rows
+from lsqkit.numerics.working_columns import Layout, working_moments
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.row_counts import RowCounts
+from lsqkit.solvers.solve import Problem, data_error
 
 _SAMPLE_ROWS = 500
 # Past the median, so that a column of which half is rounded zeros is typified by the other half.

@@ -9,7 +9,7 @@ import numpy as np
 
 from lsqkit.batch import Batch
 from lsqkit.errors import DataError, OptionError, listing
-from lsqkit.linalg.extended import Floats
+from lsqkit.numerics.extended import Floats
 from lsqkit.passes.encoder import Encoder, Sample
 from lsqkit.passes.executors import Passes
 from lsqkit.passes.row_options import RowOptions

@@ -9,7 +9,7 @@ import numpy as np
 
 from lsqkit.batch import Batch, Labels, Role
 from lsqkit.errors import LsqkitError, OptionError, listing
-from lsqkit.linalg.extended import Floats, Mask
+from lsqkit.numerics.extended import Floats, Mask
 
 if TYPE_CHECKING:
     from lsqkit.design.reading import Header

@@ -6,7 +6,7 @@ import tempfile
 import numpy as np
 
 from lsqkit import limits
-from lsqkit.linalg.extended import Floats
+from lsqkit.numerics.extended import Floats
 
 
 def scratch(*shape: int) -> Floats:

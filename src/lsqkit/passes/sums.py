@@ -15,10 +15,10 @@ from lsqkit.design.levels import Levels, united
 from lsqkit.design.protocol import Design
 from lsqkit.errors import DataError, LimitError, SolveError
 from lsqkit.keys import checksums
-from lsqkit.linalg.extended import Floats
-from lsqkit.linalg.moments import Moments, NotFinite, accumulate
-from lsqkit.linalg.rounded import TooHard, accumulate_rounded
-from lsqkit.linalg.rows import Rows
+from lsqkit.numerics.extended import Floats
+from lsqkit.numerics.moments import Moments, NotFinite, accumulate
+from lsqkit.numerics.rounded import TooHard, accumulate_rounded
+from lsqkit.numerics.rows import Rows
 from lsqkit.passes.encoder import Encoder, Sample
 from lsqkit.passes.executors import Passes
 from lsqkit.passes.row_counts import RowCounts, no_rows

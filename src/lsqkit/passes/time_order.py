@@ -8,7 +8,7 @@ import numpy as np
 from lsqkit.batch import Batch, Labels
 from lsqkit.errors import DataError
 from lsqkit.keys import spelt
-from lsqkit.linalg.extended import Indices
+from lsqkit.numerics.extended import Indices
 from lsqkit.passes.calendar import Calendar, Steps, Times, times_of
 from lsqkit.passes.row_options import RowOptions
 

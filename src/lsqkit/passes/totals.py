@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from lsqkit.batch import Batch
 from lsqkit.errors import DataError
-from lsqkit.linalg.extended import Floats
+from lsqkit.numerics.extended import Floats
 from lsqkit.passes.encoder import Encoder
 
 _MOST_COLUMNS = 6

@@ -17,8 +17,8 @@ from lsqkit.inference.distributions import critical
 from lsqkit.inference.tables import table
 from lsqkit.inputs import arrays
 from lsqkit.inputs.row_options import row_options_of, with_expressions
-from lsqkit.linalg.extended import Floats, Mask
 from lsqkit.model import Model, Unbiased
+from lsqkit.numerics.extended import Floats, Mask
 from lsqkit.passes.executors import Passes
 from lsqkit.passes.row_options import PRECISIONS, RowOptions
 from lsqkit.predict.curve import Curve, sole_variable

@@ -9,8 +9,8 @@ import numpy as np
 from lsqkit.batch import Batch, Column
 from lsqkit.data import Source
 from lsqkit.design.formula import FormulaDesign
-from lsqkit.linalg.extended import Floats
 from lsqkit.model import Model
+from lsqkit.numerics.extended import Floats
 from lsqkit.passes.encoder import Encoder
 from lsqkit.passes.row_options import RowOptions
 from lsqkit.predict import prediction

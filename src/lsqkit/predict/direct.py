@@ -13,10 +13,10 @@ from lsqkit import _kernel
 from lsqkit.design.matrix import MatrixDesign
 from lsqkit.design.protocol import Design
 from lsqkit.errors import warn
-from lsqkit.linalg.extended import Extended, Floats
-from lsqkit.linalg.parallel import Share, in_parallel, part_of
-from lsqkit.linalg.rows import Rows
 from lsqkit.model import Model
+from lsqkit.numerics.extended import Extended, Floats
+from lsqkit.numerics.rows import Rows
+from lsqkit.numerics.threads import Share, in_parallel, part_of
 from lsqkit.predict import streams
 from lsqkit.predict.new_data import PREDICTING, new_rows
 

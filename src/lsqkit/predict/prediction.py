@@ -8,9 +8,9 @@ import numpy as np
 
 from lsqkit.batch import Batch
 from lsqkit.inference.distributions import critical
-from lsqkit.linalg.extended import Extended, Floats, Indices, Mask
-from lsqkit.linalg.rows import Rows
 from lsqkit.model import Model, Unbiased
+from lsqkit.numerics.extended import Extended, Floats, Indices, Mask
+from lsqkit.numerics.rows import Rows
 from lsqkit.passes.encoder import Encoder
 
 UNDETERMINED = "values that the aliased fit cannot determine"

@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 from scipy.optimize.elementwise import find_root
 
-from lsqkit.linalg.extended import Floats, Indices
+from lsqkit.numerics.extended import Floats, Indices
 from lsqkit.predict.curve import Curve
 
 # Distances beyond the data, in units of its range.

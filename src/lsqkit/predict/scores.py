@@ -9,8 +9,8 @@ import numpy as np
 import polars as pl
 
 from lsqkit.errors import DataError
-from lsqkit.linalg.extended import Floats, Mask, column_norms
 from lsqkit.model import Model
+from lsqkit.numerics.extended import Floats, Mask, column_norms
 from lsqkit.passes.dataset import Dataset
 from lsqkit.predict import prediction, streams
 from lsqkit.predict.new_data import Needs

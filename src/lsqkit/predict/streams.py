@@ -11,8 +11,8 @@ import numpy as np
 from lsqkit.batch import Batch
 from lsqkit.errors import OptionError, counted, listing, warn
 from lsqkit.inference.distributions import check_level
-from lsqkit.linalg.extended import Floats, column_norms
 from lsqkit.model import Model, Oblique, Unbiased
+from lsqkit.numerics.extended import Floats, column_norms
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
 from lsqkit.passes.row_options import SUBSET

@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 
 from lsqkit.errors import listing, warn
-from lsqkit.linalg.extended import Floats
 from lsqkit.model import Unbiased
+from lsqkit.numerics.extended import Floats
 
 _ROUNDING = 1e-24
 

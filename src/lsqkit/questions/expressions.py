@@ -16,8 +16,8 @@ from lsqkit.design.term_names import TermNames
 from lsqkit.errors import FormulaError
 from lsqkit.inference.combinations import Combinations, coefficients, involves_aliased
 from lsqkit.inference.statistics import t_tests
-from lsqkit.linalg.extended import Extended, Floats
 from lsqkit.model import Unbiased
+from lsqkit.numerics.extended import Extended, Floats
 from lsqkit.option_values import listed
 from lsqkit.questions.answers import answers
 

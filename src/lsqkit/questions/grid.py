@@ -17,8 +17,8 @@ from lsqkit.batch import Batch, Column, Labels, level_name
 from lsqkit.design.calls import inputs_of
 from lsqkit.design.syntax import Node
 from lsqkit.errors import LimitError, OptionError, listing, suggestion
-from lsqkit.linalg.extended import Extended, Indices
 from lsqkit.model import Unbiased
+from lsqkit.numerics.extended import Extended, Indices
 from lsqkit.option_values import listed
 from lsqkit.questions.predictors import Predictors
 from lsqkit.questions.totals import Totals, design_rows

@@ -14,8 +14,8 @@ from lsqkit.design.within import WithinDesign
 from lsqkit.errors import LimitError, OptionError
 from lsqkit.inference.adjustments import adjusted_tests, check_adjustment
 from lsqkit.inference.statistics import t_tests
-from lsqkit.linalg.extended import Extended, Floats
 from lsqkit.model import Unbiased
+from lsqkit.numerics.extended import Extended, Floats
 from lsqkit.option_values import listed
 from lsqkit.questions.answers import answers, apart_from
 from lsqkit.questions.grid import Grid

@@ -21,8 +21,8 @@ from lsqkit.errors import OptionError, counted
 from lsqkit.inference.combinations import coefficients
 from lsqkit.inference.distributions import f_tail
 from lsqkit.inference.terms import complement
-from lsqkit.linalg.extended import Floats, column_norms
 from lsqkit.model import Sandwich, Unbiased
+from lsqkit.numerics.extended import Floats, column_norms
 from lsqkit.passes.row_options import RowOptions
 from lsqkit.predict.prediction import place, predictions
 from lsqkit.questions.predictors import Predictors

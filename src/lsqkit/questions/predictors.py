@@ -15,8 +15,8 @@ from lsqkit.design.levels import LevelSet
 from lsqkit.design.syntax import Node
 from lsqkit.design.term_names import squeezed
 from lsqkit.errors import OptionError, suggestion
-from lsqkit.linalg.extended import Floats
 from lsqkit.model import Model
+from lsqkit.numerics.extended import Floats
 from lsqkit.passes.encoder import Encoder
 from lsqkit.questions.totals import Supposing
 

@@ -16,8 +16,8 @@ from lsqkit.design.derivatives import column_slopes
 from lsqkit.design.syntax import Node
 from lsqkit.errors import DataError, OptionError, counted, listing, warn
 from lsqkit.inference.statistics import t_tests
-from lsqkit.linalg.extended import Extended, side_by_side
 from lsqkit.model import Unbiased
+from lsqkit.numerics.extended import Extended, side_by_side
 from lsqkit.option_values import listed
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder

@@ -13,8 +13,8 @@ from lsqkit.design.levels import Levels
 from lsqkit.design.syntax import Node
 from lsqkit.errors import OptionError, listing
 from lsqkit.inference.combinations import Combinations
-from lsqkit.linalg.extended import Extended, Floats, Indices
 from lsqkit.model import Unbiased
+from lsqkit.numerics.extended import Extended, Floats, Indices
 from lsqkit.passes.encoder import Encoder
 
 

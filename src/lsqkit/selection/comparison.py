@@ -14,9 +14,9 @@ from lsqkit.fitting import fit_model
 from lsqkit.inference import tables
 from lsqkit.inputs.datasets import formula_list, from_formulas
 from lsqkit.inputs.tables import opened
-from lsqkit.linalg.extended import Floats
-from lsqkit.linalg.rows import Rows
 from lsqkit.model import Model
+from lsqkit.numerics.extended import Floats
+from lsqkit.numerics.rows import Rows
 from lsqkit.options import Comparing, Running, declared, with_options
 from lsqkit.passes.dataset import Dataset
 from lsqkit.predict import streams

@@ -15,8 +15,8 @@ from lsqkit.errors import DataError, OptionError, warn
 from lsqkit.fitting import fit_model
 from lsqkit.inputs.datasets import formula_list, from_formulas
 from lsqkit.inputs.tables import opened
-from lsqkit.linalg.extended import Floats
 from lsqkit.model import Model
+from lsqkit.numerics.extended import Floats
 from lsqkit.option_values import penalties
 from lsqkit.options import Choosing, PenaltyForm, with_options
 from lsqkit.passes.dataset import Dataset

@@ -13,8 +13,8 @@ from lsqkit.estimators.lasso import lasso_fits
 from lsqkit.estimators.ridge_path import ridge_fits
 from lsqkit.inputs.datasets import from_arrays, from_formulas
 from lsqkit.inputs.tables import opened
-from lsqkit.linalg.extended import Floats
 from lsqkit.model.penalised import PenaltyPath
+from lsqkit.numerics.extended import Floats
 from lsqkit.option_values import Auto, penalties
 from lsqkit.options import LassoPaths, Penalising, with_options
 from lsqkit.passes.dataset import Dataset

@@ -15,10 +15,10 @@ from lsqkit.design.formula import FormulaDesign
 from lsqkit.errors import DataError
 from lsqkit.estimators.ridge_path import ridge_fits
 from lsqkit.fitting import fit_model
-from lsqkit.linalg.extended import Extended, Floats
-from lsqkit.linalg.rows import Rows
-from lsqkit.linalg.working_columns import Projection
 from lsqkit.model import Unbiased
+from lsqkit.numerics.extended import Extended, Floats
+from lsqkit.numerics.rows import Rows
+from lsqkit.numerics.working_columns import Projection
 from lsqkit.option_values import Auto
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder

@@ -20,8 +20,8 @@ from lsqkit.design.reading import resolved, roles_of
 from lsqkit.design.syntax import Node
 from lsqkit.errors import DataError, OptionError
 from lsqkit.inputs.tables import opened
-from lsqkit.linalg.extended import Extended, side_by_side
 from lsqkit.model import Model, Unbiased
+from lsqkit.numerics.extended import Extended, side_by_side
 from lsqkit.passes.row_options import array_key
 from lsqkit.predict.prediction import place
 from lsqkit.result import Fit, model_of

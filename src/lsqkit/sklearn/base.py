@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from lsqkit.errors import DataError, OptionError
 from lsqkit.fitting import fit_model
 from lsqkit.inputs.datasets import from_arrays
-from lsqkit.linalg.extended import Floats
+from lsqkit.numerics.extended import Floats
 from lsqkit.passes.dataset import Dataset
 from lsqkit.predict import direct
 from lsqkit.result import Fit, model_of

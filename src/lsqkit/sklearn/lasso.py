@@ -16,9 +16,9 @@ from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 
 from lsqkit.errors import OptionError
 from lsqkit.estimators.lasso import coefficients_along
-from lsqkit.linalg.extended import Floats
+from lsqkit.numerics.extended import Floats
+from lsqkit.numerics.threads import each_in_parallel
 from lsqkit.option_values import penalties
-from lsqkit.passes.threads import thread_pool
 from lsqkit.sklearn.base import Linear, routed
 
 
@@ -100,8 +100,7 @@ class LassoCV(_Sparse):
         ratios, routes = _ratios(getattr(self, "l1_ratio", 1.0)), routed(self, sample_weight, metadata)
         splits = list(check_cv(self.cv).split(X, y, **(routes.splitter.split if routes else {})))
         grids = np.array([self._grid(X, y, weights, ratio) for ratio in ratios])
-        with thread_pool() as pool:
-            errors = np.stack(list(pool.map(partial(self._errors, X, y, weights, grids, ratios), splits)), -1)
+        errors = np.stack(each_in_parallel(partial(self._errors, X, y, weights, grids, ratios), splits), -1)
 
         best_ratio, best_alpha = np.unravel_index(np.nanargmin(errors.mean(axis=-1)), grids.shape)
         self.mse_path_, self.alpha_ = errors.squeeze(), grids[best_ratio, best_alpha]

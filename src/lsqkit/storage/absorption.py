@@ -9,9 +9,9 @@ from lsqkit.design.levels import Levels
 from lsqkit.design.terms import Absorbed
 from lsqkit.design.within import AbsorbedFactor, Absorption, Components, WithinDesign
 from lsqkit.keys import KeyIndex, Keys, LabelIndex, combined_keys, key_columns, spelt
-from lsqkit.linalg.extended import Extended
-from lsqkit.linalg.levels import LevelBasis
 from lsqkit.model.saved import packed, unpacked, unpacked_extended
+from lsqkit.numerics.extended import Extended
+from lsqkit.numerics.levels import LevelBasis
 
 _COUNTS = ("rank", "clustered_rank", "singletons")
 _BY_COLUMN = ("error", "rounding", "noise")

@@ -12,8 +12,8 @@ import numpy as np
 
 from lsqkit.atomic import replacing
 from lsqkit.errors import ModelFileError
-from lsqkit.linalg.extended import Extended
 from lsqkit.model.saved import packed
+from lsqkit.numerics.extended import Extended
 from lsqkit.option_values import Auto
 from lsqkit.storage import version1, version2
 

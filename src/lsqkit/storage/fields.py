@@ -16,9 +16,9 @@ from lsqkit.design.protocol import Design
 from lsqkit.design.within import WithinDesign
 from lsqkit.estimators import model_class
 from lsqkit.limits import WIDE_COLUMNS
-from lsqkit.linalg.solution import Residuals, Solution
-from lsqkit.linalg.working_columns import WorkingColumns
 from lsqkit.model import Model, Saved
+from lsqkit.numerics.solution import Residuals, Solution
+from lsqkit.numerics.working_columns import WorkingColumns
 from lsqkit.passes.encoder import Encoder
 from lsqkit.passes.row_counts import RowCounts
 from lsqkit.passes.row_options import RowOptions

@@ -14,7 +14,7 @@ from lsqkit.data.text.blocks import Block
 from lsqkit.data.text.records import Layout, Record
 from lsqkit.data.text.spelling import MISSING, is_number, is_value
 from lsqkit.errors import DataError, OptionError
-from lsqkit.linalg.extended import Floats
+from lsqkit.numerics.extended import Floats
 
 _TOTAL_WORDS = ("total", "totaal", "sum", "gesamt", "ergebnis")
 _TOTAL = rf"(?:grand |sub-?|zwischen|gesamt)?(?:{'|'.join(_TOTAL_WORDS)})(?:s|e|me)?"

@@ -14,8 +14,8 @@ from lsqkit.design.formula import FormulaDesign
 from lsqkit.design.syntax import Node
 from lsqkit.errors import DataError
 from lsqkit.estimators.wide_ridge import WideRidge
-from lsqkit.linalg.extended import Floats, Indices
 from lsqkit.model import Model
+from lsqkit.numerics.extended import Floats, Indices
 from lsqkit.passes.calendar import times_of
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder

@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 
 from lsqkit.design.formula import FormulaDesign
 from lsqkit.inference.distributions import critical
-from lsqkit.linalg.extended import Floats, Indices
 from lsqkit.model import Model, Penalised
+from lsqkit.numerics.extended import Floats, Indices
 from lsqkit.option_values import listed
 from lsqkit.report.plots.fit import MOST_OUTPUTS
 from lsqkit.report.plots.points import largest

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from lsqkit.design.formula import FormulaDesign
 from lsqkit.errors import DataError
-from lsqkit.linalg.extended import Floats
 from lsqkit.model import Model
+from lsqkit.numerics.extended import Floats
 from lsqkit.predict.curve import Curve
 from lsqkit.report.plots.points import Cloud
 from lsqkit.report.plots.scatter import dots

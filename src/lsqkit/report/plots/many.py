@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from lsqkit.errors import OptionError
 from lsqkit.inference.distributions import critical
-from lsqkit.linalg.extended import Floats
+from lsqkit.numerics.extended import Floats
 from lsqkit.report.plots.sheet import Panel, Sheet, in_rows, titled
 from lsqkit.report.plots.style import BLUE, PALETTE, date_axis, explain, label, legend, name_ticks, shortened
 

@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 
 from lsqkit.design.protocol import INTERCEPT
 from lsqkit.errors import DataError, OptionError, counted
-from lsqkit.linalg.extended import Floats
 from lsqkit.model.penalised import Trace
+from lsqkit.numerics.extended import Floats
 from lsqkit.option_values import penalties
 from lsqkit.report.plots.fit import MOST_OUTPUTS
 from lsqkit.report.plots.sheet import Panel, Sheet, titled

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lsqkit.linalg.extended import Floats, Indices, Mask
+from lsqkit.numerics.extended import Floats, Indices, Mask
 from lsqkit.report.plots.quantiles import Ranks
 
 SAMPLED, LABELLED = 4000, 3

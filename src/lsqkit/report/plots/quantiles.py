@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtri
 
-from lsqkit.linalg.extended import Floats
+from lsqkit.numerics.extended import Floats
 
 _BINS, _REACH = 8192, 16.0
 

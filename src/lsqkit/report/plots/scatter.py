@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import NDArray
 
-from lsqkit.linalg.extended import Floats
+from lsqkit.numerics.extended import Floats
 from lsqkit.report.plots.points import LABELLED, Cloud, largest
 from lsqkit.report.plots.style import AMBER, BLUE, INK, LITERAL, RED, shortened
 

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from lsqkit.batch import Labels
 from lsqkit.design.formula import FormulaDesign
-from lsqkit.linalg.extended import Floats
 from lsqkit.model import Model
+from lsqkit.numerics.extended import Floats
 from lsqkit.passes.row_options import RowOptions
 from lsqkit.report.plots.points import Points
 

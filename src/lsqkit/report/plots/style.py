@@ -10,7 +10,7 @@ from matplotlib.axis import Axis
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.ticker import FixedLocator, NullLocator
 
-from lsqkit.linalg.extended import Floats
+from lsqkit.numerics.extended import Floats
 from lsqkit.report.printable import plain
 
 # Okabe and Ito's colours, which stay distinct under the common kinds of colour blindness.

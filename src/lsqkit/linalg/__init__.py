@@ -1,1 +1,0 @@
-"""The numerical core: NumPy in, NumPy out. It knows nothing of files, names or formulas."""

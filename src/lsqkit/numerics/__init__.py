@@ -1,0 +1,1 @@
+"""Extended precision, moments, factorizations, refinement and threads: what every solver is made of."""

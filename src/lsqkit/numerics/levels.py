@@ -1,0 +1,121 @@
+"""Sums over the rows that share a level, and each level's own orthogonal basis for its slopes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from lsqkit import _kernel
+from lsqkit.keys import Codes, example_rows
+from lsqkit.numerics.extended import ROUNDING, Extended, Floats, Mask
+
+# A slope's variable may be off by this share of its size, from the steps that made it.
+_DATA_ROUNDING = 64 * ROUNDING
+
+
+def level_sums(blocks: Sequence[Floats], codes: Codes, count: int, weights: Floats | None = None) -> Floats:
+    """(count, columns): the weighted sums of vectors and matrices over the rows that have each code."""
+    sums = np.zeros((count, sum(block.shape[1] if block.ndim == 2 else 1 for block in blocks)))
+    weights = None if weights is None else np.ascontiguousarray(weights)
+    _kernel.add_by_code([(block, None) for block in blocks], codes, weights, sums)
+    return sums
+
+
+def level_totals(values: Floats | None, codes: Codes, count: int) -> Floats:
+    """(count,). Values of None are all 1."""
+    return level_sums([np.ones(1)], codes, count, values)[:, 0]
+
+
+@dataclass(frozen=True)
+class LevelBasis:
+    """For each of L levels, a constant and k slopes that are orthogonal over the level's rows.
+
+    With u = slopes − anchors[level], slope d is mix[level, d] @ [1, u]. `inverse` (L, 1 + k) holds
+    1 / the squared norms, and 0 for a slope that the level's rows do not determine.
+    """
+
+    anchors: Floats
+    mix: Floats
+    inverse: Floats
+
+    @staticmethod
+    def of(codes: Codes, slopes: Sequence[Extended], weights: Floats | None, totals: Floats) -> "LevelBasis":
+        """By Gram-Schmidt, twice over. `totals` are the levels' weights, none of them 0."""
+        count, k = len(totals), len(slopes)
+        basis = LevelBasis(np.zeros((count, k)), np.zeros((count, k, k + 1)), np.zeros((count, k + 1)))
+        basis.inverse[:, 0] = 1 / totals
+        if not slopes:
+            return basis
+
+        def total(values: Floats) -> Floats:
+            return level_sums([values], codes, count, weights)[:, 0]
+
+        # Which slopes a level has is judged without the weights, as heavy rows would hide the others.
+        even = (
+            None if weights is None else LevelBasis.of(codes, slopes, None, level_totals(None, codes, count))
+        )
+        examples = example_rows(codes)
+        basis.anchors[:] = np.column_stack([slope.hi[examples] for slope in slopes])
+        sizes = np.abs(basis.anchors) * np.sqrt(totals)[:, None]
+        found: list[Floats] = []
+        for d, offset in enumerate(basis.offsets(codes, slopes)):
+            own, mix = offset.hi.copy(), basis.mix[:, d]
+            mix[:, d + 1] = 1.0
+            sizes[:, d] += np.sqrt(total(own**2))
+            for _ in range(2):
+                mean = total(own) / totals
+                mix[:, 0] -= mean
+                own -= mean.take(codes)
+                for e, other in enumerate(found):
+                    share = total(own * other) * basis.inverse[:, e + 1]
+                    mix -= share[:, None] * basis.mix[:, e]
+                    own -= share.take(codes) * other
+            found.append(own)
+            square, noise = total(own**2), _DATA_ROUNDING * (np.abs(mix[:, 1:]) * sizes).sum(axis=1)
+            determined = square > noise**2 if even is None else even.inverse[:, d + 1] > 0
+            np.divide(1, square, out=basis.inverse[:, d + 1], where=determined)
+        return basis
+
+    @property
+    def rank(self) -> int:
+        return int(np.count_nonzero(self.inverse))
+
+    def offsets(self, codes: Codes, slopes: Sequence[Extended]) -> list[Extended]:
+        """u, exactly."""
+        return [slope - self.anchors[:, d].take(codes) for d, slope in enumerate(slopes)]
+
+    def at(self, codes: Codes, slopes: Sequence[Extended]) -> list[Floats]:
+        """The orthogonal slopes in each row."""
+        offsets = [offset.hi for offset in self.offsets(codes, slopes)]
+        return [
+            sum(
+                (self.mix[codes, d, e + 1] * offsets[e] for e in range(d)),
+                self.mix[:, d, 0].take(codes) + own,
+            )
+            for d, own in enumerate(offsets)
+        ]
+
+    def cancellation(self, codes: Codes, slopes: Sequence[Extended], weights: Floats | None) -> float:
+        """The most by which a slope is smaller than the terms that make it up, and so less exact."""
+        if len(slopes) < (2 if weights is None else 1):
+            return 1.0
+        squares = [offset.hi**2 for offset in self.offsets(codes, slopes)]
+        sizes = level_sums(squares, codes, len(self.inverse), weights)
+        terms = np.einsum("lde,le->ld", self.mix[:, :, 1:] ** 2, sizes)
+        return float(np.sqrt((terms * self.inverse[:, 1:]).max(initial=1.0)))
+
+    def undetermined(self, codes: Codes, slopes: Sequence[Extended]) -> Mask:
+        """The rows that need a slope which their level does not have."""
+        needs, sizes = np.zeros(len(codes), bool), [np.abs(slope.hi) for slope in slopes]
+        for d, values in enumerate(self.at(codes, slopes)):
+            size = sum(np.abs(self.mix[codes, d, e + 1]) * sizes[e] for e in range(d + 1))
+            needs |= (self.inverse[codes, d + 1] == 0) & (np.abs(values) > 1e3 * _DATA_ROUNDING * size)
+        return needs
+
+    def along_offsets(self, effects: Floats) -> list[Extended]:
+        """From (L, 1 + k, columns) along this basis, the effects of 1 and of each of u."""
+        if not self.anchors.shape[1]:
+            return [Extended(effects[:, 0])]
+        tables = np.einsum("lde,ldc->elc", self.mix, effects[:, 1:], order="C")
+        tables[0] += effects[:, 0]
+        return list(map(Extended, tables))

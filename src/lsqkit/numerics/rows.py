@@ -1,0 +1,271 @@
+"""A batch of design rows, laid out as [1, dense columns, sparse columns], with outputs and weights."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lsqkit import _kernel
+from lsqkit.numerics.extended import Extended, Floats, Indices, product, side_by_side
+from lsqkit.numerics.threads import Share, in_parallel, part_of
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+_CONSTANT = np.ones(1)
+_CACHED_CELLS = 1 << 17
+
+
+@dataclass(frozen=True)
+class Sparse:
+    """Compressed sparse rows, each with its columns in ascending order. Values of None are all 1."""
+
+    starts: NDArray[np.int64]
+    indices: NDArray[np.int32]
+    values: Extended | None
+    width: int
+
+    @staticmethod
+    def of(matrix: "csr_array") -> "Sparse":
+        """From SciPy's compressed rows of any real type."""
+        starts, indices = matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32, copy=False)
+        all_ones = (matrix.data[:100] == 1).all() and (matrix.data == 1).all()
+        return Sparse(starts, indices, None if all_ones else Extended.of(matrix.data), matrix.shape[1])
+
+    @staticmethod
+    def joined(parts: Sequence["Sparse"]) -> "Sparse":
+        """One under another."""
+        starts = np.cumsum(np.concatenate([[0], *(np.diff(part.starts) for part in parts)]))
+        values = []
+        if any(part.values is not None for part in parts):
+            values = [
+                Extended(np.ones(len(part.indices))) if part.values is None else part.values for part in parts
+            ]
+        indices = np.concatenate([part.indices for part in parts])
+        return Sparse(starts, indices, _stacked(values) if values else None, parts[0].width)
+
+    def take(self, rows: slice | Indices) -> "Sparse":
+        """Some of the rows. A run of consecutive ones is not copied."""
+        first, lengths = self.starts[:-1][rows], self.starts[1:][rows] - self.starts[:-1][rows]
+        starts = np.concatenate([[0], np.cumsum(lengths)])
+        entries: slice | Indices
+        if isinstance(rows, slice) and rows.step is None and first.size:
+            entries = slice(first[0], first[0] + starts[-1])
+        else:
+            entries = np.repeat(first - starts[:-1], lengths) + np.arange(starts[-1])
+        values = None if self.values is None else self.values[entries]
+        return Sparse(starts, self.indices[entries], values, self.width)
+
+    def run(self, rows: slice) -> "Sparse":
+        """Consecutive rows for the kernel alone, as their `starts` do not begin at 0."""
+        return replace(self, starts=self.starts[rows.start : rows.stop + 1])
+
+    def rounded(self) -> "csr_array":
+        """As a SciPy array, without the low parts."""
+        from scipy.sparse import csr_array
+
+        values = np.ones(len(self.indices)) if self.values is None else self.values.hi
+        # SciPy would widen all the indices to the type of the starts.
+        starts = self.starts.astype(np.int32) if len(values) < 2**31 else self.starts
+        return csr_array((values, self.indices, starts), shape=(len(starts) - 1, self.width))
+
+    def densely(self) -> Extended:
+        """As a matrix, with its zeros."""
+        lo = None if self.values is None else self.values.lo
+        low = None if lo is None else replace(self, values=Extended(lo)).rounded().toarray()
+        return Extended(self.rounded().toarray(), low)
+
+    def add_product(self, total: Extended, matrix: Extended) -> None:
+        """total += self @ matrix, in extended precision. `total` must have low parts."""
+
+        def add(share: Share) -> None:
+            at = part_of(len(total), share)
+            arrays = self.starts[at.start : at.stop + 1], *self.arrays[1:]
+            _kernel.sparse_multiply(
+                arrays, matrix.hi, matrix.lo, total.hi[at], total.low[at], transposed=False
+            )
+
+        in_parallel(add, len(self.indices) * matrix.shape[1])
+
+    def add_transposed_product(self, total: Extended, matrix: Extended) -> None:
+        """total += self' @ matrix, likewise."""
+        _kernel.sparse_multiply(self.arrays, matrix.hi, matrix.lo, total.hi, total.lo, transposed=True)
+
+    def add_normal_product(
+        self,
+        total: Floats,
+        vector: Floats,
+        weights: Floats | None,
+        *,
+        constant: float = 0.0,
+        fitted: Floats | None = None,
+    ) -> float:
+        """In float64 and one pass: total += self' @ f for f = W (constant + fitted + self @ vector).
+
+        `fitted` becomes f, and its sum is returned.
+        """
+        return _kernel.sparse_normal(
+            self.arrays, weights, vector, constant, fitted, total, np.empty((self.width, 2))
+        )
+
+    def column_lengths(self) -> NDArray[np.int64]:
+        """How many entries each column has."""
+        lengths = np.zeros(self.width, np.int64)
+        self._move_entries(lengths, None, None)
+        return lengths
+
+    def transposed(self, lengths: NDArray[np.int64], order: Indices | slice = slice(None)) -> "Sparse":
+        """The columns in that order as rows, without their low parts, given the `column_lengths`."""
+        starts, places = np.zeros(self.width + 1, np.int64), np.empty(self.width, np.int64)
+        np.cumsum(lengths[order], out=starts[1:])
+        places[order] = starts[:-1]
+        indices, values = np.empty(starts[-1], np.int32), np.empty(starts[-1])
+        self._move_entries(places, indices, values)
+        return Sparse(starts, indices, Extended(values), len(self.starts) - 1)
+
+    def _move_entries(
+        self, places: NDArray[np.int64], indices: NDArray[np.int32] | None, values: Floats | None
+    ) -> None:
+        def move(share: Share) -> None:
+            columns = part_of(self.width, share)
+            _kernel.sparse_transpose(self.arrays, columns.start, columns.stop, places, indices, values)
+
+        in_parallel(move, len(self.indices))
+
+    @cached_property
+    def arrays(self) -> "_kernel.SparseArrays":
+        """As the kernel takes them."""
+        parts = (None, None) if self.values is None else (self.values.hi, self.values.lo)
+        hi, lo = (None if part is None else np.ascontiguousarray(part) for part in parts)
+        return self.starts, np.ascontiguousarray(self.indices), hi, lo, self.width
+
+
+@dataclass(frozen=True)
+class Rows:
+    """`dense` holds vectors and matrices. Row i has variance σ²/precision[i] and occurs counts[i] times.
+
+    `absorbed` is the leverage that absorbed factors give a row of weight 1, or NaN if that is not known.
+    """
+
+    size: int
+    dense: tuple[Extended, ...]
+    sparse: Sparse | None = None
+    outputs: Extended | None = None
+    precision: Floats | None = None
+    counts: Floats | None = None
+    absorbed: Floats | None = None
+
+    @staticmethod
+    def joined(parts: Sequence["Rows"]) -> "Rows":
+        """One batch, with its dense columns as one matrix. Nothing is copied if that is so already."""
+        dense = [side_by_side(part.dense or [Extended(np.empty((part.size, 0)))]) for part in parts]
+        if len(parts) == 1:
+            return replace(parts[0], dense=(dense[0],))
+        sparse = [part.sparse for part in parts if part.sparse is not None]
+        vectors = {
+            name: np.concatenate([getattr(part, name) for part in parts])
+            for name in ("precision", "counts", "absorbed")
+            if getattr(parts[0], name) is not None
+        }
+        return Rows(
+            sum(part.size for part in parts),
+            (_stacked(dense),),
+            Sparse.joined(sparse) if sparse else None,
+            _stacked([part.observed for part in parts]),
+            **vectors,
+        )
+
+    @property
+    def leading(self) -> int:
+        """The number of columns before the sparse ones."""
+        return 1 + sum(part.hi.shape[1] if part.hi.ndim == 2 else 1 for part in self.dense)
+
+    @property
+    def weights(self) -> Floats | None:
+        if self.precision is None or self.counts is None:
+            return self.counts if self.precision is None else self.precision
+        return self.precision * self.counts
+
+    @property
+    def relative_sd(self) -> Floats:
+        """(size, 1): each row's standard deviation over σ."""
+        with np.errstate(divide="ignore"):
+            return np.ones((self.size, 1)) if self.precision is None else self.precision[:, None] ** -0.5
+
+    @property
+    def observed(self) -> Extended:
+        assert self.outputs is not None
+        return self.outputs
+
+    def blocks(self) -> list[tuple[Floats, Floats | None]]:
+        return [(_CONSTANT, None), *((part.hi, part.lo) for part in self.dense)]
+
+    def columns(self, positions: Indices) -> list[Extended]:
+        """The vectors at these positions, with the sparse ones written out."""
+        found = [Extended(np.broadcast_to(1.0, self.size))]
+        for part in self.dense:
+            found += [part] if part.hi.ndim == 1 else [part[:, k] for k in range(part.shape[1])]
+        if (sparse := self.sparse) is not None:
+            full = Extended(np.zeros((sparse.width, self.size)))
+            cells = sparse.indices, np.arange(self.size).repeat(np.diff(sparse.starts))
+            full.hi[cells] = 1.0 if sparse.values is None else sparse.values.hi
+            if sparse.values is not None and sparse.values.lo is not None:
+                full[cells] = sparse.values
+            found += [full[k] for k in range(sparse.width)]
+        return [found[position] for position in positions]
+
+    def take(self, rows: slice | Indices) -> "Rows":
+        return Rows(
+            len(range(self.size)[rows]) if isinstance(rows, slice) else len(rows),
+            tuple(part[rows] for part in self.dense),
+            None if self.sparse is None else self.sparse.take(rows),
+            None if self.outputs is None else self.outputs[rows],
+            None if self.precision is None else self.precision[rows],
+            None if self.counts is None else self.counts[rows],
+            None if self.absorbed is None else self.absorbed[rows],
+        )
+
+    def pieces(self, width: int, cells: int = _CACHED_CELLS) -> Iterator[tuple[slice, "Rows"]]:
+        """Runs of rows short enough that `width` numbers for each stay in the cache."""
+        step = max(cells // max(width, 1) // 64, 8) * 64
+        for start in range(0, self.size, step):
+            yield slice(start, start + step), self.take(slice(start, start + step))
+
+    def times(
+        self, matrix: Extended, shift: Floats | None, exact: bool = True, units: Floats | None = None
+    ) -> Extended:
+        """(rows − shift) @ matrix, as a `product`. Only dense columns may have a shift."""
+        leading = self.leading
+        units = None if units is None else units[:leading]
+        total = product(self.blocks(), self.size, matrix[:leading], shift, exact, units)
+        if self.sparse is not None and exact:
+            self.sparse.add_product(total, matrix[leading:])
+        elif self.sparse is not None:
+            total.hi += self.sparse.rounded() @ matrix.hi[leading:]
+        return total
+
+    def transposed_times(self, matrix: Extended, shift: Floats, quick: bool = False) -> Extended:
+        """(rows − shift)' @ matrix. If `quick`, the `product` has the rows' deviations for units."""
+        units = None
+        if quick:
+            units = np.ones(self.size) if self.weights is None else self.weights**-0.5
+        products = [matrix.sum()[None]]
+        if self.dense:
+            dense = side_by_side(self.dense).T
+            products.append(product([(dense.hi, dense.lo)], len(dense), matrix, units=units))
+        if (shifted := shift[1 : self.leading].nonzero()[0]).size:
+            products[1][shifted] = products[1][shifted] - products[0] * shift[1 + shifted, None]
+        if self.sparse is not None:
+            products.append(Extended.zeros(self.sparse.width, matrix.shape[1]))
+            self.sparse.add_transposed_product(products[-1], matrix)
+        return _stacked(products)
+
+
+def _stacked(parts: Sequence[Extended]) -> Extended:
+    hi = np.concatenate([part.hi for part in parts])
+    if all(part.lo is None for part in parts):
+        return Extended(hi)
+    return Extended(hi, np.concatenate([part.low for part in parts], out=np.empty_like(hi)))

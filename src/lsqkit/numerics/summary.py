@@ -1,0 +1,60 @@
+"""What one pass in float64 can say of each column: its Σ w x and Σ w x², its least and its greatest value."""
+
+import numpy as np
+
+from lsqkit import _kernel
+from lsqkit.numerics.extended import Floats, side_by_side
+from lsqkit.numerics.rows import Rows, Sparse
+from lsqkit.numerics.threads import Share, in_parallel, part_of
+
+
+def summary_of(rows: Rows) -> Floats:
+    """(4, width), for every column of the rows. The low parts are left out."""
+    leading, weights = rows.leading, rows.weights
+    running = np.zeros((leading + (0 if rows.sparse is None else rows.sparse.width), 5))
+    total = rows.size if weights is None else weights.sum()
+    running[0, 1:] = total, total, 1.0, 1.0
+    if leading > 1:
+        running[1:leading, 1:] = _of_dense(side_by_side(rows.dense).hi, weights).T
+    if rows.sparse is not None:
+        _add_sparse(running[leading:], rows.sparse, weights)
+    return running.T[1:]
+
+
+def with_dense(summary: Floats, matrix: Floats, weights: Floats | None) -> Floats:
+    """A summary of rows whose dense columns have changed to this matrix."""
+    changed = summary.copy()
+    changed[:, 1 : 1 + matrix.shape[1]] = _of_dense(matrix, weights)
+    return changed
+
+
+def _of_dense(matrix: Floats, weights: Floats | None) -> Floats:
+    rows, width = matrix.shape
+    summary = np.full((4, width), [[0.0], [0.0], [np.inf], [-np.inf]])
+    weights = np.ones(rows) if weights is None else np.ascontiguousarray(weights)
+
+    def of_share(share: Share) -> None:
+        some = part_of(width, share)
+        _kernel.summarise(matrix[:, some], weights, summary[:, some])
+
+    in_parallel(of_share, matrix.size)
+    return summary
+
+
+def _add_sparse(running: Floats, sparse: Sparse, weights: Floats | None) -> None:
+    """Each row of `running` has a column's count of entries, and then its summary."""
+    rows = len(sparse.starts) - 1
+
+    def of_share(share: Share) -> Floats:
+        at, own = part_of(rows, share), np.zeros_like(running) if share[0] else running
+        _kernel.sparse_summary(sparse.run(at).arrays, None if weights is None else weights[at], own)
+        return own
+
+    # Each share has sums of its own, which pays only where the columns are long.
+    least, greatest = running.T[3:]
+    for other in in_parallel(of_share, len(sparse.indices) - 40 * sparse.width)[1:]:
+        running[:, :3] += other[:, :3]
+        least[:], greatest[:] = np.minimum(least, other[:, 3]), np.maximum(greatest, other[:, 4])
+    has_zero = running[:, 0] < rows
+    np.minimum(least, 0.0, out=least, where=has_zero)
+    np.maximum(greatest, 0.0, out=greatest, where=has_zero)

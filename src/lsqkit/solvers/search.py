@@ -1,0 +1,122 @@
+"""The penalty with the least held-out error, from a grid that is even in log λ.
+
+The errors are usually so smooth that a polynomial finds the minimum between points. A row of extreme
+leverage can make a narrow dip instead, and only then is a finer grid tried, at the cost of a pass.
+"""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+from numpy.polynomial import polynomial
+
+from lsqkit.numerics.extended import Floats, Indices, Mask
+
+# From penalties, each with the number of an output, to that output's held-out error there.
+Holdout: TypeAlias = Callable[[Floats, Indices], Floats]
+
+_MOST_ZOOMS, _ZOOMED_POINTS = 4, 25
+_WINDOW = np.arange(-3, 4)
+# A fourth difference this small, relative to the error, leaves the polynomial within about 1e-4 of it.
+_SMOOTH = 5e-3
+# A guess that is off by more than this share is dropped. A dip that is this near the best is tried.
+_GOOD_GUESS, _CONTENDING = 0.03, 0.05
+
+
+def errors_at(ridges: Floats, outputs: Indices, holdout: Holdout) -> Floats:
+    """(penalties, outputs), for penalties in a vector or in a column for each output."""
+    ridges, outputs = np.broadcast_arrays(ridges.reshape(len(ridges), -1), outputs)
+    return holdout(ridges.ravel(), outputs.ravel()).reshape(ridges.shape)
+
+
+def errors_near_dips(ridges: Floats, guess: Floats, holdout: Holdout) -> Floats:
+    """As `errors_at` ascending penalties, but infinite where `guess` shows that the least cannot be.
+
+    The guess, corrected by the errors found so far, says where to look next. So each output needs few.
+    """
+    errors, known, estimate = np.full(guess.shape, np.inf), np.zeros(guess.shape, bool), guess
+    doubted = ~np.isfinite(guess).all(axis=0)
+    for reach in (1, 2, 4, len(ridges)):
+        dips = _dips(estimate) & (estimate <= (1 + _CONTENDING) * estimate.min(axis=0))
+        wanted = (_widened(dips & _widened(~known, 1), reach) | doubted) & ~known
+        if not wanted.any():
+            break
+        points, outputs = wanted.nonzero()
+        errors[wanted], known = holdout(ridges[points], outputs), known | wanted
+        with np.errstate(divide="ignore", invalid="ignore"):
+            ratio = errors / guess
+        doubted = (known & ~(np.abs(ratio - 1) < _GOOD_GUESS)).any(axis=0)
+        last = np.maximum.accumulate(np.where(known, np.arange(len(ridges))[:, None], known.argmax(axis=0)))
+        estimate = np.where(known, errors, guess * np.take_along_axis(ratio, last, axis=0))
+    return errors
+
+
+def filled(errors: Floats, guess: Floats) -> Floats:
+    """Around each output's least error, the unknown ones, as the guess times a parabola."""
+    best = np.nan_to_num(errors, nan=np.inf).argmin(axis=0)
+    outputs = np.flatnonzero(np.isinf(errors).any(axis=0) & (best > 0) & (best < len(errors) - 1))
+    near = best[outputs] + np.arange(-1, 2)[:, None]
+    parabolas = polynomial.polyfit([-1, 0, 1], errors[near, outputs] / guess[near, outputs], 2)
+    steps = np.arange(len(errors))[:, None] - best[outputs]
+    estimate = guess[:, outputs] * polynomial.polyval(steps, parabolas, tensor=False)
+    errors = errors.copy()
+    unknown = np.isinf(errors[:, outputs]) & (np.abs(steps) < len(_WINDOW))
+    errors[:, outputs] = np.where(
+        unknown, np.maximum(estimate, errors[best[outputs], outputs]), errors[:, outputs]
+    )
+    return errors
+
+
+def lowest(ridges: Floats, errors: Floats, holdout: Holdout) -> tuple[Floats, Floats]:
+    """Each output's best penalty and the error there, given its `errors` on the grid."""
+    owners, found = np.arange(errors.shape[1]), []
+    grids = np.broadcast_to(ridges[:, None], errors.shape)
+    for zooms_left in range(_MOST_ZOOMS, -1, -1):
+        errors = np.nan_to_num(errors, nan=np.inf, posinf=np.inf)
+        best = errors.argmin(axis=0), np.arange(len(owners))
+        found.append((grids[best], errors[best], owners))
+
+        points, curves, starts, windows = _promising(errors)
+        smooth = np.abs(np.diff(windows[1:-1], 4, axis=0)[0]) <= _SMOOTH * errors[points, curves]
+        offsets, least = _between_points(windows[:, smooth], (points - starts)[smooth])
+        low, middle, high = (grids[points + side, curves] for side in (-1, 0, 1))
+        found.append((middle[smooth] * (high / middle)[smooth] ** offsets, least, owners[curves[smooth]]))
+        if smooth.all() or not zooms_left:
+            break
+        grids, owners = np.geomspace(low[~smooth], high[~smooth], _ZOOMED_POINTS), owners[curves[~smooth]]
+        errors = errors_at(grids, owners, holdout)
+
+    chosen, least, owners = map(np.concatenate, zip(*found, strict=True))
+    order = np.lexsort((least, owners))
+    firsts = order[np.unique(owners[order], return_index=True)[1]]
+    return chosen[firsts], np.where(np.isinf(least), np.nan, least)[firsts]
+
+
+def _dips(errors: Floats) -> Mask:
+    padded = np.pad(errors, ((1, 1), (0, 0)), constant_values=np.inf)
+    return (errors < padded[:-2]) & (errors <= padded[2:])
+
+
+def _widened(marked: Mask, reach: int) -> Mask:
+    """The points within `reach` of a marked one."""
+    counts = np.cumsum(np.pad(marked, ((reach + 1, reach), (0, 0))), axis=0)
+    return counts[2 * reach + 1 :] > counts[: -2 * reach - 1]
+
+
+def _promising(errors: Floats) -> tuple[Indices, Indices, Indices, Floats]:
+    """The inner dips that may hide a new least: point, curve, and the middle and errors of a window."""
+    points, curves = _dips(errors)[1:-1].nonzero()
+    points += 1
+    middles = np.clip(points, _WINDOW[-1], len(errors) - 1 - _WINDOW[-1])
+    windows = errors[middles + _WINDOW[:, None], curves]
+    bottom = 3 * errors[points, curves] - errors[points - 1, curves] - errors[points + 1, curves]
+    kept = np.isfinite(windows).all(axis=0) & (bottom <= errors.min(axis=0)[curves])
+    return points[kept], curves[kept], middles[kept], windows[:, kept]
+
+
+def _between_points(windows: Floats, dips: Indices) -> tuple[Floats, Floats]:
+    """How many steps from its dip each window's polynomial is least, and its value there."""
+    offsets = np.linspace(-1, 1, 401)
+    coefficients = np.linalg.solve(polynomial.polyvander(_WINDOW, len(_WINDOW) - 1), windows)
+    values = polynomial.polyval(dips + offsets[:, None], coefficients, tensor=False)
+    return offsets[values.argmin(axis=0)], values.min(axis=0)

@@ -1,0 +1,202 @@
+"""Least squares from the moments, revisiting the rows when the moments alone leave too few digits.
+
+Refinement is a second Cholesky, of the rows whitened by the first. Their moments are close to the
+identity, so the error falls from about cond² × 1e-27 to cond × 1e-30, in the factor as well as in β.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from lsqkit.errors import SolveError
+from lsqkit.numerics.cholesky import Cholesky, factorize
+from lsqkit.numerics.extended import Extended, Floats, column_norms, side_by_side
+from lsqkit.numerics.factorization import Factorization
+from lsqkit.numerics.moments import SUM_ERROR, Moments, accumulate
+from lsqkit.numerics.rows import Rows
+from lsqkit.numerics.solution import Residuals
+from lsqkit.numerics.working_columns import Projection
+from lsqkit.solvers.problem import (
+    MILD_CONDITION,
+    PRODUCT_ERROR,
+    RESIDUAL_NOISE,
+    Estimate,
+    Iterate,
+    Problem,
+    Revisit,
+    data_error,
+    finish,
+)
+from lsqkit.solvers.rounded_solve import solve_rounded
+
+__all__ = ["Estimate", "Problem", "data_error", "solve"]
+
+_WANTED_DIGITS = 12
+_MOST_REFINEMENTS = 5
+# The relative error of the factor past which an answer is refused.
+_UNSOUND = 1e-6
+
+
+def solve(
+    problem: Problem,
+    revisit: Revisit | None = None,
+    residuals_at: Callable[[Projection], Residuals] | None = None,
+) -> Estimate:
+    """Where the rows cannot be revisited, `residuals_at` may still measure what a solution leaves of them.
+
+    Raises SolveError if the columns are too nearly dependent, or the answer overflows.
+    """
+    if revisit and problem.moments.rounded:
+        return solve_rounded(problem, revisit)
+    iterate = _from_moments(problem)
+    estimate = finish(problem, iterate)
+    for _ in range(_MOST_REFINEMENTS if revisit else 0):
+        assert revisit is not None
+        trusted = (
+            iterate.factor_error < 10.0**-_WANTED_DIGITS and _digits(problem, estimate) >= _WANTED_DIGITS
+        )
+        if trusted or not iterate.improvable:
+            break
+        iterate = _refined(problem, iterate, revisit)
+        estimate = finish(problem, iterate)
+
+    unrefined = (
+        iterate.improvable and problem.ridge_roots is None and problem.n > iterate.factorization.cholesky.rank
+    )
+    measure = partial(_revisited_residuals, problem, revisit) if revisit else residuals_at
+    if measure and unrefined and estimate.residuals_lack(_WANTED_DIGITS).any():
+        iterate = replace(iterate, residuals=measure(problem.predictor(iterate.working)), measured=True)
+        estimate = finish(problem, iterate if revisit else _less_own_error(iterate, estimate.size))
+
+    if not iterate.factor_error < _UNSOUND:
+        cause = "the weights or the rows' sizes differ too much, or the columns are too nearly dependent"
+        remedy = "" if revisit else " from sums alone; fit all the rows afresh"
+        raise SolveError(f"The problem cannot be solved reliably{remedy}: {cause}.")
+    if not np.isfinite(estimate.solution.coef).all():
+        raise SolveError("A coefficient is too large for float64. Rescale the columns.")
+    return estimate
+
+
+def _from_moments(problem: Problem) -> Iterate:
+    moments, p, keep = problem.moments, problem.moments.width, problem.keep
+    if problem.ridge_roots is not None:
+        moments, keep = moments.with_ridge(problem.ridge_roots), np.ones(p, bool)
+    norms = moments.norms
+    cholesky = factorize(moments, data_error(moments, problem.working_columns), keep)
+    working = cholesky.whitener.T @ cholesky.effects
+    effects = (
+        cholesky.effects.ldexp(-moments.exponent[p:])
+        if np.count_nonzero(moments.exponent)
+        else cholesky.effects
+    )
+    residuals = Residuals.left_by(moments, effects, effects)
+
+    factorization = Factorization(
+        problem.working_columns, cholesky, norms[:p], problem.norm_scale, moments.error
+    )
+    error = _reach(factorization, problem.moments.norms[:p])[:, None] * (SUM_ERROR * problem.size(working))
+    return Iterate(factorization, working, residuals, error, SUM_ERROR * factorization.condition**2)
+
+
+def _reach(factorization: Factorization, norms: Floats) -> Floats:
+    """Σ |C_jk| ‖z_k‖ for the inverse C. Where digits are plenty, a bound saves the cost of forming C."""
+    sensitivity, whitener = factorization.sensitivity.hi, factorization.cholesky.whitener.hi
+    if len(norms) > 100 and factorization.condition < 1e3:
+        return np.asarray(column_norms(sensitivity.T) * (column_norms(whitener) @ norms))
+    return np.asarray(np.abs(sensitivity @ (whitener * norms)).sum(axis=1))
+
+
+def _revisited_residuals(problem: Problem, revisit: Revisit, predict: Projection) -> Residuals:
+    found: Residuals = revisit(partial(Residuals.of_rows, predict, problem.moments.has_output_products))
+    return found
+
+
+def _less_own_error(iterate: Iterate, size: Floats) -> Iterate:
+    """Coefficients that were not refined leave residuals of their own, even where the fit is exact."""
+    condition, norm = iterate.factorization.condition, iterate.residuals.norm
+    own = RESIDUAL_NOISE * condition * size
+    if condition > MILD_CONDITION and (norm < 1e3 * own).any():
+        raise SolveError("The residuals are too small to find from sums alone. Fit all the rows afresh.")
+    residuals = replace(iterate.residuals, norm=np.where(norm > own, norm, 0.0))
+    return replace(iterate, residuals=residuals, improvable=bool((norm > own).all()))
+
+
+def _digits(problem: Problem, estimate: Estimate) -> float:
+    if estimate.solution.least_digits >= _WANTED_DIGITS:
+        return _WANTED_DIGITS
+    sigma = estimate.solution.residuals.norm / np.sqrt(
+        max(problem.n - estimate.factorization.cholesky.rank, 1)
+    )
+    return estimate.solution.digits(column_norms(estimate.factorization.sensitivity.hi.T)[:, None] * sigma)
+
+
+@dataclass(frozen=True)
+class _Whitened:
+    """The moments of [whitened rows, residuals, misses of the aliasing relations]."""
+
+    project: Projection
+    rank: int
+    output_shift: Floats
+    output_products: bool
+
+    def __call__(self, rows: Rows) -> Moments:
+        parts = (self._moments(piece) for _, piece in rows.pieces(self.project.matrix.shape[1], 1 << 19))
+        return sum(parts, next(parts))
+
+    def _moments(self, rows: Rows) -> Moments:
+        projected = self.project(rows)
+        fitted = slice(self.rank, self.rank + len(self.output_shift))
+        projected[:, fitted] = projected[:, fitted] + (rows.observed - self.output_shift)
+        return self.of(projected, rows.weights)
+
+    def of(self, projected: Extended, weights: Floats | None) -> Moments:
+        rows = Rows(len(projected), (projected[:, : self.rank],), None, projected[:, self.rank :], weights)
+        moments = accumulate(rows, self.output_products)[0]
+        return moments.unshifted()
+
+
+def _whitened_moments(problem: Problem, matrix: Extended, rank: int, revisit: Revisit) -> Moments:
+    moments = problem.moments
+    task = _Whitened(
+        problem.working_columns.projection(matrix),
+        rank,
+        moments.shift[moments.width :],
+        moments.has_output_products,
+    )
+    whitened: Moments = revisit(task)
+    if problem.ridge_roots is not None:
+        whitened += task.of(matrix * problem.ridge_roots[:, None], None)
+    return whitened.select(np.arange(1, rank + 1))
+
+
+def _refined(problem: Problem, iterate: Iterate, revisit: Revisit) -> Iterate:
+    old, m = iterate.factorization.cholesky, problem.moments.outputs
+    matrix = side_by_side([old.whitener.T, -iterate.working, old.null.T])
+    moments = _whitened_moments(problem, matrix, old.rank, revisit)
+    second = factorize(moments, keep=np.ones(old.rank, bool))
+    if second.rank < old.rank:
+        return replace(iterate, factor_error=np.inf, improvable=False)
+
+    whitener, root = (second.whitener @ old.whitener).copy(), (second.root @ old.root).copy()
+    step = whitener.T @ second.effects
+    working, null = iterate.working + step[:, :m], old.null - step[:, m:].T
+    root[:, ~old.kept] = -(root[:, old.kept] @ null[:, old.kept].T)
+    cholesky = Cholesky(old.kept, root, whitener, null, root @ working, old.tolerance)
+    factorization = replace(iterate.factorization, cholesky=cholesky)
+
+    outputs = moments.select(np.arange(old.rank), np.arange(m))
+    effects = second.effects[:, :m].ldexp(-outputs.exponent[old.rank :])
+    residuals = Residuals.left_by(outputs, effects, effects)
+
+    second_error = SUM_ERROR * float(np.sum((second.whitener.hi * moments.norms[: old.rank]) ** 2))
+    from_sums = second_error * outputs.norms[old.rank :]
+    size = problem.size(working)
+    from_rows = PRODUCT_ERROR * (size + factorization.condition * residuals.norm)
+    error = column_norms(factorization.sensitivity.hi.T)[:, None] * (from_sums + from_rows)
+    before = outputs.norms[old.rank :]
+    cancelled = before > np.maximum(1e6 * residuals.norm, RESIDUAL_NOISE * size)
+    improvable = second_error > 1e-18 or bool(cancelled.any() and problem.n > old.rank)
+    factor_error = second_error + PRODUCT_ERROR * factorization.condition
+    return Iterate(factorization, working, residuals, error, factor_error, improvable, measured=True)

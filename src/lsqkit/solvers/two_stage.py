@@ -1,0 +1,127 @@
+"""Two-stage least squares, from one fit on [exogenous terms, instruments, instrumented terms].
+
+That fit gives every column in a few orthonormal coordinates, the first of which are what the exogenous terms
+and the instruments explain. Each stage and each test is then a small regression in those coordinates.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from lsqkit.numerics.extended import ROUNDING, Extended, Floats, Indices, Mask, column_norms
+from lsqkit.numerics.factorization import Factorization, Whitening
+from lsqkit.numerics.moments import accumulate
+from lsqkit.numerics.rows import Rows
+from lsqkit.numerics.solution import Residuals, Solution
+from lsqkit.numerics.working_columns import Layout, Projection, WorkingColumns, working_moments
+from lsqkit.solvers.problem import Estimate, Problem
+from lsqkit.solvers.solve import solve
+
+
+@dataclass(frozen=True)
+class Stages:
+    """`data_error` is that of each column of the `whole` fit, whose last `instrumented` columns are such."""
+
+    whole: Estimate
+    data_error: Floats
+    exogenous: int
+    instrumented: int
+
+    @property
+    def root(self) -> Extended:
+        return self.whole.factorization.cholesky.root
+
+    @property
+    def outputs(self) -> Extended:
+        return self.whole.factorization.cholesky.effects
+
+    @property
+    def endogenous(self) -> Indices:
+        return np.arange(len(self.data_error))[-self.instrumented :]
+
+    @property
+    def terms(self) -> Indices:
+        return np.append(np.arange(self.exogenous), self.endogenous)
+
+    @property
+    def explained(self) -> int:
+        """The number of coordinates that the exogenous terms and the instruments span."""
+        return int(self.whole.factorization.cholesky.kept[: -self.instrumented].sum())
+
+    def regress(self, columns: Extended, targets: Extended, sources: Indices | None = None) -> Estimate:
+        """Each column may be off by the data error of its source among the whole fit's columns."""
+        rows, count = Rows(len(columns), (columns,), None, targets), columns.shape[1]
+        norms, error = (
+            column_norms(columns.hi),
+            np.zeros(count) if sources is None else self.data_error[sources],
+        )
+        rounding = np.divide(error, norms, out=np.full(count, 2.0), where=norms > error)
+        moments = accumulate(rows, self.whole.solution.residuals.correlation is not None)[0]
+        problem = Problem(
+            *working_moments(moments, Layout(np.arange(1, count + 1), count + 1, rounding)), rows.size
+        )
+        return solve(problem, lambda task: task(rows))
+
+    def on_rows(self, coordinates: Extended) -> Projection:
+        """The map from design rows to the values of the columns that have these coordinates."""
+        return self.whitening(coordinates).projection
+
+    def whitening(self, coordinates: Extended) -> Whitening:
+        factorization = self.whole.factorization
+        return factorization.whitening_by(factorization.cholesky.whitener[: len(coordinates)].T @ coordinates)
+
+    @cached_property
+    def second(self) -> Estimate:
+        first = slice(self.explained)
+        return self.regress(self.root[first][:, self.terms], self.outputs[first], self.terms)
+
+    @cached_property
+    def projected(self) -> Extended:
+        """Orthonormal coordinates of the terms as the first stage fits them."""
+        return self.root[: self.explained][:, self.terms] @ self.second.factorization.cholesky.whitener.T
+
+    def unidentified(self) -> Mask:
+        """The terms that are distinct, but whose first-stage fits are not."""
+        if not self.explained:
+            return self.whole.factorization.cholesky.kept[self.terms]
+        kept = self.second.factorization.cholesky.kept
+        if kept.all():
+            return ~kept
+        return (
+            self.regress(self.root[:, self.terms], self.outputs, self.terms).factorization.cholesky.kept
+            & ~kept
+        )
+
+    @cached_property
+    def least_correlation(self) -> float:
+        """The smallest canonical correlation between the terms and their first-stage fits."""
+        terms = self.root[:, self.terms] @ self.second.factorization.cholesky.whitener.T
+        return 1 / max(float(np.linalg.norm(terms.hi, 2)) if terms.hi.size else 1.0, 1.0)
+
+    def residuals(self, fitted: Extended) -> Residuals:
+        """Of the outputs, given the coordinates of their fits."""
+        beyond = self.whole.solution.residuals
+        return beyond + Residuals.of((self.outputs - fitted).hi, beyond.correlation is not None)
+
+    def solution(self, working_columns: WorkingColumns) -> tuple[Solution, Factorization]:
+        """In the terms' own columns."""
+        whole, second = self.whole.factorization, self.second
+        factorization = Factorization(working_columns, second.factorization.cholesky, whole.norms[self.terms])
+        working, user = factorization.settle(second.solution.working)
+        residuals = self.residuals(self.root[:, self.terms] @ working)
+        doubt = whole.whitening.skew * (
+            2 * residuals.norm / self.least_correlation + self.whole.size / whole.condition
+        )
+        beyond_rounding = np.maximum(second.solution.error - ROUNDING * np.abs(second.solution.coef) * 2, 0.0)
+        error = working_columns.magnified(beyond_rounding) + 2 * ROUNDING * np.abs(user.hi)
+        error += column_norms(factorization.sensitivity.hi.T)[:, None] * doubt
+        kept = factorization.cholesky.kept[:, None]
+        return replace(
+            second.solution,
+            working_columns=working_columns,
+            working=working,
+            coef=user.hi * kept,
+            error=error * kept,
+            residuals=residuals,
+        ), factorization
