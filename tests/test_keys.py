@@ -11,8 +11,8 @@ import pytest
 
 import lsqkit
 from lsqkit.batch import Labels
+from lsqkit.batch.keys import KeyIndex, spelt
 from lsqkit.data.labels import encode
-from lsqkit.keys import KeyIndex, spelt
 
 
 def first_appearances(values):

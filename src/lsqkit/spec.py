@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from lsqkit import limits
-from lsqkit.option_values import Auto
 from lsqkit.options import OPTIONS
+from lsqkit.options.values import Auto
 
 
 @dataclass(frozen=True)

@@ -14,13 +14,13 @@ from lsqkit.absorbed.factors import find_factors
 from lsqkit.absorbed.leverage import leverages, smaller_levels
 from lsqkit.absorbed.removal import Removal, changed, design_of
 from lsqkit.batch import Batch
+from lsqkit.batch.keys import KeyIndex, key_columns
 from lsqkit.design.formula import FormulaDesign
 from lsqkit.design.levels import Levels, united
 from lsqkit.design.within import Absorption, WithinDesign
 from lsqkit.errors import DataError, OptionError
-from lsqkit.keys import KeyIndex, key_columns
 from lsqkit.model import Model
-from lsqkit.option_values import Auto
+from lsqkit.options.values import Auto
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
 from lsqkit.passes.learning import learned

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lsqkit import _kernel
+from lsqkit.batch.keys import KeyIndex, Keys, example_rows
 from lsqkit.design.within import Position, combinations
-from lsqkit.keys import KeyIndex, Keys, example_rows
 from lsqkit.numerics.extended import Extended, Floats, Indices, Mask
 from lsqkit.numerics.levels import level_totals
 from lsqkit.numerics.threads import each_in_parallel

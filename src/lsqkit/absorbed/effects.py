@@ -3,9 +3,9 @@
 import numpy as np
 import polars as pl
 
+from lsqkit.batch.keys import Codes, spelt
 from lsqkit.design.within import Absorption
 from lsqkit.errors import OptionError
-from lsqkit.keys import Codes, spelt
 from lsqkit.model import Model
 from lsqkit.numerics.extended import Extended, Indices, side_by_side
 

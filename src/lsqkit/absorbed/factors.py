@@ -6,11 +6,11 @@ from functools import partial
 import numpy as np
 
 from lsqkit.absorbed.cells import Cells, compressed
-from lsqkit.batch import Batch, Labels
+from lsqkit.batch import Batch, LabelIndex, Labels
+from lsqkit.batch.keys import renumbering
 from lsqkit.design.formula import FormulaDesign
 from lsqkit.design.within import AbsorbedFactor, Position, labels_of
 from lsqkit.errors import DataError
-from lsqkit.keys import LabelIndex, renumbering
 from lsqkit.numerics.levels import LevelBasis
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from lsqkit.absorbed.cells import Cells
+from lsqkit.batch.keys import KeyIndex
 from lsqkit.design.within import AbsorbedFactor, Leverages, Position, combinations
-from lsqkit.keys import KeyIndex
 from lsqkit.numerics.levels import LevelBasis
 
 if TYPE_CHECKING:

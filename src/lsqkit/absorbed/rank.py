@@ -10,10 +10,10 @@ from lsqkit import _kernel
 from lsqkit.absorbed.cells import Cells
 from lsqkit.absorbed.removal import design_of
 from lsqkit.absorbed.system import System
-from lsqkit.batch import Batch, Labels
+from lsqkit.batch import Batch, LabelIndex, Labels
+from lsqkit.batch.keys import Codes, renumbering
 from lsqkit.design.syntax import Node
 from lsqkit.design.within import AbsorbedFactor, Components, WithinDesign
-from lsqkit.keys import Codes, LabelIndex, renumbering
 from lsqkit.numerics.extended import Extended, Floats
 from lsqkit.numerics.levels import LevelBasis, level_totals
 from lsqkit.passes.dataset import Dataset

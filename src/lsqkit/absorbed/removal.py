@@ -11,11 +11,11 @@ from lsqkit import _kernel
 from lsqkit.absorbed.cells import Cells
 from lsqkit.absorbed.system import Solved, System
 from lsqkit.batch import Batch
+from lsqkit.batch.keys import Codes, in_use
 from lsqkit.design.formula import FormulaDesign
 from lsqkit.design.protocol import FLOAT64_ROUNDING
 from lsqkit.design.within import AbsorbedFactor, WithinDesign
 from lsqkit.errors import DataError, SolveError
-from lsqkit.keys import Codes, in_use
 from lsqkit.numerics.extended import Floats
 from lsqkit.numerics.levels import level_sums
 from lsqkit.numerics.moments import Moments, NotFinite, accumulate

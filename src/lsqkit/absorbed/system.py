@@ -16,8 +16,8 @@ from lsqkit import _kernel
 from lsqkit.absorbed.cells import Cells
 from lsqkit.absorbed.graphs import graph_solver
 from lsqkit.absorbed.search import Map, Search
+from lsqkit.batch.keys import KeyIndex
 from lsqkit.errors import SolveError
-from lsqkit.keys import KeyIndex
 from lsqkit.numerics.extended import ROUNDING, Floats
 from lsqkit.numerics.levels import LevelBasis, level_totals
 from lsqkit.numerics.threads import Share, in_parallel, part_of

@@ -9,8 +9,8 @@ import typer
 import lsqkit
 from lsqkit.cli import flags
 from lsqkit.errors import OptionError
-from lsqkit.flag_values import number_or_name, numbers
 from lsqkit.options import Comparing, Fitting, Option, PenaltyForm, Reporting, Weights
+from lsqkit.options.flags import number_or_name, numbers
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None

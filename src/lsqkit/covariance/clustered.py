@@ -4,8 +4,8 @@ from itertools import combinations
 
 import numpy as np
 
+from lsqkit.batch.keys import Codes, joint_codes
 from lsqkit.errors import OptionError, listing
-from lsqkit.keys import Codes, joint_codes
 from lsqkit.model import Sandwich, Unbiased
 from lsqkit.numerics.extended import Extended, Floats
 from lsqkit.numerics.factorization import Factorization

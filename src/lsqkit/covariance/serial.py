@@ -7,9 +7,9 @@ from functools import partial
 import numpy as np
 
 from lsqkit.batch import Batch
+from lsqkit.batch.keys import KeyIndex
 from lsqkit.covariance.clustered import NOISE
 from lsqkit.errors import OptionError, counted
-from lsqkit.keys import KeyIndex
 from lsqkit.model import Sandwich, Unbiased
 from lsqkit.numerics.extended import Extended, Floats, Indices
 from lsqkit.numerics.influence import Influence

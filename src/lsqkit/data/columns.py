@@ -10,12 +10,12 @@ import polars as pl
 from numpy.typing import NDArray
 
 from lsqkit.batch import LABEL_ROLES, Column, Labels, Role, level_name
+from lsqkit.batch.keys import KeyIndex, example_rows
 from lsqkit.data import arrow
 from lsqkit.data.containers import Strings, of_numpy, of_objects, of_polars
 from lsqkit.data.labels import encode, relabel
 from lsqkit.data.text.spelling import MISSING, flags, is_number, mostly_numbers
 from lsqkit.errors import DataError
-from lsqkit.keys import KeyIndex, example_rows
 
 Locate = Callable[[int], str]
 

@@ -7,9 +7,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from lsqkit.batch import Labels, LevelOrder
-from lsqkit.forks import check_polars_runs
-from lsqkit.keys import Codes, KeyIndex, Keys, example_rows
+from lsqkit.batch.keys import Codes, KeyIndex, Keys, example_rows
+from lsqkit.batch.labels import Labels, LevelOrder
+from lsqkit.data.forks import check_polars_runs
 
 
 def encode(values: pl.Series, order: LevelOrder = "text") -> Labels:

@@ -9,13 +9,13 @@ import polars as pl
 
 from lsqkit.data.columns import comes_from
 from lsqkit.data.files import Files
+from lsqkit.data.forks import check_polars_runs
 from lsqkit.data.options import ReadOptions
 from lsqkit.data.paths import find_files
 from lsqkit.data.queries import DaskQuery, PolarsQuery
 from lsqkit.data.source import Source
 from lsqkit.data.tables import from_arrow, from_mapping, from_pandas, from_polars, from_records
 from lsqkit.errors import DataError
-from lsqkit.forks import check_polars_runs
 
 
 def open_source(data: Any, options: ReadOptions = ReadOptions(), executor: Any = None) -> Source:  # noqa: B008

@@ -5,10 +5,10 @@ from typing import TypeAlias
 
 import numpy as np
 
+from lsqkit.batch.keys import Codes
 from lsqkit.design.expressions import Evaluator
 from lsqkit.design.levels import Levels
 from lsqkit.design.structure import Structure
-from lsqkit.keys import Codes
 from lsqkit.numerics.extended import Extended, Mask, side_by_side
 from lsqkit.numerics.rows import Sparse
 

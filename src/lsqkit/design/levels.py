@@ -9,7 +9,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from lsqkit.batch import Labels, LevelOrder
+from lsqkit.batch.labels import Labels, LevelOrder
 
 _NUMBER = re.compile(r"[-+]?(?:[0-9]+[.,]?[0-9]*|\.[0-9]+)(?:[eE][-+][0-9]{1,3})?")
 

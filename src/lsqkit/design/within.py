@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from lsqkit import _kernel
-from lsqkit.batch import Batch, Labels
+from lsqkit.batch import Batch, LabelIndex, Labels
+from lsqkit.batch.keys import Codes, KeyIndex, Keys, combined_keys
 from lsqkit.design.expressions import Evaluator
 from lsqkit.design.formula import FormulaDesign
 from lsqkit.design.levels import Levels
 from lsqkit.design.protocol import Columns, Encoded
 from lsqkit.design.terms import Absorbed
-from lsqkit.keys import Codes, KeyIndex, Keys, LabelIndex, combined_keys
 from lsqkit.numerics.extended import Extended, Floats, Mask
 from lsqkit.numerics.levels import LevelBasis
 from lsqkit.numerics.rows import Rows

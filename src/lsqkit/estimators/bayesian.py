@@ -15,7 +15,7 @@ from lsqkit.numerics.extended import Extended, Floats, column_norms, side_by_sid
 from lsqkit.numerics.rows import Rows
 from lsqkit.numerics.solution import Residuals, Solution
 from lsqkit.numerics.working_columns import working_moments
-from lsqkit.option_values import Auto
+from lsqkit.options.values import Auto
 from lsqkit.passes.dataset import Dataset
 from lsqkit.solvers.evidence import Maximum, maximised
 from lsqkit.solvers.problem import Estimate, Problem, data_error

@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from lsqkit.design.hypotheses import read_constraint
+from lsqkit.design.hypotheses import TermNames, read_constraint
 from lsqkit.design.protocol import Columns
-from lsqkit.design.term_names import TermNames
 from lsqkit.errors import OptionError, counted, listing
 from lsqkit.estimators import base, ordinary
 from lsqkit.estimators.penalties import bounds_of

@@ -18,7 +18,7 @@ from lsqkit.model.saved import moments_fields, root_fields
 from lsqkit.numerics.extended import Extended, Floats
 from lsqkit.numerics.moments import Moments
 from lsqkit.numerics.working_columns import working_moments
-from lsqkit.option_values import Auto
+from lsqkit.options.values import Auto
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.gather import gather
 from lsqkit.passes.learning import learned

@@ -11,10 +11,10 @@ from typing import TypeAlias
 import numpy as np
 
 from lsqkit import limits
+from lsqkit.batch.keys import checksums
 from lsqkit.errors import SolveError
 from lsqkit.estimators.lasso_path import FOLDS, Fold, LassoPath
 from lsqkit.estimators.penalties import penalty_of
-from lsqkit.keys import checksums
 from lsqkit.numerics.extended import Extended, Floats, Indices
 from lsqkit.numerics.solution import Residuals
 from lsqkit.numerics.threads import cores

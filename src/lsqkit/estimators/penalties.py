@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from lsqkit.design.hypotheses import squeezed
 from lsqkit.design.protocol import Columns
-from lsqkit.design.term_names import squeezed
 from lsqkit.errors import OptionError, suggestion
 from lsqkit.numerics.extended import Extended, Floats
 from lsqkit.numerics.moments import Moments

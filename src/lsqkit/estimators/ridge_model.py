@@ -12,7 +12,7 @@ from lsqkit.model import Penalised, Saved
 from lsqkit.numerics.extended import ROUNDING, Extended, Floats
 from lsqkit.numerics.rows import Rows
 from lsqkit.numerics.working_columns import WorkingColumns
-from lsqkit.option_values import Auto
+from lsqkit.options.values import Auto
 from lsqkit.passes.dataset import Dataset
 from lsqkit.solvers.problem import PRODUCT_ERROR
 

@@ -16,7 +16,7 @@ from lsqkit.model.penalised import Trace
 from lsqkit.numerics.extended import Extended, Floats, Indices
 from lsqkit.numerics.threads import one_blas_thread
 from lsqkit.numerics.working_columns import WorkingColumns
-from lsqkit.option_values import Auto
+from lsqkit.options.values import Auto
 from lsqkit.passes.clusters import held_out_errors
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder

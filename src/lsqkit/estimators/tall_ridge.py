@@ -20,7 +20,7 @@ from lsqkit.numerics.factorization import Factorization, Whitening
 from lsqkit.numerics.moments import Moments
 from lsqkit.numerics.rows import Rows
 from lsqkit.numerics.working_columns import Projection
-from lsqkit.option_values import Auto
+from lsqkit.options.values import Auto
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
 from lsqkit.passes.sums import Sums

@@ -14,7 +14,7 @@ from lsqkit.estimators.ridge_problem import row_problem
 from lsqkit.numerics.extended import Extended, Floats, column_norms
 from lsqkit.numerics.solution import SMALLEST, Residuals, Solution
 from lsqkit.numerics.threads import one_blas_thread
-from lsqkit.option_values import Auto
+from lsqkit.options.values import Auto
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.gather import Gathered, Shape, gather
 from lsqkit.solvers.dual import Dual, Factored, Wide, dual_at, refined, sound_errors

@@ -13,8 +13,8 @@ from lsqkit.errors import DataError, OptionError
 from lsqkit.inputs import arrays
 from lsqkit.inputs.row_options import row_options_of, with_expressions
 from lsqkit.inputs.tables import table_passes
-from lsqkit.option_values import listed
 from lsqkit.options import READING
+from lsqkit.options.values import listed
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
 from lsqkit.passes.executors import Passes

@@ -9,8 +9,8 @@ import numpy as np
 import polars as pl
 
 from lsqkit.batch import Batch, Column, Labels
+from lsqkit.batch.keys import Codes, KeyIndex, Keys, as_keys, combined_keys
 from lsqkit.data.columns import to_column
-from lsqkit.keys import Codes, KeyIndex, Keys, as_keys, combined_keys
 from lsqkit.numerics.extended import Indices
 from lsqkit.passes.row_options import SUBSET
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from lsqkit import batch as batches
 from lsqkit.batch import Batch
-from lsqkit.keys import Codes, KeyIndex, Keys
+from lsqkit.batch.keys import Codes, KeyIndex, Keys
 from lsqkit.many.group_keys import GroupKeys, labels_of
 from lsqkit.many.group_model import GroupModel
 from lsqkit.numerics.extended import Extended, Floats, Indices, Mask

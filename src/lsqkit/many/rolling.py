@@ -14,8 +14,8 @@ from lsqkit.many.problems import prepared
 from lsqkit.many.window_fits import fit_windows
 from lsqkit.many.windows import Length, check_length, windows_of
 from lsqkit.model import notes
-from lsqkit.option_values import count
 from lsqkit.options import ColumnOption, Rolling, with_options
+from lsqkit.options.values import count
 from lsqkit.passes.row_counts import RowCounts, no_rows
 
 

@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 
 from lsqkit.batch import Batch
+from lsqkit.batch.keys import KeyIndex, Keys
 from lsqkit.covariance import clustered, robust
-from lsqkit.keys import KeyIndex, Keys
 from lsqkit.many.group_model import GroupModel, Sandwiches
 from lsqkit.many.group_passes import Grouped, revisit
 from lsqkit.model.covariance import SINGULAR

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from lsqkit.keys import spelt
+from lsqkit.batch.keys import spelt
 from lsqkit.many.group_keys import GroupKeys
 from lsqkit.many.group_model import GroupModel, Sandwiches
 from lsqkit.many.problems import stack_of

@@ -9,11 +9,11 @@ import polars as pl
 from numpy.typing import NDArray
 
 from lsqkit.batch import Batch
+from lsqkit.batch.keys import Codes
 from lsqkit.errors import DataError, OptionError
-from lsqkit.keys import Codes
 from lsqkit.many.group_keys import labels_of
 from lsqkit.numerics.extended import Extended, Indices
-from lsqkit.option_values import is_number
+from lsqkit.options.values import is_number
 from lsqkit.passes.calendar import Times, distinct_times, times_of
 from lsqkit.passes.row_options import RowOptions
 from lsqkit.solvers.stack import sorted_by_code

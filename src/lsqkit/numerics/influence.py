@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lsqkit import _kernel
-from lsqkit.keys import Codes
+from lsqkit.batch.keys import Codes
 from lsqkit.numerics.extended import ROUNDING, Floats, side_by_side
 from lsqkit.numerics.factorization import NEAR_ONE, Factorization, Whitening
 from lsqkit.numerics.moments import design_moments

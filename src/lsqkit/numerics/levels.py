@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lsqkit import _kernel
-from lsqkit.keys import Codes, example_rows
+from lsqkit.batch.keys import Codes, example_rows
 from lsqkit.numerics.extended import ROUNDING, Extended, Floats, Mask
 
 # A slope's variable may be off by this share of its size, from the steps that made it.

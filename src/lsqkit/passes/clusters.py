@@ -6,12 +6,11 @@ from functools import partial
 import numpy as np
 
 from lsqkit import _kernel
-from lsqkit.batch import Batch, Labels
-from lsqkit.keys import (
+from lsqkit.batch import Batch, LabelIndex, Labels
+from lsqkit.batch.keys import (
     Codes,
     KeyIndex,
     Keys,
-    LabelIndex,
     combined_keys,
     example_rows,
     in_use,

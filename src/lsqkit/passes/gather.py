@@ -10,9 +10,9 @@ import numpy as np
 
 from lsqkit import limits
 from lsqkit.batch import batches_of
+from lsqkit.batch.keys import KeyIndex, Keys
 from lsqkit.design.levels import united
 from lsqkit.design.matrix import MatrixDesign
-from lsqkit.keys import KeyIndex, Keys
 from lsqkit.numerics.extended import Floats, Indices
 from lsqkit.numerics.moments import NotFinite
 from lsqkit.numerics.rows import Rows

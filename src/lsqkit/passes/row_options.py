@@ -119,7 +119,7 @@ class RowOptions:
 
     def inputs(self, header: "Header", options: Sequence[str] = PRECISIONS) -> dict[str, Role]:
         """The columns that these options read. A `DataError` if the header lacks one."""
-        from lsqkit.design.standalone import expression_roles
+        from lsqkit.design.reading import expression_roles
 
         roles: dict[str, Role] = {}
         for option in options:
@@ -155,7 +155,7 @@ class RowOptions:
 
     def _values(self, option: str, batch: Batch, strict: bool = True) -> Floats | None:
         if text := self.expression(option):
-            from lsqkit.design.standalone import expression_values
+            from lsqkit.design.reading import expression_values
 
             try:
                 values = expression_values(text, batch, strict)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from lsqkit.batch import Batch, Partition, read_with
-from lsqkit.design.standalone import holds
+from lsqkit.design.reading import holds
 from lsqkit.errors import LsqkitError, OptionError
 from lsqkit.passes.row_options import SUBSET
 from lsqkit.passes.scans import Wrapper

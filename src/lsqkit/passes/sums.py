@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from lsqkit import limits
 from lsqkit.batch import Batch
+from lsqkit.batch.keys import checksums
 from lsqkit.design.levels import Levels, united
 from lsqkit.design.protocol import Design
 from lsqkit.errors import DataError, LimitError, SolveError
-from lsqkit.keys import checksums
 from lsqkit.numerics.extended import Floats
 from lsqkit.numerics.moments import Moments, NotFinite, accumulate
 from lsqkit.numerics.rounded import TooHard, accumulate_rounded

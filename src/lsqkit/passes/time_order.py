@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from lsqkit.batch import Batch, Labels
+from lsqkit.batch.keys import spelt
 from lsqkit.errors import DataError
-from lsqkit.keys import spelt
 from lsqkit.numerics.extended import Indices
 from lsqkit.passes.calendar import Calendar, Steps, Times, times_of
 from lsqkit.passes.row_options import RowOptions

@@ -11,7 +11,7 @@ from lsqkit.errors import OptionError, warn
 from lsqkit.inference.tables import table
 from lsqkit.model import Model
 from lsqkit.numerics.extended import Floats
-from lsqkit.option_values import is_number
+from lsqkit.options.values import is_number
 from lsqkit.passes.row_options import RowOptions
 from lsqkit.predict.calibration import check_calibration, checked_replicates, reading_weights
 from lsqkit.predict.curve import Curve

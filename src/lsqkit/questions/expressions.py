@@ -10,15 +10,15 @@ from lsqkit.batch import Batch
 from lsqkit.design.calls import data_nodes
 from lsqkit.design.derivatives import gradient
 from lsqkit.design.expressions import Evaluator
+from lsqkit.design.hypotheses import TermNames
 from lsqkit.design.parser import parse_expression
 from lsqkit.design.syntax import LOGICAL, Node
-from lsqkit.design.term_names import TermNames
 from lsqkit.errors import FormulaError
 from lsqkit.inference.combinations import Combinations, coefficients, involves_aliased
 from lsqkit.inference.statistics import t_tests
 from lsqkit.model import Unbiased
 from lsqkit.numerics.extended import Extended, Floats
-from lsqkit.option_values import listed
+from lsqkit.options.values import listed
 from lsqkit.questions.answers import answers
 
 

@@ -19,7 +19,7 @@ from lsqkit.design.syntax import Node
 from lsqkit.errors import LimitError, OptionError, listing, suggestion
 from lsqkit.model import Unbiased
 from lsqkit.numerics.extended import Extended, Indices
-from lsqkit.option_values import listed
+from lsqkit.options.values import listed
 from lsqkit.questions.predictors import Predictors
 from lsqkit.questions.totals import Totals, design_rows
 

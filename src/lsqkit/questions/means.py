@@ -16,7 +16,7 @@ from lsqkit.inference.adjustments import adjusted_tests, check_adjustment
 from lsqkit.inference.statistics import t_tests
 from lsqkit.model import Unbiased
 from lsqkit.numerics.extended import Extended, Floats
-from lsqkit.option_values import listed
+from lsqkit.options.values import listed
 from lsqkit.questions.answers import answers, apart_from
 from lsqkit.questions.grid import Grid
 from lsqkit.questions.totals import combined

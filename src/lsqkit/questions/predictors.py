@@ -11,9 +11,9 @@ from lsqkit.batch import Batch, Column, Labels
 from lsqkit.design.calls import data_nodes, factor_source
 from lsqkit.design.coding import Variable
 from lsqkit.design.formula import FormulaDesign
+from lsqkit.design.hypotheses import squeezed
 from lsqkit.design.levels import LevelSet
 from lsqkit.design.syntax import Node
-from lsqkit.design.term_names import squeezed
 from lsqkit.errors import OptionError, suggestion
 from lsqkit.model import Model
 from lsqkit.numerics.extended import Floats

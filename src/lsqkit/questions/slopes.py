@@ -18,7 +18,7 @@ from lsqkit.errors import DataError, OptionError, counted, listing, warn
 from lsqkit.inference.statistics import t_tests
 from lsqkit.model import Unbiased
 from lsqkit.numerics.extended import Extended, side_by_side
-from lsqkit.option_values import listed
+from lsqkit.options.values import listed
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
 from lsqkit.predict.prediction import place

@@ -10,8 +10,8 @@ import polars as pl
 from lsqkit.errors import LsqkitWarning, listing, warn
 from lsqkit.inference import anova
 from lsqkit.model import Model, Unbiased
-from lsqkit.option_values import listed
 from lsqkit.options import Tables, declared
+from lsqkit.options.values import listed
 from lsqkit.passes.dataset import Dataset
 from lsqkit.questions import means
 

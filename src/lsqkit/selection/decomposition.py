@@ -17,8 +17,8 @@ from lsqkit.inputs.datasets import formula_list, from_formulas
 from lsqkit.inputs.tables import opened
 from lsqkit.model import Model
 from lsqkit.numerics.extended import Floats
-from lsqkit.option_values import penalties
 from lsqkit.options import Choosing, PenaltyForm, with_options
+from lsqkit.options.values import penalties
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.executors import Passes
 from lsqkit.result import Fit, model_of

@@ -15,8 +15,8 @@ from lsqkit.inputs.datasets import from_arrays, from_formulas
 from lsqkit.inputs.tables import opened
 from lsqkit.model.penalised import PenaltyPath
 from lsqkit.numerics.extended import Floats
-from lsqkit.option_values import Auto, penalties
 from lsqkit.options import LassoPaths, Penalising, with_options
+from lsqkit.options.values import Auto, penalties
 from lsqkit.passes.dataset import Dataset
 from lsqkit.spec import Spec
 

@@ -19,7 +19,7 @@ from lsqkit.model import Unbiased
 from lsqkit.numerics.extended import Extended, Floats
 from lsqkit.numerics.rows import Rows
 from lsqkit.numerics.working_columns import Projection
-from lsqkit.option_values import Auto
+from lsqkit.options.values import Auto
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
 from lsqkit.selection.truths import TrueDesign, Truth

@@ -6,7 +6,7 @@ import polars as pl
 
 from lsqkit.errors import OptionError
 from lsqkit.model import Model, Unbiased
-from lsqkit.option_values import listed
+from lsqkit.options.values import listed
 from lsqkit.questions import nesting
 from lsqkit.report.side_by_side import Table, side_by_side
 from lsqkit.result import Fit, model_of

@@ -18,7 +18,7 @@ from lsqkit.errors import OptionError
 from lsqkit.estimators.lasso import coefficients_along
 from lsqkit.numerics.extended import Floats
 from lsqkit.numerics.threads import each_in_parallel
-from lsqkit.option_values import penalties
+from lsqkit.options.values import penalties
 from lsqkit.sklearn.base import Linear, routed
 
 

@@ -16,7 +16,7 @@ from lsqkit.estimators.ridge_model import Ridge as RidgeModel
 from lsqkit.estimators.ridge_path import ridge_fits
 from lsqkit.fitting import fit_model
 from lsqkit.numerics.extended import Extended, Floats
-from lsqkit.option_values import Auto, penalties
+from lsqkit.options.values import Auto, penalties
 from lsqkit.result import model_of
 from lsqkit.sklearn.base import Linear, routed
 

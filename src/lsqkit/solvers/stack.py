@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from lsqkit import _kernel
-from lsqkit.keys import Codes
+from lsqkit.batch.keys import Codes
 from lsqkit.numerics.cholesky import RESOLUTION
 from lsqkit.numerics.extended import Extended, Floats, Indices, Mask
 from lsqkit.numerics.factorization import RELATION_SLACK

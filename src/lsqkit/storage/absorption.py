@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from lsqkit.batch import LabelIndex
+from lsqkit.batch.keys import KeyIndex, Keys, combined_keys, key_columns, spelt
 from lsqkit.design.formula import FormulaDesign
 from lsqkit.design.levels import Levels
 from lsqkit.design.terms import Absorbed
 from lsqkit.design.within import AbsorbedFactor, Absorption, Components, WithinDesign
-from lsqkit.keys import KeyIndex, Keys, LabelIndex, combined_keys, key_columns, spelt
 from lsqkit.model.saved import packed, unpacked, unpacked_extended
 from lsqkit.numerics.extended import Extended
 from lsqkit.numerics.levels import LevelBasis

@@ -14,7 +14,7 @@ from lsqkit.atomic import replacing
 from lsqkit.errors import ModelFileError
 from lsqkit.model.saved import packed
 from lsqkit.numerics.extended import Extended
-from lsqkit.option_values import Auto
+from lsqkit.options.values import Auto
 from lsqkit.storage import version1, version2
 
 T = TypeVar("T")

@@ -12,7 +12,7 @@ from lsqkit.design.formula import FormulaDesign
 from lsqkit.inference.distributions import critical
 from lsqkit.model import Model, Penalised
 from lsqkit.numerics.extended import Floats, Indices
-from lsqkit.option_values import listed
+from lsqkit.options.values import listed
 from lsqkit.report.plots.fit import MOST_OUTPUTS
 from lsqkit.report.plots.points import largest
 from lsqkit.report.plots.sheet import Panel, Sheet, in_rows, titled

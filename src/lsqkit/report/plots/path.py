@@ -13,7 +13,7 @@ from lsqkit.design.protocol import INTERCEPT
 from lsqkit.errors import DataError, OptionError, counted
 from lsqkit.model.penalised import Trace
 from lsqkit.numerics.extended import Floats
-from lsqkit.option_values import penalties
+from lsqkit.options.values import penalties
 from lsqkit.report.plots.fit import MOST_OUTPUTS
 from lsqkit.report.plots.sheet import Panel, Sheet, titled
 from lsqkit.report.plots.style import BLUE, INK, MUTED, PALETTE, label, legend, penalty_axis, shortened

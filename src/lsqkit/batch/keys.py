@@ -6,16 +6,12 @@ text they are spelt out, so 17 in one file is "17" in another.
 
 import zlib
 from collections.abc import Sequence
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lsqkit import _kernel
-
-if TYPE_CHECKING:
-    from lsqkit.batch import Labels
 
 Codes: TypeAlias = NDArray[np.int32]
 Keys: TypeAlias = NDArray[Any]
@@ -72,55 +68,6 @@ class KeyIndex:
             return np.ascontiguousarray(keys, np.int64).view(np.uint64)
         raw = np.ascontiguousarray(keys, self._dtype).view(f"V{self._dtype.itemsize}")
         return raw.astype(f"V{8 * self._table.words}", copy=False).view(np.uint64)
-
-
-class LabelIndex:
-    """Numbers the labels of many batches alike, starting from the `values` of one.
-
-    The batches of a table in memory all share those values, and so need no look-up.
-    """
-
-    def __init__(self, values: tuple[str, ...] | Keys) -> None:
-        self._values = values
-        self._renumbered: Codes | None = None
-        self._count = len(values)
-
-    def __len__(self) -> int:
-        return self._count
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return LabelIndex, (self.keys,)
-
-    @cached_property
-    def _index(self) -> KeyIndex:
-        keys = keys_of(self._values)
-        return KeyIndex(keys if self._renumbered is None else keys[self._renumbered >= 0])
-
-    @property
-    def keys(self) -> Keys:
-        """Key i has the code i."""
-        return self._index.keys
-
-    def add(self, labels: "Labels") -> Codes:
-        """The code of each row. New labels take the next codes."""
-        if labels.values is self._values:
-            return labels.codes
-        codes = self._index.add(labels.keys)
-        self._count = len(self._index)
-        return codes.take(labels.codes)
-
-    def find(self, labels: "Labels") -> Codes:
-        """The code of each row, or −1."""
-        if labels.values is not self._values:
-            return self._index.find(labels.keys).take(labels.codes)
-        return labels.codes if self._renumbered is None else self._renumbered.take(labels.codes)
-
-    def keeping(self, kept: NDArray[np.bool_]) -> "LabelIndex":
-        """With only these codes, in the same order. Nothing may be added to it."""
-        index = LabelIndex(self._values if len(self) == len(self._values) else self.keys)
-        index._count = int(kept.sum())
-        index._renumbered = renumbering(kept)
-        return index
 
 
 def numbered(keys: Keys) -> tuple[Codes, Keys]:

@@ -8,9 +8,8 @@ from typing import Annotated, Any, Literal, ParamSpec, TypeAlias, TypedDict, Typ
 
 from numpy.typing import ArrayLike
 
-from lsqkit import flag_values
-from lsqkit import option_values as values
 from lsqkit.errors import OptionError, suggestion
+from lsqkit.options import flags, values
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -48,7 +47,7 @@ def _choice(text: str, *choices: str) -> Option:
 
 
 def _penalty(text: str) -> Option:
-    return Option(text, "N|auto", flag_values.numbers_or_auto, values.penalty)
+    return Option(text, "N|auto", flags.numbers_or_auto, values.penalty)
 
 
 def _repeatable(text: str, metavar: str) -> Option:
@@ -56,7 +55,7 @@ def _repeatable(text: str, metavar: str) -> Option:
 
 
 def _column(text: str) -> Option:
-    return Option(text, "COLUMN", flag_values.number_or_name)
+    return Option(text, "COLUMN", flags.number_or_name)
 
 
 def _columns(text: str) -> Option:
@@ -70,9 +69,7 @@ class Reading(TypedDict, total=False):
     skip_rows: Annotated[int | None, Option("The number of lines above the header.", "N", int)]
     skip_footer: Annotated[int | None, Option("Rows to leave off the end; 0 if all are data.", "N", int)]
     units_row: Annotated[int | None, Option("Rows of units or labels to skip under the header.", "[N]", int)]
-    sheet: Annotated[
-        str | int | None, Option("A sheet's name, or its number from 1.", "NAME", flag_values.sheet)
-    ]
+    sheet: Annotated[str | int | None, Option("A sheet's name, or its number from 1.", "NAME", flags.sheet)]
     date_format: Annotated[str | None, Option("How dates are written, such as %d/%m/%Y.", "FORMAT")]
     na_values: Annotated[
         Sequence[str] | None, Option("More spellings of a missing value.", "TEXT", list, repeatable=True)
@@ -113,7 +110,7 @@ class PenaltyForm(Choosing, total=False):
         Option(
             "Multiplies a term's ridge and lasso penalty.",
             "TERM=N",
-            flag_values.numbers_by_term,
+            flags.numbers_by_term,
             values.penalty_factors,
             repeatable=True,
         ),
@@ -138,7 +135,7 @@ class Comparing(Weights, PenaltyForm, RidgeOption, total=False):
         Option(
             "The prior deviation of each coefficient, or auto.",
             "N|auto",
-            flag_values.numbers_or_auto,
+            flags.numbers_or_auto,
             values.deviations,
         ),
     ]
@@ -150,7 +147,7 @@ class LassoPaths(Penalising, RidgeOption, total=False):
         Option(
             "The least and greatest value of every term but the intercept, or of those named.",
             "[TERM=]LOW,HIGH",
-            flag_values.pairs_by_term,
+            flags.pairs_by_term,
             values.bounds,
             repeatable=True,
         ),
@@ -176,7 +173,7 @@ class Fitting(Grouping, LassoPaths, Comparing, total=False):
         Option(
             "The covariance between rows, known up to σ².",
             "FILE",
-            flag_values.matrix_file,
+            flags.matrix_file,
             values.row_covariance,
         ),
     ]
@@ -185,9 +182,7 @@ class Fitting(Grouping, LassoPaths, Comparing, total=False):
     ]
     noise_cov: Annotated[
         ArrayLike | None,
-        Option(
-            "The known covariance between outputs.", "4,1;1,2", flag_values.matrix, values.noise_covariance
-        ),
+        Option("The known covariance between outputs.", "4,1;1,2", flags.matrix, values.noise_covariance),
     ]
     residual_cov: Annotated[bool, _switch("Keep the covariance of 200 or more outputs.")]
     aliased: Annotated[str, _choice("Drop aliased terms, or take the least norm.", "drop", "min_norm")]
