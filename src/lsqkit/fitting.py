@@ -1,6 +1,7 @@
 """A whole fit, from top to bottom."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from lsqkit.spec import Spec
 def fit_model(dataset: Dataset, spec: Spec, estimator: Estimator | None = None) -> Model:
     # Options that do not go together are refused before any pass.
     estimator = estimator or choose_estimator(dataset, spec)
-    estimate_covariance = choose_covariance(dataset, spec)
+    sandwich = choose_covariance(dataset, spec)
 
     # Bases learn their centres and knots.
     dataset = dataset.sized_for_design()
@@ -35,7 +36,7 @@ def fit_model(dataset: Dataset, spec: Spec, estimator: Estimator | None = None) 
     # The covariance may take further passes. A penalised model has none.
     if isinstance(model, Unbiased):
         rows = dataset.encoded_by(model.encoder)
-        model = model.with_covariance(lambda fitted: estimate_covariance(fitted, rows))
+        model = model.with_covariance(partial(sandwich, rows) if sandwich else None)
 
     return _with_notes(without_leverages(model, dataset), dataset)
 

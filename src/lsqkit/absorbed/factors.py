@@ -71,6 +71,7 @@ def _of_batch(encoder: Encoder, batch: Batch) -> tuple[list[Labels], Cells] | No
     labels = [labels_of(term, values) for term in terms]
     slopes = [list(map(values.number, term.slopes)) for term in terms]
     positions = [Position(own.codes, variables) for own, variables in zip(labels, slopes, strict=True)]
-    weights = sample.counts if sample.precision is None else sample.precision * sample.copies
-    (cells,) = compressed([Cells(positions, [len(own.values) for own in labels], weights, sample.counts)])
+    (cells,) = compressed(
+        [Cells(positions, [len(own.values) for own in labels], sample.weights, sample.counts)]
+    )
     return [replace(own, codes=at.codes) for own, at in zip(labels, cells.positions, strict=True)], cells

@@ -1,24 +1,23 @@
-"""Each file estimates a model's covariance in one way."""
+"""Robust and clustered errors. Each kind is one file, whose function sums a `Meat` over the rows."""
 
 from collections.abc import Callable
 from pkgutil import resolve_name
 
-from lsqkit.covariance import classical
 from lsqkit.errors import OptionError
-from lsqkit.model import Covariance, Unbiased
+from lsqkit.model import Regression, Sandwich
 from lsqkit.passes.dataset import Dataset
 from lsqkit.spec import Spec
 
-Method = Callable[[Unbiased, Dataset], Covariance]
 # By the value of se=. Each is imported on first use, as a plain fit should not wait for them.
-_METHODS = {
-    **dict.fromkeys(("hc0", "hc1", "hc2", "hc3"), "robust:estimate"),
+_MEATS = {
+    **dict.fromkeys(("hc0", "hc1", "hc2", "hc3"), "robust:meat"),
     "hac": "serial:newey_west",
     "driscoll_kraay": "serial:driscoll_kraay",
 }
 
 
-def choose_covariance(dataset: Dataset, spec: Spec) -> Method:
+def choose_covariance(dataset: Dataset, spec: Spec) -> Callable[[Dataset, Regression], Sandwich] | None:
+    """None stands for the estimator's own covariance, which needs no rows."""
     has_clusters = dataset.encoder.row_options.cluster is not None
     if "noise_cov" in spec and ("se" in spec or has_clusters):
         raise OptionError("noise_cov= fixes the standard errors, so se= and cluster= cannot be used with it.")
@@ -27,7 +26,8 @@ def choose_covariance(dataset: Dataset, spec: Spec) -> Method:
     if "lags" in spec and spec["se"] not in ("hac", "driscoll_kraay"):
         raise OptionError('lags= has no meaning without se="hac" or se="driscoll_kraay".')
     if not (has_clusters or "se" in spec):
-        return classical.estimate
-    name = "clustered:estimate" if has_clusters else _METHODS[spec["se"]]
-    method: Method = resolve_name(f"lsqkit.covariance.{name}")
-    return method
+        return None
+    from lsqkit.covariance.guard import guarded
+
+    meat_of = resolve_name(f"lsqkit.covariance.{'clustered:meat' if has_clusters else _MEATS[spec['se']]}")
+    return lambda rows, regression: guarded(meat_of, regression, rows)

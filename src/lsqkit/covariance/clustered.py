@@ -1,86 +1,109 @@
-"""Errors that allow any dependence among the rows of a cluster, in one way or in several."""
+"""Errors that allow any dependence among the rows of a cluster (Liang and Zeger, 1986).
 
+    meat = Σ_g s_g s_g',  with the correction G/(G − 1) · (n − 1)/(n − K)
+
+where s_g sums the scores of cluster g, and K counts the parameters. With clusters in several ways, each pair
+of rows that shares any cluster counts once, by inclusion and exclusion (Cameron, Gelbach and Miller, 2011),
+and G is the fewest clusters of any way.
+"""
+
+from dataclasses import replace
+from functools import partial
 from itertools import combinations
 
 import numpy as np
 
-from lsqkit.batch.keys import Codes, joint_codes
+from lsqkit import _kernel
+from lsqkit.batch import Batch, LabelIndex, Labels
+from lsqkit.batch.keys import Codes, KeyIndex, combined_keys, example_rows, in_use, joint_codes, key_columns
+from lsqkit.covariance.sandwich import NOISE as NOISE
+from lsqkit.covariance.sandwich import Meat, triangular_root
+from lsqkit.design.within import WithinDesign
 from lsqkit.errors import OptionError, listing
-from lsqkit.model import Sandwich, Unbiased
-from lsqkit.numerics.extended import Extended, Floats
-from lsqkit.numerics.factorization import Factorization
-from lsqkit.numerics.levels import level_sums
-from lsqkit.numerics.roots import triangular_root
-from lsqkit.passes.clusters import cluster_scores
+from lsqkit.model import Regression
+from lsqkit.numerics.extended import Extended, Floats, Mask
+from lsqkit.numerics.influence import Influence
+from lsqkit.numerics.levels import level_sums, level_totals
+from lsqkit.numerics.rows import Rows
 from lsqkit.passes.dataset import Dataset
+from lsqkit.passes.row_options import RowOptions
 
 _FEW_CLUSTERS = 30
-# What is left of a score that is 0, over its usual size of 1/√n. Scores are summed in float64.
-NOISE = 1e-10
-# Eigenvalues this far below 0, beside the largest, are more than rounding.
-_NEGATIVE = 1e-12
 
 
-def estimate(model: Unbiased, dataset: Dataset) -> Sandwich:
-    scores, ways = cluster_scores(dataset, model.influence)
+def meat(regression: Regression, dataset: Dataset) -> Meat:
+    scores, leverages, ways = cluster_scores(dataset, regression.influence)
     counts = [int(np.count_nonzero(np.bincount(codes))) for codes in ways]
-    clusters = min(counts)
-    n = model.row_counts.n
-    notes = []
+    clusters, n, design = min(counts), regression.n, dataset.encoder.design
     if clusters < 2:
         raise OptionError("cluster= needs at least 2 clusters, but the rows used have 1.")
-    if clusters < _FEW_CLUSTERS:
-        notes.append(f"There are few clusters ({clusters}), so the clustered errors may be too small.")
-
-    if len(ways) == 1:
-        roots = list(map(triangular_root, scores))
-    else:
-        meats = _meats(scores, ways)
-        if (negative := _has_negative(meats)).any():
-            notes.append(
-                "Clustering in several ways gave a covariance with negative eigenvalues. They are now 0."
-            )
-            meats[negative] = [meat + _negative_part(meat, model.factorization) for meat in meats[negative]]
-        values, vectors = np.linalg.eigh(meats)
-        roots = list(np.sqrt(values.clip(0))[:, :, None] * vectors.mT)
-
-    df = n - model.rank - (model.absorption.clustered_rank if model.absorption else 0)
-    correction = clusters / (clusters - 1) * (n - 1) / df if model.df_resid[0] else np.nan
-    sizes = listing(f"{count:,}" for count in counts)
-    return Sandwich(
-        scale=model.solution.residuals.norm * np.sqrt(correction),
-        df=clusters - 1,
-        label=f"clustered errors{model.encoder.row_options.origin('cluster')} ({sizes} clusters)",
-        notes=tuple(notes),
-        roots=list(map(Extended, roots)),
-        noise=NOISE / np.sqrt(n),
-        most_restrictions=clusters - 1 if len(ways) == 1 else sum(counts),
+    nested = (
+        design.absorption.rank - design.absorption.clustered_rank if isinstance(design, WithinDesign) else 0
     )
+    sizes = listing(f"{count:,}" for count in counts)
+    few = f"There are few clusters ({clusters}), so the clustered errors may be too small."
+    one_way = Meat(
+        products=scores.mT @ scores,
+        correction=clusters / (clusters - 1) * (n - 1) / (regression.df_resid + nested or np.nan),
+        df=clusters - 1,
+        label=f"clustered errors{dataset.encoder.row_options.origin('cluster')} ({sizes} clusters)",
+        notes=(few,) if clusters < _FEW_CLUSTERS else (),
+        roots=lambda: [Extended(triangular_root(each)) for each in scores],
+        most_restrictions=clusters - 1,
+        groups=len(leverages),
+        leverage=leverages.max(),
+    )
+    if len(ways) == 1:
+        return one_way
+
+    products = one_way.products * (-1) ** (len(ways) + 1)
+    for size in range(1, len(ways)):
+        for codes in map(joint_codes, combinations(ways, size)):
+            for total, own in zip(products, scores, strict=True):
+                sums = level_sums([own], codes, codes.max() + 1)
+                total += (-1) ** (size + 1) * (sums.T @ sums)
+    leverage = sum(level_totals(leverages, codes, codes.max() + 1).max() for codes in ways)
+    return replace(one_way, products=products, roots=None, most_restrictions=sum(counts), leverage=leverage)
 
 
-def _meats(scores: Floats, ways: list[Codes]) -> Floats:
-    """(m, r, r). Each pair of rows that shares a cluster counts once, by inclusion and exclusion."""
-    meats = np.zeros((len(scores), scores.shape[2], scores.shape[2]))
-    for size in range(1, len(ways) + 1):
-        for chosen in combinations(ways, size):
-            codes = joint_codes(chosen) if size < len(ways) else None
-            for meat, own in zip(meats, scores, strict=True):
-                sums = own if codes is None else level_sums([own], codes, codes.max() + 1)
-                meat += (-1) ** (size + 1) * (sums.T @ sums)
-    return meats
+def cluster_scores(dataset: Dataset, influence: Influence) -> tuple[Floats, Floats, list[Codes]]:
+    """The (m, groups, r) scores and the leverages, summed over the rows that share all their clusters.
+
+    With them come the groups' clusters, in each way of clustering. A group without rows has none.
+    Only one total is held, however many batches there are.
+    """
+    indexes: list[LabelIndex] = []
+    groups = KeyIndex()
+    shape = len(influence.unit), influence.whiten.rank
+    total = np.zeros((0, shape[0] * shape[1] + 1))
+    used = np.zeros(0, bool)
+    task = partial(_of_batch, influence, dataset.encoder.row_options)
+    for ways, sums, leverages, present in dataset.each(task, "Clusters"):
+        indexes = indexes or [LabelIndex(labels.values) for labels in ways]
+        found = [index.add(labels) for index, labels in zip(indexes, ways, strict=True)]
+        codes = found[0] if len(ways) == 1 else groups.add(combined_keys(found))
+        count = len(groups) or len(indexes[0])
+        total.resize((count, total.shape[1]), refcheck=False)
+        used.resize(count, refcheck=False)
+        used[codes[present]] = True
+        _kernel.add_by_code([(part, None) for part in (*sums, leverages)], codes, None, total)
+    scores = total[:, :-1].reshape(len(total), *shape).transpose(1, 0, 2)
+    if len(indexes) == 1:
+        return scores, total[:, -1], [np.flatnonzero(used).astype(np.int32)]
+    return scores, total[:, -1], list(map(np.ascontiguousarray, key_columns(groups.keys)))
 
 
-def _has_negative(meats: Floats) -> np.ndarray:
-    values = np.linalg.eigvalsh(meats)
-    return np.asarray(values.min(axis=1, initial=0) < -_NEGATIVE * values.max(axis=1, initial=0))
-
-
-def _negative_part(meat: Floats, factorization: Factorization) -> Floats:
-    """What must join the meat to raise the negative eigenvalues of the coefficients' covariance to 0."""
-    # With the largest variances first, LAPACK also finds the small eigenvalues of columns in other units.
-    order = np.argsort(-np.abs(factorization.sensitivity.hi).max(axis=1))
-    sensitivity = factorization.sensitivity.hi[order]
-    values, vectors = np.linalg.eigh(sensitivity @ meat @ sensitivity.T)
-    root = factorization.working_columns.user_columns(factorization.cholesky.root).hi[:, order]
-    part = root @ (vectors * np.sqrt(-values.clip(max=0)))
-    return np.asarray(part @ part.T)
+def _of_batch(
+    influence: Influence, row_options: RowOptions, rows: Rows, batch: Batch
+) -> tuple[list[Labels], Floats, Floats, Mask]:
+    ways = row_options.labels("cluster", batch)
+    if len(ways) == 1:
+        codes, clusters = in_use(ways[0].codes, len(ways[0].values))
+        ways = [replace(ways[0], codes=clusters)]
+    else:
+        codes = joint_codes([labels.codes for labels in ways])
+        examples = example_rows(codes)
+        ways = [labels[examples] for labels in ways]
+    present = np.zeros(len(ways[0]), bool)
+    present[codes] = True
+    return ways, *influence.summed_scores(rows, codes, len(present)), present

@@ -1,52 +1,112 @@
-"""Errors that hold whatever each row's variance is: HC0 to HC3."""
+"""Errors that hold whatever each row's variance is (White, 1980; MacKinnon and White, 1985).
 
-from functools import partial
+    meat = Σᵢ sᵢ sᵢ' / (1 − hᵢ)^power
+
+for the scores s and the leverages h. HC1 is HC0 times n / df_resid.
+"""
+
+from dataclasses import dataclass
+from functools import partial, reduce
+from operator import add
 
 import numpy as np
+from numpy.typing import NDArray
 
-from lsqkit.covariance import classical
-from lsqkit.model import Sandwich, Unbiased
+from lsqkit.covariance.sandwich import Meat
+from lsqkit.model import Regression
 from lsqkit.numerics.cholesky import factorize
-from lsqkit.numerics.extended import Extended
+from lsqkit.numerics.extended import Extended, Floats
+from lsqkit.numerics.factorization import NEAR_ONE
 from lsqkit.numerics.influence import Influence
-from lsqkit.numerics.roots import safe_root
+from lsqkit.numerics.moments import design_moments
+from lsqkit.numerics.rows import Rows
 from lsqkit.passes.dataset import Dataset
 
-# Each squared residual is divided by this power of 1 − h.
 POWERS = {"hc0": 0, "hc1": 0, "hc2": 1, "hc3": 2}
 # What is left of a score that is exactly 0, beside the norm of them all, over the error of the moments.
 NOISE = 1e3
 
 
-def estimate(model: Unbiased, dataset: Dataset) -> Sandwich:
-    se = model.spec["se"]
-    df = model.df_resid[0]
-    roots = _roots(dataset, model.influence, POWERS[se])
-    notes: tuple[str, ...] = ()
-    if df and np.isnan(roots[0].hi).any():
-        notes = (
-            f"A row has leverage 1 (it alone determines a coefficient), so the {se} errors are NaN. "
-            'se="hc1" does not divide by 1 − h.',
+def meat(regression: Regression, dataset: Dataset) -> Meat:
+    se, df, influence = regression.spec["se"], regression.df_resid, regression.influence
+    total = dataset.total(partial(_summed, influence, POWERS[se]), "Robust errors")
+    undefined = (
+        f"A row has leverage 1 (it alone determines a coefficient), so the {se} errors are NaN. "
+        'se="hc1" does not divide by 1 − h.'
+    )
+    return Meat(
+        products=total.products,
+        correction=regression.n / df if se == "hc1" and df else 1.0,
+        df=df if dataset.encoder.row_options.sigma is None else np.inf,
+        label=f"robust {se.upper()} errors",
+        notes=(undefined,) if df and np.isnan(total.products).any() else (),
+        roots=partial(_precise_roots, dataset, influence, POWERS[se]),
+        noise=NOISE * regression.factorization.error,
+        groups=0,
+        # Dividing by 1 − h makes up for all that the leverages take.
+        leverage=0.0 if POWERS[se] else total.leverage,
+    )
+
+
+@dataclass(frozen=True)
+class _Total:
+    """The meat of some rows, and the greatest leverage that the terms give one of them."""
+
+    products: Floats
+    leverage: float
+
+    def __add__(self, other: "_Total") -> "_Total":
+        return _Total(self.products + other.products, max(self.leverage, other.leverage))
+
+
+def _summed(influence: Influence, power: int, rows: Rows) -> _Total:
+    def of(piece: Rows) -> _Total:
+        whitened, residuals = influence.to_square(piece)
+        leverage = 0.0
+        if not power:
+            squares = np.einsum("ij,ij->i", whitened, whitened)
+            leverage = (squares if piece.precision is None else squares * piece.precision).max()
+        factors = _factors(influence, power, piece, whitened, residuals).T
+        scores = (
+            np.multiply(whitened, each[:, None], whitened if len(factors) == 1 else None) for each in factors
         )
-    scale = model.solution.residuals.norm
-    if se == "hc1" or not df:
-        scale = model.estimated_sd * np.sqrt(model.row_counts.n)
-    label = f"robust {se.upper()} errors"
-    noise = NOISE * model.factorization.error
-    return Sandwich(scale, classical.estimate(model).df, label, notes, roots=roots, noise=noise)
+        return _Total(np.array([each.T @ each for each in scores]), leverage)
+
+    return reduce(add, (of(piece) for _, piece in rows.pieces(influence.whiten.rank)))
 
 
-def _roots(dataset: Dataset, influence: Influence, power: int) -> list[Extended]:
-    """For each output, F with F'F = the meat. If a few rows dominate that, it is summed again precisely."""
-    meat = dataset.total(partial(influence.meat, power), "Robust errors")
-    rank = influence.whiten.rank
-    if not rank or np.isnan(meat).any():
-        return list(map(Extended, meat))
-    if (safe := safe_root(meat)) is not None:
-        return list(map(Extended, safe))
-    roots = []
-    for moments in dataset.total(partial(influence.precise_meat, power), "Robust errors"):
+def _factors(influence: Influence, power: int, rows: Rows, whitened: Floats, residuals: Floats) -> Floats:
+    """(n, m): w e √(copies / (1 − h)^power), and NaN if that divides by 0."""
+    factors = residuals
+    if power:
+        remainder = influence.whiten.leverage(rows, whitened)[1]
+        if (close := np.flatnonzero(remainder < NEAR_ONE)).size:
+            factors[close] = influence.residuals(rows.take(close))
+            remainder[remainder <= 0] = np.nan
+        factors /= (remainder if power == 2 else np.sqrt(remainder))[:, None]
+    if rows.precision is not None:
+        factors *= rows.precision[:, None]
+    if rows.counts is not None:
+        factors *= np.sqrt(rows.counts)[:, None]
+    return factors
+
+
+def _precise_roots(dataset: Dataset, influence: Influence, power: int) -> list[Extended]:
+    """A meat that a few rows dominate is summed again, and factored, in extended precision."""
+    rank, roots = influence.whiten.rank, []
+    for moments in dataset.total(partial(_precisely_summed, influence, power), "Robust errors"):
         cholesky = factorize(moments)
         roots.append(Extended.zeros(rank, rank))
         roots[-1][: cholesky.rank] = cholesky.root
     return roots
+
+
+def _precisely_summed(influence: Influence, power: int, rows: Rows) -> NDArray[np.object_]:
+    """The `Moments` of the scores, for each output."""
+
+    def of(piece: Rows) -> NDArray[np.object_]:
+        whitened = influence.whiten.projection(piece)
+        factors = _factors(influence, power, piece, whitened.hi, influence.residuals(piece)).T
+        return np.array([design_moments(whitened * factor[:, None]) for factor in factors])
+
+    return reduce(add, (of(piece) for _, piece in rows.pieces(influence.whiten.rank)))

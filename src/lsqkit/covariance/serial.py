@@ -1,6 +1,6 @@
 """Errors that allow dependence over time: Newey-West within each unit, and Driscoll-Kraay across them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -8,12 +8,11 @@ import numpy as np
 
 from lsqkit.batch import Batch
 from lsqkit.batch.keys import KeyIndex
-from lsqkit.covariance.clustered import NOISE
+from lsqkit.covariance.sandwich import Meat, triangular_root
 from lsqkit.errors import OptionError, counted
-from lsqkit.model import Sandwich, Unbiased
+from lsqkit.model import Regression
 from lsqkit.numerics.extended import Extended, Floats, Indices
 from lsqkit.numerics.influence import Influence
-from lsqkit.numerics.roots import triangular_root
 from lsqkit.numerics.rows import Rows
 from lsqkit.passes.calendar import Calendar, Steps, calendar_of
 from lsqkit.passes.dataset import Dataset
@@ -24,18 +23,21 @@ from lsqkit.passes.time_order import Dated
 _PIECE_ROWS = 1 << 14
 
 
-def newey_west(model: Unbiased, dataset: Dataset) -> Sandwich:
+def newey_west(regression: Regression, dataset: Dataset) -> Meat:
     row_options = dataset.encoder.row_options
     calendar = calendar_of(dataset)
     if row_options.counts is not None:
         raise OptionError('counts= cannot be used with se="hac", which needs one row for each time.')
-    influence = model.influence
+    influence = regression.influence
     parts = []
-    start = 0
-    scores = scratch(len(model.outputs), model.row_counts.n, influence.whiten.rank)
-    for dated, own in dataset.each(partial(_row_scores, influence, row_options), "Dependent errors"):
+    start, leverage = 0, 0.0
+    scores = scratch(len(influence.unit), regression.n, influence.whiten.rank)
+    for dated, own, leverages in dataset.each(
+        partial(_row_scores, influence, row_options), "Dependent errors"
+    ):
         scores[:, start : start + dated.size] = own
         start += dated.size
+        leverage = max(leverage, leverages.max())
         parts.append(dated)
 
     dated = Dated.joined(parts)
@@ -43,51 +45,54 @@ def newey_west(model: Unbiased, dataset: Dataset) -> Sandwich:
         periods = dated.size if dated.units is None else len(KeyIndex(calendar.steps_of(dated.times)))
     else:
         periods = dated.size if dated.units is None else int(np.bincount(dated.units.codes).max())
-    lags = _lags(model, periods)
+    lags = _lags(regression, periods)
     order, places = dated.in_order(calendar, apart=lags)
-    roots = [_root(_window_sums(own, order, places, lags)) for own in scores]
-    return _sandwich(model, roots, "Newey-West", periods=periods, calendar=calendar)
+    windows = [partial(_window_sums, own, order, places, lags) for own in scores]
+    meat = _meat(regression, windows, "Newey-West", periods=periods, calendar=calendar)
+    return replace(meat, groups=regression.n, leverage=(lags + 1) * leverage)
 
 
-def driscoll_kraay(model: Unbiased, dataset: Dataset) -> Sandwich:
+def driscoll_kraay(regression: Regression, dataset: Dataset) -> Meat:
     row_options = dataset.encoder.row_options
-    influence = model.influence
+    influence = regression.influence
     calendar = None if row_options.time is None else calendar_of(dataset)
     if calendar is None:
         raise OptionError('se="driscoll_kraay" sums the rows of each time, so it needs time=.')
-    scores = np.zeros((len(model.outputs), len(calendar.times), influence.whiten.rank))
-    used = np.zeros(len(calendar.times), bool)
+    scores = np.zeros((len(influence.unit), len(calendar.times), influence.whiten.rank))
+    used, leverages = np.zeros(len(calendar.times), bool), np.zeros(len(calendar.times))
     task = partial(_time_scores, influence, row_options, calendar)
-    for times, own in dataset.each(task, "Dependent errors"):
+    for times, own, leverage in dataset.each(task, "Dependent errors"):
         scores[:, times] += own
+        leverages[times] += leverage
         used[times] = True
     periods = int(used.sum())
-    roots = [_root(_window_sums(own, None, calendar.steps, _lags(model, periods))) for own in scores]
-    sandwich = _sandwich(model, roots, "Driscoll-Kraay", periods=periods, calendar=calendar)
-    return replace(sandwich, most_restrictions=periods - 1)
+    lags = _lags(regression, periods)
+    windows = [partial(_window_sums, own, None, calendar.steps, lags) for own in scores]
+    meat = _meat(regression, windows, "Driscoll-Kraay", periods=periods, calendar=calendar)
+    return replace(meat, most_restrictions=periods - 1, groups=periods, leverage=(lags + 1) * leverages.max())
 
 
 def _row_scores(
     influence: Influence, row_options: RowOptions, rows: Rows, batch: Batch
-) -> tuple[Dated, Floats]:
+) -> tuple[Dated, Floats, Floats]:
     each_alone = np.arange(rows.size, dtype=np.int32)
-    return Dated.of(batch, row_options), influence.summed_scores(rows, each_alone, rows.size)
+    return Dated.of(batch, row_options), *influence.summed_scores(rows, each_alone, rows.size)
 
 
 def _time_scores(
     influence: Influence, row_options: RowOptions, calendar: Calendar, rows: Rows, batch: Batch
-) -> tuple[Indices, Floats]:
+) -> tuple[Indices, Floats, Floats]:
     times = Dated.of(batch, row_options).times
     index = KeyIndex()
     assert times is not None
     codes = index.add(calendar.steps_of(times))
-    return np.searchsorted(calendar.steps, index.keys), influence.summed_scores(rows, codes, len(index))
+    return np.searchsorted(calendar.steps, index.keys), *influence.summed_scores(rows, codes, len(index))
 
 
-def _lags(model: Unbiased, periods: int) -> int:
+def _lags(regression: Regression, periods: int) -> int:
     if periods < 2:
-        raise OptionError(f"se={model.spec['se']!r} needs at least 2 times, but the rows used have 1.")
-    return int(model.spec["lags"] if "lags" in model.spec else 4 * (periods / 100) ** (2 / 9))
+        raise OptionError(f"se={regression.spec['se']!r} needs at least 2 times, but the rows used have 1.")
+    return int(regression.spec["lags"] if "lags" in regression.spec else 4 * (periods / 100) ** (2 / 9))
 
 
 def _window_sums(scores: Floats, order: Indices | None, places: Steps, lags: int) -> Iterator[Floats]:
@@ -118,19 +123,24 @@ def _root(pieces: Iterator[Floats]) -> Extended:
     return Extended(triangular_root(np.vstack([triangular_root(piece) for piece in pieces])))
 
 
-def _sandwich(
-    model: Unbiased, roots: list[Extended], name: str, *, periods: int, calendar: Calendar | None
-) -> Sandwich:
-    n = model.row_counts.n
-    lags = _lags(model, periods)
+def _meat(
+    regression: Regression,
+    windows: Sequence[Callable[[], Iterator[Floats]]],
+    name: str,
+    *,
+    periods: int,
+    calendar: Calendar | None,
+) -> Meat:
+    """Each output's function in `windows` gives its window sums, a piece at a time."""
+    lags = _lags(regression, periods)
     notes = calendar.notes if calendar else ()
-    if "lags" not in model.spec:
+    if "lags" not in regression.spec:
         notes += (f"The errors reach {counted(lags, 'lag')}, the usual choice for {periods:,} times.",)
-    return Sandwich(
-        scale=model.estimated_sd * np.sqrt(periods / (periods - 1) * (n - 1)),
+    return Meat(
+        products=np.array([sum(piece.T @ piece for piece in pieces()) for pieces in windows]),
+        correction=periods / (periods - 1) * (regression.n - 1) / (regression.df_resid or np.nan),
         df=periods - 1,
         label=f"{name} errors ({counted(lags, 'lag')}{'' if calendar else ', in row order'})",
         notes=notes,
-        roots=roots,
-        noise=NOISE / np.sqrt(n),
+        roots=lambda: [_root(pieces()) for pieces in windows],
     )

@@ -1,7 +1,7 @@
 """Two-stage least squares, and the tests of its instruments."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, fields, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,8 @@ import numpy as np
 from lsqkit.design.formula import FormulaDesign
 from lsqkit.errors import FormulaError, counted, listing
 from lsqkit.estimators import base, ordinary
-from lsqkit.model import Covariance, Oblique, Sandwich, Saved, Unbiased
+from lsqkit.model import Covariance, Oblique, Regression, Sandwich, Saved
+from lsqkit.model.covariance import SandwichMethod
 from lsqkit.numerics.extended import Extended, Floats, side_by_side
 from lsqkit.numerics.influence import Influence
 from lsqkit.numerics.rows import Rows
@@ -59,11 +60,13 @@ class Instrumented(Oblique):
         named = zip(self.test_names, self.tests, strict=True)
         return {f"First-stage F of {term}": test[0] for (_, term), test in named if term}
 
-    def with_covariance(self, estimate: Callable[[Unbiased], Covariance]) -> "Instrumented":
-        assert self.stages is not None
-        tests = _Tests(self, self.stages, estimate)
+    def with_covariance(self, sandwich: SandwichMethod | None = None) -> "Instrumented":
+        covariance = sandwich(self.regression) if sandwich else self.own_covariance
+        if self.stages is None:
+            return replace(self, covariance=covariance)
+        tests = _Tests(self, self.stages, sandwich)
         found = np.array([*tests.first_stage(), tests.wu_hausman(), *tests.sargan()])
-        model = replace(self, covariance=estimate(self), tests=found)
+        model = replace(self, covariance=covariance, tests=found)
         return replace(model, notes=(*self.notes, *_weakness(model, self.stages)), stages=None)
 
     def saved_fields(self) -> dict[str, Any]:
@@ -127,21 +130,6 @@ def _weakness(model: Instrumented, stages: Stages) -> Iterator[str]:
             yield f"The instruments are too weak to tell the terms apart (Cragg-Donald F {f:.3g}), {caution}."
 
 
-@dataclass(frozen=True, kw_only=True)
-class _Auxiliary(Instrumented):
-    """The regression behind a test, with as much of a model as a covariance needs."""
-
-    scores: Influence
-
-    @property
-    def outputs(self) -> tuple[str, ...]:
-        return ("",) * len(self.scores.unit)
-
-    @property
-    def influence(self) -> Influence:
-        return self.scores
-
-
 class _FirstStage(Influence):
     """Its residuals are a combination of the design's own columns."""
 
@@ -155,7 +143,7 @@ class _Tests:
 
     model: Instrumented
     stages: Stages
-    estimate: Callable[[Unbiased], Covariance]
+    sandwich: SandwichMethod | None
 
     def first_stage(self) -> Floats:
         stages, sources = self.stages, np.arange(self.stages.endogenous[0])
@@ -206,13 +194,19 @@ class _Tests:
         scores: type[Influence] = Influence,
     ) -> Covariance:
         cholesky, unit = fit.factorization.cholesky, np.where(residuals.norm > 0, residuals.norm, 1.0)
+        df = max(self.model.row_counts.n - self.model.encoder.absorbed_rank - cholesky.rank, 0)
+        if self.sandwich is None:
+            return Covariance(residuals.norm / np.sqrt(df or np.nan), df, "")
         whiten = self.stages.whitening(columns @ cholesky.whitener.T)
-        own = {each.name: getattr(self.model, each.name) for each in fields(Instrumented)}
-        auxiliary = _Auxiliary(**own, scores=scores(whiten, self.stages.on_rows(predicted), unit))
-        solution = replace(fit.solution, residuals=residuals)
-        return self.estimate(
-            replace(auxiliary, factorization=fit.factorization, solution=solution, rank=cholesky.rank)
+        regression = Regression(
+            spec=self.model.spec,
+            n=self.model.row_counts.n,
+            df_resid=df,
+            norm=residuals.norm,
+            factorization=fit.factorization,
+            influence=scores(whiten, self.stages.on_rows(predicted), unit),
         )
+        return self.sandwich(regression)
 
     @staticmethod
     def _f_test(fit: Estimate, covariance: Covariance, given: int) -> Floats:

@@ -7,7 +7,7 @@ import polars as pl
 
 from lsqkit.design.hypotheses import read_hypotheses
 from lsqkit.design.protocol import Term
-from lsqkit.errors import FormulaError, OptionError, listing, warn
+from lsqkit.errors import FormulaError, OptionError, counted, listing, warn
 from lsqkit.inference import terms
 from lsqkit.inference.combinations import Combinations, involves_aliased
 from lsqkit.inference.contrasts import averaged_weights
@@ -140,13 +140,18 @@ def wald_test(model: Unbiased, hypotheses: Sequence[str]) -> pl.DataFrame:
     part = terms.restricted(combinations.directions, combinations.values - targets[:, None])
     f = model.covariance.f_statistic(part.directions, part.values)
     df = float(model.covariance.df)
-    if model.encoder.row_options.cluster is not None and np.isnan(f).any():
-        raise OptionError(
-            f"{df + 1:.0f} clusters are too few to test these {part.df} restrictions: "
-            "their clustered covariance is singular."
+    if isinstance(model.covariance, Sandwich) and np.isnan(f).any():
+        if model.encoder.row_options.cluster is not None and part.df > model.covariance.most_restrictions:
+            raise OptionError(
+                f"{df + 1:.0f} clusters are too few to test {counted(part.df, 'restriction')}: "
+                "their clustered covariance is singular."
+            )
+        warn(
+            f"The {model.covariance.label} cannot estimate the variance that this test needs, so it is null."
         )
-    columns = {"output": model.outputs, "f": f, "df_num": part.df, "df_den": df, "p": f_tail(f, part.df, df)}
-    return pl.DataFrame(columns, schema_overrides={"df_num": pl.Int64})
+    p = f_tail(f, part.df, df)
+    columns = {"f": f, "df_num": np.full(len(f), part.df), "df_den": np.full(len(f), df), "p": p}
+    return table({"output": model.outputs, **columns}, ["f", "p"])
 
 
 def _are_independent(rows: Floats, sizes: Floats) -> bool:

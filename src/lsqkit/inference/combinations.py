@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lsqkit.model import Unbiased
+from lsqkit.model import Sandwich, Unbiased
+from lsqkit.model.covariance import LEAST_SHARE
 from lsqkit.numerics.extended import Extended, Floats, Indices, Mask, column_norms
 from lsqkit.numerics.rows import Sparse
 
@@ -77,22 +78,36 @@ class Combinations:
         values = (relative.values[first] - relative.values[second]).hi
         errors = np.empty_like(values)
         blind = self.model.covariance.blind(relative.directions).any(axis=1) | (members == anchor)
-        doubtful = ~(relative.determined[first] & relative.determined[second]) | blind[first] & blind[second]
+        determined = relative.determined[first] & relative.determined[second]
+        doubtful = ~determined | blind[first] & blind[second]
         for output in range(values.shape[1]):
             loadings = self.model.covariance.loadings(relative.directions, output)
             unit = np.abs(loadings).max(initial=0) or 1.0
             loadings = loadings / unit
-            products = loadings @ loadings.T
-            apart = products.diagonal()[first] + products.diagonal()[second]
-            variances = apart - 2 * products[first, second]
-            doubtful |= variances < _CANCELLED * apart
+            variances, cancelled = _of_differences(loadings @ loadings.T, first, second)
+            doubtful |= cancelled
             errors[:, output] = np.sqrt(np.maximum(variances, 0.0)) * unit
+
+        covariance = self.model.covariance
+        if isinstance(covariance, Sandwich) and covariance.expected is not None:
+            directions = relative.directions.hi / (np.abs(relative.directions.hi).max() or 1.0)
+            shown = _of_differences(directions @ covariance.expected @ directions.T, first, second)[0]
+            true, unsure = _of_differences(directions @ directions.T, first, second)
+            errors[shown < LEAST_SHARE * true] = np.nan
+            doubtful = unsure | ~determined | doubtful & (shown >= LEAST_SHARE * true)
 
         again = np.flatnonzero(doubtful)
         step = _CELLS_AT_ONCE // len(self.model.columns.names) + 1
         for at in np.split(again, range(step, len(again), step)):
             values[at], errors[at] = relative.differences(first[at], second[at]).estimates()
         return values, errors
+
+
+def _of_differences(covariance: Floats, first: Indices, second: Indices) -> tuple[Floats, Mask]:
+    """The variances of the differences between pairs, and which of those variances have lost digits."""
+    apart = covariance.diagonal()[first] + covariance.diagonal()[second]
+    variances = apart - 2 * covariance[first, second]
+    return variances, variances < _CANCELLED * apart
 
 
 def _times(weights: Extended, matrix: Extended) -> Extended:

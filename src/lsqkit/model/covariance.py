@@ -1,20 +1,31 @@
-"""The covariance of the effects z = Q'Wy. Every standard error and test follows from it."""
+"""The covariance of the effects z = Q'Wy. Every standard error and test follows from it.
 
+A combination of the coefficients is a direction among the effects. Directions are (k, r), for the k
+combinations directions @ z.
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
 from lsqkit.numerics.extended import Extended, Floats, Mask, column_norms
+from lsqkit.numerics.factorization import Factorization
+from lsqkit.numerics.influence import Influence
+from lsqkit.spec import Spec
 
 # A sandwich is singular along a direction with less than this share of its largest deviation.
 SINGULAR = 1e-10
+# A sandwich is blind along a direction where it is expected to show less than this share of the variance.
+LEAST_SHARE = 0.1
 
 
 @dataclass(frozen=True)
 class Covariance:
     """Output k's effects are independent, with the deviation scale[k]. t and F have `df` degrees of freedom.
 
-    `label` describes it in a summary. Directions are (k, r), for the k combinations directions @ z.
+    `label` describes the covariance in a summary.
     """
 
     scale: Floats
@@ -31,13 +42,14 @@ class Covariance:
         return column_norms(directions.hi.T)[:, None] * self.scale
 
     def blind(self, directions: Extended) -> Mask:
-        """(k, m): the combinations whose variance the residuals say nothing of."""
+        """(k, m): the combinations whose variance the residuals cannot show."""
         return np.zeros((len(directions), len(self.scale)), bool)
 
     def f_statistic(self, directions: Floats, values: Floats, given: int = 0) -> Floats:
         """(m,): Wald's F that `values` (k, m), estimated along orthonormal directions, are 0.
 
-        The first `given` of them are conditioned on rather than tested. NaN where the covariance is singular.
+        The first `given` values are conditioned on rather than tested. F is NaN if the covariance is
+        singular or blind along any combination of the directions.
         """
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
             return np.asarray((self._whitened(directions, values / self.scale)[given:] ** 2).mean(axis=0))
@@ -51,11 +63,14 @@ class Sandwich(Covariance):
     """Output k's effects have the covariance scale[k]² · roots[k]' roots[k].
 
     No root has a rank above `most_restrictions`, and entries below `noise` may be rounding alone.
+    `expected` (r, r) is what that covariance averages under independent noise of variance 1, where the
+    truth is the identity. It is None if no direction is blind.
     """
 
     roots: list[Extended]
     noise: float
     most_restrictions: float = np.inf
+    expected: Floats | None = None
 
     def _loadings(self, directions: Extended, output: int) -> Floats:
         # A root has low parts only if it needs them.
@@ -65,8 +80,10 @@ class Sandwich(Covariance):
     def _deviations(self, directions: Extended) -> tuple[Floats, Mask]:
         each = [column_norms(self._loadings(directions, output).T) for output in range(len(self.roots))]
         deviations = np.column_stack(each)
-        is_noise = deviations < self.noise * column_norms(directions.hi.T)[:, None]
-        return deviations, is_noise & (self.scale > 0)
+        blind = (deviations < self.noise * column_norms(directions.hi.T)[:, None]) & (self.scale > 0)
+        if self.expected is not None:
+            blind |= (shares_shown(self.expected, directions.hi) < LEAST_SHARE)[:, None]
+        return deviations, blind
 
     def loadings(self, directions: Extended, output: int) -> Floats:
         return np.asarray(self._loadings(directions, output) * self.scale[output])
@@ -80,9 +97,42 @@ class Sandwich(Covariance):
 
     def _whitened(self, directions: Floats, values: Floats) -> Floats:
         whitened = np.full_like(values, np.nan)
+        if len(values) > self.most_restrictions:
+            return whitened
+        if self.expected is not None and is_blind_somewhere(directions @ self.expected @ directions.T):
+            return whitened
         for output, root in enumerate(self.roots):
-            if len(values) <= self.most_restrictions and np.isfinite(root.hi).all():
+            if np.isfinite(root.hi).all():
                 triangle = np.asarray(np.linalg.qr(root.hi @ directions.T, mode="r"))
                 if np.abs(triangle.diagonal()).min() > max(SINGULAR * np.abs(root.hi).max(), self.noise):
                     whitened[:, output] = np.linalg.solve(triangle.T, values[:, output])
         return whitened
+
+
+def shares_shown(expected: Floats, directions: Floats) -> Floats:
+    """(k,): the share of each combination's variance that a sandwich is expected to show. NaN for none."""
+    with np.errstate(invalid="ignore"):
+        unit = directions / column_norms(directions.T)[:, None]
+    return np.asarray(np.vecdot(unit @ expected, unit))
+
+
+def is_blind_somewhere(expected: Floats) -> bool:
+    return bool(np.linalg.eigvalsh(expected)[0] < LEAST_SHARE)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Regression:
+    """What a sandwich needs of a fit, or of the regression behind one of its tests.
+
+    There are n rows, and `norm` is that of each output's weighted residuals.
+    """
+
+    spec: Spec
+    n: int
+    df_resid: float
+    norm: Floats
+    factorization: Factorization
+    influence: Influence
+
+
+SandwichMethod: TypeAlias = Callable[[Regression], Sandwich]

@@ -1,7 +1,7 @@
 """The sentences that a user should read about a fit."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 
 import numpy as np
@@ -118,11 +118,15 @@ def _errors(model: Unbiased) -> Iterator[str]:
     if not (model.df_resid[0] or model.noise_is_known):
         yield "No degrees of freedom are left: the fit passes through every row, and has no standard errors."
     yield from model.covariance.notes
-    covariance = model.covariance
-    if isinstance(covariance, Sandwich) and covariance.blind(model.factorization.sensitivity).any():
-        names = listing(np.array(model.columns.names)[~model.testable.all(axis=1)])
-        unit = "rows" if model.encoder.row_options.cluster is None else "clusters"
-        yield (
-            f"The {unit} cannot estimate the standard error of {names}, so it is null: "
-            f"the {unit} that determine such a term are fitted exactly, and leave no residual."
-        )
+    if isinstance(model.covariance, Sandwich):
+        blind = model.covariance.blind(model.factorization.sensitivity).any(axis=1)
+        if blind.any():
+            yield about_blind(np.array(model.columns.names)[blind], model.encoder.row_options)
+
+
+def about_blind(terms: Iterable[str], row_options: RowOptions) -> str:
+    units = "rows" if row_options.cluster is None else "clusters"
+    return (
+        f"The {units} cannot estimate the standard error of {listing(terms)}, so it is null. The fit "
+        f"follows the few {units} that decide such a term, whose residuals then show little of their noise."
+    )

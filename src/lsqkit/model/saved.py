@@ -68,6 +68,7 @@ def sandwich_fields(sandwich: Sandwich) -> dict[str, Any]:
         "noise": sandwich.noise,
         "df": np.array(sandwich.df, float),
         "most_restrictions": np.array(sandwich.most_restrictions, float),
+        "expected": None if sandwich.expected is None else packed(sandwich.expected),
     }
     return {"sandwich": fields}
 
@@ -132,7 +133,7 @@ class Saved:
 
     def sandwich(self, rank: int) -> Sandwich:
         part = self.part("sandwich")
-        df, most = (part.fields[name] for name in ("df", "most_restrictions"))
+        df, most, expected = map(part.fields.get, ("df", "most_restrictions", "expected"))
         return Sandwich(
             scale=part.array("scale", self.m),
             df=np.inf if df is None else float(df),
@@ -140,4 +141,5 @@ class Saved:
             roots=[part.part("roots").extended(output, rank, rank) for output in range(self.m)],
             noise=float(part.fields["noise"]),
             most_restrictions=np.inf if most is None else float(most),
+            expected=None if expected is None else unpacked(expected, (rank, rank)),
         )

@@ -1,6 +1,6 @@
 """A model whose coefficients are a linear map of effects with a covariance, and so can be tested."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar
@@ -9,7 +9,7 @@ import numpy as np
 
 from lsqkit.errors import OptionError
 from lsqkit.model.base import Model
-from lsqkit.model.covariance import Covariance, Sandwich
+from lsqkit.model.covariance import Covariance, Regression, Sandwich, SandwichMethod
 from lsqkit.model.saved import Saved, factorization_fields, moments_fields, sandwich_fields
 from lsqkit.numerics.extended import Extended, Floats, Indices, Mask, column_norms
 from lsqkit.numerics.factorization import Factorization, Whitening
@@ -42,8 +42,31 @@ class Unbiased(Model):
         """Why this kind cannot answer a request such as "anova()", if it cannot."""
         return None
 
-    def with_covariance(self, estimate: Callable[["Unbiased"], Covariance]) -> "Unbiased":
-        return replace(self, covariance=estimate(self))
+    def with_covariance(self, sandwich: SandwichMethod | None = None) -> "Unbiased":
+        return replace(self, covariance=sandwich(self.regression) if sandwich else self.own_covariance)
+
+    @property
+    def own_covariance(self) -> Covariance:
+        """Unless a sandwich is known already: σ²I, for independent rows whose weights are right."""
+        if isinstance(self.covariance, Sandwich):
+            return self.covariance
+        if not self.noise_is_known:
+            return Covariance(self.effects_sd, float(self.df_resid[0]), "classical errors")
+        label = (
+            "errors from the known noise covariance" if "noise_cov" in self.spec else "errors not rescaled"
+        )
+        return Covariance(self.effects_sd, np.inf, label)
+
+    @property
+    def regression(self) -> Regression:
+        return Regression(
+            spec=self.spec,
+            n=self.row_counts.n,
+            df_resid=float(self.df_resid[0]),
+            norm=self.solution.residuals.norm,
+            factorization=self.factorization,
+            influence=self.influence,
+        )
 
     def need_of_old_rows(self) -> str | None:
         if isinstance(self.covariance, Sandwich) and not self.absorption:

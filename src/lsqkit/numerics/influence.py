@@ -1,17 +1,14 @@
 """What a second pass computes from each batch of rows, given the fit."""
 
 from dataclasses import dataclass, replace
-from functools import reduce
-from operator import add
 
 import numpy as np
-from numpy.typing import NDArray
 
 from lsqkit import _kernel
 from lsqkit.batch.keys import Codes
 from lsqkit.numerics.extended import ROUNDING, Floats, side_by_side
-from lsqkit.numerics.factorization import NEAR_ONE, Factorization, Whitening
-from lsqkit.numerics.moments import design_moments
+from lsqkit.numerics.factorization import Factorization, Whitening
+from lsqkit.numerics.levels import level_totals
 from lsqkit.numerics.rows import Rows
 from lsqkit.numerics.solution import Solution
 from lsqkit.numerics.working_columns import Projection
@@ -22,9 +19,10 @@ _MILD_CANCELLING = 1e-3
 
 @dataclass(frozen=True)
 class Influence:
-    """A linear fit as a second pass sees it. Residuals come in `unit`s, so that their squares are safe.
+    """A row has the orthonormal coordinates q, the residual e, the weight w, and so the score w e q.
 
-    Where float64 will do for both, `joint` gives the whitened rows and the predictions in one product.
+    Each output's residuals are divided by its `unit`, so that their squares cannot overflow. Where float64
+    will do for both, `joint` gives q and the predictions in one product. `rounding` is their relative error.
     """
 
     whiten: Whitening
@@ -44,61 +42,32 @@ class Influence:
         return Influence(whiten, predict, unit, joint, rounding + ROUNDING * float((terms / unit).max()))
 
     def residuals(self, rows: Rows) -> Floats:
+        """(n, m), from predictions in extended precision."""
         return (rows.observed - self.predict(rows)).hi / self.unit
 
-    def _measured(self, rows: Rows) -> tuple[Floats, Floats]:
-        """The whitened rows and the residuals."""
+    def measured(self, rows: Rows) -> tuple[Floats, Floats]:
+        """q as (n, r), and e as (n, m)."""
         if self.joint is None:
             return self.whiten(rows), self.residuals(rows)
         both, rank = self.joint(rows, exact=False).hi, self.whiten.rank
         return both[:, :rank], (rows.observed.hi - both[:, rank:]) / self.unit
 
-    def _factors(self, power: int, rows: Rows, whitened: Floats, residuals: Floats) -> Floats:
-        """(n, m): w e √(copies / (1 − h)^power), and NaN if that divides by 0."""
-        factors = residuals
-        if power:
-            remainder = self.whiten.leverage(rows, whitened)[1]
-            if (close := np.flatnonzero(remainder < NEAR_ONE)).size:
-                factors[close] = self.residuals(rows.take(close))
-                remainder[remainder <= 0] = np.nan
-            factors /= (remainder if power == 2 else np.sqrt(remainder))[:, None]
-        if rows.precision is not None:
-            factors *= rows.precision[:, None]
-        if rows.counts is not None:
-            factors *= np.sqrt(rows.counts)[:, None]
-        return factors
+    def to_square(self, rows: Rows) -> tuple[Floats, Floats]:
+        """As `measured`, for a caller that needs only each row's e²."""
+        return self.measured(rows)
 
-    def meat(self, power: int, rows: Rows) -> Floats:
-        """(m, r, r): Σ factor² q q'."""
-        total = np.zeros((len(self.unit), self.whiten.rank, self.whiten.rank))
-        for _, piece in rows.pieces(self.whiten.rank):
-            whitened, residuals = self._measured(piece)
-            for meat, factor in zip(total, self._factors(power, piece, whitened, residuals).T, strict=True):
-                scores = np.multiply(whitened, factor[:, None], out=whitened if len(total) == 1 else None)
-                meat += scores.T @ scores
-        return total
-
-    def precise_meat(self, power: int, rows: Rows) -> NDArray[np.object_]:
-        """The same as `Moments`, one for each output."""
-
-        def of(piece: Rows) -> NDArray[np.object_]:
-            whitened = self.whiten.projection(piece)
-            factors = self._factors(power, piece, whitened.hi, self.residuals(piece)).T
-            return np.array([design_moments(whitened * factor[:, None]) for factor in factors])
-
-        return reduce(add, (of(piece) for _, piece in rows.pieces(self.whiten.rank)))
-
-    def summed_scores(self, rows: Rows, groups: Codes, count: int) -> Floats:
-        """(m, count, r): Σ w e q over the rows of each group, and all their copies."""
-        total = np.zeros((len(self.unit), count, self.whiten.rank))
+    def summed_scores(self, rows: Rows, groups: Codes, count: int) -> tuple[Floats, Floats]:
+        """Over all copies of each group's rows: Σ w e q as (m, count, r), and the leverage Σ w q'q."""
+        total, squares = np.zeros((len(self.unit), count, self.whiten.rank)), np.empty(rows.size)
         for at, piece in rows.pieces(self.whiten.rank):
-            whitened, residuals = self._measured(piece)
+            whitened, residuals = self.measured(piece)
+            np.einsum("ij,ij->i", whitened, whitened, out=squares[at])
             weighted = residuals if piece.weights is None else residuals * piece.weights[:, None]
             for sums, factors in zip(total, weighted.T, strict=True):
-                _kernel.add_by_code([(whitened, None)], groups[at], factors, sums)
-        return total
+                _kernel.add_by_code([(whitened, None)], groups[at], np.ascontiguousarray(factors), sums)
+        return total, level_totals(squares if rows.weights is None else squares * rows.weights, groups, count)
 
     def weighted_rows(self, rows: Rows) -> Floats:
-        """The whitened rows beside the residuals, with the relative error `rounding`."""
-        both = np.vstack([part.T for part in self._measured(rows)]).T
+        """√w [q, e]"""
+        both = np.vstack([part.T for part in self.measured(rows)]).T
         return both if rows.weights is None else both * np.sqrt(rows.weights)[:, None]

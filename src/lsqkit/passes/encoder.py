@@ -40,6 +40,10 @@ class Sample:
         return replace(self, batch=self.batch.take(rows), kept=kept, precision=precision, counts=counts)
 
     @property
+    def weights(self) -> Floats | None:
+        return self.counts if self.precision is None else self.precision * self.copies
+
+    @property
     def copies(self) -> Floats:
         return np.ones(self.batch.size) if self.counts is None else self.counts
 
