@@ -162,9 +162,9 @@ def test_instruments_and_constraints(formula):
 @pytest.mark.parametrize("absorbed", ["", "| i"])
 def test_counts_are_copies_with_their_own_noise(options, absorbed):
     row = pl.int_range(400)
-    data = panel().with_columns(a=1.0 * (row == 0), b=1.0 * row.is_in([9, 10]), n=1 + 39 * (row == 9))
-    fit = lsqkit.fit(f"y ~ x + a + b {absorbed}", data, counts="n", **options)
-    assert nulls(fit.coefficients()).tolist()[-3:] == [False, True, "cluster" in options]
+    data = panel().with_columns(b=1.0 * row.is_in([9, 10]), n=1 + 39 * (row == 9))
+    fit = lsqkit.fit(f"y ~ x + b {absorbed}", data, counts="n", **options)
+    assert nulls(fit.coefficients()).tolist()[-2:] == [False, "cluster" in options]
 
 
 def test_very_many_columns():

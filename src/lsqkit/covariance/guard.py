@@ -28,7 +28,7 @@ from lsqkit.batch import Batch, Labels
 from lsqkit.batch.keys import checksums
 from lsqkit.covariance.sandwich import Meat, MeatMethod, sandwich_of
 from lsqkit.design.levels import Levels
-from lsqkit.design.within import Absorption, WithinDesign, labels_of
+from lsqkit.design.within import Absorption, WithinDesign
 from lsqkit.model import Regression, Sandwich
 from lsqkit.model.covariance import LEAST_SHARE, is_blind_somewhere, shares_shown
 from lsqkit.numerics.extended import Extended, Floats, Indices
@@ -99,9 +99,10 @@ class _Probing:
     regression: Regression
 
     def split(self, count: int) -> list[Indices]:
-        """The numbers of that many probes, in runs whose scores and meats fit in memory together."""
+        """The numbers of that many probes, in runs whose scores and meats take little memory beside the rows."""
         rank, groups = self.regression.influence.whiten.rank, self.meat.groups
-        step = max(limits.HELD_BYTES // (32 * rank * (rank + groups)), 1) if groups else count
+        cells = np.clip(16 * self.regression.n, 1 << 20, limits.HELD_BYTES // 32)
+        step = max(cells // (rank * (rank + groups)), 1) if groups else count
         return np.split(np.arange(count), range(step, count, step))
 
     def summed(self, probes: Influence, dataset: Dataset) -> Floats:
@@ -237,7 +238,7 @@ def _keys(encoder: Encoder, influence: Influence, direction: Floats, batch: Batc
     ]
     labels = [Labels.of(sample.batch.columns[name]) for name in names]
     if isinstance(design, WithinDesign):
-        labels += [labels_of(term, design.evaluator(sample.batch)) for term in design.formula.absorbed]
+        labels += map(design.evaluator(sample.batch).labels, design.formula.keys)
     ties = np.log(sample.copies) - np.pi * np.log(rows.relative_sd[:, 0])
     for number, own in enumerate(map(Labels.compact, labels)):
         ties += np.cos(checksums(own.keys) + float(number))[own.codes]
