@@ -99,7 +99,7 @@ class _Probing:
     regression: Regression
 
     def split(self, count: int) -> list[Indices]:
-        """The numbers of that many probes, in runs whose scores and meats take little memory beside the rows."""
+        """That many probes by number, in runs whose scores and meats take little memory beside the rows."""
         rank, groups = self.regression.influence.whiten.rank, self.meat.groups
         cells = np.clip(16 * self.regression.n, 1 << 20, limits.HELD_BYTES // 32)
         step = max(cells // (rank * (rank + groups)), 1) if groups else count
