@@ -1,35 +1,78 @@
 """Each window's numbers are those of `fit` on its rows."""
 
 import datetime as dt
+import signal
+import threading
+import time
+import warnings
+from dataclasses import replace
+from fractions import Fraction
 
 import numpy as np
 import polars as pl
 import pytest
+from flint import fmpq, fmpq_mat
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 from samples import close, table
+from scipy import stats
 
 import lsqkit
 from lsqkit import DataError, LsqkitWarning, OptionError
+from lsqkit.batch import Batch
 from lsqkit.cli.commands import app
+from lsqkit.data.columns import to_column
+from lsqkit.many import window_repairs
+from lsqkit.result import model_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::lsqkit.LsqkitWarning")
 
 
+def under_decay(fit, rows, options):
+    """σ and the errors over σ, from A = X'DWX + P and B = X'D²WX in rational arithmetic."""
+    encoder, decay = model_of(fit).encoder, rows["fade"].to_numpy()
+    w = rows[options["weights"]].to_numpy() if "weights" in options else np.ones(len(rows))
+    kept = ~np.isnan(fit.coef)
+    design = replace(encoder.design, centres={})
+    batch = Batch(
+        {name: to_column(rows[name], role, name, str) for name, role in design.roles().items()},
+        len(rows),
+        str,
+    )
+    columns = design.encode(batch, encoder.levels).rows.columns(encoder.columns.layout.positions[kept])
+    X = np.array(
+        [[Fraction(hi) + Fraction(lo) for hi, lo in zip(x.hi, x.low, strict=True)] for x in columns]
+    ).T
+    d, w = (np.array(list(map(Fraction, each))) for each in (decay, w))
+    A, B = X.T * (d * w) @ X, X.T * (d * d * w) @ X
+    for j in range(1, len(A)):
+        variance = A[j, j] / A[0, 0] - (A[0, j] / A[0, 0]) ** 2
+        A[j, j] += Fraction(options.get("ridge", 0)) * (variance if options.get("standardize") else 1)
+    A, B = (fmpq_mat([[fmpq(*each.as_integer_ratio()) for each in row] for row in M]) for M in (A, B))
+    used, covariance = A.solve(B), A.solve(A.solve(B).transpose())
+    left = fmpq(*d.sum().as_integer_ratio()) - sum(used[j, j] for j in range(kept.sum()))
+    errors = np.full(len(kept), np.nan)
+    errors[kept] = [float(covariance[j, j]) ** 0.5 for j in range(kept.sum())]
+    return (fit.statistics()["rss"][0] / float(left)) ** 0.5, errors
+
+
 def same_as_fit(found, formula, rows, rtol=1e-12, **options):
-    """`found` is one row of the result. Gives the fit."""
-    fit = lsqkit.fit(formula, rows, **options)
+    """`found` is one row of the result. A column `fade` is the rows' decay. Gives the fit."""
+    if "fade" in rows.columns:
+        rows = rows.drop_nulls("y")
+        weights = rows["fade"] * (rows[options["weights"]] if "weights" in options else 1)
+        fit = lsqkit.fit(formula, rows, **options | {"weights": weights})
+        sigma, errors = under_decay(fit, rows, options)
+        errors *= sigma
+    else:
+        fit = lsqkit.fit(formula, rows, **options)
+        sigma, errors = fit.statistics()["sigma"][0], fit.std_error
     coef, error = (np.array(list(found[name].values()), float) for name in ("coef", "std_error"))
     assert np.array_equal(np.isnan(coef), np.isnan(fit.coef))
     assert not (np.abs(coef - fit.coef) > rtol * np.fmax(np.abs(fit.coef), fit.std_error)).any()
-    close(error, fit.std_error, rtol)
-    close(
-        [found[name] for name in ("n", "sigma", "r2")],
-        fit.statistics().select("n", "sigma", "r2").row(0),
-        rtol,
-        1e-300,
-    )
+    close(error, errors, rtol)
+    close([found["n"], found["sigma"], found["r2"]], [fit.n, sigma, fit.statistics()["r2"][0]], rtol, 1e-300)
     return fit
 
 
@@ -37,8 +80,9 @@ def check(formula, data, window, ends, rtol=1e-12, half_life=None, min_rows=None
     found = lsqkit.rolling(formula, data, window, half_life=half_life, min_rows=min_rows, **options)
     for end in ends:
         rows = data[max(end + 1 - (window or len(data)), 0) : end + 1]
-        faded = {"weights": 0.5 ** (np.arange(len(rows))[::-1] / half_life)} if half_life else {}
-        fit = same_as_fit(found.row(end, named=True), formula, rows, rtol, **options, **faded)
+        if half_life:
+            rows = rows.with_columns(fade=0.5 ** (np.arange(len(rows))[::-1] / half_life))
+        fit = same_as_fit(found.row(end, named=True), formula, rows, rtol, **options)
         if end + 1 < len(data):
             close([found["forecast"][end + 1]], fit.predict(data[end + 1]), 10 * rtol)
     return found
@@ -53,6 +97,7 @@ def check(formula, data, window, ends, rtol=1e-12, half_life=None, min_rows=None
         ("y ~ x + I(x^2) + I(x^3)", {"sigma": "w"}),
         ("y ~ x + z", {"counts": "c", "min_rows": 10}),
         ("y ~ x + z", {"half_life": 4.5}),
+        ("y ~ x + I(x^2) + g", {"half_life": 12, "weights": "w"}),
         ("y ~ x + h", {"ridge": 3.0, "standardize": True, "half_life": 9}),
         ("y ~ x + z", {"ridge": 2.0, "penalize_intercept": True}),
     ],
@@ -146,7 +191,7 @@ def test_windows_of_time_within_groups(window, small_batches):
             return inside.with_columns(fade=0.5 ** ((end - pl.col("t")).dt.total_hours() / 48))
 
         if len(rows(now)) > 2:
-            same_as_fit(found.row(place, named=True), "y ~ x", rows(now), weights="fade")
+            same_as_fit(found.row(place, named=True), "y ~ x", rows(now))
         before = own.filter(pl.col("t") < now)["t"].max()
         if before and len(rows(before)) > 2:
             close(
@@ -210,6 +255,11 @@ def test_several_outputs_are_fields():
         ({"window": 5, "min_rows": 6}, OptionError, "min_rows="),
         ({"window": 5, "half_life": -1}, OptionError, "half_life="),
         ({"window": None, "time": "t", "half_life": "1mo"}, OptionError, "varies"),
+        ({"window": np.timedelta64(5), "time": "t"}, OptionError, "a duration such as"),
+        ({"window": np.timedelta64("NaT", "D"), "time": "t"}, OptionError, "a duration such as"),
+        ({"window": -dt.timedelta(1), "time": "t"}, OptionError, "window="),
+        ({"window": "3i", "time": "t"}, OptionError, "holds dates"),
+        ({"window": True}, OptionError, "window="),
         ({"window": 5, "se": "hc1"}, OptionError, "se="),
         ({"window": 5, "ridge": "auto"}, OptionError, "auto"),
     ],
@@ -264,3 +314,144 @@ def test_an_output_that_stands_still_for_a_while(window, half_life):
     check(
         "y ~ x", data.with_columns(y=pl.col("y") + 1e-10 * pl.col("u")), window, [1399], half_life=half_life
     )
+
+
+@pytest.mark.parametrize(("half_life", "most"), [(2, 1), (10, 0.964), (30, 0.964)])
+def test_limits_under_decay_cover_at_their_level(half_life, most):
+    """With only a few rows' worth of weight, they may cover more."""
+    groups, rows = 4000, 8 * half_life
+    x, noise = np.random.default_rng(half_life).standard_normal((2, groups * rows))
+    data = {"x": x, "y": 2 * x + noise, "k": np.arange(groups).repeat(rows)}
+    last = lsqkit.rolling("y ~ x", data, None, by="k", half_life=half_life).gather_every(rows, rows - 1)
+    margin = stats.t.ppf(0.975, last["df_resid"]) * last["std_error"].struct["x"]
+    # Four standard errors of each mean.
+    assert 0.936 < ((last["coef"].struct["x"] - 2).abs() < margin).mean() < most
+    assert abs((last["sigma"] ** 2).mean() - 1) < 4 * (2 / last["df_resid"].mean() / groups) ** 0.5
+
+
+def test_counts_under_decay_are_copies_of_a_row():
+    data = table().with_columns(t=pl.int_range(120), c=pl.col("c") + 1)
+    copied = data[np.arange(120).repeat(data["c"])]
+    options = {"time": "t", "half_life": "9i", "min_rows": 1}
+    expected = lsqkit.rolling("y ~ x", copied, None, **options).filter(copied["t"].is_last_distinct())
+    found = lsqkit.rolling("y ~ x", data, None, counts="c", **options)
+    assert_frame_equal(found[3:], expected[3:], rel_tol=1e-12)
+
+
+def test_errors_of_an_event_that_has_long_faded():
+    data = table(rows=700).with_columns(event=(pl.int_range(700) < 5).cast(float))
+    check("y ~ x + event", data, None, [50, 300, 500, 699], half_life=1)
+
+
+def test_errors_under_decay_where_the_sums_lack_digits():
+    t = np.arange(3000.0)
+    data = pl.DataFrame({"t": t + 1e7, "x": np.cos(t), "y": np.sin(t / 9) + np.cos(t * t)})
+    check("y ~ x * t + I(t^2):x", data, 25, [24, 500, 2999], half_life=10)
+
+
+@pytest.mark.parametrize("scale", [1e4, 1e9])
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("y ~ x + v + total", {"ridge": 1.0}),
+        ("y ~ x + v + total", {"ridge": 1e-9, "standardize": True}),
+        ("y ~ x + v + total", {"ridge": 1.0, "penalize_intercept": True, "weights": "w"}),
+        ("y ~ 0 + x + v + total", {"ridge": 1.0}),
+        ("y ~ x + v + total", {"ridge": 1.0, "half_life": 100}),
+        ("total ~ x + v", {"ridge": 100.0}),
+    ],
+)
+def test_an_expanding_ridge_on_dependent_columns_fits_no_window_alone(formula, options, scale, monkeypatch):
+    monkeypatch.setattr(window_repairs, "fit_alone", None)
+    data = table(rows=1500).with_columns(x=(pl.col("x") * scale).round(), v=(pl.col("z") * scale).round())
+    check(formula, data.with_columns(total=pl.col("x") + pl.col("v")), None, [9, 700, 1499], 1e-10, **options)
+
+
+def test_terms_measured_from_an_absent_baseline_are_null():
+    data = table(rows=90).with_columns(g=pl.Series([*"abc" * 10, *"bc" * 30]))
+    with pytest.warns(LsqkitWarning, match=r"baseline level.*\(Intercept, g\[b\] and g\[c\]\)"):
+        found = lsqkit.rolling("y ~ x + g", data, 20)
+    fit = lsqkit.fit("y ~ x + g", data[60:80])
+    for name, values in ("coef", fit.coef), ("std_error", fit.std_error):
+        close(list(found[name][79].values()), [np.nan, values[1], np.nan, np.nan])
+    close(found["forecast"][80], fit.predict(data[80]))
+
+
+def test_a_level_that_comes_late_is_not_the_baseline():
+    data = table(rows=90).with_columns(g=pl.Series([*"bc" * 15, *"abc" * 20]))
+    with pytest.warns(LsqkitWarning, match="baseline of g is 'b'"):
+        found = lsqkit.rolling("y ~ g", data, None)
+    close(list(found["coef"][89].values()), lsqkit.fit("y ~ C(g, ref='b')", data).coef)
+
+
+@pytest.mark.parametrize(
+    ("term", "advice"),
+    [
+        ("ns(x, df=3)", "knots="),
+        ("bs(x, knots=c(2, 3))", "boundary_knots="),
+        ("scale(x)", "standardize=True"),
+        ("exp(center(x))", "I\\(x - 10\\)"),
+        ("poly(x, 2)", "raw=TRUE"),
+        ("rbf(x, 3)", "centers="),
+        ("fourier(x, 1)", "period="),
+        ("cut(x, 3)", "breaks"),
+        ("as.numeric(factor(g))", "in the data"),
+        ("lead(x)", "lag"),
+    ],
+)
+def test_a_term_that_would_see_later_rows_is_refused(term, advice):
+    with pytest.raises(OptionError, match=f"later.*{advice}"):
+        lsqkit.rolling(f"y ~ {term}", table().with_row_index("t"), 30, time="t")
+
+
+@pytest.mark.parametrize(
+    ("window", "same"),
+    [
+        (np.timedelta64(5, "D"), "5d"),
+        (np.timedelta64(60 * 3600 * 10**9, "ns"), "2d12h"),
+        (np.timedelta64(1, "M"), "1mo"),
+        ("99999999999999999999d", None),
+        ("99999999999999999999y", None),
+        (dt.timedelta.max, None),
+    ],
+)
+def test_odd_durations(window, same):
+    found, expected = (lsqkit.rolling("y ~ x", dated(), each, time="t") for each in (window, same))
+    assert_frame_equal(found, expected)
+
+
+@pytest.mark.parametrize("dtype", [pl.Int8, pl.UInt64, pl.Float32])
+def test_windows_longer_than_any_number(dtype):
+    data = table().with_columns(t=pl.int_range(120).cast(dtype))
+    expected = lsqkit.rolling("y ~ x", data, None, min_rows=3)
+    for window in "99999999999999999999i", 10**400, 1e300:
+        assert_frame_equal(lsqkit.rolling("y ~ x", data, window, time="t", min_rows=3), expected)
+    found = lsqkit.rolling("y ~ x", data, None, half_life=10**400).drop("df_resid")
+    assert_frame_equal(found, expected, rel_tol=1e-9)
+
+
+@pytest.mark.parametrize("name", ["x", "y", "w"])
+@pytest.mark.parametrize("options", [{}, {"ridge": 1.0}, {"half_life": 5}])
+def test_the_largest_numbers_bring_no_message_from_numpy(name, options):
+    data = table().with_columns(
+        pl.when(pl.int_range(120).is_in([50, 51])).then(1e308).otherwise(name).alias(name)
+    )
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", RuntimeWarning)
+        found = lsqkit.rolling("y ~ x + z", data, 10, weights="w", **options)
+    clean = lsqkit.rolling("y ~ x + z", table(), 10, weights="w", **options)
+    assert_frame_equal(found[62:], clean[62:], rel_tol=1e-11)
+
+
+def test_an_interrupt_is_heard_at_once():
+    columns = np.random.default_rng(0).standard_normal((201, 20_000))
+    data = {f"x{k}": column for k, column in enumerate(columns)}
+    timer = threading.Timer(1, signal.pthread_kill, (threading.get_ident(), signal.SIGINT))
+    start = time.monotonic()
+    timer.start()
+    with pytest.raises(KeyboardInterrupt):
+        lsqkit.rolling("x0 ~ .", data, 1000, half_life=500)
+    check("y ~ x", table(), 10, [20])
+    spent = time.process_time()
+    time.sleep(0.5)
+    assert time.monotonic() - start < 5 and time.process_time() - spent < 0.4

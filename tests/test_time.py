@@ -1,7 +1,5 @@
 """Lags, and errors that allow dependence over time, against direct sums over pairs of rows."""
 
-import datetime
-
 import numpy as np
 import polars as pl
 import pytest
@@ -101,7 +99,7 @@ def test_lags_follow_the_times_not_the_rows(time, small_batches, tmp_path):
     expected = lsqkit.fit("I(y - y1) ~ y1 + exp(x2) + I(z - z3) + g1 + I(w1 - w2)", data)
     assert fit.terms[:4] == ["Intercept", "lag(y)", "lead(exp(x), 2)", "diff(z, k=3)"]
     assert (fit.outputs, fit.n) == (["diff(y)"], expected.n)
-    assert noted(fit, "distinct dates") == isinstance(data["when"][0], datetime.date)
+    assert noted(fit, "steps by", "holes")
     close(fit.coef, expected.coef)
     close(fit.test("lag(y) = 0")["f"], expected.test("y1 = 0")["f"])
 

@@ -33,7 +33,9 @@ Stack stack_of(nb::handle stack) {
             numbers("rounding"),  numbers("typical"),
             number("resolution"), number("slack"),
             numbers("ridges"),    flag("penalize_intercept"),
-            flag("standardize"),  matrix_of(stack.attr("to_user"))};
+            flag("standardize"),  matrix_of(stack.attr("to_user")),
+            matrix_of(stack.attr("origin")),
+            count("copies"),      values_of<bool>(stack.attr("stop"))};
 }
 
 // `columns` keeps the table's columns for as long as they are needed.
@@ -56,10 +58,11 @@ StackFits fits_of(const nb::dict& wanted, const StackRows& targets) {
         const Input m = matrix_of(wanted.contains(name) ? nb::object(wanted[name]) : nb::none());
         return Output{const_cast<double*>(m.hi), const_cast<double*>(m.lo), m.row_stride, m.column_stride};
     };
-    return {named("coef"),      named("spread"), named("effects"),     named("residual"),
-            named("explained"), named("df"),     named("size"),        named("condition"),
-            named("outsized"),  named("root"),   named("sensitivity"), targets,
-            named("squares"),   named("fitted"), named("whitened"),    named("leverage")};
+    return {named("coef"),        named("unit_error"), named("effects"),  named("residual"),
+            named("explained"),   named("rank"),       named("df"),       named("size"),
+            named("condition"),   named("outsized"),   named("root"),     named("sensitivity"),
+            targets,              named("squares"),    named("fitted"),   named("whitened"),
+            named("leverage")};
 }
 
 // Calls a function of the kernel without the GIL, once its arguments are ready.

@@ -108,8 +108,9 @@ void solve_records(const Stack& stack, const double* records, const Index* place
     LaneSums lanes{Triangle(stack)};
     StackSolver solver(stack, fits);
     in_lanes(places, count, [&](const Index* problems, const Index* own) {
+        if (*stack.stop) return;
         lanes.read(records, own);
-        solver.solve(lanes.sums, lanes.shift, problems);
+        solver.solve(lanes.sums, nullptr, lanes.shift, problems);
     });
 }
 

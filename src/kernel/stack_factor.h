@@ -1,4 +1,4 @@
-// Cholesky in double-double for one small problem in each lane.
+// The Cholesky factor R of A = X'WX + P in double-double, for one small problem in each lane. P is the penalty.
 #pragma once
 #include "rank.h"
 #include "stack_sums.h"
@@ -11,12 +11,13 @@ struct StackFactor {
     const Triangle triangle{stack};
     const Index first = stack.intercept ? 0 : 1, p = stack.terms;
 
-    // R, and the inverse of R' for the unshifted columns. An aliased term has a row of zeros in the first,
-    // and in the second the combination with it that vanishes.
-    Buffer<Cell> root{p * p}, whitener{p * p};
-    Buffer<Cell> inverse{p}, penalty{p};  // the former of R's diagonal, or 0
-    Buffer<Vector> norm{p}, kept{p};      // the latter is 1 or 0
-    Buffer<Vector> allowed{p};            // by how much a row may miss that combination
+    Buffer<Cell> root{p * p};      // R, with a row of zeros for an aliased term
+    Buffer<Cell> whitener{p * p};  // the inverse of R'; an aliased term's row is the combination that vanishes
+    Buffer<Cell> inverse{p};       // of R's diagonal, or 0
+    Buffer<Cell> penalty{p};       // on each of the user's coefficients
+    Buffer<Vector> norm{p};        // the root of A's diagonal
+    Buffer<Vector> kept{p};        // 1, or 0 for an aliased term
+    Buffer<Vector> allowed{p};     // by how much a row may miss an aliased term's combination
     Buffer<Vector> data_error{p}, sum_error{p};
     Vector rank{}, outsized{}, condition{};
     bool penalised = false;
@@ -24,6 +25,24 @@ struct StackFactor {
     const Vector* shift = nullptr;
 
     Cell gram(Index i, Index j) const { return sums[triangle.at(first + i, first + j)]; }
+
+    // For j ≤ i. Column i is a term, or else an output.
+    INLINE Cell penalised_gram(Index j, Index i) const {
+        if (!penalised) return gram(j, i);
+        if (!stack.to_user.hi) return i == j ? plus(gram(j, j), penalty[j]) : gram(j, i);
+        const Index output = first + i - (stack.size - stack.outputs);
+        Cell sum = gram(j, i);
+        for (Index k = 0; k <= j; ++k) {
+            const Cell other = i < p ? entry(stack.to_user, k, i) : negated(entry(stack.origin, k, output));
+            sum = loose_sum(sum, loose_product(loose_product(entry(stack.to_user, k, j), penalty[k]), other));
+        }
+        return tidied(sum);
+    }
+
+    static INLINE Cell entry(const Input& matrix, Index row, Index column) {
+        const Scalar value = get(matrix, row, column);
+        return {splat(value.hi), splat(value.lo)};
+    }
 
     // The sum of squares of a column about its mean.
     Vector centred_square(Index j) const {
@@ -58,7 +77,7 @@ struct StackFactor {
         rank = outsized = condition = splat(0);
         for (Index j = 0; j < p; ++j) {
             penalty[j] = penalised ? times(exactly(penalty_scale(j)), splat(ridge)) : Cell{};
-            norm[j] = square_root(gram(j, j).hi + penalty[j].hi);
+            norm[j] = square_root(penalised_gram(j, j).hi);
             data_error[j] =
                 splat(stack.rounding[j]) * fused_add(absolute(shift[first + j]), root_weight, norm[j]);
             sum_error[j] = splat(stack.resolution) * norm[j];
@@ -66,6 +85,10 @@ struct StackFactor {
         }
         for (Index j = 0; j < p; ++j) eliminate(j, splat(1) / root_weight);
         condition = square_root(condition);
+    }
+
+    // Makes the whitener that of the columns as they were before their shifts.
+    void unshift() {
         for (Index i = 1; i < p; ++i)
             if (any_nonzero(shift[first + i]))
                 for (Index j = i; j < p; ++j)
@@ -77,16 +100,16 @@ struct StackFactor {
     Vector penalty_scale(Index j) const {
         if (first + j == 0) return splat(stack.penalize_intercept);
         if (!stack.standardize) return splat(1);
-        const Vector centred = centred_square(j),
-                     noise = splat(stack.resolution * stack.resolution) * gram(j, j).hi;
+        const Index own = j + stack.copies;
+        const Vector centred = centred_square(own),
+                     noise = splat(stack.resolution * stack.resolution) * gram(own, own).hi;
         return if_greater(centred, noise, centred / sums[0].hi, splat(1));
     }
 
     // Row j of both triangles.
     INLINE void eliminate(Index j, Vector per_row) {
         Cell *row = root + j * p, *combination = whitener + j * p;
-        row[j] = reduced(j, penalised ? plus(gram(j, j), penalty[j]) : gram(j, j), root + j, p, norm[j]);
-        for (Index i = j + 1; i < p; ++i) row[i] = reduced(j, gram(j, i), root + i, p, norm[i]);
+        for (Index i = j; i < p; ++i) row[i] = reduced(j, penalised_gram(j, i), root + i, p, norm[i]);
         for (Index i = 0; i < j; ++i)
             combination[i] = negated(dot(root + i * p + j, p, whitener + i * p + i, p, j - i));
         combination[j] = exactly(splat(1));

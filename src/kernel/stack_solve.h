@@ -1,4 +1,7 @@
-// What follows from the factor of each lane's problem: coefficients, their spread, and fitted values.
+// What follows from the factor of each lane's problem: coefficients, their errors, and fitted values.
+//
+// The coefficients have the covariance σ² A⁻¹BA⁻¹, and the fit takes tr A⁻¹B degrees of freedom. The meat B is
+// X'WX, with any decay in W squared. Without decay or a penalty, B = A.
 #pragma once
 #include "stack_factor.h"
 
@@ -8,15 +11,20 @@ class StackSolver : StackFactor {
    public:
     StackSolver(const Stack& stack, const StackFits& fits) : StackFactor{stack}, fits_(fits) {}
 
-    // Writes the results of each lane as those of its problem, unless that is -1.
-    void solve(const Cell* lane_sums, const Vector* lane_shift, const Index* problems) {
+    // Writes the results of each lane as those of its problem, unless that is -1. `meat` is null without decay.
+    void solve(const Cell* lane_sums, const Cell* meat, const Vector* lane_shift, const Index* problems) {
         sums = lane_sums;
         shift = lane_shift;
         problems_ = problems;
         for (Index k = 0; k < stack.outputs; ++k) {
             if (k == 0 || (stack.ridges && stack.ridges[k] != stack.ridges[k - 1])) {
                 factor(stack.ridges ? stack.ridges[k] : 0);
-                penalised ? measure_shrunk_spread() : measure_spread();
+                df_ = meat || penalised ? whiten_meat(meat ? meat : sums) : rank;
+                unshift();
+                for (Index i = 0; i < p; ++i) {
+                    const Vector square = find_sensitivity(i);
+                    unit_error_[i] = meat || penalised ? sandwich_error(i, square) : square_root(square);
+                }
             }
             solve_output(k);
             if (fits_.targets.problems) apply(k);
@@ -28,79 +36,111 @@ class StackSolver : StackFactor {
     INLINE Cell for_user(Index i, const Cell* coef, Index count) const {
         if (!stack.to_user.hi) return coef[i];
         Cell sum{};
-        for (Index j = i; j < count; ++j) {
-            const Scalar entry = get(stack.to_user, i, j);
-            sum = loose_sum(sum, loose_product({splat(entry.hi), splat(entry.lo)}, coef[j]));
-        }
+        for (Index j = i; j < count; ++j)
+            sum = loose_sum(sum, loose_product(entry(stack.to_user, i, j), coef[j]));
         return tidied(sum);
     }
 
-    void measure_spread() {
-        df_ = rank;
-        for (Index i = 0; i < p; ++i) {
-            Vector square = splat(0);
-            for (Index j = i; j < p; ++j) {
-                const Cell entry = for_user(i, whitener + j * p, j + 1);
-                square = fused_add(entry.hi * kept[j], entry.hi, square);
-                if (fits_.sensitivity.hi) put(fits_.sensitivity, i * p + j, times(entry, kept[j]));
-                if (fits_.root.hi) put(fits_.root, i * p + j, tidied(root[i * p + j]));
-            }
-            spread_[i] = square_root(square);
+    // Fills row_ with s, which turns the effects into the user's coefficient i, and gives s's.
+    INLINE Vector find_sensitivity(Index i) {
+        Vector square = splat(0);
+        for (Index j = i; j < p; ++j) {
+            row_[j] = for_user(i, whitener + j * p, j + 1);
+            square = fused_add(row_[j].hi * kept[j], row_[j].hi, square);
+            if (fits_.sensitivity.hi) put(fits_.sensitivity, i * p + j, times(row_[j], kept[j]));
+            if (fits_.root.hi) put(fits_.root, i * p + j, tidied(root[i * p + j]));
         }
+        return square;
     }
 
-    // With A = Z'WZ + P, df is tr(I − A⁻¹P) and the covariance over σ² is A⁻¹ − A⁻¹PA⁻¹.
-    // The spread is NaN where that difference keeps under about 10 digits.
-    void measure_shrunk_spread() {
-        Cell df = exactly(splat(double(p)));
+    // Finds the lower triangle of M = R'⁻¹ B R⁻¹, and gives its trace.
+    Vector whiten_meat(const Cell* meat) {
         for (Index i = 0; i < p; ++i) {
-            Cell variance{};
-            Vector least = splat(0);
-            for (Index k = 0; k < p; ++k) {
-                const Cell* rows = whitener + greatest(i, k) * p;
-                const Cell entry = dot(rows + i, p, rows + k, p, p - greatest(i, k));
-                const Cell shrunk = loose_product(entry, penalty[k]);
-                variance = minus_product(variance, shrunk, entry);
-                if (k != i) continue;
-                variance = loose_sum(variance, entry);
-                least = splat(1e-22) * condition * condition * entry.hi;
-                df = loose_sum(df, negated(shrunk));
-            }
-            const Vector square = tidied(variance).hi, spread = square_root(greater(square, splat(0)));
-            const Vector checked = if_greater(square, least, spread, splat(NAN));
-            spread_[i] = if_greater(own_square(i), splat(0), checked, spread);
+            for (Index j = i; j < p; ++j)
+                meat_[i * p + j] = meat_[j * p + i] = meat[triangle.at(first + i, first + j)];
+            // Underflow is rounding too.
+            meat_norm_[i] = square_root(meat_[i * p + i].hi) + splat(0x1p-470);
         }
-        df_ = greater(tidied(df).hi, splat(0));
+        Cell trace{};
+        // Row j of M needs only the leading j + 1 rows of B, so it can take the place of the last of them.
+        for (Index j = p - 1; j >= 0; --j) {
+            cancelling_[j] = splat(0);
+            for (Index i = 0; i <= j; ++i) {
+                row_[i] = dot(whitener + j * p, 1, meat_ + i * p, 1, j + 1);
+                cancelling_[j] = fused_add(absolute(whitener[j * p + i].hi), meat_norm_[i], cancelling_[j]);
+            }
+            for (Index k = 0; k <= j; ++k)
+                meat_[j * p + k] = times(dot(row_, 1, whitener + k * p, 1, k + 1), kept[j] * kept[k]);
+            trace = loose_sum(trace, meat_[j * p + j]);
+        }
+        return greater(tidied(trace).hi, splat(0));
+    }
+
+    // √(s'Ms) for the s in row_, or NaN where it keeps under about 10 digits. The sums have about 30, and
+    // their rounding reaches the variance times the square of the terms that cancel in it. But an entry
+    // of A that is tiny beside its columns' norms has only 16, which matters where s is vast beside the error.
+    Vector sandwich_error(Index i, Vector square) const {
+        Cell sum{};
+        Vector terms = splat(0);
+        for (Index j = i; j < p; ++j) {
+            Cell inner = loose_product(meat_[j * p + j], row_[j]);
+            if (j > i) inner = loose_sum(inner, times(dot(meat_ + j * p + i, 1, row_ + i, 1, j - i), splat(2)));
+            sum = loose_sum(sum, loose_product(tidied(inner), row_[j]));
+            terms = fused_add(absolute(row_[j].hi) * kept[j], cancelling_[j], terms);
+        }
+        const Vector error = square_root(greater(tidied(sum).hi, splat(0)));
+        const Vector by_inverse = lesser(splat(1e-3) * terms, splat(1e-19) * square_root(square));
+        const Vector checked = if_greater(error, greater(splat(1e-10) * terms, by_inverse), error, splat(NAN));
+        return penalised ? if_greater(own_square(i), splat(0), checked, splat(0)) : checked;
     }
 
     // Positive unless column i is 0 or a free intercept takes all of it. Its variance is then truly 0.
     Vector own_square(Index i) const {
         const bool centred = stack.intercept && !stack.penalize_intercept && i > 0;
-        const Vector whole = gram(i, i).hi;
-        return centred ? centred_square(i) - splat(stack.resolution * stack.resolution) * whole : whole;
+        const Index own = first + i ? i + stack.copies : 0;
+        const Vector whole = gram(own, own).hi;
+        return centred ? centred_square(own) - splat(stack.resolution * stack.resolution) * whole : whole;
+    }
+
+    // y'Wy − 2 b'X'Wy + b'X'WXb, which under a penalty is not what the effects leave of y'Wy.
+    Cell residual_square(Index y) {
+        for (Index i = 0; i < p; ++i) row_[i] = coef_[i];
+        for (Index i = 1; i < p && stack.shifted; ++i) row_[0] = plus(row_[0], times(coef_[i], shift[i]));
+        Cell sum = gram(y, y);
+        for (Index i = 0; i < p; ++i) {
+            const Cell* products = sums + triangle.at(first + i, first + i);
+            const Cell half = plus(dot(products, 1, row_ + i, 1, p - i), negated(gram(i, y)));
+            const Cell whole = minus_product(times(half, splat(2)), products[0], row_[i]);
+            sum = loose_sum(sum, loose_product(tidied(whole), row_[i]));
+        }
+        return sum;
     }
 
     void solve_output(Index k) {
         const Index y = stack.size - stack.outputs - first + k;
         const Vector y_norm = square_root(gram(y, y).hi);
+        // No effect is larger than this.
+        Vector bound = y_norm;
+        for (Index j = 0; j < p && stack.origin.hi; ++j)
+            bound = fused_add(square_root(penalty[j].hi), absolute(entry(stack.origin, j, k).hi), bound);
         Cell left = gram(y, y);
         Vector explained = splat(0), size = y_norm;
         for (Index j = 0; j < p; ++j) {
-            effects_[j] = loose_product(reduced(j, gram(j, y), effects_, 1, y_norm), inverse[j]);
+            effects_[j] = loose_product(reduced(j, penalised_gram(j, y), effects_, 1, bound), inverse[j]);
             left = minus_product(left, effects_[j], effects_[j]);
             if (first + j > 0) explained = fused_add(effects_[j].hi, effects_[j].hi, explained);
             put(fits_.effects, k * p + j, effects_[j]);
         }
         for (Index i = 0; i < p; ++i) {
             coef_[i] = dot(whitener + i * p + i, p, effects_ + i, 1, p - i);
-            if (penalised) left = minus_product(left, loose_product(coef_[i], penalty[i]), coef_[i]);
             if (first + i > 0) size = fused_add(absolute(coef_[i].hi), norm[i], size);
         }
+        if (penalised) left = residual_square(y);
         if (stack.intercept) coef_[0] = plus(coef_[0], exactly(shift[y]));
         for (Index i = 0; i < p; ++i) {
             const Vector blank = if_greater(kept[i], splat(0), splat(0), splat(NAN));
             put(fits_.coef, k * p + i, for_user(i, coef_, p).hi + blank);
-            put(fits_.spread, k * p + i, spread_[i] + blank);
+            put(fits_.unit_error, k * p + i, unit_error_[i] + blank);
         }
 
         const Vector rss = greater(tidied(left).hi, splat(0));
@@ -108,6 +148,7 @@ class StackSolver : StackFactor {
         put(fits_.residual, k, square_root(rss));
         const Vector length = square_root(absolute(explained));
         put(fits_.explained, k, if_greater(splat(0), explained, splat(0) - length, length));
+        put(fits_.rank, k, penalised ? df_ : rank);
         put(fits_.df, k, df_);
         put(fits_.size, k, size);
         put(fits_.condition, k, condition + out_of_range(y, y_norm));
@@ -164,8 +205,9 @@ class StackSolver : StackFactor {
     INLINE void put(const Output& to, Index column, Vector value) const { put(to, column, exactly(value)); }
 
     const StackFits& fits_;
-    Buffer<Cell> effects_{p}, coef_{p}, row_{p};
-    Buffer<Vector> spread_{p};
+    Buffer<Cell> effects_{p}, coef_{p}, row_{p}, meat_{p * p};
+    Buffer<Vector> unit_error_{p}, meat_norm_{p};
+    Buffer<Vector> cancelling_{p};  // the size of the terms in each whitened column, in B's norm
     Vector df_{};
     const Index* problems_ = nullptr;
 };

@@ -104,6 +104,7 @@ class RowAdder {
         : shift(stack.size),
           rows_(rows),
           triangle_(stack),
+          stop_(stack.stop),
           shifted_(stack.shifted),
           weighs_(rows.weights || rows.clock.hi),
           plain_(stack.size * kStripRows),
@@ -135,7 +136,7 @@ class RowAdder {
         if (longest == 1)
             return fill(spans, 0, 1) ? add_row<true>(sums, earlier) : add_row<false>(sums, earlier);
         if (sums != earlier) triangle_.copy(sums, earlier);
-        for (Index done = 0; done < longest; done += kStripRows) {
+        for (Index done = 0; done < longest && !*stop_; done += kStripRows) {
             const Index count = least(kStripRows, longest - done);
             if (fill(spans, done, count))
                 add_strip<true>(sums, count);
@@ -178,6 +179,11 @@ class RowAdder {
             const Vector weight = weight_of(rows_, rows[r], now);
             for (Index at = r; at < triangle_.size * kStripRows; at += kStripRows)
                 weighted_[at] = times(plain_[at], weight);
+            if (!rows_.squared) continue;
+            // Each side of a product takes the decay once, since its square may underflow.
+            const Vector decay = faded(gather(rows_.clock, rows[r]), now);
+            for (Index at = r; at < triangle_.size * kStripRows; at += kStripRows)
+                plain_[at] = times(plain_[at], decay);
         }
         return weighs_ || any_nonzero(low_size);
     }
@@ -224,6 +230,7 @@ class RowAdder {
 
     const StackRows rows_;
     const Triangle triangle_;
+    const volatile bool* stop_;
     const bool shifted_, weighs_;
     Buffer<Cell> plain_, weighted_storage_;  // column after column
     Cell* const weighted_;

@@ -14,7 +14,11 @@ struct Stack {
     double slack;            // how far a row may miss an aliasing relation, beside the terms in it
     const double* ridges;    // one for each output, or null
     bool penalize_intercept, standardize;
-    Input to_user;  // an upper triangle that turns the coefficients into the user's, if its `hi` is not null
+    // Each of these may have a null `hi`. A ridge penalises the user's coefficients, to_user · coef + origin.
+    Input to_user;  // an upper triangle
+    Input origin;   // terms × outputs: the coefficients whose fit was subtracted from the outputs
+    Index copies;   // if the terms are not the user's columns, how much later in Z those are
+    const volatile bool* stop;  // another thread sets it to end the work early
 };
 
 // Problem i has the rows of Z at places [begin[i], end[i]).
@@ -26,17 +30,20 @@ struct StackRows {
     const double* weights;  // null is all 1
     // If given, a weight halves for each 1 that its row's `clock` is behind its problem's `now`.
     Column clock, now;
+    bool squared = false;  // whether that decay is squared
 };
 
 // What to solve for. Those with a null `hi` are not wanted.
 struct StackFits {
     // A row for each problem, with a column for each term of each output:
-    Output coef, spread;  // the latter is the standard error over σ; both are NaN if the term is aliased
-    Output effects;       // Q'Wy
+    Output coef;        // NaN if the term is aliased
+    Output unit_error;  // the standard error over σ; NaN also where the sums leave too few of its digits
+    Output effects;     // Q'Wy
     // For each output:
-    Output residual,
-        explained;     // norms; the latter is negative if a penalty leaves the fit worse than the mean
-    Output df;         // the rank, or the effective degrees of freedom
+    Output residual;   // the norm of the residuals
+    Output explained;  // that of the fit, and negative if a penalty leaves the fit worse than the mean
+    Output rank;       // the terms that are not aliased, or under a penalty `df`
+    Output df;         // what the fit takes from the residuals' degrees of freedom
     Output size;       // of the terms that cancel in a residual
     Output condition;  // not finite if the sums left the range of float64
     Output outsized;   // the greatest size, over `typical`, of a term that varies and yet is aliased

@@ -2,47 +2,66 @@
 //
 // Consecutive windows that share a row make a run, and each lane takes one. The rows before the end of the
 // run's first window are summed backwards and the rest forwards, so a window is one suffix plus one prefix.
+// This is the two-stack method of sliding-window aggregation.
 #pragma once
 #include "stack_solve.h"
 
 namespace {
 
-class WindowSolver {
+// The sums of one window after another, for a run in each lane.
+class WindowSums {
    public:
     // No run may have more than `longest` windows.
-    WindowSolver(const Stack& stack, const StackRows& windows, const StackFits& fits, Index longest)
+    WindowSums(const Stack& stack, const StackRows& windows, Index longest)
         : windows_(windows),
           triangle_(stack),
           cells_(triangle_.cells()),
           leg_(kStripRows * pieces(Index(::sqrt(double(longest))) + 1, kStripRows)),
           adder_(stack, windows),
-          solver_(stack, fits),
           marks_((pieces(longest, leg_) + 1) * cells_),
           suffixes_((least(leg_, longest) + 1) * cells_) {}
 
+    const Vector* shift() const { return adder_.shift; }
+
     // Each lane's run is the windows in its span. Keeping every suffix of a long run would fill the memory,
     // so they are kept only at marks, a leg apart, and filled in one leg at a time.
-    void solve(const Spans& runs) {
+    void start(const Spans& runs) {
         runs_ = runs;
-        const Index length = runs.longest(), legs = pieces(length, leg_);
+        length_ = runs.longest();
+        const Index legs = pieces(length_, leg_);
 
         adder_.choose_shifts(rows_of(0));
         remember(marks_shift_);
         remember(prefix_shift_);
         set_time(0);
         triangle_.clear(mark(legs));
-        adder_.add(mark(legs), mark(legs), between(windows_.begin, length, windows_.end, 0));
+        adder_.add(mark(legs), mark(legs), between(windows_.begin, length_, windows_.end, 0));
         for (Index leg = legs - 1; leg > 0; --leg)
             adder_.add(mark(leg), mark(leg + 1), leaving(leg * leg_, (leg + 1) * leg_));
         triangle_.clear(prefix_);
-        for (Index leg = 0; leg < legs; ++leg)
-            solve_leg(mark(leg + 1), leg * leg_, least(length, (leg + 1) * leg_));
+    }
+
+    // Those of window k of each run. The windows must be asked for in order.
+    const Cell* next(Index k) {
+        if (k == 0 || k == first_ + leg_) {
+            start_leg(k);
+        } else {
+            set_time(k);
+            fade(recent_, k - 1, k);
+            adder_.add(recent_, recent_, entering(k - 1, k));
+        }
+        Cell* sums = suffixes_ + (k - first_) * cells_;
+        fade(sums, first_, k);
+        triangle_.add(sums, recent_);
+        return sums;
     }
 
    private:
-    // Windows `first` to `last` of each run. `middle` has the suffix of `last`.
-    void solve_leg(Cell* middle, Index first, Index last) {
-        const Index before = greatest(first - leg_, 0);
+    // Fills in the suffixes of the leg that begins at window `first`, each with the prefix so far.
+    void start_leg(Index first) {
+        const Index before = greatest(first - leg_, 0), last = least(length_, first + leg_);
+        Cell* middle = mark(first / leg_ + 1);
+        first_ = first;
         if (fades()) {
             // Sums are kept about their newest row, which weighs most, so that moving them cancels nothing.
             adder_.choose_shifts(rows_of(first));
@@ -57,21 +76,7 @@ class WindowSolver {
         triangle_.add(middle, prefix_);
         auto suffix = [&](Index k) { return k == last ? middle : suffixes_ + (k - first) * cells_; };
         for (Index k = last - 1; k >= first; --k) adder_.add(suffix(k), suffix(k + 1), leaving(k, k + 1));
-
         triangle_.clear(recent_);
-        for (Index k = first; k < last; ++k) {
-            if (k > first) {
-                set_time(k);
-                fade(recent_, k - 1, k);
-                adder_.add(recent_, recent_, entering(k - 1, k));
-            }
-            fade(suffix(k), first, k);
-            triangle_.add(suffix(k), recent_);
-            Index places[kLanes];
-            for (Index lane = 0; lane < kLanes; ++lane)
-                places[lane] = runs_.begin[lane] + k < runs_.end[lane] ? window(lane, k) : -1;
-            solver_.solve(suffix(k), adder_.shift, places);
-        }
     }
 
     // A run that has ended stays at its last window.
@@ -105,17 +110,18 @@ class WindowSolver {
     void fade(Cell* sums, Index from, Index to) const {
         if (!fades()) return;
         const Vector factor = faded(time(from), time(to));
-        for (Index k = 0; k < cells_; ++k) sums[k] = times(sums[k], factor);
+        for (Index power = 0; power <= windows_.squared; ++power)
+            for (Index k = 0; k < cells_; ++k) sums[k] = times(sums[k], factor);
     }
 
-    const StackRows& windows_;
+    const StackRows windows_;
     const Triangle triangle_;
     const Index cells_, leg_;
     RowAdder adder_;
-    StackSolver solver_;
     Buffer<Cell> marks_, suffixes_, prefix_{cells_}, recent_{cells_};
     Buffer<Vector> marks_shift_{triangle_.size}, prefix_shift_{triangle_.size};
     Spans runs_{};
+    Index length_ = 0, first_ = 0;  // the most windows in a run, and the first of this leg
 };
 
 void solve_windows(const Stack& stack, const StackRows& windows, const StackFits& fits) {
@@ -133,8 +139,13 @@ void solve_windows(const Stack& stack, const StackRows& windows, const StackFits
         last = run_end(first);
         longest = greatest(longest, last - first);
     }
-    WindowSolver solver(stack, windows, fits, longest);
-    for (Index next = 0; next < windows.problems;) {
+    // Under decay, the covariance also needs the sums with the decay squared.
+    const bool fades = windows.clock.hi;
+    StackRows twice_faded = windows;
+    twice_faded.squared = true;
+    WindowSums sums(stack, windows, longest), meats(stack, twice_faded, fades ? longest : 0);
+    StackSolver solver(stack, fits);
+    for (Index next = 0; next < windows.problems && !*stack.stop;) {
         Spans runs;
         for (Index lane = 0; lane < kLanes; ++lane) {
             // A lane with nothing left to do repeats the first.
@@ -142,7 +153,14 @@ void solve_windows(const Stack& stack, const StackRows& windows, const StackFits
             runs.begin[lane] = idle ? runs.begin[0] : next;
             runs.end[lane] = idle ? runs.end[0] : next = run_end(next);
         }
-        solver.solve(runs);
+        sums.start(runs);
+        if (fades) meats.start(runs);
+        for (Index k = 0, length = runs.longest(); k < length && !*stack.stop; ++k) {
+            Index places[kLanes];
+            for (Index lane = 0; lane < kLanes; ++lane)
+                places[lane] = runs.begin[lane] + k < runs.end[lane] ? runs.begin[lane] + k : -1;
+            solver.solve(sums.next(k), fades ? meats.next(k) : nullptr, sums.shift(), places);
+        }
     }
 }
 

@@ -15,6 +15,8 @@ STACKED_COLUMNS = 300
 GRID_ROWS = 5_000_000
 # Of the absorbed factors beside the largest, where leverages are needed.
 LEVERAGE_LEVELS = 2_000
+# The steps of time that errors over time may reach.
+LAGS = 10**9
 # Of cluster= and of unit=.
 KEY_COLUMNS = 8
 # From this many outputs on, their covariance is kept only on request.

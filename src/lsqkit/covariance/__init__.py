@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from pkgutil import resolve_name
 
-from lsqkit.errors import OptionError
+from lsqkit import limits
+from lsqkit.errors import LimitError, OptionError
 from lsqkit.model import Regression, Sandwich
 from lsqkit.passes.dataset import Dataset
 from lsqkit.spec import Spec
@@ -25,6 +26,8 @@ def choose_covariance(dataset: Dataset, spec: Spec) -> Callable[[Dataset, Regres
         raise OptionError(f"cluster= gives errors of type hc1, and cannot be used with se={spec['se']!r}.")
     if "lags" in spec and spec["se"] not in ("hac", "driscoll_kraay"):
         raise OptionError('lags= has no meaning without se="hac" or se="driscoll_kraay".')
+    if (spec["lags"] or 0) > limits.LAGS:
+        raise LimitError(f"lags= is past the limit of {limits.LAGS:,}.")
     if not (has_clusters or "se" in spec):
         return None
     from lsqkit.covariance.guard import guarded

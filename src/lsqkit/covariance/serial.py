@@ -1,101 +1,133 @@
-"""Errors that allow dependence over time: Newey-West within each unit, and Driscoll-Kraay across them."""
+"""Errors that allow dependence over time (Newey and West, 1987; Driscoll and Kraay, 1998).
 
-from collections.abc import Callable, Iterator, Sequence
+    meat = Σᵢⱼ max(1 − lᵢⱼ/(lags + 1), 0) sᵢ sⱼ',  with the correction T/(T − 1) · (n − 1)/df_resid
+
+for the scores s, of rows that are l steps apart among T times. Newey-West pairs only the rows of one unit.
+Driscoll-Kraay first sums the scores of each time.
+"""
+
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
+from lsqkit import _kernel
 from lsqkit.batch import Batch
-from lsqkit.batch.keys import KeyIndex
+from lsqkit.batch.keys import Codes, numbered
 from lsqkit.covariance.sandwich import Meat, triangular_root
 from lsqkit.errors import OptionError, counted
 from lsqkit.model import Regression
 from lsqkit.numerics.extended import Extended, Floats, Indices
 from lsqkit.numerics.influence import Influence
 from lsqkit.numerics.rows import Rows
-from lsqkit.passes.calendar import Calendar, Steps, calendar_of
+from lsqkit.passes.calendar import FAR
 from lsqkit.passes.dataset import Dataset
-from lsqkit.passes.row_options import RowOptions
+from lsqkit.passes.encoder import Encoder
 from lsqkit.passes.scratch import scratch
-from lsqkit.passes.time_order import Dated
+from lsqkit.passes.timeline import calendar_of, time_codes, timeline_of
+from lsqkit.passes.times import Whole
 
 _PIECE_ROWS = 1 << 14
 
 
 def newey_west(regression: Regression, dataset: Dataset) -> Meat:
-    row_options = dataset.encoder.row_options
-    calendar = calendar_of(dataset)
+    row_options, influence = dataset.encoder.row_options, regression.influence
     if row_options.counts is not None:
         raise OptionError('counts= cannot be used with se="hac", which needs one row for each time.')
-    influence = regression.influence
-    parts = []
+    timeline = timeline_of(dataset, regression.n)
+    timeline.refuse_ties()
+    if timeline.units is None:
+        periods = regression.n
+    elif timeline.step.kind == "own":
+        periods = int(np.bincount(timeline.units.codes).max())
+    else:
+        used = np.bincount(timeline.ranks, minlength=len(timeline.calendar.times)) > 0
+        periods = len(np.unique(timeline.calendar.periods(timeline.step)[used]))
+
     start, leverage = 0, 0.0
     scores = scratch(len(influence.unit), regression.n, influence.whiten.rank)
-    for dated, own, leverages in dataset.each(
-        partial(_row_scores, influence, row_options), "Dependent errors"
-    ):
-        scores[:, start : start + dated.size] = own
-        start += dated.size
+    for own, leverages in dataset.each(partial(_row_scores, influence), "Dependent errors"):
+        scores[:, start : start + len(leverages)] = own
+        start += len(leverages)
         leverage = max(leverage, leverages.max())
-        parts.append(dated)
-
-    dated = Dated.joined(parts)
-    if calendar and dated.times is not None:
-        periods = dated.size if dated.units is None else len(KeyIndex(calendar.steps_of(dated.times)))
-    else:
-        periods = dated.size if dated.units is None else int(np.bincount(dated.units.codes).max())
-    lags = _lags(regression, periods)
-    order, places = dated.in_order(calendar, apart=lags)
-    windows = [partial(_window_sums, own, order, places, lags) for own in scores]
-    meat = _meat(regression, windows, "Newey-West", periods=periods, calendar=calendar)
-    return replace(meat, groups=regression.n, leverage=(lags + 1) * leverage)
+    order = None if timeline.is_sorted else timeline.rows
+    meat = _meat(regression, scores, order, timeline.places, periods, leverage)
+    label = f"Newey-West errors ({meat.label}{'' if row_options.time else ', in row order'})"
+    return replace(meat, label=label, notes=timeline.notes + meat.notes)
 
 
 def driscoll_kraay(regression: Regression, dataset: Dataset) -> Meat:
-    row_options = dataset.encoder.row_options
-    influence = regression.influence
-    calendar = None if row_options.time is None else calendar_of(dataset)
-    if calendar is None:
+    row_options, influence = dataset.encoder.row_options, regression.influence
+    if row_options.time is None:
         raise OptionError('se="driscoll_kraay" sums the rows of each time, so it needs time=.')
-    scores = np.zeros((len(influence.unit), len(calendar.times), influence.whiten.rank))
-    used, leverages = np.zeros(len(calendar.times), bool), np.zeros(len(calendar.times))
-    task = partial(_time_scores, influence, row_options, calendar)
-    for times, own, leverage in dataset.each(task, "Dependent errors"):
-        scores[:, times] += own
-        leverages[times] += leverage
-        used[times] = True
+    calendar, step, ranks = calendar_of(dataset, regression.n)
+    places, period = np.unique(calendar.periods(step), return_inverse=True)
+    scores = np.zeros((len(influence.unit), len(places), influence.whiten.rank))
+    leverages, used = np.zeros(len(places)), np.zeros(len(places), bool)
+    parts = dataset.passes.map(partial(_time_scores, influence, dataset.encoder), "Dependent errors")
+    for own_ranks, part in zip(ranks, parts, strict=True):
+        if part is not None:
+            at = period[own_ranks[part[0]]].astype(np.int32)
+            used[at] = True
+            for total, own in zip((*scores, leverages[:, None]), (*part[1], part[2]), strict=True):
+                _kernel.add_by_code([(own, None)], at, None, total)
     periods = int(used.sum())
-    lags = _lags(regression, periods)
-    windows = [partial(_window_sums, own, None, calendar.steps, lags) for own in scores]
-    meat = _meat(regression, windows, "Driscoll-Kraay", periods=periods, calendar=calendar)
-    return replace(meat, most_restrictions=periods - 1, groups=periods, leverage=(lags + 1) * leverages.max())
+    meat = _meat(regression, scores, np.flatnonzero(used), places[used], periods, leverages.max())
+    notes = calendar.notes(step, np.diff(places)) + meat.notes
+    return replace(
+        meat, label=f"Driscoll-Kraay errors ({meat.label})", notes=notes, most_restrictions=periods - 1
+    )
 
 
-def _row_scores(
-    influence: Influence, row_options: RowOptions, rows: Rows, batch: Batch
-) -> tuple[Dated, Floats, Floats]:
-    each_alone = np.arange(rows.size, dtype=np.int32)
-    return Dated.of(batch, row_options), *influence.summed_scores(rows, each_alone, rows.size)
+def _row_scores(influence: Influence, rows: Rows, batch: Batch) -> tuple[Floats, Floats]:
+    return influence.summed_scores(rows, np.arange(rows.size, dtype=np.int32), rows.size)
 
 
-def _time_scores(
-    influence: Influence, row_options: RowOptions, calendar: Calendar, rows: Rows, batch: Batch
-) -> tuple[Indices, Floats, Floats]:
-    times = Dated.of(batch, row_options).times
-    index = KeyIndex()
-    assert times is not None
-    codes = index.add(calendar.steps_of(times))
-    return np.searchsorted(calendar.steps, index.keys), *influence.summed_scores(rows, codes, len(index))
+def _time_scores(influence: Influence, encoder: Encoder, batch: Batch) -> tuple[Codes, Floats, Floats] | None:
+    """The `time_codes` that have rows in the fit, with the sums of their scores and of their leverages."""
+    sample, codes = encoder.sample(batch), time_codes(batch, encoder.row_options)
+    if not sample.batch.size:
+        return None
+    codes, used = (codes, np.arange(codes.max() + 1)) if sample.kept is None else numbered(codes[sample.kept])
+    return used, *influence.summed_scores(encoder.rows(sample), codes, len(used))
 
 
-def _lags(regression: Regression, periods: int) -> int:
+def _meat(
+    regression: Regression,
+    scores: Floats,
+    order: Indices | None,
+    places: Whole,
+    periods: int,
+    leverage: float,
+) -> Meat:
+    """scores[:, order] lie at the `places`, and none has more `leverage`. The label gives only the lags."""
+    spec = regression.spec
     if periods < 2:
-        raise OptionError(f"se={regression.spec['se']!r} needs at least 2 times, but the rows used have 1.")
-    return int(regression.spec["lags"] if "lags" in regression.spec else 4 * (periods / 100) ** (2 / 9))
+        raise OptionError(f"se={spec['se']!r} needs at least 2 times, but the rows used have 1.")
+    lags = int(spec["lags"] if "lags" in spec else 4 * (periods / 100) ** (2 / 9))
+    if 0 < lags < (least := int(np.diff(places).min())):
+        cause = (
+            f"the nearest are {least:,} steps apart. Give step="
+            if least < FAR
+            else "each unit has only one, or the step is far too short"
+        )
+        raise OptionError(f"se={spec['se']!r} finds no two times within {counted(lags, 'lag')}: {cause}.")
+    note = f"The errors reach {counted(lags, 'lag')}, the usual choice for {periods:,} times."
+    windows = [partial(_window_sums, own, order, places, lags) for own in scores]
+    return Meat(
+        products=np.array([sum(piece.T @ piece for piece in pieces()) for pieces in windows]),
+        correction=periods / (periods - 1) * (regression.n - 1) / (regression.df_resid or np.nan),
+        df=periods - 1,
+        label=counted(lags, "lag"),
+        notes=() if "lags" in spec else (note,),
+        roots=lambda: [_root(pieces()) for pieces in windows],
+        groups=len(places),
+        leverage=(lags + 1) * leverage,
+    )
 
 
-def _window_sums(scores: Floats, order: Indices | None, places: Steps, lags: int) -> Iterator[Floats]:
+def _window_sums(scores: Floats, order: Indices | None, places: Whole, lags: int) -> Iterator[Floats]:
     """Rows whose cross products weigh two scores l steps apart by 1 − l/(lags + 1).
 
     That is the share of the windows of lags + 1 steps that hold one score and the other too. A window's sum
@@ -121,26 +153,3 @@ def _window_sums(scores: Floats, order: Indices | None, places: Steps, lags: int
 def _root(pieces: Iterator[Floats]) -> Extended:
     """R with R'R equal to the cross products of the pieces."""
     return Extended(triangular_root(np.vstack([triangular_root(piece) for piece in pieces])))
-
-
-def _meat(
-    regression: Regression,
-    windows: Sequence[Callable[[], Iterator[Floats]]],
-    name: str,
-    *,
-    periods: int,
-    calendar: Calendar | None,
-) -> Meat:
-    """Each output's function in `windows` gives its window sums, a piece at a time."""
-    lags = _lags(regression, periods)
-    notes = calendar.notes if calendar else ()
-    if "lags" not in regression.spec:
-        notes += (f"The errors reach {counted(lags, 'lag')}, the usual choice for {periods:,} times.",)
-    return Meat(
-        products=np.array([sum(piece.T @ piece for piece in pieces()) for pieces in windows]),
-        correction=periods / (periods - 1) * (regression.n - 1) / (regression.df_resid or np.nan),
-        df=periods - 1,
-        label=f"{name} errors ({counted(lags, 'lag')}{'' if calendar else ', in row order'})",
-        notes=notes,
-        roots=lambda: [_root(pieces()) for pieces in windows],
-    )

@@ -1,6 +1,8 @@
 """Generalised least squares for errors that follow an AR(1) process within each unit, with ρ by REML."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,10 +13,15 @@ from lsqkit.estimators.base import Estimator
 from lsqkit.estimators.generalised import Generalised, Products, solved
 from lsqkit.model import Saved
 from lsqkit.numerics.extended import Extended, Floats
-from lsqkit.passes.calendar import calendar_of
+from lsqkit.numerics.influence import Influence
+from lsqkit.passes.calendar import FAR
 from lsqkit.passes.dataset import Dataset
-from lsqkit.passes.neighbours import summed_neighbours
+from lsqkit.passes.scratch import scratch
+from lsqkit.passes.timeline import Timeline, timeline_of
+from lsqkit.solvers.autoregression import Neighbours
 from lsqkit.spec import Spec
+
+_PIECE_ROWS = 1 << 13
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,22 +48,38 @@ class Autoregressive(Generalised):
 
 
 def fit(dataset: Dataset, spec: Spec) -> Autoregressive:
-    calendar, start = calendar_of(dataset), ordinary.fit(dataset, spec)
+    start = ordinary.fit(dataset, spec)
     if exact := listing(np.array(start.outputs)[(start.solution.residuals.norm == 0) | (start.df_resid < 2)]):
         raise SolveError(f"The fit of {exact} leaves no residuals from which to estimate a correlation.")
     influence, rank = start.influence, start.rank
     rho, products = np.empty(len(start.outputs)), []
-    neighbours = summed_neighbours(
-        replace(dataset, encoder=start.encoder), influence, calendar, start.row_counts.n
-    )
+    dataset = dataset.encoded_by(start.encoder)
+    timeline = timeline_of(dataset, start.row_counts.n)
+    timeline.refuse_ties()
+    gaps = np.diff(timeline.places, prepend=-FAR)
+    neighbours = Neighbours.of(_in_order(dataset, influence, timeline), np.where(gaps < FAR, gaps, 0))
     for output in range(len(rho)):
         own = neighbours.of_columns([*range(rank), rank + output])
         rho[output], error = own.most_likely(influence.rounding)
         matrix = Extended(own.products(rho[output]))
         products.append(Products(matrix, error, own.log_determinant(rho[output])))
-    start = replace(start, notes=start.notes + (calendar.notes if calendar else ()))
-    label = "AR(1) errors" if calendar else "AR(1) errors, in row order"
+    start = replace(start, notes=start.notes + timeline.notes)
+    label = "AR(1) errors" if dataset.encoder.row_options.time else "AR(1) errors, in row order"
     return Autoregressive(**solved(start, products, label), rho=rho)
+
+
+def _in_order(dataset: Dataset, influence: Influence, timeline: Timeline) -> Iterator[Floats]:
+    """The orthonormal columns and the residuals, in pieces. Rows that come in order need not be held."""
+    parts = dataset.passes.map(partial(dataset.encoder.apply, influence.weighted_rows), "Pairing rows")
+    blocks = (block for block in parts if block is not None)
+    if timeline.is_sorted:
+        return (block[k : k + _PIECE_ROWS] for block in blocks for k in range(0, len(block), _PIECE_ROWS))
+    rows, end = timeline.rows, 0
+    held = scratch(len(rows), influence.whiten.rank + len(influence.unit))
+    for block in blocks:
+        held[end : end + len(block)] = block
+        end += len(block)
+    return (held.take(rows[k : k + _PIECE_ROWS], axis=0) for k in range(0, len(rows), _PIECE_ROWS))
 
 
 ESTIMATOR = Estimator(

@@ -10,11 +10,11 @@ from lsqkit.batch import Batch, Column, Labels, Role, joined, joint_roles
 from lsqkit.design.lags import shifts_among, unshifted
 from lsqkit.errors import OptionError
 from lsqkit.numerics.extended import Indices
-from lsqkit.passes.calendar import Calendar, distinct_times
+from lsqkit.passes.calendar import Step
 from lsqkit.passes.executors import Passes
 from lsqkit.passes.row_options import RowOptions
 from lsqkit.passes.scans import WithArrays
-from lsqkit.passes.time_order import Dated
+from lsqkit.passes.timeline import Dated, Timeline
 
 
 def stored_roles(roles: Mapping[str, Role]) -> dict[str, Role]:
@@ -37,35 +37,20 @@ def with_lags(
     parts = list(passes.map(partial(_read, row_options, names), "Ordering the rows"))
     if not parts:
         return passes, None
-    dated = Dated.joined([own for own, _ in parts])
-    assert dated.times is not None
-    calendar = Calendar.of(distinct_times(dated.times), gap)
-    earlier = _earlier_rows(dated, calendar, {lag for _, lag in shifts.values()})
+    timeline = Timeline.of(Dated.joined([own for own, _ in parts]), Step("number", gap) if gap else None)
+    timeline.refuse_ties()
+    sizes = [own.size for own, _ in parts]
+    earlier = {lag: timeline.earlier_rows(lag, sum(sizes)) for lag in {lag for _, lag in shifts.values()}}
     columns = {name: joined([own[name] for _, own in parts]) for name in names}
     arrays = {name: _taken(columns[column], earlier[lag]) for name, (column, lag) in shifts.items()}
     # A row needs no value of its own in a column that is only used shifted.
     unused = names - roles.keys() - row_options.roles().keys()
-    sizes = [own.size for own, _ in parts]
-    scan = WithArrays(passes.scan, arrays, sizes, without=unused, own_notes=calendar.notes)
-    return replace(passes, scan=scan), calendar.gap
+    scan = WithArrays(passes.scan, arrays, sizes, without=unused, own_notes=timeline.notes)
+    return replace(passes, scan=scan), timeline.step.size if timeline.step.kind == "number" else None
 
 
 def _read(row_options: RowOptions, names: set[str], batch: Batch) -> tuple[Dated, dict[str, Column]]:
     return Dated.of(batch, row_options), {name: batch.columns[name] for name in names}
-
-
-def _earlier_rows(dated: Dated, calendar: Calendar, lags: set[int]) -> dict[int, Indices]:
-    """For each lag and row, the row of the same unit that many steps earlier, or −1."""
-    assert dated.times is not None
-    known = np.flatnonzero(~np.isnan(dated.times) & (dated.units is None or dated.units.codes >= 0))
-    found = {lag: np.full(dated.size, -1) for lag in lags}
-    if known.size:
-        order, places = dated.take(known).in_order(calendar, apart=max(map(abs, lags)))
-        rows = known if order is None else known[order]
-        for lag, earlier in found.items():
-            at = np.searchsorted(places[:-1], places - lag)
-            earlier[rows] = np.where(places[at] == places - lag, rows[at], -1)
-    return found
 
 
 def _taken(column: Column, rows: Indices) -> Column:

@@ -26,9 +26,9 @@ def coefficients(model: GroupModel, level: float) -> pl.DataFrame:
         std_error, blind = sandwiches.std_errors(model, found)
         testable, df = ~blind, found.df
     elif model.noise_is_known:
-        std_error, df = solved.spread, np.full(solved.df.shape, np.inf)
+        std_error, df = solved.unit_error, np.full(solved.df.shape, np.inf)
     else:
-        std_error, df = solved.spread * solved.sd(model.n)[..., None], model.df_resid
+        std_error, df = solved.unit_error * solved.sd(model.n)[..., None], model.df_resid
     arrays = solved.coef, std_error, df[..., None], testable
 
     def tested(share: Share) -> pl.DataFrame:
@@ -68,7 +68,7 @@ def statistics(model: GroupModel) -> pl.DataFrame:
 
 def _ranks(model: GroupModel) -> Floats:
     ranks = np.empty(model.solved.df.shape)
-    replace(model.stack, ridges=None).solve(model.records, model.places, df=ranks)
+    replace(model.stack, ridges=None).solve(model.records, model.places, rank=ranks)
     return ranks
 
 

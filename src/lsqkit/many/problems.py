@@ -1,6 +1,7 @@
 """What groups and windows share: the options that they take, their one design, and fitting one alone."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,6 +12,7 @@ from lsqkit import limits
 from lsqkit.batch import Batch
 from lsqkit.covariance import choose_covariance, robust
 from lsqkit.data.source import Selection
+from lsqkit.design.coding import CodedTerm
 from lsqkit.design.formula import FormulaDesign
 from lsqkit.design.levels import Levels, united
 from lsqkit.design.parser import parse_formula
@@ -21,7 +23,7 @@ from lsqkit.fitting import fit_model
 from lsqkit.inputs.datasets import from_formulas
 from lsqkit.inputs.tables import opened
 from lsqkit.model import Model
-from lsqkit.numerics.extended import Extended, Floats
+from lsqkit.numerics.extended import Extended, Floats, Mask
 from lsqkit.numerics.working_columns import WorkingColumns
 from lsqkit.options import OPTIONS, READING
 from lsqkit.passes.dataset import Dataset
@@ -32,7 +34,7 @@ from lsqkit.passes.row_counts import why_no_rows
 from lsqkit.solvers.stack import Stack
 from lsqkit.spec import Spec
 
-_ACCEPTED = {*READING, "executor", "subset", "time", "unit", "weights", "sigma", "counts"}
+_ACCEPTED = {*READING, "executor", "subset", "time", "unit", "step", "weights", "sigma", "counts"}
 _ACCEPTED |= {"ridge", "standardize", "penalize_intercept", "se", "cluster", "residual_cov"}
 _SAMPLE_ROWS = 1000
 
@@ -115,6 +117,7 @@ def stack_of(encoder: Encoder, spec: Spec, *, whole: bool) -> Stack:
     )
 
 
+@np.errstate(over="ignore")
 def typical_sizes(encoder: Encoder, batch: Batch) -> Floats:
     """For each term, the median distance of a sample from its middle, where that is not 0. Else 1."""
     sample = encoder.sample(batch.take(np.arange(0, batch.size, batch.size // _SAMPLE_ROWS + 1)))
@@ -125,6 +128,66 @@ def typical_sizes(encoder: Encoder, batch: Batch) -> Floats:
         if (apart := np.sort(apart[apart > 0])).size:
             sizes[term] = apart[(len(apart) - 1) // 2]
     return sizes
+
+
+@contextmanager
+def within_memory(encoder: Encoder, problems: str) -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        width = encoder.columns.layout.width - 1
+        raise LimitError(
+            f"There is too little memory for so many {problems}, each with {width:,} columns. "
+            f"Use fewer terms or levels, or fit some of the {problems} at a time."
+        ) from None
+
+
+def resting_terms(encoder: Encoder) -> tuple[Mask, Mask]:
+    """(columns of `Rows`, terms): the terms that are measured from each column of a baseline level.
+
+    Such a column is 1 less the other levels' columns, times the rest of its term. Where it has no rows, the
+    terms in that expansion can no longer be estimated, and a fit would give them another meaning.
+    With it comes a mask of the columns whose term has only one factor.
+    """
+    assert isinstance(encoder.design, FormulaDesign)
+    levels, terms, columns = encoder.levels, encoder.design.terms, encoder.columns
+    rests = np.zeros((columns.layout.width, len(columns.names)), bool)
+    is_main = np.zeros(len(rests), bool)
+    if not any(term.sparse for term in terms):
+        return rests, is_main
+
+    def parts(term: CodedTerm, cells: Any) -> dict[int, tuple[Any, bool, bool]]:
+        """For each variable: its column or level in each cell, and whether it is contrasted, or a factor."""
+        sizes = [variable.size(levels) for variable in term.variables]
+        places = np.unravel_index(np.asarray(cells, np.intp), sizes, order="F")
+        is_factor = [variable.is_factor for variable in term.variables]
+        return dict(zip(term.indices, zip(places, term.contrasted, is_factor, strict=True), strict=True))
+
+    shown = [
+        (own.columns, parts(term, term.shown(levels)[1]))
+        for term, own in zip(terms, columns.terms, strict=True)
+    ]
+    shown.append((range(int(columns.layout.intercept)), {}))
+    for term, start in zip(terms, encoder.design.structure.starts(levels)[0], strict=False):
+        cells = np.setdiff1d(np.arange(term.width(levels)), term.shown(levels)[1])
+        is_main[start + cells] = sum(variable.is_factor for variable in term.variables) == 1
+        hidden = parts(term, cells)
+        for others, theirs in shown if cells.size else ():
+            # A factor that keeps all its levels sums to 1, and so can stand for the constant.
+            spare = all(
+                is_factor and not contrasted
+                for k, (_, contrasted, is_factor) in theirs.items()
+                if k not in hidden
+            )
+            match = np.full((len(cells), len(others)), spare)
+            for variable, (index, (place, contrasted, _)) in zip(term.variables, hidden.items(), strict=True):
+                at_baseline = (place == (variable.place(variable.reference, levels) if contrasted else -1))[
+                    :, None
+                ]
+                level, expands, _ = theirs.get(index, (-1, True, True))
+                match &= (place[:, None] == level) | (at_baseline & expands)
+            rests[start + cells, others.start : others.stop] = match
+    return rests, is_main
 
 
 def in_memory(batch: Batch) -> Passes:

@@ -1,22 +1,39 @@
-"""`rolling`: a fit for the window that ends at each row."""
+"""`rolling`: a fit for the window that ends at each row.
 
-from collections.abc import Sequence
-from dataclasses import replace
-from numbers import Real
+Decay is not precision: an old row is as noisy as a new one. With the decay D and the weights W, write
+A = X'DWX and B = X'D²WX. Then E[e'DWe] = σ² (tr D − tr A⁻¹B), which gives σ², and the coefficients have the
+covariance σ² A⁻¹BA⁻¹.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Unpack
 
 import numpy as np
 import polars as pl
 
 from lsqkit.batch import Batch
+from lsqkit.design.formula import FormulaDesign
 from lsqkit.errors import OptionError, counted, listing, warn
-from lsqkit.many.problems import prepared
-from lsqkit.many.window_fits import fit_windows
-from lsqkit.many.windows import Length, check_length, windows_of
+from lsqkit.many import look_ahead
+from lsqkit.many.problems import prepared, resting_terms, stack_of, typical_sizes, within_memory
+from lsqkit.many.window_repairs import FADED, WindowRows, repair
+from lsqkit.many.windows import Length, Windows, length_of, windows_of
 from lsqkit.model import notes
+from lsqkit.numerics.extended import Floats, Indices, Mask
+from lsqkit.numerics.rows import Rows
+from lsqkit.numerics.threads import cores
 from lsqkit.options import ColumnOption, Rolling, with_options
 from lsqkit.options.values import count
+from lsqkit.passes.encoder import Encoder, Sample
 from lsqkit.passes.row_counts import RowCounts, no_rows
+from lsqkit.predict.prediction import encodable
+from lsqkit.solvers.stack import Solved, Stack, StackRows
+from lsqkit.spec import Spec
+
+# Windows are solved in runs of about this many, whose results stay in the cache.
+_RUN = 1 << 15
 
 
 @with_options
@@ -36,44 +53,210 @@ def rolling(
     It ends at its row, and stays within its group of `by`. `forecast` comes from the window before.
     Results are null until there are `min_rows` usable rows. `half_life`, in rows or time, fades the weights.
     """
-    check_length("window", window, time)
-    check_length("half_life", half_life, time)
+    length, fading = length_of("window", window, time), length_of("half_life", half_life, time)
+    least = None if min_rows is None else count("min_rows", min_rows, 1)
+    if isinstance(length, int):
+        least = length if least is None else least
+        if least > length:
+            raise OptionError(f"min_rows={least} is more than the window of {counted(length, 'row')}.")
     dataset, spec = prepared("rolling", formula, data, by, {**options, "time": time})
     encoder = dataset.encoder
-    if min_rows is None:
-        min_rows = int(window) if isinstance(window, Real) else len(encoder.columns.names) + 1
-    least = count("min_rows", min_rows, 1)
-    if isinstance(window, Real) and least > int(window):
-        raise OptionError(f"min_rows={least} is more than the window of {counted(int(window), 'row')}.")
-    if time is None:
-        dataset.passes.check_order("Without time=, the rows are taken in their own order")
+    look_ahead.check_formula(encoder)
+    dataset.passes.check_order("The result has a row for each row of the data")
 
-    batch = Batch.joined(list(dataset.passes.map(_whole, "Reading")))
+    batch = Batch.joined(list(dataset.passes.map(Batch.read, "Reading")))
     sample = encoder.sample(batch)
     row_counts = RowCounts.of(batch, sample, None)
     if not row_counts.n:
         raise no_rows(row_counts, encoder.row_options)
     dataset.refuse_totals(replace(row_counts, extent=encoder.design.extent(sample.batch)))
-    windows = windows_of(batch, encoder.row_options, window, half_life)
-    usable = sample if windows.order is None else encoder.sample(windows.batch)
-    fits = fit_windows(
-        encoder, spec, windows, usable, max(least, 1), row_counts.heaviest / row_counts.lightest
-    )
-
+    look_ahead.check_lags(encoder, batch)
     sentences = [*dataset.passes.scan.notes, *notes.about_rows(row_counts, encoder.row_options)]
-    if len(fits.aliased):
-        terms = listing(np.array(encoder.columns.names)[fits.aliased.any(axis=0)])
-        sentences.append(
-            f"In {counted(len(fits.aliased), 'window')}, a constant or aliased term ({terms}) is null."
+    encoder, moved = look_ahead.with_early_baselines(encoder, sample.batch, least)
+
+    windows = windows_of(batch, encoder.row_options, length, fading)
+    usable = sample if windows.order is None else encoder.sample(windows.batch)
+    with within_memory(encoder, "windows"):
+        table, remarks = _fit_windows(
+            encoder, spec, windows, usable, least, row_counts.heaviest / row_counts.lightest
         )
-    if sentences:
+    if sentences := [*sentences, *moved, *remarks]:
         warn(" ".join(sentences))
     if windows.order is None:
-        return fits.table
+        return table
     places = np.full(batch.size, np.nan)
     places[windows.order] = np.arange(len(windows.order))
-    return fits.table.rechunk()[pl.Series(places, nan_to_null=True).cast(pl.UInt32)]
+    return table.rechunk()[pl.Series(places, nan_to_null=True).cast(pl.UInt32)]
 
 
-def _whole(batch: Batch) -> Batch:
-    return batch
+@np.errstate(over="ignore", invalid="ignore")
+def _fit_windows(
+    encoder: Encoder, spec: Spec, windows: Windows, usable: Sample, min_rows: int | None, weight_ratio: float
+) -> tuple[pl.DataFrame, Iterator[str]]:
+    """The table in the windows' order, and notes on it. `usable` is the sample of the windows' batch."""
+    batch, kept, summed = windows.batch, usable.kept, encoder.rows(usable)
+    stack = replace(stack_of(encoder, spec, whole=False), typical=typical_sizes(encoder, batch))
+    first, begin, end = (
+        _among(kept, batch.size, each) for each in (windows.first, windows.begin, windows.end)
+    )
+    clock = now = windows.clock
+    if clock is not None and kept is not None:
+        # Only a penalty depends on the weights' scale. Otherwise the decay starts at the last usable row.
+        clock = clock[kept]
+        now = now if "ridge" in spec else clock[np.maximum(end - 1, 0)]
+    spans = StackRows(stack.blocks(summed), summed.size, begin, end, None, summed.weights, clock, now)
+    n = sizes = end - begin
+    if usable.counts is not None:
+        totals = np.append(0, usable.counts.astype(np.int64).cumsum())
+        n = totals[end] - totals[begin]
+    levels = _LevelRows.of(summed)
+    enough = sizes >= max(min_rows, 1) if min_rows is not None else _outnumber_terms(encoder, levels, spans)
+
+    # A row needs neither its output nor its weight to be forecast.
+    targets = replace(batch, columns={name: batch.columns[name] for name in encoder.design.roles(False)})
+    placed, places = encodable(encoder.without_options(), targets), None
+    if len(placed.places) < batch.size:
+        targets, places = targets.take(placed.places), placed.places
+    ahead, beyond = (_among(places, batch.size, bounds) for bounds in (windows.end, windows.beyond))
+    forecasts = StackRows(stack.blocks(placed.rows), targets.size, ahead, np.where(enough, beyond, ahead))
+
+    fitted = np.full((targets.size, stack.outputs), np.nan)
+    rows = WindowRows(encoder, spec, usable, targets, spans, forecasts, first, n, enough, fitted)
+    # A run begins by summing its first windows whole, so it must be long beside them.
+    step = max(min(32 * int(sizes.max()), -(-batch.size // cores())), _RUN)
+    runs = [rows[start : start + step] for start in range(0, batch.size, step)]
+    task = partial(_solve, weight_ratio, levels, resting_terms(encoder))
+    tables, aliased, baseless = zip(*stack.run(task, runs, batch.size * stack.terms**3), strict=True)
+
+    if "ridge" in spec and placed.rows.sparse is not None:
+        # A ridge would take a level that its window lacks for the mean of the others.
+        target, column = _cells(placed.rows)
+        window = np.searchsorted(beyond, target, "right").clip(max=batch.size - 1)
+        fitted[target[levels.last(column, end[window]) < begin[window]]] = np.nan
+    forecast = _column(rows, "forecast", placed.scattered(fitted + placed.offset.hi))
+    return pl.concat(tables).insert_column(3, forecast), _notes(
+        encoder, np.vstack(aliased), np.vstack(baseless)
+    )
+
+
+def _among(kept: Indices | None, size: int, bounds: Indices) -> Indices:
+    """Bounds among all the rows, as bounds among those that are kept."""
+    return bounds if kept is None else np.bincount(kept + 1, minlength=size + 1).cumsum()[bounds]
+
+
+def _cells(rows: Rows) -> tuple[Indices, Indices]:
+    """The row and the column of each entry of a term with a factor."""
+    if rows.sparse is None:
+        return np.zeros(0, np.intp), np.zeros(0, np.intp)
+    row = np.arange(rows.size).repeat(np.diff(rows.sparse.starts))
+    return row, rows.leading + rows.sparse.indices.astype(np.intp)
+
+
+@dataclass(frozen=True)
+class _LevelRows:
+    """Where each factor's columns have entries, as the sorted numbers column · size + row."""
+
+    cells: Indices
+    size: int
+
+    @staticmethod
+    def of(rows: Rows) -> "_LevelRows":
+        row, column = _cells(rows)
+        order = np.argsort(column.astype(np.int16), kind="stable")
+        return _LevelRows(np.append(-1, (column * rows.size + row)[order]), rows.size)
+
+    def last(self, column: Indices | int, end: Indices) -> Indices:
+        """The last row before `end` that has an entry in the column. Negative if there is none."""
+        start = column * self.size
+        return self.cells[np.searchsorted(self.cells, start + end) - 1] - start
+
+
+def _outnumber_terms(encoder: Encoder, levels: _LevelRows, spans: StackRows) -> Mask:
+    """The windows with more rows than terms, not counting those of the levels that they lack."""
+    sizes, positions = spans.end - spans.begin, encoder.columns.layout.positions
+    enough = sizes > len(positions)
+    few = spans[np.flatnonzero(~enough)]
+    assert isinstance(encoder.design, FormulaDesign)
+    of_factors = positions[positions >= encoder.design.structure.dense_width]
+    lacking = sum(levels.last(column, few.end) < few.begin for column in of_factors)
+    enough[~enough] = sizes[~enough] > len(positions) - lacking
+    return enough
+
+
+@np.errstate(all="ignore")
+def _solve(
+    weight_ratio: float, levels: _LevelRows, resting: tuple[Mask, Mask], stack: Stack, rows: WindowRows
+) -> tuple[pl.DataFrame, Mask, Mask]:
+    """A run's table, and (windows, terms) masks of what is null by aliasing and for lack of a baseline."""
+    solved, n, spans = Solved.empty(len(rows.n), stack), rows.n, rows.windows
+    stack.solve_windows(spans, rows.forecasts, fitted=rows.fitted, **solved.arrays())
+    solved.settle(n)
+    repair(rows, solved, stack, stack.unsound(solved, n, weight_ratio) & rows.enough)
+    solved.blank(np.flatnonzero(~rows.enough))
+    aliased = np.isnan(solved.coef[:, 0])
+
+    rests, is_main = resting
+    baseless = np.zeros_like(aliased)
+    for column in np.flatnonzero(rests.any(axis=1)).tolist():
+        last = levels.last(column, spans.end)
+        lacks = last < spans.begin
+        if spans.clock is not None and spans.now is not None:
+            lacks |= spans.now.hi - spans.clock.hi[last.clip(0)] >= FADED
+        # A combination of levels that has never occurred may be impossible, and is left to aliasing.
+        lost = np.flatnonzero(lacks & rows.enough & (is_main[column] | (last >= rows.first)))
+        baseless[lost] |= rests[column]
+        for values in solved.coef, solved.unit_error:
+            values[np.ix_(lost, np.arange(stack.outputs), rests[column])] = np.nan
+
+    sigma, more = solved.sd(n), {}
+    if spans.clock is not None:
+        sigma, more["df_resid"] = _under_decay(rows, solved)
+    if rows.encoder.row_options.sigma is None:
+        np.multiply(solved.unit_error, sigma[..., None], out=solved.unit_error)
+    results = {"sigma": sigma, "r2": solved.shares()[0], "coef": solved.coef, "std_error": solved.unit_error}
+    columns = (_column(rows, name, each) for name, each in (results | more).items())
+    aliased &= ~baseless
+    return (
+        pl.DataFrame([pl.Series("n", n), *columns]),
+        aliased[aliased.any(axis=1) & rows.enough],
+        baseless[baseless.any(axis=1)],
+    )
+
+
+def _under_decay(rows: WindowRows, solved: Solved) -> tuple[Floats, Floats]:
+    """σ, and about the degrees of freedom that Satterthwaite's rule gives it."""
+    # The fit of a mean has the variance tr D² / (tr D)², and takes tr D² / tr D degrees of freedom.
+    stack, ones = Stack.plain(1, intercept=True, outputs=1), (np.ones(1), None)
+    mean = Solved.empty(len(rows.n), stack)
+    spans = replace(rows.windows, blocks=[ones, ones], weights=rows.usable.counts)
+    stack.solve_windows(spans, None, **mean.arrays())
+    total = mean.df / mean.unit_error[..., 0] ** 2
+    # The decay has the rounding of float64, which must not be all that is left.
+    left = np.where(
+        (total - solved.df > 1e-10 * total) & (rows.n[:, None] > solved.rank), total - solved.df, np.nan
+    )
+    sigma = solved.residual / np.sqrt(left)
+    return sigma, np.where(np.isnan(sigma), np.nan, np.maximum(left / mean.df, 1))
+
+
+def _notes(encoder: Encoder, aliased: Mask, baseless: Mask) -> Iterator[str]:
+    for nulls, cause in (
+        (aliased, "a constant or aliased term ({}) is null"),
+        (baseless, "no row is at a baseline level, so the terms measured from it ({}) are null"),
+    ):
+        if len(nulls):
+            terms = listing(np.array(encoder.columns.names)[nulls.any(axis=0)])
+            yield f"In {counted(len(nulls), 'window')}, {cause.format(terms)}."
+
+
+def _column(rows: WindowRows, name: str, values: Floats) -> pl.Series:
+    """From (windows, outputs) or (windows, outputs, terms). Several outputs make a struct too."""
+    fields = [rows.encoder.design.outputs, rows.encoder.columns.names][: values.ndim - 1]
+    return _nested(name, values[:, 0], fields[1:]) if rows.spec.vector else _nested(name, values, fields)
+
+
+def _nested(name: str, values: Floats, fields: Sequence[Sequence[str]]) -> pl.Series:
+    if not fields:
+        return pl.Series(name, values, nan_to_null=True)
+    parts = [_nested(field, values[:, k], fields[1:]) for k, field in enumerate(fields[0])]
+    return pl.DataFrame(parts).to_struct(name)

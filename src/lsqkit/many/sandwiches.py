@@ -111,8 +111,8 @@ def std_errors(model: GroupModel, found: Sandwiches) -> tuple[Floats, Mask]:
             loadings = loadings + found.roots[:, effect::p] * sensitivity[:, term * p + effect, None]
         deviations[:, term] = np.linalg.norm(loadings.hi, axis=1)
     deviations, scale = deviations.reshape(-1, m, p), found.scale[..., None]
-    blind = (deviations < found.noise[..., None] * model.solved.spread) & (scale > 0)
-    return np.where(blind | np.isnan(model.solved.spread), np.nan, deviations * scale), blind
+    blind = (deviations < found.noise[..., None] * model.solved.unit_error) & (scale > 0)
+    return np.where(blind | np.isnan(model.solved.unit_error), np.nan, deviations * scale), blind
 
 
 def f_statistics(model: GroupModel, found: Sandwiches) -> Floats:
@@ -120,7 +120,7 @@ def f_statistics(model: GroupModel, found: Sandwiches) -> Floats:
     shape, first = model.solved.coef.shape, int(model.stack.intercept)
     effects, roots = np.empty(shape), np.nan_to_num(found.roots.hi).reshape(*shape, -1)
     model.stack.solve(model.records, model.places, effects=effects)
-    aliased, identity = np.isnan(model.solved.spread[..., first:]), np.eye(shape[2] - first)
+    aliased, identity = np.isnan(model.solved.unit_error[..., first:]), np.eye(shape[2] - first)
     # An aliased term has no effect, and a row of the identity keeps it apart from the others.
     padded = np.concatenate([roots[..., first:], identity * aliased[..., None]], axis=2)
     triangles, slopes = np.asarray(np.linalg.qr(padded, mode="r")), (~aliased).sum(axis=2)

@@ -9,63 +9,73 @@ import polars as pl
 from numpy.typing import NDArray
 
 from lsqkit.batch import Batch
-from lsqkit.batch.keys import Codes
 from lsqkit.errors import DataError, OptionError
+from lsqkit.many import look_ahead
 from lsqkit.many.group_keys import labels_of
 from lsqkit.numerics.extended import Extended, Indices
 from lsqkit.options.values import is_number
-from lsqkit.passes.calendar import Times, distinct_times, times_of
+from lsqkit.passes.calendar import Calendar, Step, shown
 from lsqkit.passes.row_options import RowOptions
-from lsqkit.solvers.stack import sorted_by_code
+from lsqkit.passes.timeline import in_order
+from lsqkit.passes.times import DAY, Duration, Times, instants, times_of
 
 # A number of rows, or a length of time.
-Length: TypeAlias = float | str | dt.timedelta | None
+Length: TypeAlias = float | str | dt.timedelta | np.timedelta64 | None
+_MONTH_IN_DAYS = 365.2425 / 12
 
 
 @dataclass(frozen=True)
 class Windows:
     """`batch` has the rows by group and time. `order` gives their places in the data, unless they came so.
 
-    Each row has a window, [begin, end), which forecasts the rows [end, beyond). `clock` counts half-lives.
+    Each row's group starts at `first`. Its window is [begin, end), and forecasts the rows [end, beyond).
+    `clock` counts half-lives.
     """
 
     batch: Batch
     order: Indices | None
+    first: Indices
     begin: Indices
     end: Indices
     beyond: Indices
     clock: Extended | None
 
 
-def check_length(name: str, length: Any, time: Any) -> None:
-    if isinstance(length, str | dt.timedelta):
+def length_of(name: str, length: Any, time: Any) -> Duration | float | None:
+    """A window's number of rows is an int."""
+    if duration := Duration.of(name, length):
         if time is None:
             raise OptionError(f"{name}={length!r} is a duration, so it needs time=.")
-    elif length is not None:
-        whole = name == "window"
-        if not (is_number(length) and 0 < length < np.inf) or (whole and length % 1):
-            raise OptionError(
-                f'{name}= must be a number of rows or a duration such as "30d", not {length!r}.'
-            )
+        if name == "half_life" and duration.months:
+            raise OptionError(f"half_life={length!r} varies in length. Give it in days.")
+        return duration
+    if length is None:
+        return None
+    if not (is_number(length) and 0 < length < np.inf) or (name == "window" and length % 1):
+        raise OptionError(f'{name}= must be a number of rows or a duration such as "30d", not {length!r}.')
+    # No count of rows reaches the upper bound, and below the lower one only the newest row has any weight.
+    length = min(max(length, 1e-9), 2**62)
+    return int(length) if name == "window" else float(length)
 
 
-def windows_of(batch: Batch, row_options: RowOptions, window: Length, half_life: Length) -> Windows:
+def windows_of(
+    batch: Batch, row_options: RowOptions, window: Duration | float | None, half_life: Duration | float | None
+) -> Windows:
     """A row without a time or a key, or outside the subset, is left out."""
-    times = None if row_options.time is None else times_of(batch.columns[row_options.time])
+    times = np.arange(batch.size) if row_options.time is None else times_of(batch.columns[row_options.time])
     groups = labels_of(batch, row_options.by).codes if row_options.by or row_options.subset else None
-    order = _order(times, groups)
-    if order is not None:
-        batch = batch.take(order)
-        times, groups = (None if each is None else each[order] for each in (times, groups))
+    times, rows, ranks = in_order(times, groups)
+    order = None if len(rows) == batch.size and (rows[1:] > rows[:-1]).all() else rows
+    batch = batch if order is None else batch.take(order)
 
-    starts = np.zeros(1, np.intp) if groups is None else _changes(groups)
+    starts = np.zeros(1, np.intp) if groups is None else _changes(groups[rows])
     first, end = starts.repeat(np.diff(starts, append=batch.size)), np.arange(1, batch.size + 1)
-    if times is None or len(moments := _changes(first, times)) == batch.size:
+    if row_options.time is None or len(moments := _changes(first, ranks)) == batch.size:
         beyond = end + 1
     elif is_number(window) or is_number(half_life):
-        tied = times[moments[np.diff(moments, append=batch.size).argmax()]]
+        tied = times[ranks[moments[np.diff(moments, append=batch.size).argmax()]]]
         raise DataError(
-            f"Two rows have the time {tied}, so they have no order to be counted in. "
+            f"Two rows have the time {shown(tied)}, so they have no order to be counted in. "
             "Give by= if there are several series, or else a duration."
         )
     else:
@@ -76,13 +86,21 @@ def windows_of(batch: Batch, row_options: RowOptions, window: Length, half_life:
         beyond[ends[:-1] - 1] = ends[1:]
     beyond[starts - 1] = end[starts - 1]
 
-    begin = first
-    if isinstance(window, str | dt.timedelta):
-        assert times is not None
-        begin = _first_after(_earlier("window", times, window), times, first)
+    begin, clock = first, None
+    if isinstance(window, Duration):
+        earliest = _earliest(_measured("window", window, times, None), window, ranks, first)
+        # The groups follow one another on one line of ranks.
+        line = first * (len(times) + 1)
+        begin = np.searchsorted(line + ranks, line + earliest)
     elif window is not None:
-        begin = np.maximum(first, end - int(min(window, batch.size)))
-    return Windows(batch, order, begin, end, beyond, _clock(batch.size, times, half_life))
+        begin = np.maximum(first, end - int(window))
+    if isinstance(half_life, Duration):
+        own = _measured("half_life", half_life, times, None)
+        ticks = half_life.count or half_life.nanoseconds / _nanoseconds(own)
+        clock = Extended.of(own if half_life.count else own.view(np.int64))[ranks] / float(ticks)
+    elif half_life is not None:
+        clock = Extended.of(np.arange(batch.size)) / half_life
+    return Windows(batch, order, first, begin, end, beyond, clock)
 
 
 def _changes(*columns: NDArray[Any]) -> Indices:
@@ -90,66 +108,60 @@ def _changes(*columns: NDArray[Any]) -> Indices:
     return np.flatnonzero(np.append(True, np.logical_or.reduce([each[1:] != each[:-1] for each in columns])))
 
 
-def _order(times: Times | None, groups: Codes | None) -> Indices | None:
-    order = None
-    if times is not None and (np.isnan(times[:1]).any() or not (times[1:] >= times[:-1]).all()):
-        known = np.flatnonzero(~np.isnan(times))
-        comparable = times[known].view(np.int64) if times.dtype.kind in "mM" else times[known]
-        order = known[np.argsort(comparable)]
-    if groups is not None:
-        codes = (groups if order is None else groups[order]) + 1
-        begin, _, by_group = sorted_by_code(codes, groups.max(initial=0) + 2)
-        order = by_group[begin[1] :] if order is None else order[by_group[begin[1] :]]
-    return order
+def _measured(name: str, length: Duration, times: Times, step: Step | None) -> Times:
+    """The distinct times as numbers for a length such as "30i", and otherwise as instants.
+
+    Numbers in a code such as yyyymm are dates, and "30i" counts the code's own periods.
+    """
+    if times.dtype.kind in "mM":
+        if length.count:
+            raise OptionError(
+                f'{name}= must be a duration such as "30d", "12h" or "1mo", as time= holds dates.'
+            )
+        return instants(times)
+    calendar, is_plain = Calendar.of(times), step is not None and step.given and step.kind == "number"
+
+    def counts(own: Calendar) -> Times:
+        is_coded = not is_plain and own.settled(None).kind != "number"
+        dates = own.read_as(own.code()) if is_coded else None
+        return own.times if dates is None or dates is own else dates.times.view(np.int64)
+
+    if length.count:
+        look_ahead.check_step(calendar, lambda own: np.diff(counts(own)))
+        return counts(calendar)
+    if is_plain or (dates := calendar.read_as(calendar.code())) is calendar or dates is None:
+        raise OptionError(f'{name}= must be a duration such as "30i", as time= holds numbers.')
+    return instants(dates.times)
 
 
-def _earlier(name: str, times: Times, length: str | dt.timedelta) -> Times:
-    """Each time less a duration. That of numbers is written as "30i"."""
-    text = length if isinstance(length, str) else f"{length // dt.timedelta(microseconds=1)}us"
-    example = '"30d", "12h" or "1mo"' if times.dtype.kind in "mM" else '"30i", as time= holds numbers'
-    refusal = OptionError(f"{name}= must be a duration such as {example}, not {length!r}.")
-    if (times.dtype.kind in "mM") == text.endswith("i"):
-        raise refusal
-    try:
-        if times.dtype.kind in "mM":
-            earlier = pl.Series(_instants(times)).dt.offset_by(f"-{text}").to_numpy()
-        else:
-            earlier = times.astype(np.promote_types(times.dtype, np.int64)) - int(text[:-1])
-    except (ValueError, pl.exceptions.PolarsError):
-        raise refusal from None
-    if not (earlier < _instants(times)).all():
-        raise OptionError(f"{name}= must be longer than 0, not {length!r}.")
-    return earlier
+def _nanoseconds(times: Times) -> int:
+    """In one tick of these instants."""
+    return 1 if times.dtype == "M8[ns]" else 1000
 
 
-def _instants(times: Times) -> Times:
-    """Dates and durations as instants, in a unit that polars has."""
-    if times.dtype.kind not in "mM":
-        return times
-    instants = times + np.datetime64(0, "us") if times.dtype.kind == "m" else times
-    return instants.astype(np.promote_types(instants.dtype, "M8[us]"), copy=False)
-
-
-def _first_after(limits: Times, times: Times, first: Indices) -> Indices:
-    """For each row, the first of its group whose time is past its limit."""
-    times = _instants(times)
-    if times.dtype.kind == "M":
-        times, limits = times.view(np.int64), limits.view(np.int64)
-    if not first.any():
-        return np.searchsorted(times, limits, "right")
-    # The groups follow one another on one line of ranks.
-    distinct = distinct_times(times)
-    line = first * (len(distinct) + 1)
-    places = line + np.searchsorted(distinct, times)
-    return np.searchsorted(places, line + np.searchsorted(distinct, limits, "right"))
-
-
-def _clock(size: int, times: Times | None, half_life: Length) -> Extended | None:
-    if not isinstance(half_life, str | dt.timedelta):
-        return None if half_life is None else Extended.of(np.arange(size)) / float(half_life)
-    assert times is not None
-    if isinstance(half_life, str) and any(unit in half_life for unit in ("mo", "q", "y")):
-        raise OptionError(f"half_life={half_life!r} varies in length. Give it in days.")
-    times = _instants(times)
-    ticks = (times[:1] - _earlier("half_life", times[:1], half_life)).astype(float)
-    return Extended.of(times.view(np.int64) if times.dtype.kind == "M" else times) / ticks
+def _earliest(times: Times, window: Duration, ranks: NDArray[np.int32], first: Indices) -> Indices:
+    """For each row, the rank of the earliest of the distinct times that its window covers."""
+    if times.dtype.kind == "f":
+        earliest = np.searchsorted(times, times.astype(float) - float(window.count), "right")
+        return np.asarray(np.minimum(earliest[ranks], ranks), np.intp)
+    tick = 1 if window.count else _nanoseconds(times)
+    ticks = times if window.count else times.view(np.int64)
+    # Unsigned, so that neither the times' span nor a window cut down to it can overflow.
+    elapsed = ticks.astype(np.uint64) - ticks[:1].astype(np.uint64)
+    span = int(elapsed[-1])
+    reach = np.full(len(times), min(window.count or -(-window.nanoseconds // tick), span + 1), np.uint64)
+    if window.months:
+        months = min(window.months, span * tick // (28 * DAY) + 2)
+        coarse = times.astype("M8[us]")
+        back = coarse - pl.Series(coarse).dt.offset_by(f"-{months}mo").to_numpy()
+        reach += back.astype(np.uint64) * np.uint64(1000 // tick)
+    reach, now = reach[ranks], elapsed[ranks]
+    if not window.count and not window.nanoseconds % DAY:
+        # Month ends drift by days, and midnights by an hour of daylight saving. Where a series has so far
+        # kept to whole months or days, a window of those must not catch one time too many.
+        unit, drift = (_MONTH_IN_DAYS, 5) if window.months and not window.nanoseconds else (1, 1.01 / 24)
+        apart = np.diff(now.astype(float), prepend=0) * (tick / DAY)
+        uneven = (np.abs(apart - (apart / unit).round().clip(1) * unit) > drift) & (apart != 0)
+        broken = uneven.cumsum()
+        reach -= np.where(broken == broken[first], np.minimum(reach - 1, np.uint64(unit / 2 * DAY / tick)), 0)
+    return np.where(reach > now, 0, np.searchsorted(elapsed, now - reach, "right"))

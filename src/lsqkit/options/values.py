@@ -47,11 +47,12 @@ def listed(given: Any) -> list[Any]:
 
 
 def is_number(value: Any) -> TypeGuard[float]:
-    return isinstance(value, int | float | np.integer | np.floating) and not isinstance(value, bool)
+    kinds = int | float | np.integer | np.floating
+    return isinstance(value, kinds) and not isinstance(value, bool | np.timedelta64)
 
 
 def count(name: str, value: Any, outputs: int) -> int:
-    if not (is_number(value) and value >= 0 and float(value).is_integer()):
+    if not (is_number(value) and value >= 0 and value < np.inf and value % 1 == 0):
         raise OptionError(f"{name}= must be a whole number, 0 or more, not {value!r}.")
     return int(value)
 

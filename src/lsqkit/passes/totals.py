@@ -40,6 +40,7 @@ def ends_stand_out(batch: Batch) -> bool:
     return False
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def is_total(value: Floats | float, total: Floats | float) -> NDArray[np.bool_]:
     """Whether a value is half of a total that includes it, or a third, as it is among subtotals."""
     error = np.minimum(np.abs(total - 2 * value), np.abs(total - 3 * value))

@@ -1,15 +1,21 @@
 """Cross products under an AR(1) correlation, for any ρ, and the ρ of greatest restricted likelihood.
 
-Two neighbouring rows a and b, g steps apart, have the correlation r = ρᵍ. They add
-r/(1 − r²) (a − b)² − r/(1 + r) (a² + b²) to the plain cross products, so a few sums serve for every ρ.
+The correlation matrix V has a tridiagonal inverse (Prais and Winsten, 1954). Two successive rows a and b of
+a unit, g steps apart, have the correlation r = ρᵍ. They add log(1 − r²) to log det V, and to Z'V⁻¹Z they add
+
+    r/(1 − r²) (a − b)(a − b)' − r/(1 + r) (a a' + b b')
+
+So two sums for each g serve for every ρ, and taking differences first keeps the digits where ρ is near 1.
+REML (Patterson and Thompson, 1971) minimises (n − p) log RSS + log det X'V⁻¹X + log det V.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lsqkit.errors import SolveError
+from lsqkit.errors import OptionError, SolveError
 from lsqkit.numerics.extended import Floats, Indices
 
 # A correlation between neighbours this near to 1 or −1 cannot be told from it.
@@ -28,6 +34,36 @@ class Neighbours:
     pairs: Indices
     differences: Floats
     members: Floats
+
+    @staticmethod
+    def of(blocks: Iterable[Floats], gaps: NDArray[np.int64]) -> "Neighbours":
+        """From blocks of the rows in order, and the gap before each row, which is 0 for a unit's first."""
+        distinct, pairs = np.unique(gaps[gaps > 1], return_counts=True)
+        distinct, pairs = np.append([0, 1], distinct), np.append([0, np.count_nonzero(gaps == 1)], pairs)
+        if not pairs.any():
+            raise OptionError('correlation="ar1" needs a unit with two rows or more, within reach.')
+        start = 0
+        for block in blocks:
+            if not start:
+                differences, members = np.zeros((2, len(distinct), block.shape[1], block.shape[1]))
+                last = np.zeros(block.shape[1])
+            own, changes = gaps[start : start + len(block)], np.empty_like(block)
+            np.subtract(block[1:], block[:-1], out=changes[1:])
+            changes[0] = block[0] - last
+            others = np.flatnonzero(own != 1)
+            others = others[np.argsort(own[others], kind="stable")]
+            for rows in np.split(others, np.flatnonzero(np.diff(own[others])) + 1) if others.size else ():
+                place, earlier = np.searchsorted(distinct, own[rows[0]]), block[rows - 1]
+                earlier[rows == 0] = last
+                differences[place] += (apart := changes[rows]).T @ apart
+                members[place] += earlier.T @ earlier + (later := block[rows]).T @ later
+            changes[others] = 0.0
+            differences[1] += changes.T @ changes
+            start, last = start + len(block), block[-1]
+        # Each row but the last is a member of two pairs, and the products of all the rows sum to I.
+        members[1] = 2 * np.eye(len(last)) - np.outer(last, last) - members.sum(axis=0)
+        used = pairs > 0
+        return Neighbours(len(gaps), distinct[used], pairs[used], differences[used], members[used])
 
     def of_columns(self, columns: list[int]) -> "Neighbours":
         differences, members = (each[:, columns][:, :, columns] for each in (self.differences, self.members))
@@ -48,7 +84,7 @@ class Neighbours:
         return self._measured(z)[0]
 
     def _measured(self, z: float) -> tuple[float, Floats, Floats, float]:
-        """That slope, the inverse for the terms, how fast their equations move, and the residual sum."""
+        """`slope`; (X'V⁻¹X)⁻¹; the derivative of X'V⁻¹e in z, at fixed coefficients; and RSS."""
         rho = float(np.tanh(z))
         r, growth = rho**self.gaps, self.gaps * rho ** (self.gaps - 1) / np.cosh(z) ** 2
         remainder, products = (1 - r) * (1 + r), self.products(rho)
@@ -60,7 +96,11 @@ class Neighbours:
         return float(slope - self.pairs @ (2 * r * growth / remainder)), inverse, moving[:-1], float(squares)
 
     def most_likely(self, rounding: float) -> tuple[float, float]:
-        """ρ, and a bound on the error of `products` there, if the rows have that relative error."""
+        """ρ, and a bound on the error of `products` at ρ, given the rows' relative error.
+
+        V⁻¹ magnifies that error by up to (1 + r)/(1 − r). The error in the slope, over the curvature, then
+        bounds the error in z.
+        """
         from scipy.optimize import brentq
 
         first = np.clip(1 - self.differences[0, -1, -1] / max(self.members[0, -1, -1], 1e-300), -0.999, 0.999)

@@ -1,9 +1,18 @@
-"""A stack is many small problems of one shape. The kernel sums and solves them side by side."""
+"""A stack is many small least-squares problems of one shape, which the kernel solves side by side.
+
+Each problem's normal equations (X'WX + P) b = X'Wy are summed and solved by Cholesky, all in double-double.
+A relative error ε in the sums gives about κ²ε in the solution, where κ is the condition number of X with its
+columns scaled (Higham, Accuracy and Stability of Numerical Algorithms, chapter 20). A residual sum of squares
+that is found from the sums has the error ε · size², where `size` is that of the terms that cancel in it.
+Callers solve again from the rows each problem that these bounds leave with fewer than 12 digits.
+"""
 
 import math
-from dataclasses import dataclass, fields, replace
+from collections.abc import Callable, Sequence
+from concurrent.futures import wait
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -14,13 +23,18 @@ from lsqkit.numerics.extended import Extended, Floats, Indices, Mask
 from lsqkit.numerics.factorization import RELATION_SLACK
 from lsqkit.numerics.moments import SUM_ERROR, Moments
 from lsqkit.numerics.rows import Rows
+from lsqkit.numerics.threads import as_worker, is_worker, one_blas_thread, pool
 from lsqkit.solvers.problem import PRODUCT_ERROR, RESIDUAL_NOISE
 
+S = TypeVar("S")
+T = TypeVar("T")
 Sizes: TypeAlias = Floats | Indices
 # Sums leave 12 digits up to this condition number, and in residuals this much smaller than their terms.
 _MOST_CANCELLING = (1e-12 / SUM_ERROR) ** 0.5
 # Outsized rows, heavy rows and nearly dependent terms, together this extreme, can make a term look aliased.
 _DWARFING = 1e6
+# This many products take long enough for a user to want to interrupt them.
+_LONG_JOB = 1 << 26
 
 
 @dataclass(frozen=True)
@@ -63,16 +77,16 @@ def sorted_by_code(codes: Codes, count: int) -> tuple[Indices, Indices, Indices]
 
 @dataclass(frozen=True)
 class Solved:
-    """`coef` and `spread` are (problems, outputs, terms), and the rest (problems, outputs).
+    """`coef` and `unit_error` are (problems, outputs, terms), and the rest (problems, outputs).
 
-    `spread` is the standard error over σ. Like `coef`, it is NaN for an aliased term.
-    src/kernel/stacks.h describes the others.
+    src/kernel/stacks.h describes each.
     """
 
     coef: Floats
-    spread: Floats
+    unit_error: Floats
     residual: Floats
     explained: Floats
+    rank: Floats
     df: Floats
     size: Floats
     condition: Floats
@@ -81,14 +95,14 @@ class Solved:
     @staticmethod
     def empty(problems: int, stack: "Stack") -> "Solved":
         """With the problems side by side in memory, as the columns of a table are."""
-        coef, spread = np.empty((2, stack.outputs, stack.terms, problems)).transpose(0, 3, 1, 2)
-        return Solved(coef, spread, *np.empty((6, stack.outputs, problems)).mT)
+        coef, unit_error = np.empty((2, stack.outputs, stack.terms, problems)).transpose(0, 3, 1, 2)
+        return Solved(coef, unit_error, *np.empty((7, stack.outputs, problems)).mT)
 
     def __getitem__(self, index: Any) -> "Solved":
         return Solved(*(values[index] for values in self.arrays().values()))
 
     def arrays(self) -> dict[str, Floats]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        return {each.name: getattr(self, each.name) for each in fields(self)}
 
     def sd(self, n: Sizes) -> Floats:
         """The estimate of σ, for problems of n rows each."""
@@ -104,38 +118,35 @@ class Solved:
 
     def blank(self, problems: Any) -> None:
         """Leave these problems without a fit."""
-        self.coef[problems] = self.spread[problems] = self.residual[problems] = self.explained[problems] = (
-            np.nan
-        )
+        for values in self.coef, self.unit_error, self.residual, self.explained:
+            values[problems] = np.nan
 
     @np.errstate(all="ignore")
     def settle(self, n: Sizes) -> None:
         """Where a fit is exact, make 0 of the results that are only rounding."""
         noise = self.size * np.maximum(RESIDUAL_NOISE, PRODUCT_ERROR * self.condition)
-        exact = np.nonzero((self.residual <= noise) | (n[:, None] <= self.df))
+        exact = np.nonzero((self.residual <= noise) | (n[:, None] <= self.rank))
         coef, explained, noise = self.coef[exact], self.explained[exact], noise[exact]
-        self.coef[exact] = np.where(np.abs(coef) <= noise[:, None] * self.spread[exact], 0.0, coef)
+        self.coef[exact] = np.where(np.abs(coef) <= noise[:, None] * self.unit_error[exact], 0.0, coef)
         self.explained[exact] = np.where(np.abs(explained) <= noise, 0.0, explained)
         self.residual[exact] = 0.0
 
     @np.errstate(all="ignore")
     def imprecise(self, n: Sizes) -> Mask:
         """The nearly exact fits with a coefficient that has under 12 digits, beside its size or its error."""
-        found, at = (
-            np.zeros(len(n), bool),
-            np.flatnonzero((self.residual * _MOST_CANCELLING < self.size).any(axis=1)),
-        )
+        found = np.zeros(len(n), bool)
+        at = np.flatnonzero((self.residual * _MOST_CANCELLING < self.size).any(axis=1))
         close = self[at]
-        scale = np.fmax(np.abs(close.coef) / close.spread, close.sd(n[at])[..., None])
+        scale = np.fmax(np.abs(close.coef) / close.unit_error, close.sd(n[at])[..., None])
         error = (PRODUCT_ERROR * close.condition * close.size)[..., None]
         found[at] = ((error > 1e-12 * scale) & (scale > 0)).any(axis=(1, 2))
         return found
 
+    @np.errstate(all="ignore")
     def cancels(self, n: Sizes) -> Mask:
         """The problems, of n rows each, whose residuals are too small to be found from sums."""
-        return np.asarray(
-            ((self.residual * _MOST_CANCELLING < self.size) & (n[:, None] > self.df)).any(axis=1)
-        )
+        small = self.residual * _MOST_CANCELLING < self.size
+        return np.asarray((small & (n[:, None] > self.rank)).any(axis=1))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -155,12 +166,15 @@ class Stack:
     penalize_intercept: bool = False
     standardize: bool = False
     to_user: Extended | None = None
+    origin: Extended | None = None
+    copies: int = 0
+    stop: Mask = field(default_factory=lambda: np.zeros(1, bool))
 
     resolution = RESOLUTION
     slack = RELATION_SLACK
 
     @staticmethod
-    def plain(terms: int, intercept: bool, outputs: int, to_user: Extended | None = None) -> "Stack":
+    def plain(terms: int, intercept: bool, outputs: int) -> "Stack":
         """For columns that come in order and carry no rounding."""
         return Stack(
             columns=np.arange(terms + (not intercept)),
@@ -168,7 +182,6 @@ class Stack:
             rounding=np.zeros(terms),
             typical=np.ones(terms),
             outputs=outputs,
-            to_user=to_user,
         )
 
     @property
@@ -215,7 +228,28 @@ class Stack:
         self, records: Floats, places: Indices, targets: StackRows | None = None, /, **wanted: Any
     ) -> None:
         """For the records at these places, fill the arrays given for any results in src/kernel/stacks.h."""
-        _kernel.solve_records(self, records, places, _matrices(wanted), targets)
+
+        def task(stack: Stack, places: Indices) -> None:
+            _kernel.solve_records(stack, records, places, _matrices(wanted), targets)
+
+        self.run(task, [places], len(places) * self.terms**3)
+
+    def run(self, task: Callable[["Stack", S], T], items: Sequence[S], products: int) -> list[T]:
+        """Do a task for each item. A long job runs on other threads, so that this one can hear Ctrl-C."""
+        if is_worker() or (products < _LONG_JOB and len(items) < 2):
+            return [task(self, item) for item in items]
+        stack = replace(self, stop=np.zeros(1, bool))
+        futures = [pool().submit(as_worker, task, stack, item) for item in items]
+        try:
+            with one_blas_thread():
+                # polars makes the system resume a wait that Ctrl-C interrupts, so each wait must be short.
+                while wait(futures, timeout=0.1).not_done:
+                    pass
+            return [future.result() for future in futures]
+        finally:
+            stack.stop[0] = True
+            for future in futures:
+                future.cancel()
 
     def solved(self, records: Floats, places: Indices) -> Solved:
         """The usual results."""
@@ -223,19 +257,20 @@ class Stack:
         self.solve(records, places, **solved.arrays())
         return solved
 
-    def solve_windows(self, windows: StackRows, targets: StackRows, **wanted: Any) -> None:
+    def solve_windows(self, windows: StackRows, targets: StackRows | None, **wanted: Any) -> None:
         """As `solve`, for windows. Their ends must never fall."""
         _kernel.solve_windows(self, windows, _matrices(wanted), targets)
 
+    @np.errstate(all="ignore")
     def unsound(self, solved: Solved, n: Sizes, weight_ratio: float) -> Mask:
-        """The problems, of n rows each, whose coefficients or rank the sums alone cannot vouch for."""
+        """The problems, of n rows each, whose coefficients, errors or rank the sums cannot vouch for."""
         unsound = ~(solved.condition < _MOST_CANCELLING).all(axis=1)
         if self.ridges is not None:
-            return np.asarray(unsound | np.isnan(solved.spread).any(axis=(1, 2)) | solved.cancels(n))
-        short = np.flatnonzero(solved.df[:, 0] < self.terms)
-        outsized, aliased = solved.outsized[short, 0], np.isnan(solved.spread[short, 0])
+            return np.asarray(unsound | np.isnan(solved.unit_error).any(axis=(1, 2)) | solved.cancels(n))
+        short = np.flatnonzero(solved.rank[:, 0] < self.terms)
+        outsized, aliased = solved.outsized[short, 0], np.isnan(solved.coef[short, 0])
         hidden = np.maximum(outsized, 1) * solved.condition[short, 0] * weight_ratio**0.5 > _DWARFING
-        unsound[short] |= hidden & (outsized > 0) & (solved.df[short, 0] < n[short])
+        unsound[short] |= hidden & (outsized > 0) & (solved.rank[short, 0] < n[short])
         if self.to_user is not None:
             # A centred power lends to the lower ones, which an aliased term cannot take.
             unsound[short] |= (aliased @ (self.to_user.hi != 0) & ~aliased).any(axis=1)

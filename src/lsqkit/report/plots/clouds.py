@@ -16,9 +16,10 @@ from lsqkit.errors import DataError
 from lsqkit.estimators.wide_ridge import WideRidge
 from lsqkit.model import Model
 from lsqkit.numerics.extended import Floats, Indices
-from lsqkit.passes.calendar import times_of
+from lsqkit.passes.calendar import Step
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
+from lsqkit.passes.times import times_of
 from lsqkit.predict import streams
 from lsqkit.predict.curve import sole_variable
 from lsqkit.predict.prediction import diagnostics, place
@@ -79,7 +80,7 @@ def _clouds(
     for k, cloud in enumerate(found.values()):
         cloud.were_fitted = reduce(add, signatures).matches(model)
         if time is not None and cloud.copies == cloud.rows:
-            cloud.durbin_watson = series.durbin_watson(k)
+            cloud.durbin_watson = series.durbin_watson(k, None if time else Step("own"))
     return list(found.values()), sizes
 
 

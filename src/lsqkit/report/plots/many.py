@@ -88,6 +88,8 @@ def plot_rolling(table: pl.DataFrame, time: Any = None, by: Any = None, level: f
             table["n"].to_numpy()
             - estimates.select(pl.sum_horizontal(pl.all().is_not_null())).to_numpy()[:, 0]
         )
+        if "df_resid" in table.columns:
+            df = (table["df_resid"].struct[output] if output else table["df_resid"]).to_numpy()
         quantile = critical(level, df)
         for estimate, error in zip(estimates, errors, strict=True):
             draw = partial(

@@ -3,14 +3,15 @@
 from typing import Any
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
 from lsqkit.batch import Labels
 from lsqkit.design.formula import FormulaDesign
 from lsqkit.model import Model
 from lsqkit.numerics.extended import Floats
+from lsqkit.passes.calendar import FAR, Step
 from lsqkit.passes.row_options import RowOptions
+from lsqkit.passes.timeline import Dated, Timeline
 from lsqkit.report.plots.points import Points
 
 ROW_ORDER = ""
@@ -41,19 +42,16 @@ class Series:
         self._units += [] if units is None else [units]
         self._residuals.append([points.weighted for points in outputs])
 
-    def durbin_watson(self, output: int) -> float:
-        """Within units. NaN if two rows share a time, which leaves them no order."""
-        times = np.concatenate(self._times)
-        rows = pl.DataFrame(
-            {
-                "unit": Labels.joined(self._units).codes if self._units else 0,
-                "time": times.view(np.int64) if times.dtype.kind in "mM" else times,
-                "residual": np.concatenate([batch[output] for batch in self._residuals]),
-            }
-        ).sort("unit", "time")
-        follows = np.diff(rows["unit"]) == 0
-        if not follows.any() or (np.diff(rows["time"])[follows] == 0).any():
+    def durbin_watson(self, output: int, step: Step | None) -> float:
+        """From each unit's rows that are one step apart. NaN if there are none, or two rows share a time."""
+        units, times = Labels.joined(self._units) if self._units else None, np.concatenate(self._times)
+        timeline = Timeline.of(Dated(len(times), units, times), step)
+        gaps = np.diff(timeline.places)
+        if not ((gaps == 1).any() and gaps.all()):
             return np.nan
+        residuals = np.concatenate([batch[output] for batch in self._residuals])[timeline.rows]
         with np.errstate(all="ignore"):
-            scaled = rows["residual"].to_numpy() / np.abs(rows["residual"].to_numpy()).max()
-            return float((np.diff(scaled)[follows] ** 2).sum() / (scaled**2).sum())
+            scaled = residuals / np.abs(residuals).max()
+            # The pairs across a hole count as the mean of the others.
+            squares = (np.diff(scaled)[gaps == 1] ** 2).mean() * np.count_nonzero(gaps < FAR)
+            return float(squares / (scaled**2).sum())
