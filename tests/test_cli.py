@@ -38,6 +38,15 @@ def run(monkeypatch, capfd, tmp_path):
     return run
 
 
+@pytest.mark.parametrize("flag", ["-o", "--effects"])
+@pytest.mark.parametrize("name", ["table.tex", "table.docx", "table.html"])
+def test_a_format_that_is_not_written_is_refused_before_the_fit(run, flag, name, tmp_path):
+    printed = run("fit", "y ~ x | g", "data.csv", "--save", "model.json", flag, name, code=2)
+    assert f"Cannot write {name}" in printed.err and [path.name for path in tmp_path.iterdir()] == [
+        "data.csv"
+    ]
+
+
 def test_the_summary_of_the_penguins(run, penguins):
     peer = smf.ols(FORMULA, pl.read_csv(penguins).to_pandas()).fit()
     lines = run("fit", FORMULA, penguins).out.splitlines()

@@ -1,5 +1,7 @@
 """Scores on new rows, tests between nested fits, and tables of several fits."""
 
+import re
+
 import numpy as np
 import polars as pl
 import pytest
@@ -147,3 +149,19 @@ def test_maketables():
     latex = maketables.ETable(fits, model_stats=["N", "r2", "se_type"], coef_fmt="b:.4f (se:.4f)").make("tex")
     assert f"{fits[1].coef[1]:.4f} ({fits[1].std_error[1]:.4f})" in latex
     assert "120" in latex and "12 clusters" in latex
+
+
+def test_maketables_keeps_text_as_text():
+    import maketables
+
+    levels = DATA["g"].replace({"a": "0 or less", "b": "0-10% & up", "c": r"d_1\input{x}"})
+    table = DATA.with_columns(levels.alias("pay_band"), y_1="y", firm_id="id", size_2="h")
+    fit = lsqkit.fit("y_1 ~ I(x^2) + pay_band + C(size_2):x | firm_id", table, cluster="firm_id")
+    made = maketables.ETable([fit], model_stats=["se_type"])
+    latex = made.make("tex")
+    assert r"0-10\% \& up" in latex and r"d\_1\textbackslash{}input\{x\}" in latex
+    assert not re.search(r"(?<!\\)[_^]|\u2060", latex)
+    assert "0-10% &amp; up" in made.make("gt").as_raw_html()
+    assert "pay_band=0-10% & up" in [row.cells[0].text for row in made.make("docx").tables[0].rows]
+    named = maketables.ETable([fit], labels={"pay_band": "Pay"}, keep="pay_band").make("tex")
+    assert r"Pay=0-10\% \& up" in named

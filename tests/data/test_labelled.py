@@ -2,10 +2,12 @@
 
 import datetime as dt
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyreadstat
 import pytest
 from polars_readstat import write_readstat
 
@@ -60,8 +62,8 @@ def test_stata_periods_are_its_own_counts_since_1960(read):
 def test_a_damaged_file_and_a_missing_extra(path, save, monkeypatch):
     with pytest.raises(lsqkit.DataError, match=f"Cannot read {path}"):
         lsqkit.fit("y ~ x", save("x,y\n1,2\n", path))
-    monkeypatch.setitem(sys.modules, "polars_readstat", None)
-    with pytest.raises(lsqkit.DataError, match="pip install polars-readstat"):
+    monkeypatch.setitem(sys.modules, "pyreadstat", None)
+    with pytest.raises(lsqkit.DataError, match="pip install pyreadstat"):
         lsqkit.fit("y ~ x", path)
 
 
@@ -84,3 +86,84 @@ def test_a_fit_on_folders_of_text_files(save):
     fit = lsqkit.fit("y ~ C(g) + x", "d")
     assert fit.terms[1:3] == ["C(g)[2]", "C(g)[10]"] and fit.coef == pytest.approx([1, 10, 20, 2])
     assert fit.predict("d/g=2/part.csv") == pytest.approx(FRAME.filter(g=2)["y"].to_numpy())
+
+
+@pytest.mark.parametrize(
+    ("version", "long"), [(114, None), (117, None), (117, ["s"]), (118, ["s"]), (119, ["s"])]
+)
+def test_text_in_every_stata_format(version, long, read):
+    towns = [f"São Paulo {k}" for k in range(4)]
+    pd.DataFrame({"s": towns}).to_stata("a.dta", version=version, convert_strl=long, write_index=False)
+    if version == 117 and long:  # pandas writes these in UTF-8, which that format does not declare.
+        assert read("a.dta", encoding="utf-8").values == {"s": towns}
+    else:
+        assert read("a.dta").values == {"s": towns}
+
+
+DAY = 86_400
+SPSS_2024 = (dt.date(2024, 1, 1) - dt.date(1582, 10, 14)).days * DAY
+DAYS_2024 = (dt.date(2024, 1, 1) - dt.date(1960, 1, 1)).days
+LATE = ["2024-01-01T23:00:00", "2024-01-02T01:00:00"]
+
+
+@pytest.mark.parametrize(
+    ("path", "shown", "stored", "expected"),
+    [
+        ("a.dta", "%tcHH:MM", [1000 * (DAYS_2024 * DAY + hours * 3600) for hours in (23, 25)], LATE),
+        ("a.dta", "%tdMon_CCYY", [DAYS_2024 + 4, DAYS_2024 + 5], ["2024-01-05", "2024-01-06"]),
+        ("a.dta", "%td", [DAYS_2024 + hours / 24 for hours in (23, 25)], LATE),
+        ("a.sav", "TIME8", [3600, 30 * 3600], ["3600 seconds", "108000 seconds"]),
+        ("a.sav", "DTIME11", [-60, 3 * DAY], ["-60 seconds", "259200 seconds"]),
+        ("a.sav", "DATE11", [SPSS_2024 + hours * 3600 for hours in (23, 25)], LATE),
+        ("a.sav", "MOYR8", [SPSS_2024, SPSS_2024 + DAY], ["2024-01-01", "2024-01-02"]),
+        ("a.xpt", "YYMMDD10", [DAYS_2024, DAYS_2024 + 1], ["2024-01-01", "2024-01-02"]),
+        ("a.xpt", "DATETIME20", [DAYS_2024 * DAY + hours * 3600 for hours in (23, 25)], LATE),
+        ("a.xpt", "TIME8", [3600, 30 * 3600], ["3600 seconds", "108000 seconds"]),
+    ],
+)
+def test_a_display_format_changes_no_value(path, shown, stored, expected, read):
+    write = {"dta": pyreadstat.write_dta, "sav": pyreadstat.write_sav, "xpt": pyreadstat.write_xport}[
+        path[2:]
+    ]
+    write(pd.DataFrame({"t": [*stored, None], "x": 1.0}), path, variable_format={"t": shown})
+    assert read(path).values["t"] == [*expected, None]
+
+
+@pytest.mark.parametrize("version", [5, 8])
+def test_a_sas_transport_file(version, small_batches):
+    pyreadstat.write_xport(FRAME.to_pandas(), "a.xpt", file_format_version=version)
+    assert lsqkit.fit("y ~ x + C(g)", "a.xpt").coef == pytest.approx([1, 2, 10, 20])
+
+
+@pytest.mark.parametrize("version", [114, 118])
+def test_a_link_to_a_file_without_an_extension(version):
+    FRAME.to_pandas().to_stata("0f3a", version=version, write_index=False)
+    Path("a.dta").symlink_to("0f3a")
+    assert lsqkit.fit("y ~ x + C(g)", "a.dta").coef == pytest.approx([1, 2, 10, 20])
+
+
+@pytest.mark.parametrize(
+    ("cells", "role", "options"),
+    [
+        (["01", "001", "1"], "label", {}),
+        (["01", "001", "1"], "key", {}),
+        (["1.0", "2.5", "NA"], "any", {}),
+        (["NA", "US", "DE"], "any", {}),
+        (["true", "FALSE", "True"], "any", {}),
+        (["01-02-2024", "02-13-2024", "03-01-2024"], "any", {}),
+        (["01-02-2024", "02-02-2024", "03-01-2024"], "any", {"date_format": "%m-%d-%Y"}),
+        (["10mg", "20mg", "30mg"], "any", {}),
+        (["1", "2", "-999"], "any", {"na_values": "-999"}),
+    ],
+)
+def test_a_folder_name_is_read_as_the_same_text_in_a_file_is(cells, role, options, read, save):
+    files = [f"d/k={cell}/a.parquet" for cell in cells]
+    for file in files:
+        pl.DataFrame({"x": range(10)}).write_parquet(file, mkdir=True)
+    text = save("k,x\n" + "".join(f"{cell},0\n" * 10 for cell in cells))
+    assert read(files, {"k": role}, **options).values == read(text, {"k": role}, **options).values
+
+
+def test_a_folder_whose_date_could_be_either(read, save):
+    with pytest.raises(lsqkit.DataError, match=r"d=01-02-2024.*day-first or month-first"):
+        read(save("x,y\n1,2\n", "d=01-02-2024/a.csv"), {"d": "any"})

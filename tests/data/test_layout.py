@@ -1,6 +1,8 @@
 import csv
 import gzip
 import pickle
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -215,7 +217,8 @@ def test_options_that_cannot_apply(read, save):
         read(VALUES, separator=";")
     with pytest.raises(OptionError, match="skip_footer=9"):
         read("a.csv", skip_footer=9)
-    assert "date_format= matches none" in read("a.csv", date_format="%d/%m/%Y").notes
+    with pytest.raises(OptionError, match="date_format='%d/%m/%Y' fits no column"):
+        read("a.csv", date_format="%d/%m/%Y")
 
 
 def test_a_full_row_that_starts_with_a_hash(read, save):
@@ -225,3 +228,46 @@ def test_a_full_row_that_starts_with_a_hash(read, save):
     named = read(save("g,y\na,1\n#a,100\nb,2\n"))
     assert named.values["y"] == [1, 100, 2]
     assert "start with # in a.csv were read as data" in named.notes
+
+
+@pytest.mark.parametrize("header", ["x,y", "x,y,z", "x,y,z,w"])
+@pytest.mark.parametrize(
+    "footnote",
+    [
+        "Figures are provisional, and may be revised",
+        "In 2024, some were revised\n\nA, b and c are not, yet, known",
+    ],
+)
+def test_sentences_with_commas_under_a_blank_line(header, footnote, read, save):
+    row = ",".join("1" * len(header.split(",")))
+    result = read(save(f"{header}\n{row}\n{row}\n\n{footnote}\n"))
+    assert result.values["y"] == [1, 1] and "under the table, from line 5" in result.notes
+
+
+def test_a_short_row_of_data_under_a_blank_line_is_still_refused(read, save):
+    with pytest.raises(DataError, match="2 cells at line 5"):
+        read(save("g,x,y\na,1,2\nb,2,3\n\nc,4\n"))
+
+
+def test_a_short_row_of_units(read, save):
+    with pytest.raises(DataError, match=r"line 2.*units_row="):
+        read(save("x,y,g\nmm,kg\n1,2,a\n3,4,b\n"))
+    assert read("a.csv", units_row=1).values["y"] == [2, 4]
+
+
+def test_a_date_format_must_fit_some_column_of_some_file(read, save):
+    dotted, plain = save("d,x\n05.01.24 10h00,1\n"), save("d,x\n2024-01-06,2\n", "b.csv")
+    with pytest.raises(OptionError, match="fits no column"):
+        read(dotted, date_format="%d/%m/%y %Hh%M")
+    options = {"date_format": "%d.%m.%y %Hh%M"}
+    assert read([dotted, plain], **options).values["d"] == ["2024-01-05T10:00:00", "2024-01-06"]
+    assert read(dotted, {"x": "any"}, **options).values == {"x": [1]}
+
+
+def test_a_database_is_called_one(read, save):
+    save("")
+    with closing(sqlite3.connect("a.db")) as database:
+        database.execute("create table t (x, y)")
+    with pytest.raises(DataError, match="a SQLite database") as error:
+        read("a.db")
+    assert "encoding" not in str(error.value)

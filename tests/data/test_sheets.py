@@ -1,8 +1,11 @@
 import datetime as dt
 import zipfile
+from pathlib import Path
 
 import pytest
 import xlsxwriter
+from odf import table
+from odf.opendocument import OpenDocumentSpreadsheet
 
 from lsqkit.errors import DataError
 
@@ -83,3 +86,54 @@ def test_a_sheet_with_labels_a_rule_and_a_total(read):
     with pytest.raises(DataError, match=r"row 6 of a\.xlsx.*skip_footer=2"):
         read("a.xlsx", units_row=True)
     assert read("a.xlsx", units_row=True, skip_footer=2).values == {"g": ["a", "b"], "y": [1, 2]}
+
+
+def open_document(*rows):
+    """A cell is a number, some text, or the attributes of an OpenDocument cell."""
+    document, sheet = OpenDocumentSpreadsheet(), table.Table(name="Data")
+    document.spreadsheet.addElement(sheet)
+    for cells in rows:
+        sheet.addElement(row := table.TableRow())
+        for cell in cells:
+            if isinstance(cell, int | float | str):
+                cell = {"valuetype": "string", "stringvalue": cell} if isinstance(cell, str) else number(cell)
+            row.addElement(table.TableCell(**cell) if cell else table.CoveredTableCell())
+    document.save("d/a.ods")
+
+
+def number(value, **more):
+    return {"valuetype": "float", "value": value, **more}
+
+
+@pytest.mark.parametrize("data", ["d/a.ods", "d"])
+def test_an_open_document_workbook(data, read):
+    Path("d").mkdir()
+    times = [
+        {"valuetype": "time", "timevalue": each} for each in ("PT02H00M00S", "PT30H00M00S", "-PT06H00M00S")
+    ]
+    open_document(
+        ["Doses"],
+        ["site", "t", "dose"],
+        ["a", times[0], number(0.5, numberrowsspanned=2)],
+        ["b", times[1], None],
+        ["c", times[2], 10],
+    )
+    assert read(data).values == {
+        "site": ["a", "b", "c"],
+        "t": ["7200 seconds", "108000 seconds", "-21600 seconds"],
+        "dose": [0.5, 0.5, 10],
+    }
+
+
+@pytest.mark.parametrize("hours", [[2, 24, 30], [25, 30], [-6, 0.5, 10]])
+@pytest.mark.parametrize("number_format", ["hh:mm", "[h]:mm"])
+def test_times_in_a_workbook_that_counts_from_1904(hours, number_format, read):
+    with xlsxwriter.Workbook("a.xlsx", {"date_1904": True, "default_date_format": "yyyy-mm-dd"}) as book:
+        sheet = book.add_worksheet()
+        sheet.write_row(1, 1, ["t", "day"])
+        sheet.write_column(
+            2, 1, [each / 24 for each in hours], book.add_format({"num_format": number_format})
+        )
+        sheet.write_column(2, 2, [dt.date(2024, 1, 5)] * len(hours))
+    expected = {"t": [f"{round(3600 * each)} seconds" for each in hours], "day": ["2024-01-05"] * len(hours)}
+    assert read("a.xlsx").values == expected

@@ -185,19 +185,15 @@ LONG_NUMBERS = {
     "objects": lambda t: pd.Series([each and Decimal(each) for each in t]),
     "decimal256": lambda t: pa.array([each and Decimal(each) for each in t], pa.decimal256(50, 2)),
 }
-needs_long_double = pytest.mark.skipif(
-    np.finfo(np.longdouble).nmant < 63, reason="long double is double here"
-)
 
 
 @pytest.mark.parametrize("hold", LONG_NUMBERS.values(), ids=LONG_NUMBERS)
-@pytest.mark.parametrize("last", [TICKS[-1], pytest.param(None, marks=needs_long_double)])
+@pytest.mark.parametrize("last", [TICKS[-1], None])
 def test_whole_numbers_past_2_to_the_53(hold, last):
     fit = lsqkit.fit("y ~ t", {"t": hold([*TICKS[:-1], last]), "y": 2000 * np.arange(50)})
     assert fit.coef[1] == pytest.approx(2, rel=1e-14)
 
 
-@needs_long_double
 @pytest.mark.parametrize("hold", [list, pl.Series])
 def test_decimals_with_more_digits_than_a_float(hold):
     seconds = hold([Decimal(tick + 1).scaleb(-9) for tick in TICKS])
@@ -210,7 +206,6 @@ def test_short_decimals_are_the_floats_that_they_spell(read):
     assert read({"p": column}).values["p"] == [0.3, 1000000.1]
 
 
-@pytest.mark.skipif(np.finfo(np.longdouble).nmant > 63, reason="long double holds these here")
 def test_numbers_that_differ_only_past_the_digits_kept():
     y = 2000 * np.arange(50)
     with pytest.raises(lsqkit.DataError, match=r"'t' has more digits.*Subtract"):
@@ -325,3 +320,49 @@ def test_what_spark_had_not_finished_writing_is_left_out(data):
     for path in "d/a.parquet", "d/_temporary/0/a.parquet":
         pl.DataFrame(LINE).write_parquet(path, mkdir=True)
     assert lsqkit.fit("y ~ x", data).n == 4
+
+
+@pytest.mark.parametrize("hold", ["pandas", "objects", *ARROW])
+@pytest.mark.parametrize(
+    ("freq", "starts"),
+    [
+        ("Q", ["2024-01-01", "2024-04-01"]),
+        ("Q-JUN", ["2024-01-01", "2024-04-01"]),
+        ("W", ["2024-01-01", "2024-01-08"]),
+        ("h", ["2024-01-01", "2024-01-01T01:00:00"]),
+    ],
+)
+def test_periods_are_their_starts(hold, freq, starts, read):
+    frame = pd.DataFrame({"p": pd.period_range("2024-01-01", periods=2, freq=freq).insert(2, pd.NaT)})
+    data = (
+        ARROW[hold](pa.table(frame))
+        if hold in ARROW
+        else frame.astype(object)
+        if hold == "objects"
+        else frame
+    )
+    result = read(data)
+    assert result.values == {"p": [*starts, None]}
+    assert (result.batches[0].columns["p"].dtype == "M8[D]") == (freq != "h")
+
+
+@by_arrow
+def test_intervals_are_the_levels_that_pandas_shows(hold, read):
+    frame = pd.DataFrame({"age": pd.IntervalIndex.from_breaks([0, 18, 65], closed="left")})
+    assert read(hold(pa.table(frame))).values == read(frame).values == {"age": ["[0, 18)", "[18, 65)"]}
+
+
+def test_sparse_columns_of_every_kind(read):
+    dense = pd.DataFrame(
+        {"t": pd.to_datetime(["2024-01-05", None]), "d": pd.to_timedelta([None, "1s"]), "g": ["a", None]}
+    )
+    sparse = pd.DataFrame({name: pd.arrays.SparseArray(column.to_numpy()) for name, column in dense.items()})
+    assert read(sparse).values == {"t": ["2024-01-05", None], "d": [None, "1 seconds"], "g": ["a", None]}
+
+
+@pytest.mark.parametrize("term", ["t", "I(t - 1700000000000000000)"])
+def test_long_numbers_keep_their_digits_in_every_batch(term, small_batches):
+    ticks = [None if k % 7 == 0 else 17 * 10**17 + k for k in range(100)]
+    table = pl.DataFrame({"t": ticks, "y": 2 * np.arange(100), "k": np.arange(100) % 3})
+    fit = lsqkit.fit(f"y ~ {term}", table, subset="k > 0 & t != 1700000000000000001")
+    assert fit.coef[1] == pytest.approx(2, rel=1e-14) and fit.n == 55

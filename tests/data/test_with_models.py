@@ -163,7 +163,6 @@ def test_two_copies_of_a_table_in_a_folder(tmp_path, copy):
         ("1700000000.{:03}000001", 1000),
     ],
 )
-@pytest.mark.skipif(np.finfo(np.longdouble).nmant < 63, reason="no type is wider than float64")
 def test_text_keeps_the_digits_that_a_decimal_does(tmp_path, spelling, slope):
     path = tmp_path / "long.csv"
     path.write_text("x;y\n;1\n" + "".join(f"{spelling.format(y)};{y}\n" for y in range(0, 999, 37)))

@@ -51,7 +51,7 @@ def test_an_interruption_leaves_the_old_file(name, tmp_path):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
-@pytest.mark.parametrize("name", ["a.xlsx", "a.json", "a.parquet.gz"])
+@pytest.mark.parametrize("name", ["a.xlsx", "a.json", "a.parquet.gz", "a.tex", "a.docx", "a.html", "a.md"])
 def test_other_formats_are_refused(name, tmp_path):
     with pytest.raises(OptionError, match=r"Use \.csv"):
         write_table(FRAMES, tmp_path / name)

@@ -12,7 +12,8 @@ from lsqkit.batch.labels import Column as Column
 from lsqkit.batch.labels import LabelIndex as LabelIndex
 from lsqkit.batch.labels import Labels as Labels
 from lsqkit.batch.labels import joined as joined
-from lsqkit.batch.labels import level_name as level_name
+from lsqkit.batch.labels import taken as taken
+from lsqkit.batch.spelling import level_name as level_name
 
 # What a model wants of a column: numbers or times, labels, or whatever the column holds.
 # In a file, 4 and 4.0 are one "label", but two if they are wanted "verbatim".
@@ -31,6 +32,11 @@ def joint_roles(wishes: Iterable[tuple[str, Role]]) -> dict[str, Role]:
     if len(roles) < len(wishes):
         roles |= {name: "any" for name, role in wishes if role != roles[name]}
     return roles
+
+
+def is_floats(column: object) -> bool:
+    """Whether this is a vector of float64 and nothing more."""
+    return type(column) is np.ndarray and column.dtype == np.float64 and column.ndim == 1
 
 
 def even_step(rows: int, most: int) -> int:
@@ -79,7 +85,7 @@ class Batch:
     def _stacked(self) -> Stacked | None:
         if not Stacked.suits(self.size, len(self.columns)):
             return None
-        floats = {name: column for name, column in self.vectors("f") if column.itemsize == 8}
+        floats = {name: column for name, column in self.vectors("f") if is_floats(column)}
         return Stacked(tuple(floats), np.array(list(floats.values()), float)) if floats else None
 
     def holding(self, stacked: Stacked | None) -> "Batch":

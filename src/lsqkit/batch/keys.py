@@ -16,14 +16,16 @@ from lsqkit import _kernel
 Codes: TypeAlias = NDArray[np.int32]
 Keys: TypeAlias = NDArray[Any]
 _MANY = 100_000
+# NumPy drops the zero bytes at the end of a string, so keys hold them as a byte that UTF-8 never uses.
+_NUL = b"\xff"
 
 
 class KeyIndex:
     """Numbers keys 0, 1, 2… in the order they first appear. Threads may `find` at once, but not `add`."""
 
     def __init__(self, keys: Keys | None = None) -> None:
-        self._dtype = np.dtype(np.int64) if keys is None else keys.dtype
-        self._table = _kernel.Numbering(-(-self._dtype.itemsize // 8))
+        self.dtype = np.dtype(np.int64) if keys is None else keys.dtype
+        self._table = _kernel.Numbering(-(-self.dtype.itemsize // 8))
         if keys is not None:
             self.add(keys)
 
@@ -37,14 +39,14 @@ class KeyIndex:
     def keys(self) -> Keys:
         """Key i has the code i."""
         padded = np.frombuffer(self._table.keys(), f"V{8 * self._table.words}")
-        if self._dtype.kind in "iu":
-            return padded.view(np.int64).astype(self._dtype, copy=False)
-        return padded.astype(f"V{self._dtype.itemsize}", copy=False).view(self._dtype)
+        if self.dtype.kind in "iu":
+            return padded.view(np.int64).astype(self.dtype, copy=False)
+        return padded.astype(f"V{self.dtype.itemsize}", copy=False).view(self.dtype)
 
     def add(self, keys: Keys) -> Codes:
         """The code of each key. New keys take the next codes."""
         wide = self._holding(keys)
-        self._dtype, self._table = wide._dtype, wide._table
+        self.dtype, self._table = wide.dtype, wide._table
         codes = np.empty(len(keys), np.int32)
         self._table.add(self._words(keys), codes)
         return codes
@@ -58,15 +60,15 @@ class KeyIndex:
 
     def _holding(self, keys: Keys) -> "KeyIndex":
         """This index, or a copy whose type can hold these keys too."""
-        dtype = np.promote_types(self._dtype, keys.dtype) if len(self) else keys.dtype
-        if dtype == self._dtype:
+        dtype = np.promote_types(self.dtype, keys.dtype) if len(self) else keys.dtype
+        if dtype == self.dtype:
             return self
         return KeyIndex(self.keys.astype(dtype) if len(self) else keys[:0])
 
     def _words(self, keys: Keys) -> NDArray[np.uint64]:
-        if self._dtype.kind in "iu":
+        if self.dtype.kind in "iu":
             return np.ascontiguousarray(keys, np.int64).view(np.uint64)
-        raw = np.ascontiguousarray(keys, self._dtype).view(f"V{self._dtype.itemsize}")
+        raw = np.ascontiguousarray(keys, self.dtype).view(f"V{self.dtype.itemsize}")
         return raw.astype(f"V{8 * self._table.words}", copy=False).view(np.uint64)
 
 
@@ -122,7 +124,9 @@ def as_keys(values: NDArray[Any]) -> Keys:
 
 def keys_of(values: tuple[str, ...] | Keys) -> Keys:
     """The values of a column of labels, in the form that a `KeyIndex` takes."""
-    return as_keys(np.array(values, str)) if isinstance(values, tuple) else values
+    if not isinstance(values, tuple):
+        return values
+    return np.array([value.encode().replace(b"\0", _NUL) for value in values], "S")
 
 
 def combined_keys(columns: Sequence[Keys]) -> Keys:
@@ -139,7 +143,9 @@ def spelt(keys: Keys) -> list[str]:
     """Keys as text. The parts of a combined key are joined by a colon."""
     if keys.dtype.names:
         return list(map(":".join, zip(*map(spelt, key_columns(keys)), strict=True)))
-    return list(map(bytes.decode if keys.dtype.kind == "S" else str, keys.tolist()))
+    if keys.dtype.kind != "S":
+        return list(map(str, keys.tolist()))
+    return [key.replace(_NUL, b"\0").decode() for key in keys.tolist()]
 
 
 def example_rows(codes: Codes) -> NDArray[np.intp]:

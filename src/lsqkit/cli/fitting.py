@@ -31,7 +31,10 @@ def fit(formula: str, files: Sequence[str], asked: Mapping[str, Any], options: M
     for first, second in combinations(written, 2):
         if written[first].expanduser().resolve() == written[second].expanduser().resolve():
             raise OptionError(f"--{first} and --{second} name the same file.")
-    paths = {flag: output.destination(path, files) for flag, path in written.items()}
+    paths = {
+        flag: output.destination(path, files, is_table=flag in ("output", "effects"))
+        for flag, path in written.items()
+    }
     if "output" in asked and "json" in asked:
         raise OptionError("Give -o or --json, not both.")
     if "report" not in asked and options.keys() & {"title", "label"}:

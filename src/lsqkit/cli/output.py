@@ -9,15 +9,18 @@ from typing import Any
 import polars as pl
 
 from lsqkit.data.paths import check_not_input
+from lsqkit.data.write import table_format
 from lsqkit.report.summary import Section, table_section
 from lsqkit.report.text import WIDTH, section_lines
 
 
-def destination(out: Path | None, inputs: Sequence[str]) -> Path | None:
+def destination(out: Path | None, inputs: Sequence[str], is_table: bool = True) -> Path | None:
     """The file that -o names, or None for standard output. Ask before any input is read."""
     if out is None or str(out) in ("-", "/dev/stdout"):
         return None
     check_not_input(out, inputs)
+    if is_table:
+        table_format(out)
     return out
 
 

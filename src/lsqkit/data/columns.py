@@ -1,5 +1,7 @@
 """Turn a typed column (NumPy, polars, pandas, Arrow or a list) into what a role asks for."""
 
+import json
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from importlib import import_module
@@ -9,15 +11,19 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from lsqkit.batch import LABEL_ROLES, Column, Labels, Role, level_name
+from lsqkit.batch import LABEL_ROLES, Column, Labels, Role, is_floats, level_name
 from lsqkit.batch.keys import KeyIndex, example_rows
+from lsqkit.batch.long_numbers import LongNumbers
+from lsqkit.batch.spelling import number_in
 from lsqkit.data import arrow
 from lsqkit.data.containers import Strings, of_numpy, of_objects, of_polars
-from lsqkit.data.labels import encode, relabel
+from lsqkit.data.labels import encode
 from lsqkit.data.text.spelling import MISSING, flags, is_number, mostly_numbers
 from lsqkit.errors import DataError
 
 Locate = Callable[[int], str]
+# Values that differ by less than this share of their size are beyond what a fit can tell apart.
+_FINEST = 1e-19
 
 
 def comes_from(value: object, package: str) -> bool:
@@ -27,8 +33,7 @@ def comes_from(value: object, package: str) -> bool:
 
 def to_column(values: Any, role: Role, name: str, locate: Locate) -> Column:
     """The values as labels, or as an array of numbers or times, or else an error that names the row."""
-    is_floats = type(values) is np.ndarray and values.dtype == np.float64 and values.ndim == 1
-    if is_floats and role not in LABEL_ROLES:
+    if is_floats(values) and role not in LABEL_ROLES:
         return np.asarray(values)  # A wide table meets this case thousands of times in each pass.
     held = _held(values, name)
     if isinstance(held, Labels):
@@ -66,18 +71,18 @@ def _exact_numbers(values: pl.Series, name: str) -> NDArray[Any]:
     fraction = (digits % pl.Series([unit], dtype=pl.Int128)).cast(pl.Float64) / float(unit)
     if whole.cast(pl.Int64, strict=False).count() == len(values) and not fraction.sum():
         return np.asarray(whole.cast(pl.Int64))
-    high = whole.cast(pl.Float64)
-    low = ((whole - high.cast(pl.Int128, strict=False)).fill_null(0).cast(pl.Float64) + fraction).to_numpy()
-    wide = high.to_numpy().astype(np.longdouble) + low
-    # Rounding even to that does harm only where it is large beside the differences between the values.
-    error = np.nanmax(np.abs(wide - high.to_numpy() - low))
-    span = np.nanmax(wide) - np.nanmin(wide)
-    if error >= max(1e-12 * span, 0.5) and values.drop_nulls().n_unique() > 1:
+    nearest = whole.cast(pl.Float64)
+    low = (
+        (whole - nearest.cast(pl.Int128, strict=False)).fill_null(0).cast(pl.Float64) + fraction
+    ).to_numpy()
+    high = nearest.to_numpy()
+    offsets = high - np.nanmin(high) + low
+    if 0 < np.nanmax(offsets) - np.nanmin(offsets) < _FINEST * np.nanmax(np.abs(high)):
         raise DataError(
             f"Column {name!r} has more digits than can be kept, and its values differ only in the last ones. "
             "Subtract a constant from it."
         )
-    return np.where(is_long & ~np.isnan(wide), wide, rounded)
+    return LongNumbers(rounded, np.where(is_long & ~np.isnan(high), high - rounded + low, 0.0))
 
 
 def to_factor(values: Any, listed: Sequence[object], name: str) -> Labels:
@@ -88,15 +93,16 @@ def to_factor(values: Any, listed: Sequence[object], name: str) -> Labels:
         return replace(labels, order="number" if all(map(is_number, labels.levels)) else "text")
     if not listed:
         return labels
-    codes = np.where(labels.codes < 0, -1, labels.codes + len(listed))
-    return relabel(codes, [*map(level_name, listed), *labels.levels], "given")
+    return Labels.named(labels.codes, labels.levels, "given", map(level_name, listed))
 
 
 def _check_labels(labels: Labels, role: Role, name: str, locate: Locate) -> Column:
-    plain = Labels(labels.codes, labels.values, labels.order)
+    plain = Labels(labels.codes, labels.values, labels.order, labels.codebook)
     if role in LABEL_ROLES or (role == "any" and not isinstance(labels, Strings)):
         return plain
     cells = [level.strip() for level in labels.levels]
+    if role == "number" and all(abs(number_in(cell)) < 2**53 for cell in cells):
+        return np.asarray(plain.numbers())
     if role == "any" and not (any(map(is_number, cells)) or flags(cells)):
         return plain
     counts = np.bincount(labels.codes + 1, minlength=len(cells) + 1)[1:].tolist()
@@ -128,8 +134,10 @@ def as_factor(name: str) -> str:
 
 def _held(values: Any, name: str) -> NDArray[Any] | pl.Series | Labels:
     """Reduce any container to an array of numbers or times, a Series of those or booleans, or labels."""
-    if isinstance(values, Labels):
+    if isinstance(values, Labels | LongNumbers):
         return values
+    if isinstance(values, pl.Series) and isinstance(values.dtype, pl.Extension):
+        return _of_extension(values, values.dtype.ext_name(), name)
     if isinstance(values, pl.Series):
         return of_polars(values, name)
     if isinstance(values, np.ndarray):
@@ -139,7 +147,7 @@ def _held(values: Any, name: str) -> NDArray[Any] | pl.Series | Labels:
     if comes_from(values, "pyarrow"):
         readable = arrow.readable(values, name)
         if not arrow.is_dictionary(values.type):
-            return of_polars(readable, name)
+            return _held(readable, name)
         return to_factor(readable, arrow.listed_levels(values) if values.type.ordered else (), name)
     if hasattr(values, "__array__"):
         return of_numpy(np.asarray(values), name)
@@ -150,15 +158,36 @@ def _held(values: Any, name: str) -> NDArray[Any] | pl.Series | Labels:
     return of_objects(values, name)
 
 
+def _of_extension(values: pl.Series, kind: str, name: str) -> NDArray[Any] | pl.Series | Labels:
+    """A type that another library has added to Arrow's. Only pandas can say what its own mean."""
+    stored = values.ext.storage()
+    if kind not in ("pandas.period", "pandas.interval"):
+        return _held(stored, name)
+    try:
+        pandas = import_module("pandas")
+    except ImportError:
+        raise DataError(f"Column {name!r} has the type {kind}. To read it, run: pip install pandas") from None
+    about = json.loads(values.dtype.ext_metadata())  # type: ignore[attr-defined]
+    if kind == "pandas.period":
+        ordinals = stored.fill_null(pandas.NaT.value).to_numpy()
+        return _of_pandas(pandas.PeriodIndex.from_ordinals(ordinals, freq=about["freq"]), name)
+    ends = [end.to_numpy() for end in stored.struct.unnest()]
+    return _of_pandas(pandas.IntervalIndex.from_arrays(*ends, closed=about["closed"]), name)
+
+
 def _of_pandas(values: Any, name: str) -> NDArray[Any] | pl.Series | Labels:
     dtype = values.dtype
     if isinstance(dtype, np.dtype) and dtype.kind != "O":
         return of_numpy(values.to_numpy(), name)
     array = getattr(values, "array", values)
     if dtype.name == "category":
-        return relabel(array.codes, [level_name(level) for level in dtype.categories], "given")
+        return Labels.named(array.codes, [level_name(level) for level in dtype.categories], "given")
     if dtype.name.startswith("period"):
-        return of_numpy(array.to_timestamp().to_numpy(), name)
+        starts = array.to_timestamp().to_numpy()
+        is_daily = re.match(r"period\[\d*[YAQMWDB]", dtype.name)
+        return starts.astype("M8[D]") if is_daily else of_numpy(starts, name)
+    if hasattr(array, "to_dense"):
+        return _held(array.to_dense(), name)
     if hasattr(array, "__arrow_array__") and not dtype.name.startswith("interval"):
         return _held(array.__arrow_array__(), name)
     if dtype.kind == "M":

@@ -83,6 +83,12 @@ def _plain(value: Any, name: str) -> Any:
         return None
     if isinstance(value, np.datetime64 | np.timedelta64):
         return value.astype(f"{value.dtype.kind}8[us]").item()
+    if type(value).__name__ == "Period":
+        return (
+            value.start_time.date()
+            if value.freqstr.lstrip("0123456789")[0] in "YAQMWDB"
+            else value.start_time
+        )
     if isinstance(value, bool | np.bool_):
         return bool(value)
     if isinstance(value, bytes):

@@ -1,6 +1,7 @@
 """One or more files, of any formats, as a single source."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 from urllib.parse import unquote
@@ -8,20 +9,29 @@ from urllib.parse import unquote
 import numpy as np
 import polars as pl
 
-from lsqkit.batch import Batch, Column, Partition, Role, read_with
+from lsqkit.batch import LABEL_ROLES, Batch, Column, Labels, Partition, Role, read_with
+from lsqkit.batch.labels import Codebook
 from lsqkit.data.columnar import ColumnarFile
-from lsqkit.data.columns import as_factor, to_column
-from lsqkit.data.labelled import LabelledFile
+from lsqkit.data.columns import as_factor
+from lsqkit.data.labelled import READERS, LabelledFile
 from lsqkit.data.options import ReadOptions
 from lsqkit.data.paths import File
+from lsqkit.data.queries import Store
 from lsqkit.data.source import Selection, Source
+from lsqkit.data.text.cells import Cells
 from lsqkit.data.text.delimited import TextFile
+from lsqkit.data.text.styles import fits_date_format, infer_style
 from lsqkit.data.text.table import TextTable
 from lsqkit.data.text.workbook import Sheet
-from lsqkit.errors import DataError
+from lsqkit.errors import DataError, OptionError
 
-_CELL_OPTIONS = ("decimal", "skip_rows", "date_format", "na_values", "skip_footer", "units_row")
-OPTIONS = {"text": (*_CELL_OPTIONS, "encoding", "separator"), "workbook": (*_CELL_OPTIONS, "sheet")}
+_CELL_OPTIONS = ("decimal", "date_format", "na_values")
+_LAYOUT_OPTIONS = (*_CELL_OPTIONS, "skip_rows", "skip_footer", "units_row")
+OPTIONS = {
+    "text": (*_LAYOUT_OPTIONS, "encoding", "separator"),
+    "workbook": (*_LAYOUT_OPTIONS, "sheet"),
+    **dict.fromkeys(READERS, ("encoding",)),
+}
 # A thousand files that all use semicolons should not give a thousand notes.
 MOST_NOTES = 20
 _MISSING_TIMES = {"dates": np.array([None], "M8[D]"), "durations": np.array([None], "m8[ns]")}
@@ -31,12 +41,17 @@ class Files(Source):
     """The names are the first file's, and then those of folders such as year=2024."""
 
     def __init__(self, files: Sequence[File], notes: Sequence[str], options: ReadOptions) -> None:
-        allowed = {name for file in files for name in OPTIONS.get(file.format, ())}
-        options.allow_only(allowed, f"the {files[0].format} file {files[0].title}")
+        self._folders = _folder_columns(files)
+        allowed = [name for file in files for name in OPTIONS.get(file.format, ())]
+        options.allow_only(
+            {*allowed, *(_CELL_OPTIONS if self._folders else ())},
+            f"the {files[0].format} file {files[0].title}",
+        )
         self._files = files
         self._notes = notes
+        self._store = Store()
         self._options = options
-        self._folders = _folder_columns(files)
+        self.is_typed = not any(file.is_text for file in files)
         self.expect(())
 
     def expect(self, names: Iterable[str], every_row: bool = False) -> None:
@@ -56,25 +71,29 @@ class Files(Source):
         return name if name in self._folders else self._first.resolve(name)
 
     def _open(self, file: File) -> Source:
-        if file.format in ("text", "workbook"):
+        if file.is_text:
             document = (TextFile if file.format == "text" else Sheet)(file, self._options)
             return TextTable(document, self._options, self._expected, self._every_row)
-        return LabelledFile(file) if file.format == "labelled" else ColumnarFile(file)
+        if file.format in READERS:
+            return LabelledFile(file, self._options.encoding, self._store)
+        return ColumnarFile(file)
 
     def scan(self, roles: Mapping[str, Role]) -> Selection:
-        from_folders = {
-            name: to_column(self._folders[name], role, name, lambda number: self._files[number].title)
-            for name, role in roles.items()
-            if name in self._folders and name not in self._first.header
-        }
-        stored = {name: role for name, role in roles.items() if name not in from_folders}
+        notes = list(self._notes)
+        in_folders = [name for name in roles if name in self._folders and name not in self._first.header]
+        stored = {name: role for name, role in roles.items() if name not in in_folders}
         scans = [(self._open(file) if k else self._first).scan(stored) for k, file in enumerate(self._files)]
-        kinds = self._shared_kinds(scans)
+        codebooks = self._codebooks(scans, roles, notes)
+        factors = [name for name, (book, *_) in codebooks.items() if book.complete and roles[name] == "any"]
+        kinds = self._shared_kinds(scans, without=factors)
         self.marks = {name: kind.partition(" in ")[2] for name, kind in kinds.items()}
+        from_folders = {name: self._folder_column(name, roles[name], notes) for name in in_folders}
+        self._check_date_format(scans)
 
-        # A column that is empty in one file takes the kind that it has in the others.
+        # A column that is empty in one file, or has no labels there, is read as it is in the others.
         for k, scan in enumerate(scans):
-            if text := [name for name in kinds if kinds[name] == "text" and name not in scan.kinds]:
+            text = [name for name in kinds if kinds[name] == "text" and name not in scan.kinds]
+            if text := text + [name for name in factors if name not in scan.codebooks]:
                 scans[k] = self._open(self._files[k]).scan(stored | dict.fromkeys(text, "label"))
         times = {name: _MISSING_TIMES[kind] for name, kind in kinds.items() if kind in _MISSING_TIMES}
 
@@ -82,19 +101,74 @@ class Files(Source):
             for k, scan in enumerate(scans):
                 constants = {name: column[k : k + 1] for name, column in from_folders.items()}
                 constants |= {name: missing for name, missing in times.items() if name not in scan.kinds}
+                books = {name: each[k] for name, each in codebooks.items()}
+                complete = partial(_completed, constants, books, roles, not self._files[k].is_text)
                 for part in scan.partitions():
-                    yield read_with(part, partial(_with_constants, constants))
+                    yield read_with(part, complete)
 
-        notes = [*self._notes, *(note for scan in scans for note in scan.notes)]
+        notes += [note for scan in scans for note in scan.notes]
         if len(notes) > MOST_NOTES + 1 and len(scans) > 1:
             notes[MOST_NOTES:] = [f"{len(notes) - MOST_NOTES:,} more notes on the files are not shown."]
         counts = [scan.count for scan in scans if scan.count is not None]
         return Selection(split, sum(counts) if len(counts) == len(scans) else None, tuple(notes))
 
-    def _shared_kinds(self, scans: Sequence[Selection]) -> dict[str, str]:
+    def _codebooks(
+        self, scans: Sequence[Selection], roles: Mapping[str, Role], notes: list[str]
+    ) -> dict[str, list[Codebook]]:
+        """For each labelled column, the codebook of each file. They share one, unless theirs are at odds."""
+        found, shared = {}, {}
+        for name in dict.fromkeys(name for scan in scans for name in scan.codebooks):
+            books = [scan.codebooks[name] for scan in scans if name in scan.codebooks]
+            complete = all(book.complete for book in books)
+            if roles[name] == "any" and not complete:
+                title = self._files[[name in scan.codebooks for scan in scans].index(True)].title
+                notes.append(
+                    f"Only some values of {name!r} in {title} have labels, so it was read as numbers."
+                )
+            if joint := Codebook.joint(books):
+                shared[name] = joint
+            else:
+                notes.append(f"The files label the codes of {name!r} differently. Each was read by its own.")
+            unlabelled = Codebook({}, books[0].numeric, complete)
+            found[name] = [
+                joint or replace(s.codebooks.get(name, unlabelled), complete=complete) for s in scans
+            ]
+        self.codebooks = shared
+        return found
+
+    def _folder_column(self, name: str, role: Role, notes: list[str]) -> Column:
+        """A value for each file, from what a text file would make of the same cells."""
+        count = len(self._files)
+        # A few doses such as "10 mg" are levels only if they recur, as they do in the rows of each file.
+        cells = pl.concat([self._folders[name]] * 2 + [self._folders[name].head(1)] * 24)
+        style = infer_style(self._folders[name].to_list(), 0, role, self._options)
+        reader = Cells(
+            cells=cells,
+            name=name,
+            style=style,
+            options=self._options,
+            locate=lambda row: self._files[row % count].title,
+            advise=lambda row: "",
+        )
+        column = reader.convert()[:count]
+        remarks = (*style.remarks(self._options.date_format), *reader.remarks)
+        notes += [f"In the folders' column {name!r}, {remark}." for remark in dict.fromkeys(remarks)]
+        self.marks = {**self.marks, name: style.unit if role not in LABEL_ROLES else ""}
+        return column
+
+    def _check_date_format(self, scans: Sequence[Selection]) -> None:
+        """One that fits nothing is a slip, which would leave the dates to be read as text."""
+        format = self._options.date_format
+        in_folders = (fits_date_format(cells, self._options) for cells in self._folders.values())
+        if format and not any(scan.fits_date_format for scan in scans) and not any(in_folders):
+            raise OptionError(f"date_format={format!r} fits no column of {self._files[0].title}.")
+
+    def _shared_kinds(self, scans: Sequence[Selection], without: Collection[str]) -> dict[str, str]:
         first: dict[str, tuple[str, str]] = {}
         for file, scan in zip(self._files, scans, strict=True):
             for name, kind in scan.kinds.items():
+                if name in without:
+                    continue
                 expected, title = first.setdefault(name, (kind, file.title))
                 if kind != expected:
                     raise DataError(
@@ -104,16 +178,26 @@ class Files(Source):
         return {name: kind for name, (kind, _) in first.items()}
 
 
-def _with_constants(constants: Mapping[str, Column], batch: Batch) -> Batch:
-    return batch.having({name: value[np.zeros(batch.size, np.intp)] for name, value in constants.items()})
+def _completed(
+    constants: Mapping[str, Column],
+    codebooks: Mapping[str, Codebook],
+    roles: Mapping[str, Role],
+    typed: bool,
+    batch: Batch,
+) -> Batch:
+    """With the columns that are the same in all of a file's rows, and with labels on its codes."""
+    columns = {name: value[np.zeros(batch.size, np.intp)] for name, value in constants.items()}
+    for name, book in codebooks.items():
+        column = book.applied(batch.columns[name], name, typed)
+        columns[name] = Labels.of(column) if book.complete and roles[name] == "any" else column
+    return batch.having(columns)
 
 
 def _folder_columns(files: Sequence[File]) -> dict[str, pl.Series]:
-    """What folders named as in year=2024 say of each file."""
-    folders = [map(unquote, Path(file.title).parent.parts) for file in files]
-    rows = [dict(name.split("=", 1) for name in names if "=" in name) for names in folders]
-    if not any(rows):
-        return {}
-    text = pl.DataFrame(rows, infer_schema_length=None).write_csv().encode()
-    missing = "__HIVE_DEFAULT_PARTITION__"
-    return pl.read_csv(text, infer_schema_length=None, try_parse_dates=True, null_values=missing).to_dict()
+    """What folders named as in year=2024 say of each file, as text."""
+    folders = [[part.partition("=") for part in Path(file.title).parent.parts] for file in files]
+    rows = [{unquote(name): unquote(value) for name, sign, value in parts if sign} for parts in folders]
+    return {
+        name: pl.Series([row.get(name, "") for row in rows]).replace("__HIVE_DEFAULT_PARTITION__", "")
+        for name in dict.fromkeys(name for row in rows for name in row)
+    }

@@ -1,11 +1,7 @@
 """Columns as integer codes, each with its distinct values."""
 
-from collections.abc import Sequence
-from typing import Any
-
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from lsqkit.batch.keys import Codes, KeyIndex, Keys, example_rows
 from lsqkit.batch.labels import Labels, LevelOrder
@@ -38,15 +34,8 @@ def _compactly(text: pl.Series) -> tuple[str, ...] | Keys:
     """Many values go in an array of bytes, unless padding them to the longest would take more room."""
     lengths = text.str.len_bytes().to_numpy()
     width = int(lengths.max(initial=1))
-    if len(text) < 1000 or width > 100 + 2 * lengths.mean():
+    if len(text) < 1000 or width > 100 + 2 * lengths.mean() or text.str.contains("\0", literal=True).any():
         return tuple(text)
     padded = np.zeros((len(text), width), np.uint8)
     padded[np.arange(width) < lengths[:, None]] = np.frombuffer(text.str.join("").item().encode(), np.uint8)
     return padded.view(f"S{width}")[:, 0]
-
-
-def relabel(codes: NDArray[Any], names: Sequence[str | None], order: LevelOrder) -> Labels:
-    """Code i takes `names[i]`. Equal names become one level, and None a missing value."""
-    levels: dict[str, int] = {}
-    recoded = [-1 if name is None else levels.setdefault(name, len(levels)) for name in names]
-    return Labels(np.array([*recoded, -1], np.int32)[codes], tuple(levels), order)

@@ -22,7 +22,9 @@ from polars.exceptions import PanicException, PolarsError
 
 from lsqkit.errors import DataError, OptionError, listing
 
-Format = Literal["text", "parquet", "arrow", "arrow stream", "workbook", "labelled"]
+Format = Literal[
+    "text", "parquet", "arrow", "arrow stream", "workbook", "Stata", "SPSS", "SAS", "SAS transport"
+]
 
 SIGNATURES: dict[bytes, Format] = {
     b"\x1f\x8b": "text",
@@ -31,13 +33,30 @@ SIGNATURES: dict[bytes, Format] = {
     b"\xff\xff\xff\xff": "arrow stream",
     b"PK\x03\x04": "workbook",
     b"\xd0\xcf\x11\xe0": "workbook",
+    b"<stata_dta>": "Stata",
+    b"$FL2@(#)": "SPSS",
+    b"$FL3@(#)": "SPSS",
+    bytes(12) + b"\xc2\xea\x81\x60": "SAS",
+    b"HEADER RECORD*******LIB": "SAS transport",
+}
+# How some files that cannot be read begin, and what to do about them.
+_FOREIGN = {
+    rb"SQLite format 3\0": "a SQLite database. Pass a table, such as one from polars.read_database",
+    rb"(?s).{8}DUCK[^ -~]": "a DuckDB database. Pass a table, or copy one to Parquet",
+    rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf": "compressed, but not by gzip. Unpack it first",
+    rb"\x89HDF|CDF[\x01\x02]|\x93NUMPY|\x80[\x02-\x05]|%PDF-|Obj\x01|MATLAB 5|RD[AX]\d\n|X\n\0\0": (
+        "a binary file of a format that lsqkit does not read. Save the table as CSV or Parquet"
+    ),
 }
 EXTENSIONS: dict[str, Format] = {
     **dict.fromkeys((".csv", ".tsv", ".gz"), "text"),
     **dict.fromkeys((".parquet", ".pq"), "parquet"),
     **dict.fromkeys((".arrow", ".feather", ".ipc"), "arrow"),
-    **dict.fromkeys((".dta", ".sav", ".zsav", ".sas7bdat"), "labelled"),
-    ".xlsx": "workbook",
+    **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), "workbook"),
+    **dict.fromkeys((".sav", ".zsav"), "SPSS"),
+    ".dta": "Stata",
+    ".sas7bdat": "SAS",
+    ".xpt": "SAS transport",
 }
 # What marks the folder of a table whose log says which of its files are live, and how to read that table.
 LOGGED_TABLES = {
@@ -61,6 +80,11 @@ class File:
     zipped: bool
     status: os.stat_result
     machine: str = field(default_factory=platform.node)
+
+    @property
+    def is_text(self) -> bool:
+        """Whether the kind of a column must be told from how its cells are spelt."""
+        return self.format in ("text", "workbook")
 
     @contextmanager
     def reading(self, *failures: type[Exception]) -> Iterator[None]:
@@ -199,13 +223,20 @@ def _file(path: Path) -> File:
 
 
 def _identify(path: Path, title: str) -> File:
+    """By how it begins, or else by the extension of its name or of the file that it links to."""
     with path.open("rb") as stream:
-        start = stream.read(8)
+        start = stream.read(32)
     if not start:
         raise DataError(f"{title} is empty.")
     signed = (format for signature, format in SIGNATURES.items() if start.startswith(signature))
-    format = next(signed, EXTENSIONS.get(path.suffix.lower(), "text"))
-    return File(path, title, format, zipped=start.startswith(b"\x1f\x8b"), status=path.stat())
+    named = EXTENSIONS.get(Path(title).suffix.lower()) or EXTENSIONS.get(path.suffix.lower(), "text")
+    file = File(path, title, next(signed, named), zipped=start.startswith(b"\x1f\x8b"), status=path.stat())
+    with file.reading(), file.open() as stream:
+        start = stream.read(32)
+    for beginning, what in _FOREIGN.items():
+        if re.match(beginning, start):
+            raise DataError(f"{title} is {what}.")
+    return file
 
 
 def _spool(pipe: IO[bytes], title: str) -> File:

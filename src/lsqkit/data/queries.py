@@ -8,9 +8,9 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from functools import partial
+from functools import cached_property, partial
 from importlib import import_module
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import polars as pl
 
@@ -27,14 +27,18 @@ _REORDERING = re.compile(
 )
 
 
-class _Store:
+class Store:
     """Frames, kept in memory while they are small and then in a temporary file."""
 
     def __init__(self) -> None:
-        self._file = tempfile.TemporaryFile(prefix="lsqkit-")  # noqa: SIM115
         self._lock = threading.Lock()
         self._cells = 0
-        weakref.finalize(self, self._file.close)
+
+    @cached_property
+    def _file(self) -> IO[bytes]:
+        file = tempfile.TemporaryFile(prefix="lsqkit-")  # noqa: SIM115
+        weakref.finalize(self, file.close)
+        return file
 
     def add(self, frame: Any) -> Callable[[], Any]:
         """Keep a frame, and give what loads it."""
@@ -100,7 +104,7 @@ class PolarsQuery(Source):
     def scan(self, roles: Mapping[str, Role]) -> Selection:
         wanted = {name: Wanted(self.resolve(name), role) for name, role in roles.items()}
         query = self._select(roles)
-        store = _Store()
+        store = Store()
         parts: list[QueryPart] = []
         start = 0
         with _running("the lazy frame"):
@@ -162,7 +166,7 @@ class DaskQuery(Source):
         pieces = chosen.to_delayed()
         try:
             with _running("the Dask DataFrame"):
-                return list(dask.compute(*map(dask.delayed(_Store().add), pieces), scheduler="threads"))
+                return list(dask.compute(*map(dask.delayed(Store().add), pieces), scheduler="threads"))
         except DataError:
             for number, piece in enumerate(pieces):
                 with _running(f"partition {number} of the Dask DataFrame"):

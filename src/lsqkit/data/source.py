@@ -8,6 +8,7 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 from lsqkit.batch import Partition, Role
+from lsqkit.batch.labels import Codebook
 from lsqkit.errors import DataError, listing, suggestion
 
 
@@ -25,6 +26,8 @@ class Selection:
     count: int | None
     notes: tuple[str, ...] = ()
     kinds: Mapping[str, str] = field(default_factory=dict)
+    codebooks: Mapping[str, Codebook] = field(default_factory=dict)
+    fits_date_format: bool = False
 
 
 class Source:
@@ -35,6 +38,8 @@ class Source:
 
     index: Any = None  # of a pandas frame
     marks: Mapping[str, str] = {}  # the sign, such as % or none, on each column scanned from files
+    codebooks: Mapping[str, Codebook] = {}  # the labels of each column scanned, where all files agree on them
+    is_typed = True  # False if numbers are told from text only by their spelling
 
     def __init__(
         self, header: Iterable[object], title: str = "the data", advice: str = "", index_names: Any = ()

@@ -14,9 +14,12 @@ from lsqkit.atomic import replacing
 from lsqkit.data.paths import EXTENSIONS
 from lsqkit.errors import OptionError
 
-OTHER_FORMATS = re.compile(
-    r"\.(xls[xmb]?|ods|(nd)?jsonl?|orc|avro|h5|hdf5|dta|z?sav|sas7bdat|rds|pkl|np[yz]|zip|bz2|xz|zst)"
-)
+_FORMATS = {
+    "": ",",
+    ".csv": ",",
+    ".tsv": "\t",
+    **{extension: format for extension, format in EXTENSIONS.items() if format in ("parquet", "arrow")},
+}
 SIGNED_NUMBER = r"^[+-][0-9.,]+([eE][+-]?[0-9]+)?%?$"
 FORMULA_START = r"^[=+\-@\t\r]"
 
@@ -32,19 +35,23 @@ def write_table(frames: Iterable[pl.DataFrame], path: str | os.PathLike[str] | N
             sys.stdout.writelines(text.decode() for text in _delimited(frames, ","))
         sys.stdout.flush()
         return
-    name = Path(path).name.lower()
-    zipped = name.endswith(".gz")
-    suffix = Path(name.removesuffix(".gz")).suffix
-    format = EXTENSIONS.get(suffix)
-    columnar = format in ("arrow", "parquet")
-    if OTHER_FORMATS.fullmatch(suffix) or (zipped and columnar):
-        raise OptionError(f"Cannot write {os.fspath(path)}. Use .csv, .tsv, .csv.gz, .parquet or .arrow.")
+    format, zipped = table_format(path)
     with replacing(path) as draft, draft.open("wb") as raw:
-        if columnar:
+        if format in ("parquet", "arrow"):
             _write_columnar(iter(frames), raw, parquet=format == "parquet")
             return
         with gzip.GzipFile("", "wb", 6, raw, mtime=0) if zipped else raw as stream:
-            stream.writelines(_delimited(frames, "\t" if suffix == ".tsv" else ","))
+            stream.writelines(_delimited(frames, format))
+
+
+def table_format(path: str | os.PathLike[str]) -> tuple[str, bool]:
+    """The separator or the columnar format that a name asks for, and whether it asks for gzip."""
+    name = Path(path).name.lower()
+    zipped = name.endswith(".gz")
+    format = _FORMATS.get(Path(name.removesuffix(".gz")).suffix)
+    if format is None or (zipped and format in ("parquet", "arrow")):
+        raise OptionError(f"Cannot write {os.fspath(path)}. Use .csv, .tsv, .csv.gz, .parquet or .arrow.")
+    return format, zipped
 
 
 def _delimited(frames: Iterable[pl.DataFrame], separator: str) -> Iterator[bytes]:

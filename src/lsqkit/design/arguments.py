@@ -6,13 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lsqkit import limits
-from lsqkit.batch import level_name
+from lsqkit.batch.spelling import Numeral, level_name
 from lsqkit.design.syntax import Node
 from lsqkit.errors import suggestion
 
 TRUTHS = {"True": True, "TRUE": True, "T": True, "False": False, "FALSE": False, "F": False}
 _CONSTANTS = {"pi": math.pi, "Inf": math.inf}
-BOOLEAN = ("False", "True")
 ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
 
 
@@ -42,9 +41,9 @@ def level_of(node: Node) -> str:
     """The level that a number, a truth value or some text names."""
     number = constant(node)
     if number is None:
-        return str(TRUTHS.get(node.label(), node.text))
+        return Numeral(TRUTHS[node.text]) if node.label() in TRUTHS else node.text
     is_long_integer = abs(number) >= 2**53 and node.label().lstrip("-").isdecimal()
-    return node.label() if is_long_integer else level_name(number)
+    return Numeral(node.label() if is_long_integer else level_name(number))
 
 
 def members_of(node: Node) -> list[Node]:

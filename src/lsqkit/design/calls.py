@@ -62,14 +62,15 @@ def is_logical(node: Node) -> bool:
     return node.kind == "chain" and node.operators[0] in LOGICAL
 
 
-def is_factor(node: Node, kinds: Mapping[str, str]) -> bool:
+def is_factor(node: Node, kinds: Mapping[str, str], alone: bool = False) -> bool:
+    """A labelled column is a factor where it stands `alone` as a variable, and elsewhere its codes."""
     if node.kind == "group" or node.is_call("I"):
-        return is_factor(node.children[0], kinds)
+        return is_factor(node.children[0], kinds, alone and node.kind == "group")
     if node.is_call("ifelse"):
         branches = inputs_of(node)[1:]
-        return any(map(_is_text, branches)) or all(is_factor(branch, kinds) for branch in branches)
+        return any(map(_is_text, branches)) or all(is_factor(branch, kinds, alone) for branch in branches)
     if node.kind == "name":
-        return kinds.get(node.text) == "label"
+        return kinds.get(node.text) in (("label", "labelled") if alone else ("label",))
     return is_logical(node) or node.is_call(*FACTORS, "cut", "as.character")
 
 
@@ -107,5 +108,7 @@ def learner_of(node: Node, kinds: Mapping[str, str]) -> Callable[[], Learner[Sta
     if node.is_call("as.numeric"):
         inner = inputs_of(node)[0]
         if is_factor(inner, kinds) and not is_logical(inner) and not inner.is_call("as.character"):
-            return partial(positions.learn, declared=inner.is_call(*FACTORS), first=reference_level(inner))
+            return partial(
+                positions.learn, inner.is_call(*FACTORS), inner.kind == "name", reference_level(inner)
+            )
     return None

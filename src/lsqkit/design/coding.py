@@ -57,7 +57,7 @@ class Variable:
                     f'A number in relevel() is a position. For a level, write ref="{level}"'
                 )
             return level - 1
-        place = 0 if level is None else int(levels[self.name].index((level,))[0])
+        place = 0 if level is None else levels[self.name].named_by(level)
         if place < 0:
             hint = suggestion(str(level), levels[self.name].names)
             raise self.node.error(f"The rows used have no level {level!r}. {hint}")

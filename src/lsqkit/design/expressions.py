@@ -9,8 +9,10 @@ from numpy.typing import NDArray
 
 from lsqkit import limits
 from lsqkit.batch import Batch, Column, Labels
+from lsqkit.batch.long_numbers import LongNumbers
+from lsqkit.batch.spelling import BOOLEAN
 from lsqkit.design import positions
-from lsqkit.design.arguments import ARITHMETIC, BOOLEAN, TRUTHS, constant
+from lsqkit.design.arguments import ARITHMETIC, TRUTHS, constant
 from lsqkit.design.bases import BASES, State
 from lsqkit.design.calls import FACTORS, basis_of, inputs_of, is_factor, is_logical
 from lsqkit.design.comparisons import compare
@@ -20,7 +22,7 @@ from lsqkit.design.syntax import COMPARISONS, Node
 from lsqkit.errors import DataError
 from lsqkit.numerics.extended import Extended, Mask
 
-Kind: TypeAlias = Literal["number", "float32", "label", "date", "datetime", "duration"]
+Kind: TypeAlias = Literal["number", "float32", "label", "labelled", "date", "datetime", "duration"]
 UNITS = {"date": "days", "datetime": "seconds", "duration": "seconds"}
 OPERATORS = ARITHMETIC | {
     "&": lambda a, b: Extended.of(np.logical_and(a.hi, b.hi)),
@@ -33,7 +35,7 @@ _DTYPE_KINDS = {"date": "M", "datetime": "M", "duration": "m"}
 
 def kind_of(column: Column) -> Kind:
     if isinstance(column, Labels):
-        return "label"
+        return "labelled" if column.codebook and column.codebook.numeric else "label"
     kind = column.dtype.kind
     if kind == "f":
         return "float32" if column.itemsize < 8 else "number"
@@ -90,15 +92,14 @@ class Evaluator:
             return Labels(labels.codes, labels.levels, "text")
         if node.kind == "text":
             return Labels(np.zeros(self.batch.size, np.int32), (node.text,))
-        if node.is_call("ifelse") and self.is_factor(node):
+        if node.is_call("ifelse") and is_factor(node, self.kinds, alone=True):
             return self._chosen_labels(*inputs_of(node))
         if node.is_call("cut"):
             labels = self.intervals(node)
             self._refuse(labels.codes < 0, node)
             return Labels(np.maximum(labels.codes, 0), labels.levels, labels.order)
         if node.kind == "name" and node.text in self.kinds:
-            column = self.batch.columns[node.text]
-            return column if isinstance(column, Labels) else Labels.of(column)
+            return Labels.of(self.batch.columns[node.text])
         values = self.number(node)
         if is_logical(node):
             return Labels(values.hi.astype(np.int32), BOOLEAN)
@@ -128,7 +129,7 @@ class Evaluator:
             column = self.batch.columns[name]
             if self.kinds[name] == "float32" and kind_of(column) == "number":
                 types.append(np.dtype(np.float32))
-            elif not isinstance(column, Labels):
+            elif not isinstance(column, Labels | LongNumbers):
                 types.append(np.dtype(np.int64) if self.kinds[name] in UNITS else column.dtype)
         has_floats = any(dtype.kind == "f" and dtype.itemsize <= 8 for dtype in types)
         return np.result_type(*types) if has_floats else None
@@ -166,16 +167,21 @@ class Evaluator:
         column = self.batch.columns[name]
         kind = self.kinds[name]
         if isinstance(column, Labels):
-            if not set(column.levels) <= set(BOOLEAN):
-                example = column.levels[column.codes[0] if len(column) else 0]
+            numbers = column.numbers()
+            if (words := np.isnan(numbers) & (column.codes >= 0)).any():
+                example = column.levels[column.codes[words.argmax()]]
                 raise DataError(f"Column {name!r} holds text, such as {example!r}, where numbers are needed.")
-            return Extended(np.array([level == "True" for level in column.levels], float)[column.codes])
+            column = numbers
         if not column.size:
             return Extended(np.empty(0))
         if column.dtype.kind not in _DTYPE_KINDS.get(kind, "biuf"):
             raise DataError(f"Column {name!r} held a {kind} when fitted, but holds a {kind_of(column)} here.")
         if kind not in UNITS:
-            return Extended.of(column)
+            return (
+                Extended(np.asarray(column), column.low)
+                if isinstance(column, LongNumbers)
+                else Extended.of(column)
+            )
         return self.in_units(column, name)
 
     def _value(self, node: Node) -> Extended:
@@ -200,7 +206,7 @@ class Evaluator:
                 return self._arithmetic(node)
             case "call" if node.text == "as.numeric" and self.is_factor(node.children[0]):
                 learned = self.learned.get(node.label(), [{}])[0]
-                return Extended(positions.numbers(self.labels(node.children[0]), learned))
+                return Extended.of(positions.numbers(self.labels(node.children[0]), learned))
             case "call" if node.text in ("I", "as.numeric"):
                 return self._value(node.children[0])
             case "call" if node.text in FUNCTIONS:

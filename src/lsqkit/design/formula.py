@@ -8,10 +8,13 @@ from operator import add
 import numpy as np
 
 from lsqkit.batch import Batch, Role
+from lsqkit.batch.labels import Codebook
 from lsqkit.design import encoding, powers
 from lsqkit.design.bases import State
+from lsqkit.design.calls import FACTORS, inputs_of
 from lsqkit.design.coding import CodedTerm, Variable
 from lsqkit.design.expressions import Evaluator, Kind
+from lsqkit.design.lags import unshifted
 from lsqkit.design.levels import Levels, LevelSet
 from lsqkit.design.protocol import Columns, Encoded
 from lsqkit.design.structure import Structure, structure_of
@@ -26,7 +29,8 @@ class FormulaDesign:
     """`learned` is keyed by the label of a basis, and `centres` by that of a ladder's base.
 
     `follows_ref` is False only in models saved in version 1, whose columns must keep their order.
-    `time_gap` is the step of its lags. `marks` has the signs, such as %, on the numbers of a file.
+    `time_gap` is the step of its lags. `marks` has the signs, such as %, on the numbers of a file,
+    and `codebooks` the labels of its codes.
     """
 
     text: str
@@ -39,6 +43,7 @@ class FormulaDesign:
     fixed_levels: Levels | None = None  # for a fit of some rows that has the terms of all
     time_gap: float | None = None
     marks: dict[str, str] | None = None
+    codebooks: dict[str, Codebook] = field(default_factory=dict)
 
     @cached_property
     def structure(self) -> Structure:
@@ -75,6 +80,12 @@ class FormulaDesign:
     def is_plain(self) -> bool:
         return self.structure.is_plain and not any((self.marks or {}).values())
 
+    def codebook(self, node: Node) -> Codebook | None:
+        """Of a labelled column, or of the factor that C() makes of one."""
+        while node.is_call(*FACTORS):
+            node = inputs_of(node)[0]
+        return self.codebooks.get(unshifted(node.text)[0]) if node.kind == "name" else None
+
     def unlearned(self) -> list[Node]:
         """The bases that have yet to learn, and whose inputs are ready."""
         learners = self.structure.learners
@@ -107,7 +118,7 @@ class FormulaDesign:
 
     def roles(self, outputs: bool = True) -> dict[str, Role]:
         names = self.kinds if outputs else self.structure.predictors
-        return {name: "label" if self.kinds[name] == "label" else "number" for name in names}
+        return {name: "label" if self.kinds[name] in ("label", "labelled") else "number" for name in names}
 
     def levels_in(self, batch: Batch) -> Levels:
         if self.fixed_levels is not None:

@@ -1,11 +1,12 @@
 """R's as.numeric() of labels: text gives the number that it spells, and a factor its levels' positions."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from lsqkit.batch import Labels
-from lsqkit.design.arguments import BOOLEAN
+from lsqkit.batch.spelling import number_in
 from lsqkit.design.bases import State
 from lsqkit.design.levels import LevelSet
 from lsqkit.design.summaries import Learner
@@ -25,33 +26,25 @@ class _Found:
         return _Found(self.levels | other.levels)
 
 
-def learn(declared: bool, first: str | int | None) -> Learner[State]:
-    """The position of each level. Nothing for plain text, unless the formula has `declared` it a factor.
+def learn(declared: bool, is_column: bool, first: str | int | None) -> Learner[State]:
+    """The position of each level of a factor that the formula has `declared`, or of a categorical column.
 
-    `first` is the level that ref= names or counts.
+    Nothing for plain text, or for categories that are all numbers. `first` is the level that ref= gives.
     """
     levels = (yield _Found.of).levels
-    if not declared and (levels.order != "given" or set(levels.names) <= set(BOOLEAN)):
-        return {}
     names = list(levels.names if declared else levels.listed)
-    place = levels.index((first,))[0] if isinstance(first, str) else (first or 1) - 1
+    are_numbers = is_column and not np.isnan(list(map(number_in, names))).any()
+    if not declared and (levels.order != "given" or are_numbers):
+        return {}
+    place = levels.named_by(first) if isinstance(first, str) else (first or 1) - 1
     if not 0 <= place < len(names):
         raise DataError(f"ref= is {first!r}, but the rows used have no such level.")
     names.insert(0, names.pop(place))
     return {name: [k + 1.0] for k, name in enumerate(names)}
 
 
-def numbers(labels: Labels, positions: State) -> Floats:
+def numbers(labels: Labels, positions: State) -> Any:
     """NaN for a level that has no position, or for text that is no number."""
-    if positions:
-        values = [positions.get(level, [np.nan])[0] for level in labels.levels]
-    else:
-        values = [_spelt(level) for level in labels.levels]
-    return np.array([*values, np.nan])[labels.codes]
-
-
-def _spelt(level: str) -> float:
-    try:
-        return BOOLEAN.index(level) if level in BOOLEAN else float(level)
-    except ValueError:
-        return np.nan
+    if not positions:
+        return labels.numbers()
+    return np.array([*(positions.get(level, [np.nan])[0] for level in labels.levels), np.nan])[labels.codes]

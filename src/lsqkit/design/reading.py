@@ -1,15 +1,16 @@
 """A formula set against a table's header: what `.` stands for, and which columns to read."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache, reduce
 from typing import Protocol
 
 import numpy as np
 
-from lsqkit.batch import Batch, Labels, Role
-from lsqkit.design.arguments import is_constant
+from lsqkit.batch import Batch, Labels, Role, taken
+from lsqkit.design.arguments import is_constant, members_of
 from lsqkit.design.calls import FACTORS, data_nodes, factor_source, is_logical, learner_of
+from lsqkit.design.comparisons import is_level
 from lsqkit.design.expressions import Evaluator, kind_of
 from lsqkit.design.lags import shifted_name, unshifted, with_shifted_columns
 from lsqkit.design.parser import parse_expression, parse_formula
@@ -112,6 +113,20 @@ def expression_roles(text: str, header: Header) -> dict[str, Role]:
     return roles_of(whole, resolved(whole, header))
 
 
+def named_levels(nodes: Iterable[Node], columns: Collection[str]) -> Iterator[tuple[str, Node]]:
+    """Each constant that a column is tested for, as by ==, != or %in%, after the column's name."""
+    for test in (part for node in nodes for part in node.walk()):
+        if test.operators in (("==",), ("!=",), ("%in%",)):
+            for side, other in test.children, test.children[::-1]:
+                column = factor_source(side)
+                while column.is_call("lag", "lead") or column.kind == "group":
+                    column = column.children[0]
+                if column.kind == "name" and column.text in columns:
+                    is_list = other.is_call("c") or (test.operators == ("%in%",) and not other.names())
+                    members = members_of(other) if is_list else [other]
+                    yield from ((column.text, each) for each in members if is_level(each, columns))
+
+
 def expression_values(text: str, batch: Batch, strict: bool) -> Floats:
     """NaN in a row that lacks an input. An undefined value is an error if `strict`, and otherwise NaN too."""
     return _values(parse_expression(text), batch, strict)
@@ -139,6 +154,9 @@ def _truth(node: Node, batch: Batch) -> Floats:
 
 def _values(node: Node, batch: Batch, strict: bool) -> Floats:
     inputs = {name: batch.columns[name] for name in node.names() if name in batch.columns}
+    for name, column in inputs.items():
+        if isinstance(column, Labels) and column.order == "time":  # The formula takes these dates as levels.
+            inputs[name] = taken(column.keys.astype("M8"), column.codes)
     known = np.ones(batch.size, bool)
     for column in inputs.values():
         known &= column.codes >= 0 if isinstance(column, Labels) else ~np.isnan(column)

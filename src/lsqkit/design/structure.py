@@ -66,7 +66,7 @@ class Structure:
         return self.encoded_variables[: len(self.formula.variables)]
 
     def _variable(self, node: Node, units: Mapping[str, str]) -> Variable:
-        if is_factor(node, self.kinds):
+        if is_factor(node, self.kinds, alone=True):
             bare = replace(node, children=inputs_of(node)) if node.is_call(*FACTORS) else node
             return Variable(node, bare.title(), reference=reference_level(node))
         single = any(self.kinds.get(name) == "float32" for name in node.names())

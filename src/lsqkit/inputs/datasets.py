@@ -19,7 +19,7 @@ from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
 from lsqkit.passes.executors import Passes
 from lsqkit.passes.row_counts import no_rows
-from lsqkit.passes.row_options import RowOptions, array_key
+from lsqkit.passes.row_options import OPTIONS, RowOptions, array_key
 from lsqkit.passes.scans import ArrayScan, check_lengths
 from lsqkit.spec import Spec
 
@@ -67,18 +67,34 @@ def from_formulas(
     roles = {**row_options.expression_roles(source), **(also or {})}
     roles = joint_roles(chain(roles.items(), *(own.items() for _, own in read)))
     passes = table_passes(
-        source, stored_roles(roles), row_options, arrays=given, executor=options.get("executor")
+        source,
+        stored_roles(roles),
+        row_options,
+        arrays=given,
+        executor=options.get("executor"),
+        formulas=parsed,
     )
     passes, time_gap = with_lags(passes, roles, row_options)
     first = passes.first()
     if first is None:
         raise no_rows(None, row_options)
 
+    # The labels of clusters and units are not saved.
+    kept = {*row_options.by, *row_options.inputs(source, [*filter(row_options.expression, OPTIONS)])}
+
     found = []
     for text, (dot, own) in zip(formulas, read, strict=True):
         kinds = {name: kind_of(first.columns[name]) for name in own}
+        used = {*kept, *stored_roles(own)}
+        codebooks = {name: book for name, book in source.codebooks.items() if name in used}
         design = FormulaDesign(
-            text, dot, kinds, has_outputs=outputs, time_gap=time_gap, marks=dict(source.marks)
+            text,
+            dot,
+            kinds,
+            has_outputs=outputs,
+            time_gap=time_gap,
+            marks=dict(source.marks),
+            codebooks=codebooks,
         )
         vector = len(design.outputs) == 1 and not design.formula.bound_outputs
         spec = _spec(options, given, outputs=max(len(design.outputs), 1), vector=vector)

@@ -1,20 +1,23 @@
 """Open a file or a table, and choose the columns that a fit and its options read."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
-from lsqkit.batch import Column, Role, Scan
+from lsqkit.batch import Batch, Column, Role, Scan
+from lsqkit.design.syntax import Parts
 from lsqkit.errors import DataError, FormulaError, OptionError
 from lsqkit.options import READING
+from lsqkit.passes.census import with_census
 from lsqkit.passes.executors import Passes
 from lsqkit.passes.row_options import RowOptions
-from lsqkit.passes.scans import Remembered, WithArrays
-from lsqkit.passes.subset import Chosen
+from lsqkit.passes.scans import Changed, Remembered, WithArrays
+from lsqkit.passes.subset import with_subset
 
 if TYPE_CHECKING:
     from lsqkit.data import Source
+    from lsqkit.inputs.labels import FittedLabels
 
 
 def opened(data: Any, options: Mapping[str, Any]) -> "Source":
@@ -34,8 +37,13 @@ def table_passes(
     *,
     arrays: Mapping[str, Column],
     executor: Any,
+    formulas: Sequence[Parts] = (),
+    fitted: "FittedLabels | None" = None,
 ) -> Passes:
-    """Over the columns in `roles`, those that the row options need, and the options given as `arrays`."""
+    """Over the columns in `roles`, those that the row options need, and the options given as `arrays`.
+
+    The labels that the `formulas` name are checked. Those of new rows are spelt as the `fitted` ones were.
+    """
     for name, option in row_options.stored_columns.items():
         try:
             source.resolve(name)
@@ -43,18 +51,24 @@ def table_passes(
             raise DataError(f"{option}= needs the column {name!r}. {error}") from None
     roles = {**row_options.expression_roles(source), **row_options.roles(), **roles}
     tested = _subset_roles(row_options, source)
-    # A column of labels keeps its own type if the condition needs it, since that may compare it as a number.
-    read = tested | {
-        name: "any" if name in tested and role in ("label", "key") else role for name, role in roles.items()
-    }
+    read = tested | roles
     passes = Passes(source.scan(read), executor, keeps_order=cache(partial(source.keeps_order, read)))
     scan: Scan = passes.scan
+    if fitted and fitted.codebooks:
+        scan = Changed(scan, partial(fitted.with_codebooks, source.is_typed))
     if tested:
-        scan = Chosen(scan, row_options.expression("subset"), spent=tested.keys() - roles.keys())
+        scan = Changed(scan, partial(with_subset, row_options.expression("subset")))
+    if fitted and (fitted.known or source.codebooks):
+        scan = Changed(scan, fitted.respelt)
     if arrays:
         passes.check_order(f"{next(iter(arrays))} is an array")
         scan = WithArrays(scan, arrays)
-    return replace(passes, scan=Remembered(scan) if executor is None else scan)
+    passes = replace(passes, scan=Remembered(scan) if executor is None else scan)
+    if not fitted or fitted.subset != row_options.subset:
+        passes = with_census(passes, formulas, row_options)
+    # A row needs no value in a column that was read only to work out the subset.
+    spent = partial(Batch.having, columns={}, without=tested.keys() - roles.keys())
+    return replace(passes, scan=Changed(passes.scan, spent)) if tested else passes
 
 
 def _subset_roles(row_options: RowOptions, source: "Source") -> dict[str, Role]:

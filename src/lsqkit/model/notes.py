@@ -1,11 +1,10 @@
 """The sentences that a user should read about a fit."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from itertools import islice
 
 import numpy as np
 
+from lsqkit.batch.spelling import look_alikes
 from lsqkit.errors import counted, listing
 from lsqkit.model.base import Model
 from lsqkit.model.covariance import Sandwich
@@ -55,11 +54,7 @@ def _levels(model: Model) -> Iterator[str]:
             yield f"{name} has one level, {levels.names[0]!r}, so there is nothing to compare it with."
         elif len(levels.names) > max(_FEW_LEVELS, 0.9 * model.row_counts.n):
             yield f"{name} has a level for nearly every row. If it is an ID, leave it out of the formula."
-        alike = defaultdict(list)
-        for level in levels.names:
-            alike[level.strip().casefold()].append(repr(level))
-        for spellings in islice((found for found in alike.values() if len(found) > 1), _MOST_OF_A_KIND):
-            yield f"The levels {listing(spellings)} of {name} differ only in case or spacing."
+        yield from look_alikes(name, levels.names)
 
 
 def _partners(model: Model, shares: Floats, column: int | np.intp, least: float) -> str:

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from lsqkit.batch import Batch
+from lsqkit.batch import Batch, Labels
 from lsqkit.errors import DataError, OptionError, listing
 from lsqkit.numerics.extended import Floats
 from lsqkit.passes.encoder import Encoder, Sample
@@ -106,6 +106,10 @@ def _means(sample: Sample) -> dict[str, float]:
     if counts is not None or len(totals) < len(batch.columns):
         vectors = batch.vectors("biumM" if counts is None else "biufmM")
         totals |= {name: _total(column, counts) for name, column in vectors}
+        labelled = (
+            each for each in batch.columns.items() if isinstance(each[1], Labels) and each[1].codebook
+        )
+        totals |= {name: _total(Labels.of(column).numbers(), counts) for name, column in labelled}
     return {name: total / n for name, total in totals.items() if math.isfinite(total)}
 
 

@@ -166,9 +166,14 @@ class RowOptions:
         if not isinstance(source, str):
             return None if source is None else np.full(batch.size, source, float)
         column = batch.columns[source]
+        if (
+            isinstance(column, Labels)
+            and not np.isnan((numbers := column.numbers())[column.codes >= 0]).any()
+        ):
+            column = numbers  # The formula takes it as a factor.
         if not isinstance(column, np.ndarray) or column.dtype.kind not in "biuf":
             raise OptionError(f"{option}= must be numbers, and column {source!r} is not.")
-        return column.astype(np.float64, copy=False)
+        return np.asarray(column, np.float64)
 
     def _refuse(self, option: str, batch: Batch, bad: Mask, rule: str) -> None:
         if bad.any() and (values := self._values(option, batch)) is not None:

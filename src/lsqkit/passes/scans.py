@@ -1,6 +1,6 @@
 """Scans over arrays in memory, and wrappers that add to the scan of a file or table."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import islice
@@ -57,6 +57,16 @@ class Wrapper:
     @property
     def count(self) -> int | None:
         return self.scan.count
+
+
+@dataclass(frozen=True)
+class Changed(Wrapper):
+    """The same rows, with their columns changed once they are read."""
+
+    change: Callable[[Batch], Batch]
+
+    def partitions(self) -> Iterator[Partition]:
+        return (read_with(partition, self.change) for partition in self.scan.partitions())
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from lsqkit.batch import Batch, Column
+from lsqkit.batch.labels import LabelledNumbers
 from lsqkit.data import Source
 from lsqkit.design.formula import FormulaDesign
 from lsqkit.model import Model
@@ -68,8 +69,9 @@ class Curve:
     def _placed(self, x: Floats) -> prediction.Placed:
         design, columns = self.model.encoder.design, {"X": x[:, None]}
         if isinstance(design, FormulaDesign):
-            columns = {self.variable: x}
-            if design.kinds[self.variable] != "number":
+            codebook = design.codebooks.get(self.variable)
+            columns = {self.variable: LabelledNumbers(x, codebook) if codebook else x}
+            if design.kinds[self.variable] not in ("number", "labelled"):
                 design = replace(design, kinds=design.kinds | {self.variable: "number"})
         encoder = Encoder(design, RowOptions(), self.model.encoder.levels)
         return prediction.place(self.model, encoder, Batch(columns, len(x), str))

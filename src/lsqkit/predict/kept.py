@@ -17,7 +17,8 @@ def as_written(source: Source, names: Sequence[str]) -> Iterator[pl.DataFrame]:
 
 
 def as_text(labels: Labels) -> pl.Series:
-    return pl.Series(labels.values).cast(pl.String).extend_constant(None, 1).gather(labels.codes)
+    values = labels.values if labels.are_integers else labels.levels
+    return pl.Series(values).cast(pl.String).extend_constant(None, 1).gather(labels.codes)
 
 
 def beside_input(source: Source, results: Iterable[pl.DataFrame], each: int = 1) -> Iterator[pl.DataFrame]:

@@ -14,6 +14,7 @@ import polars as pl
 
 from lsqkit import limits
 from lsqkit.batch import Batch, Column, Labels, level_name
+from lsqkit.batch.spelling import Numeral
 from lsqkit.design.calls import inputs_of
 from lsqkit.design.syntax import Node
 from lsqkit.errors import LimitError, OptionError, listing, suggestion
@@ -55,12 +56,16 @@ class Grid:
         kinds = predictors.design.kinds
         for node in predictors.factors.keys() - given.keys():
             # Of a text column that only a comparison uses, the fit knows no levels but the comparison's.
+            as_text = (
+                ("label", "labelled") if any(part.kind == "text" for part in node.walk()) else ("label",)
+            )
             unknown = (
-                kinds.get(name) == "label" and Node("name", name) not in {*predictors.factors, *given}
+                kinds.get(name) in as_text and Node("name", name) not in {*predictors.factors, *given}
                 for name in node.names()
             )
             if node.kind == "name" or node in nodes or any(unknown):
-                grid.axes[node] = grid._chosen(node, predictors.levels_of(node).names)
+                levels = predictors.levels_of(node).names
+                grid.axes[node] = Labels(np.arange(len(levels), dtype=np.int32), levels)
         return grid
 
     def _chosen(self, node: Node, values: Sequence[Any]) -> Column:
@@ -68,16 +73,17 @@ class Grid:
             raise OptionError(f"at= needs a value for {node.title()}.")
         if node not in self.predictors.factors and self.predictors.design.kinds[node.text] != "label":
             return self.predictors.numbers(node.text, values)
-        names = tuple(dict.fromkeys(map(level_name, values)))
+        names = tuple(each if isinstance(each, str) else Numeral(level_name(each)) for each in values)
         if node in self.predictors.factors:
             known = self.predictors.levels_of(node)
-            places = known.index(names)
+            places = np.array(list(map(known.named_by, names)))
             if places.min() < 0:
                 absent = names[places.argmin()]
                 raise OptionError(
                     f"{node.title()} has no level {absent!r}. {suggestion(absent, known.names)}"
                 )
-            names = tuple(dict.fromkeys(known.names[place] for place in places))
+            names = tuple(known.names[place] for place in places)
+        names = tuple(dict.fromkeys(map(str, names)))
         return Labels(np.arange(len(names), dtype=np.int32), names)
 
     def _axis(self, node: Node) -> Column:

@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 
 from lsqkit.batch import Batch, Column, Labels
-from lsqkit.design.arguments import BOOLEAN
+from lsqkit.batch.spelling import BOOLEAN
 from lsqkit.design.formula import FormulaDesign
 from lsqkit.design.protocol import INTERCEPT
 from lsqkit.design.syntax import Node

@@ -85,6 +85,8 @@ class Predictors:
         """Numbers, dates or the levels that spell them, as a column of the kind that was fitted."""
         kind = self.design.kinds[name]
         listed = list(values)
+        if codebook := self.design.codebook(Node("name", name)):
+            listed = [codebook.code(value) if isinstance(value, str) else value for value in listed]
         try:
             if kind in _TIME_TYPES:
                 return np.array(listed, _TIME_TYPES[kind])
@@ -105,9 +107,18 @@ class Predictors:
         columns = dict(batch.columns)
         for predictor, values in settings.items():
             if predictor.kind == "name":
-                if isinstance(values, Labels) and self.design.kinds.get(predictor.text, "label") != "label":
-                    values = self.numbers(predictor.text, values.levels)[values.codes]
-                columns[predictor.text] = values
-        supposed = {node: values for node, values in settings.items() if isinstance(values, Labels)}
+                name = predictor.text
+                if isinstance(values, Labels) and self.design.kinds.get(name, "label") not in (
+                    "label",
+                    "labelled",
+                ):
+                    values = self.numbers(name, values.levels)[values.codes]
+                codebook = self.design.codebook(predictor)
+                columns[name] = codebook.applied(values, name) if codebook else values
+        supposed = {
+            node: each
+            for node, each in settings.items()
+            if isinstance(each, Labels) and not self.design.codebook(node)
+        }
         changed = replace(batch, columns=columns)
         return Supposing(changed, self.design.kinds, self.design.learned, supposed=supposed)

@@ -1,9 +1,11 @@
 """The members that the maketables package looks for, to set fits in LaTeX or Word."""
 
+import re
 from typing import Any
 
 from lsqkit.errors import OptionError
 from lsqkit.model import Model
+from lsqkit.report.printable import printable
 
 # Its names for our columns.
 _COEFFICIENTS = {
@@ -16,6 +18,31 @@ _COEFFICIENTS = {
 }
 _STATISTICS = {"N": "n", "ll": "loglik", "fvalue": "f_statistic", "rmse": "sigma"}
 
+# maketables copies names into LaTeX as they are, and asks for them before it knows the format. So each
+# special character gets an invisible mark, and its table of symbols says what that pair becomes.
+_MARK = "\u2060"
+_IN_LATEX = {
+    **{character: "\\" + character for character in "&%$#_{}"},
+    "\\": r"\textbackslash{}",
+    "^": r"\textasciicircum{}",
+    "~": r"\textasciitilde{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+}
+_MARKED = str.maketrans({character: _MARK + character for character in _IN_LATEX})
+_LEVEL = re.compile(r"(?s)\[.*?\](?=:|$)")
+
+
+def _inert(text: str) -> str:
+    from maketables.symbols import SYMBOLS
+
+    for character, latex in _IN_LATEX.items():
+        SYMBOLS[_MARK + character] = dict.fromkeys(("html", "docx", "typst", "plain"), character) | {
+            "tex": latex
+        }
+    return printable(text).translate(_MARKED)
+
 
 class ForMaketables:
     """Lets `maketables.ETable` take a `Fit`."""
@@ -27,7 +54,18 @@ class ForMaketables:
         from lsqkit.inference import tables
 
         table = tables.coefficients(self._model, 0.95).drop_nans("estimate")
-        return table.select("term", **_COEFFICIENTS).to_pandas().set_index("term")
+        terms = [_LEVEL.sub(lambda level: _inert(level[0]), term) for term in table["term"]]
+        return table.select(**_COEFFICIENTS).to_pandas().set_axis(terms)
+
+    @property
+    def __maketables_var_labels__(self) -> dict[str, str]:
+        """The names of variables are made inert here, so that labels=, keep= and drop= still find them."""
+        model = self._model
+        names = {*model.outputs, *model.absorbed_names}
+        for term in model.columns.names:
+            names.update(_LEVEL.sub("", term).split(":"))
+        names.update(name[2:-1] for name in list(names) if name.startswith("C("))
+        return {name: _inert(name) for name in names}
 
     @property
     def __maketables_depvar__(self) -> str:
@@ -43,5 +81,5 @@ class ForMaketables:
         from lsqkit.inference import tables
 
         if key == "se_type":
-            return "; ".join(self._model.description())
+            return _inert("; ".join(self._model.description()))
         return tables.statistics(self._model).row(0, named=True).get(_STATISTICS.get(key, key))

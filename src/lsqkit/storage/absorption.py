@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from lsqkit.batch import LabelIndex
-from lsqkit.batch.keys import KeyIndex, Keys, combined_keys, key_columns, spelt
+from lsqkit.batch.keys import KeyIndex, Keys, combined_keys, key_columns, keys_of, spelt
 from lsqkit.design.formula import FormulaDesign
 from lsqkit.design.levels import Levels
 from lsqkit.design.terms import Absorbed
@@ -39,7 +39,7 @@ def _factor_fields(factor: AbsorbedFactor) -> dict[str, Any]:
 
 def _keys(values: list[Any]) -> Keys:
     if isinstance(values[0], str):
-        return np.array([value.encode() for value in values])
+        return keys_of(tuple(values))
     return np.array(values, np.int64)
 
 

@@ -3,11 +3,12 @@
 The names written here are the format. They stay as they are when the classes behind them change.
 """
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 
+from lsqkit.batch.labels import Codebook
 from lsqkit.covariance import classical
 from lsqkit.design.formula import FormulaDesign
 from lsqkit.design.levels import LevelSet
@@ -42,6 +43,7 @@ def encoder_fields(encoder: Encoder) -> dict[str, Any]:
         formula = _named(
             design, "text", "dot", "kinds", "learned", "centres", "follows_ref", "time_gap", "marks"
         )
+        formula["codebooks"] = {name: asdict(book) for name, book in design.codebooks.items()}
     else:
         matrix = {
             "measured": list(design.measured),
@@ -69,12 +71,16 @@ def encoder_of(content: dict[str, Any]) -> Encoder:
             follows_ref=part["follows_ref"],
             time_gap=part["time_gap"],
             marks=part["marks"],
+            codebooks={name: Codebook(**book) for name, book in part.get("codebooks", {}).items()},
         )
     else:
         part = content["matrix"]
         names = tuple(part["measured"]), tuple(part["outputs"])
         design = MatrixDesign(*names, part["intercept"], tuple(part["float32"]), part["named"])
     levels = {name: LevelSet(tuple(each["names"]), each["order"]) for name, each in content["levels"].items()}
+    if isinstance(design, FormulaDesign):
+        for variable in design.structure.factors:
+            levels[variable.name] = replace(levels[variable.name], codebook=design.codebook(variable.node))
     check_width(design, levels, WIDE_COLUMNS)
     if isinstance(design, FormulaDesign) and design.formula.absorbed:
         design = within_design(design, levels, content["absorbed"])

@@ -67,7 +67,7 @@ class Block:
         """The records that are data."""
         layout = self.layout
         title = self.file.title
-        for record in self.records():
+        for number, record in enumerate(self.records()):
             size = len(record.cells)
             if record.is_comment and (layout.skips_comments or size != layout.width):
                 notes.append(f"Lines that start with # in {title} were skipped.")
@@ -78,10 +78,11 @@ class Block:
                     notes.append(f"Full rows that start with # in {title} were read as data.")
                 yield record
             else:
+                units = "units_row= (for units or labels under it), " if self.first and number < 3 else ""
                 raise DataError(
                     f"Found {counted(size, 'cell')} at {self.place(record.line)}, but the header has "
-                    f"{len(layout.names)}. Correct the row, or see separator=, skip_rows= (for lines above "
-                    "the header) and skip_footer= (for lines under the table)."
+                    f"{len(layout.names)}. Correct the row, or see {units}separator=, skip_rows= (for lines "
+                    "above the header) and skip_footer= (for lines under the table)."
                 )
 
     def columns(self, wanted: Collection[int], plain: Collection[int], notes: list[str]) -> Columns:

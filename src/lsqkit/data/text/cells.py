@@ -9,8 +9,9 @@ import polars as pl
 from numpy.typing import NDArray
 
 from lsqkit.batch import Column, Labels
+from lsqkit.batch.spelling import BOOLEAN
 from lsqkit.data.columns import as_factor, to_column
-from lsqkit.data.labels import encode, relabel
+from lsqkit.data.labels import encode
 from lsqkit.data.options import ReadOptions
 from lsqkit.data.text import dates, spelling
 from lsqkit.data.text.spelling import MISSING, MISSING_WORDS, decimal_mark, read_number
@@ -64,6 +65,8 @@ class Cells:
             return self.cells.to_numpy()
         if self.style.role == "verbatim":
             return encode(self._without_missing(self.cells))
+        if self.style.kind == "text" and self.style.formats in (("%Y-%m-%d",), (self.options.date_format,)):
+            return self._dates_as_labels()
         if self.style.kind == "text":
             as_written = self.style.role == "key" and self.style.holds != "truths"
             return self._keys() if as_written else self._labels()
@@ -183,6 +186,15 @@ class Cells:
         whole = cells.cast(pl.Int64, strict=False)
         return encode(whole if whole.cast(pl.String).equals(cells) else cells)
 
+    def _dates_as_labels(self) -> Labels:
+        """Spelt as a typed column's are, since each program writes the same instant in its own way."""
+        found = encode(self._without_missing(self.cells))
+        times = dates.parse_times(pl.Series(found.levels, dtype=pl.String), self.style.formats[0])
+        spelt = Labels.of(times.to_numpy())
+        pairs = zip(spelt.codes, found.levels, strict=True)
+        names = [spelt.levels[code] if code >= 0 else written for code, written in pairs]
+        return Labels.named(found.codes, names, "text" if times.has_nulls() else "time")
+
     def _labels(self) -> Labels:
         style = self.style
         found = encode(self.cells)
@@ -213,9 +225,9 @@ class Cells:
         if style.role == "any":
             self._refuse_measurements(found, numbers > max(20, 0.9 * count))
         if style.holds == "truths" and set(names) <= {"False", "True", None}:
-            return relabel(np.where(found.codes < 0, -1, found.codes + 2), ["False", "True", *names], "text")
+            return Labels.named(found.codes, names, "text", listed=BOOLEAN)
         by_value = numbers == count and style.role == "label" and not style.verbatim
-        return relabel(found.codes, names, "number" if by_value else "text")
+        return Labels.named(found.codes, names, "number" if by_value else "text")
 
     def _refuse_measurements(self, found: Labels, mostly_numbers: bool) -> None:
         """Numbers are never made a factor unasked."""

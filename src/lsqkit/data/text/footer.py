@@ -57,7 +57,7 @@ def without_footer(block: Block, skip: int | None, notes: list[str]) -> Block:
 def _data_end(rows: list[Record], block: Block) -> int:
     """How many of a table's last `rows` are data."""
     width = block.layout.width
-    start = len(rows)
+    start = _prose_start(rows, block.layout)
     while start and _may_be_footnote(rows[start - 1], block.layout):
         start -= 1
     table = [row for row in rows[:start] if not row.is_blank]
@@ -68,6 +68,21 @@ def _data_end(rows: list[Record], block: Block) -> int:
         if row.is_blank or len(row.cells) != width or _REMARK.match(row.cells[0].strip()):
             return number
     return len(rows)
+
+
+def _prose_start(rows: list[Record], layout: Layout) -> int:
+    """Where sentences under a blank line end the table. Their commas make them look like rows."""
+
+    def is_prose(row: Record) -> bool:
+        if len(row.cells) == layout.width and (layout.keeps_rows or row.has_values):
+            return False
+        return row.is_comment or any(len(cell.split()) > 2 and not is_value(cell) for cell in row.cells[:2])
+
+    start = end = len(rows)
+    while start and (rows[start - 1].is_blank or is_prose(rows[start - 1])):
+        start -= 1
+        end = start if rows[start].is_blank else end
+    return end if layout.width > 1 and start and rows[start - 1].has_values else len(rows)
 
 
 def _may_be_footnote(row: Record, layout: Layout) -> bool:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from lsqkit.batch import level_name
+from lsqkit.batch.spelling import ISO_TIME
 from lsqkit.data.text.dates import TIME
 
 # In lower case. Among numbers, dates or truth values these are missing; in text they may be real levels.
@@ -88,8 +89,12 @@ def shared_unit(levels: Sequence[str], rows: int) -> str | None:
 
 
 def is_value_level(level: str) -> bool:
-    """Whether a level is a number or a truth value, as `spell_level` writes it."""
-    return level in TRUTHS.values() or spell_level(level, ".") == (level, True)
+    """Whether a level is a number, a truth value or a time, as the reader would spell it."""
+    return (
+        level in TRUTHS.values()
+        or bool(ISO_TIME.fullmatch(level))
+        or spell_level(level, ".") == (level, True)
+    )
 
 
 def spell_level(cell: str, decimal: str) -> tuple[str, bool]:

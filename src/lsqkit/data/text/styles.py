@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -42,7 +42,7 @@ class Style:
 
     @property
     def undecided(self) -> bool:
-        return self.holds == "nothing" or len(self.formats) > 1
+        return self.holds == "nothing" or (len(self.formats) > 1 and self.role not in LABEL_ROLES)
 
     @property
     def is_plain(self) -> bool:
@@ -73,6 +73,15 @@ class Style:
             yield "years of two digits were read as 1969 to 2068"
 
 
+def fits_date_format(cells: Iterable[str], options: ReadOptions) -> bool:
+    """Whether date_format= reads most of the distinct values."""
+    absent = {*MISSING, *map(str.lower, options.na_values or ())}
+    values = pl.Series(
+        [cell for cell in set(map(str.strip, cells)) if cell.lower() not in absent], dtype=pl.String
+    )
+    return 2 * dates.parse_times(values, str(options.date_format)).null_count() < len(values)
+
+
 def infer_style(cells: Sequence[str], position: int, role: Role, options: ReadOptions) -> Style:
     """What the column's own cells show."""
     unmarked = "\n".join(cells[:GLANCE]).replace(".", "").replace(",", "")
@@ -85,15 +94,13 @@ def infer_style(cells: Sequence[str], position: int, role: Role, options: ReadOp
     values = {cell: n for cell, n in counts.items() if cell.lower() not in MISSING and cell not in extra}
     if not values:
         return replace(style, holds="nothing")
-    if options.date_format and role not in LABEL_ROLES:
-        parsed = dates.parse_times(pl.Series(list(values)), options.date_format)
-        if 2 * parsed.null_count() < len(values):
-            return Style(position, role, "times", formats=(options.date_format,))
+    if options.date_format and fits_date_format(values, options):
+        return Style(position, role, "times", formats=(options.date_format,))
     if all(cell.lower() in TRUTHS for cell in values):
         return Style(position, role, "truths")
     if 2 * sum(bool(dates.TIME.fullmatch(cell)) for cell in values) > len(values):
         formats = dates.possible_formats(values)
-        return Style(position, role, "times", formats=formats[:1] if role in LABEL_ROLES else formats)
+        return Style(position, role, "times", formats=formats)
     if not spelling.mostly_numbers(values) and role != "number":
         return replace(style, holds="text")
     numbers = [cell for cell in values if is_number(cell)]

@@ -12,7 +12,7 @@ from lsqkit.data.text.header import GLANCE, SEPARATORS, find_head
 from lsqkit.data.text.partition import TextPartition
 from lsqkit.data.text.records import UNSEPARATED
 from lsqkit.data.text.spelling import MISSING, is_value
-from lsqkit.data.text.styles import Style, infer_style, with_conventions
+from lsqkit.data.text.styles import Style, fits_date_format, infer_style, with_conventions
 from lsqkit.data.text.workbook import Sheet
 from lsqkit.errors import DataError
 
@@ -66,7 +66,23 @@ class TextTable(Source):
             return (TextPartition(block, styles, options) for block in blocks())
 
         kinds = {name: style.kind for name, style in styles.items() if style.kind}
-        return Selection(split, count, (*self._document.notes, *self._notes(styles)), kinds)
+        return Selection(
+            split,
+            count,
+            (*self._document.notes, *self._notes(styles)),
+            kinds,
+            {},
+            self._fits_date_format(styles),
+        )
+
+    def _fits_date_format(self, styles: Mapping[str, Style]) -> bool:
+        """Whether it fits any column, used or not. It may be meant for one that is empty here."""
+        if not (format := self._options.date_format):
+            return False
+        if any(format in style.formats or style.holds == "nothing" for style in styles.values()):
+            return True
+        columns = zip(*(row.cells for row in self._head.sample), strict=False)
+        return any(fits_date_format(column, self._options) for column in columns)
 
     def _look_further(self, styles: dict[str, Style], blocks: Iterable[Block]) -> None:
         """Read on while some column has shown no value, or no date that settles day and month."""

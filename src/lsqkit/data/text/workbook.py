@@ -1,11 +1,17 @@
 """A worksheet as a block, so that its titles, typos and totals are treated as in any text file."""
 
 import datetime as dt
+import io
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from itertools import islice
+from pathlib import Path
 from typing import Any, Self
+from xml.etree.ElementTree import ParseError, fromstring
+from zipfile import BadZipFile, ZipFile
 
 import polars as pl
 import python_calamine as calamine
@@ -19,8 +25,9 @@ from lsqkit.data.text.records import UNSEPARATED, Layout, Record, is_rule
 from lsqkit.data.text.regular import Columns
 from lsqkit.errors import DataError, OptionError, listing
 
-# Excel stores a time as days from here. One that passes 24 hours shows as a date in early 1900.
-DAY_ZERO = dt.datetime(1899, 12, 31)
+_ODS = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
+_ISO_DURATION = re.compile(r"(-?)PT(\d+)H(\d\d)M(\d\d(?:\.\d+)?)S")
+Corner = tuple[int, int]
 
 
 class Sheet:
@@ -29,17 +36,25 @@ class Sheet:
     unit = "row"
 
     def __init__(self, file: File, options: ReadOptions) -> None:
-        with file.reading(calamine.CalamineError), file.path.open("rb") as stream:
+        with file.reading(calamine.CalamineError, BadZipFile, ParseError), file.path.open("rb") as stream:
             book = calamine.load_workbook(stream)
-            chosen = _choose(book, options.sheet, file.title)
+            is_ods = b"opendocument" in _member(file.path, "mimetype")
+            chosen = _choose(book, options.sheet, file.title, is_ods)
+            cells = _with_elapsed(chosen, file.path)
+            merges = _ods_merges(file.path, chosen.name) if is_ods else chosen.merged_cell_ranges
+            rows = _unmerged(cells, merges, chosen.start[1] if chosen.start else 0)
+        self._rows = {
+            line: row
+            for line, row in rows.items()
+            if float in map(type, row) or not is_rule(list(map(str, row)))
+        }
         others = [repr(name) for name in book.sheet_names if name != chosen.name]
         self.title = f"sheet {chosen.name!r} of {file.title}" if others else file.title
         self.notes = (
             [f"Read {self.title}. Pass sheet= for {listing(others)}."] if others and not options.sheet else []
         )
         self._file = replace(file, title=self.title)
-        self._rows = _typed_rows(chosen)
-        if not self._rows:
+        if not chosen.start or not self._rows:
             raise DataError(f"{self.title} is empty.")
         # Among text such as 1,5, the stored number 2.125 must not pass for 2125.
         texts = " ".join(value for row in self._rows.values() for value in row if isinstance(value, str))
@@ -84,11 +99,14 @@ class _SheetBlock(Block):
         return columns
 
 
-def _choose(book: calamine.CalamineWorkbook, sheet: str | int | None, title: str) -> calamine.CalamineSheet:
+def _choose(
+    book: calamine.CalamineWorkbook, sheet: str | int | None, title: str, is_ods: bool
+) -> calamine.CalamineSheet:
     names = book.sheet_names
+    load = partial(book.get_sheet_by_name, load_merged_cells=not is_ods)
     if sheet is None:
         for each in book.sheets_metadata:
-            loaded = book.get_sheet_by_name(each.name, load_merged_cells=True)
+            loaded = load(each.name)
             if each.visible == calamine.SheetVisibleEnum.Visible and loaded.height:
                 return loaded
     # A number typed on the command line arrives as text, so names are tried first.
@@ -98,13 +116,15 @@ def _choose(book: calamine.CalamineWorkbook, sheet: str | int | None, title: str
     name = choices.get("1" if sheet is None else str(sheet).casefold())
     if name is None:
         raise OptionError(f"sheet={sheet!r} is not in {title}, which has {listing(map(repr, names))}.")
-    return book.get_sheet_by_name(name, load_merged_cells=True)
+    return load(name)
 
 
-def _unmerged(sheet: calamine.CalamineSheet) -> dict[int, list[Any]]:
+def _unmerged(
+    cells: Iterable[Sequence[Any]], ranges: Iterable[tuple[Corner, Corner]], left_edge: int
+) -> dict[int, list[Any]]:
     """The rows by number, with a merged value in each of its cells. Text across columns is a heading."""
-    rows: dict[int, list[Any]] = dict(enumerate(sheet.to_python(skip_empty_area=False)))
-    merges = [(first, last) for first, last in sheet.merged_cell_ranges or () if first[0] in rows]
+    rows: dict[int, list[Any]] = dict(enumerate(map(list, cells)))
+    merges = [(first, last) for first, last in ranges if first[0] in rows]
     # A row with no cell of its own only makes the one above taller.
     covered = {
         number for first, last in merges for number in range(first[0] + 1, min(last[0] + 1, len(rows)))
@@ -115,32 +135,72 @@ def _unmerged(sheet: calamine.CalamineSheet) -> dict[int, list[Any]]:
         span = slice(left, left + 1 if isinstance(value, str) else right + 1)
         for row in filter(None, map(kept.get, range(top, bottom + 1))):
             row[span] = [value] * len(row[span])
-    return {number + 1: row[sheet.start[1] :] for number, row in kept.items()} if sheet.start else {}
+    return {number + 1: row[left_edge:] for number, row in kept.items()}
 
 
-def _typed_rows(sheet: calamine.CalamineSheet) -> dict[int, Sequence[Any]]:
-    rows = _unmerged(sheet)
-    columns = map(_with_elapsed, zip(*rows.values(), strict=True))
-    numbered = zip(rows, zip(*columns, strict=True), strict=True)
-    return {
-        line: row for line, row in numbered if float in map(type, row) or not is_rule(list(map(str, row)))
-    }
+def _member(path: Path, name: str) -> bytes:
+    """One of the files that are zipped together in a workbook, or nothing."""
+    with suppress(BadZipFile, KeyError), ZipFile(path) as archive:
+        return archive.read(name)
+    return b""
 
 
-def _with_elapsed(column: Sequence[Any]) -> Sequence[Any]:
-    latest = max((value.timetuple() for value in column if isinstance(value, dt.date)), default=None)
-    if latest is None or latest[:2] > (1900, 2):
-        return column
-    return [
-        dt.datetime.fromisoformat(str(value)) - DAY_ZERO if isinstance(value, dt.date) else value
-        for value in column
-    ]
+def _ods_merges(path: Path, sheet: str) -> Iterator[tuple[Corner, Corner]]:
+    """calamine gives the merged cells of every other kind of workbook."""
+    content = _member(path, "content.xml")
+    tables = fromstring(content).iter(f"{_ODS}table") if b"-spanned" in content else ()
+    top = 0
+    for row in (
+        row for each in tables if each.get(f"{_ODS}name") == sheet for row in each.iter(f"{_ODS}table-row")
+    ):
+        left = 0
+        for cell in row:
+            down, across = (int(cell.get(f"{_ODS}number-{way}-spanned", 1)) for way in ("rows", "columns"))
+            if down * across > 1:
+                yield (top, left), (top + down - 1, left + across - 1)
+            left += int(cell.get(f"{_ODS}number-columns-repeated", 1))
+        top += int(row.get(f"{_ODS}number-rows-repeated", 1))
+
+
+def _with_elapsed(sheet: calamine.CalamineSheet, path: Path) -> Iterator[Sequence[Any]]:
+    """The rows. Excel stores a time as days from an origin, so one past 24 hours shows as a date near it."""
+    from_1904 = re.search(rb'date1904="(1|true)"', _member(path, "xl/workbook.xml"))
+    columns: list[Sequence[Any]] = list(zip(*sheet.to_python(skip_empty_area=False), strict=True))
+    stored = cache(partial(_unformatted, path, sheet.name))
+    for k, column in enumerate(columns):
+        times = {row: value for row, value in enumerate(column) if isinstance(value, dt.date | dt.time)}
+        days = {
+            row: dt.datetime.fromisoformat(str(value))
+            for row, value in times.items()
+            if isinstance(value, dt.date)
+        }
+        hints_at_1904 = len(times) > len(days) and any(day.year == 1904 for day in days.values())
+        origin = dt.datetime(1904, 1, 1) if from_1904 or hints_at_1904 else dt.datetime(1899, 12, 31)
+        if not times or max(days.values(), default=origin) >= origin + dt.timedelta(days=60):
+            continue
+        elapsed = {row: day - origin for row, day in days.items()}
+        if from_1904:  # Only such a workbook has negative times, whose sign calamine drops.
+            elapsed = {row: dt.timedelta(milliseconds=round(stored()[row][k] * 86_400_000)) for row in times}
+        columns[k] = [elapsed.get(row, value) for row, value in enumerate(column)]
+    return zip(*columns, strict=True)
+
+
+def _unformatted(path: Path, sheet: str) -> list[list[Any]]:
+    """Without its styles, a workbook has plain numbers in place of times."""
+    with ZipFile(path) as whole, ZipFile(copy := io.BytesIO(), "w") as bare:
+        for name in whole.namelist():
+            if "styles" not in name:
+                bare.writestr(name, whole.read(name))
+    copy.seek(0)
+    return calamine.load_workbook(copy).get_sheet_by_name(sheet, load_merged_cells=False).to_python(False)
 
 
 def _spell(value: Any, decimal: str | None) -> str:
     if isinstance(value, float):
         text = level_name(value)
         return re.sub(r"(\.\d{3})$", r"\g<1>0", text).replace(".", decimal) if decimal else text
+    if isinstance(value, str) and (elapsed := _ISO_DURATION.fullmatch(value)):  # as an .ods file has it
+        return elapsed.expand(r"\1\2:\3:\4")
     if isinstance(value, dt.timedelta):
         hours, rest = divmod(abs(value), dt.timedelta(hours=1))
         return f"{'-' if value.days < 0 else ''}{hours}{str(rest).removeprefix('0')}"
