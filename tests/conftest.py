@@ -2,8 +2,10 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from samples import forced
 
 from lsqkit import _kernel
+from lsqkit.solvers import choice
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
@@ -41,3 +43,13 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.name in {f"test_aliased_terms_and_lone_rows[options{k}]" for k in (1, 3)}:
             item.add_marker(pytest.mark.xfail(reason="fit_by does not yet null errors that are blind"))
+
+
+@pytest.fixture
+def force(monkeypatch):
+    """Once called, every fit runs the plan that it would have run, with these fields changed."""
+
+    def change(method=None, **fields):
+        monkeypatch.setattr(choice, "choose_solver", forced(method, **fields))
+
+    return change

@@ -1,8 +1,12 @@
 """Seeded tables, and comparisons of fits."""
 
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 from polars.testing import assert_frame_equal
+
+from lsqkit.solvers.choice import Method, choose_solver
 
 
 def table(seed=0, rows=120):
@@ -46,3 +50,17 @@ def same_fit(found, expected, rtol=1e-11):
 
 def noted(fit, *words):
     return any(all(word in note for word in words) for note in fit.notes)
+
+
+def forced(method=None, **fields):
+    """A stand-in for `choose_solver`. Float64 sums still fall back on exact ones."""
+
+    def choose(shape, spec):
+        plan = choose_solver(shape, spec)
+        if method is not None:
+            plan = replace(
+                plan, method=method, fallback=Method.EXACT_SUMS if method is Method.FLOAT64_SUMS else None
+            )
+        return replace(plan, **fields)
+
+    return choose

@@ -38,6 +38,8 @@ MODELS = {
 def rows_of(name):
     if name == "arrays":
         return [DATA["x", "z"], DATA["y"]]
+    if name == "wide_lasso":
+        return [np.cos(np.outer(DATA["x"][:3], np.arange(2100))), DATA["y"][:3]]
     if name == "least_norm":
         return [np.cos(np.outer(DATA["x"][:3], np.arange(1001))), DATA["y"][:3]]
     return [DATA.head(9) if name == "dual" else DATA]

@@ -149,20 +149,19 @@ def test_update_does_not_alias_what_the_rows_determine(split):
         close(lsqkit.fit_arrays(X[old], y[old]).update(X[new], y[new]).coef, [0, 1, 2], 1e-14)
 
 
-@pytest.mark.parametrize("columns", [12, 13])
 @pytest.mark.parametrize("more", [3, 30])
 @pytest.mark.parametrize("sparse", [False, True])
-def test_minimum_norm_updates_on_both_sides_of_the_dual(columns, more, sparse, monkeypatch, tmp_path):
-    monkeypatch.setattr("lsqkit.estimators.min_norm._WIDE", 12)
-    monkeypatch.setattr("lsqkit.solvers.updating._ROTATED_AT_ONCE", 4)
+def test_minimum_norm_of_few_rows_updates_on_request(more, sparse, tmp_path):
     rng = np.random.default_rng(0)
     X, y, w = (
-        rng.standard_normal((7 + more, columns)) + 3,
+        rng.standard_normal((7 + more, 13)) + 3,
         rng.standard_normal(7 + more),
         rng.random(7 + more),
     )
     rows = csr_array(X) if sparse else X
-    lsqkit.fit_arrays(rows[:7], y[:7], weights=w[:7], aliased="min_norm").save(tmp_path / "model.json")
+    lsqkit.fit_arrays(rows[:7], y[:7], weights=w[:7], aliased="min_norm", updatable=True).save(
+        tmp_path / "model.json"
+    )
     fit = lsqkit.load(tmp_path / "model.json").update(rows[7:], y[7:], weights=w[7:])
     centred = (X - np.average(X, axis=0, weights=w)) * np.sqrt(w)[:, None]
     close(fit.coef[1:], np.linalg.pinv(centred, 1e-12) @ (y * np.sqrt(w)), 1e-11)

@@ -170,11 +170,12 @@ def test_levels_and_bases_come_from_all_rows():
     assert fits["r"].terms[2] == "g[b]" and np.isnan(fits["r"].coef[2])
 
 
-def test_one_groups_fit_can_be_updated_with_a_new_baseline():
+def test_one_groups_fit_can_be_updated_with_a_new_level():
     data = table()
     old, new = data.filter(pl.col("g") != "a"), data.filter(g="a", k="r")
     same_fit(
-        lsqkit.fit_by("y ~ x + g", old, "k")["r"].update(new), lsqkit.fit("y ~ x + g", data.filter(k="r"))
+        lsqkit.fit_by("y ~ x + g", old, "k")["r"].update(new),
+        lsqkit.fit("y ~ x + g", data.filter(k="r").cast({"g": pl.Enum([*"bac"])})),
     )
 
 

@@ -69,7 +69,7 @@ def test_a_column_exactly_at_its_threshold_is_zero_with_every_digit():
 
 def test_an_update_owns_up_to_the_digits_that_its_sums_lack():
     X, y, weights = scaled_problem(np.random.default_rng(1), "row", 1e9, (40, 4))
-    fit = lsqkit.fit_arrays(X[:20], y[:20], lasso=1).update(X[20:], y[20:])
+    fit = lsqkit.fit_arrays(X[:20], y[:20], lasso=1, updatable=True).update(X[20:], y[20:])
     expected = exact_lasso.solve(X, y, 1, fit.coef, weights)
     assert exact_lasso.digits(fit.coef, expected) >= fit.digits > 3
 

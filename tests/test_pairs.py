@@ -37,6 +37,7 @@ SETTINGS = [
         "lags": 2,
         "noise_cov": [[2.5]],
         "residual_cov": True,
+        "updatable": True,
         "aliased": "min_norm",
         "ridge": 9.0,
         "lasso": 30.0,

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from scipy.sparse import random_array
 
-from lsqkit.numerics.extended import Extended, product
-from lsqkit.numerics.gradient import GRADIENT_ERROR, gradient
+from lsqkit.numerics.extended import PRODUCT_ERROR, Extended, product
+from lsqkit.numerics.gradient import gradient
 from lsqkit.numerics.refinement import refine
 from lsqkit.numerics.rows import Rows, Sparse
 from lsqkit.numerics.working_columns import Projection
@@ -49,7 +49,7 @@ def test_the_gradient_is_exact(n, p, m, order, mixed, variant):
     weighted = exact.matrix(np.diag(w)) * residuals
     terms = np.abs(y) + np.abs(columns - shift) @ np.abs(coef.hi)
     missed = exact.floats(value(found.cross) - Z.transpose() * weighted)
-    assert (np.abs(missed) <= GRADIENT_ERROR * np.abs(columns - shift).T @ (w[:, None] * terms)).all()
+    assert (np.abs(missed) <= PRODUCT_ERROR * np.abs(columns - shift).T @ (w[:, None] * terms)).all()
     assert (found.squares.hi == exact.floats(residuals.transpose() * weighted).diagonal()).all()
 
 

@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from samples import close, table
+from samples import close, noted, table
 from scipy import optimize, sparse
 
 import lsqkit
@@ -65,12 +65,17 @@ def test_added_rows_and_rescaling(seed, shape, log_factor):
 @given(seeds, st.sampled_from([0, 10]), st.booleans())
 @settings(max_examples=15)
 def test_the_wide_and_the_tall_route_agree(seed, decades, standardize):
-    X, y, w = problem(seed, (9, 25), decades)
+    X, y, w = problem(seed, (9, 28), decades)
     wide = lsqkit.fit_arrays(X, y, weights=w, counts=np.full(9, 3), ridge=0.7, standardize=standardize)
     tall = lsqkit.fit_arrays(
-        np.repeat(X, 3, 0), np.repeat(y, 3), weights=np.repeat(w, 3), ridge=0.7, standardize=standardize
+        np.repeat(X, 3, 0),
+        np.repeat(y, 3),
+        weights=np.repeat(w, 3),
+        ridge=0.7,
+        standardize=standardize,
+        updatable=True,
     )
-    assert (wide._model.kind, tall._model.kind) == ("wide ridge", "ridge")
+    assert "dual" in wide.solver and "dual" not in tall.solver
     close(wide.coef, tall.coef, 1e-8)
     close(wide.df_resid, tall.df_resid)
     close(
@@ -301,3 +306,12 @@ def test_auto_finds_a_narrow_dip(seed):
     chosen = lsqkit.fit("y ~ .", data, ridge="auto").ridge
     errors = lsqkit.ridge_path("y ~ .", data, np.r_[chosen, np.logspace(-2, 9, 3000)])["loo_mse"]
     assert errors[0] <= errors.min() * 1.001
+
+
+def test_the_note_on_useless_terms_counts_its_outputs():
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((80, 3))
+    noise = rng.standard_normal((80, 6))
+    noise[:, 4:] -= np.c_[np.ones(80), X] @ np.linalg.lstsq(np.c_[np.ones(80), X], noise[:, 4:])[0]
+    fit = lsqkit.fit_arrays(X, X @ np.ones((3, 6)) * (np.arange(6) < 4) + noise / 10, ridge="auto")
+    assert noted(fit, "do not help to predict 2 of the 6 outputs (y4 and y5)")

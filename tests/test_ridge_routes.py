@@ -12,42 +12,31 @@ from scipy import sparse
 
 import lsqkit
 from lsqkit import limits
-from lsqkit.estimators import ridge_path, ridge_solve, route, sparse_ridge, wide_ridge
-from lsqkit.estimators.postponed import Postponed
+from lsqkit.options.values import Auto
+from lsqkit.solvers.choice import Method
 
 CONDITIONS = [1, 1e3, 1e7, 1e14]
 SHAPES = {
     "exact sums": (30, 7),
     "rounded sums": (30, 8),
     "many penalties": (30, 7),
-    "shared factor": (30, 7),
     "dual": (8, 13),
-    "large dual": (8, 13),
     "dual, many penalties": (8, 13),
-    "dual, exact products": (8, 13),
     "sparse dual": (8, 13),
-    "sparse, summed later": (40, 12),
+    "sparse sums": (40, 12),
     "iterated": (40, 12),
     "iterated, wide": (10, 16),
 }
 
 
 @pytest.fixture(params=SHAPES)
-def way(request, monkeypatch):
-    """Small problems take the routes of large ones."""
+def way(request, force, monkeypatch):
+    """Small problems take the solvers of large ones."""
     name = request.param
     if name == "rounded sums":
-        monkeypatch.setattr(route, "_FEWEST_COLUMNS", 1)
-    if name == "shared factor":
-        monkeypatch.setattr(ridge_solve, "_MANY_OUTPUTS", 1)
-    if name == "sparse, summed later":
-        monkeypatch.setattr(sparse_ridge, "_FACTOR_SPEED", 1e-5)
-    if name in ("large dual", "sparse dual"):
-        monkeypatch.setattr("lsqkit.solvers.dual.base._SMALL", 0)
-    if name == "large dual":
-        monkeypatch.setattr("lsqkit.solvers.dual.gram._SMALL", 0)
-    if name == "dual, exact products":
-        monkeypatch.setattr("lsqkit.solvers.dual.columns._FEWEST_OUTPUTS", 1)
+        force(Method.FLOAT64_SUMS)
+    if name == "sparse dual":
+        monkeypatch.setattr(limits, "HELD_BYTES", 0)
     if "iterated" in name:
         iterate(monkeypatch)
     return name
@@ -186,6 +175,10 @@ def _graded_columns(X):
 def test_awkward_designs(way, spoil):
     X, y, _ = drawn(way, 11)
     spoil(X)
+    if way == "sparse dual" and spoil is _outsized_row:
+        with pytest.raises(lsqkit.SolveError, match="rows differ too much"):
+            fitted(way, X, y, 0.05)
+        return
     fit, coef, errors = fitted(way, X, y, 0.05)
     truth = exact.solve(exact.with_intercept(X), y, ridge=[0] + [0.05] * X.shape[1])
     assert fit.digits <= true_digits(coef, truth, errors)
@@ -206,8 +199,7 @@ def test_an_outsized_cell_costs_the_dual_no_digits(seed):
     assert 15 <= fit.digits <= exact.digits(fit.coef, truth.coef, fit.std_error)
 
 
-def test_the_least_norm_of_a_wide_fit_is_that_of_raw_powers(monkeypatch):
-    monkeypatch.setattr("lsqkit.estimators.min_norm._WIDE", 1)
+def test_the_least_norm_of_a_wide_fit_is_that_of_raw_powers():
     rng = np.random.default_rng(12)
     data = dict(zip("abcdey", rng.standard_normal((6, 5)), strict=True)) | {"x": rng.uniform(100, 101, 5)}
     fit = lsqkit.fit("y ~ poly(x, 2, raw=True) + a + b + c + d + e", data, aliased="min_norm")
@@ -252,7 +244,7 @@ def test_many_penalties_give_what_each_gives_alone():
 
 @pytest.mark.parametrize("seed", range(4))
 def test_penalties_far_apart_on_mixed_units_need_no_factor_each(seed, monkeypatch):
-    monkeypatch.delattr(ridge_solve, "solve")
+    monkeypatch.delattr("lsqkit.solvers.ridge_moments.solve")
     rng, ridges = np.random.default_rng(seed), np.geomspace(1e-8, 1e19, 6)
     X, Y = rng.standard_normal((30, 7)) * 10 ** rng.uniform(-4, 6, 7), rng.standard_normal((30, 6))
     fit = lsqkit.fit_arrays(X, Y, ridge=ridges)
@@ -263,18 +255,19 @@ def test_penalties_far_apart_on_mixed_units_need_no_factor_each(seed, monkeypatc
 
 @pytest.mark.parametrize("shape", [(400, 30), (60, 200), (35, 30)])
 @pytest.mark.parametrize("candidates", [None, np.geomspace(1e-2, 1e6, 20)])
-def test_trying_few_penalties_for_each_output_finds_the_same(shape, candidates, monkeypatch):
+def test_trying_few_penalties_for_each_output_finds_the_same(shape, candidates, force):
     rng = np.random.default_rng(7)
     X = rng.standard_normal(shape) + rng.standard_normal((shape[0], 2)) @ rng.standard_normal((2, shape[1]))
     Y = X @ (rng.standard_normal((shape[1], 60)) * np.geomspace(1e-3, 10, 60))
     Y += rng.standard_normal(Y.shape)
-    thorough = lsqkit.fit_arrays(X, Y, ridge=ridge_path.Auto(candidates))
-    monkeypatch.setattr(ridge_path, "_MANY_PRODUCTS", 0)
-    quick = lsqkit.fit_arrays(X, Y, ridge=ridge_path.Auto(candidates))
+    thorough = lsqkit.fit_arrays(X, Y, ridge=Auto(candidates))
+    force(screened=True)
+    quick = lsqkit.fit_arrays(X, Y, ridge=Auto(candidates))
     errors = [
         (fit.diagnostics(X, Y)["loo_residual"] ** 2).reshape(Y.shape).to_numpy() for fit in (quick, thorough)
     ]
     close(errors[0].sum(axis=0), errors[1].sum(axis=0), 1e-4)
+    close(quick.ridge, thorough.ridge)
 
 
 @pytest.mark.parametrize("seed", [132, 0, 1, 2])
@@ -319,24 +312,22 @@ def test_a_factor_past_the_limit_in_a_later_batch(monkeypatch, small_batches):
     close(fit.coef, expected.coef, 1e-15)
 
 
-def test_a_sparse_fit_sums_its_own_copy_of_the_rows_and_pickles_none():
+def test_a_sparse_fit_tells_what_a_dense_one_does():
     rng = np.random.default_rng(13)
     X, y = sparse.random_array((3000, 1200), density=0.003, format="csr", rng=rng), rng.standard_normal(3000)
     fit, expected = lsqkit.fit_arrays(X, y, ridge=20), lsqkit.fit_arrays(X.toarray(), y, ridge=20)
-    assert isinstance(fit._model, Postponed)
     X.data[:] = 0
     close(fit.coef, expected.coef, 1e-15)
     close(fit.std_error, expected.std_error)
     assert y.tobytes() not in pickle.dumps(fit)
 
 
-def test_a_wide_sparse_fit_is_iterated_and_loses_nothing(tmp_path):
+def test_a_wide_sparse_fit_tells_what_a_dense_one_does(tmp_path):
     rng = np.random.default_rng(15)
     X, y = sparse.random_array((800, 5300), density=0.002, format="csr", rng=rng), rng.standard_normal(800)
     fit, expected = lsqkit.fit_arrays(X, y, ridge=20), lsqkit.fit_arrays(X.toarray(), y, ridge=20)
-    assert isinstance(fit._model, Postponed)
-    assert fit.digits == 15 and fit.notes == expected.notes and np.isnan(fit.std_error).all()
-    assert "_whole" not in vars(fit._model)
+    assert fit.digits == 15 and fit.notes == expected.notes
+    close(fit.std_error, expected.std_error)
     close(fit.diagnostics(X, y)["leverage"], expected.diagnostics(X, y)["leverage"])
     fit.save(tmp_path / "fit")
     for each in fit, lsqkit.load(tmp_path / "fit"), pickle.loads(pickle.dumps(fit)):
@@ -376,22 +367,6 @@ def test_what_cannot_exist_at_a_million_columns_is_null_or_refused():
         lsqkit.fit_arrays(X, y, ridge="auto")
     with pytest.raises(lsqkit.OptionError, match="covariance"):
         _ = fit.coef_cov
-
-
-def test_postponed_standard_errors_are_those_of_the_rows_as_they_were(tmp_path):
-    from lsqkit.sklearn import Ridge
-
-    rng = np.random.default_rng(0)
-    X, y = rng.standard_normal((30, 50)), rng.standard_normal(30)
-    fits = [Ridge(2.0, fit_intercept=False).fit(X, y).fit_ for _ in range(3)]
-    assert isinstance(fits[0]._model, Postponed)
-    expected = np.linalg.norm(np.linalg.solve(X.T @ X + 2 * np.eye(50), X.T), axis=1)
-    row, X[:] = X[0].tobytes(), 0.0
-    fits[1].save(tmp_path / "fit")
-    pickled = pickle.dumps(fits[2])
-    assert row not in pickled
-    for fit in fits[0], lsqkit.load(tmp_path / "fit"), pickle.loads(pickled):
-        np.testing.assert_allclose(fit.std_error / fit.std_error[0], expected / expected[0], rtol=1e-11)
 
 
 @pytest.mark.parametrize("columns", [70, 140])
@@ -522,7 +497,7 @@ def test_a_tiny_penalty_leaves_no_exact_zeros_beside_a_penalised_term():
 @pytest.mark.parametrize("condition", CONDITIONS)
 @pytest.mark.parametrize("outputs", [3, 4])
 @pytest.mark.parametrize("alike", [True, False])
-def test_either_side_of_the_switch_to_the_exact_products_of_wide_rows(condition, outputs, alike):
+def test_several_outputs_of_wide_rows(condition, outputs, alike):
     X, _, w = drawn("dual", 17, condition)
     X[:, 3], X[:, 5] = 0.5, X[:, 5] + 1e4
     Y = np.random.default_rng(17).standard_normal((len(X), outputs)) * 1e20 ** np.arange(outputs) + 5
@@ -533,32 +508,21 @@ def test_either_side_of_the_switch_to_the_exact_products_of_wide_rows(condition,
         assert 14 <= fit.digits <= true_digits(fit.coef[:, k], truth, fit.std_error[:, k])
 
 
-@pytest.mark.parametrize("way", ["large dual"], indirect=True)
+@pytest.mark.parametrize("way", ["dual"], indirect=True)
 @pytest.mark.parametrize("intercept", [True, False])
 @pytest.mark.parametrize(
-    "size, kind", [(1e2, "Factored"), (1e5, "Refactored"), (1e6, "Refactored"), (1e8, "Decomposed")]
+    "size, kind", [(1e2, "Cholesky"), (1e5, "CholeskyQR2"), (1e6, "CholeskyQR2"), (1e8, "SVD")]
 )
-def test_either_side_of_the_switches_to_a_second_factor_and_an_svd(way, intercept, size, kind, monkeypatch):
-    duals, refined = [], wide_ridge.refined
-    monkeypatch.setattr(wide_ridge, "refined", lambda dual, at: duals.append(dual) or refined(dual, at))
+def test_either_side_of_the_switches_to_a_second_factor_and_an_svd(way, intercept, size, kind):
     X, y, w = drawn(way, 22)
     X[:, :2] *= size
     fit = lsqkit.fit_arrays(X, y, intercept, weights=w, ridge=0.5)
     truth = exact.solve(exact.with_intercept(X) if intercept else X, y, w, [0] * intercept + [0.5] * 13)
-    assert type(duals[0]).__name__ == kind
+    assert fit.solver == f"dual {kind}, refined"
     assert fit.digits == 15 == true_digits(fit.coef, truth, fit.std_error)
     assert fit.rank == len(X)
     close(fit.std_error, fit.statistics()["sigma"][0] * unit_errors(truth, w), 1e-9)
     close(fit.statistics()["df_resid"][0], len(X) - float(sum(truth.hat)), 1e-9)
-
-
-def test_an_output_that_the_products_leave_too_few_digits_is_refined_against_the_rows(monkeypatch):
-    monkeypatch.setattr("lsqkit.solvers.dual.outputs.SUM_ERROR", 1e-16)
-    X, y, _ = drawn("dual", 18)
-    fit = lsqkit.fit_arrays(X, np.outer(y, [1, 0, 2, 3]), ridge=0.1)
-    truth = exact.solve(exact.with_intercept(X), y, ridge=[0] + [0.1] * X.shape[1])
-    assert fit.digits == 15 == true_digits(fit.coef[:, 0], truth, fit.std_error[:, 0])
-    assert not fit.coef[:, 1].any()
 
 
 @pytest.mark.usefixtures("variant")
@@ -580,9 +544,8 @@ def test_repeated_rows_lower_the_rank_of_a_large_wide_fit(size):
     assert lsqkit.fit_arrays(X, X[:, 0], ridge=50.0).rank == 119
 
 
-def test_long_sums_of_a_repeated_value_keep_the_standard_errors(monkeypatch):
-    monkeypatch.setattr(route, "_FEWEST_COLUMNS", 1)
-    monkeypatch.setattr(route, "_COLUMNS_PER_OUTPUT", 1)
+def test_long_sums_of_a_repeated_value_keep_the_standard_errors(force):
+    force(Method.FLOAT64_SUMS)
     rng, n = np.random.default_rng(21), 200_000
     levels = rng.integers(0, 3, n)
     X = sparse.csr_array((np.full(n, 0.1), levels, np.arange(n + 1)))

@@ -8,10 +8,11 @@ import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from samples import close, noted, same_fit, same_table, table
+from samples import close, forced, noted, same_fit, same_table, table
 
 import lsqkit
-from lsqkit.estimators import route
+from lsqkit.solvers import choice
+from lsqkit.solvers.choice import Method, choose_solver
 
 seeds = st.integers(0, 2**32 - 1)
 
@@ -23,14 +24,13 @@ def rounded(fit):
 @pytest.fixture(scope="module", autouse=True)
 def narrow_designs_too():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(route, "_FEWEST_COLUMNS", 4)
-        patch.setattr(route, "_COLUMNS_PER_OUTPUT", 1)
+        patch.setattr(choice, "choose_solver", forced(Method.FLOAT64_SUMS))
         yield
 
 
 def exactly(call):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(route, "_FEWEST_COLUMNS", np.inf)
+        patch.setattr(choice, "choose_solver", forced(Method.EXACT_SUMS))
         return call()
 
 
@@ -59,8 +59,7 @@ def test_digits_at_any_condition(seed, log_condition, offset, log_noise, weighte
     ("columns", "outputs", "expected"), [(254, 1, False), (255, 1, True), (300, 75, True), (300, 76, False)]
 )
 def test_the_route_follows_the_shape(columns, outputs, expected, monkeypatch):
-    monkeypatch.setattr(route, "_FEWEST_COLUMNS", 256)
-    monkeypatch.setattr(route, "_COLUMNS_PER_OUTPUT", 4)
+    monkeypatch.setattr(choice, "choose_solver", choose_solver)
     rng = np.random.default_rng(columns)
     # Each row comes twice, with opposite residuals, so the coefficients are known exactly.
     X, beta = rng.integers(-999, 999, (900, columns)) / 8, rng.integers(-99, 99, (columns, outputs))
@@ -172,15 +171,11 @@ def test_update_has_the_errors_of_one_fit(seed, log_noise, quick, intercept):
 def test_update_with_a_new_level(first, noise):
     data = table().with_columns(y=pl.col("x") + (pl.col("h") == "q") + noise * pl.col("y"))
     formula, old = FORMULA, pl.col("h") == first
-    expected = exactly(lambda: lsqkit.fit(formula, data))
+    ordered = data.with_columns(pl.col("h").cast(pl.Enum(sorted("pq", key=first.__ne__))))
+    expected = exactly(lambda: lsqkit.fit(formula, ordered))
     fit = exactly(lambda: lsqkit.fit(formula, data.filter(old))).update(data.filter(~old))
     close(fit.std_error, expected.std_error, 1e-9)
     fit = lsqkit.fit(formula, data.filter(old))
-    if (first, noise) == ("q", 1e-13):
-        # A new baseline moves the coefficients by far more than the noise.
-        with pytest.raises(lsqkit.SolveError, match="afresh"):
-            fit.update(data.filter(~old))
-        return
     fit = fit.update(data.filter(~old))
     assert rounded(fit) and exact.digits(fit.coef, expected.coef, expected.std_error) >= fit.digits
     close(fit.std_error, expected.std_error, 1e-9)

@@ -173,3 +173,32 @@ def test_groups_are_routed_to_the_splitter(name):
         found, peer = (model.fit(X, Y[:, 1], W, groups=np.arange(60) % 7) for model in models)
     assert found.alpha_ == peer.alpha_
     close(getattr(found, "best_score_", 1), getattr(peer, "best_score_", 1))
+
+
+def test_ransac_takes_the_estimator_as_it_does_scikit_learns():
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((60, 2))
+    y = x @ [1, 2] + rng.standard_normal(60) / 10 + 50 * (np.arange(60) < 5)
+    found, expected = (
+        linear_model.RANSACRegressor(each, random_state=0).fit(x, y).estimator_
+        for each in (ours.LinearRegression(), linear_model.LinearRegression())
+    )
+    close(found.coef_, expected.coef_)
+
+
+@pytest.mark.parametrize("shape", [(30, 4), (6, 9)])
+@pytest.mark.parametrize("intercept", [True, False])
+def test_singular_values_and_other_attributes(shape, intercept):
+    rng = np.random.default_rng(1)
+    rows = rng.standard_normal(shape) + 3, rng.standard_normal(shape[0]), rng.uniform(1, 2, shape[0])
+    expected = linear_model.LinearRegression(fit_intercept=intercept).fit(*rows).singular_
+    close(ours.LinearRegression(fit_intercept=intercept).fit(*rows).singular_, expected, 1e-10, 1e-13)
+    assert "Cholesky" in ours.Ridge().fit(*rows).solver_ and ours.Lasso().l1_ratio == 1
+
+
+@pytest.mark.filterwarnings("ignore:The scoring")
+def test_a_scorer_without_weights_judges_rows_equally():
+    asked = {"cv": 3, "scoring": "neg_max_error"}
+    with pytest.warns(lsqkit.LsqkitWarning, match="sample_weight"):
+        found = ours.RidgeCV(**asked).fit(X, Y[:, 0], W)
+    close(found.best_score_, linear_model.RidgeCV(**asked).fit(X, Y[:, 0], W).best_score_)

@@ -6,11 +6,9 @@ import pytest
 from scipy import sparse
 
 from lsqkit.numerics.extended import Extended
-from lsqkit.numerics.moments import accumulate
-from lsqkit.numerics.rounded import accumulate_rounded
+from lsqkit.numerics.moments import accumulate, accumulate_rounded
 from lsqkit.numerics.rows import Rows, Sparse
 from lsqkit.numerics.summary import summary_of
-from lsqkit.solvers.sparse_dual import SparseDual
 
 
 def drawn(rng, shape, density, values=True):
@@ -49,31 +47,15 @@ def test_float64_products_agree_with_scipy(shape, density, values, variant, monk
     (weights, offset), vector = rng.uniform(1, 2, (2, shape[0] - 1)), rng.standard_normal(shape[1])
 
     fitted, total = offset.copy(), np.zeros(shape[1])
-    summed = rows.add_normal_product(total, vector, weights, constant=2.0, fitted=fitted)
-    np.testing.assert_allclose(summed, fitted.sum(), atol=1e-9)
+    rows.add_normal_product(total, vector, weights, fitted)
     np.testing.assert_allclose(total, matrix.T @ fitted, atol=1e-9)
-    np.testing.assert_allclose(fitted, weights * (2 + offset + matrix @ vector), atol=1e-13)
-
-    order = rng.permutation(shape[1])
-    assert (rows.transposed(rows.column_lengths(), order).rounded() != matrix.T[order]).nnz == 0
+    np.testing.assert_allclose(fitted, weights * (offset + matrix @ vector), atol=1e-13)
 
     dense = matrix.toarray()
     summary = [weights @ dense, weights @ dense**2, dense.min(axis=0), dense.max(axis=0)]
     np.testing.assert_allclose(
         summary_of(Rows(len(dense), (), rows, precision=weights))[:, 1:], summary, atol=1e-9
     )
-
-
-@pytest.mark.parametrize("centred", [True, False])
-def test_the_dual_solves_the_normal_equations_unaided(centred, monkeypatch):
-    monkeypatch.setattr("lsqkit.numerics.threads._WORTH_A_THREAD", 100)
-    rng = np.random.default_rng(2)
-    matrix, rows = drawn(rng, (60, 300), 0.05, True)
-    weights, ridges, cross = rng.uniform(1, 5, 60), rng.uniform(1, 2, 300), rng.standard_normal(300)
-    dense = matrix.toarray() - centred * (weights @ matrix) / weights.sum()
-    expected = np.linalg.solve(dense.T * weights @ dense + np.diag(ridges), cross)
-    found = SparseDual(rows, weights, ridges, centred).solve(cross, 1e-26)
-    np.testing.assert_allclose(found, expected, atol=1e-12)
 
 
 @pytest.mark.parametrize("values", [True, False])

@@ -13,18 +13,19 @@ from test_lasso_accuracy import KINDS, check, scaled_problem
 
 import lsqkit
 from lsqkit.estimators.lasso import coefficients_along
+from lsqkit.solvers.choice import Method
 
 
 @pytest.fixture(params=["factored", "descent"])
-def hold_rows(request, monkeypatch):
+def hold_rows(request, force, monkeypatch):
     """Once called, even a small problem is solved on its rows, from a small working set."""
 
     def start():
-        monkeypatch.setattr("lsqkit.estimators.lasso.suits", lambda spec, shape: True)
-        monkeypatch.setattr("lsqkit.solvers.lasso.search._FEWEST_ADMITTED", 2)
+        force(Method.WORKING_SET)
+        monkeypatch.setattr("lsqkit.solvers.lasso.working_set._FEWEST_ADMITTED", 2)
         if request.param == "descent":
-            monkeypatch.setattr("lsqkit.solvers.lasso.solvers._NEVER_FACTORED", 0)
-            monkeypatch.setattr("lsqkit.solvers.lasso.solvers._MOST_SWEEPS", 150)
+            force(Method.WORKING_SET, factored_columns=0)
+            monkeypatch.setattr("lsqkit.solvers.lasso.subproblem._MOST_SWEEPS", 150)
 
     return start
 
@@ -129,23 +130,23 @@ def test_twin_columns_and_empty_ones_do_not_stop_the_search(hold_rows):
 
 
 @pytest.mark.parametrize("binary", [True, False])
-def test_descent_settles_the_many_parallel_columns_of_very_sparse_data(binary, monkeypatch):
+def test_descent_settles_the_many_parallel_columns_of_very_sparse_data(binary, force, monkeypatch):
     X, y = problem(8, 300, 5000, 0.004)
     X.data = np.ceil(X.data) if binary else X.data
     expected = lsqkit.fit_arrays(X, y, lasso=0.1).predict(X)
-    monkeypatch.setattr("lsqkit.solvers.lasso.solvers._NEVER_FACTORED", 0)
-    monkeypatch.setattr("lsqkit.solvers.lasso.from_rows._from_moments", None)
+    force(factored_columns=0)
+    monkeypatch.setattr("lsqkit.solvers.lasso.refinement._from_moments", None)
     close(lsqkit.fit_arrays(X, y, lasso=0.1).predict(X), expected, 1e-14)
 
 
 @pytest.mark.parametrize("columns", [300, 2100])
-def test_more_rows_can_be_added_and_no_row_is_saved(columns, tmp_path):
+def test_more_rows_can_be_added_on_request(columns, tmp_path):
     X, y = problem(3, 50, columns)
     first = X[:30].copy()
-    fit, whole = lsqkit.fit_arrays(first, y[:30], lasso=5), lsqkit.fit_arrays(X, y, lasso=5)
+    fit, whole = lsqkit.fit_arrays(first, y[:30], lasso=5, updatable=True), lsqkit.fit_arrays(X, y, lasso=5)
     first[:] = 0
     pickled = pickle.dumps(fit)
-    assert X[1, :4].tobytes() not in pickled and len(pickled) < 2e6
+    assert X[1, :4].tobytes() not in pickled
     fit.save(tmp_path / "fit.json")
     for each in (fit, pickle.loads(pickled), lsqkit.load(tmp_path / "fit.json")):
         close(each.update(X[30:], y[30:]).coef, whole.coef, 1e-14)

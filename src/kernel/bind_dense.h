@@ -95,17 +95,6 @@ void bind_dense(nb::module_& m) {
         },
         "blocks"_a, "shift"_a.none(), "hi"_a, "lo"_a.none(), "exact"_a, "transposed"_a, "share"_a,
         "extent"_a = nb::none(), "left"_a = nb::none(), "units"_a = nb::none());
-
-    m.def("quadratic_forms", [](nb::list blocks, In matrix, Flat<double> forms, Part share) {
-        const Index rows = forms.size();
-        const auto columns = columns_of(blocks, rows);
-        if (columns.size() != matrix.shape(0)) throw nb::value_error("shapes do not match");
-        const Input symmetric = input(matrix, In());
-        nb::gil_scoped_release released;
-        kernel->quadratic_forms({columns.data(), rows, Index(columns.size())},
-                                rows * share.first / share.second, rows * (share.first + 1) / share.second,
-                                symmetric, forms.data());
-    });
 }
 
 }  // namespace

@@ -47,31 +47,18 @@ void bind_sparse(nb::module_& m) {
 
     m.def(
         "sparse_normal",
-        [](nb::tuple arrays, Flat<const double> weights, Flat<const double> vector, double constant,
-           Flat<double> fitted, Flat<double> total, Flat<double> scratch) {
+        [](nb::tuple arrays, Flat<const double> weights, Flat<const double> vector, Flat<double> fitted,
+           Flat<double> total, Flat<double> scratch) {
             const Sparse sparse = sparse_of(arrays);
             const Index rows = rows_of(arrays);
-            if (Index(vector.size()) != sparse.width || (fitted.data() && Index(fitted.size()) != rows))
+            if (Index(vector.size()) != sparse.width || Index(fitted.size()) != rows)
                 throw nb::value_error("shapes do not match");
             nb::gil_scoped_release released;
-            return kernel->sparse.normal(
-                sparse, rows,
-                {weights.data(), vector.data(), constant, fitted.data(), total.data(), scratch.data()});
+            kernel->sparse.normal(
+                sparse, rows, {weights.data(), vector.data(), fitted.data(), total.data(), scratch.data()});
         },
-        "arrays"_a, "weights"_a.none(), "vector"_a, "constant"_a, "fitted"_a.noconvert().none(),
-        "total"_a.noconvert(), "scratch"_a.noconvert());
-
-    m.def(
-        "sparse_transpose",
-        [](nb::tuple arrays, Index first, Index last, Flat<std::int64_t> next, Flat<std::int32_t> indices,
-           Flat<double> values) {
-            const Sparse sparse = sparse_of(arrays);
-            const Index rows = rows_of(arrays);
-            nb::gil_scoped_release released;
-            kernel->sparse.transpose(sparse, rows, first, last, next.data(), indices.data(), values.data());
-        },
-        "arrays"_a, "first"_a, "last"_a, "next"_a.noconvert(), "indices"_a.noconvert().none(),
-        "values"_a.noconvert().none());
+        "arrays"_a, "weights"_a, "vector"_a, "fitted"_a.noconvert(), "total"_a.noconvert(),
+        "scratch"_a.noconvert());
 }
 
 }  // namespace

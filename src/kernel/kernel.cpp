@@ -8,7 +8,6 @@
 #include "groups.h"
 #include "levels.h"
 #include "product.h"
-#include "quadratic.h"
 #include "sparse.h"
 #include "summary.h"
 #include "windows.h"
@@ -28,6 +27,6 @@ const StackKernel stacks = {sort_by_code, sum_groups, add_records, solve_records
 }  // namespace
 
 extern const Kernel VARIANT = {rounds_as_written, accumulate,    reduce,          eliminate,
-                               gradient,          multiply,      quadratic_forms, elementwise,
+                               gradient,          multiply,      elementwise,
                                minimise,          sweep,         summarise,       add_by_code,
                                subtract_effects,  reduce_levels, stacks,          sparse_kernel};

@@ -164,11 +164,10 @@ struct Reduction {
 
 enum class Operation { add, subtract, multiply, divide, sqrt };
 
-// In float64, for f = W (constant + fitted + S @ vector): total += S' @ f.
+// In float64, for f = W (fitted + S @ vector): total += S' @ f.
 struct NormalProduct {
     const double *weights, *vector;
-    double constant;
-    double* fitted;  // becomes f; may be null
+    double* fitted;  // becomes f
     double* total;
     double* scratch;  // two for each column
 };
@@ -178,10 +177,7 @@ struct SparseKernel {
     void (*multiply)(const Sparse&, Index rows, Input matrix, Index outputs, Output total);
     void (*transposed)(const Sparse&, Index rows, Input matrix, Index outputs, Output total);
     void (*summary)(const Sparse&, Index rows, const double* weights, ColumnSummary* running);
-    double (*normal)(const Sparse&, Index rows, const NormalProduct&);  // gives the sum of f
-    // Each entry of the columns [first, last) goes to the place next[column]++. Null `indices` only count.
-    void (*transpose)(const Sparse&, Index rows, Index first, Index last, std::int64_t* next,
-                      std::int32_t* indices, double* values);
+    void (*normal)(const Sparse&, Index rows, const NormalProduct&);
 };
 
 struct StackKernel;  // in stacks.h
@@ -194,8 +190,6 @@ struct Kernel {
     void (*eliminate)(const Elimination&);
     void (*gradient)(const Gradient&);
     void (*multiply)(const Product&, Ranges&);
-    // For the rows [first, last) of a table without low parts, and the lower triangle of a matrix.
-    void (*quadratic_forms)(const Table&, Index first, Index last, Input matrix, double* forms);
     void (*elementwise)(Operation, Input a, Input b, Output out, Index rows, Index columns);
     void (*minimise)(const Minimisation&);
     double (*sweep)(const Descent&);  // gives how far the fit moved

@@ -85,25 +85,20 @@ void sparse_summary(const Sparse& sparse, Index rows, const double* weights, Col
 
 // Each row is used twice while it is in the cache, and a column's value and total share a line of it.
 template <bool Values, Index Ahead>
-double add_normal_rows(const Sparse sparse, Index first, Index last, const NormalProduct job) {
-    double *const vector = job.scratch, *const total = vector + 1, sum = 0;
+void add_normal_rows(const Sparse sparse, Index first, Index last, const NormalProduct job) {
+    double *const vector = job.scratch, *const total = vector + 1;
     for (Index row = first; row < last; ++row) {
         const Entries<Values> entries{sparse.indices, sparse.hi, sparse.starts[row], sparse.starts[row + 1]};
         const Index later = entries.first + kStreamedAhead;
         prefetch_near(sparse.indices + later);
         if (Values) prefetch_near(sparse.hi + later);
         if (Values && !Ahead) prefetch_near(sparse.hi + later + 8), prefetch_near(sparse.hi + later + 16);
-        double fitted = entries.template dot<Ahead>(vector, job.constant);
-        if (job.fitted) fitted += job.fitted[row];
-        if (job.weights) fitted *= job.weights[row];
-        if (job.fitted) job.fitted[row] = fitted;
-        sum += fitted;
-        entries.add_to(total, fitted);
+        job.fitted[row] = job.weights[row] * entries.template dot<Ahead>(vector, job.fitted[row]);
+        entries.add_to(total, job.fitted[row]);
     }
-    return sum;
 }
 
-double sparse_normal(const Sparse& sparse, Index rows, const NormalProduct& job) {
+void sparse_normal(const Sparse& sparse, Index rows, const NormalProduct& job) {
     double* both = job.scratch;
     for (Index j = 0; j < sparse.width; ++j) both[2 * j] = job.vector[j], both[2 * j + 1] = 0;
     // The processor overlaps the reads of a long row by itself, while they come from the last cache.
@@ -112,38 +107,11 @@ double sparse_normal(const Sparse& sparse, Index rows, const NormalProduct& job)
     while (fetching && sparse.starts[fetching] >= fetching_end(sparse, rows)) --fetching;
     const auto early = sparse.hi ? add_normal_rows<true, kAhead> : add_normal_rows<false, kAhead>;
     const auto late = sparse.hi ? add_normal_rows<true, 0> : add_normal_rows<false, 0>;
-    double sum = early(sparse, 0, fetching, job);
-    sum += late(sparse, fetching, rows, job);
+    early(sparse, 0, fetching, job);
+    late(sparse, fetching, rows, job);
     for (Index j = 0; j < sparse.width; ++j) job.total[j] += both[2 * j + 1];
-    return sum;
 }
 
-// SciPy's takes several times as long on a million columns, as it waits on the memory for each entry.
-void sparse_transpose(const Sparse& sparse, Index rows, Index first, Index last, std::int64_t* next,
-                      std::int32_t* indices, double* values) {
-    constexpr Index kQueued = 256;
-    struct {
-        Index entry, row, place;
-    } queue[kQueued];
-    for (Index k = sparse.starts[0], row = 0, end = sparse.starts[rows]; k < end;) {
-        Index count = 0;
-        for (; k < end && count < kQueued; ++k) {
-            while (sparse.starts[row + 1] <= k) ++row;
-            queue[count] = {k, row, 0};
-            count += (first <= sparse.indices[k]) & (sparse.indices[k] < last);
-        }
-        for (Index i = 0; i < count; ++i) queue[i].place = next[sparse.indices[queue[i].entry]]++;
-        if (!indices) continue;
-        for (Index i = 0; i < count; ++i)
-            prefetch_near(indices + queue[i].place), prefetch_near(values + queue[i].place);
-        for (Index i = 0; i < count; ++i) {
-            indices[queue[i].place] = std::int32_t(queue[i].row);
-            values[queue[i].place] = entry(sparse, queue[i].entry).hi;
-        }
-    }
-}
-
-const SparseKernel sparse_kernel = {sparse_multiply, sparse_transposed, sparse_summary, sparse_normal,
-                                    sparse_transpose};
+const SparseKernel sparse_kernel = {sparse_multiply, sparse_transposed, sparse_summary, sparse_normal};
 
 }  // namespace

@@ -62,7 +62,6 @@ def multiply(
     left: NDArray[np.bool_] | None = None,
     units: Floats | None = None,
 ) -> tuple[int, int]: ...
-def quadratic_forms(blocks: Blocks, matrix: Floats, forms: Floats, share: tuple[int, int], /) -> None: ...
 def elementwise(
     operation: int, a_hi: Floats, a_lo: Floats | None, b_hi: Floats, b_lo: Floats | None, out: Floats
 ) -> None: ...
@@ -159,14 +158,5 @@ def sparse_multiply(
 ) -> None: ...
 def sparse_summary(arrays: SparseArrays, weights: Floats | None, running: Floats) -> None: ...
 def sparse_normal(
-    arrays: SparseArrays,
-    weights: Floats | None,
-    vector: Floats,
-    constant: float,
-    fitted: Floats | None,
-    total: Floats,
-    scratch: Floats,
-) -> float: ...
-def sparse_transpose(
-    arrays: SparseArrays, first: int, last: int, next: Starts, indices: Codes | None, values: Floats | None
+    arrays: SparseArrays, weights: Floats, vector: Floats, fitted: Floats, total: Floats, scratch: Floats
 ) -> None: ...

@@ -9,7 +9,6 @@ from lsqkit.absorbed import fit_within, without_leverages
 from lsqkit.covariance import choose_covariance, classical
 from lsqkit.errors import OptionError, SolveError, listing
 from lsqkit.estimators import choose_estimator
-from lsqkit.estimators.base import Estimator
 from lsqkit.model import Model, Unbiased, notes
 from lsqkit.numerics.moments import NotFinite
 from lsqkit.passes.dataset import Dataset
@@ -17,9 +16,9 @@ from lsqkit.passes.learning import learned
 from lsqkit.spec import Spec
 
 
-def fit_model(dataset: Dataset, spec: Spec, estimator: Estimator | None = None) -> Model:
+def fit_model(dataset: Dataset, spec: Spec) -> Model:
     # Options that do not go together are refused before any pass.
-    estimator = estimator or choose_estimator(dataset, spec)
+    estimator = choose_estimator(dataset, spec)
     sandwich = choose_covariance(dataset, spec)
 
     # Bases learn their centres and knots.

@@ -84,7 +84,7 @@ class Fit(ForMaketables):
 
     @property
     def rank(self) -> int | None:
-        """The number of terms that are not aliased. None for a penalised fit too large to tell."""
+        """The number of terms that are not aliased. None for a lasso, and for a ridge past the limits."""
         return self._model.known_rank()
 
     @property
@@ -125,6 +125,11 @@ class Fit(ForMaketables):
     def digits(self) -> float:
         """The digits vouched for in the worst coefficient, against the larger of its size and its error."""
         return self._model.digits
+
+    @property
+    def solver(self) -> str:
+        """A few words that name the method that ran. The data's shape chooses it."""
+        return self._model.solution.method
 
     def coefficients(self, level: float = 0.95) -> "pl.DataFrame":
         """output, term, estimate, std_error, t, p, conf_low, conf_high"""
@@ -214,12 +219,13 @@ class Fit(ForMaketables):
     def slopes(
         self, predictor: Names, data: Any, level: float = 0.95, **options: Unpack[Weights]
     ) -> "pl.DataFrame":
-        """The mean over the rows of the fit's derivative, or for a factor of each level less the baseline."""
+        """The mean of the fit's derivative, or for a factor of each level less the baseline.
+
+        The rows are chosen and weighted as the fit's were. `weights=1` gives their plain mean.
+        """
         from lsqkit.questions.slopes import slopes
 
-        model = Unbiased.of(self._model, "slopes()")
-        dataset = self._rows(data, None, options, needs=Needs(outputs=False, optional=("counts",)))
-        return slopes(model, predictor, dataset, level)
+        return slopes(Unbiased.of(self._model, "slopes()"), predictor, data, options, level)
 
     @with_options
     def predict(self, data: Any, **options: Unpack[Ordering]) -> Floats:

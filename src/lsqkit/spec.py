@@ -15,14 +15,14 @@ class Spec:
 
     `vector` says that y had one dimension, and `output_products` that the covariance between outputs is
     kept. `unclustered` lists the rows that were dropped for a missing value in an array of clusters.
-    `mainly_coefficients` says that little else will be asked of the fit, as of a scikit-learn estimator.
+    `coefficients_only` marks a scikit-learn estimator, which keeps only what grows like its coefficients.
     """
 
     options: Mapping[str, Any]
     vector: bool
     output_products: bool
     unclustered: tuple[int, ...] = ()
-    mainly_coefficients: bool = False
+    coefficients_only: bool = False
 
     @staticmethod
     def of(given: Mapping[str, Any], outputs: int, vector: bool) -> "Spec":

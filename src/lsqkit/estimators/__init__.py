@@ -57,6 +57,12 @@ def choose_estimator(dataset: Dataset, spec: Spec) -> Estimator:
         raise OptionError(
             f"{chosen.option}= cannot be used with absorbed factors. Write them as terms, with C()."
         )
+    if spec["updatable"] and (
+        spec.automatic or (isinstance(design, FormulaDesign) and design.formula.absorbed)
+    ):
+        raise OptionError(
+            'updatable= cannot be used with "auto" or absorbed factors, which need the old rows.'
+        )
     for name in (*spec.options, *dataset.encoder.row_options.given()):
         if chosen.takes(name):
             continue

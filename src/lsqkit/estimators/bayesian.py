@@ -1,29 +1,28 @@
 """The Bayesian fit with a normal prior on each coefficient, and a flat one on the intercept."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from lsqkit.errors import OptionError, SolveError
 from lsqkit.estimators import base
+from lsqkit.estimators.penalties import penalty_for
 from lsqkit.model import Oblique, Sandwich, Saved
 from lsqkit.numerics.cholesky import factorize
 from lsqkit.numerics.extended import Extended, Floats, column_norms, side_by_side
-from lsqkit.numerics.rows import Rows
 from lsqkit.numerics.solution import Residuals, Solution
 from lsqkit.numerics.working_columns import working_moments
 from lsqkit.options.values import Auto
 from lsqkit.passes.dataset import Dataset
 from lsqkit.solvers.evidence import Maximum, maximised
-from lsqkit.solvers.problem import Estimate, Problem, data_error
-from lsqkit.solvers.solve import solve
+from lsqkit.solvers.normal_equations import solve
+from lsqkit.solvers.problem import Estimate, Problem, data_error, of_outputs
 from lsqkit.solvers.spectrum import graded_svd
 from lsqkit.spec import Spec
 
-T = TypeVar("T")
 _SAVED = ("prior_sd", "sd", "df", "log_evidence")
 _MOST_NOTES = 10
 _EDGES = {
@@ -83,7 +82,7 @@ class Bayesian(Oblique):
 def fit(dataset: Dataset, spec: Spec) -> Bayesian:
     dataset, sums = base.summed(dataset, spec)
     encoder, counts = dataset.encoder, sums.row_counts
-    scale = base.penalty_scale(sums.moments, encoder.columns, spec)
+    scale = penalty_for(sums.moments, encoder.columns, spec).ridge.sqrt().hi
     flat = int(scale[0] == 0)
     problem = Problem(*working_moments(sums.moments, encoder.columns.layout, bool(flat)), counts.n)
 
@@ -139,11 +138,7 @@ def _maxima(problem: Problem, scale: Floats, prior_sd: Floats | Auto, known_nois
 def _posterior(dataset: Dataset, problem: Problem, output: int, ridge_roots: Floats) -> Estimate:
     moments = problem.moments.select(np.arange(problem.moments.width), np.array([output]))
     own = replace(problem, moments=moments, ridge_roots=Extended(ridge_roots))
-    return solve(own, lambda task: dataset.total(partial(_on_output, task, output)))
-
-
-def _on_output(task: Callable[[Rows], T], output: int, rows: Rows) -> T:
-    return task(replace(rows, outputs=rows.observed[:, output : output + 1]))
+    return solve(own, of_outputs(dataset.total, np.array([output])))
 
 
 def _joined(
@@ -155,7 +150,7 @@ def _joined(
     )
     working = side_by_side([each.working for each in solutions])
     residuals = Residuals.at(moments, moments.with_output_shift(working, -1))
-    if (residuals.norm < 1e-7 * moments.norms[moments.width :]).any():
+    if residuals.have_cancelled(moments.norms[moments.width :]).any():
         predict = problem.working_columns.projection(working)
         residuals = dataset.total(partial(Residuals.of_rows, predict, moments.has_output_products))
     return Solution(
@@ -164,6 +159,7 @@ def _joined(
         coef=np.hstack([each.coef for each in solutions]),
         error=np.hstack([each.error for each in solutions]) + deviations * [each.doubt for each in maxima],
         residuals=residuals,
+        method=solutions[0].method,
     )
 
 

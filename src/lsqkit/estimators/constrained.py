@@ -178,5 +178,5 @@ def _notes(restrictions: Restrictions, active: Mask, held: Mask, outputs: Sequen
     yield f"{cause}. With an active bound or inequality, standard errors, t, p and limits are null{whose}."
 
 
-_ACCEPTS = base.WEIGHTS | base.ERRORS | {"bounds"}
+_ACCEPTS = base.WEIGHTS | base.ERRORS | {"bounds", "updatable"}
 ESTIMATOR = base.Estimator(accepts=_ACCEPTS, fit=fit, models=(Constrained,))

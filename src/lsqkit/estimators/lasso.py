@@ -1,46 +1,46 @@
-"""The lasso, the elastic net and ridge within bounds, from the moments or the rows, as their shape suits."""
+"""The lasso, the elastic net and ridge within bounds: minimise ½ Σ w r² + ½ ridge ‖β‖² + lasso ‖β‖₁."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
+from lsqkit import limits
 from lsqkit.errors import OptionError, listing
 from lsqkit.estimators import base
 from lsqkit.estimators.lasso_path import FOLDS, LassoPath
-from lsqkit.estimators.lasso_rows import HeldPath, suits
+from lsqkit.estimators.lasso_rows import RowsPath
 from lsqkit.estimators.lasso_sums import SummedPath
+from lsqkit.estimators.penalties import check_held_out_clusters
 from lsqkit.inputs.datasets import from_arrays
 from lsqkit.model import Model, Penalised, Saved
-from lsqkit.model.saved import moments_fields, root_fields
-from lsqkit.numerics.extended import Extended, Floats
-from lsqkit.numerics.moments import Moments
+from lsqkit.numerics.extended import Floats
 from lsqkit.numerics.working_columns import working_moments
 from lsqkit.options.values import Auto
 from lsqkit.passes.dataset import Dataset
-from lsqkit.passes.gather import gather
+from lsqkit.passes.gather import Gathered
 from lsqkit.passes.learning import learned
-from lsqkit.solvers.later_moments import LaterMoments
+from lsqkit.passes.sums import check_width
+from lsqkit.solvers import choice
+from lsqkit.solvers.choice import Plan
+from lsqkit.solvers.normal_equations import rank_of
 from lsqkit.solvers.problem import Problem
-from lsqkit.solvers.shrinkage import rank_of
 from lsqkit.spec import Spec
 
-# Past this many columns, the rank would cost far more than the fit.
-_MOST_RANKED = 2000
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, kw_only=True)
 class LassoModel(Penalised):
     """`cv_mse` is each output's cross-validated error at the penalty that "auto" chose.
 
-    `sums` is None if there would be too many.
+    The rank would cost far more than the fit. Only a model that release 0.2 or earlier saved is `ranked`.
     """
 
     kind = "lasso"
     cv_mse: Floats | None
-    sums: Moments | LaterMoments | None
+    ranked: bool = False
 
     @property
     def title(self) -> str:
@@ -65,42 +65,38 @@ class LassoModel(Penalised):
     def figures(self) -> dict[str, Floats]:
         return super().figures() | ({} if self.cv_mse is None else {"Cross-validated MSE": self.cv_mse})
 
-    def _moments(self) -> Moments | None:
-        return self.sums.summed() if isinstance(self.sums, LaterMoments) else self.sums
-
-    @cached_property
-    def _rank(self) -> int | None:
-        if len(self.scale) > _MOST_RANKED or (moments := self._moments()) is None:
-            return None
-        return rank_of(Problem(*working_moments(moments, self.columns.layout), self.row_counts.n))
-
     def known_rank(self) -> int | None:
-        return self._rank if self.rank is None else self.rank
+        if not self.ranked or self.moments is None:
+            return self.rank
+        return rank_of(Problem(*working_moments(self.moments, self.columns.layout), self.row_counts.n))
 
     def update(self, arriving: Dataset) -> Model:
-        if (moments := self._moments()) is None:
-            return super().update(arriving)
-        encoder, sums = base.summed_with(self, moments, arriving)
-        return _model(SummedPath.of(encoder, sums, self.spec, dataset=None))
+        assert self.moments is not None
+        encoder, sums = base.summed_with(self, self.moments, arriving)
+        plan = choice.choose_solver(base.shape_of(encoder, sums.row_counts), self.spec)
+        return _model(SummedPath.of(encoder, sums, self.spec, plan, dataset=None), keeps_sums=True)
 
     def saved_fields(self) -> dict[str, Any]:
-        kept = self.sums.portable() if isinstance(self.sums, LaterMoments) else self.sums
-        fields = super().saved_fields() | {"cv_mse": self.cv_mse, "moments": None}
-        if kept is None:
-            return fields
-        return fields | (root_fields(kept) if isinstance(kept, Extended) else moments_fields(kept))
+        return super().saved_fields() | {"cv_mse": self.cv_mse, "ranked": self.ranked}
 
     @classmethod
     def restored_fields(cls, saved: Saved) -> dict[str, Any]:
-        sums = saved.fields["moments"] and saved.moments()
-        if "root" in saved.fields:
-            sums = LaterMoments(saved.root(), saved.m, saved.output_products)
-        return super().restored_fields(saved) | {"cv_mse": saved.optional("cv_mse", saved.m), "sums": sums}
+        own = {"cv_mse": saved.optional("cv_mse", saved.m), "ranked": bool(saved.fields["ranked"])}
+        return super().restored_fields(saved) | own
 
 
 def fit(dataset: Dataset, spec: Spec) -> LassoModel:
-    path = _path(dataset, spec)
-    return _model(path)
+    return _with_path(dataset, spec, _finish)
+
+
+def _finish(path: LassoPath) -> LassoModel:
+    spec, shape = path.spec, base.shape_of(path.encoder, path.row_counts)
+    if spec["updatable"]:
+        check_width(path.encoder.design, path.encoder.levels)
+    is_tall_ridge = "lasso" not in spec and not shape.has_few_rows and shape.columns <= limits.COLUMNS
+    return _model(
+        path, spec["updatable"] or (is_tall_ridge and not (spec.automatic or spec.coefficients_only))
+    )
 
 
 def lasso_fits(dataset: Dataset, spec: Spec) -> LassoPath:
@@ -122,43 +118,53 @@ def coefficients_along(
 
 
 def _path(dataset: Dataset, spec: Spec) -> LassoPath:
-    base.check_held_out_clusters(dataset, spec)
+    return _with_path(dataset, spec, lambda path: path)
+
+
+def _with_path(dataset: Dataset, spec: Spec, use: Callable[[LassoPath], T]) -> T:
+    check_held_out_clusters(dataset, spec)
     if "lasso" in spec and isinstance(spec["ridge"], Auto):
         raise OptionError('ridge="auto" cannot be used with lasso=. Give ridge a number.')
-    if gathered := gather(dataset.encoder, dataset.passes, partial(suits, spec)):
-        base.check_terms(gathered.encoder, spec)
-        return HeldPath.of(gathered, spec)
-    dataset, sums = base.summed(dataset, spec, FOLDS if spec.automatic else 1)
-    return SummedPath.of(dataset.encoder, sums, spec, dataset)
+
+    def path_of(data: base.Summed | Gathered, plan: Plan) -> T:
+        if isinstance(data, Gathered):
+            return use(RowsPath.of(data, spec, plan))
+        return use(SummedPath.of(data.encoder, data.sums, spec, plan, data.dataset))
+
+    return base.solved(dataset, spec, path_of, FOLDS if spec.automatic else 1)
 
 
-def _model(path: LassoPath) -> LassoModel:
+def _model(path: LassoPath, keeps_sums: bool) -> LassoModel:
     spec, outputs, columns = path.spec, np.arange(len(path.total)), path.encoder.columns
     varied, cv_mse = spec[path.varied], None
     if spec.automatic:
         varied, cv_mse = np.array([path.choose(output) for output in outputs.tolist()]).T
     lassos, ridges = path.pairs(outputs, varied)
-    solved = path.solve(outputs, lassos, ridges)
-    held = np.flatnonzero((solved.coef.hi == path.penalty.bounds[:, :, None]).any(axis=(0, 2)))
+    # With a ridge, the degrees of freedom take an inverse.
+    with_df = not (spec.coefficients_only and ridges.any())
+    solved = path.solve(outputs, lassos, ridges, with_df)
+    bounded = np.flatnonzero((solved.coef.hi == path.penalty.bounds[:, :, None]).any(axis=(0, 2)))
     return LassoModel(
         encoder=path.encoder,
         spec=spec,
         row_counts=path.row_counts,
-        solution=solved.solution(columns.layout),
+        solution=solved.solution(columns.layout, path.method),
         rank=None,
-        notes=(f"At a bound: {listing(columns.names[k] for k in held.tolist())}.",) if held.size else (),
+        notes=(f"At a bound: {listing(columns.names[k] for k in bounded.tolist())}.",)
+        if bounded.size
+        else (),
         ridge=ridges,
         lasso=lassos,
-        df=None if np.isnan(solved.df).any() else solved.df,
+        df=solved.df if with_df and not np.isnan(solved.df).any() else None,
         total=path.total,
         scale=path.penalty.scale.hi,
         cv_mse=cv_mse,
-        sums=path.kept_sums(),
+        moments=path.moments() if keeps_sums else None,
     )
 
 
 ESTIMATOR = base.Estimator(
-    accepts=base.WEIGHTS | base.PENALTY_FORM | {"cluster", "ridge", "penalty_factor", "bounds"},
+    accepts=base.WEIGHTS | base.PENALTY_FORM | {"cluster", "ridge", "penalty_factor", "bounds", "updatable"},
     fit=fit,
     models=(LassoModel,),
 )

@@ -1,9 +1,9 @@
-"""All the lasso fits of one design, and their cross-validated errors, by whichever route."""
+"""All the lasso fits of one design, and their cross-validated errors."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import ClassVar, TypeAlias
 
 import numpy as np
 
@@ -14,8 +14,8 @@ from lsqkit.numerics.moments import Moments
 from lsqkit.numerics.threads import each_in_parallel
 from lsqkit.passes.encoder import Encoder
 from lsqkit.passes.row_counts import RowCounts
-from lsqkit.solvers.lasso.from_moments import Solved, not_converged
-from lsqkit.solvers.later_moments import LaterMoments
+from lsqkit.solvers.choice import Plan
+from lsqkit.solvers.lasso.active_set import LassoSolution, not_converged
 from lsqkit.solvers.penalty import Penalty
 from lsqkit.spec import Spec
 
@@ -36,8 +36,11 @@ class LassoPath(ABC):
     `total` has the outputs' norms.
     """
 
+    method: ClassVar[str]
+
     encoder: Encoder
     spec: Spec
+    plan: Plan
     row_counts: RowCounts
     penalty: Penalty
     total: Floats
@@ -47,7 +50,7 @@ class LassoPath(ABC):
         return self.penalty.scale.hi
 
     @abstractmethod
-    def solve(self, outputs: Indices, lassos: Floats, ridges: Floats) -> Solved:
+    def solve(self, outputs: Indices, lassos: Floats, ridges: Floats, with_df: bool) -> LassoSolution:
         """The exact fit of each output at its penalties. Those of one output are best in falling order."""
 
     @abstractmethod
@@ -67,12 +70,22 @@ class LassoPath(ABC):
         """Each training set's penalties shrink with its share of the weight, as its squared errors do."""
 
     @abstractmethod
-    def kept_sums(self) -> Moments | LaterMoments | None:
+    def moments(self) -> Moments:
         """What a model needs in order to take more rows."""
 
-    def still_shrinks(self, output: int, lasso: float) -> bool:
-        """Whether this penalty is known to leave the fit far from that of least squares."""
-        return False
+    @abstractmethod
+    def residual_norms(self, output: int, lassos: Floats) -> Floats:
+        """At falling penalties. NaN where the fit cannot be solved."""
+
+    def _still_shrinks(self, output: int, lasso: float) -> bool:
+        """Whether this penalty leaves the fit far from that of least squares.
+
+        An outsized row leaves the held-out error level for many decades, before the other rows count.
+        """
+        if np.isfinite(self.penalty.bounds).any() or self.row_counts.n < 2 * len(self.penalty.factor):
+            return False
+        here, further = self.residual_norms(output, np.array([lasso, lasso * 1e-12]))
+        return bool(here > 1.05 * further and here > 1e-12 * self.total[output])
 
     def unit(self, output: int) -> float:
         """What the folds measure their errors in, so that no square overflows."""
@@ -118,7 +131,7 @@ class LassoPath(ABC):
         while varied[-1] > varied[0] * 10.0**-_MOST_DECADES and not np.isnan(errors[-1]):
             recent = varied < varied[-1] * 10**0.5
             falling = errors[recent].min() < (1 - _LEVEL) * errors[~recent].min() and errors[-1] > 1e-24
-            if not (falling or self.still_shrinks(output, varied[-1])):
+            if not (falling or self._still_shrinks(output, varied[-1])):
                 break
             more = varied[-1] * np.logspace(0, -0.5, _PER_DECADE // 2 + 2)[1:]
             varied, errors = np.append(varied, more), np.append(errors, self._errors(output, folds, more))
@@ -166,10 +179,12 @@ class LassoPath(ABC):
                 self.encoder.design.outputs[output], columns, self.encoder.columns.names, coef[:, shown]
             )
 
-    def _solved(self, output: int, varied: Floats, shorten: bool) -> Solved:
+    def _solved(self, output: int, varied: Floats, shorten: bool) -> LassoSolution:
         """If `shorten`, the path may end where the arithmetic can no longer follow it."""
         try:
-            return self.solve(np.full(len(varied), output), *self.pairs(output, varied))
+            return self.solve(
+                np.full(len(varied), output), *self.pairs(output, varied), with_df=self.varied == "ridge"
+            )
         except SolveError:
             if not shorten or len(varied) <= _PER_DECADE:
                 raise

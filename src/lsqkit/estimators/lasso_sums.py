@@ -1,7 +1,7 @@
 """The lasso from the moments. Cross-validation takes one pass, which sums each fold by itself."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import reduce
 from operator import add
 
 import numpy as np
@@ -15,9 +15,8 @@ from lsqkit.numerics.working_columns import WorkingColumns, working_moments
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
 from lsqkit.passes.sums import Sums
-from lsqkit.solvers.lasso.from_moments import Lasso, Solved, not_converged
-from lsqkit.solvers.problem import Problem
-from lsqkit.solvers.shrinkage import rank_of
+from lsqkit.solvers.choice import Plan
+from lsqkit.solvers.lasso.active_set import Lasso, LassoSolution, not_converged
 from lsqkit.spec import Spec
 
 # A training set whose columns each keep this share of their squares from the others is solved in float64.
@@ -28,13 +27,15 @@ _MILD = 1e-5
 class SummedPath(LassoPath):
     """Without the dataset, the rows cannot be read again to refine a solution."""
 
+    method = "active set in extended precision"
+
     sums: Sums
     working: Moments
     working_columns: WorkingColumns
     dataset: Dataset | None
 
     @staticmethod
-    def of(encoder: Encoder, sums: Sums, spec: Spec, dataset: Dataset | None) -> "SummedPath":
+    def of(encoder: Encoder, sums: Sums, spec: Spec, plan: Plan, dataset: Dataset | None) -> "SummedPath":
         """The sums may be split into folds."""
         moments, layout = sums.moments, encoder.columns.layout
         penalty = penalty_for(moments, encoder.columns, spec)
@@ -44,6 +45,7 @@ class SummedPath(LassoPath):
             row_counts=sums.row_counts,
             penalty=penalty,
             spec=spec,
+            plan=plan,
             total=moments.total_norms(layout.intercept),
             sums=sums,
             working=working,
@@ -51,26 +53,22 @@ class SummedPath(LassoPath):
             dataset=dataset,
         )
 
-    @cached_property
-    def _rank(self) -> int:
-        return rank_of(Problem(self.working, self.working_columns, self.row_counts.n))
-
     def _problem(self, ridge: float) -> Lasso:
         return Lasso(self.working, self.working_columns, self.penalty, ridge)
 
-    def kept_sums(self) -> Moments:
+    def moments(self) -> Moments:
         return self.sums.moments
 
-    def solve(self, outputs: Indices, lassos: Floats, ridges: Floats) -> Solved:
+    def solve(self, outputs: Indices, lassos: Floats, ridges: Floats, with_df: bool) -> LassoSolution:
         if (ridges == ridges[0]).all():
             return self._problem(ridges[0]).solve(
                 outputs, lassos, self.dataset.total if self.dataset else None
             )
-        each = [self.solve(outputs[[k]], lassos[[k]], ridges[[k]]) for k in range(len(outputs))]
+        each = [self.solve(outputs[[k]], lassos[[k]], ridges[[k]], with_df) for k in range(len(outputs))]
         coef = side_by_side([solved.coef for solved in each])
         moments = self.working.select(np.arange(self.working.width), outputs).unshifted()
         norms = np.concatenate([solved.residuals.norm for solved in each])
-        return Solved(
+        return LassoSolution(
             coef=coef,
             error=np.hstack([solved.error for solved in each]),
             residuals=replace(Residuals.at(moments, coef), norm=norms),
@@ -87,7 +85,7 @@ class SummedPath(LassoPath):
 
     def _along(self, moments: Moments, lassos: Floats, ridges: Floats, start: Floats) -> Extended:
         """Working coefficients for moments with one output. `start` becomes the last of them."""
-        parts, exact = [], not _is_mild(moments)
+        parts, exact = [], not (self.plan.float64_folds and _is_mild(moments))
         for run in np.split(np.arange(len(lassos)), np.flatnonzero(np.diff(ridges)) + 1):
             problem = Lasso(moments, self.working_columns, self.penalty, ridges[run[0]])
             parts.append(problem.path(0, lassos[run], start, exact))
@@ -101,14 +99,9 @@ class SummedPath(LassoPath):
         centred = self.working_columns.layout.intercept and self.penalty.free[0]
         return (self.working.centred_norms() if centred else self.working.norms)[: self.working.width]
 
-    def still_shrinks(self, output: int, lasso: float) -> bool:
-        # An outsized row leaves the error level for many decades, before the other rows begin to count.
-        if np.isfinite(self.penalty.bounds).any() or self.row_counts.n < 2 * self._rank:
-            return False
-        moments, ridge = _of_output(self.working, output), self.ridges[output]
-        coef = self._problem(ridge).path(output, np.array([lasso, lasso * 1e-12]))
-        here, further = Residuals.at(moments.select(np.arange(moments.width), np.zeros(2, int)), coef).norm
-        return bool(here > 1.05 * further and here > 1e-12 * self.total[output])
+    def residual_norms(self, output: int, lassos: Floats) -> Floats:
+        moments = self.working.select(np.arange(self.working.width), np.full(len(lassos), output))
+        return Residuals.at(moments, self._problem(self.ridges[output]).path(output, lassos)).norm
 
     def folds(self, output: int) -> list[Fold]:
         shift = np.concatenate([self.working_columns.shift, self.working.shift[self.working.width :]])
@@ -138,10 +131,8 @@ def _of_output(moments: Moments, output: int) -> Moments:
 
 
 def _is_mild(moments: Moments) -> bool:
-    """Whether a training set is large enough for float64 to save time, and sound enough for it to serve."""
+    """Whether a training set is well enough conditioned for float64."""
     p = moments.width
-    if p < 100:
-        return False
     try:
         root = np.linalg.cholesky(moments.gram.hi[:p, :p])
     except np.linalg.LinAlgError:

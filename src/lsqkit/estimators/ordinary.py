@@ -8,23 +8,21 @@ from itertools import compress
 import numpy as np
 
 from lsqkit.errors import SolveError, listing
-from lsqkit.estimators.base import (
-    ERRORS,
-    WEIGHTS,
-    Estimator,
-    penalty_scale,
-    summed_with,
-)
-from lsqkit.estimators.route import fit_quickest
+from lsqkit.estimators import base
+from lsqkit.estimators.base import ERRORS, WEIGHTS, Estimator, Summed, summed_with
+from lsqkit.estimators.penalties import penalty_for
 from lsqkit.model import Model, Unbiased
 from lsqkit.numerics.solution import Residuals
 from lsqkit.numerics.working_columns import Projection, working_moments
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
+from lsqkit.passes.gather import Gathered
 from lsqkit.passes.rank_check import rechecked
 from lsqkit.passes.row_counts import RowCounts
 from lsqkit.passes.sums import Sums
-from lsqkit.solvers.solve import Estimate, Problem, solve
+from lsqkit.solvers.choice import Plan
+from lsqkit.solvers.normal_equations import solve
+from lsqkit.solvers.problem import Estimate, Problem
 from lsqkit.solvers.updating import EarlierFit, anchored
 from lsqkit.spec import Spec
 
@@ -64,16 +62,20 @@ class Ordinary(Unbiased):
 
 
 def fit(dataset: Dataset, spec: Spec) -> Ordinary:
-    return fit_quickest(dataset, spec, lambda data, sums: from_sums(data.encoder, sums, spec, dataset=data))
+    def finish(data: Summed | Gathered, plan: Plan) -> Ordinary:
+        assert isinstance(data, Summed)
+        return from_sums(data.encoder, data.sums, spec, dataset=data.dataset)
+
+    return base.solved(dataset, spec, finish)
 
 
-def from_sums(encoder: Encoder, sums: Sums, spec: Spec, *, dataset: Dataset | None) -> Ordinary:
+def from_sums(encoder: Encoder, sums: Sums, spec: Spec, *, dataset: Dataset | None = None) -> Ordinary:
     """Without the dataset, the rows cannot be read again to refine the solution."""
     return _model(encoder, sums, spec, unpenalised(_problem(encoder, sums, spec), sums.row_counts, dataset))
 
 
 def _problem(encoder: Encoder, sums: Sums, spec: Spec) -> Problem:
-    scale = penalty_scale(sums.moments, encoder.columns, spec) if "aliased" in spec else None
+    scale = penalty_for(sums.moments, encoder.columns, spec).ridge.sqrt().hi if "aliased" in spec else None
     return Problem(
         *working_moments(sums.moments, encoder.columns.layout), sums.row_counts.n, norm_scale=scale
     )
@@ -125,4 +127,6 @@ def unpenalised(
     return estimate
 
 
-ESTIMATOR = Estimator(accepts=WEIGHTS | ERRORS, fit=fit, models=(Ordinary,), centres_powers=True)
+ESTIMATOR = Estimator(
+    accepts=WEIGHTS | ERRORS | {"updatable"}, fit=fit, models=(Ordinary,), centres_powers=True
+)

@@ -8,8 +8,11 @@ import numpy as np
 from lsqkit.design.hypotheses import squeezed
 from lsqkit.design.protocol import Columns
 from lsqkit.errors import OptionError, suggestion
+from lsqkit.numerics.design_matrix import DesignMatrix
 from lsqkit.numerics.extended import Extended, Floats
 from lsqkit.numerics.moments import Moments
+from lsqkit.passes.dataset import Dataset
+from lsqkit.passes.gather import Gathered
 from lsqkit.solvers.penalty import Penalty
 from lsqkit.spec import Spec
 
@@ -65,3 +68,15 @@ def _named(option: str, given: Mapping[str, Any], columns: Columns) -> Iterator[
             places[name] = spelled[squeezed(name)]
     for name in sorted(given, key=lambda name: -len(places[name])):
         yield slice(places[name].start, places[name].stop), given[name]
+
+
+def design_matrix(gathered: Gathered, spec: Spec) -> tuple[DesignMatrix, Penalty]:
+    """With the penalty on its terms, standardized if that was asked for."""
+    penalty, layout = penalty_of(gathered.encoder.columns, spec), gathered.encoder.columns.layout
+    matrix = DesignMatrix(gathered.rows, gathered.summary, layout, bool(layout.intercept and penalty.free[0]))
+    return matrix, penalty.standardized(matrix.deviations()) if spec["standardize"] else penalty
+
+
+def check_held_out_clusters(dataset: Dataset, spec: Spec) -> None:
+    if dataset.encoder.row_options.cluster is not None and not spec.automatic:
+        raise OptionError('Under a penalty, cluster= only says which rows "auto" holds out together.')

@@ -1,41 +1,40 @@
-"""All the ridge fits of one design: its spectrum, and its leave-one-out errors at any penalties."""
+"""All the ridge fits of one design: the solver for its rows, and the held-out errors at any penalties."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
+from itertools import compress
 
 import numpy as np
 
 from lsqkit import limits
-from lsqkit.errors import LimitError, OptionError, SolveError
-from lsqkit.estimators.base import summed
+from lsqkit.design.protocol import Columns
+from lsqkit.errors import LimitError, OptionError, listing
+from lsqkit.estimators.base import Summed, solved
 from lsqkit.estimators.ordinary import unpenalised
-from lsqkit.estimators.ridge_problem import SummedProblem, row_problem
+from lsqkit.estimators.penalties import design_matrix, penalty_for
 from lsqkit.model.penalised import Trace
+from lsqkit.numerics.cholesky import factorize
 from lsqkit.numerics.extended import Extended, Floats, Indices
-from lsqkit.numerics.threads import one_blas_thread
-from lsqkit.numerics.working_columns import WorkingColumns
+from lsqkit.numerics.moments import Moments, accumulate
+from lsqkit.numerics.summary import deviations_of, power_sums
+from lsqkit.numerics.working_columns import WorkingColumns, working_moments
 from lsqkit.options.values import Auto
 from lsqkit.passes.clusters import held_out_errors
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
-from lsqkit.passes.gather import Gathered, gather
+from lsqkit.passes.gather import Gathered
 from lsqkit.passes.learning import learned
 from lsqkit.passes.row_counts import RowCounts
 from lsqkit.solvers import search
-from lsqkit.solvers.dual import Decomposed, Wide, decompose
-from lsqkit.solvers.holdout import Components, Rotation, Trials, cluster_errors, compressed, row_errors
-from lsqkit.solvers.shrinkage import residuals_of
-from lsqkit.solvers.solve import Estimate, solve
-from lsqkit.solvers.spectrum import Spectrum, tall_spectrum
+from lsqkit.solvers.choice import Method, Plan
+from lsqkit.solvers.dual import DualSolver
+from lsqkit.solvers.iterative import IterativeSolver
+from lsqkit.solvers.problem import Problem, data_error
+from lsqkit.solvers.ridge import Holdout, Solver
+from lsqkit.solvers.ridge_moments import MomentSolver
+from lsqkit.solvers.spectrum import Spectrum
 from lsqkit.spec import Spec
-
-TOO_LARGE = f"more than {limits.WIDE_ROWS:,} rows and {limits.COLUMNS:,} columns"
-# From this many outputs and products on, only the promising penalties are tried for each output.
-_MANY_OUTPUTS, _MANY_PRODUCTS = 16, 1e9
-# An aliased column is left out of a path only if it is known to be this near the others, for its size.
-_TRULY_ALIASED = 1e-10
 
 
 @dataclass(frozen=True)
@@ -50,7 +49,14 @@ class RidgePath:
     working_columns: WorkingColumns
     scale: Floats
     spectrum: Spectrum
-    holdout: search.Holdout
+    holdout: Holdout
+    screened: bool
+
+    @staticmethod
+    def of(data: Summed | Gathered, solver: Solver, spec: Spec, plan: Plan) -> "RidgePath":
+        spectrum, holdout = solver.path(spec["ridge"].least)
+        columns, scale = solver.working_columns, solver.penalty.scale.hi
+        return RidgePath(data.encoder, data.row_counts, columns, scale, spectrum, holdout, plan.screened)
 
     def traces(self, outputs: Sequence[int], given: Floats | None, also: Floats) -> Iterator[Trace]:
         """At the penalties `given`, or else on the spectrum's grid and at `also`."""
@@ -79,14 +85,13 @@ class RidgePath:
         unit, clustered = self.spectrum.unit, self.encoder.row_options.cluster is not None
         ridges = self.spectrum.grid() if auto.candidates is None else np.unique(auto.candidates)
         outputs, guess = np.arange(len(unit)), self._gcv(ridges)
-        products = guess.size * self.row_counts.read * len(self.spectrum.values)
-        if clustered or auto.shared or len(unit) < _MANY_OUTPUTS or products < _MANY_PRODUCTS:
+        if clustered or auto.shared or not self.screened:
             errors = search.errors_at(ridges, outputs, self.holdout)
         else:
-            errors = search.errors_near_dips(ridges, guess, self.holdout)
+            errors = search.errors_near_dips(ridges, guess, self.holdout, between=auto.candidates is None)
 
         if auto.candidates is None:
-            chosen, least = search.lowest(ridges, search.filled(errors, guess), self.holdout)
+            chosen, least = search.lowest(ridges, errors, self.holdout)
         else:
             scores = (errors @ (unit / unit.max()) ** 2)[:, None] if auto.shared else errors
             best = np.broadcast_to(np.nan_to_num(scores, nan=np.inf).argmin(axis=0), len(unit))
@@ -96,90 +101,79 @@ class RidgePath:
                 f'ridge="auto" needs at least 2 {"clusters" if clustered else "rows"} to hold out, '
                 "and none of them may alone decide an unpenalised term."
             )
-        flat = auto.candidates is None and (chosen == ridges[-1]).any()
-        notes = ("The largest penalty tried did best: the terms do not help to predict.",) if flat else ()
+        names, notes = self.encoder.design.outputs, tuple[str, ...]()
+        if auto.candidates is None and (flat := list(compress(names, chosen == ridges[-1]))):
+            whose = (
+                f" {len(flat):,} of the {len(names):,} outputs ({listing(flat)})" if len(names) > 1 else ""
+            )
+            notes = (f"The largest penalty tried did best: the terms do not help to predict{whose}.",)
         return chosen, np.sqrt(least / self.row_counts.n) * unit, notes
 
 
 def ridge_fits(dataset: Dataset, spec: Spec) -> RidgePath:
-    """By whichever route suits the design's shape."""
-    encoder = learned(dataset.encoder, dataset.passes, centre_powers=False)
-    if gathered := gather(encoder, dataset.passes):
-        return wide_path(gathered, decomposed(gathered, spec))
-    try:
-        dataset, sums = summed(replace(dataset, encoder=encoder), spec)
-    except LimitError as error:
-        raise LimitError(f"A ridge path needs leverages, which cannot be found with {TOO_LARGE}.") from error
-    problem = SummedProblem.of(sums.moments, sums.row_counts.n, dataset.encoder.columns, spec)
-    return tall_path(dataset, sums.row_counts, problem, spec["ridge"].least)
-
-
-def tall_path(dataset: Dataset, row_counts: RowCounts, problem: SummedProblem, least: float) -> RidgePath:
-    """For penalties from `least` up."""
-    base, estimate = _least_penalised(dataset, row_counts, problem, least)
-    solution = estimate.solution
-    if base:
-        ridges = np.full(len(solution.residuals.norm), base)
-        residuals = residuals_of(problem.plain, solution.working, problem.penalty, ridges, dataset.total)
-        solution = replace(solution, residuals=residuals)
-    spectrum, whitening = tall_spectrum(estimate.factorization, problem.scale, solution.residuals.norm, base)
-    rotation = Rotation.of(estimate.factorization, solution, spectrum, whitening)
-
-    def holdout(ridges: Floats, outputs: Indices) -> Floats:
-        trials = Trials.of(spectrum, ridges, outputs)
-        if dataset.encoder.row_options.cluster is None:
-            with one_blas_thread():
-                return dataset.total(partial(rotation.errors, trials), "Cross-validating")
-        return held_out_errors(dataset, rotation, trials)
-
-    return RidgePath(
-        dataset.encoder, row_counts, problem.plain.working_columns, problem.form.scale.hi, spectrum, holdout
+    """For a design whose bases are still to be learned."""
+    dataset = dataset.encoded_by(learned(dataset.encoder, dataset.passes, centre_powers=False))
+    return solved(
+        dataset, spec, lambda data, plan: RidgePath.of(data, solver_for(data, spec, plan), spec, plan)
     )
 
 
-def _least_penalised(
-    dataset: Dataset, row_counts: RowCounts, problem: SummedProblem, least: float
-) -> tuple[float, Estimate]:
-    """The fit that a path starts from. It has no penalty, unless the columns are too alike for that."""
-    norms, scale = problem.plain.moments.norms[: len(problem.scale)], problem.scale
-    with suppress(SolveError):
-        estimate = unpenalised(problem.plain, row_counts, dataset)
-        cholesky = estimate.factorization.cholesky
-        if (cholesky.kept | (norms == 0) | (cholesky.tolerance <= _TRULY_ALIASED * norms)).all():
-            return 0.0, estimate
-    sizes = (norms[scale > 0] / scale[scale > 0]) ** 2
-    bases = (
-        [least]
-        if least
-        else 1e-20 * np.geomspace(sizes[sizes > 0].min(initial=1.0), sizes.max(initial=1.0), 4)
+def solver_for(data: Summed | Gathered, spec: Spec, plan: Plan) -> Solver:
+    """Refuses unpenalised terms that depend on each other."""
+    columns = data.encoder.columns
+    if isinstance(data, Summed):
+        dataset, moments = data.dataset, data.sums.moments
+        solver = moment_solver(data.encoder, moments, data.row_counts, spec, plan, dataset)
+        if spec["standardize"] and moments.rounded:
+            # The rounding of float64 sums would pass into the penalty.
+            exact = deviations_of(dataset.total(partial(power_sums, moments.shift)))
+            solver.penalty = solver.penalty.standardized(exact[columns.layout.positions])
+        return solver
+
+    matrix, penalty = design_matrix(data, spec)
+    free = np.flatnonzero(penalty.factor == 0)
+    if len(free) > limits.COLUMNS:
+        raise LimitError(
+            f"penalty_factor= leaves {len(free):,} terms free, past the limit of {limits.COLUMNS:,}."
+        )
+    if len(free) > matrix.centred:
+        rows, layout = matrix.select(free)
+        moments, working_columns = working_moments(accumulate(rows, False)[0], layout, matrix.centred)
+        _check_free(moments, data_error(moments, working_columns), free, columns)
+    if plan.method is Method.DUAL:
+        return DualSolver(matrix, penalty, spec.output_products, data.clusters)
+    return IterativeSolver(matrix, penalty, spec.output_products, plan.most_steps)
+
+
+def moment_solver(
+    encoder: Encoder, moments: Moments, row_counts: RowCounts, spec: Spec, plan: Plan, dataset: Dataset | None
+) -> MomentSolver:
+    """Without the dataset, the rows cannot be read again to choose a penalty or to refine a solution."""
+    columns, extent = encoder.columns, row_counts.extent
+    working, working_columns = working_moments(moments, columns.layout, not spec["penalize_intercept"])
+    penalty = penalty_for(moments, columns, spec)
+    free = np.flatnonzero(penalty.factor == 0)
+    if columns.layout.positions[free].any():
+        _check_free(working.select(free), data_error(working, working_columns)[free], free, columns)
+    constant = np.zeros(len(penalty.factor), bool)
+    if encoder.design.is_plain and extent is not None and columns.layout.intercept and penalty.free[0]:
+        constant[1:] = (extent[0] == extent[1]) & (np.abs(extent[0]) < 2**53)
+    return MomentSolver(
+        Problem(working, working_columns, row_counts.n),
+        penalty,
+        plan.spectral,
+        constant,
+        unpenalised=partial(unpenalised, row_counts=row_counts, dataset=dataset),
+        revisit=dataset.total if dataset else None,
+        by_cluster=partial(held_out_errors, dataset)
+        if dataset and dataset.encoder.row_options.cluster
+        else None,
     )
-    for base in bases[:-1]:
-        with suppress(SolveError):
-            return base, solve(problem.at(base), dataset.total)
-    return bases[-1], solve(problem.at(bases[-1]), dataset.total)
 
 
-def decomposed(gathered: Gathered, spec: Spec) -> Decomposed:
-    """For the penalties that "auto" may choose."""
-    return decompose(Wide.of(row_problem(gathered, spec)), spec["ridge"].least)
-
-
-def wide_path(gathered: Gathered, dual: Decomposed) -> RidgePath:
-    """The held-out errors need no further pass."""
-    spectrum, problem = dual.spectrum(), dual.wide.problem
-    left, no_residuals = np.hstack([dual.wide.basis, dual.left]), np.zeros_like(dual.wide.outputs)
-
-    def holdout(ridges: Floats, outputs: Indices) -> Floats:
-        trials = Trials.of(spectrum, ridges, outputs)
-        if gathered.clusters is None:
-            return row_errors(Components.of_square(left, no_residuals, problem.rows), trials)
-        return cluster_errors(*compressed(np.hstack([left, no_residuals]), gathered.clusters), trials)
-
-    return RidgePath(
-        gathered.encoder,
-        gathered.row_counts,
-        problem.working_columns,
-        problem.form.scale.hi,
-        spectrum,
-        holdout,
-    )
+def _check_free(moments: Moments, rounding: Floats, free: Indices, columns: Columns) -> None:
+    if not (kept := factorize(moments, rounding).kept).all():
+        raise OptionError(
+            f"penalty_factor= leaves {listing(columns.names[k] for k in free[~kept])} without a penalty, "
+            "but the other free terms explain it, so nothing decides its coefficient. Penalise it."
+        )

@@ -9,7 +9,7 @@ import numpy as np
 from lsqkit.covariance import classical
 from lsqkit.design.formula import FormulaDesign
 from lsqkit.errors import SolveError
-from lsqkit.estimators import ordinary, tall_ridge
+from lsqkit.estimators import ordinary, ridge
 from lsqkit.many.group_keys import GroupKeys
 from lsqkit.many.problems import stack_of
 from lsqkit.model import Model, Sandwich, notes
@@ -82,8 +82,8 @@ class GroupModel:
         if not self.records[self.places[group]].any():
             raise SolveError("This group has no fit: it has no usable rows, or they could not be solved.")
         encoder = replace(self.encoder, row_options=replace(self.encoder.row_options, by=()))
-        estimator = tall_ridge if "ridge" in self.spec else ordinary
-        model: Model = estimator.from_sums(encoder, self._sums(group), self.spec, dataset=None)
+        estimator = ridge if "ridge" in self.spec else ordinary
+        model: Model = estimator.from_sums(encoder, self._sums(group), self.spec)
         residuals = replace(model.solution.residuals, norm=self.solved.residual[group].copy())
         model = replace(model, solution=replace(model.solution, residuals=residuals))
         if isinstance(model, ordinary.Ordinary):

@@ -18,7 +18,8 @@ from lsqkit.design.levels import Levels, united
 from lsqkit.design.parser import parse_formula
 from lsqkit.errors import FormulaError, LimitError, OptionError, SolveError
 from lsqkit.estimators import choose_estimator
-from lsqkit.estimators.base import check_held_out_clusters, check_terms
+from lsqkit.estimators.base import check_terms
+from lsqkit.estimators.penalties import check_held_out_clusters
 from lsqkit.fitting import fit_model
 from lsqkit.inputs.datasets import from_formulas
 from lsqkit.inputs.tables import opened

@@ -12,7 +12,7 @@ from functools import partial
 import numpy as np
 
 from lsqkit.batch import Batch
-from lsqkit.estimators.ridge_model import Ridge
+from lsqkit.estimators.ridge import Ridge
 from lsqkit.many.problems import fit_alone, in_memory
 from lsqkit.model import Model, Unbiased
 from lsqkit.numerics.extended import ROUNDING, Extended, Floats, Indices, Mask, column_norms, side_by_side

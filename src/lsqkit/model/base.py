@@ -52,10 +52,6 @@ class Model(ABC):
     def outputs(self) -> tuple[str, ...]:
         return self.encoder.design.outputs
 
-    def finished(self) -> "Model":
-        """With any work that it put off done, so that it needs no rows."""
-        return self
-
     def known_rank(self) -> int | None:
         """The rank to report, which some kinds work out only when they are asked."""
         return self.rank

@@ -8,8 +8,9 @@ from typing import Any, Protocol
 import numpy as np
 
 from lsqkit.model.base import Model
-from lsqkit.model.saved import Saved
+from lsqkit.model.saved import Saved, moments_fields
 from lsqkit.numerics.extended import Floats, Indices
+from lsqkit.numerics.moments import Moments
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.row_counts import RowCounts
 
@@ -56,7 +57,7 @@ class PenaltyPath(Protocol):
 class Penalised(Model):
     """For each output: the penalties, the effective degrees of freedom, and the norm of y that R² refers to.
 
-    The penalties act on scale · β. `df` is None where it would cost far more than the fit.
+    The penalties act on scale · β. `df` is None past a limit, and `moments` if the fit cannot `update`.
     """
 
     ridge: Floats
@@ -64,6 +65,7 @@ class Penalised(Model):
     df: Floats | None
     total: Floats
     scale: Floats
+    moments: Moments | None
 
     @property
     def df_model(self) -> Floats:
@@ -75,6 +77,11 @@ class Penalised(Model):
     @abstractmethod
     def path(self, dataset: Dataset) -> PenaltyPath:
         """The same fit at any other penalty, from its rows."""
+
+    def need_of_old_rows(self) -> str | None:
+        if (cause := super().need_of_old_rows()) or self.moments is not None:
+            return cause
+        return f"this fit ({self.title.lower()}) keeps no sums of them without updatable=True"
 
     def shares(self) -> tuple[Floats, Floats]:
         unexplained = (self.solution.residuals.norm / self.total) ** 2
@@ -98,9 +105,13 @@ class Penalised(Model):
             "df": self.df_model,
             "total": self.total,
             "scale": self.scale,
+            **({"moments": None} if self.moments is None else moments_fields(self.moments)),
         }
 
     @classmethod
     def restored_fields(cls, saved: Saved) -> dict[str, Any]:
         by_output = {name: saved.array(name, saved.m) for name in ("ridge", "lasso", "df", "total")}
-        return by_output | {"scale": saved.array("scale", saved.p)}
+        return by_output | {
+            "scale": saved.array("scale", saved.p),
+            "moments": saved.fields["moments"] and saved.moments(),
+        }

@@ -40,10 +40,6 @@ def moments_fields(moments: Moments) -> dict[str, Any]:
     }
 
 
-def root_fields(root: Extended) -> dict[str, Any]:
-    return {"root": root, "root_rows": len(root)}
-
-
 def factorization_fields(factorization: Factorization) -> dict[str, Any]:
     cholesky = factorization.cholesky
     fields = {
@@ -99,6 +95,8 @@ class Saved:
         return unpacked_extended(self.fields[name], shape)
 
     def moments(self) -> Moments:
+        if isinstance(migrated := self.fields["moments"], Moments):
+            return migrated
         part = self.part("moments")
         width = self.working_columns.layout.width
         size = width + self.m
@@ -107,11 +105,6 @@ class Saved:
         squares = part.extended("squares", size)
         rounded = bool(part.fields.get("rounded"))
         return Moments(gram, squares, part.array("shift", size), exponent, self.m, rounded)
-
-    def root(self) -> Extended:
-        """Of the moments of fewer rows than columns."""
-        width = self.working_columns.layout.width
-        return self.extended("root", min(int(self.fields["root_rows"]), width), width + self.m)
 
     def factorization(self) -> Factorization:
         part = self.part("factorization")

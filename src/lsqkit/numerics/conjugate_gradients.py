@@ -1,8 +1,9 @@
 """Preconditioned conjugate gradients for A x = b, with A symmetric and positive semidefinite.
 
-This is the flexible form (Notay, 2000): each direction is made A-orthogonal to the one before it, so the
-preconditioner may itself be an iteration. The recurrence drifts from the true residual by rounding, so a
-caller that vouches for digits measures the residual afresh.
+The method is Hestenes and Stiefel's (1952). Its flexible form (Notay, 2000) makes each direction A-orthogonal
+to the one before it, so that the preconditioner may itself be an iteration, but it stalls sooner where A is
+nearly singular. The recurrence drifts from the true residual by rounding, so a caller that vouches for digits
+measures the residual afresh.
 """
 
 from collections.abc import Callable, Iterator
@@ -23,7 +24,12 @@ class Progress(NamedTuple):
 
 
 def conjugate_gradients(
-    product: Operator, precondition: Operator, solution: Floats, residual: Floats, active: Mask | None = None
+    product: Operator,
+    precondition: Operator,
+    solution: Floats,
+    residual: Floats,
+    active: Mask | None = None,
+    flexible: bool = True,
 ) -> Iterator[Progress]:
     """Improves `solution` and its `residual` b − A x in place, for as long as the caller iterates.
 
@@ -31,24 +37,25 @@ def conjugate_gradients(
     A column stops when the caller clears its entry in `active`, or when A has no curvature left along it.
     """
     active = np.ones(residual.shape[1:], bool) if active is None else active
-    direction = image = np.zeros_like(residual)
-    curvature, gained = np.ones(active.shape), np.zeros(active.shape)
+    direction, image, scaled = np.zeros((3, *residual.shape))
+    curvature = squares = np.ones(active.shape)
+    gained = np.zeros(active.shape)
 
     def ratio(numerator: Floats, denominator: Floats) -> Floats:
         return np.divide(numerator, denominator, out=np.zeros(active.shape), where=active)
 
     while active.any():
         step = precondition(residual)
-        squares = _dots(residual, step)
+        before, squares = squares, _dots(residual, step)
         yield Progress(squares, gained)
-        direction = direction * -ratio(_dots(step, image), curvature)
+        direction *= -ratio(_dots(step, image), curvature) if flexible else ratio(squares, before)
         direction += step
         image = product(direction)
         curvature = _dots(direction, image)
         active &= curvature > 0
         length = ratio(squares, curvature)
-        solution += direction * length
-        residual -= image * length
+        solution += np.multiply(direction, length, out=scaled)
+        residual -= np.multiply(image, length, out=scaled)
         gained = length * squares
 
 

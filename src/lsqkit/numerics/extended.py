@@ -16,6 +16,8 @@ Mask: TypeAlias = NDArray[np.bool_]
 Operand: TypeAlias = "Extended | NDArray[Any] | float"
 
 ROUNDING = 2.0**-53
+# The error of a product in extended precision, relative to the sizes of its terms.
+PRODUCT_ERROR = 1e-30
 # So many numbers stay in the cache between the steps of a calculation.
 CACHED_CELLS = 1 << 16
 _ADD, _SUBTRACT, _MULTIPLY, _DIVIDE, _SQRT = range(5)

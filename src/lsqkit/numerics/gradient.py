@@ -12,8 +12,6 @@ from lsqkit.numerics.rows import Rows
 from lsqkit.numerics.threads import Share, in_parallel, part_of
 from lsqkit.numerics.working_columns import Projection
 
-# The error of a residual or of a sum, relative to the sizes of its terms.
-GRADIENT_ERROR = 1e-30
 # The kernel keeps 128 bytes for each column and output, which should stay in the cache.
 _OUTPUTS_AT_ONCE = 8
 # From this many outputs on, two matrix products are quicker than that kernel.

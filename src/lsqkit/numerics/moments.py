@@ -263,3 +263,31 @@ def design_moments(matrix: Extended) -> Moments:
     """Of a matrix's columns alone, unshifted, with an output of zeros."""
     moments = accumulate(Rows(len(matrix), (matrix,), None, Extended(np.zeros((len(matrix), 1)))))[0]
     return moments.unshifted().select(np.arange(1, moments.width))
+
+
+class TooHard(SolveError):
+    """A quick solver cannot vouch for its answer, so a more careful one should take over if there is any."""
+
+
+def central_shift(rows: Rows) -> Floats:
+    """For the dense columns and the outputs of a sample of rows: the mean, or 0 if that is near enough."""
+    values = np.column_stack([np.zeros(rows.size), *(part.hi for part in rows.dense), rows.observed.hi])
+    with np.errstate(all="ignore"):
+        mean = values[0] + (values - values[0]).mean(axis=0)  # exact for a constant column
+        return np.where(np.abs(mean) > values.std(axis=0) / 2, mean, 0.0)
+
+
+def accumulate_rounded(rows: Rows, shift: Floats, output_products: bool) -> tuple[Moments, Floats]:
+    """As `accumulate`, with a `central_shift`. The extent gains a third row: each column's greatest w z²."""
+    leading, outputs, sparse = rows.leading, rows.observed.shape[1], rows.sparse
+    shift = np.insert(shift, leading, np.zeros(sparse.width if sparse else 0))
+    size, weights = len(shift), None if rows.weights is None else np.ascontiguousarray(rows.weights)
+    gram, squares = np.zeros((1, size if output_products else size - outputs, size)), np.zeros((1, size))
+    extent = np.empty((3, leading + outputs))
+    add_up(rows, weights, np.ones(size), shift, gram, squares, extent)
+    if not np.isfinite(squares).all():
+        raise NotFinite
+    moments = Moments(
+        Extended(*gram), Extended(*squares), shift, np.zeros(size, np.int64), outputs, rounded=True
+    )
+    return moments, extent[:, 1:leading]

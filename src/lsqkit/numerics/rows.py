@@ -94,46 +94,9 @@ class Sparse:
         """total += self' @ matrix, likewise."""
         _kernel.sparse_multiply(self.arrays, matrix.hi, matrix.lo, total.hi, total.lo, transposed=True)
 
-    def add_normal_product(
-        self,
-        total: Floats,
-        vector: Floats,
-        weights: Floats | None,
-        *,
-        constant: float = 0.0,
-        fitted: Floats | None = None,
-    ) -> float:
-        """In float64 and one pass: total += self' @ f for f = W (constant + fitted + self @ vector).
-
-        `fitted` becomes f, and its sum is returned.
-        """
-        return _kernel.sparse_normal(
-            self.arrays, weights, vector, constant, fitted, total, np.empty((self.width, 2))
-        )
-
-    def column_lengths(self) -> NDArray[np.int64]:
-        """How many entries each column has."""
-        lengths = np.zeros(self.width, np.int64)
-        self._move_entries(lengths, None, None)
-        return lengths
-
-    def transposed(self, lengths: NDArray[np.int64], order: Indices | slice = slice(None)) -> "Sparse":
-        """The columns in that order as rows, without their low parts, given the `column_lengths`."""
-        starts, places = np.zeros(self.width + 1, np.int64), np.empty(self.width, np.int64)
-        np.cumsum(lengths[order], out=starts[1:])
-        places[order] = starts[:-1]
-        indices, values = np.empty(starts[-1], np.int32), np.empty(starts[-1])
-        self._move_entries(places, indices, values)
-        return Sparse(starts, indices, Extended(values), len(self.starts) - 1)
-
-    def _move_entries(
-        self, places: NDArray[np.int64], indices: NDArray[np.int32] | None, values: Floats | None
-    ) -> None:
-        def move(share: Share) -> None:
-            columns = part_of(self.width, share)
-            _kernel.sparse_transpose(self.arrays, columns.start, columns.stop, places, indices, values)
-
-        in_parallel(move, len(self.indices))
+    def add_normal_product(self, total: Floats, vector: Floats, weights: Floats, fitted: Floats) -> None:
+        """In one pass in float64: fitted = W (fitted + self @ vector), then total += self' @ fitted."""
+        _kernel.sparse_normal(self.arrays, weights, vector, fitted, total, np.empty((self.width, 2)))
 
     @cached_property
     def arrays(self) -> "_kernel.SparseArrays":

@@ -6,13 +6,20 @@ from functools import cached_property
 
 import numpy as np
 
-from lsqkit.numerics.extended import Extended, Floats, column_norms, column_products, side_by_side
-from lsqkit.numerics.moments import Moments
+from lsqkit.numerics.extended import Extended, Floats, Mask, column_norms, column_products, side_by_side
+from lsqkit.numerics.moments import SUM_ERROR, Moments
 from lsqkit.numerics.rows import Rows
 from lsqkit.numerics.working_columns import Projection, WorkingColumns
 
 MOST_DIGITS = 15.0
+# A solver that leaves fewer digits reads the rows again, or turns to a more careful method, if it can.
+ENOUGH_DIGITS = 13
 SMALLEST = 5e-324
+
+
+def lacks_digits(error: Floats, size: Floats) -> Mask:
+    """The outputs, in columns, with an entry whose error leaves its size fewer than `ENOUGH_DIGITS`."""
+    return ~np.asarray((error <= 10.0**-ENOUGH_DIGITS * np.abs(size)).all(axis=0))
 
 
 @dataclass(frozen=True)
@@ -39,6 +46,10 @@ class Residuals:
         return Residuals.of(
             residuals if weights is None else residuals * np.sqrt(weights)[:, None], correlated
         )
+
+    def have_cancelled(self, size: Floats) -> Mask:
+        """The outputs whose norm would lack digits if it came from the moments, given ‖y‖ + Σ |β| ‖z‖."""
+        return ~np.asarray(self.norm >= (SUM_ERROR * 10.0**ENOUGH_DIGITS) ** 0.5 * size)
 
     def __add__(self, other: "Residuals") -> "Residuals":
         """Of both sets of rows together."""
@@ -88,13 +99,17 @@ def cosines(products: Floats | None, norm: Floats) -> Floats | None:
 
 @dataclass(frozen=True)
 class Solution:
-    """`working` keeps its low parts, as predictions cancel. `coef` and `error` are the user's, (p, m)."""
+    """`working` keeps its low parts, as predictions cancel. `coef` and `error` are the user's, (p, m).
+
+    `method` names the solver that found it.
+    """
 
     working_columns: WorkingColumns
     working: Extended
     coef: Floats
     error: Floats
     residuals: Residuals
+    method: str = "Cholesky in extended precision"
 
     @cached_property
     def predict(self) -> Projection:

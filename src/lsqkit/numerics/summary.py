@@ -1,9 +1,11 @@
-"""What one pass in float64 can say of each column: its Σ w x and Σ w x², its least and its greatest value."""
+"""Each column's own sums: Σ w x and Σ w x², its least and greatest value, and its standard deviation."""
+
+from dataclasses import replace
 
 import numpy as np
 
 from lsqkit import _kernel
-from lsqkit.numerics.extended import Floats, side_by_side
+from lsqkit.numerics.extended import Extended, Floats, side_by_side
 from lsqkit.numerics.rows import Rows, Sparse
 from lsqkit.numerics.threads import Share, in_parallel, part_of
 
@@ -58,3 +60,26 @@ def _add_sparse(running: Floats, sparse: Sparse, weights: Floats | None) -> None
     has_zero = running[:, 0] < rows
     np.minimum(least, 0.0, out=least, where=has_zero)
     np.maximum(greatest, 0.0, out=greatest, where=has_zero)
+
+
+def deviations(rows: Rows) -> Extended:
+    """The weighted standard deviation, over n, of each column of rows with one dense matrix."""
+    return deviations_of(power_sums(np.concatenate([[0.0], rows.dense[0].hi[0]]), rows))
+
+
+def power_sums(origin: Floats, rows: Rows) -> Extended:
+    """(columns, 2): Σ w z and Σ w z² in extended precision, with the dense columns less their `origin`."""
+    dense = (side_by_side(rows.dense) - origin[1 : rows.leading],) if rows.dense else ()
+    squared = replace(rows, dense=tuple(part**2 for part in dense))
+    if rows.sparse is not None and rows.sparse.values is not None:
+        squared = replace(squared, sparse=replace(rows.sparse, values=rows.sparse.values**2))
+    weights = Extended(np.ones((rows.size, 1)) if rows.weights is None else rows.weights[:, None])
+    both = replace(rows, dense=dense), squared
+    return side_by_side([each.transposed_times(weights, np.zeros(rows.leading)) for each in both])
+
+
+def deviations_of(sums: Extended) -> Extended:
+    """The columns' standard deviations, from their `power_sums`."""
+    mean, square = (sums[:, k] / sums[0, :1] for k in (0, 1))
+    variance = square - mean**2
+    return (variance * (variance.hi > 1e-27 * square.hi)).sqrt()

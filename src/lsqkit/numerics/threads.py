@@ -11,8 +11,12 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cache, lru_cache
+from functools import cache, lru_cache, reduce
+from operator import iadd
 from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
 
 S = TypeVar("S")
 T = TypeVar("T")
@@ -47,6 +51,28 @@ def each_in_parallel(task: Callable[[S], T], items: Sequence[S], products: int =
         return list(map(task, items))
     with one_blas_thread():
         return _shared(task, items, min(len(items), cores()))
+
+
+def matmul(a: NDArray[np.float64], b: NDArray[np.float64]) -> NDArray[np.float64]:
+    """a @ b, shared among the pool while BLAS is held to one thread. Each of its columns is contiguous."""
+    product = np.empty((b.shape[1], len(a)))
+
+    def fill(share: Share) -> None:
+        rows = part_of(len(a), share)
+        np.matmul(b.T, a[rows].T, out=product[:, rows])
+
+    in_parallel(fill, a.size * (b.shape[1] + 4) // 16 if _holders else 0)
+    return product.T
+
+
+def cross_products(matrix: NDArray[np.float64]) -> NDArray[np.float64]:
+    """matrix' @ matrix, likewise."""
+
+    def of(share: Share) -> NDArray[np.float64]:
+        rows = matrix[part_of(len(matrix), share)]
+        return rows.T @ rows
+
+    return reduce(iadd, in_parallel(of, matrix.size * matrix.shape[1] // 64 if _holders else 0))
 
 
 def part_of(count: int, share: Share) -> slice:

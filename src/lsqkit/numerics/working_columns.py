@@ -50,6 +50,14 @@ class Layout:
             else self.positions
         )
 
+    def spread(self, values: Floats) -> Floats:
+        """From a number for each term to one for each column of `Rows`. It may be the same array."""
+        if len(values) == self.width and isinstance(self.places, slice):
+            return values
+        spread = np.zeros(self.width)
+        spread[self.places] = values
+        return spread
+
 
 @dataclass(frozen=True)
 class WorkingColumns:

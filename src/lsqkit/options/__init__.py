@@ -184,6 +184,7 @@ class Fitting(Grouping, LassoPaths, Comparing, total=False):
         ArrayLike | None,
         Option("The known covariance between outputs.", "4,1;1,2", flags.matrix, values.noise_covariance),
     ]
+    updatable: Annotated[bool, _switch("Keep the sums that update() needs, which may reveal rows.")]
     residual_cov: Annotated[bool, _switch("Keep the covariance of 200 or more outputs.")]
     aliased: Annotated[str, _choice("Drop aliased terms, or take the least norm.", "drop", "min_norm")]
 

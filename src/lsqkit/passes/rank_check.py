@@ -18,7 +18,7 @@ from lsqkit.numerics.rows import Rows
 from lsqkit.numerics.working_columns import Layout, working_moments
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.row_counts import RowCounts
-from lsqkit.solvers.solve import Problem, data_error
+from lsqkit.solvers.problem import Problem, data_error
 
 _SAMPLE_ROWS = 500
 # Past the median, so that a column of which half is rounded zeros is typified by the other half.

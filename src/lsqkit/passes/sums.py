@@ -16,8 +16,7 @@ from lsqkit.design.levels import Levels, united
 from lsqkit.design.protocol import Design
 from lsqkit.errors import DataError, LimitError, SolveError
 from lsqkit.numerics.extended import Floats
-from lsqkit.numerics.moments import Moments, NotFinite, accumulate
-from lsqkit.numerics.rounded import TooHard, accumulate_rounded
+from lsqkit.numerics.moments import Moments, NotFinite, TooHard, accumulate, accumulate_rounded
 from lsqkit.numerics.rows import Rows
 from lsqkit.passes.encoder import Encoder, Sample
 from lsqkit.passes.executors import Passes
@@ -52,7 +51,7 @@ def check_width(design: Design, levels: Levels, most: int = limits.COLUMNS) -> i
         raise LimitError(
             f"{message} {name} has at least {count:,} levels: is it an ID column, used as a factor?"
         )
-    raise LimitError(f"{message} With ridge= or lasso=, there can be more.")
+    raise LimitError(f"{message} With ridge= or lasso=, and without updatable=, there can be more.")
 
 
 @dataclass(frozen=True)

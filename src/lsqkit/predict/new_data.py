@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,11 +19,13 @@ from lsqkit.inputs.datasets import array_scan
 from lsqkit.inputs.lags import stored_roles, with_lags
 from lsqkit.inputs.row_options import row_options_of, with_expressions
 from lsqkit.inputs.tables import opened, table_passes
+from lsqkit.model.base import Model
 from lsqkit.options import READING
+from lsqkit.options.values import is_number
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
 from lsqkit.passes.executors import Passes
-from lsqkit.passes.row_options import RowOptions, array_key
+from lsqkit.passes.row_options import PRECISIONS, RowOptions, array_key
 
 if TYPE_CHECKING:
     from lsqkit.data import Source
@@ -42,12 +45,14 @@ INTERVALS = Needs(outputs=False, optional=("weights", "sigma"))
 DIAGNOSING = Needs(
     outputs=True, required=("weights", "sigma"), optional=("counts", "cluster", "time", "unit", "subset")
 )
+# Each of the fit's rules applies if the rows have what it needs. So a missing output drops a row.
+AS_FITTED = Needs(outputs=False, optional=("weights", "sigma", "counts", "cluster", "time", "unit", "subset"))
 UPDATING = Needs(outputs=True, required=("weights", "sigma", "counts", "subset"))
 
 
 def new_rows(encoder: Encoder, data: Any, y: Any, options: Mapping[str, Any], needs: Needs) -> Dataset:
     """New data for a fitted encoder. An option is what the keyword says, or else what it was in the fit."""
-    design, fitted = encoder.design, encoder.row_options
+    design, fitted, as_fitted = encoder.design, encoder.row_options, needs is AS_FITTED
     source = None if isinstance(design, MatrixDesign) else opened(data, options)
     if source is not None:
         roles = _roles(encoder, needs.outputs)
@@ -56,6 +61,9 @@ def new_rows(encoder: Encoder, data: Any, y: Any, options: Mapping[str, Any], ne
                 raise OptionError("update() would need the old rows for their lags. Fit all the rows afresh.")
             needs = replace(needs, required=(*needs.required, "time", "unit"))
         source.expect(stored, every_row=not needs.outputs)
+        if as_fitted:
+            roles = _with_outputs(encoder, source, options) or roles
+            stored = stored_roles(roles)
     check_weights_match(fitted, options)
 
     options = dict(options)
@@ -75,7 +83,7 @@ def new_rows(encoder: Encoder, data: Any, y: Any, options: Mapping[str, Any], ne
         row_options, given = row_options_of(options, source.index)
         row_options = replace(with_expressions(row_options, source), by=fitted.by)
         passes = table_passes(source, stored, row_options, arrays=given, executor=options.get("executor"))
-        if needs is not UPDATING and not source.keeps_order(stored):
+        if needs is not UPDATING and not as_fitted and not source.keeps_order(stored):
             warn("This query promises no order for its rows, and so the results have none. Sort it first.")
         assert isinstance(design, FormulaDesign)
         if design.marks is not None:  # Version 1 did not save them.
@@ -84,6 +92,47 @@ def new_rows(encoder: Encoder, data: Any, y: Any, options: Mapping[str, Any], ne
     encoder = replace(encoder, row_options=row_options, trusting=False)
     dataset = Dataset(encoder, passes, may_have_totals=source is not None and options.get("skip_footer") != 0)
     return with_leverages(dataset) if needs is DIAGNOSING else dataset
+
+
+def rows_as_fitted(model: Model, data: Any, options: Mapping[str, Any]) -> Dataset:
+    """The rows that the fit's own rules would use, with the weights that it would give them.
+
+    One number as weights= or sigma= weighs those same rows equally.
+    """
+    fitted, options = model.encoder.row_options, dict(options)
+    evenly = False
+    for name in PRECISIONS:
+        if is_number(value := options.get(name)) and value > 0:
+            evenly, options[name] = True, None
+    data = opened(data, options)
+    dataset = new_rows(model.encoder, data, None, options, AS_FITTED)
+    needed = ("counts", "subset") if evenly else (*PRECISIONS, "counts", "subset")
+    # An option that was an array cannot be found in the data. That matters if these are the rows fitted.
+    lost = [name for name in needed if getattr(fitted, name) == array_key(name) and options.get(name) is None]
+    if (lost or model.spec.unclustered) and sum(
+        dataset.passes.map(attrgetter("size"), "Counting")
+    ) == model.row_counts.read:
+        if lost:
+            raise own_needed(fitted, lost[0])
+        clusters = np.zeros(model.row_counts.read)
+        clusters[list(model.spec.unclustered)] = np.nan
+        dataset = new_rows(model.encoder, data, None, options | {"cluster": clusters}, AS_FITTED)
+    return dataset.encoded_by(
+        replace(dataset.encoder, row_options=replace(dataset.encoder.row_options, evenly=evenly))
+    )
+
+
+def _with_outputs(encoder: Encoder, source: "Source", options: Mapping[str, Any]) -> dict[str, Role] | None:
+    """The roles of the outputs and the instruments too, if the source has them and can shift them."""
+    roles = _roles(encoder, outputs=True)
+    stored = stored_roles(roles)
+    try:
+        for name in stored:
+            source.resolve(name)
+    except DataError:
+        return None
+    has_time = options.get("time") is not None or has_inputs(source, encoder.row_options, "time")
+    return roles if roles == stored or has_time else None
 
 
 def _check_marks(fitted: Mapping[str, str], found: Mapping[str, str]) -> None:

@@ -1,6 +1,7 @@
 """Average slopes: the mean over some rows of the fit's derivative, or of its step between levels."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from operator import add
@@ -19,8 +20,8 @@ from lsqkit.inference.statistics import t_tests
 from lsqkit.model import Unbiased
 from lsqkit.numerics.extended import Extended, side_by_side
 from lsqkit.options.values import listed
-from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
+from lsqkit.predict.new_data import rows_as_fitted
 from lsqkit.predict.prediction import place
 from lsqkit.questions.answers import answers
 from lsqkit.questions.predictors import Predictors
@@ -29,7 +30,7 @@ from lsqkit.questions.totals import Totals, combined, design_rows
 
 @dataclass(frozen=True)
 class _Sums:
-    """`rows` holds `design_rows` summed over `n` rows, and `faults` counts those left out."""
+    """`rows` sums `design_rows` over rows of the total weight `n`, and `faults` counts those left out."""
 
     rows: Extended
     n: float
@@ -39,7 +40,7 @@ class _Sums:
         return _Sums(self.rows + other.rows, self.n + other.n, self.faults + other.faults)
 
 
-def slopes(model: Unbiased, names: Any, dataset: Dataset, level: float) -> pl.DataFrame:
+def slopes(model: Unbiased, names: Any, data: Any, options: Mapping[str, Any], level: float) -> pl.DataFrame:
     predictors = Predictors.of(model, "slopes()")
     asked = [predictors.sole_use(predictors.varied(name)) for name in listed(names)]
     if not asked:
@@ -48,6 +49,7 @@ def slopes(model: Unbiased, names: Any, dataset: Dataset, level: float) -> pl.Da
     if not labels:
         raise OptionError("slopes() needs at least 2 levels to compare.")
 
+    dataset = rows_as_fitted(model, data, options)
     sums = dataset.passes.reduce(partial(_summed, model, asked, len(labels), dataset.encoder), "Slopes")
     if sums is None or not sums.n:
         raise DataError("slopes() needs at least one row that the fit can predict.")
@@ -73,19 +75,26 @@ def _labels(predictors: Predictors, node: Node) -> list[str]:
 
 
 def _summed(model: Unbiased, asked: list[Node], count: int, encoder: Encoder, batch: Batch) -> _Sums:
-    """Over the rows that the fit can predict."""
-    placed = place(model, encoder, batch)
+    """Over the rows that the fit would use and can predict. Only a fault in the predictors is counted."""
+    sample, needed = encoder.sample(batch), encoder.design.roles(outputs=False)
+    batch, placed = sample.batch, place(model, encoder, sample.batch)
+    lacking = {
+        f"a missing value in {name}": int(rows.sum())
+        for name, rows in sample.missing.items()
+        if name in needed
+    }
+    faults = placed.faults + Counter(lacking)
     predictors = Predictors.of(model, "slopes()")
-    size, copies = placed.rows.size, placed.rows.counts
+    size, copies = placed.rows.size, placed.rows.weights
     if not size:
-        return _Sums(Extended.zeros(count, len(encoder.columns.names) + 1), 0, placed.faults)
+        return _Sums(Extended.zeros(count, len(encoder.columns.names) + 1), 0, faults)
     values = predictors.supposing(batch if size == batch.size else batch.take(placed.places), {})
     totals = Totals(encoder.levels, values, groups=np.zeros(size, np.intp), count=1, copies=copies)
     parts = [
         (_steps if node in predictors.factors else _derivative)(predictors, node, totals) for node in asked
     ]
     rows = side_by_side([part.T for part in parts]).T
-    return _Sums(rows, size if copies is None else copies.sum(), placed.faults)
+    return _Sums(rows, size if copies is None else copies.sum(), faults)
 
 
 def _derivative(predictors: Predictors, column: Node, totals: Totals) -> Extended:

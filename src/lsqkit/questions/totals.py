@@ -30,7 +30,7 @@ class Supposing(Evaluator):
 
 @dataclass(frozen=True)
 class Totals:
-    """Sums over the rows of `values`, within each of `count` groups. Each row occurs `copies` times."""
+    """Sums over the rows of `values`, within each of `count` groups. Each row has the weight `copies`."""
 
     levels: Levels
     values: Evaluator

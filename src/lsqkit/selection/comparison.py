@@ -9,7 +9,7 @@ import polars as pl
 
 from lsqkit.absorbed import with_leverages
 from lsqkit.errors import OptionError
-from lsqkit.estimators.ridge_model import Ridge
+from lsqkit.estimators.ridge import Ridge
 from lsqkit.fitting import fit_model
 from lsqkit.inference import tables
 from lsqkit.inputs.datasets import formula_list, from_formulas

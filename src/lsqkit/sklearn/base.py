@@ -109,7 +109,7 @@ class Linear(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         dataset, spec = from_arrays(
             X, y, self.fit_intercept, options, getattr(self, "feature_names_in_", None)
         )
-        return dataset, replace(spec, mainly_coefficients=True)
+        return dataset, replace(spec, coefficients_only=True)
 
     def _solve(self, X: Any, y: Any, weights: Floats | None, **penalties: Any) -> Self:
         return self._adopt(Fit(fit_model(*self._asked(X, y, self._options(weights, **penalties)))))

@@ -7,7 +7,7 @@ float32 input gives float32 coefficients and predictions. `fit_` keeps every dig
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from numbers import Integral
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
@@ -67,9 +67,11 @@ class Lasso(_Sparse):
     _: KW_ONLY
     warm_start: bool = False
 
+    l1_ratio: ClassVar[float] = 1.0
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """X is dense or sparse, and y has one column or several."""
-        (l1_ratio,) = _ratios(getattr(self, "l1_ratio", 1.0))
+        (l1_ratio,) = _ratios(self.l1_ratio)
         return self._fit_at(*self._checked(X, y, sample_weight), self.alpha, l1_ratio)
 
 
@@ -77,7 +79,7 @@ class Lasso(_Sparse):
 class ElasticNet(Lasso):
     """The share `l1_ratio` of alpha penalises ‖β‖₁, and the rest ‖β‖² / 2."""
 
-    l1_ratio: float = 0.5
+    l1_ratio: float = 0.5  # type: ignore[misc]
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

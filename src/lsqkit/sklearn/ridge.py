@@ -1,5 +1,6 @@
 """`Ridge` and `RidgeCV`"""
 
+import inspect
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
@@ -11,8 +12,9 @@ from sklearn.model_selection import check_cv
 from sklearn.utils import _safe_indexing, indexable
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 
-from lsqkit.errors import LimitError, OptionError
-from lsqkit.estimators.ridge_model import Ridge as RidgeModel
+from lsqkit.api import fit_arrays
+from lsqkit.errors import LimitError, OptionError, warn
+from lsqkit.estimators.ridge import Ridge as RidgeModel
 from lsqkit.estimators.ridge_path import ridge_fits
 from lsqkit.fitting import fit_model
 from lsqkit.numerics.extended import Extended, Floats
@@ -38,7 +40,7 @@ class Ridge(Linear):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """X is dense or sparse, and y has one column or several."""
         self._solve(*self._checked(X, y, sample_weight), ridge=penalties(self.alpha, "alpha"))
-        self.n_iter_ = 1
+        self.n_iter_, self.solver_ = 1, self.fit_.solver
         return self
 
 
@@ -47,6 +49,11 @@ class _Predicted(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
     def predict(self, X: Floats) -> Floats:
         return X
+
+
+def _takes_weights(scorer: Any) -> bool:
+    parameters = inspect.signature(getattr(scorer, "_score_func", scorer)).parameters.values()
+    return any(each.name == "sample_weight" or each.kind is each.VAR_KEYWORD for each in parameters)
 
 
 @dataclass(eq=False, repr=False)
@@ -74,6 +81,9 @@ class RidgeCV(Linear):
         for_scorer, for_splitter = {} if weights is None else {"sample_weight": weights}, {}
         if routes := routed(self, sample_weight, metadata):
             for_scorer, for_splitter = routes.scorer.score, routes.splitter.split
+        elif for_scorer and not _takes_weights(self._scorer()):
+            warn(f"scoring={self.scoring!r} takes no sample_weight, so it judges every held-out row equally.")
+            for_scorer = {}
 
         if self.store_cv_results or (self.scoring is not None and self.cv is None):
             errors = np.stack([self._loo_errors(X, y, weights, alpha) for alpha in alphas], axis=-1)
@@ -111,7 +121,7 @@ class RidgeCV(Linear):
         return scorer
 
     def _loo_errors(self, X: Any, y: Floats, weights: Floats | None, alpha: float) -> Floats:
-        fit = Ridge(alpha, fit_intercept=self.fit_intercept).fit(X, y, weights).fit_
+        fit = fit_arrays(X, y, self.fit_intercept, **self._options(weights, ridge=alpha))
         table = fit.diagnostics(X, y, weights=weights)
         unweighted = y.ravel() - table["fitted"].to_numpy()
         return np.where(table["loo_residual"].is_null(), unweighted, table["loo_residual"]).reshape(y.shape)

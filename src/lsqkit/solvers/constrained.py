@@ -9,14 +9,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lsqkit.numerics.extended import ROUNDING, Extended, Floats, Indices, Mask
+from lsqkit.numerics.extended import PRODUCT_ERROR, ROUNDING, Extended, Floats, Indices, Mask
 from lsqkit.numerics.factorization import Factorization
 from lsqkit.numerics.moments import Moments
 from lsqkit.numerics.solution import Residuals, Solution
 from lsqkit.numerics.working_columns import WorkingColumns
-from lsqkit.solvers.lasso.from_moments import NEGLIGIBLE, Lasso, Solved, not_converged
+from lsqkit.solvers.lasso.active_set import NEGLIGIBLE, Lasso, LassoSolution, not_converged
 from lsqkit.solvers.penalty import Penalty
-from lsqkit.solvers.problem import PRODUCT_ERROR, Estimate, Revisit
+from lsqkit.solvers.problem import Estimate, Revisit
 from lsqkit.solvers.restrictions import AS_WRITTEN, Basis
 from lsqkit.solvers.substitution import Substitution
 
@@ -122,7 +122,7 @@ class _Trial:
     basis: Basis
     outputs: Indices
     moments: Moments
-    solved: Solved
+    solved: LassoSolution
     values: Extended
     error: Floats
 
@@ -136,5 +136,5 @@ class _Trial:
         options = basis.ranked(place, np.where(row * excess < 0, coef.hi < upper, coef.hi > lower))
         if not options.size:
             raise basis.restrictions.contradiction([place, *basis.chosen[row != 0]])
-        pull = self.moments.gradient_at(coef, self.outputs[k])[options]
-        return options[np.argsort(np.abs(pull / row[options]), kind="stable")]
+        gradient = self.moments.gradient_at(coef, self.outputs[k])[options]
+        return options[np.argsort(np.abs(gradient / row[options]), kind="stable")]

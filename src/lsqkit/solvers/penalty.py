@@ -54,8 +54,8 @@ class Penalty:
     def _has_signs(self) -> bool:
         return bool((self.bounds[0] >= 0).any() or (self.bounds[1] <= 0).any())
 
-    def pull(self, gradient: Floats, doubt: Floats | None = None) -> Floats:
-        """The most that a gradient at 0 can be, in a direction that the bounds allow."""
+    def steepest(self, gradient: Floats, doubt: Floats | None = None) -> Floats:
+        """How steeply the squared error can fall as a coefficient leaves 0, within its bounds."""
         if not self._has_signs:
             return np.abs(gradient) if doubt is None else np.abs(gradient) + doubt
         (lower, upper), margin = self.bounds, 0.0 if doubt is None else doubt

@@ -1,23 +1,24 @@
-"""A least-squares problem, and the last step that every way of solving it shares."""
+"""A least-squares problem stated by its moments, and the last step that both ways of solving it share."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from functools import partial
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from lsqkit.numerics.extended import ROUNDING, Extended, Floats, Mask
+from lsqkit.numerics.extended import PRODUCT_ERROR, ROUNDING, Extended, Floats, Indices, Mask
 from lsqkit.numerics.factorization import Factorization
-from lsqkit.numerics.moments import SUM_ERROR, Moments
+from lsqkit.numerics.moments import Moments
 from lsqkit.numerics.rows import Rows
 from lsqkit.numerics.solution import SMALLEST, Residuals, Solution
 from lsqkit.numerics.working_columns import Projection, WorkingColumns
 
+T = TypeVar("T")
 # Adds up what a function makes of each batch of the training rows.
 Revisit: TypeAlias = Callable[[Callable[[Rows], Any]], Any]
 
-# The error of a product in extended precision, and of a residual, relative to the sizes of its terms.
-PRODUCT_ERROR = 1e-30
+# The error of a residual, relative to the sizes of its terms.
 RESIDUAL_NOISE = 1e-28
 # Below this condition number, what is lost in extended precision may safely be called 0.
 MILD_CONDITION = 1e8
@@ -61,22 +62,23 @@ class Estimate:
     perfect: Mask
     size: Floats
 
-    def residuals_lack(self, digits: float) -> Mask:
-        """The outputs whose residual norms would have fewer digits than this, from the moments alone."""
-        return np.asarray(self.solution.residuals.norm < (SUM_ERROR * 10.0**digits) ** 0.5 * self.size)
-
 
 @dataclass(frozen=True)
 class Iterate:
-    """A solution for the shifted outputs, on its way to an `Estimate`."""
+    """A solution for the shifted outputs, on its way to an `Estimate`.
+
+    `factor_error` is the relative error of the factor, and so of the standard errors. `improvable` says that
+    another pass over the rows would help.
+    """
 
     factorization: Factorization
     working: Extended
     residuals: Residuals
     error: Floats  # in the user's coefficients
     factor_error: float
+    method: str
     improvable: bool = True
-    measured: bool = False  # whether the residuals were summed themselves
+    measured: bool = False  # whether the residuals come from the rows
 
 
 def data_error(moments: Moments, working_columns: WorkingColumns) -> Floats:
@@ -130,5 +132,23 @@ def finish(problem: Problem, iterate: Iterate) -> Estimate:
         coef[zero] = error[zero] = 0.0
         exact = residuals.norm <= RESIDUAL_NOISE * size
         residuals = replace(residuals, norm=np.where(exact, 0.0, residuals.norm))
-    solution = Solution(factorization.working_columns, working, coef, error, residuals)
+    solution = Solution(factorization.working_columns, working, coef, error, residuals, iterate.method)
     return Estimate(solution, factorization, perfect, size)
+
+
+def of_outputs(revisit: Revisit, outputs: Indices) -> Revisit:
+    """The same rows, with only some of their outputs."""
+    return lambda task: revisit(partial(_on_outputs, task, outputs))
+
+
+def _on_outputs(task: Callable[[Rows], T], outputs: Indices, rows: Rows) -> T:
+    return task(replace(rows, outputs=rows.observed[:, outputs]))
+
+
+def squares_of(project: Projection, rows: Rows) -> Floats:
+    """The weighted sum of squares of each combination of the columns."""
+    total = np.zeros(project.matrix.shape[1])
+    for _, piece in rows.pieces(len(total)):
+        squares = project(piece).hi ** 2
+        total += squares.sum(axis=0) if piece.weights is None else piece.weights @ squares
+    return total

@@ -4,16 +4,11 @@ The errors are usually so smooth that a polynomial finds the minimum between poi
 leverage can make a narrow dip instead, and only then is a finer grid tried, at the cost of a pass.
 """
 
-from collections.abc import Callable
-from typing import TypeAlias
-
 import numpy as np
 from numpy.polynomial import polynomial
 
 from lsqkit.numerics.extended import Floats, Indices, Mask
-
-# From penalties, each with the number of an output, to that output's held-out error there.
-Holdout: TypeAlias = Callable[[Floats, Indices], Floats]
+from lsqkit.solvers.ridge import Holdout
 
 _MOST_ZOOMS, _ZOOMED_POINTS = 4, 25
 _WINDOW = np.arange(-3, 4)
@@ -29,16 +24,22 @@ def errors_at(ridges: Floats, outputs: Indices, holdout: Holdout) -> Floats:
     return holdout(ridges.ravel(), outputs.ravel()).reshape(ridges.shape)
 
 
-def errors_near_dips(ridges: Floats, guess: Floats, holdout: Holdout) -> Floats:
+def errors_near_dips(ridges: Floats, guess: Floats, holdout: Holdout, between: bool) -> Floats:
     """As `errors_at` ascending penalties, but infinite where `guess` shows that the least cannot be.
 
     The guess, corrected by the errors found so far, says where to look next. So each output needs few.
+    To look `between` the points as `lowest` does, the whole window around each dip must be known.
     """
     errors, known, estimate = np.full(guess.shape, np.inf), np.zeros(guess.shape, bool), guess
     doubted = ~np.isfinite(guess).all(axis=0)
-    for reach in (1, 2, 4, len(ridges)):
+    near = int(_WINDOW[-1]) if between else 1
+    for reach in (near, near, near + 2, len(ridges)):
         dips = _dips(estimate) & (estimate <= (1 + _CONTENDING) * estimate.min(axis=0))
-        wanted = (_widened(dips & _widened(~known, 1), reach) | doubted) & ~known
+        if between:
+            # The window of a dip near an end of the grid lies further inside.
+            dips[near] |= dips[:near].any(axis=0)
+            dips[-1 - near] |= dips[-near:].any(axis=0)
+        wanted = (_widened(dips & _widened(~known, near), reach) | doubted) & ~known
         if not wanted.any():
             break
         points, outputs = wanted.nonzero()
@@ -48,22 +49,6 @@ def errors_near_dips(ridges: Floats, guess: Floats, holdout: Holdout) -> Floats:
         doubted = (known & ~(np.abs(ratio - 1) < _GOOD_GUESS)).any(axis=0)
         last = np.maximum.accumulate(np.where(known, np.arange(len(ridges))[:, None], known.argmax(axis=0)))
         estimate = np.where(known, errors, guess * np.take_along_axis(ratio, last, axis=0))
-    return errors
-
-
-def filled(errors: Floats, guess: Floats) -> Floats:
-    """Around each output's least error, the unknown ones, as the guess times a parabola."""
-    best = np.nan_to_num(errors, nan=np.inf).argmin(axis=0)
-    outputs = np.flatnonzero(np.isinf(errors).any(axis=0) & (best > 0) & (best < len(errors) - 1))
-    near = best[outputs] + np.arange(-1, 2)[:, None]
-    parabolas = polynomial.polyfit([-1, 0, 1], errors[near, outputs] / guess[near, outputs], 2)
-    steps = np.arange(len(errors))[:, None] - best[outputs]
-    estimate = guess[:, outputs] * polynomial.polyval(steps, parabolas, tensor=False)
-    errors = errors.copy()
-    unknown = np.isinf(errors[:, outputs]) & (np.abs(steps) < len(_WINDOW))
-    errors[:, outputs] = np.where(
-        unknown, np.maximum(estimate, errors[best[outputs], outputs]), errors[:, outputs]
-    )
     return errors
 
 

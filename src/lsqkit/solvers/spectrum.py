@@ -167,7 +167,7 @@ def polished(left: Floats, matrix: Extended, fixed: int = 0) -> Extended:
     return orthonormalise(vectors)[0].T
 
 
-def tall_spectrum(
+def spectrum_of_factor(
     factorization: Factorization, scale: Floats, floor: Floats, base: float = 0.0
 ) -> tuple[Spectrum, Whitening]:
     """From the factor at the base penalty, with the map from rows to U. The penalty is λ ‖scale · β‖².

@@ -19,12 +19,12 @@ import numpy as np
 from lsqkit import _kernel
 from lsqkit.batch.keys import Codes
 from lsqkit.numerics.cholesky import RESOLUTION
-from lsqkit.numerics.extended import Extended, Floats, Indices, Mask
+from lsqkit.numerics.extended import PRODUCT_ERROR, Extended, Floats, Indices, Mask
 from lsqkit.numerics.factorization import RELATION_SLACK
 from lsqkit.numerics.moments import SUM_ERROR, Moments
 from lsqkit.numerics.rows import Rows
 from lsqkit.numerics.threads import as_worker, is_worker, one_blas_thread, pool
-from lsqkit.solvers.problem import PRODUCT_ERROR, RESIDUAL_NOISE
+from lsqkit.solvers.problem import RESIDUAL_NOISE
 
 S = TypeVar("S")
 T = TypeVar("T")

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from lsqkit.numerics.extended import Extended, Floats, side_by_side
+from lsqkit.numerics.extended import PRODUCT_ERROR, Extended, Floats, side_by_side
 from lsqkit.numerics.moments import SUM_ERROR, Moments, accumulate
 from lsqkit.numerics.rows import Rows
 from lsqkit.numerics.working_columns import Layout, Projection, WorkingColumns
-from lsqkit.solvers.problem import PRODUCT_ERROR, Revisit, data_error
+from lsqkit.solvers.problem import Revisit, data_error
 
 # New columns that are this much smaller than the terms that cancel in them are summed again from the rows.
 _CANCELLED = 30

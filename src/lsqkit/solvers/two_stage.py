@@ -15,8 +15,8 @@ from lsqkit.numerics.moments import accumulate
 from lsqkit.numerics.rows import Rows
 from lsqkit.numerics.solution import Residuals, Solution
 from lsqkit.numerics.working_columns import Layout, Projection, WorkingColumns, working_moments
+from lsqkit.solvers.normal_equations import solve
 from lsqkit.solvers.problem import Estimate, Problem
-from lsqkit.solvers.solve import solve
 
 
 @dataclass(frozen=True)

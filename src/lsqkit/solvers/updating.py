@@ -5,61 +5,33 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from lsqkit.errors import SolveError
-from lsqkit.numerics.extended import Extended, Indices, column_norms, column_products, side_by_side
+from lsqkit.numerics.extended import Extended, Indices, column_norms, column_products
 from lsqkit.numerics.factorization import Factorization
-from lsqkit.numerics.moments import Moments, accumulate
-from lsqkit.numerics.orthonormal import orthonormalise
-from lsqkit.numerics.rows import Rows
+from lsqkit.numerics.moments import Moments
 from lsqkit.numerics.solution import Residuals, Solution
 from lsqkit.numerics.working_columns import Projection
 
-_ROTATED_AT_ONCE = 32
 
-
-def anchored(moments: Moments, solution: Solution, pull: Extended | None = None) -> Moments:
+def anchored(moments: Moments, solution: Solution, gradient: Extended | None = None) -> Moments:
     """Rounded moments made to agree with their refined solution, so that they err only as it moves.
 
-    `pull` is Z'Wr at the solution: P²β under a ridge, and otherwise 0.
+    `gradient` is Z'Wr at the solution: P²β under a ridge, and otherwise 0.
     """
     if not moments.rounded or moments.gram.lo is not None:
         return moments
     p, positions = moments.width, solution.working_columns.layout.positions
     coef = moments.with_output_shift(solution.predict.matrix, sign=-1)
     cross, coef = (moments.gram[:p, :p] @ coef)[positions], coef[positions]
-    pull = Extended.zeros(*coef.shape) if pull is None else pull
-    cross, norm = cross + pull, solution.residuals.norm
+    gradient = Extended.zeros(*coef.shape) if gradient is None else gradient
+    cross, norm = cross + gradient, solution.residuals.norm
 
     gram, squares = moments.gram.copy(), moments.squares.copy()
     gram[positions, p:] = cross
-    squares[p:] = column_products(coef, cross + pull) + norm**2
+    squares[p:] = column_products(coef, cross + gradient) + norm**2
     if moments.has_output_products and (correlation := solution.residuals.correlation) is not None:
         gram[p:, positions] = cross.T
-        gram[p:, p:] = coef.T @ cross + pull.T @ coef + correlation * np.outer(norm, norm)
+        gram[p:, p:] = coef.T @ cross + gradient.T @ coef + correlation * np.outer(norm, norm)
     return replace(moments, gram=gram, squares=squares)
-
-
-def root_of_rows(whole: Rows) -> Extended:
-    """F with F'F = Z'WZ for Z = [1, design, outputs]. Each run of rows is rotated, so none is kept."""
-    rotated = []
-    for run in np.array_split(np.arange(whole.size), -(-whole.size // _ROTATED_AT_ONCE)):
-        rows = whole.take(run)
-        columns = [Extended(np.ones(rows.size)), *rows.dense]
-        if rows.sparse is not None:
-            columns.append(Extended.zeros(rows.sparse.width, rows.size))
-            rows.sparse.add_transposed_product(columns[-1], Extended(np.eye(rows.size)))
-            columns[-1] = columns[-1].T
-        values = side_by_side([*columns, rows.observed])
-        rotation = orthonormalise(Extended(np.linalg.qr(values.hi[:, -rows.size :]).Q))[0].T
-        if rows.weights is not None:
-            rotation = rotation * Extended(rows.weights).sqrt()
-        rotated.append(values.T @ rotation.T)
-    return side_by_side(rotated).T
-
-
-def moments_of_root(root: Extended, outputs: int, output_products: bool) -> Moments:
-    """The moments that `root_of_rows` stands for."""
-    moments = accumulate(Rows(len(root), (root[:, :-outputs],), None, root[:, -outputs:]), output_products)[0]
-    return moments.unshifted().select(np.arange(1, moments.width))
 
 
 @dataclass(frozen=True)

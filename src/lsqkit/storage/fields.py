@@ -94,7 +94,6 @@ def encoder_of(content: dict[str, Any]) -> Encoder:
 
 
 def content_of(model: Model) -> dict[str, Any]:
-    model = model.finished()
     solution = model.solution
     means = model.row_counts.means
     return {
@@ -108,6 +107,7 @@ def content_of(model: Model) -> dict[str, Any]:
         "shift": solution.working_columns.shift,
         "residuals": _named(solution.residuals, "norm", "correlation"),
         "sandwich": None,
+        "solver": solution.method,
         **model.saved_fields(),
     }
 
@@ -139,6 +139,7 @@ def model_of(content: dict[str, Any]) -> Model:
             coef=saved.array("coef", p, m),
             error=saved.array("error", p, m),
             residuals=Residuals(residuals.array("norm", m), residuals.optional("correlation", m, m)),
+            method=content["solver"],
         ),
         rank=None if content["rank"] is None else int(content["rank"]),
         notes=tuple(content["notes"]),

@@ -13,7 +13,7 @@ from lsqkit.batch import Batch, Labels
 from lsqkit.design.formula import FormulaDesign
 from lsqkit.design.syntax import Node
 from lsqkit.errors import DataError
-from lsqkit.estimators.wide_ridge import WideRidge
+from lsqkit.estimators.ridge import Ridge
 from lsqkit.model import Model
 from lsqkit.numerics.extended import Floats, Indices
 from lsqkit.passes.calendar import Step
@@ -90,7 +90,7 @@ def _parts(
     """With the rows numbered through the whole data, and their lots drawn."""
     # A wide ridge finds its leverages from all of its few rows at once.
     whole = (
-        streams.diagnostics(model, dataset) if leverages and isinstance(model.finished(), WideRidge) else None
+        streams.diagnostics(model, dataset) if leverages and isinstance(model, Ridge) and model.wide else None
     )
     generator, start = np.random.default_rng(_SEED), 0
     for part in dataset.passes.map(partial(_measure, model, dataset.encoder, outputs, time), "Plotting"):

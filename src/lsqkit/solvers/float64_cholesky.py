@@ -1,22 +1,28 @@
-"""Least squares from rounded moments, refined against the rows.
+"""Least squares by Cholesky in float64, refined against the rows: the corrected seminormal equations.
 
-Refinement gives the coefficients all their digits. It does not mend the inverse, so a problem whose
-standard errors would keep fewer than 10 is `TooHard`.
+    R'R δβ = Z'W(y − Zβ) − P²β
+
+The right side is measured in extended precision, and R is LAPACK's factor of the moments summed in float64
+(Björck, 1987). Those err by ε, `ROUNDED_ERROR`, so a step leaves at most εκ² of the error, where κ is the
+condition number of the columns at unit length. That is the rate in the bound of `refine`. To it is added the
+rounding η of the measurement, which moves β_j by at most ηκ (‖y‖ + Σ |β| ‖z‖ + κ ‖r‖) / ‖z_j‖.
+
+Refinement does not mend the inverse, so a problem whose standard errors would keep fewer than 10 digits is
+`TooHard`.
 """
 
 from functools import partial
 
 import numpy as np
 
-from lsqkit.numerics.cholesky import Cholesky
-from lsqkit.numerics.extended import ROUNDING, Extended, Floats, column_norms
+from lsqkit.numerics.cholesky import RESOLUTION, Cholesky
+from lsqkit.numerics.extended import PRODUCT_ERROR, ROUNDING, Extended, Floats, column_norms
 from lsqkit.numerics.factorization import Factorization
 from lsqkit.numerics.gradient import Gradient, gradient
-from lsqkit.numerics.moments import SUM_ERROR, in_safe_range
+from lsqkit.numerics.moments import SUM_ERROR, TooHard, in_safe_range
 from lsqkit.numerics.refinement import refine
-from lsqkit.numerics.rounded import TooHard, lower_times, rounded_factor
 from lsqkit.numerics.solution import Residuals, cosines
-from lsqkit.solvers.problem import PRODUCT_ERROR, Estimate, Iterate, Problem, Revisit, data_error, finish
+from lsqkit.solvers.problem import Estimate, Iterate, Problem, Revisit, data_error, finish, squares_of
 
 # The variance inflation, along the worst direction, that leaves the inverse 10 digits.
 _MOST_INFLATION = 2e5
@@ -28,11 +34,11 @@ _MOST_CANCELLING = 1e3
 _TOLERANCE, _PERFECT_TOLERANCE = ROUNDING / 100, 1e-26
 
 
-def solve_rounded(problem: Problem, revisit: Revisit) -> Estimate:
+def solve_in_float64(problem: Problem, revisit: Revisit) -> Estimate:
     """Raises TooHard unless the problem has full rank and is well conditioned."""
     moments, p = problem.moments, problem.moments.width
     penalty = Extended(np.zeros(p)) if problem.ridge_roots is None else problem.ridge_roots**2
-    factorization = rounded_factorization(problem, penalty.hi)
+    factorization = float64_factorization(problem, penalty.hi)
     cholesky, norms, condition = factorization.cholesky, factorization.norms, factorization.condition
     whitener, positions = cholesky.whitener.hi, problem.working_columns.layout.positions
 
@@ -44,9 +50,9 @@ def solve_rounded(problem: Problem, revisit: Revisit) -> Estimate:
         return found, (found.cross[positions] - working * penalty[:, None]).hi
 
     def correct(measured: tuple[Gradient, Floats]) -> Floats:
-        return lower_times(whitener, lower_times(whitener, measured[1]), transposed=True)
+        return _lower_times(whitener, _lower_times(whitener, measured[1]), transposed=True)
 
-    start = Extended(lower_times(whitener, cholesky.effects.hi, transposed=True))
+    start = Extended(_lower_times(whitener, cholesky.effects.hi, transposed=True))
     size, offset = problem.size(start), np.abs(moments.shift[p:]) * norms[0]
     left = moments.squares.hi[p:] - column_norms(cholesky.effects.hi) ** 2
     noisy = bool((left > moments.error * size**2).all())
@@ -87,10 +93,19 @@ def solve_rounded(problem: Problem, revisit: Revisit) -> Estimate:
     noise = product_error * condition * (size + offset + condition * norm) / norms[:, None]
     error = problem.working_columns.magnified(refined.error + noise)
     if problem.ridge_roots is None:
-        cholesky.effects.hi[:] = lower_times(cholesky.root.hi.T, working.hi, transposed=True)
+        cholesky.effects.hi[:] = _lower_times(cholesky.root.hi.T, working.hi, transposed=True)
     residuals = Residuals(norm, cosines(products, norm))
     factor_error = ROUNDING * _MOST_INFLATION
-    iterate = Iterate(factorization, working, residuals, error, factor_error, improvable=False, measured=True)
+    iterate = Iterate(
+        factorization,
+        working,
+        residuals,
+        error,
+        factor_error,
+        "float64 Cholesky, refined",
+        improvable=False,
+        measured=True,
+    )
     return finish(problem, iterate)
 
 
@@ -105,19 +120,19 @@ def _quick_norms(problem: Problem, norms: Floats) -> tuple[Floats | None, float]
     return by_column, SUM_ERROR * cancelling
 
 
-def rounded_factorization(problem: Problem, penalty: Floats) -> Factorization:
+def float64_factorization(problem: Problem, penalty: Floats) -> Factorization:
     """By LAPACK, with `penalty` added to the diagonal. Raises TooHard if that keeps too few digits."""
     moments, p = problem.moments, problem.moments.width
     squares = moments.squares.hi + np.pad(penalty, (0, moments.outputs))
     if not in_safe_range(squares):
         raise TooHard
-    root, whitener = rounded_factor(moments.gram.hi[:p, :p], None if problem.ridge_roots is None else penalty)
+    root, whitener = _factor(moments.gram.hi[:p, :p], None if problem.ridge_roots is None else penalty)
     cholesky = Cholesky(
         kept=np.ones(p, bool),
         root=Extended(root),
         whitener=Extended(whitener),
         null=Extended.zeros(0, p),
-        effects=Extended(lower_times(whitener, moments.gram.hi[:p, p:])),
+        effects=Extended(_lower_times(whitener, moments.gram.hi[:p, p:])),
         tolerance=np.zeros(p),
     )
     norms = np.sqrt(squares[:p])
@@ -137,7 +152,54 @@ def _is_mild(factorization: Factorization) -> bool:
     whitener, squares = factorization.cholesky.whitener.hi, factorization.norms[:, None] ** 2
     direction = factorization.inflation[:, None] / factorization.condition
     for _ in range(4):
-        direction = lower_times(whitener, squares * lower_times(whitener, direction, transposed=True))
+        direction = _lower_times(whitener, squares * _lower_times(whitener, direction, transposed=True))
         inflation = np.linalg.norm(direction)
         direction /= inflation
     return bool(inflation <= _MOST_INFLATION)
+
+
+def float64_rank(problem: Problem, revisit: Revisit | None) -> int:
+    """By pivoted Cholesky. Raises `TooHard` unless the rows, if there are any, confirm each dependence."""
+    from scipy.linalg import lapack, solve_triangular
+
+    moments, p = problem.moments, problem.moments.width
+    used = np.flatnonzero(moments.norms[:p])
+    norms = moments.norms[used]
+    scaled = moments.gram.hi[np.ix_(used, used)] / norms / norms[:, None]
+    root, pivots, rank, _ = lapack.dpstrf(scaled.T, p * moments.error, overwrite_a=True)
+    if revisit and rank < len(used):
+        null = np.vstack(
+            [solve_triangular(root[:rank, :rank], root[:rank, rank:]), -np.eye(len(used) - rank)]
+        )
+        relations = np.zeros((p, len(used) - rank))
+        relations[used[pivots - 1]] = null / column_norms(null) / norms[pivots - 1, None]
+        squares = revisit(partial(squares_of, problem.working_columns.projection(Extended(relations))))
+        if (squares > (16 * RESOLUTION) ** 2).any():
+            raise TooHard
+    return int(rank)
+
+
+def _factor(gram: Floats, ridge: Floats | None) -> tuple[Floats, Floats]:
+    """The upper triangle R with R'R = gram + diag(ridge), and the inverse of R'.
+
+    A ridge has no use for R, which then has no rows: the inverse takes its memory.
+    """
+    from scipy.linalg import lapack
+
+    work = gram.copy()
+    if ridge is not None:
+        work.flat[:: len(work) + 1] += ridge
+    lower, failed = lapack.dpotrf(work.T, lower=True, overwrite_a=True)
+    if failed:
+        raise TooHard
+    root = lower.T.copy() if ridge is None else np.empty((0, len(work)))
+    return root, lapack.dtrtri(lower, lower=True, overwrite_c=True)[0]
+
+
+def _lower_times(lower: Floats, matrix: Floats, transposed: bool = False) -> Floats:
+    """lower @ matrix or lower.T @ matrix, by SciPy's BLAS: NumPy's has other threads, which would compete."""
+    from scipy.linalg import blas
+
+    if matrix.shape[1] == 1:
+        return np.asarray(blas.dtrmv(lower, matrix[:, 0], lower=True, trans=transposed))[:, None]
+    return np.asarray(blas.dtrmm(1.0, lower, matrix, lower=True, trans_a=transposed))

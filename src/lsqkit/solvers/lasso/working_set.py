@@ -1,6 +1,7 @@
-"""The search for a lasso's support in float64, on a working set of columns that grows until none is missing.
+"""The search for a lasso's support, in float64, on a working set (Johnson and Guestrin, 2015).
 
-Only the check of the other columns reads all the rows, and several searches share each such pass.
+Solve on a few columns, check the KKT condition |z'Wr| ≤ cost of all the others, admit those that violate it
+most, and repeat. Only the check reads the whole matrix, and several searches share each such product.
 """
 
 from collections.abc import Generator, Sequence
@@ -8,26 +9,27 @@ from typing import TypeAlias
 
 import numpy as np
 
+from lsqkit.numerics.design_matrix import DesignMatrix
 from lsqkit.numerics.extended import Floats, Indices, column_norms
-from lsqkit.solvers.lasso.held import Block, Held
-from lsqkit.solvers.lasso.solvers import Objective, Solver
+from lsqkit.solvers.choice import Plan
+from lsqkit.solvers.lasso.subproblem import Block, Objective, Subproblem
 from lsqkit.solvers.penalty import Penalty
 
 # Yields weighted residuals, and is sent their products with all the columns.
 Steps: TypeAlias = Generator[Floats, Floats, None]
 
 _FEWEST_ADMITTED = 48
-# Columns are admitted once they pull with this share of the penalty, which saves passes.
+# Columns are admitted once their gradient is this share of the penalty, which saves passes.
 _NEARLY = 0.93
 # How far descent goes while columns are still being admitted, and after that.
 _ROUGH, _CLOSE = 1e-4, 1e-10
 
 
-def run_together(held: Held, searches: Sequence[Steps]) -> None:
+def run_together(matrix: DesignMatrix, searches: Sequence[Steps]) -> None:
     """To their ends, with one product for all of them at each step."""
     waiting = {search: residuals for search in searches if (residuals := next(search, None)) is not None}
     while waiting:
-        gradients = held.products(np.array(list(waiting.values())))
+        gradients = matrix.products(np.array(list(waiting.values())))
         for search, gradient in zip(list(waiting), gradients, strict=True):
             try:
                 waiting[search] = search.send(gradient)
@@ -41,17 +43,19 @@ class Search:
     `columns` is the working set, which always has column 0, and `coef` has its scaled coefficients.
     """
 
-    def __init__(self, held: Held, penalty: Penalty, output: int, weights: Floats) -> None:
-        self.held, self.penalty, self.output, self.weights = held, penalty, output, weights
-        observed = held.rows.observed.hi[:, output]
-        for _ in range(2 * held.centred):
+    def __init__(
+        self, matrix: DesignMatrix, penalty: Penalty, plan: Plan, output: int, weights: Floats
+    ) -> None:
+        self.matrix, self.penalty, self.output, self.weights = matrix, penalty, output, weights
+        observed = matrix.rows.observed.hi[:, output]
+        for _ in range(2 * matrix.centred):
             observed = observed - np.average(observed, weights=weights)
         self.roots = np.sqrt(weights)
         self.unit = float(column_norms((self.roots * observed)[:, None])[0]) or 1.0
         self.residuals = self._target = self.roots * observed / self.unit
 
         self.columns, self.coef, self.gradient = np.empty(0, np.intp), np.empty(0), np.empty(0)
-        self.solver = Solver(len(penalty.factor))
+        self.subproblem = Subproblem(len(penalty.factor), plan)
         self._table, self._thresholds = np.empty((6, 0)), np.empty(0)
 
     @property
@@ -72,7 +76,7 @@ class Search:
 
     def thresholds(self, doubt: Floats | None = None) -> Floats:
         """The lasso penalty, over `unit`, under which each column would enter. 0 for the working set."""
-        thresholds = self.penalty.pull(self.gradient, doubt)
+        thresholds = self.penalty.steepest(self.gradient, doubt)
         thresholds *= self.penalty.inverse_lasso
         thresholds[self.columns] = 0.0
         return thresholds
@@ -87,7 +91,7 @@ class Search:
             if self._thresholds.max() * self.unit > lasso:
                 self.admit(self.best(self._thresholds, _NEARLY * lasso))
                 tolerance = _ROUGH
-            elif tolerance == _CLOSE or not self.solver.descends:
+            elif tolerance == _CLOSE or not self.subproblem.descends:
                 return True
             else:
                 tolerance = _CLOSE
@@ -101,28 +105,28 @@ class Search:
 
     def admit(self, more: Indices, tidy: bool = False) -> None:
         """If the solver has to start again, `tidy` lets columns that are not in use go."""
-        if self.solver.has_room_for(len(more)):
+        if self.subproblem.has_room_for(len(more)):
             if more.size:
-                more = self.held.sorted(more)
+                more = self.matrix.sorted(more)
                 block, table = self._read(more)
-                self.solver.add(block)
+                self.subproblem.add(block)
                 self.columns, self._table = np.append(self.columns, more), np.hstack([self._table, table])
                 self.coef = np.append(self.coef, np.zeros(len(more)))
         else:
-            self.solver.release()
+            self.subproblem.release()
             coef, wanted = np.zeros(len(self.penalty.factor)), self.penalty.unavoidable.copy()
             coef[self.columns] = self.coef
             wanted[0] = wanted[more] = wanted[self.columns[(self.coef != 0) | (not tidy)]] = True
-            self.columns = self.held.sorted(np.flatnonzero(wanted))
+            self.columns = self.matrix.sorted(np.flatnonzero(wanted))
             (block, self._table), self.coef = self._read(self.columns), coef[self.columns]
-            self.solver.start(block)
+            self.subproblem.start(block)
         self._thresholds[more] = 0.0
 
     def _read(self, columns: Indices) -> tuple[Block, Floats]:
         """With rows for their norms, cross products, costs and ridges at penalties of 1, and two bounds."""
-        norms, penalty = self.held.summary[1, columns], self.penalty.take(columns)
+        norms, penalty = self.matrix.unshifted_sizes[1, columns], self.penalty.take(columns)
         norms[norms == 0] = 1.0
-        block, scale = self.held.block(columns, self.weights, norms), penalty.scale.hi / norms
+        block, scale = Block.of(self.matrix, columns, self.weights, norms), penalty.scale.hi / norms
         with np.errstate(over="ignore"):
             rates = np.minimum([penalty.factor * scale / self.unit, penalty.factor * scale * scale], 1e308)
         return block, np.vstack(
@@ -131,7 +135,7 @@ class Search:
 
     def solve(self, lasso: float, ridge: float, tolerance: float = _CLOSE) -> bool:
         """On the working set alone. Says whether it could."""
-        found = self.solver.minimise(self.objective(lasso, ridge), self.coef, tolerance)
+        found = self.subproblem.minimise(self.objective(lasso, ridge), self.coef, tolerance)
         if found is not None:
-            self.coef, self.residuals = found, self._target - self.solver.block.combined(found)
+            self.coef, self.residuals = found, self._target - self.subproblem.block.combined(found)
         return found is not None

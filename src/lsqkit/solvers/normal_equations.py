@@ -1,7 +1,20 @@
-"""Least squares from the moments, revisiting the rows when the moments alone leave too few digits.
+"""Least squares by Cholesky of the normal equations in extended precision, and CholeskyQR2 if need be.
 
-Refinement is a second Cholesky, of the rows whitened by the first. Their moments are close to the
-identity, so the error falls from about cond² × 1e-27 to cond × 1e-30, in the factor as well as in β.
+    (Z'WZ) β = Z'Wy,  with the inverse C
+
+The sums and their factorization err by at most ε ‖z_j‖ ‖z_k‖ in entry j, k, where ε is `SUM_ERROR` and y
+counts as a column. An error E moves β by C (E_y − Eβ) to first order (Higham, 2002, §20.4), so
+
+    |δβ_j| ≤ ε (Σ_k |C_jk| ‖z_k‖) (‖y‖ + Σ_k |β_k| ‖z_k‖)
+
+For the condition number κ of the columns at unit length, that is about εκ². If it leaves too few digits, the
+rows are read again, multiplied by the inverse of the factor, and summed. This is CholeskyQR2 (Yamamoto,
+Nakatsukasa, Yanagisawa and Fukaya, 2015). The new moments are near the identity, so what remains is the
+rounding η of those products, `PRODUCT_ERROR`, as in a QR factorization (Björck, 1996, §1.4):
+
+    |δβ_j| ≤ η √C_jj (‖y‖ + Σ_k |β_k| ‖z_k‖ + κ ‖r‖)
+
+The factor improves likewise, and with it the standard errors.
 """
 
 from collections.abc import Callable
@@ -12,15 +25,15 @@ import numpy as np
 
 from lsqkit.errors import SolveError
 from lsqkit.numerics.cholesky import Cholesky, factorize
-from lsqkit.numerics.extended import Extended, Floats, column_norms, side_by_side
+from lsqkit.numerics.extended import PRODUCT_ERROR, Extended, Floats, column_norms, side_by_side
 from lsqkit.numerics.factorization import Factorization
 from lsqkit.numerics.moments import SUM_ERROR, Moments, accumulate
 from lsqkit.numerics.rows import Rows
-from lsqkit.numerics.solution import Residuals
+from lsqkit.numerics.solution import ENOUGH_DIGITS, Residuals, Solution
 from lsqkit.numerics.working_columns import Projection
+from lsqkit.solvers.float64_cholesky import float64_rank, solve_in_float64
 from lsqkit.solvers.problem import (
     MILD_CONDITION,
-    PRODUCT_ERROR,
     RESIDUAL_NOISE,
     Estimate,
     Iterate,
@@ -29,12 +42,8 @@ from lsqkit.solvers.problem import (
     data_error,
     finish,
 )
-from lsqkit.solvers.rounded_solve import solve_rounded
 
-__all__ = ["Estimate", "Problem", "data_error", "solve"]
-
-_WANTED_DIGITS = 12
-_MOST_REFINEMENTS = 5
+_MOST_FACTORS = 5
 # The relative error of the factor past which an answer is refused.
 _UNSOUND = 1e-6
 
@@ -49,24 +58,21 @@ def solve(
     Raises SolveError if the columns are too nearly dependent, or the answer overflows.
     """
     if revisit and problem.moments.rounded:
-        return solve_rounded(problem, revisit)
+        return solve_in_float64(problem, revisit)
     iterate = _from_moments(problem)
     estimate = finish(problem, iterate)
-    for _ in range(_MOST_REFINEMENTS if revisit else 0):
+    for _ in range(_MOST_FACTORS if revisit else 0):
         assert revisit is not None
-        trusted = (
-            iterate.factor_error < 10.0**-_WANTED_DIGITS and _digits(problem, estimate) >= _WANTED_DIGITS
-        )
-        if trusted or not iterate.improvable:
+        if not iterate.improvable or _has_enough_digits(problem, iterate, estimate):
             break
-        iterate = _refined(problem, iterate, revisit)
+        iterate = _factored_again(problem, iterate, revisit)
         estimate = finish(problem, iterate)
 
     unrefined = (
         iterate.improvable and problem.ridge_roots is None and problem.n > iterate.factorization.cholesky.rank
     )
     measure = partial(_revisited_residuals, problem, revisit) if revisit else residuals_at
-    if measure and unrefined and estimate.residuals_lack(_WANTED_DIGITS).any():
+    if measure and unrefined and iterate.residuals.have_cancelled(estimate.size).any():
         iterate = replace(iterate, residuals=measure(problem.predictor(iterate.working)), measured=True)
         estimate = finish(problem, iterate if revisit else _less_own_error(iterate, estimate.size))
 
@@ -96,11 +102,15 @@ def _from_moments(problem: Problem) -> Iterate:
     factorization = Factorization(
         problem.working_columns, cholesky, norms[:p], problem.norm_scale, moments.error
     )
-    error = _reach(factorization, problem.moments.norms[:p])[:, None] * (SUM_ERROR * problem.size(working))
-    return Iterate(factorization, working, residuals, error, SUM_ERROR * factorization.condition**2)
+    error = _amplification(factorization, problem.moments.norms[:p])[:, None] * (
+        SUM_ERROR * problem.size(working)
+    )
+    return Iterate(
+        factorization, working, residuals, error, SUM_ERROR * factorization.condition**2, Solution.method
+    )
 
 
-def _reach(factorization: Factorization, norms: Floats) -> Floats:
+def _amplification(factorization: Factorization, norms: Floats) -> Floats:
     """Σ |C_jk| ‖z_k‖ for the inverse C. Where digits are plenty, a bound saves the cost of forming C."""
     sensitivity, whitener = factorization.sensitivity.hi, factorization.cholesky.whitener.hi
     if len(norms) > 100 and factorization.condition < 1e3:
@@ -123,13 +133,15 @@ def _less_own_error(iterate: Iterate, size: Floats) -> Iterate:
     return replace(iterate, residuals=residuals, improvable=bool((norm > own).all()))
 
 
-def _digits(problem: Problem, estimate: Estimate) -> float:
-    if estimate.solution.least_digits >= _WANTED_DIGITS:
-        return _WANTED_DIGITS
-    sigma = estimate.solution.residuals.norm / np.sqrt(
-        max(problem.n - estimate.factorization.cholesky.rank, 1)
-    )
-    return estimate.solution.digits(column_norms(estimate.factorization.sensitivity.hi.T)[:, None] * sigma)
+def _has_enough_digits(problem: Problem, iterate: Iterate, estimate: Estimate) -> bool:
+    """In the factor, and in each coefficient against the larger of its size and its standard error."""
+    solution, factorization = estimate.solution, estimate.factorization
+    if not iterate.factor_error < 10.0**-ENOUGH_DIGITS:
+        return False
+    if solution.least_digits >= ENOUGH_DIGITS:
+        return True
+    sigma = solution.residuals.norm / np.sqrt(max(problem.n - factorization.cholesky.rank, 1))
+    return solution.digits(column_norms(factorization.sensitivity.hi.T)[:, None] * sigma) >= ENOUGH_DIGITS
 
 
 @dataclass(frozen=True)
@@ -171,7 +183,7 @@ def _whitened_moments(problem: Problem, matrix: Extended, rank: int, revisit: Re
     return whitened.select(np.arange(1, rank + 1))
 
 
-def _refined(problem: Problem, iterate: Iterate, revisit: Revisit) -> Iterate:
+def _factored_again(problem: Problem, iterate: Iterate, revisit: Revisit) -> Iterate:
     old, m = iterate.factorization.cholesky, problem.moments.outputs
     matrix = side_by_side([old.whitener.T, -iterate.working, old.null.T])
     moments = _whitened_moments(problem, matrix, old.rank, revisit)
@@ -199,4 +211,21 @@ def _refined(problem: Problem, iterate: Iterate, revisit: Revisit) -> Iterate:
     cancelled = before > np.maximum(1e6 * residuals.norm, RESIDUAL_NOISE * size)
     improvable = second_error > 1e-18 or bool(cancelled.any() and problem.n > old.rank)
     factor_error = second_error + PRODUCT_ERROR * factorization.condition
-    return Iterate(factorization, working, residuals, error, factor_error, improvable, measured=True)
+    return Iterate(
+        factorization,
+        working,
+        residuals,
+        error,
+        factor_error,
+        "CholeskyQR2 in extended precision",
+        improvable,
+        measured=True,
+    )
+
+
+def rank_of(problem: Problem, revisit: Revisit | None = None) -> int:
+    """Of the design itself, whatever the penalty."""
+    if problem.moments.rounded:
+        return float64_rank(problem, revisit)
+    moments = problem.moments.select(np.arange(problem.moments.width), np.arange(1))
+    return factorize(moments, data_error(moments, problem.working_columns)).rank
