@@ -315,3 +315,11 @@ def test_the_note_on_useless_terms_counts_its_outputs():
     noise[:, 4:] -= np.c_[np.ones(80), X] @ np.linalg.lstsq(np.c_[np.ones(80), X], noise[:, 4:])[0]
     fit = lsqkit.fit_arrays(X, X @ np.ones((3, 6)) * (np.arange(6) < 4) + noise / 10, ridge="auto")
     assert noted(fit, "do not help to predict 2 of the 6 outputs (y4 and y5)")
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("ridge", [1.0, "auto"])
+def test_a_wide_matrix_of_zeros_is_fitted_in_silence(ridge, capfd):
+    y = np.arange(5.0)
+    close(lsqkit.fit_arrays(np.zeros((5, 300)), y, ridge=ridge).coef, np.r_[2, np.zeros(300)])
+    assert capfd.readouterr() == ("", "")

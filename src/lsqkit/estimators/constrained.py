@@ -21,9 +21,8 @@ from lsqkit.numerics.working_columns import working_moments
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
 from lsqkit.passes.sums import Sums
-from lsqkit.solvers.constrained import Restricted
+from lsqkit.solvers.constrained import Basis, Restricted, Restrictions
 from lsqkit.solvers.problem import Problem, Revisit
-from lsqkit.solvers.restrictions import Basis, Restrictions
 from lsqkit.spec import Spec
 
 # These ask what each term adds to the others.

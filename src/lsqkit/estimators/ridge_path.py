@@ -26,7 +26,7 @@ from lsqkit.passes.encoder import Encoder
 from lsqkit.passes.gather import Gathered
 from lsqkit.passes.learning import learned
 from lsqkit.passes.row_counts import RowCounts
-from lsqkit.solvers import search
+from lsqkit.solvers import penalty_search
 from lsqkit.solvers.choice import Method, Plan
 from lsqkit.solvers.dual import DualSolver
 from lsqkit.solvers.iterative import IterativeSolver
@@ -63,7 +63,10 @@ class RidgePath:
         spectrum = self.spectrum
         ridges = np.union1d(spectrum.grid(), also) if given is None else given
         per_row = spectrum.unit**2 / self.row_counts.n
-        loo, gcv = search.errors_at(ridges, np.array(outputs), self.holdout).T, self._gcv(ridges) * per_row
+        loo, gcv = (
+            penalty_search.errors_at(ridges, np.array(outputs), self.holdout).T,
+            self._gcv(ridges) * per_row,
+        )
         for k, errors in zip(outputs, loo, strict=True):
             columns = {
                 "ridge": ridges,
@@ -86,12 +89,14 @@ class RidgePath:
         ridges = self.spectrum.grid() if auto.candidates is None else np.unique(auto.candidates)
         outputs, guess = np.arange(len(unit)), self._gcv(ridges)
         if clustered or auto.shared or not self.screened:
-            errors = search.errors_at(ridges, outputs, self.holdout)
+            errors = penalty_search.errors_at(ridges, outputs, self.holdout)
         else:
-            errors = search.errors_near_dips(ridges, guess, self.holdout, between=auto.candidates is None)
+            errors = penalty_search.errors_near_dips(
+                ridges, guess, self.holdout, between=auto.candidates is None
+            )
 
         if auto.candidates is None:
-            chosen, least = search.lowest(ridges, errors, self.holdout)
+            chosen, least = penalty_search.lowest(ridges, errors, self.holdout)
         else:
             scores = (errors @ (unit / unit.max()) ** 2)[:, None] if auto.shared else errors
             best = np.broadcast_to(np.nan_to_num(scores, nan=np.inf).argmin(axis=0), len(unit))

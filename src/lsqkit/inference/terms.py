@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from lsqkit.inference.distributions import f_tail
+from lsqkit.numerics.cholesky import orthonormalise
 from lsqkit.numerics.extended import Extended, Floats, Indices, side_by_side
 from lsqkit.numerics.factorization import Factorization
-from lsqkit.numerics.orthonormal import orthonormalise
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,7 @@
-"""Cholesky of the moments in double-double, with the rule that decides the rank."""
+"""Cholesky of the moments in extended precision, the rule that decides the rank, and Gram-Schmidt by it.
+
+Eliminating [Z'WZ | Z'Wy | I] in the columns' own order gives R, Q'Wy and the inverse of R' together.
+"""
 
 from dataclasses import dataclass
 from functools import partial
@@ -7,13 +10,17 @@ import numpy as np
 
 from lsqkit import _kernel
 from lsqkit.numerics.extended import Extended, Floats, Mask
-from lsqkit.numerics.moments import Moments
+from lsqkit.numerics.moments import Moments, design_moments
 from lsqkit.numerics.threads import in_parallel
 
 # The root of the kernel's error: no smaller distance between columns shows in their products.
 RESOLUTION = 2.0**-44
 # Rows of the factor that are reduced together on all cores, then finished on one.
 _ROWS_AT_ONCE = 64
+# Each round of `orthonormalise` takes up to 13 digits off the condition number.
+_MOST_ROUNDS = 6
+# A round that starts under this condition number leaves the rows orthonormal.
+_SETTLED = 1e4
 
 
 @dataclass(frozen=True)
@@ -79,3 +86,18 @@ def factorize(moments: Moments, data_error: Floats | None = None, keep: Mask | N
 
 def _padded(count: int) -> int:
     return -(-count // _kernel.PADDING) * _kernel.PADDING
+
+
+def orthonormalise(rows: Extended, width: int | None = None) -> tuple[Extended, Floats]:
+    """Independent rows made orthonormal in order, and each one's distance from those before it.
+
+    The inner product uses the first `width` entries; the others are carried along.
+    """
+    distances = np.ones(len(rows))
+    for _ in range(_MOST_ROUNDS if len(rows) else 0):
+        moments = design_moments(rows[:, :width].T)
+        cholesky = factorize(moments, keep=np.ones(len(rows), bool))
+        rows, distances = (rows.T @ cholesky.whitener.T).T, distances * cholesky.root.hi.diagonal()
+        if np.abs(cholesky.whitener.hi * moments.norms[:-1]).max() < _SETTLED:
+            break
+    return rows, distances

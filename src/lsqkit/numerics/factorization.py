@@ -6,10 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from lsqkit.numerics.cholesky import Cholesky
+from lsqkit.numerics.cholesky import Cholesky, orthonormalise
 from lsqkit.numerics.extended import Extended, Floats, Mask, column_norms, side_by_side
 from lsqkit.numerics.moments import SUM_ERROR
-from lsqkit.numerics.orthonormal import orthonormalise
 from lsqkit.numerics.rows import Rows
 from lsqkit.numerics.working_columns import Projection, WorkingColumns
 
@@ -60,7 +59,7 @@ class Factorization:
 
     @cached_property
     def user_relations(self) -> Extended:
-        """The same for the user's columns, each involving one aliased column only."""
+        """The `relations` of the user's columns, each involving one aliased column only."""
         relations = self.working_columns.to_user(self.relations).copy()
         if self.working_columns.layout.centring is not None:
             aliased = np.flatnonzero(~self.cholesky.kept)
@@ -185,9 +184,9 @@ class Whitening:
             weighted = exact if rows.precision is None else exact * rows.precision[close, None]
             precise = -((weighted * exact).T.sum() - 1.0).hi
             # The sums' error reaches h through the row's influence; past 1e8 the factor has been refined.
-            reach = self.norms @ np.abs(self.projection.matrix.hi @ exact.hi.T)
-            reach *= 1.0 if rows.precision is None else np.sqrt(rows.precision[close])
-            floor = self.error * np.minimum(reach, 1e8) ** 2 + 1e-30 * self.condition
+            amplification = self.norms @ np.abs(self.projection.matrix.hi @ exact.hi.T)
+            amplification *= 1.0 if rows.precision is None else np.sqrt(rows.precision[close])
+            floor = self.error * np.minimum(amplification, 1e8) ** 2 + 1e-30 * self.condition
             remainder[close] = np.where(np.abs(precise) > floor, precise, 0.0)
             leverage[close] = 1 - remainder[close]
         return leverage, remainder

@@ -14,7 +14,7 @@ from lsqkit.numerics.working_columns import Projection
 
 # The kernel keeps 128 bytes for each column and output, which should stay in the cache.
 _OUTPUTS_AT_ONCE = 8
-# From this many outputs on, two matrix products are quicker than that kernel.
+# From this many outputs on, two matrix products are quicker than the kernel's single pass.
 _MANY_OUTPUTS = 6
 
 

@@ -14,7 +14,7 @@ from lsqkit.numerics.threads import in_parallel
 
 # An entry's error relative to the product of its columns' norms, with a margin of about 25.
 SUM_ERROR = 1e-27
-# The same for sums in float64.
+# The error of an entry that was summed in float64.
 ROUNDED_ERROR = 1e-14
 # Norms within 2^±200 need no scaling: their squares and low parts fit in float64.
 _SAFE_EXPONENT = 200

@@ -1,6 +1,8 @@
-"""Iterative refinement: solve cheaply, measure exactly what is left, correct, and repeat.
+"""Iterative refinement (Wilkinson, 1963): solve cheaply, measure exactly what is left, correct, and repeat.
 
-The digits come from the measurement. The solver only has to shrink the error at each step.
+The digits come from the measurement. The solver only has to shrink the error at each step. If a step leaves
+at most the share ρ of the error, the steps still to come sum to at most ρ / (1 − ρ) times the last one, which
+bounds the error. ρ is the larger of the solver's own bound and the ratio of the last two steps.
 """
 
 from collections.abc import Callable
@@ -63,7 +65,6 @@ def refine(
         size, whole = column_norms(step * units), column_norms(solution.hi * units)
         seen = size / np.where(previous > 0, previous, np.inf)
         stalled = ~(seen <= _SLOWEST_RATE)
-        # The steps still to come are at most a geometric series.
         share = np.minimum(np.maximum(rate, seen), 0.9)
         error = size * share / (1 - share) / units
         enough = (error <= tolerance * np.maximum(np.abs(solution.hi), negligible)).all(axis=0)

@@ -197,7 +197,8 @@ def _new_arrays(
             raise DataError("A fit of arrays needs both X and y here.")
         X, y = X
     lazy = any(hasattr(X, name) for name in ("collect", "npartitions", "expect"))
-    if lazy or isinstance(X, Mapping) or _is_path(X) or (isinstance(X, list) and X and _is_path(X[0])):
+    is_columns = isinstance(X, Mapping) and not hasattr(X, "tocsr")
+    if lazy or is_columns or _is_path(X) or (isinstance(X, list) and X and _is_path(X[0])):
         X = _read_matrix(opened(X, options), design.measured, every_row=not outputs)
         options = {name: value for name, value in options.items() if name not in READING}
     elif (names := arrays.column_names(X)) and (design.named or set(design.measured) <= set(names)):

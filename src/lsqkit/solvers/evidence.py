@@ -1,7 +1,13 @@
-"""The evidence for a normal prior on the coefficients, and the prior and noise that maximise it.
+"""The evidence for a normal prior, and the prior and noise that maximise it (MacKay, 1992).
 
 With the prior deviation s and the noise deviation σ, the posterior mean is ridge at λ = σ²/s². Whichever of
-the two is unknown follows from λ, so the search has one dimension.
+the two is unknown follows from λ, so the search has one dimension. For the singular values d, the
+effects c along them and the rest e of the output,
+
+    −2 log evidence = n log 2πσ² + Σ log(1 + d²/λ) + (e² + Σ c² λ / (d² + λ)) / σ²
+
+A root of its slope is known to the slope's rounding over its curvature, and the posterior mean moves by that
+times its own sensitivity to log λ.
 """
 
 from dataclasses import dataclass
@@ -68,7 +74,7 @@ def maximised(
         noise_sd=float(evidence.noise_variance(at)[0] ** 0.5 * of_output),
         df=float((1 / (1 + ridge / evidence.squares)).sum()),
         log_evidence=float(evidence.logarithm(at)[0] - df * np.log(of_output)),
-        doubt=doubt + 4 * ROUNDING * evidence.pull(at),
+        doubt=doubt + 4 * ROUNDING * evidence.sensitivity(at),
         edge=edge,
     )
 
@@ -132,9 +138,9 @@ class _Evidence:
         at = brentq(lambda at: self._slope(at)[0], *np.log(grid[[best[0] - 1, best[-1] + 1]]), xtol=1e-15)
         (slope, terms), ridge = self._slope(at), np.exp([at])
         drift = (abs(slope) + _SPECTRUM_ERROR * terms) / abs(self._slope(at + 1e-3)[0] - slope) * 1e-3
-        return float(ridge[0]), drift * self.pull(ridge), 0
+        return float(ridge[0]), drift * self.sensitivity(ridge), 0
 
-    def pull(self, ridge: Floats) -> float:
+    def sensitivity(self, ridge: Floats) -> float:
         """How many posterior deviations the mean moves for each unit of log λ, at most."""
         moving = self.effects / (1 + self.squares / ridge) / np.sqrt(1 + ridge / self.squares)
         return float(np.linalg.norm(moving) / self.noise_variance(ridge)[0] ** 0.5)

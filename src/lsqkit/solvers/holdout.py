@@ -1,4 +1,13 @@
-"""Exact leave-one-out errors of ridge, for any penalties at once, by rows or by whole clusters."""
+"""Exact held-out errors of a ridge, for any penalties at once, by rows or by whole clusters.
+
+Leaving out the rows g turns their residuals r into (I − H_gg)⁻¹ r, for their block of the hat matrix H. For
+one row that is r / (1 − h) (Allen, 1974). With the U of `spectrum.py`, and the share of each component that a
+penalty removes, both parts are sums of terms that do not cancel:
+
+    I − H = (I − H₀) + U diag(shares) U'        r = r₀ + U diag(shares) c
+
+where H₀ and r₀ are those of the base penalty.
+"""
 
 from dataclasses import dataclass, replace
 

@@ -1,4 +1,4 @@
-"""One singular value decomposition that serves every ridge penalty and output.
+"""One singular value decomposition that serves every ridge penalty and output (Hoerl and Kennard, 1970).
 
 With X = U S V' (less what any free terms explain) and c = U'y, a penalty λ takes the share
 λ / (s² + λ) of each component out of the fit. Residuals and 1 − h are then sums of such shares
@@ -13,10 +13,10 @@ from functools import cached_property
 
 import numpy as np
 
+from lsqkit.numerics.cholesky import orthonormalise
 from lsqkit.numerics.extended import ROUNDING, Extended, Floats, Mask, column_norms, side_by_side
 from lsqkit.numerics.factorization import Factorization, Whitening
 from lsqkit.numerics.moments import design_moments
-from lsqkit.numerics.orthonormal import orthonormalise
 from lsqkit.numerics.working_columns import WorkingColumns
 
 _PER_DECADE = 6
@@ -49,7 +49,7 @@ class Spectrum:
 
     @cached_property
     def penalised_effects(self) -> Floats:
-        """In those units, with 0 for the free terms."""
+        """The effects over `unit`, with 0 for the free terms."""
         return np.where(np.isfinite(self.values)[:, None], self.effects, 0.0) / self.unit
 
     def shares(self, ridges: Floats) -> Floats:
@@ -93,7 +93,10 @@ class Spectrum:
         return self.combine(np.diag(1 / lengths))
 
     def doubtful(self, norms: Floats, ridges: Floats, unit_errors: Floats) -> Mask:
-        """The penalties at which rounding in the columns, of these norms, or in the base may spoil those."""
+        """The penalties at which `unit_errors` may be spoilt by rounding in the columns or the base.
+
+        A relative error u in column j moves its standard error by about u ‖z_j‖ C_jj, for the inverse C.
+        """
         used = norms > 0
         with np.errstate(all="ignore"):
             excess = self.directions[used] ** 2 @ self.gains(ridges) / unit_errors[used]
@@ -133,7 +136,7 @@ def graded_svd(matrix: Floats) -> tuple[Floats, Floats, Floats]:
     """U, s, V of a matrix with no more rows than columns, right even if its columns differ by 1e±10.
 
     The usual drivers lose the small singular values there. Sorting the columns by size, a pivoted QR
-    of the transpose and QR iteration on its factor keep them.
+    of the transpose and QR iteration on its factor keep them (Demmel and others, 1999; Higham, 2000).
     """
     from scipy import linalg
 

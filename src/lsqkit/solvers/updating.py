@@ -1,4 +1,12 @@
-"""Rows that were fitted earlier and are gone: what their moments and their fit still say of them."""
+"""Rows that were fitted earlier and are gone: what their moments and their fit still say of them.
+
+Adding rows adds their moments, so an update is an ordinary solve. Two things need the earlier fit too:
+
+- Its residuals are orthogonal to the columns. So the old rows' squared residuals under new coefficients are
+  the old sum plus ‖Z Δβ‖², and nothing cancels in a near-perfect fit.
+- Float64 moments err by E, which would move the new solution by C E β. Their cross products are therefore
+  recomputed to agree with the refined β, and the error is then only C E Δβ.
+"""
 
 from dataclasses import dataclass, replace
 

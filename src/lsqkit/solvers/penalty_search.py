@@ -14,7 +14,8 @@ _MOST_ZOOMS, _ZOOMED_POINTS = 4, 25
 _WINDOW = np.arange(-3, 4)
 # A fourth difference this small, relative to the error, leaves the polynomial within about 1e-4 of it.
 _SMOOTH = 5e-3
-# A guess that is off by more than this share is dropped. A dip that is this near the best is tried.
+# A guess that misses a known error by more than the first share is dropped.
+# A dip within the second share of the least error is tried.
 _GOOD_GUESS, _CONTENDING = 0.03, 0.05
 
 
@@ -27,7 +28,8 @@ def errors_at(ridges: Floats, outputs: Indices, holdout: Holdout) -> Floats:
 def errors_near_dips(ridges: Floats, guess: Floats, holdout: Holdout, between: bool) -> Floats:
     """As `errors_at` ascending penalties, but infinite where `guess` shows that the least cannot be.
 
-    The guess, corrected by the errors found so far, says where to look next. So each output needs few.
+    The guess is generalised cross-validation (Golub, Heath and Wahba, 1979). Corrected by the errors
+    found so far, it says where to look next, so each output needs few.
     To look `between` the points as `lowest` does, the whole window around each dip must be known.
     """
     errors, known, estimate = np.full(guess.shape, np.inf), np.zeros(guess.shape, bool), guess
