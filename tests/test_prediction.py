@@ -194,3 +194,14 @@ def test_new_rows_in_any_sparse_format(kind):
     X, y = DATA["x", "z"].to_numpy(), DATA["y"].to_numpy()
     fit = lsqkit.fit_arrays(X, y)
     close(fit.predict(getattr(sparse, kind)(X)), fit.coef[0] + X @ fit.coef[1:])
+
+
+@pytest.mark.parametrize("offset, apart", [(0, 1), (1e9, 1), (0, 1e-7)])
+def test_predictions_of_many_outputs_keep_their_digits(offset, apart):
+    rng = np.random.default_rng(0)
+    X, Y = rng.standard_normal((80, 9)), rng.standard_normal((80, 8))
+    X[:, 1] = X[:, 0] + apart * X[:, 1]
+    X += offset
+    truth = exact.solve(exact.with_intercept(X), Y)
+    expected = exact.floats(exact.matrix(exact.with_intercept(X)) * truth.beta)
+    close(lsqkit.fit_arrays(X, Y).predict(X), expected, 0, 2e-15)

@@ -1,7 +1,7 @@
 """All the ridge fits of one design: the solver for its rows, and the held-out errors at any penalties."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import compress
 
@@ -17,6 +17,7 @@ from lsqkit.model.penalised import Trace
 from lsqkit.numerics.cholesky import factorize
 from lsqkit.numerics.extended import Extended, Floats, Indices
 from lsqkit.numerics.moments import Moments, accumulate
+from lsqkit.numerics.rows import Rows
 from lsqkit.numerics.summary import deviations_of, power_sums
 from lsqkit.numerics.working_columns import WorkingColumns, working_moments
 from lsqkit.options.values import Auto
@@ -50,13 +51,14 @@ class RidgePath:
     scale: Floats
     spectrum: Spectrum
     holdout: Holdout
+    components: Callable[[Rows, Indices], Floats]
     screened: bool
 
     @staticmethod
     def of(data: Summed | Gathered, solver: Solver, spec: Spec, plan: Plan) -> "RidgePath":
-        spectrum, holdout = solver.path(spec["ridge"].least)
+        family = solver.path(spec["ridge"].least)
         columns, scale = solver.working_columns, solver.penalty.scale.hi
-        return RidgePath(data.encoder, data.row_counts, columns, scale, spectrum, holdout, plan.screened)
+        return RidgePath(data.encoder, data.row_counts, columns, scale, *family, plan.screened)
 
     def traces(self, outputs: Sequence[int], given: Floats | None, also: Floats) -> Iterator[Trace]:
         """At the penalties `given`, or else on the spectrum's grid and at `also`."""
@@ -76,6 +78,22 @@ class RidgePath:
             }
             coef = self.working_columns.to_user(Extended(spectrum.path(k, ridges))).hi
             yield Trace(self.encoder.design.outputs[k], columns, self.encoder.columns.names, coef)
+
+    def without(self, parts: Iterable[tuple[Rows, Indices]]) -> Spectrum | None:
+        """The spectrum of what is left without these rows, which come with their places among those fitted.
+
+        None if it would lack digits, and the rows that are left must be fitted themselves.
+        """
+        whole, rank = self.spectrum, len(self.spectrum.values)
+        products = np.zeros((rank, rank + len(whole.unit)))
+        for rows, places in parts:
+            components = self.components(rows, places)
+            products += components[:, :rank].T @ components
+        rest = whole.without(products[:, :rank], products[:, rank:] * whole.unit)
+        if rest is None:
+            return None
+        gains = whole.gains(np.array([whole.base]))
+        return replace(rest, combine=lambda amounts: whole.combine(rest.combine(amounts) * gains))
 
     def _gcv(self, ridges: Floats) -> Floats:
         """(penalties, m): what `holdout` would be if every row had the mean leverage."""

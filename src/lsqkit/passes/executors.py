@@ -19,6 +19,8 @@ from lsqkit.passes.scans import Sliced
 T = TypeVar("T")
 _RESULT_CELLS = 1 << 19
 _LARGE_TASK = 1 << 20
+# A task on more rows takes many small products, for which BLAS's threads cost more than they save.
+_UNTHREADED_ROWS = 20_000
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,7 @@ class Passes:
         partitions = self.scan.partitions()
         head = list(islice(partitions, 2))
         if self.executor is None and (len(head) < 2 or is_worker()):
-            return (task(partition.read()) for partition in chain(head, partitions))
+            return (_run_here(task, partition.read()) for partition in chain(head, partitions))
         # Parsing text leaves a core idle now and then, which a spare thread takes up.
         spare = any(partition.size is None for partition in head)
         return tracked(self._results(task, chain(head, partitions), spare), self.scan.count, doing)
@@ -130,6 +132,11 @@ class Passes:
                 pending.extend(islice(submitted, 1))
 
         return tracked(finished(), self.scan.count, doing)
+
+
+def _run_here(task: Callable[[Batch], T], batch: Batch) -> T:
+    with one_blas_thread() if batch.size > _UNTHREADED_ROWS and not is_worker() else nullcontext():
+        return task(batch)
 
 
 def _run(task: Callable[[Batch], T], partition: Partition) -> T:

@@ -14,16 +14,19 @@ from lsqkit.design.matrix import MatrixDesign
 from lsqkit.design.protocol import Design
 from lsqkit.errors import warn
 from lsqkit.model import Model
-from lsqkit.numerics.extended import Extended, Floats
+from lsqkit.numerics.extended import Extended, Floats, column_norms
 from lsqkit.numerics.rows import Rows
 from lsqkit.numerics.threads import Share, in_parallel, part_of
 from lsqkit.predict import streams
 from lsqkit.predict.new_data import PREDICTING, new_rows
+from lsqkit.solvers.choice import FLOAT64_PREDICTIONS
 
 # Other types than float64 are converted in pieces that stay in the cache.
 _PIECE_CELLS = 1 << 16
 # A frame this small is quicker to copy whole than to take apart.
 _FEW_ROWS = 1000
+# Terms up to this many times an output's standard deviation do not cancel.
+_MILD = 10
 _NUMBER_TYPES = {"float64", "float32", "int64", "int32"}
 
 
@@ -80,8 +83,9 @@ def of_numbers(model: Model, parts: list[NDArray[Any]], ranges: bool) -> Floats 
     matrix, size, names = model.solution.unshifted, len(parts[0]), model.encoder.design.measured
     extent = np.ascontiguousarray(model.row_counts.extent)
     fit, left = np.empty((1, matrix.shape[1], size)), np.zeros(len(names), bool)
+    exact = matrix.shape[1] < FLOAT64_PREDICTIONS or _may_cancel(model)
     whole = all(part.dtype == np.float64 for part in parts)
-    step = max(size if whole else _PIECE_CELLS * len(parts) // len(names), 1)
+    step = max(size if whole else _PIECE_CELLS * len(parts) // len(names) // 64 * 64, 64)
 
     def of_share(share: Share) -> tuple[int, int]:
         outside = unusable = 0
@@ -94,7 +98,7 @@ def of_numbers(model: Model, parts: list[NDArray[Any]], ranges: bool) -> Floats 
                 None,
                 matrix.hi,
                 matrix.lo,
-                True,
+                exact,
                 fit[:, :, at],
                 (0, 1),
                 extent,
@@ -112,3 +116,16 @@ def of_numbers(model: Model, parts: list[NDArray[Any]], ranges: bool) -> Floats 
     if outside and ranges:
         warn(streams.extrapolating(outside, [names[k] for k in np.flatnonzero(left).tolist()]))
     return np.transpose(fit[0])
+
+
+def _may_cancel(model: Model) -> bool:
+    """Whether some output's terms, within the fitted range, can dwarf its standard deviation.
+
+    If none can, a float64 product errs by about 1e-15 of the larger of that deviation and the prediction.
+    """
+    rows, norm = model.row_counts, model.solution.residuals.norm
+    assert rows.extent is not None
+    with np.errstate(all="ignore"):
+        deviation = norm / np.sqrt(model.shares()[1] * rows.n * np.exp(rows.log_precision / rows.n))
+        terms = column_norms(model.solution.unshifted.hi[1:] * np.abs(rows.extent).max(axis=0)[:, None])
+    return not (terms <= _MILD * deviation).all()

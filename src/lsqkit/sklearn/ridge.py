@@ -1,10 +1,12 @@
 """`Ridge` and `RidgeCV`"""
 
 import inspect
+from collections.abc import Callable, Iterator
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
+from scipy import sparse
 from sklearn import get_config
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.metrics import check_scoring
@@ -15,12 +17,30 @@ from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
 from lsqkit.api import fit_arrays
 from lsqkit.errors import LimitError, OptionError, warn
 from lsqkit.estimators.ridge import Ridge as RidgeModel
-from lsqkit.estimators.ridge_path import ridge_fits
+from lsqkit.estimators.ridge_path import RidgePath, ridge_fits
 from lsqkit.fitting import fit_model
-from lsqkit.numerics.extended import Extended, Floats
+from lsqkit.inputs.arrays import numbers
+from lsqkit.numerics.extended import Extended, Floats, Indices
+from lsqkit.numerics.rows import Rows, Sparse
+from lsqkit.numerics.threads import each_in_parallel
+from lsqkit.numerics.working_columns import WorkingColumns
 from lsqkit.options.values import Auto, penalties
+from lsqkit.passes.dataset import Dataset
 from lsqkit.result import model_of
 from lsqkit.sklearn.base import Linear, routed
+from lsqkit.solvers.holdout import squared_errors
+from lsqkit.solvers.spectrum import Spectrum
+from lsqkit.spec import Spec
+
+_CELLS_AT_ONCE = 1 << 22
+# Scores from the mean squared errors and the outputs' variances. A constant output's R² is 0 or 1.
+_BY_SQUARES: dict[str, Callable[[Floats, Floats], Floats]] = {
+    "r2": lambda errors, variances: (
+        1 - np.divide(errors, variances, out=np.sign(errors), where=variances > 0)
+    ),
+    "neg_mean_squared_error": lambda errors, variances: -errors,
+    "neg_root_mean_squared_error": lambda errors, variances: -np.sqrt(errors),
+}
 
 
 @dataclass(eq=False, repr=False)
@@ -99,9 +119,11 @@ class RidgeCV(Linear):
             if self.cv is None:
                 scores = self._loo_scores(y, y[..., None] - errors, apart, for_scorer)
             else:
-                splits = check_cv(self.cv).split(X, y, **for_splitter)
-                asked = (table, X, y, weights, alphas, apart, for_scorer)
-                scores = np.mean([self._split_scores(*asked, *rows) for rows in splits], axis=0)
+                folds = _Folds(self, table, X, y, weights, alphas, apart, for_scorer)
+                splits = list(check_cv(self.cv).split(X, y, **for_splitter))
+                scores = np.mean(
+                    each_in_parallel(folds.scores, splits, X.size * len(alphas) // len(splits)), axis=0
+                )
             alpha, score = alphas[np.nan_to_num(scores, nan=-np.inf).argmax(axis=0)], scores.max(axis=0)
             self._solve(X, y, weights, ridge=alpha)
         self.alpha_ = alpha if apart else float(alpha[0])
@@ -134,8 +156,13 @@ class RidgeCV(Linear):
             [[scorer(_Predicted(), made[:, k], y[:, k], **metadata) for k in outputs] for made in by_alpha]
         )
 
-    def _split_scores(
+
+class _Folds:
+    """The score of each alpha on a split. All the rows are decomposed once, and each split takes some out."""
+
+    def __init__(
         self,
+        owner: RidgeCV,
         table: Any,
         X: Any,
         y: Floats,
@@ -143,37 +170,106 @@ class RidgeCV(Linear):
         alphas: Floats,
         apart: bool,
         metadata: dict[str, Any],
-        fitted: Any,
-        held_out: Any,
-    ) -> Floats:
-        """As `_loo_scores`. The scorer sees the user's own `table`."""
-        along = self._coefficients(X[fitted], y[fitted], None if weights is None else weights[fitted], alphas)
-        scorer = self._scorer()
-        unseen, y = _safe_indexing(indexable(table)[0], held_out), y[held_out]
+    ) -> None:
+        """The scorer sees the user's own `table`, and the `metadata`."""
+        self.owner, self.table, self.X, self.y, self.weights = owner, table, X, y, weights
+        self.alphas, self.apart, self.metadata = alphas, apart, metadata
+        self.used = np.arange(len(y)) if weights is None else np.flatnonzero(weights)
+        self.whole = self._path(slice(None))
+
+    def _asked(self, rows: Any, ridge: Any) -> tuple[Dataset, Spec]:
+        weights = None if self.weights is None else self.weights[rows]
+        return self.owner._asked(self.X[rows], self.y[rows], {"weights": weights, "ridge": ridge})
+
+    def _path(self, rows: Any) -> RidgePath | None:
+        """None if X is too large to decompose."""
+        try:
+            return ridge_fits(*self._asked(rows, Auto(self.alphas)))
+        except LimitError:
+            return None
+
+    def _left_out(self, places: Indices) -> Iterator[tuple[Rows, Indices]]:
+        """The rows at these places among those that have a weight, a few at a time."""
+        for first in range(0, len(places), step := _CELLS_AT_ONCE // (self.X.shape[1] + self.y[0].size) + 1):
+            dataset = self._asked(self.used[places[first : first + step]], None)[0]
+            rows = Rows.joined(list(dataset.each(lambda rows, batch: rows, "Cross-validating")))
+            yield rows, places[first : first + step]
+
+    def _training(self, fitted: Indices) -> tuple[WorkingColumns, Spectrum] | None:
+        copies = np.bincount(np.arange(len(self.y))[fitted], minlength=len(self.y))[self.used]
+        if (
+            self.whole
+            and copies.max() <= 1
+            and (rest := self.whole.without(self._left_out(np.flatnonzero(copies == 0))))
+        ):
+            return self.whole.working_columns, rest
+        own = self._path(fitted)
+        return None if own is None else (own.working_columns, own.spectrum)
+
+    def scores(self, split: tuple[Indices, Indices]) -> Floats:
+        """(alphas, outputs) if the outputs are judged apart, else (alphas, 1)."""
+        fitted, held_out = split
         metadata = {
-            name: _safe_indexing(each, held_out) if np.ndim(each) else each for name, each in metadata.items()
+            name: _safe_indexing(each, held_out) if np.ndim(each) else each
+            for name, each in self.metadata.items()
         }
+        if (training := self._training(fitted)) is None:
+            along = (fit_model(*self._asked(fitted, alpha)).coef for alpha in self.alphas)
+        elif (
+            (scoring := self.owner.scoring or "r2") in _BY_SQUARES
+            and metadata.keys() <= {"sample_weight"}
+            and len(held_out) > 1
+        ):
+            return self._by_squares(*training, held_out, scoring, metadata.get("sample_weight"))
+        else:
+            columns, spectrum = training
+            along = (
+                columns.to_user(Extended(spectrum.coefficients(alpha[None]))).hi for alpha in self.alphas
+            )
+
+        scorer, unseen, y = (
+            self.owner._scorer(),
+            _safe_indexing(indexable(self.table)[0], held_out),
+            self.y[held_out],
+        )
         scores = []
-        for alpha, coef in zip(alphas, along, strict=True):
-            pairs = zip(coef, y.T, strict=True) if apart else [(coef.reshape(*y.shape[1:], -1), y)]
+        for alpha, coef in zip(self.alphas, along, strict=True):
+            pairs = zip(coef.T, y.T, strict=True) if self.apart else [(coef.T.reshape(*y.shape[1:], -1), y)]
             scores.append(
                 [scorer(self._ridge(alpha, own), unseen, wanted, **metadata) for own, wanted in pairs]
             )
         return np.array(scores)
 
-    def _coefficients(self, X: Any, y: Floats, weights: Floats | None, alphas: Floats) -> list[Floats]:
-        """(outputs, terms) for each alpha, from one decomposition unless X is too large for that."""
-        try:
-            path = ridge_fits(*self._asked(X, y, {"weights": weights, "ridge": Auto(alphas)}))
-        except LimitError:
-            asked = (self._asked(X, y, {"weights": weights, "ridge": alpha}) for alpha in alphas)
-            return [fit_model(*each).coef.T for each in asked]
-        working = (Extended(path.spectrum.coefficients(np.array([alpha]))) for alpha in alphas)
-        return [path.working_columns.to_user(each).hi.T for each in working]
+    def _by_squares(
+        self, columns: WorkingColumns, spectrum: Spectrum, held_out: Indices, scoring: str, weights: Any
+    ) -> Floats:
+        """The scores that follow from the squared errors, for all the outputs at once."""
+        y, errors = self.y[held_out].reshape(len(held_out), -1), np.zeros(1)
+        shares = (
+            np.ones(len(y)) / len(y)
+            if weights is None
+            else np.broadcast_to(weights, len(y)) / np.sum(weights)
+        )
+        project, roots = (
+            columns.projection(Extended(spectrum.combine(np.eye(len(spectrum.values))))),
+            np.sqrt(shares)[:, None],
+        )
+        for first in range(0, len(y), step := _CELLS_AT_ONCE // len(spectrum.values) + 1):
+            at = slice(first, first + step)
+            X = self.X[held_out[at]]
+            rows = (
+                Rows(X.shape[0], (), Sparse.of(numbers("X", X)))
+                if sparse.issparse(X)
+                else Rows(len(X), (Extended.of(X),))
+            )
+            loadings = project(rows, exact=False).hi * roots[at]
+            errors = errors + squared_errors(y[at] * roots[at], loadings, spectrum, self.alphas)
+        scores = _BY_SQUARES[scoring](errors, shares @ (y - shares @ y) ** 2)
+        return np.asarray(scores if self.apart else scores.mean(axis=1, keepdims=True))
 
     def _ridge(self, alpha: float, coef: Floats) -> Ridge:
-        ridge = Ridge(alpha, fit_intercept=self.fit_intercept)
+        ridge = Ridge(alpha, fit_intercept=self.owner.fit_intercept)
         ridge._set_coefficients(coef)
-        for name in vars(self).keys() & {"n_features_in_", "feature_names_in_"}:
-            setattr(ridge, name, getattr(self, name))
+        for name in vars(self.owner).keys() & {"n_features_in_", "feature_names_in_"}:
+            setattr(ridge, name, getattr(self.owner, name))
         return ridge

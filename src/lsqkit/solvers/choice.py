@@ -36,6 +36,10 @@ _DESCENT_COLUMNS, _FACTORED_COLUMNS = 400, 8000
 # BLAS's threads spin after each call, which costs our own more than they save on a factor under this size.
 # A design of under the second number of cells starts no threads of either kind.
 _THREADED_FACTOR, _UNTHREADED_CELLS = 900, 100_000
+# From this many outputs on, predictions take longer than reading the rows does, and float64 pays.
+FLOAT64_PREDICTIONS = 6
+# A held-out cluster with a row for every so many columns is decomposed once, not solved at each penalty.
+COLUMNS_PER_FOLD_ROW = 4
 
 
 class Method(Enum):

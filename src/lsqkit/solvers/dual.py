@@ -40,7 +40,7 @@ from lsqkit.solvers.dual_factors import DualCholesky, DualProblem, DualSVD, deco
 from lsqkit.solvers.holdout import Components, Trials, cluster_errors, compressed, row_errors
 from lsqkit.solvers.penalty import Penalty
 from lsqkit.solvers.ridge import (
-    Holdout,
+    RidgeFamily,
     RidgeSolution,
     check_range,
     constant_terms,
@@ -113,7 +113,7 @@ class DualSolver:
         rows = Components.of_square(dual.left, np.empty(0), self.matrix.rows)
         return np.asarray(rows.remainder[:, None] + rows.left**2 @ dual.shares(ridges))
 
-    def path(self, least: float) -> tuple[Spectrum, Holdout]:
+    def path(self, least: float) -> RidgeFamily:
         self._svd = decomposed(self._problem, least)
         spectrum, left = self._spectrum(self._svd), np.hstack([self._problem.basis, self._svd.left])
         no_residuals = np.zeros(self._outputs.shape)
@@ -124,7 +124,9 @@ class DualSolver:
                 return row_errors(Components.of_square(left, no_residuals, self.matrix.rows), trials)
             return cluster_errors(*compressed(np.hstack([left, no_residuals]), self.clusters), trials)
 
-        return spectrum, holdout
+        return RidgeFamily(
+            spectrum, holdout, lambda rows, places: np.hstack([left[places], no_residuals[places]])
+        )
 
     def _spectrum(self, dual: DualSVD) -> Spectrum:
         """With the free terms as its first components."""

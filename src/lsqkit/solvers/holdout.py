@@ -9,7 +9,9 @@ penalty removes, both parts are sums of terms that do not cancel:
 where H₀ and r₀ are those of the base penalty.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -19,28 +21,39 @@ from lsqkit.numerics.rows import Rows
 from lsqkit.numerics.solution import Solution
 from lsqkit.numerics.threads import each_in_parallel
 from lsqkit.numerics.working_columns import Projection
+from lsqkit.solvers.choice import COLUMNS_PER_FOLD_ROW
 from lsqkit.solvers.spectrum import Spectrum
 
 _CELLS = 1 << 17
 _FEWEST_TRIALS_AT_ONCE = 256
+# Predictions may be off by the first share of the outputs, which serves squared errors over the second.
+_TRUNCATED, _RESOLVED = 1e-12, 1e-8
 # Residuals this large beside the predictions, of a design this well conditioned, keep about 10 digits.
 _MILD_CANCELLING, _MILD_CONDITION = 1e-3, 1e4
 
 
 @dataclass(frozen=True)
 class Trials:
-    """Trial t is of the output `outputs[t]`, with the column `penalties[t]` of `shares`."""
+    """Trial t is of the output `outputs[t]` at `ridges[penalties[t]]`. Effects are over their `unit`."""
 
-    shares: Floats
-    effects: Floats
+    spectrum: Spectrum
+    ridges: Floats
     penalties: Indices
     outputs: Indices
 
     @staticmethod
     def of(spectrum: Spectrum, ridges: Floats, outputs: Indices) -> "Trials":
-        """Of each output at the penalty beside it."""
-        distinct, penalties = np.unique(ridges, return_inverse=True)
-        return Trials(spectrum.further_shares(distinct), spectrum.penalised_effects, penalties, outputs)
+        """Of each output at the penalty beside it. A worker needs only the spectrum's numbers."""
+        plain = replace(spectrum, effects=spectrum.penalised_effects, combine=np.asarray)
+        return Trials(plain, *np.unique(ridges, return_inverse=True), outputs)
+
+    @cached_property
+    def shares(self) -> Floats:
+        return self.spectrum.further_shares(self.ridges)
+
+    @property
+    def effects(self) -> Floats:
+        return self.spectrum.effects
 
 
 @dataclass(frozen=True)
@@ -118,7 +131,8 @@ class Rotation:
     def errors(self, trials: Trials, rows: Rows) -> Floats:
         """The `row_errors` of a batch."""
         outputs, places = np.unique(trials.outputs, return_inverse=True)
-        own = replace(trials, effects=np.asfortranarray(trials.effects[:, outputs]), outputs=places)
+        effects = np.asfortranarray(trials.effects[:, outputs])
+        own = replace(trials, spectrum=replace(trials.spectrum, effects=effects), outputs=places)
         width = max(self.whiten.rank, min(len(places), _FEWEST_TRIALS_AT_ONCE))
         pieces = [piece for _, piece in rows.pieces(width)]
         products = pieces[0].size * self.whiten.rank * (self.whiten.rank + len(places)) // 8
@@ -169,25 +183,69 @@ def compressed(rows: Floats, groups: Indices) -> tuple[Floats, Indices]:
 
 
 def cluster_errors(rows: Floats, groups: Indices, trials: Trials) -> Floats:
-    """As `row_errors`, holding out each group in turn: e = (I − H)⁻¹ r on the group's block of H.
-
-    `rows` is [U, unpenalised residuals], times the roots of the whole weights.
-    """
-    shares, effects, rank = trials.shares, trials.effects, len(trials.shares)
-    sums = np.zeros((shares.shape[1], effects.shape[1]))
+    """As `row_errors`, holding out each group. `rows` is [U, r₀], times the roots of the whole weights."""
+    rank = len(trials.effects)
+    sums = np.zeros((len(trials.ridges), trials.effects.shape[1]))
     for members in _by_size(groups):
         size = members.shape[1]
-        for chunk in np.array_split(members, -(-members.size * rows.shape[1] // (8 * _CELLS))):
-            left, residuals = rows[chunk, :rank], rows[chunk, rank:]
-            # Directions that a group alone determines have an eigenvalue of exactly 0, not of 1e-16.
-            values, vectors = np.linalg.eigh(np.eye(size) - left @ left.mT)
-            seen = values > 1e-12
-            left, residuals = vectors.mT @ left, vectors.mT @ residuals * seen[..., None]
-            for k, share in enumerate(shares.T):
-                system = (left * share) @ left.mT + np.eye(size) * (values * seen)[:, None]
-                try:
-                    errors = np.linalg.solve(system, residuals + left @ (share[:, None] * effects))
-                except np.linalg.LinAlgError:
-                    errors = np.full_like(residuals, np.nan)
-                sums[k] += (errors**2).sum(axis=(0, 1))
+        if size * COLUMNS_PER_FOLD_ROW >= rank and size * rank * len(trials.ridges) > _CELLS:
+            found = each_in_parallel(lambda own: _by_spectrum(rows[own], trials), list(members))
+            sums += sum(each for each in found if each is not None)
+            members = members[[each is None for each in found]]
+        for first in range(0, len(members), step := 8 * _CELLS // (size * rows.shape[1]) + 1):
+            sums += _by_solving(rows[members[first : first + step]], trials)
     return np.asarray(sums[trials.penalties, trials.outputs])
+
+
+def _by_solving(groups: Floats, trials: Trials) -> Floats:
+    """(penalties, m), summed over a stack of groups of one size."""
+    shares, effects, identity = trials.shares, trials.effects, np.eye(groups.shape[1])
+    left, residuals = np.split(groups, [len(shares)], axis=2)
+    # Directions that a group alone determines have an eigenvalue of exactly 0, not of 1e-16.
+    values, vectors = np.linalg.eigh(identity - left @ left.mT)
+    seen = values > 1e-12
+    left, residuals = vectors.mT @ left, vectors.mT @ residuals * seen[..., None]
+    sums = np.full((shares.shape[1], effects.shape[1]), np.nan)
+    for k, share in enumerate(shares.T):
+        system = (left * share) @ left.mT + identity * (values * seen)[:, None]
+        with suppress(np.linalg.LinAlgError):
+            errors = np.linalg.solve(system, residuals + left @ (share[:, None] * effects))
+            sums[k] = (errors**2).sum(axis=(0, 1))
+    return sums
+
+
+def _by_spectrum(group: Floats, trials: Trials) -> Floats | None:
+    """(penalties, m) for one group, or None if float64 would leave its errors too few digits."""
+    left, residuals = np.split(group, [len(trials.effects)], axis=1)
+    if (training := trials.spectrum.without(left.T @ left, left.T @ residuals)) is None:
+        return None
+    observed, loadings = residuals + left @ trials.effects, left @ training.combine(np.eye(left.shape[1]))
+    sums = squared_errors(observed, loadings, training, trials.ridges)
+    return sums if (sums >= _RESOLVED * np.vecdot(observed.T, observed.T)).all() else None
+
+
+def squared_errors(observed: Floats, loadings: Floats, spectrum: Spectrum, ridges: Floats) -> Floats:
+    """(penalties, m): Σ (observed − predicted)² over some rows, where `loadings` is those rows @ `combine`.
+
+    Each component's part in a prediction is a smooth function of the penalty, so a few combinations of the
+    components span them all. The cost follows the number of those, and not of the penalties.
+    """
+    gains = spectrum.gains(ridges)
+    # In these units a gain is the share of its component that the fit keeps.
+    units = np.where(np.isinf(spectrum.values), 1.0, spectrum.values**2 + ridges.min())[:, None]
+    kept = gains * units
+    # Errors are measured from those of the middle penalty, so that a good fit's squares do not cancel.
+    middle = kept[:, [len(ridges) // 2]]
+    basis, values, mix = np.linalg.svd(kept - middle, full_matrices=False)
+    used = values > _TRUNCATED
+    basis = np.hstack([middle, basis[:, used] * values[used]]) / np.where(units > 0, units, np.inf)
+    mix = np.vstack([np.ones(len(ridges)), mix[used]])
+
+    sums, rank = np.empty((len(ridges), observed.shape[1])), len(basis)
+    for first in range(0, sums.shape[1], step := _FEWEST_TRIALS_AT_ONCE * 4 // len(mix) + 1):
+        some = slice(first, first + step)
+        amounts = spectrum.effects.T[some, None] * basis.T
+        parts = (amounts.reshape(-1, rank) @ loadings.T).reshape(*amounts.shape[:2], -1)
+        parts[:, 0] -= observed.T[some]
+        sums[:, some] = np.sum(parts @ parts.mT @ mix * mix, axis=1).T
+    return sums

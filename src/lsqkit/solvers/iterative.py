@@ -29,7 +29,7 @@ from lsqkit.numerics.threads import one_blas_thread
 from lsqkit.numerics.working_columns import WorkingColumns
 from lsqkit.solvers.penalty import Penalty
 from lsqkit.solvers.ridge import (
-    Holdout,
+    RidgeFamily,
     RidgeSolution,
     by_penalty,
     check_range,
@@ -38,7 +38,6 @@ from lsqkit.solvers.ridge import (
     solution_in_units,
     starting_point,
 )
-from lsqkit.solvers.spectrum import Spectrum
 
 _REDUCTION = 1e-14
 # The relative error that still leaves a coefficient 15 digits once it is rounded.
@@ -61,7 +60,7 @@ class IterativeSolver:
     def working_columns(self) -> WorkingColumns:
         return self.matrix.working_columns
 
-    def path(self, least: float) -> tuple[Spectrum, Holdout]:
+    def path(self, least: float) -> RidgeFamily:
         raise LimitError(
             f'ridge="auto" and ridge_path() need leverages, which cannot be found with {TOO_LARGE}. '
             "Give ridge= a number, and compare a few with score() on rows that you hold out."

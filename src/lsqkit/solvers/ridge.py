@@ -9,6 +9,7 @@ import numpy as np
 from lsqkit.errors import DataError, SolveError
 from lsqkit.numerics.design_matrix import DesignMatrix
 from lsqkit.numerics.extended import PRODUCT_ERROR, ROUNDING, Extended, Floats, Indices, Mask, column_norms
+from lsqkit.numerics.rows import Rows
 from lsqkit.numerics.solution import SMALLEST, Residuals, Solution
 from lsqkit.numerics.working_columns import WorkingColumns
 from lsqkit.solvers.penalty import Penalty
@@ -36,6 +37,14 @@ class RidgeSolution(NamedTuple):
     loo_rmse: Floats | None = None
 
 
+class RidgeFamily(NamedTuple):
+    """`components` gives [U, r₀] of `holdout.py` for some of the rows that were fitted, and their places."""
+
+    spectrum: Spectrum
+    holdout: Holdout
+    components: Callable[[Rows, Indices], Floats]
+
+
 class Solver(Protocol):
     @property
     def working_columns(self) -> WorkingColumns: ...
@@ -46,7 +55,7 @@ class Solver(Protocol):
     def solve(self, ridges: Floats, variances: bool) -> RidgeSolution:
         """A penalty of 0 gives the coefficients of least norm."""
 
-    def path(self, least: float) -> tuple[Spectrum, Holdout]:
+    def path(self, least: float) -> RidgeFamily:
         """Every fit at a penalty from `least` up. A later `solve` may reuse the work."""
 
 

@@ -40,7 +40,7 @@ from lsqkit.solvers.problem import (
     of_outputs,
     squares_of,
 )
-from lsqkit.solvers.ridge import Holdout, RidgeSolution, by_penalty, user_coefficients
+from lsqkit.solvers.ridge import RidgeFamily, RidgeSolution, by_penalty, user_coefficients
 from lsqkit.solvers.ridge_variances import SquaresAt, df_and_errors
 from lsqkit.solvers.spectrum import Spectrum, spectrum_of_factor
 
@@ -183,7 +183,7 @@ class MomentSolver:
             factorization = self.factorization(base)[1]
         return spectrum_of_factor(factorization, self._roots.hi, np.zeros(1), base)
 
-    def path(self, least: float) -> tuple[Spectrum, Holdout]:
+    def path(self, least: float) -> RidgeFamily:
         revisit, (base, estimate) = self.revisit, self._least_penalised(least)
         assert revisit is not None
         solution = estimate.solution
@@ -206,7 +206,7 @@ class MomentSolver:
                 else revisit(partial(rotation.errors, trials))
             )
 
-        return spectrum, holdout
+        return RidgeFamily(spectrum, holdout, lambda rows, places: rotation.weighted_rows(rows))
 
     def _least_penalised(self, least: float) -> tuple[float, Estimate]:
         """The fit that a path starts from. It has no penalty, unless the columns are too alike for that."""

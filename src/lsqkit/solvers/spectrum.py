@@ -124,6 +124,43 @@ class Spectrum:
         growth = self.further_shares(ridges) * (self.shares(ridges) + self._base_shares)
         return np.asarray((self.floor / self.unit) ** 2 + growth.T @ self.penalised_effects**2)
 
+    def without(self, products: Floats, gradient: Floats) -> "Spectrum | None":
+        """That of the rows that are left without some, whose `combine` gives a fit's coordinates along U.
+
+        `products` is U'U and `gradient` is U'r, over the rows taken out, for the residuals r at the base
+        penalty. With t² = s² + base, the coordinates θ of the fit then solve
+
+            (I − products + (λ − base) / t²) θ = (I − products) c − gradient
+
+        The free terms are eliminated, and one eigendecomposition serves every λ. It is in float64, so this is
+        None if the t are too far apart for that, or if the rows taken out alone decide a free term.
+        """
+        free = int(np.isinf(self.values).sum())
+        scale, gram = np.hypot(self.values[free:], self.base**0.5), np.eye(len(products)) - products
+        cross = gram @ self.effects - gradient
+        is_mild = scale.size and scale.max() < GRADED * scale.min()
+        if not (is_mild and (np.linalg.eigvalsh(gram[:free, :free]) > GRADED**-2).all()):
+            return None
+        inverse = np.linalg.inv(gram[:free, :free])
+        overlap = inverse @ gram[:free, free:]
+        schur, relative = gram[free:, free:] - gram[free:, :free] @ overlap, scale / scale.max()
+        squares, vectors = np.linalg.eigh(schur * relative * relative[:, None])
+        # A direction that only the rows taken out determine has an eigenvalue of exactly 0.
+        roots = np.sqrt(np.where(squares > 8 * len(squares) ** 0.5 * ROUNDING, squares, 0.0))
+        vectors *= relative[:, None]
+        effects = (
+            vectors.T @ (cross[free:] - overlap.T @ cross[:free]) / np.where(roots, roots, np.inf)[:, None]
+        )
+        loadings = vectors * (roots * scale.max() ** 2)
+
+        def combine(amounts: Floats) -> Floats:
+            penalised = loadings @ amounts[free:]
+            return np.vstack([amounts[:free] - overlap @ penalised, penalised])
+
+        values = np.sqrt(np.maximum((roots * scale.max()) ** 2 - self.base, 0.0))
+        values = np.pad(values, (free, 0), constant_values=np.inf)
+        return Spectrum(values, np.vstack([inverse @ cross[:free], effects]), combine, self.floor, self.base)
+
     def grid(self, most: int = _MOST) -> Floats:
         """Penalties from too small to matter up to large enough to flatten the fit."""
         values = self.values[np.isfinite(self.values) & (self.values > 0)]
