@@ -1,4 +1,4 @@
-"""Tables of many short columns, whose floats are handled as one matrix."""
+"""Tables of many short columns."""
 
 import numpy as np
 import polars as pl

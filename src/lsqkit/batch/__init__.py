@@ -34,11 +34,6 @@ def joint_roles(wishes: Iterable[tuple[str, Role]]) -> dict[str, Role]:
     return roles
 
 
-def is_floats(column: object) -> bool:
-    """Whether this is a vector of float64 and nothing more."""
-    return type(column) is np.ndarray and column.dtype == np.float64 and column.ndim == 1
-
-
 def even_step(rows: int, most: int) -> int:
     """The size of equal batches, of which an even number keeps the cores busy to the end."""
     pieces = -(-rows // most)
@@ -56,21 +51,6 @@ class RowNames:
         return f"row {self.start + row} of {self.within}" if self.within else f"row {self.start + row}"
 
 
-class Stacked(NamedTuple):
-    """Vectors of float64, as the rows of one matrix."""
-
-    names: tuple[str, ...]
-    matrix: NDArray[np.float64]
-
-    @staticmethod
-    def suits(rows: int, columns: int) -> bool:
-        """Many short columns do, since each step on a column costs as much as copying thousands of rows."""
-        return columns >= 24 and rows <= min(6000, 2 * BATCH_CELLS // columns)
-
-    def columns(self) -> dict[str, NDArray[np.float64]]:
-        return dict(zip(self.names, self.matrix, strict=True))
-
-
 @dataclass(frozen=True)
 class Batch:
     """Consecutive rows. `locate(i)` names row i for a message: "row 7" or "line 9 of a.csv"."""
@@ -82,38 +62,13 @@ class Batch:
     file: str = ""  # the title of the file that the rows come from
 
     @cached_property
-    def _stacked(self) -> Stacked | None:
-        if not Stacked.suits(self.size, len(self.columns)):
-            return None
-        floats = {name: column for name, column in self.vectors("f") if is_floats(column)}
-        return Stacked(tuple(floats), np.array(list(floats.values()), float)) if floats else None
-
-    def holding(self, stacked: Stacked | None) -> "Batch":
-        """Says that these columns of it are stacked already."""
-        if stacked:
-            vars(self)["_stacked"] = stacked
-        return self
-
-    def matrix(self, names: tuple[str, ...]) -> NDArray[np.float64] | None:
-        """Those columns side by side, if they are held so."""
-        if (stacked := self._stacked) and stacked.names[: len(names)] == names:
-            return stacked.matrix[: len(names)].T
-        return None
-
-    @cached_property
     @np.errstate(all="ignore")
     def totals(self) -> Mapping[str, float]:
         """The sum of each vector of floats. It is finite only if every value is."""
-        totals: dict[str, float] = {}
-        if stacked := self._stacked:
-            totals.update(zip(stacked.names, stacked.matrix.sum(axis=1).tolist(), strict=True))
-        if len(totals) < len(self.columns):
-            others = self.vectors("f")
-            totals |= {name: float(np.add.reduce(x, 0, float)) for name, x in others if name not in totals}
-        return totals
+        return {name: float(np.add.reduce(column, 0, float)) for name, column in self.vectors("f")}
 
     def vectors(self, kinds: str) -> Iterator[tuple[str, NDArray[Any]]]:
-        """The columns with one value a row, of those kinds of dtype, with their names."""
+        """The columns with one value a row, whose dtype is of one of the `kinds`, with their names."""
         for name, column in self.columns.items():
             if isinstance(column, np.ndarray) and column.ndim == 1 and column.dtype.kind in kinds:
                 yield name, column
@@ -139,16 +94,11 @@ class Batch:
         return Batch(columns, int(starts[-1]), locate, notes)
 
     def take(self, rows: NDArray[np.intp]) -> "Batch":
-        stacked = self._stacked and self._stacked._replace(matrix=self._stacked.matrix.take(rows, axis=1))
-        held = stacked.columns() if stacked else {}
-        columns = {
-            name: held[name] if name in held else column[rows] for name, column in self.columns.items()
-        }
-        taken = replace(self, columns=columns, size=len(rows), locate=lambda row: self.locate(int(rows[row])))
-        return taken.holding(stacked)
+        columns = {name: column[rows] for name, column in self.columns.items()}
+        return replace(self, columns=columns, size=len(rows), locate=lambda row: self.locate(int(rows[row])))
 
     def pieces(self, rows: int) -> Iterator["Batch"]:
-        """At least one, of at most that many rows each."""
+        """At least one batch, of at most `rows` rows each."""
         if self.size <= rows:
             return iter([self])
         return map(self.take, np.split(np.arange(self.size), range(rows, self.size, rows)))
@@ -200,5 +150,5 @@ class Scan(Protocol):
 
 
 def batches_of(scan: Scan) -> Iterator[Batch]:
-    """Read here, one after another."""
+    """The partitions, read in this thread one after another."""
     return (partition.read() for partition in scan.partitions())

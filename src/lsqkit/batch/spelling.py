@@ -19,6 +19,7 @@ _NUMBER = re.compile(r"[-+]?(?:[0-9]+[.,]?[0-9]*|\.[0-9]+)(?:[eE][-+][0-9]{1,3})
 ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,6}0*)?)?(?:Z|[-+][\d:]+)?)?")
 _TRUTHS = {"false": Decimal(0), "true": Decimal(1)}
 _MOST_LOOK_ALIKES = 10
+_END_OF_KEY = 0xFE  # UTF-8 never uses this byte
 
 
 class Numeral(str):
@@ -69,7 +70,7 @@ def look_alikes(name: str, values: tuple[str, ...] | Keys) -> Iterator[str]:
     ordered = np.sort(hashes)
     suspects = np.sort(keys[np.isin(hashes, ordered[1:][ordered[1:] == ordered[:-1]])])
     alike = defaultdict(list)
-    for folded, level in zip(_folded(suspects), spelt(suspects), strict=False):
+    for folded, level in zip(_folded(suspects), spelt(suspects), strict=True):
         alike[folded].append(repr(level))
     for spellings in islice((found for found in alike.values() if len(found) > 1), _MOST_LOOK_ALIKES):
         yield (
@@ -79,6 +80,9 @@ def look_alikes(name: str, values: tuple[str, ...] | Keys) -> Iterator[str]:
 
 
 def _folded(keys: Keys) -> list[str]:
-    """Working on one long string is several times as fast as working on each key."""
-    text = unicodedata.normalize("NFKC", b"\0".join([*keys.tolist(), b""]).decode(errors="ignore"))
-    return "".join(text.casefold().split()).replace(".\0", "\0").split("\0")[:-1]
+    """Each key without its case, spaces, width and final full stop. One long string is quickest to fold."""
+    rows = np.full((len(keys), keys.itemsize + 1), _END_OF_KEY, np.uint8)
+    rows[:, :-1] = np.ascontiguousarray(keys).view(np.uint8).reshape(len(keys), keys.itemsize)
+    text = rows.tobytes().translate(bytes.maketrans(bytes([_END_OF_KEY]), b"\0"), b"\0 \t\r\n")
+    folded = unicodedata.normalize("NFKC", text.decode(errors="ignore")).casefold().replace(" ", "")
+    return folded.replace(".\0", "\0").split("\0")[:-1]

@@ -1,8 +1,59 @@
 """Files and tables in, batches of NumPy columns out."""
 
-from lsqkit.data.opening import open_source
-from lsqkit.data.options import ReadOptions
-from lsqkit.data.source import Source
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from lsqkit.data.columns import comes_from
+from lsqkit.data.files import Files
+from lsqkit.data.labels import check_polars_runs
+from lsqkit.data.paths import find_files
+from lsqkit.data.queries import DaskQuery, PolarsQuery
+from lsqkit.data.source import ReadOptions, Source
+from lsqkit.data.tables import Table, from_arrow, from_mapping, from_pandas, from_records
 from lsqkit.data.write import write_table
+from lsqkit.errors import DataError
 
 __all__ = ["ReadOptions", "Source", "open_source", "write_table"]
+
+
+def open_source(data: Any, options: ReadOptions = ReadOptions(), executor: Any = None) -> Source:  # noqa: B008
+    """Open a path, glob, folder, list of paths, "-" for standard input, table, dict of columns or records."""
+    paths = data if isinstance(data, list | tuple) else [data]
+    if all(isinstance(path, str | os.PathLike) for path in paths):
+        check_polars_runs()
+        return Files(*find_files(paths), options)
+    table = _open_table(data, executor)
+    options.allow_only((), "a table in memory: it says how to read a file")
+    return table
+
+
+def _open_table(data: Any, executor: Any) -> Source:
+    if isinstance(data, pl.DataFrame):
+        return Table(data.columns, data.to_series, data.height)
+    if isinstance(data, pl.LazyFrame):
+        check_polars_runs()
+        return PolarsQuery(data)
+    if isinstance(data, Mapping):
+        return from_mapping(data)
+    if isinstance(data, list | tuple) and all(isinstance(record, Mapping) for record in data):
+        return from_records(data)
+    if isinstance(data, np.ndarray | np.void) and data.dtype.names:
+        return from_mapping({name: data[name] for name in data.dtype.names})
+    if comes_from(data, "pandas") and getattr(data, "ndim", 0) == 2:
+        return from_pandas(data)
+    if comes_from(data, "pandas") and hasattr(data, "iloc") and data.index.inferred_type == "string":
+        return from_pandas(data.to_frame().T)
+    if comes_from(data, "dask") and getattr(data, "ndim", 0) == 2 and hasattr(data, "columns"):
+        return DaskQuery(data, executor)
+    if hasattr(data, "__arrow_c_stream__") and not hasattr(data, "dtype") and not hasattr(data, "type"):
+        import pyarrow as pa
+
+        return from_arrow(pa.table(data))
+    raise DataError(
+        f"Cannot read data of type {type(data).__name__}. Pass a path, a list of paths, "
+        "a polars, pandas, Arrow or Dask table, a dict of columns, or a list of dicts."
+    )

@@ -8,14 +8,22 @@ from typing import Any
 import polars as pl
 
 from lsqkit.batch import Batch, Part, Partition, Role, RowNames
-from lsqkit.data import arrow
+from lsqkit.data.columns import is_dictionary, listed_levels
 from lsqkit.data.paths import File
 from lsqkit.data.source import Selection, Source
-from lsqkit.data.tables import Wanted, in_turn, kinds_in, rows_per_batch, to_batch
+from lsqkit.data.tables import (
+    Wanted,
+    arrow_column,
+    has_level_order,
+    kinds_in,
+    rows_per_batch,
+    stored_index,
+    to_batch,
+)
 
 
 class ColumnarFile(Source):
-    """polars reads it where it can. Otherwise pyarrow does, in the calling process."""
+    """polars reads any range of rows. A file with a type that polars lacks is read in turn, by pyarrow."""
 
     def __init__(self, file: File) -> None:
         import pyarrow as pa
@@ -23,41 +31,62 @@ class ColumnarFile(Source):
         with file.reading(pa.ArrowException):
             self._file = file
             self._schema = schema = _arrow_schema(file)
-            self._by_polars = not schema or (file.format != "arrow stream" and arrow.polars_reads(schema))
+            self._by_polars = not schema or (file.format != "arrow stream" and _polars_reads(schema))
             self._empty = _query(file).clear().collect() if self._by_polars else schema.empty_table()
             self._height = _query(file).select(pl.len()).collect().item() if self._by_polars else 0
         names = schema.names if schema else self._empty.columns
-        super().__init__(names, file.title, index_names=arrow.stored_index(schema) if schema else ())
+        super().__init__(names, file.title, index_names=stored_index(schema) if schema else ())
 
     def scan(self, roles: Mapping[str, Role]) -> Selection:
         wanted = {name: self._wanted(self.position(name), role) for name, role in roles.items()}
         step = rows_per_batch(len(roles))
-        sizes = {start: min(step, self._height - start) for start in range(0, max(self._height, 1), step)}
-
-        def split() -> Iterator[Partition]:
-            if not self._by_polars:
-                keys = list({want.key for want in wanted.values()})
-                return in_turn(wanted, _record_batches(self._file, keys, step), self.title)
-            read = partial(_read_range, self._file, wanted)
-            return (Part(partial(read, start, size), size) for start, size in sizes.items())
-
         unused = set(self.header) - set(self.names) - set(roles)
         notes = (f"The stored index of {self.title} was left out.",) if unused else ()
-        return Selection(split, len(sizes) if self._by_polars else None, notes, kinds_in(wanted, self._empty))
+        if not self._by_polars:
+            kinds = kinds_in(wanted, _columns(self._empty, wanted))
+            return Selection(partial(self._in_turn, wanted, step), None, notes, kinds)
+        sizes = {start: min(step, self._height - start) for start in range(0, max(self._height, 1), step)}
+        parts = [Part(partial(_read_range, self._file, wanted, *each), each[1]) for each in sizes.items()]
+        return Selection(parts.__iter__, len(parts), notes, kinds_in(wanted, self._empty))
 
     def _wanted(self, position: int, role: Role) -> Wanted:
         key = self.header[position]
         is_enum = self._by_polars and self._empty[key].dtype == pl.Enum
-        if is_enum or not self._schema or not arrow.is_dictionary(self._schema.field(position).type):
+        if is_enum or not self._schema or not is_dictionary(self._schema.field(position).type):
             return Wanted(key, role)
-        ordered = arrow.has_level_order(self._schema, position)
+        ordered = has_level_order(self._schema, position)
         first = next(_record_batches(self._file, [key], 1), None) if ordered else None
-        return Wanted(key, role, levels=arrow.listed_levels(first[key]) if first else ())
+        return Wanted(key, role, levels=listed_levels(first[key]) if first else ())
+
+    def _in_turn(self, wanted: Mapping[str, Wanted], step: int) -> Iterator[Partition]:
+        start = 0
+        for rows in _record_batches(self._file, list({want.key for want in wanted.values()}), step):
+            yield to_batch(wanted, RowNames(start, self.title), _columns(rows, wanted), len(rows))
+            start += len(rows)
+
+
+def _columns(table: Any, wanted: Mapping[str, Wanted]) -> dict[str, Any]:
+    return {key: arrow_column(table, table.schema.get_field_index(key)) for key, _, _ in wanted.values()}
+
+
+def _polars_reads(schema: Any) -> bool:
+    """Whether polars keeps the meaning of every column. One type that it lacks stops it opening a file."""
+    import pyarrow as pa
+
+    types = {str(each): each for each in schema.types}
+    if any("decimal256" in name or "date64" in name for name in types):
+        return False
+    try:
+        for each in types.values():
+            pl.Series(pa.nulls(0, each))
+    except pl.exceptions.PolarsError:
+        return False
+    return True
 
 
 def _read_range(file: File, wanted: Mapping[str, Wanted], start: int, size: int) -> Batch:
     keys = list(dict.fromkeys(want.key for want in wanted.values()))
-    # polars holds whole row groups of the columns it reads, so it is given a few at a time.
+    # polars holds whole row groups of the columns it reads, so it is given a few columns at a time.
     step = max(1, len(keys) if size < 10_000 else len(keys) // 4)
     columns: dict[str, pl.Series] = {}
     with file.reading():

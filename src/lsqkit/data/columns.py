@@ -1,29 +1,36 @@
 """Turn a typed column (NumPy, polars, pandas, Arrow or a list) into what a role asks for."""
 
+import datetime as dt
 import json
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from decimal import Decimal
 from importlib import import_module
-from typing import Any
+from numbers import Integral, Real
+from typing import Any, TypeAlias
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from lsqkit.batch import LABEL_ROLES, Column, Labels, Role, is_floats, level_name
+from lsqkit.batch import LABEL_ROLES, Column, Labels, Role, level_name
 from lsqkit.batch.keys import KeyIndex, example_rows
 from lsqkit.batch.long_numbers import LongNumbers
 from lsqkit.batch.spelling import number_in
-from lsqkit.data import arrow
-from lsqkit.data.containers import Strings, of_numpy, of_objects, of_polars
 from lsqkit.data.labels import encode
 from lsqkit.data.text.spelling import MISSING, flags, is_number, mostly_numbers
 from lsqkit.errors import DataError
 
 Locate = Callable[[int], str]
+# Every container becomes an array of numbers or times, a Series of those or of booleans, or labels.
+Held: TypeAlias = NDArray[Any] | pl.Series | Labels
 # Values that differ by less than this share of their size are beyond what a fit can tell apart.
 _FINEST = 1e-19
+
+
+class Strings(Labels):
+    """Strings, which may be numbers that were read badly, as opposed to declared categories."""
 
 
 def comes_from(value: object, package: str) -> bool:
@@ -33,8 +40,8 @@ def comes_from(value: object, package: str) -> bool:
 
 def to_column(values: Any, role: Role, name: str, locate: Locate) -> Column:
     """The values as labels, or as an array of numbers or times, or else an error that names the row."""
-    if is_floats(values) and role not in LABEL_ROLES:
-        return np.asarray(values)  # A wide table meets this case thousands of times in each pass.
+    if type(values) is np.ndarray and values.dtype == float and values.ndim == 1 and role not in LABEL_ROLES:
+        return values  # A wide table meets this case thousands of times in each pass.
     held = _held(values, name)
     if isinstance(held, Labels):
         return _check_labels(held, role, name, locate)
@@ -58,7 +65,7 @@ def _to_array(values: pl.Series, name: str) -> NDArray[Any]:
 
 
 def _exact_numbers(values: pl.Series, name: str) -> NDArray[Any]:
-    """Integers or decimals as float64, with NaN for a missing value, or wider if they have more digits."""
+    """Integers or decimals as float64, with NaN for a missing value. Long ones keep all their digits."""
     rounded = values.cast(pl.Float64).to_numpy()
     is_long = np.abs(rounded) >= 2**53
     if values.dtype.is_decimal():
@@ -97,6 +104,7 @@ def to_factor(values: Any, listed: Sequence[object], name: str) -> Labels:
 
 
 def _check_labels(labels: Labels, role: Role, name: str, locate: Locate) -> Column:
+    """Refuse words where numbers are needed, and text that looks like numbers with a slip among them."""
     plain = Labels(labels.codes, labels.values, labels.order, labels.codebook)
     if role in LABEL_ROLES or (role == "any" and not isinstance(labels, Strings)):
         return plain
@@ -132,42 +140,66 @@ def as_factor(name: str) -> str:
     return f"C({name})" if name.isidentifier() else f"C(`{name}`)"
 
 
-def _held(values: Any, name: str) -> NDArray[Any] | pl.Series | Labels:
-    """Reduce any container to an array of numbers or times, a Series of those or booleans, or labels."""
+def _held(values: Any, name: str) -> Held:
     if isinstance(values, Labels | LongNumbers):
         return values
-    if isinstance(values, pl.Series) and isinstance(values.dtype, pl.Extension):
-        return _of_extension(values, values.dtype.ext_name(), name)
     if isinstance(values, pl.Series):
-        return of_polars(values, name)
+        return _of_polars(values, name)
     if isinstance(values, np.ndarray):
-        return of_numpy(values, name)
+        return _of_numpy(values, name)
     if comes_from(values, "pandas"):
         return _of_pandas(values, name)
     if comes_from(values, "pyarrow"):
-        readable = arrow.readable(values, name)
-        if not arrow.is_dictionary(values.type):
-            return _held(readable, name)
-        return to_factor(readable, arrow.listed_levels(values) if values.type.ordered else (), name)
+        return _of_arrow(values, name)
     if hasattr(values, "__array__"):
-        return of_numpy(np.asarray(values), name)
+        return _of_numpy(np.asarray(values), name)
     values = list(values)
     # NumPy's scalars, and pandas' times by `asm8`, have a precision that Python's own types would lose.
     if len(set(map(type, values))) == 1 and (isinstance(values[0], np.generic) or hasattr(values[0], "asm8")):
-        return of_numpy(np.array([getattr(value, "asm8", value) for value in values]), name)
-    return of_objects(values, name)
+        return _of_numpy(np.array([getattr(value, "asm8", value) for value in values]), name)
+    return _of_objects(values, name)
 
 
-def _of_extension(values: pl.Series, kind: str, name: str) -> NDArray[Any] | pl.Series | Labels:
+def _of_arrow(values: Any, name: str) -> Held:
+    """By way of polars, which lacks a few of Arrow's types, and forgets the order of a dictionary."""
+    import pyarrow as pa
+
+    if pa.types.is_decimal256(values.type):
+        return _of_objects(values.to_pylist(), name)
+    if pa.types.is_timestamp(values.type):
+        values = values.cast(pa.timestamp(values.type.unit))  # in UTC
+    elif pa.types.is_date64(values.type):
+        values = values.cast(pa.date32())
+    try:
+        series = pl.Series(values)
+    except pl.exceptions.PolarsError as error:
+        raise DataError(f"Column {name!r} has the type {values.type}, which cannot be read.") from error
+    if is_dictionary(values.type):
+        return to_factor(series, listed_levels(values) if values.type.ordered else (), name)
+    return _of_polars(series, name)
+
+
+def is_dictionary(arrow_type: Any) -> bool:
+    """Whether this is Arrow's type for a factor."""
+    return hasattr(arrow_type, "index_type")
+
+
+def listed_levels(values: Any) -> Sequence[object]:
+    """The entries of an Arrow column's dictionaries, in order."""
+    chunks = [chunk for chunk in getattr(values, "chunks", [values]) if is_dictionary(chunk.type)]
+    return [level for chunk in chunks for level in chunk.dictionary.to_pylist()]
+
+
+def _of_extension(values: pl.Series, dtype: pl.Extension, name: str) -> Held:
     """A type that another library has added to Arrow's. Only pandas can say what its own mean."""
-    stored = values.ext.storage()
+    stored, kind = values.ext.storage(), dtype.ext_name()
     if kind not in ("pandas.period", "pandas.interval"):
         return _held(stored, name)
     try:
         pandas = import_module("pandas")
     except ImportError:
         raise DataError(f"Column {name!r} has the type {kind}. To read it, run: pip install pandas") from None
-    about = json.loads(values.dtype.ext_metadata())  # type: ignore[attr-defined]
+    about = json.loads(dtype.ext_metadata() or "")
     if kind == "pandas.period":
         ordinals = stored.fill_null(pandas.NaT.value).to_numpy()
         return _of_pandas(pandas.PeriodIndex.from_ordinals(ordinals, freq=about["freq"]), name)
@@ -175,31 +207,117 @@ def _of_extension(values: pl.Series, kind: str, name: str) -> NDArray[Any] | pl.
     return _of_pandas(pandas.IntervalIndex.from_arrays(*ends, closed=about["closed"]), name)
 
 
-def _of_pandas(values: Any, name: str) -> NDArray[Any] | pl.Series | Labels:
+def _of_pandas(values: Any, name: str) -> Held:
     dtype = values.dtype
     if isinstance(dtype, np.dtype) and dtype.kind != "O":
-        return of_numpy(values.to_numpy(), name)
+        return _of_numpy(values.to_numpy(), name)
     array = getattr(values, "array", values)
     if dtype.name == "category":
         return Labels.named(array.codes, [level_name(level) for level in dtype.categories], "given")
     if dtype.name.startswith("period"):
         starts = array.to_timestamp().to_numpy()
         is_daily = re.match(r"period\[\d*[YAQMWDB]", dtype.name)
-        return starts.astype("M8[D]") if is_daily else of_numpy(starts, name)
+        return starts.astype("M8[D]") if is_daily else _of_numpy(starts, name)
     if hasattr(array, "to_dense"):
         return _held(array.to_dense(), name)
     if hasattr(array, "__arrow_array__") and not dtype.name.startswith("interval"):
         return _held(array.__arrow_array__(), name)
     if dtype.kind == "M":
-        return of_numpy(array.tz_convert(None).to_numpy(), name)
-    # Rows mostly share a few objects, and numbering their addresses is ten times as fast as hashing them.
+        return _of_numpy(array.tz_convert(None).to_numpy(), name)
+    # The rows mostly share a few objects, whose addresses are quicker to number than their text is to hash.
     objects = np.asarray(array, object)
     shared = KeyIndex().add(np.frombuffer(objects.tobytes(), np.intp))
     try:
         codes, distinct = import_module("pandas").factorize(objects[example_rows(shared)])
     except TypeError as error:
         raise DataError(f"Column {name!r} must have one value per row: {error}.") from error
-    held = of_objects(distinct.tolist(), name)
+    held = _of_objects(distinct.tolist(), name)
     if isinstance(held, Labels):
         return Strings(np.append(held.codes, np.int32(-1))[codes][shared], held.values)
-    return held.extend_constant(None, 1).gather(codes[shared])
+    return pl.Series(held).extend_constant(None, 1).gather(codes[shared])
+
+
+def _of_polars(values: pl.Series, name: str) -> Held:
+    dtype = values.dtype
+    if dtype.is_numeric() or dtype.is_temporal() or dtype in (pl.Boolean, pl.Null):
+        return values
+    if isinstance(dtype, pl.Enum):
+        codes = values.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
+        return Labels(codes, tuple(dtype.categories), "given")
+    if dtype in (pl.String, pl.Categorical):
+        labels = encode(values.cast(pl.String))
+        return Strings(labels.codes, labels.values) if dtype == pl.String else labels
+    if isinstance(dtype, pl.Extension):
+        return _of_extension(values, dtype, name)
+    if dtype in (pl.Object, pl.Binary):
+        return _of_objects(values.to_list(), name)
+    raise DataError(f"Column {name!r} has the type {dtype}, which is not numbers, times or labels.")
+
+
+def _of_numpy(values: NDArray[Any], name: str) -> Held:
+    if values.ndim == 2 and values.shape[1] == 1:
+        values = values[:, 0]
+    if values.ndim != 1:
+        raise DataError(f"Column {name!r} must have one value per row, but its shape is {values.shape}.")
+    if np.ma.is_masked(values) or values.dtype.kind in "OT":
+        return _of_objects(values.tolist(), name)
+    values = np.asarray(values, values.dtype.newbyteorder("="))
+    if values.dtype.kind in "iufMm":
+        return values
+    if values.dtype.kind in "bUS":
+        return _of_polars(pl.Series(values.astype(str) if values.dtype.kind == "S" else values), name)
+    raise DataError(
+        f"Column {name!r} has the type {values.dtype}, which is not real numbers, times or labels."
+    )
+
+
+def _of_objects(values: list[Any], name: str) -> Held:
+    types = set(map(type, values))
+    if types != {str} and not types <= {float, type(None)}:
+        values = [_plain(value, name) for value in values]
+        types = set(map(type, values))
+    types -= {type(None)}
+    if types == {float} or (types <= {int, bool} and all(abs(value or 0) < 2**127 for value in values)):
+        return pl.Series(values, strict=False)
+    if types <= {int, Decimal} or all(issubclass(each, dt.date | dt.time | dt.timedelta) for each in types):
+        series = pl.Series(values, strict=False)
+        is_typed = series.dtype.is_decimal() or series.dtype.is_temporal()
+        if is_typed and series.null_count() == values.count(None):
+            return series
+    if types <= {int, bool, float, Decimal}:  # Through Decimal, an integer too big for a float is infinite.
+        return pl.Series([None if value is None else float(Decimal(value)) for value in values])
+    spelt = values if types == {str} else [None if value is None else level_name(value) for value in values]
+    strings = pl.Series(spelt, dtype=pl.String)
+    if types & {int, float, Decimal}:
+        # Numbers among which some are stored as text, as spreadsheets leave them, are still numbers.
+        for dtype in (pl.Int64, pl.Float64):
+            if (numbers := strings.cast(dtype, strict=False)).null_count() == strings.null_count():
+                return numbers
+    return _of_polars(strings, name)
+
+
+def _plain(value: Any, name: str) -> Any:
+    """A value of a built-in type, or None for any library's missing value."""
+    if isinstance(value, complex | list | tuple | dict | set | np.ndarray):
+        raise DataError(f"Column {name!r} must have one real number, time or label per row, not {value!r}.")
+    if value is None or type(value).__name__ == "NAType" or value != value:
+        return None
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        return value.astype(f"{value.dtype.kind}8[us]").item()
+    if type(value).__name__ == "Period":
+        return (
+            value.start_time.date()
+            if value.freqstr.lstrip("0123456789")[0] in "YAQMWDB"
+            else value.start_time
+        )
+    if isinstance(value, bool | np.bool_):
+        return bool(value)
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    if isinstance(value, Integral):
+        return int(value)
+    if isinstance(value, Decimal) and value.is_finite():
+        return int(value) if value == value.to_integral_value() else value
+    if isinstance(value, Real | Decimal):
+        return float(value)
+    return value if isinstance(value, dt.date | dt.time | dt.timedelta) else str(value)

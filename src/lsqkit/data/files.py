@@ -14,13 +14,11 @@ from lsqkit.batch.labels import Codebook
 from lsqkit.data.columnar import ColumnarFile
 from lsqkit.data.columns import as_factor
 from lsqkit.data.labelled import READERS, LabelledFile
-from lsqkit.data.options import ReadOptions
 from lsqkit.data.paths import File
 from lsqkit.data.queries import Store
-from lsqkit.data.source import Selection, Source
-from lsqkit.data.text.cells import Cells
+from lsqkit.data.source import ReadOptions, Selection, Source
+from lsqkit.data.text.cells import Cells, fits_date_format, infer_style
 from lsqkit.data.text.delimited import TextFile
-from lsqkit.data.text.styles import fits_date_format, infer_style
 from lsqkit.data.text.table import TextTable
 from lsqkit.data.text.workbook import Sheet
 from lsqkit.errors import DataError, OptionError
@@ -38,7 +36,7 @@ _MISSING_TIMES = {"dates": np.array([None], "M8[D]"), "durations": np.array([Non
 
 
 class Files(Source):
-    """The names are the first file's, and then those of folders such as year=2024."""
+    """The columns are the first file's, and then those that folders such as year=2024 add."""
 
     def __init__(self, files: Sequence[File], notes: Sequence[str], options: ReadOptions) -> None:
         self._folders = _folder_columns(files)
@@ -157,7 +155,7 @@ class Files(Source):
         return column
 
     def _check_date_format(self, scans: Sequence[Selection]) -> None:
-        """One that fits nothing is a slip, which would leave the dates to be read as text."""
+        """A format that fits nothing is a slip, which would leave the dates to be read as text."""
         format = self._options.date_format
         in_folders = (fits_date_format(cells, self._options) for cells in self._folders.values())
         if format and not any(scan.fits_date_format for scan in scans) and not any(in_folders):

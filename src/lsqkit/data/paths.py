@@ -64,7 +64,7 @@ LOGGED_TABLES = {
     "metadata/*.metadata.json": "an Iceberg table. Pass polars.scan_iceberg(table)",
     ".hoodie": "a Hudi table. Pass a frame that a Hudi reader has made",
 }
-# Spark, Hadoop and Dask leave these beside the data, and some hold its rows again.
+# Files and folders that Spark, Hadoop and Dask leave beside the data. Some hold its rows again.
 _BOOKKEEPING = {"_SUCCESS", "_temporary", "_metadata", "_common_metadata"}
 _HIDDEN = re.compile(r"(^|/)([._]|~\$)")
 _FAILURES: tuple[type[BaseException], ...] = (OSError, EOFError, zlib.error, PolarsError, PanicException)
@@ -223,7 +223,7 @@ def _file(path: Path) -> File:
 
 
 def _identify(path: Path, title: str) -> File:
-    """By how it begins, or else by the extension of its name or of the file that it links to."""
+    """Its format is told by its first bytes, or else by the extension of its name or of its link's target."""
     with path.open("rb") as stream:
         start = stream.read(32)
     if not start:

@@ -69,7 +69,7 @@ class QueryPart(NamedTuple):
         return self.convert(self.frame() if callable(self.frame) else self.frame.result())
 
     def is_on(self, client: Any) -> bool:
-        """Whether that Dask client's workers hold the frame."""
+        """Whether the workers of a Dask client hold the frame."""
         return getattr(self.frame, "client", None) is client
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -1,15 +1,81 @@
-"""What every source shares: its column names, and how a requested name finds its column."""
+"""What every source shares: the options for reading, its column names, and how a name finds its column."""
 
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
+from numbers import Integral
 from typing import Any
 
 from lsqkit.batch import Partition, Role
 from lsqkit.batch.labels import Codebook
-from lsqkit.errors import DataError, listing, suggestion
+from lsqkit.errors import DataError, OptionError, listing, suggestion
+
+SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "whitespace": " ", "space": " "}
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """None leaves a choice to be inferred. A space as `separator` means any run of spaces and tabs."""
+
+    encoding: str | None = None
+    separator: str | None = None
+    decimal: str | None = None
+    skip_rows: int | None = None
+    sheet: str | int | None = None
+    date_format: str | None = None
+    na_values: Sequence[str] | None = None
+    skip_footer: int | None = None
+    units_row: int | None = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.separator, str):
+            object.__setattr__(self, "separator", SEPARATOR_NAMES.get(self.separator, self.separator))
+        if self.na_values is not None:
+            given: object = self.na_values
+            spellings = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+            object.__setattr__(self, "na_values", tuple(str(each).strip() for each in spellings))
+        checks = {
+            "encoding": (_is_encoding(self.encoding), "a text encoding such as 'cp1252' or 'utf-16'"),
+            "separator": (_is_separator(self.separator), "one punctuation mark, 'tab' or 'whitespace'"),
+            "decimal": (self.decimal in (".", ","), "'.' or ','"),
+            "skip_rows": (_is_count(self.skip_rows, 0), "a whole number, 0 or more"),
+            "sheet": (isinstance(self.sheet, str) or _is_count(self.sheet, 1), "a name or a number from 1"),
+            "date_format": ("%" in str(self.date_format), "a strptime format such as '%d/%m/%Y'"),
+            "skip_footer": (_is_count(self.skip_footer, 0), "a whole number, 0 or more"),
+            "units_row": (
+                isinstance(self.units_row, bool) or _is_count(self.units_row, 0),
+                "True, or a number of rows",
+            ),
+        }
+        for name, (valid, expected) in checks.items():
+            if getattr(self, name) is not None and not valid:
+                raise OptionError(f"{name}= must be {expected}, not {getattr(self, name)!r}.")
+
+    def allow_only(self, allowed: Collection[str], source: str) -> None:
+        for name, value in vars(self).items():
+            # That no row is a total can be said of any source.
+            if value is not None and name not in allowed and (name, value) != ("skip_footer", 0):
+                raise OptionError(f"{name}= does not apply to {source}.")
+
+
+def _is_count(value: object, least: int) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least
+
+
+def _is_separator(value: object) -> bool:
+    if not isinstance(value, str) or len(value) != 1:
+        return False
+    return value.isascii() and not value.isalnum() and value not in '"\r\n'
+
+
+def _is_encoding(value: str | None) -> bool:
+    try:
+        "a".encode(value or "")
+    except (LookupError, TypeError, ValueError):
+        return False
+    return True
 
 
 @lru_cache(maxsize=1 << 16)
@@ -20,7 +86,11 @@ def folded(name: str) -> str:
 
 @dataclass(frozen=True)
 class Selection:
-    """Chosen columns, as a `Scan`. `kinds` says what each holds in a file, unless it is empty there."""
+    """Chosen columns, as a `Scan`. The other fields let several files be read alike.
+
+    `kinds` says what each column holds, in the words of a message. A column with no values has none.
+    `codebooks` has the labels of the columns that have any.
+    """
 
     partitions: Callable[[], Iterator[Partition]]
     count: int | None
@@ -33,7 +103,7 @@ class Selection:
 class Source:
     """Named columns that can be scanned. `advice` ends the message for an unknown name.
 
-    `index_names` are those of a frame's index. One that is stored as a column is used only if it is named.
+    `index_names` are those of a frame's index. An index stored as a column is used only if it is named.
     """
 
     index: Any = None  # of a pandas frame

@@ -1,6 +1,6 @@
-"""Tables that are in memory."""
+"""Tables that are in memory, and the batch that any frame of typed columns makes."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -8,15 +8,14 @@ import numpy as np
 import polars as pl
 
 from lsqkit import batch
-from lsqkit.batch import LABEL_ROLES, Batch, Column, Labels, Part, Partition, Role, RowNames, Stacked
-from lsqkit.data import arrow
-from lsqkit.data.columns import to_column, to_factor
+from lsqkit.batch import LABEL_ROLES, Batch, Column, Labels, Part, Partition, Role, RowNames
+from lsqkit.data.columns import is_dictionary, listed_levels, to_column, to_factor
 from lsqkit.data.source import Selection, Source
 from lsqkit.errors import DataError, counted, listing
-from lsqkit.numerics.threads import each_in_parallel
 
 
 def rows_per_batch(columns: int) -> int:
+    """A batch has several times as many rows as columns, so that it outweighs its sums."""
     return max(batch.BATCH_CELLS // max(columns, 1), 8 * columns)
 
 
@@ -42,127 +41,85 @@ def kinds_in(wanted: Mapping[str, Wanted], empty: Any) -> dict[str, str]:
     kinds = {"M": "dates", "m": "durations"}
     return {
         name: "text" if isinstance(column, Labels) else kinds.get(column.dtype.kind, "numbers")
-        for name, column in to_batch(wanted, RowNames(), empty).columns.items()
+        for name, column in to_batch(wanted, RowNames(), empty, 0).columns.items()
         if getattr(empty[wanted[name].key], "dtype", None) != pl.Null
     }
 
 
-def in_turn(wanted: Mapping[str, Wanted], frames: Iterable[Any], title: str) -> Iterator[Partition]:
-    """The partitions of a file that can only be read from its start."""
-    start = 0
-    for frame in frames:
-        yield to_batch(wanted, RowNames(start, title), frame)
-        start += len(frame)
-
-
-class FloatColumns(NamedTuple):
-    """Which columns of a table hold float64. `matrix` gives those at some positions side by side."""
-
-    marked: Sequence[bool]
-    matrix: Callable[[list[int]], Any]
-
-
 class Table(Source):
-    """Columns in memory. Text becomes codes once per scan, and partitions are slices."""
+    """Columns in memory. Text becomes codes once in each scan, and partitions are slices.
 
-    def __init__(
-        self,
-        header: Any,
-        column: Callable[[int], Any],
-        height: int,
-        *,
-        index_names: Any = (),
-        floats: FloatColumns | None = None,
-    ) -> None:
+    `column` fetches one by its position, since a fit may use few of them.
+    """
+
+    def __init__(self, header: Any, column: Callable[[int], Any], height: int, index_names: Any = ()) -> None:
         super().__init__(header, index_names=index_names)
         self._column = column
         self._height = height
-        self._floats = floats
 
     def scan(self, roles: Mapping[str, Role]) -> Selection:
         step = batch.even_step(self._height, rows_per_batch(len(roles)))
         starts = range(0, max(self._height, 1), step)
-        stacked = self._stacked(roles) if len(starts) == 1 else None
-        held = stacked.columns() if stacked else {}
-        wanted = {name: Wanted(name, role) for name, role in roles.items() if name not in held}
-        # Labelling is the slow part, and numbers cost nothing.
-        labelled = sum(each.role in LABEL_ROLES for each in wanted.values())
-        work = 8 * self._height if labelled > 1 else 0
-        columns = each_in_parallel(lambda name: self._prepared(name, roles[name]), list(wanted), work)
-        whole = dict(zip(wanted, columns, strict=True))
+        wanted = {name: Wanted(name, role) for name, role in roles.items()}
+        whole = {name: self._prepared(name, role) for name, role in roles.items()}
 
         def part(start: int) -> Partition:
             size = min(step, self._height - start)
-            columns = whole
-            if size < self._height:
-                columns = {name: _rows_of(each, start, size) for name, each in whole.items()}
-            read = Part(partial(to_batch, wanted, RowNames(start), columns, size), size)
-            if not stacked:
-                return read
-            in_order: dict[str, Any] = {**roles, **held, **read.read().columns}
-            return Batch(in_order, size, RowNames()).holding(stacked)
+            rows = {name: each[start : start + size] for name, each in whole.items()} if starts[1:] else whole
+            return Part(partial(to_batch, wanted, RowNames(start), rows, size), size)
 
         return Selection(lambda: map(part, starts), len(starts))
-
-    def _stacked(self, roles: Mapping[str, Role]) -> Stacked | None:
-        if self._floats is None or not Stacked.suits(self._height, len(roles)):
-            return None
-        marked, position = self._floats.marked, self.position
-        floats = {
-            name: at
-            for name, role in roles.items()
-            if role not in LABEL_ROLES and marked[at := position(name)]
-        }
-        if not floats:
-            return None
-        return Stacked(tuple(floats), np.ascontiguousarray(self._floats.matrix(list(floats.values())).T))
 
     def _prepared(self, name: str, role: Role) -> Column | pl.Series:
         values = self._column(self.position(name))
         if isinstance(values, pl.Series) and role not in LABEL_ROLES and (dtype := values.dtype).is_numeric():
-            # Any copy that it needs is made a batch at a time.
+            # A Series that NumPy cannot view is copied a batch at a time.
             is_view = isinstance(dtype, pl.Float64) and values.n_chunks() == 1 and not values.null_count()
             return values.to_numpy() if is_view else values
         return to_column(values, role, name, RowNames())
 
 
-def _rows_of(held: Column | pl.Series, start: int, size: int) -> Column | pl.Series:
-    # Indexing a Series by a slice is many times slower, which tells on a thousand columns.
-    return held.slice(start, size) if isinstance(held, pl.Series) else held[start : start + size]
-
-
-def from_polars(frame: pl.DataFrame) -> Table:
-    names = frame.columns
-    floats = FloatColumns(
-        [type(dtype) is pl.Float64 for dtype in frame.dtypes],
-        lambda positions: frame[[names[at] for at in positions]].to_numpy(),
-    )
-    return Table(names, frame.to_series, frame.height, floats=floats)
-
-
 def from_pandas(frame: Any) -> Table:
     # Making a Series costs more than copying a short column does.
     is_small = len(frame) < 10_000 and frame.size < 2 * batch.BATCH_CELLS
-    floats = None
     if is_small and all(dtype == np.float64 for dtype in frame.dtypes.tolist()):
-        columns = frame.to_numpy().T
-        floats = FloatColumns([True] * len(columns), lambda positions: columns[positions].T)
+        columns = list(np.ascontiguousarray(frame.to_numpy().T))
     else:
         columns = [column for _, column in frame.items()]
-    header, index_names = frame.columns.tolist(), frame.index.names
-    table = Table(header, columns.__getitem__, len(frame), index_names=index_names, floats=floats)
+    table = Table(frame.columns.tolist(), columns.__getitem__, len(frame), frame.index.names)
     table.index = frame.index
     return table
 
 
 def from_arrow(table: Any) -> Table:
-    def column(position: int) -> Any:
-        values = table.column(position)
-        if arrow.has_level_order(table.schema, position):
-            return to_factor(values, arrow.listed_levels(values), table.column_names[position])
-        return values
+    return Table(table.column_names, partial(arrow_column, table), table.num_rows, stored_index(table.schema))
 
-    return Table(table.column_names, column, table.num_rows, index_names=arrow.stored_index(table.schema))
+
+def stored_index(schema: Any) -> list[str]:
+    """The columns of an Arrow schema in which pandas or Dask saved a frame's index."""
+    return [name for name in (schema.pandas_metadata or {}).get("index_columns", ()) if isinstance(name, str)]
+
+
+def arrow_column(table: Any, position: int) -> Any:
+    """A column of an Arrow table or record batch, with what only the schema says of it."""
+    field, values = table.schema.field(position), table.column(position)
+    if b"ARROW:extension:name" in (field.metadata or {}):
+        return pl.DataFrame(table.select([position])).to_series()
+    return (
+        to_factor(values, listed_levels(values), field.name)
+        if has_level_order(table.schema, position)
+        else values
+    )
+
+
+def has_level_order(schema: Any, position: int) -> bool:
+    """Whether someone chose the order of an Arrow dictionary, rather than let it follow the rows."""
+    field = schema.field(position)
+    if not is_dictionary(field.type):
+        return False
+    described = (schema.pandas_metadata or {}).get("columns", ())
+    categorical = [each.get("field_name") for each in described if each["pandas_type"] == "categorical"]
+    return bool(field.type.ordered) or field.name in categorical
 
 
 def from_records(records: Sequence[Mapping[Any, Any]]) -> Table:

@@ -6,14 +6,13 @@ from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import takewhile
 from operator import mul
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from lsqkit import limits
-from lsqkit.design import splines
 from lsqkit.design.arguments import Arguments, constant
-from lsqkit.design.summaries import Extent, Learner, Quadrature
+from lsqkit.design.summaries import Extent, Learner, Quadrature, quantiles
 from lsqkit.design.syntax import Node
 from lsqkit.errors import DataError
 from lsqkit.numerics.extended import Extended, Floats
@@ -42,6 +41,7 @@ def _numbered(count: int) -> list[str]:
 
 
 def _recurrence(call: Node, degree: int) -> Learner[State]:
+    """The three-term recurrence of the polynomials that are orthonormal over the rows."""
     quadrature = yield partial(Quadrature.of, size=degree + 1)
     a, b = quadrature.recurrence()
     if len(b) < degree:
@@ -68,7 +68,7 @@ def _standardiser(call: Node) -> BasisFunction:
 
 
 def _exponents(variables: int, degree: int) -> Iterator[tuple[int, ...]]:
-    """Of total degree at most `degree`, the first variable's changing fastest, as in R."""
+    """The powers in each product of at most `degree`, the first variable's changing fastest, as in R."""
     powers = [0] * variables
     while degree:
         carry = 0 if sum(powers) < degree else next(k for k, power in enumerate(powers) if power) + 1
@@ -79,7 +79,7 @@ def _exponents(variables: int, degree: int) -> Iterator[tuple[int, ...]]:
 
 
 def _polynomials(x: Extended, degree: int, state: State | None, slopes: bool) -> list[Extended]:
-    """Those of degree 0 and up, or their derivatives. Without a recurrence they are plain powers."""
+    """The polynomials of degree 0 and up, or their derivatives. With no recurrence, plain powers of x."""
     zero = Extended(np.zeros(len(x)))
     if state is None:
         powers = [x**power for power in range(degree + 1)]
@@ -129,7 +129,7 @@ def _in_float64(
     learn: Callable[[], Learner[State]],
     matrix: Callable[[Floats, State, bool], Floats],
 ) -> BasisFunction:
-    """`matrix` gives the columns, or if asked their derivatives."""
+    """A basis of one input that needs no extended precision. `matrix` gives its columns or their slopes."""
     if len(suffixes) > limits.BASIS_COLUMNS:
         message = f"This has more than the limit of {limits.BASIS_COLUMNS:,} columns for one basis"
         raise arguments.call.past_limit(message)
@@ -141,6 +141,7 @@ def _in_float64(
 
 
 def _spline(call: Node) -> BasisFunction:
+    """B-splines and natural cubic splines, column for column as R's `bs` and `ns`."""
     natural = call.text == "ns"
     shape = ("df", "knots") if natural else ("df", "knots", "degree")
     arguments = Arguments.of(call, (*shape, "intercept", "boundary_knots"))
@@ -153,9 +154,61 @@ def _spline(call: Node) -> BasisFunction:
         raise arguments.given["boundary_knots"].error("The boundary knots are two different numbers")
     fewest = (1 if natural else degree) + intercept
     df = arguments.whole("df", fewest + len(knots or ()), limits.BASIS_COLUMNS, fewest)
-    learn = partial(splines.learn_knots, call.label(), df - fewest, knots, boundary)
-    matrix = partial(splines.natural, intercept) if natural else partial(splines.b_splines, degree, intercept)
+    learn = partial(_learn_knots, call.label(), df - fewest, knots, boundary)
+    matrix = partial(_natural, intercept) if natural else partial(_b_splines, degree, intercept)
     return _in_float64(arguments, _numbered(df), learn, matrix)
+
+
+def _learn_knots(
+    label: str, count: int, given: list[float] | None, boundary: list[float] | None
+) -> Learner[State]:
+    """Interior knots at even quantiles unless given, and boundary knots at the data's ends unless given."""
+    knots = np.array(given or [], float)
+    if count and given is None:
+        bounds = (boundary[0], boundary[1]) if boundary else (-np.inf, np.inf)
+        found = yield from quantiles(np.arange(count + 2) / (count + 1), bounds)
+        knots = found[1:-1]
+        boundary = boundary or [float(found[0]), float(found[-1])]
+        inner = knots[(knots > boundary[0]) & (knots < boundary[1])]
+        # Tied values can put a quantile on the boundary, where it would give a column of zeros.
+        nearest = (inner[0], inner[-1]) if inner.size else boundary[::-1]
+        for end, neighbour in zip(boundary, nearest, strict=True):
+            knots[knots == end] += (neighbour - end) / 8
+    elif boundary is None:
+        extent = yield Extent.of
+        boundary = [extent.low, extent.high]
+    if not boundary[0] < boundary[1] or np.isnan(knots).any():
+        raise DataError(f"{label} needs at least 2 distinct values within its boundary.")
+    if ((knots <= boundary[0]) | (knots >= boundary[1])).any():
+        raise DataError(f"The knots of {label} must lie between {boundary[0]:g} and {boundary[1]:g}.")
+    return {"knots": knots.tolist(), "boundary": boundary}
+
+
+def _all_splines(degree: int, intercept: bool, state: State) -> Any:
+    from scipy.interpolate import BSpline
+
+    low, high = state["boundary"]
+    knots = np.array([low] * (degree + 1) + state["knots"] + [high] * (degree + 1))
+    return BSpline(knots, np.eye(len(knots) - degree - 1)[:, 0 if intercept else 1 :], degree)
+
+
+def _b_splines(degree: int, intercept: bool, x: Floats, state: State, slopes: bool) -> Floats:
+    """The B-splines, whose end pieces carry on beyond the boundary."""
+    return np.asarray(_all_splines(degree, intercept, state)(x, int(slopes)))
+
+
+def _natural(intercept: bool, x: Floats, state: State, slopes: bool) -> Floats:
+    """The cubic splines with no curvature at the boundary, straight beyond it."""
+    splines = _all_splines(3, intercept, state)
+    boundary = state["boundary"]
+    inside = np.clip(x, boundary[0], boundary[1])
+    if slopes:
+        values = splines(inside, 1)
+    else:
+        values = splines(inside) + (x - inside)[:, None] * splines(boundary, 1)[(x > inside).astype(int)]
+    # Adding 0 turns -0 into 0, so that each reflection takes the sign that R's does.
+    rotation = np.linalg.qr(splines(boundary, 2).T + 0.0, mode="complete").Q
+    return np.asarray(np.einsum("ij,jk->ik", values, rotation[:, 2:]))
 
 
 def learn_extent(call: Node) -> Learner[Extent]:

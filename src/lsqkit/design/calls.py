@@ -3,10 +3,9 @@
 from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache, partial
 
-from lsqkit.design import positions
 from lsqkit.design.arguments import Arguments, constant, level_of, members_of
 from lsqkit.design.bases import BASES, BasisFunction, State
-from lsqkit.design.cuts import cut_of
+from lsqkit.design.conversions import cut_of, learn_positions
 from lsqkit.design.functions import FUNCTIONS
 from lsqkit.design.summaries import Learner
 from lsqkit.design.syntax import LOGICAL, Node
@@ -109,6 +108,6 @@ def learner_of(node: Node, kinds: Mapping[str, str]) -> Callable[[], Learner[Sta
         inner = inputs_of(node)[0]
         if is_factor(inner, kinds) and not is_logical(inner) and not inner.is_call("as.character"):
             return partial(
-                positions.learn, inner.is_call(*FACTORS), inner.kind == "name", reference_level(inner)
+                learn_positions, inner.is_call(*FACTORS), inner.kind == "name", reference_level(inner)
             )
     return None

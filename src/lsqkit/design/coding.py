@@ -100,7 +100,7 @@ class CodedTerm:
         return cell
 
     def numeric_cells(self, levels: Levels) -> Indices:
-        """How far from that place each of the `products` lies."""
+        """How far each of the `products` lies from the `first_cell`."""
         return self.cells([range(len(variable.suffixes or [""])) for variable in self.variables], levels)
 
     def products(self, numbers: Mapping[int, list[Extended]]) -> list[Extended]:

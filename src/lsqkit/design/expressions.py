@@ -1,7 +1,10 @@
 """The value of an expression on a batch. Arithmetic keeps its low parts, so powers lose nothing."""
 
-from collections.abc import Mapping
+import operator
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
+from decimal import Decimal
+from functools import reduce
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -9,18 +12,18 @@ from numpy.typing import NDArray
 
 from lsqkit import limits
 from lsqkit.batch import Batch, Column, Labels
+from lsqkit.batch.keys import KeyIndex
+from lsqkit.batch.labels import codebook_of
 from lsqkit.batch.long_numbers import LongNumbers
-from lsqkit.batch.spelling import BOOLEAN
-from lsqkit.design import positions
-from lsqkit.design.arguments import ARITHMETIC, TRUTHS, constant
+from lsqkit.batch.spelling import BOOLEAN, meaning
+from lsqkit.design.arguments import ARITHMETIC, TRUTHS, constant, level_of, members_of
 from lsqkit.design.bases import BASES, State
 from lsqkit.design.calls import FACTORS, basis_of, inputs_of, is_factor, is_logical
-from lsqkit.design.comparisons import compare
-from lsqkit.design.cuts import cut_of
+from lsqkit.design.conversions import as_numbers, cut_of
 from lsqkit.design.functions import FUNCTIONS
 from lsqkit.design.syntax import COMPARISONS, Node
-from lsqkit.errors import DataError
-from lsqkit.numerics.extended import Extended, Mask
+from lsqkit.errors import DataError, suggestion
+from lsqkit.numerics.extended import Extended, Floats, Mask
 
 Kind: TypeAlias = Literal["number", "float32", "label", "labelled", "date", "datetime", "duration"]
 UNITS = {"date": "days", "datetime": "seconds", "duration": "seconds"}
@@ -29,6 +32,14 @@ OPERATORS = ARITHMETIC | {
     "|": lambda a, b: Extended.of(np.logical_or(a.hi, b.hi)),
     "%/%": lambda a, b: _floor(a / b),
     "%%": lambda a, b: a - b * _floor(a / b),
+}
+_ORDERINGS = {
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+    "==": operator.eq,
+    "!=": operator.ne,
 }
 _DTYPE_KINDS = {"date": "M", "datetime": "M", "duration": "m"}
 
@@ -104,14 +115,12 @@ class Evaluator:
         if is_logical(node):
             return Labels(values.hi.astype(np.int32), BOOLEAN)
         float_type = self.float_type(node)
-        if float_type is None and 2**53 <= np.abs(values.hi).max(initial=0) < 2**63:
-            whole = values.hi.astype(np.int64)
-            if (whole == values.hi).all():
-                return Labels.of(whole + values.low.astype(np.int64))
+        if float_type is None and np.abs(values.hi).max(initial=0) >= 2**53:
+            return Labels.of(LongNumbers(values.hi, values.low))
         return Labels.of(values.hi.astype(float_type))
 
     def intervals(self, call: Node) -> Labels:
-        """Of cut(), with a missing value where there is none."""
+        """The intervals of a call of cut(). A number in none of them is missing."""
         cut = cut_of(call)
         states = self.learned.get(call.label(), [])
         return cut.labels(self.number(cut.input).hi, states, self.float_type(cut.input))
@@ -143,10 +152,8 @@ class Evaluator:
         return ticks / float(unit / tick) if tick < unit else ticks * float(tick / unit)
 
     def _chosen_labels(self, test: Node, yes: Node, no: Node) -> Labels:
-        first, second = self.labels(yes), self.labels(no)
-        codes = {level: code for code, level in enumerate(dict.fromkeys((*first.levels, *second.levels)))}
-        recoded = np.array([codes[level] for level in second.levels], np.int32)[second.codes]
-        return Labels(np.where(self.number(test).hi != 0, first.codes, recoded), tuple(codes))
+        both, size = Labels.joined([self.labels(yes), self.labels(no)]), self.batch.size
+        return Labels(np.where(self.number(test).hi != 0, both.codes[:size], both.codes[size:]), both.levels)
 
     def _refuse(self, rows: Mask, node: Node) -> None:
         if not rows.any():
@@ -176,13 +183,9 @@ class Evaluator:
             return Extended(np.empty(0))
         if column.dtype.kind not in _DTYPE_KINDS.get(kind, "biuf"):
             raise DataError(f"Column {name!r} held a {kind} when fitted, but holds a {kind_of(column)} here.")
-        if kind not in UNITS:
-            return (
-                Extended(np.asarray(column), column.low)
-                if isinstance(column, LongNumbers)
-                else Extended.of(column)
-            )
-        return self.in_units(column, name)
+        if isinstance(column, LongNumbers):
+            return Extended(np.asarray(column), column.low)
+        return self.in_units(column, name) if kind in UNITS else Extended.of(column)
 
     def _value(self, node: Node) -> Extended:
         match node.kind:
@@ -199,14 +202,14 @@ class Evaluator:
             case "chain" if node.operators[0] in (*COMPARISONS, "%in%"):
                 if len(node.children) > 2:
                     raise node.children[2].error("Join comparisons with &")
-                return Extended.of(compare(node.children[0], node.operators[0], node.children[1], self))
+                return Extended.of(_compare(node.children[0], node.operators[0], node.children[1], self))
             case "chain" if node.operators[0] == "^":
                 return self._power(*node.children)
             case "chain":
                 return self._arithmetic(node)
             case "call" if node.text == "as.numeric" and self.is_factor(node.children[0]):
                 learned = self.learned.get(node.label(), [{}])[0]
-                return Extended.of(positions.numbers(self.labels(node.children[0]), learned))
+                return Extended.of(as_numbers(self.labels(node.children[0]), learned))
             case "call" if node.text in ("I", "as.numeric"):
                 return self._value(node.children[0])
             case "call" if node.text in FUNCTIONS:
@@ -235,3 +238,92 @@ class Evaluator:
         if power is not None and power.is_integer():
             return self._value(base) ** int(power)
         return Extended.of(self._value(base).hi ** self._value(exponent).hi)
+
+
+def _compare(left: Node, symbol: str, right: Node, values: Evaluator) -> Mask:
+    """In the columns' own type, so that a float32 that prints as 0.3 equals 0.3."""
+    if symbol == "%in%":
+        return _is_among(left, members_of(right), values)
+    if symbol in ("==", "!="):
+        node, other = (left, right) if values.columns_in(left) else (right, left)
+        if is_level(other, values.kinds) and _has_levels(node, values):
+            return np.asarray(_is_among(node, [other], values) == (symbol == "=="))
+        if (same := _same_level(node, other, values)) is not None:
+            return np.asarray(same == (symbol == "=="))
+    return np.asarray(_ORDERINGS[symbol](_difference(left, right, values), 0))
+
+
+def is_level(node: Node, columns: Container[str]) -> bool:
+    """Whether this is a constant that may name a level: text, a number, or True or False."""
+    is_constant = node.kind == "text" or constant(node) is not None or node.label() in TRUTHS
+    return is_constant and not any(name in columns for name in node.names())
+
+
+def _has_levels(node: Node, values: Evaluator) -> bool:
+    return node.kind == "text" or is_factor(node, values.kinds, alone=True)
+
+
+def _is_among(node: Node, members: list[Node], values: Evaluator) -> Mask:
+    numbers = [number for number in map(constant, members) if number is not None and abs(number) < 2**53]
+    # A labelled column meets numbers by its codes.
+    if values.is_factor(node) or (_has_levels(node, values) and len(numbers) < len(members)):
+        labels = values.labels(node)
+        return labels.meets(map(level_of, members))[labels.codes]
+    if len(numbers) == len(members):
+        own = values.float_type(node)
+        return np.isin(values.number(node).hi.astype(own), np.array(numbers, own))
+    return reduce(operator.or_, (_compare(node, "==", member, values) for member in members))
+
+
+def _is_date(node: Node, values: Evaluator) -> bool:
+    return node.kind == "name" and values.kinds.get(node.text) in ("date", "datetime")
+
+
+def _same_level(left: Node, right: Node, values: Evaluator) -> Mask | None:
+    """Where two factors have the same level. None if their numbers must be compared instead."""
+    if not (_has_levels(left, values) and _has_levels(right, values)):
+        return None
+    first, second = values.labels(left), values.labels(right)
+    if "number" in (first.order, second.order) and (first.codebook or second.codebook):
+        return None
+    if first.codebook and second.codebook and not first.codebook.codes.keys() & second.codebook.codes.keys():
+        return None
+    return np.asarray(KeyIndex(first.keys).find(second.keys)[second.codes] == first.codes)
+
+
+def _difference(left: Node, right: Node, values: Evaluator) -> Floats:
+    """Left less right, or 0 where the narrower of the two sides' types cannot tell them apart."""
+    first, second = _side(left, right, values), _side(right, left, values)
+    difference = np.where(first.hi == second.hi, first.low - second.low, first.hi - second.hi)
+    types = [dtype for dtype in map(values.float_type, (left, right)) if dtype is not None]
+    narrowest = min(types, default=np.dtype(float))
+    equal = first.hi.astype(narrowest, copy=False) == second.hi.astype(narrowest, copy=False)
+    if not types:
+        # Long integers and times have more digits than float64. They step by 1, and by a nanosecond.
+        timed = any(_is_date(part, values) for part in (*left.walk(), *right.walk()))
+        equal &= np.abs(difference) < (0.5e-9 if timed else 0.5)
+    return np.where(equal, 0.0, difference)
+
+
+def _side(node: Node, other: Node, values: Evaluator) -> Extended:
+    if node.kind != "text":
+        return values.number(node) if values.columns_in(node) else values.unchecked(node)
+    if not _is_date(other, values):
+        return Extended.of(_number_for(node, other, values))
+    try:
+        return values.in_units(np.array([node.text], "M8"), other.text)
+    except (ValueError, TypeError):
+        raise node.error("Write a date as 2024-01-31, or a time as 2024-01-31T12:00") from None
+
+
+def _number_for(text: Node, other: Node, values: Evaluator) -> NDArray[Any]:
+    """Text beside numbers is the label of one of them, or else spells one."""
+    is_column = other.kind == "name" and other.text in values.kinds
+    codebook = codebook_of(values.batch.columns[other.text]) if is_column else None
+    number = meaning(codebook.code(text.text) if codebook else text.text)
+    if not isinstance(number, Decimal):
+        hint = suggestion(text.text, codebook.codes) if codebook else ""
+        raise text.error(
+            f"{other.label()} is compared as numbers here, and {text.label()} is not one. {hint}".strip()
+        )
+    return np.array([int(number) if number == int(number) and abs(number) < 2**63 else float(number)])

@@ -4,12 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from operator import add
+from typing import TypeAlias
 
 import numpy as np
 
 from lsqkit.batch import Batch, Role
+from lsqkit.batch.keys import Codes
 from lsqkit.batch.labels import Codebook
-from lsqkit.design import encoding, powers
 from lsqkit.design.bases import State
 from lsqkit.design.calls import FACTORS, inputs_of
 from lsqkit.design.coding import CodedTerm, Variable
@@ -17,11 +18,14 @@ from lsqkit.design.expressions import Evaluator, Kind
 from lsqkit.design.lags import unshifted
 from lsqkit.design.levels import Levels, LevelSet
 from lsqkit.design.protocol import Columns, Encoded
-from lsqkit.design.structure import Structure, structure_of
+from lsqkit.design.structure import Structure, centring, structure_of
 from lsqkit.design.syntax import Node
 from lsqkit.design.terms import Formula
 from lsqkit.numerics.extended import Extended, Floats, Indices, Mask, side_by_side
-from lsqkit.numerics.rows import Rows
+from lsqkit.numerics.rows import Rows, Sparse
+
+# The columns of each numeric variable, by its index.
+Numbers: TypeAlias = dict[int, list[Extended]]
 
 
 @dataclass(frozen=True)
@@ -81,7 +85,7 @@ class FormulaDesign:
         return self.structure.is_plain and not any((self.marks or {}).values())
 
     def codebook(self, node: Node) -> Codebook | None:
-        """Of a labelled column, or of the factor that C() makes of one."""
+        """The codebook of a labelled column, or of the factor that C() makes of one."""
         while node.is_call(*FACTORS):
             node = inputs_of(node)[0]
         return self.codebooks.get(unshifted(node.text)[0]) if node.kind == "name" else None
@@ -107,7 +111,7 @@ class FormulaDesign:
         return found
 
     def centred_on(self, batch: Batch) -> "FormulaDesign":
-        """Any centre near the data will do, so one batch settles it."""
+        """With a centre for each ladder of powers. Any near the data will do, so one batch settles it."""
         if not batch.size or not self.structure.ladders:
             return self
         values = self.evaluator(batch)
@@ -145,7 +149,7 @@ class FormulaDesign:
         return positions
 
     def columns(self, levels: Levels, instruments: bool = False) -> Columns:
-        """With `instruments`, theirs follow the terms'."""
+        """With `instruments`, the instruments' columns follow the terms'."""
         structure = self.structure
         columns = (
             structure.columns(levels, instruments)
@@ -160,24 +164,19 @@ class FormulaDesign:
         }
         rounding = columns.layout.rounding.copy()
         rounding[[column for ladder in rungs.values() for column in ladder[1:]]] = 0.0
-        centring = powers.centring(rungs, self.centres, self.formula.intercept)
-        return replace(columns, layout=replace(columns.layout, rounding=rounding, centring=centring))
+        expansions = centring(rungs, self.centres, self.formula.intercept)
+        return replace(columns, layout=replace(columns.layout, rounding=rounding, centring=expansions))
 
     def encode(self, batch: Batch, levels: Levels, outputs: bool = True, strict: bool = True) -> Encoded:
         values = self.evaluator(batch, strict)
         faults: dict[str, Mask] = {}
         if self.structure.is_plain:
-            matrix, sparse = batch.matrix(self.measured), None
-            columns = tuple(map(values.column, self.measured)) if matrix is None else (Extended(matrix),)
+            columns, sparse = tuple(map(values.column, self.measured)), None
         else:
             # Predictions need neither the outputs nor the instruments.
-            numbers, codes, faults = encoding.variable_values(
-                self.structure, values, levels, instruments=outputs
-            )
-            columns = encoding.dense_columns(self.structure, values, numbers, centres=self.centres)
-            sparse = encoding.sparse_columns(
-                self.structure, levels, numbers=numbers, codes=codes, size=batch.size
-            )
+            numbers, codes = self._variable_values(values, levels, faults, instruments=outputs)
+            columns = self._dense_columns(values, numbers)
+            sparse = self._sparse_columns(levels, numbers, codes, batch.size) if codes else None
 
         offset = reduce(add, map(values.number, self.formula.offsets)) if self.formula.offsets else None
         observed = side_by_side([values.number(node) for node in self.formula.outputs]) if outputs else None
@@ -188,8 +187,59 @@ class FormulaDesign:
         encoded.faults.update({f"an undefined {label}": rows for label, rows in values.undefined.items()})
         return encoded
 
+    def _variable_values(
+        self, values: Evaluator, levels: Levels, faults: dict[str, Mask], instruments: bool
+    ) -> tuple[Numbers, dict[int, Codes]]:
+        """The numbers and the factors' codes, by variable. Rows with an unseen level go in `faults`."""
+        numbers: Numbers = {}
+        codes: dict[int, Codes] = {}
+        for k, variable in enumerate(self.structure.encoded_variables):
+            needed = instruments or k < len(self.variables)
+            if needed and variable.is_factor:
+                codes[k], unseen = variable.codes(values.labels(variable.node), levels)
+                faults |= unseen
+            elif needed:
+                numbers[k] = values.columns(variable.node)
+            elif variable.is_factor:
+                codes[k] = np.zeros(values.batch.size, np.int32)
+            else:
+                numbers[k] = [Extended.zeros(values.batch.size)] * variable.size(levels)
+        return numbers, codes
+
+    def _dense_columns(self, values: Evaluator, numbers: Numbers) -> tuple[Extended, ...]:
+        """The terms without a factor. The higher powers of a ladder are taken about its centre."""
+        terms = enumerate(self.structure.encoded_terms)
+        dense = {k: term.products(numbers) for k, term in terms if not term.sparse}
+        for base, ladder in self.structure.ladders.items() if self.centres else ():
+            centred = power = values.number(base) - self.centres[base.label()]
+            for term, column in ladder[1:]:
+                dense[term][column] = power = power * centred
+        return tuple(column for products in dense.values() for column in products)
+
+    def _sparse_columns(
+        self, levels: Levels, numbers: Numbers, codes: dict[int, Codes], size: int
+    ) -> Sparse | None:
+        """The terms with a factor. Each of their numeric columns has one non-zero in a row."""
+        starts, width = self.structure.starts(levels)
+        placed = zip(self.structure.encoded_terms, starts, strict=True)
+        terms = [(term, start) for term, start in placed if term.sparse and term.width(levels)]
+        if not terms:
+            return None
+        leading = terms[0][1]
+        indices, entries = [], []
+        for term, start in terms:
+            cell = term.first_cell(codes, levels) + np.int32(start - leading)
+            indices += [cell + np.int32(place) for place in term.numeric_cells(levels)]
+            entries += term.products(numbers) or [Extended(np.broadcast_to(1.0, size))]
+        values = None
+        if any(index in numbers for term, _ in terms for index in term.indices):
+            joined = side_by_side(entries)
+            values = Extended(joined.hi.ravel(), None if joined.lo is None else joined.lo.ravel())
+        row_starts = np.arange(size + 1) * len(indices)
+        return Sparse(row_starts, np.column_stack(indices).ravel(), values, width - leading)
+
     def without_effects(self, encoded: Encoded, values: Evaluator) -> Encoded:
-        """Only a `WithinDesign` knows the effects."""
+        """A `WithinDesign` takes the absorbed effects out of the rows here."""
         if self.formula.absorbed:
             raise self.formula.keys[0].error("Factors cannot be absorbed here. Write them as terms, with C()")
         return encoded

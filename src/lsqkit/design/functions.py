@@ -78,7 +78,7 @@ def _ifelse(test: Extended, yes: Extended, no: Extended) -> Extended:
 
 def _extreme(direction: float) -> Function:
     def of_two(first: Extended, second: Extended) -> Extended:
-        # An infinite bound makes the exact difference NaN, so that only breaks ties.
+        # The low parts only break ties, since a difference from an infinite bound would be NaN.
         lead = np.where(first.hi == second.hi, first.low - second.low, first.hi - second.hi)
         return _ifelse(Extended.of(np.maximum(direction * lead, 0.0)), first, second)
 

@@ -46,7 +46,10 @@ def whole_term(text: str, terms: Iterable[str]) -> str | None:
 
 
 class TermNames:
-    """Spacing, backticks and the order in an interaction do not matter, unless nothing else differs."""
+    """Finds a fit's terms in a hypothesis. Their names hold spaces and signs, so they are matched whole.
+
+    Spacing, backticks and the order in an interaction do not matter, unless nothing else differs.
+    """
 
     def __init__(self, names: Sequence[str]) -> None:
         self.places = {name: place for place, name in enumerate(names)}

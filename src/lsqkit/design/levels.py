@@ -36,6 +36,8 @@ class LevelSet:
         codebook = Codebook.joint(books) if len(books) == 2 else None
         return LevelSet(tuple({*self.names, *other.names}), order, listed, codebook)._sorted()
 
+    __add__ = __or__  # The summaries of batches merge by +.
+
     def _sorted(self) -> "LevelSet":
         names = sorted(self.names)
         if self.codebook:

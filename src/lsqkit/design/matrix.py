@@ -42,7 +42,7 @@ class Numbered(Sequence[str]):
 
 @dataclass(frozen=True)
 class _Terms(Sequence[Term]):
-    """One for each column from the `first` on. There may be millions, so they are made on request."""
+    """A term for each column from the `first` on. There may be millions, so each is made on request."""
 
     names: Sequence[str]
     first: int
@@ -58,7 +58,7 @@ class _Terms(Sequence[Term]):
 
 
 def plain_columns(measured: Sequence[str], intercept: bool, float32: tuple[int, ...]) -> Columns:
-    """Of a design that takes each column as it stands. `float32` says which were stored so."""
+    """The columns of a design that takes each as it stands. `float32` lists the single-precision ones."""
     width, first = 1 + len(measured), int(intercept)
     rounding = np.full(width, FLOAT64_ROUNDING)
     rounding[0] = 0.0

@@ -66,7 +66,7 @@ class Design(Protocol):
     def levels_in(self, batch: Batch) -> Levels: ...
 
     def width(self, levels: Levels) -> int:
-        """Of `Rows`, which has a column for every level and a constant."""
+        """How many columns `Rows` has, with one for every level and one for the constant."""
 
     def relocate(self, old: Levels, new: Levels) -> Indices:
         """Where each column of `Rows` goes when levels are added."""
@@ -74,10 +74,10 @@ class Design(Protocol):
     def columns(self, levels: Levels) -> Columns: ...
 
     def encode(self, batch: Batch, levels: Levels, outputs: bool = True, strict: bool = True) -> Encoded:
-        """The rows must be complete. Unless `strict`, those that cannot be encoded are marked."""
+        """The rows must be complete. Unless `strict`, a row that cannot be encoded is marked."""
 
     def extent(self, batch: Batch, dense: Floats | None = None) -> Floats:
-        """(2, measured) least and greatest values. `dense` gives them for the dense columns of `Rows`."""
+        """(2, measured) least and greatest values. `dense` has the same for the dense columns of `Rows`."""
 
     def outside(self, batch: Batch, extent: Floats) -> dict[str, Mask]:
         """For each predictor that leaves the extent, the rows where it does."""

@@ -1,4 +1,4 @@
-"""A formula set against a table's header: what `.` stands for, and which columns to read."""
+"""Text set against a table: which columns a formula reads, and the value of weights= or subset=."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -10,8 +10,7 @@ import numpy as np
 from lsqkit.batch import Batch, Labels, Role, taken
 from lsqkit.design.arguments import is_constant, members_of
 from lsqkit.design.calls import FACTORS, data_nodes, factor_source, is_logical, learner_of
-from lsqkit.design.comparisons import is_level
-from lsqkit.design.expressions import Evaluator, kind_of
+from lsqkit.design.expressions import Evaluator, is_level, kind_of
 from lsqkit.design.lags import shifted_name, unshifted, with_shifted_columns
 from lsqkit.design.parser import parse_expression, parse_formula
 from lsqkit.design.syntax import Node
@@ -128,7 +127,7 @@ def named_levels(nodes: Iterable[Node], columns: Collection[str]) -> Iterator[tu
 
 
 def expression_values(text: str, batch: Batch, strict: bool) -> Floats:
-    """NaN in a row that lacks an input. An undefined value is an error if `strict`, and otherwise NaN too."""
+    """NaN where an input is missing. An undefined value is an error if `strict`, and otherwise NaN too."""
     return _values(parse_expression(text), batch, strict)
 
 

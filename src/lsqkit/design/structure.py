@@ -1,13 +1,15 @@
 """What follows from a formula and the kinds of its columns, without any rows."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
 import numpy as np
 
+from lsqkit import limits
 from lsqkit.batch import Role
-from lsqkit.design import powers
+from lsqkit.design.arguments import constant
 from lsqkit.design.bases import BASES
 from lsqkit.design.calls import (
     FACTORS,
@@ -29,14 +31,15 @@ from lsqkit.design.protocol import FLOAT32_ROUNDING, FLOAT64_ROUNDING, INTERCEPT
 from lsqkit.design.reading import roles_of
 from lsqkit.design.syntax import Node
 from lsqkit.design.terms import Formula, expand
-from lsqkit.numerics.working_columns import Layout
+from lsqkit.numerics.extended import Extended
+from lsqkit.numerics.working_columns import Centring, Layout
 
 
 @lru_cache(maxsize=32)
 def structure_of(
     text: str, dot: tuple[str, ...], kinds: tuple[tuple[str, Kind], ...], *, outputs: bool, follows_ref: bool
 ) -> "Structure":
-    """Fits of one formula share the result, since working it out costs as much as solving a small one."""
+    """Fits of one formula share its structure, which takes as long to work out as a small fit to solve."""
     parts = with_shifted_columns(parse_formula(text), dict(kinds))
     factors = {name for name, kind in kinds if kind == "label"}
     formula = expand(parts if outputs else parts._replace(left=None), dot, factors)
@@ -114,7 +117,7 @@ class Structure:
         return starts, width
 
     def columns(self, levels: Levels, instruments: bool = False) -> Columns:
-        """Before any power is centred."""
+        """The columns that the user sees, before any ladder of powers is centred."""
         starts, width = self.starts(levels)
         names, positions, rounding = ([INTERCEPT], [0], [0.0]) if self.formula.intercept else ([], [], [])
         terms = []
@@ -130,7 +133,7 @@ class Structure:
 
     @cached_property
     def fixed_columns(self) -> Columns:
-        """Those of a formula with no factors, which no rows can change."""
+        """The columns of a formula with no factors, which no rows can change."""
         if not self.is_plain:
             return self.columns({})
         single = tuple(k for k, name in enumerate(self.measured) if self.kinds[name] == "float32")
@@ -166,11 +169,11 @@ class Structure:
     @cached_property
     def ladders(self) -> dict[Node, list[tuple[int, int]]]:
         can_centre = (self.formula.intercept or self.formula.absorbed) and not self.is_plain
-        return powers.ladders(self.terms) if can_centre else {}
+        return _ladders(self.terms) if can_centre else {}
 
     @cached_property
     def learners(self) -> dict[Node, set[str]]:
-        """The calls that learn from the rows, each with the labels of those inside it, which learn first."""
+        """The calls that learn from the rows, each with the labels of the calls that it needs first."""
         formula = self.formula
         nodes = (*formula.outputs, *formula.inputs, *formula.keys, *formula.instrument_variables)
         calls = (call for node in nodes if node.children for call in self._learning(node))
@@ -184,3 +187,58 @@ class Structure:
 
     def _learning(self, node: Node) -> list[Node]:
         return [part for part in data_nodes(node) if learner_of(part, self.kinds)]
+
+
+def _powers(node: Node) -> Iterator[tuple[Node, int]]:
+    """The base and the power of each of a variable's columns, as far as they are plain powers."""
+    if node.is_call("poly") and basis_of(node).plain_powers:
+        yield from ((node.children[0], k + 1) for k in range(len(basis_of(node).suffixes)))
+    elif node.is_call("I") and node.children[0].operators == ("^",):
+        base, exponent = node.children[0].children
+        if (power := constant(exponent)) in range(2, limits.DEGREE + 1):
+            yield base, int(power or 0)
+    else:
+        yield node, 1
+
+
+def _ladders(terms: Sequence[CodedTerm]) -> dict[Node, list[tuple[int, int]]]:
+    """A ladder is x, x², x³… in that order. This gives the (term, column) of each power, by its base x.
+
+    The powers are summed about a centre, which keeps their digits. That gives the same model only when
+    the intercept and every lower power come first.
+    """
+    found: dict[Node, list[tuple[int, int]]] = {}
+    for index, term in enumerate(terms):
+        variable = term.variables[0]
+        if len(term.variables) == 1 and not term.sparse:
+            for column, (base, power) in enumerate(_powers(variable.node)):
+                if power == len(found.setdefault(base, [])) + 1:
+                    found[base].append((index, column))
+    return {base: rungs for base, rungs in found.items() if len(rungs) > 1}
+
+
+def centring(columns: Mapping[str, list[int]], centres: Mapping[str, float], intercept: bool) -> Centring:
+    """The binomial expansions between xᵏ and (x − c)ᵏ, given the design columns of each ladder.
+
+    The first power is summed as it is, since the kernel shifts it. Without an intercept, absorbed factors
+    take up the constants.
+    """
+    involved = [0, *(column for ladder in columns.values() for column in ladder)]
+    forward, backward = (Extended(np.eye(len(involved))).copy() for _ in range(2))
+    start = 1
+    for base, ladder in columns.items():
+        rungs = np.array([0, *range(start, start + len(ladder))])
+        centre = Extended.of(centres[base])
+        powers = Extended.zeros(len(rungs))
+        for k in range(len(rungs)):
+            powers[k] = centre**k
+        for k in range(2, len(rungs)):
+            exact = [math.comb(k, j) for j in range(k + 1)]
+            binomials = Extended(np.array(exact, float), np.array([n - int(float(n)) for n in exact], float))
+            terms = binomials * powers[k::-1]
+            forward[rungs[: k + 1], rungs[k]] = terms * (-1.0) ** np.arange(k, -1, -1)
+            terms[0] = terms[0] - terms[1] * centre
+            backward[rungs[: k + 1], rungs[k]] = terms
+        start += len(ladder)
+    own = slice(0 if intercept else 1, None)
+    return Centring(np.array(involved[own]), forward[own, own], backward[own, own])

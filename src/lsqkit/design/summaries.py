@@ -22,7 +22,7 @@ _SIGN = np.uint64(1 << 63)
 
 @dataclass(frozen=True)
 class Quadrature:
-    """At most `size` weighted points, origin + nodes, with the values' moments up to degree 2·size − 1."""
+    """A Gauss rule (Golub and Welsch): points origin + nodes, with the moments up to degree 2·size − 1."""
 
     origin: float
     nodes: Floats
@@ -49,7 +49,7 @@ class Quadrature:
             a.append(following @ basis[k])
             if k + 1 == self.size:
                 break
-            # The last two hold all that there is to remove, but for rounding.
+            # In exact arithmetic the last two vectors would do. The second sweep removes the rounding.
             for earlier in basis[max(k - 1, 0) : k + 1], basis[: k + 1]:
                 following -= (earlier @ following) @ earlier
             length = np.linalg.norm(following)
@@ -75,7 +75,7 @@ class Quadrature:
 
 @dataclass(frozen=True)
 class Histogram:
-    """Counts by the leading bits of each value, with as many bits as a bounded size allows."""
+    """Counts of values by their leading bits. It drops as few bits as keep it within `_BUCKETS`."""
 
     buckets: NDArray[np.uint64]
     counts: Floats
@@ -86,7 +86,7 @@ class Histogram:
         values: Extended, counts: Floats, bounds: tuple[float, float], within: "Histogram | None" = None
     ) -> "Histogram":
         bits = (values.hi + 0.0).view(np.uint64)
-        keys = np.where(bits & _SIGN, ~bits, bits | _SIGN)  # these sort as the values do
+        keys = np.where(bits & _SIGN, ~bits, bits | _SIGN)  # integers in the order of the values
         inside = (values.hi >= bounds[0]) & (values.hi <= bounds[1])
         if within is not None:
             inside &= np.isin(keys >> np.uint64(within.dropped_bits), within.buckets)

@@ -71,7 +71,7 @@ def output_nodes(left: Node | None) -> tuple[Node, ...]:
 
 
 def absorbed_factors(node: Node | None) -> list[Absorbed]:
-    """From firm + firm:year + firm^year + firm[t]. A 0 stands for none."""
+    """The factors after the |, as in firm + firm:year + firm^year + firm[t]. A 0 stands for none."""
     if node is None or node.label() == "0":
         return []
     if set(node.operators) == {"+"}:
@@ -137,7 +137,7 @@ def expand(parts: Parts, dot: Iterable[str], factors: Collection[str] = ()) -> F
 
 @lru_cache(maxsize=1)
 def _names(dot: tuple[str, ...], at: int, source: str) -> list[Node]:
-    """Kept, since a formula is expanded once to choose the columns and again when their kinds are known."""
+    """Cached, since a formula is expanded once to choose the columns and again when their kinds are known."""
     return [Node("name", name, at=at, source=source) for name in dot]
 
 

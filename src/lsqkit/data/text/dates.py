@@ -41,7 +41,7 @@ def parse_times(cells: pl.Series, format: str) -> pl.Series:
     """Instants in UTC, or durations for `CLOCK`; null where unreadable. A time may follow a date."""
     if format == CLOCK:
         return _durations(cells)
-    # polars reads these directives in its own way, and needs a day.
+    # polars needs a day, and differs from strptime on %f, %Z, %c, %x and %X.
     if re.search(r"(?<!\.)%f|%[ZcxX]", format) or not re.search("%[deDFs]", format):
         return cells.map_elements(partial(_strptime, format), pl.Datetime("us"))
     times = _instants(cells, format.replace(".%f", "%.f"))

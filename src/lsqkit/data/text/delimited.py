@@ -6,16 +6,14 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import islice, pairwise
 
-from lsqkit.data.options import ReadOptions
 from lsqkit.data.paths import File
-from lsqkit.data.text.blocks import Block
+from lsqkit.data.source import ReadOptions
+from lsqkit.data.text.blocks import Block, Layout, count_lines, records_end
 from lsqkit.data.text.header import SAMPLE_LINES, splittings
-from lsqkit.data.text.records import Layout
-from lsqkit.data.text.regular import count_lines, records_end
 from lsqkit.errors import DataError
 
 BLOCK_BYTES = 8 << 20
-# A newline with no quote this near is taken to end a record. If it does not, its block fails to parse.
+# A newline with no quote within this many bytes is taken to end a record. If not, its block is refused.
 QUOTE_REACH = 1 << 16
 # A record longer than this is taken to be a quote that never closes.
 LONGEST_RECORD = 64 << 20
@@ -36,7 +34,7 @@ class TextFile:
         size = 0
         rows = -(options.skip_rows or 0)
         with file.reading(), io.TextIOWrapper(file.open(), self._encoding) as stream:
-            # Fewer lines if they are long, and more if they are comments.
+            # The sample has fewer lines if they are long. Comments do not count.
             while line := stream.readline(LONGEST_RECORD):
                 if "\0" in line:
                     raise UnicodeError(f"it is not {self._encoding.upper()}, as it holds zero bytes")

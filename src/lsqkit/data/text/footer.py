@@ -10,19 +10,18 @@ from itertools import islice
 import numpy as np
 
 from lsqkit.batch import Column, Labels
-from lsqkit.data.text.blocks import Block
-from lsqkit.data.text.records import Layout, Record
+from lsqkit.data.text.blocks import Block, Layout, Record
 from lsqkit.data.text.spelling import MISSING, is_number, is_value
 from lsqkit.errors import DataError, OptionError
 from lsqkit.numerics.extended import Floats
 
 _TOTAL_WORDS = ("total", "totaal", "sum", "gesamt", "ergebnis")
 _TOTAL = rf"(?:grand |sub-?|zwischen|gesamt)?(?:{'|'.join(_TOTAL_WORDS)})(?:s|e|me)?"
-# Alone in one of the last rows, such a label is enough.
+# A label that, alone in a cell of one of the last rows, marks a summary.
 _SUMMARY = re.compile(rf"(?i)(?:{_TOTAL}|mean|average|avg)\W*(?:\(.*\))?")
-# "Total sales" may be a total and "Total Recall" a film, so the numbers decide.
+# A mention of a total. "Total Recall" is a film, so the row's numbers must confirm it.
 _MENTION = re.compile(rf"(?i)\b{_TOTAL}\b")
-# These count only beside a total or a mean.
+# Labels that mark a summary only in a row next to a total or a mean.
 _STATISTIC = re.compile(
     r"(?i)(?:n|count|median|min(?:imum)?|max(?:imum)?|range|var(?:iance)?|cv|s\.?[de]|sem"
     r"|(?:std?|standard)\W*(?:dev(?:iation)?|err(?:or)?)?)\W*"
@@ -149,7 +148,7 @@ def refuse_subtotals(body: Block, columns: Iterable[Column], whole: Block) -> No
 
 
 def _are_sums(labelled: list[int], column: Floats) -> bool:
-    """Whether half of these rows sum the runs above them, or below. A "total loss" may do so by chance."""
+    """Whether half of the `labelled` rows sum the runs above them, or below. One may do so by chance."""
     runs = np.split(column, labelled)
     runs = [run[np.isfinite(run) & (run != 0)] for run in (runs[0], *(run[1:] for run in runs[1:]))]
     # One match alone needs a longer run, or the third row of a column 1, 2, 3 would be a sum.

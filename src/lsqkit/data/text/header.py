@@ -7,14 +7,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
 
-from lsqkit.data.options import ReadOptions
-from lsqkit.data.source import folded
-from lsqkit.data.text.records import UNSEPARATED, Layout, Record, is_rule, split_records
+from lsqkit.data.source import ReadOptions, folded
+from lsqkit.data.text.blocks import UNSEPARATED, Layout, Record, is_rule, split_records
 from lsqkit.errors import DataError
 
 SEPARATORS = {",": "commas", "\t": "tabs", ";": "semicolons", "|": "bars", " ": "spaces"}
 SAMPLE_LINES = 500
-# Enough rows to show what is usual.
+# This many rows show what is usual in a table.
 GLANCE = 30
 Splits = Iterable[tuple[str, list[Record]]]
 
@@ -67,7 +66,7 @@ def find_head(splits: Splits, options: ReadOptions, expected: Collection[str]) -
 
 
 def _plausibility(head: Head) -> tuple[int, int, bool, bool, int]:
-    """A title may hold the expected words too, but the rows under it do not split as it does."""
+    """Ranks the readings. A title may hold the expected words too, but its rows split unevenly."""
     separator = head.layout.separator
     matches = head.matches
     splits = head.is_even and head.layout.width > 1

@@ -8,7 +8,7 @@ from lsqkit.batch import level_name
 from lsqkit.batch.spelling import ISO_TIME
 from lsqkit.data.text.dates import TIME
 
-# In lower case. Among numbers, dates or truth values these are missing; in text they may be real levels.
+# Words for a missing number, date or truth value, in lower case. In text they may be real levels.
 MISSING_WORDS = frozenset({"na", "n/a", "#n/a", "nan", "null", "<na>", "n.a.", "#na", "\\n", "nat"})
 MISSING = MISSING_WORDS | {"", "none", "."}
 TRUTHS = {"true": "True", "false": "False"}
@@ -21,7 +21,7 @@ _DIGITS = {
     ).replace(r"\d", "[0-9]")
     for mark, other in (".,", ",.")
 }
-# A trimmed cell such as -$1,234.50 or 12 %, for each decimal mark. Both Python and polars read these.
+# A trimmed cell such as -$1,234.50 or 12 %, for each decimal mark. The patterns suit Python and polars.
 NUMBER = {
     mark: rf"(?i)^(?:(?:[-+−]?(?:{UNIT}\s?)?|{UNIT}\s?[-+−])(?:{digits})|[-+−]?(?:{digits})\s?{UNIT})$"
     for mark, digits in _DIGITS.items()

@@ -17,12 +17,10 @@ import polars as pl
 import python_calamine as calamine
 
 from lsqkit.batch import level_name
-from lsqkit.data.options import ReadOptions
 from lsqkit.data.paths import File
-from lsqkit.data.text.blocks import Block
+from lsqkit.data.source import ReadOptions
+from lsqkit.data.text.blocks import UNSEPARATED, Block, Columns, Layout, Record, is_rule
 from lsqkit.data.text.header import SAMPLE_LINES
-from lsqkit.data.text.records import UNSEPARATED, Layout, Record, is_rule
-from lsqkit.data.text.regular import Columns
 from lsqkit.errors import DataError, OptionError, listing
 
 _ODS = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
@@ -31,7 +29,7 @@ Corner = tuple[int, int]
 
 
 class Sheet:
-    """It is read whole. `splits` has its first records."""
+    """A sheet is read whole. `splits` has its first records."""
 
     unit = "row"
 
@@ -146,13 +144,14 @@ def _member(path: Path, name: str) -> bytes:
 
 
 def _ods_merges(path: Path, sheet: str) -> Iterator[tuple[Corner, Corner]]:
-    """calamine gives the merged cells of every other kind of workbook."""
+    """The corners of each merged cell, which calamine does not give for an .ods file."""
     content = _member(path, "content.xml")
     tables = fromstring(content).iter(f"{_ODS}table") if b"-spanned" in content else ()
-    top = 0
-    for row in (
+    rows = (
         row for each in tables if each.get(f"{_ODS}name") == sheet for row in each.iter(f"{_ODS}table-row")
-    ):
+    )
+    top = 0
+    for row in rows:
         left = 0
         for cell in row:
             down, across = (int(cell.get(f"{_ODS}number-{way}-spanned", 1)) for way in ("rows", "columns"))
@@ -168,15 +167,14 @@ def _with_elapsed(sheet: calamine.CalamineSheet, path: Path) -> Iterator[Sequenc
     columns: list[Sequence[Any]] = list(zip(*sheet.to_python(skip_empty_area=False), strict=True))
     stored = cache(partial(_unformatted, path, sheet.name))
     for k, column in enumerate(columns):
-        times = {row: value for row, value in enumerate(column) if isinstance(value, dt.date | dt.time)}
-        days = {
-            row: dt.datetime.fromisoformat(str(value))
-            for row, value in times.items()
-            if isinstance(value, dt.date)
-        }
+        if not {dt.date, dt.datetime, dt.time} & set(map(type, column)):
+            continue
+        times = [row for row, value in enumerate(column) if isinstance(value, dt.date | dt.time)]
+        dates = (row for row in times if isinstance(column[row], dt.date))
+        days = {row: dt.datetime.fromisoformat(str(column[row])) for row in dates}
         hints_at_1904 = len(times) > len(days) and any(day.year == 1904 for day in days.values())
         origin = dt.datetime(1904, 1, 1) if from_1904 or hints_at_1904 else dt.datetime(1899, 12, 31)
-        if not times or max(days.values(), default=origin) >= origin + dt.timedelta(days=60):
+        if max(days.values(), default=origin) >= origin + dt.timedelta(days=60):
             continue
         elapsed = {row: day - origin for row, day in days.items()}
         if from_1904:  # Only such a workbook has negative times, whose sign calamine drops.

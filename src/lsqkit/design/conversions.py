@@ -1,4 +1,4 @@
-"""R's cut(): a factor whose levels are intervals of a number."""
+"""Between numbers and factors, as in R: cut() makes intervals of numbers, and as.numeric() goes back."""
 
 from dataclasses import dataclass
 from functools import lru_cache
@@ -9,10 +9,13 @@ import numpy as np
 
 from lsqkit import limits
 from lsqkit.batch import Labels
+from lsqkit.batch.spelling import number_in
 from lsqkit.design.arguments import Arguments, level_of
 from lsqkit.design.bases import State, learn_extent
+from lsqkit.design.levels import LevelSet
 from lsqkit.design.summaries import Learner
 from lsqkit.design.syntax import Node
+from lsqkit.errors import DataError
 from lsqkit.numerics.extended import Floats
 
 
@@ -74,7 +77,7 @@ def cut_of(call: Node) -> Cut:
         count = len(breaks) - 1
     names: tuple[str, ...] = ()
     if (labels := arguments.given.get("labels")) is not None:
-        names = tuple(map(level_of, labels.children if labels.is_call("c") else [labels]))
+        names = tuple(str(level_of(each)) for each in (labels.children if labels.is_call("c") else [labels]))
         if not len(set(names)) == len(names) == count:
             raise labels.error(f"labels must be {count} different names, one for each interval")
     return Cut(
@@ -86,3 +89,31 @@ def cut_of(call: Node) -> Cut:
         closed_right=arguments.flag("right", default=True),
         closed_ends=arguments.flag("include_lowest"),
     )
+
+
+def _levels_in(labels: Labels, counts: Floats) -> LevelSet:
+    return LevelSet.of(labels)
+
+
+def learn_positions(declared: bool, is_column: bool, first: str | int | None) -> Learner[State]:
+    """The position of each level of a factor that the formula has `declared`, or of a categorical column.
+
+    Nothing for plain text, or for categories that are all numbers. `first` is the level that ref= gives.
+    """
+    levels = yield _levels_in
+    names = list(levels.names if declared else levels.listed)
+    are_numbers = is_column and not np.isnan(list(map(number_in, names))).any()
+    if not declared and (levels.order != "given" or are_numbers):
+        return {}
+    place = levels.named_by(first) if isinstance(first, str) else (first or 1) - 1
+    if not 0 <= place < len(names):
+        raise DataError(f"ref= is {first!r}, but the rows used have no such level.")
+    names.insert(0, names.pop(place))
+    return {name: [k + 1.0] for k, name in enumerate(names)}
+
+
+def as_numbers(labels: Labels, positions: State) -> Any:
+    """NaN for a level that has no position, or for text that is no number."""
+    if not positions:
+        return labels.numbers()
+    return np.array([*(positions.get(level, [np.nan])[0] for level in labels.levels), np.nan])[labels.codes]
