@@ -111,15 +111,124 @@ def test_units_offsets_and_near_collinearity(graph, change):
 
 @pytest.mark.parametrize(("graph", "most"), [("split", 0), ("split", 1000), ("chain", 1000)])
 def test_the_rank_of_two_factors_with_slopes(graph, most, monkeypatch):
-    monkeypatch.setattr("lsqkit.absorbed.rank._MOST_UNKNOWNS", most)
+    monkeypatch.setattr("lsqkit.limits.RANK_LEVELS", most)
     data = panel(2, graph)
     for factors in "person[year] + year", "person[year] + firm[year]", "person[t] + firm":
-        assert lsqkit.fit(f"y ~ x | {factors}", data).df_resid == 89 - dummies(data, factors).shape[1]
+        fit = lsqkit.fit(f"y ~ x | {factors}", data)
+        assert fit.df_resid == 89 - dummies(data, factors).shape[1] and not noted(fit, "bound")
 
 
-@pytest.mark.parametrize("banded_from", [0, np.inf])
-def test_rings_that_are_not_connected(banded_from, monkeypatch):
-    monkeypatch.setattr("lsqkit.absorbed.graphs._CELLS_FOR_A_BAND", banded_from)
+def trade(seed, countries=12, years=6):
+    rng = np.random.default_rng(seed)
+    o, e, t = np.indices((countries, countries, years)).reshape(3, -1)
+    x, y = rng.standard_normal((2, len(o)))
+    return pl.DataFrame({"o": o, "e": e, "t": t, "x": x, "y": y, "w": np.exp(6 * x)}).filter(o != e)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("options", [{}, {"weights": "w"}], ids=str)
+def test_the_rank_of_three_factors(seed, options, monkeypatch):
+    data = trade(seed)
+    data, formula = data.sample(fraction=0.9, seed=seed), "y ~ x | o^t + e^t + o^e"
+    fit = lsqkit.fit(formula, data, **options)
+    df = len(data) - 1 - dummies(data, "o:t + e:t + o:e").shape[1]
+    assert fit.df_resid == df and not noted(fit, "bound")
+    monkeypatch.setattr("lsqkit.limits.RANK_LEVELS", 100)
+    fit = lsqkit.fit(formula, data, **options)
+    assert fit.df_resid <= df and noted(fit, "upper bound")
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_the_rank_of_sparse_factors(seed):
+    rng = np.random.default_rng(seed)
+    codes = rng.integers(rng.integers(2, 25, (4, 1)), size=(4, rng.integers(15, 60))).repeat(2, axis=1)
+    x, y = rng.standard_normal((2, codes.shape[1]))
+    data = pl.DataFrame(dict(zip("abcd", codes, strict=True)) | {"x": x, "y": y, "t": codes.sum(axis=0) % 3})
+    for factors in "a + b + c", "a + b + c + d", "a[t] + b[t]", "a + b[t] + c":
+        assert lsqkit.fit(f"y ~ x | {factors}", data).df_resid == len(x) - 1 - dummies(data, factors).shape[1]
+
+
+def test_age_period_and_cohort(monkeypatch, tmp_path):
+    monkeypatch.setattr("lsqkit.limits.RANK_LEVELS", 0)
+    data = trade(0).with_columns(cohort=pl.col("t") - pl.col("o"))
+    fitted = lsqkit.fit("y ~ x | o + t + cohort", data)
+    assert fitted.df_resid == len(data) - 1 - (12 + 6 + 17 - 3) and noted(fitted, "many choices")
+    fitted.save(tmp_path / "fit.json")
+    for fit in fitted, lsqkit.load(tmp_path / "fit.json"):
+        assert np.isfinite(fit.predict(data)).all()
+        with pytest.warns(LsqkitWarning, match="cannot determine"):
+            assert np.isnan(fit.predict({"x": [0.0], "o": [2], "t": [3], "cohort": [0]})).all()
+
+
+def test_connected_sets_are_noted_and_numbered():
+    data = panel(11, "split").filter(pl.col("person") != 1)
+    for rows in data, data.reverse():
+        fit = lsqkit.fit("y ~ x | person + firm + year", rows)
+        assert noted(fit, "person and firm", "3 connected sets")
+        sets = [own["set"].to_list() for own in fit.effects().partition_by("factor")]
+        assert sets == [[3] * 4 + [1] * 5 + [2] * 5, [3] * 4 + [1] * 4 + [2] * 4, [1] * 6]
+    assert not noted(lsqkit.fit("y ~ x | person + firm", panel(11)), "connected")
+
+
+@pytest.mark.parametrize("factors", ["firm", "firm + year"])
+@pytest.mark.parametrize(
+    "output",
+    [
+        pl.col("c") + 17 * 10**17,
+        pl.col("c") + 1e15,
+        pl.when(firm=3).then(1e20).otherwise("y"),
+        (pl.col("c") + 10**7).cast(pl.Float32),
+    ],
+)
+def test_what_the_factors_leave_of_an_output_is_kept(factors, output):
+    data = panel(23).with_columns(y=output)
+    agrees(lsqkit.fit(f"y ~ x + z | {factors}", data), solved(data, factors), 9)
+
+
+@pytest.mark.parametrize("size", [9.97e36, -1e300])
+@pytest.mark.parametrize("column", ["x", "y"])
+def test_a_level_of_fill_values(column, size):
+    data = panel(23).with_columns(pl.when(firm=3).then(size).otherwise(column).alias(column))
+    agrees(lsqkit.fit("y ~ x + z | firm", data), solved(data, "firm"))
+
+
+@pytest.mark.parametrize("penalty", [{"ridge": 3}, {"lasso": 0.01}], ids=str)
+@pytest.mark.parametrize("x", [pl.col("c") + 1e7, pl.col("c") / 16 + 1e6])
+def test_a_penalty_keeps_what_the_factors_leave_of_a_term(penalty, x):
+    data = panel(24).with_columns(x=x.cast(pl.Float32))
+    free = {f"C(firm)[{k}]": 0 for k in range(1, 12)}
+    terms = lsqkit.fit("y ~ x + z + C(firm)", data, penalty_factor=free, **penalty)
+    close(lsqkit.fit("y ~ x + z | firm", data, **penalty).coef, terms.coef[1:3], 1e-12)
+    fit = lsqkit.fit("y ~ sin(firm) + z | firm", data, standardize=True, **penalty)
+    assert fit.coef[0] == 0 and noted(fit, "explain sin(firm)")
+
+
+@pytest.mark.parametrize(
+    "slopes", ["t", "t, I(t^2)", "I(t^2), t", "t, I(t * t)", "t, I(t^2 / 100)", "t, I(t^2), I(t^3), I(t^4)"]
+)
+@pytest.mark.parametrize(("start", "step"), [(1.7e9, 1), (1.7e9, 1 / 8), (17 * 10**11, 200)])
+def test_slopes_far_from_0(slopes, start, step, tmp_path):
+    data = panel(25).with_columns(t=pl.int_range(90) % 20 * step)
+    formula, far = f"y ~ x | g[{slopes}]", data.with_columns(t=pl.col("t") + start)
+    near, fit = lsqkit.fit(formula, data), lsqkit.fit(formula, far)
+    assert fit.df_resid == near.df_resid and exact.digits(fit.coef, near.coef) >= fit.digits >= 8
+    fit.save(tmp_path / "fit.json")
+    close(lsqkit.load(tmp_path / "fit.json").predict(far), near.predict(data), atol=1e-4)
+
+
+def test_the_effects_of_powers_are_those_of_the_powers_as_written():
+    data = panel(26)
+    found = lsqkit.fit("y ~ x | g[t, I(t^2), I(t^3)]", data).effects()["estimate"]
+    close(found, lsqkit.fit("y ~ 0 + x + g + g:t + g:I(t^2) + g:I(t^3)", data).coef[1:], 1e-9)
+
+
+def test_a_slope_that_a_level_lacks_is_noted():
+    data = panel(27).with_columns(t=pl.when(g="a").then(1.5).otherwise("t"))
+    fit = lsqkit.fit("y ~ x | g[t, u]", data.with_columns(u=pl.col("t") * 1.8 + 32))
+    assert noted(fit, "along t in 1 level of g") and noted(fit, "along u in 3 levels of g")
+
+
+def test_rings_that_are_not_connected():
     row, (x, y, w) = np.arange(4000), np.random.default_rng(22).uniform(1, 9, (3, 4000))
     data = {
         "x": x,
@@ -143,9 +252,7 @@ def test_digits_allow_for_rounding_in_large_levels():
     assert exact.digits(fit.coef, terms.coef[1:3], terms.std_error[1:3]) >= fit.digits >= 12
 
 
-@pytest.mark.parametrize("banded_from", [0, np.inf])
-def test_a_long_chain(banded_from, monkeypatch):
-    monkeypatch.setattr("lsqkit.absorbed.graphs._CELLS_FOR_A_BAND", banded_from)
+def test_a_long_chain():
     rng = np.random.default_rng(4)
     row = np.arange(40_000)
     data = {"a": row // 4, "b": (row + 2).clip(max=39_999) // 4, "x": rng.standard_normal(len(row))}
@@ -264,7 +371,7 @@ def test_effects_add_up_to_the_predictions():
     data = panel(11, "split").with_columns(pl.format("f{}", "firm").alias("firm"))
     fit = lsqkit.fit("y + y2 ~ x + offset(z) | person[t] + firm", data)
     effects = fit.effects()
-    assert effects.columns == ["output", "factor", "level", "estimate"]
+    assert effects.columns == ["output", "factor", "level", "estimate", "set"]
     of = effects.filter(output="y2").partition_by("factor", as_dict=True)
 
     def looked_up(factor, column):
@@ -321,8 +428,8 @@ def test_what_has_no_exact_method_is_refused(monkeypatch):
     monkeypatch.setattr("lsqkit.limits.LEVERAGE_LEVELS", 5)
     with pytest.raises(OptionError, match=r"hc3.*leverage"):
         lsqkit.fit("y ~ x | person + firm", data, se="hc3")
-    monkeypatch.setattr("lsqkit.absorbed.system._MOST_STEPS", 1)
-    monkeypatch.setattr("lsqkit.absorbed.system._PATIENT_STEPS", 2)
+    monkeypatch.setattr("lsqkit.absorbed.schur._MOST_STEPS", 1)
+    monkeypatch.setattr("lsqkit.absorbed.schur._PATIENT_STEPS", 2)
     with pytest.raises(SolveError, match="converge"):
         lsqkit.fit("y ~ x | person + firm + year", data)
 
@@ -332,8 +439,7 @@ def test_a_term_that_only_light_rows_determine_is_not_called_aliased(offset, wei
     firm, light = np.repeat(np.arange(4), 6), np.arange(24) % 6 > 2
     x = offset + firm + light * (np.arange(24) % 3 + 1.0)
     data = {"y": 2 * (x - offset), "x": x, "firm": firm, "w": np.where(light, weight, 1.0)}
-    with pytest.raises(lsqkit.SolveError, match="whether x is aliased"):
-        lsqkit.fit("y ~ x | firm", data, weights="w")
+    close(lsqkit.fit("y ~ x | firm", data, weights="w").coef, 2, 1e-14)
 
 
 def test_a_term_that_the_factors_explain_is_aliased_under_any_weights():

@@ -226,3 +226,23 @@ def test_absorbed_factors_are_as_their_dummies(options):
     absorbed, plain = (lsqkit.fit(f"y ~ x + z + u {sign} g", table(), **options) for sign in "|+")
     close([absorbed.coef, absorbed.std_error], [plain.coef[1:4], plain.std_error[1:4]])
     assert absorbed.digits > 13
+
+
+@pytest.mark.parametrize("columns", [6, 11, 30])
+def test_only_free_terms_take_degrees_of_freedom(columns, tmp_path):
+    rng = np.random.default_rng(columns)
+    X, y = rng.uniform(size=(12, columns)), rng.standard_normal((12, 2)) * 5
+    X[:, -1] = X[:, 0]
+    fitted = lsqkit.fit_arrays(X, y, bounds=(0, None))
+    fitted.save(tmp_path / "fit.json")
+    free = [1 + np.linalg.matrix_rank(X * (coef > 0)) for coef in fitted.coef[1:].T]
+    for fit in fitted, lsqkit.load(tmp_path / "fit.json"):
+        found = fit.statistics()
+        assert found["df_resid"].to_list() == [12 - count for count in free]
+        close(found["sigma"] ** 2, found["rss"] / found["df_resid"])
+        assert noted(fit, "passes through") == (12 in free)
+
+
+def test_active_inequalities_count_as_equalities_do():
+    data, rules = table(), ["x + z <= 0", "2*x + 2*z <= 0", "u >= -9", "x - u = 1"]
+    assert lsqkit.fit("y ~ x + z + u", data, constraints=rules).df_resid == 118

@@ -8,17 +8,15 @@ from flint import fmpq
 from samples import close, noted, same_fit, table
 
 import lsqkit
-from lsqkit.solvers import huber
+from lsqkit.estimators import huber
 
 # The tuning constant and the MAD's divisor, as in MASS::rlm.
 K, QUARTILE = 1.345, 0.6745
 
 
-def exact_estimate(X, y, near):
-    """The equations are linear once it is known which rows are outliers and which are the median."""
-    n = len(y)
-    exact_X, exact_y = exact.matrix(X), exact.matrix(y[:, None])
-    residuals = exact.floats(exact_y - exact_X * exact.matrix(near[:, None]))[:, 0]
+def exact_estimate(X, y, residuals):
+    """The equations are linear once `residuals` show which rows are outliers and which are the median."""
+    n = len(residuals)
     middles = np.argsort(np.abs(residuals))[[(n - 1) // 2, n // 2]]
     signs, share = np.sign(residuals), np.bincount(middles, minlength=n) / 2
     inside = np.abs(residuals) <= K * (share @ np.abs(residuals)) / QUARTILE
@@ -26,8 +24,8 @@ def exact_estimate(X, y, near):
     clip = exact.matrix(np.diag(inside * 1.0)) + exact.matrix(np.outer(signs * ~inside, share * signs)) * (
         fmpq(1345, 1000) / fmpq(6745, 10000)
     )
-    left = exact_X.transpose() * clip
-    return exact.floats((left * exact_X).solve(left * exact_y))[:, 0]
+    left = X.transpose() * clip
+    return exact.floats((left * X).solve(left * y))[:, 0]
 
 
 @pytest.mark.parametrize("seed", range(24))
@@ -38,7 +36,7 @@ def test_the_estimating_equations_hold(seed):
     y = X @ rng.standard_normal(p) + rng.standard_t(2, n)
     y[: n // 10] += 10.0 ** rng.integers(0, 14)
     fit = lsqkit.fit_arrays(X, y, loss="huber")
-    expected = exact_estimate(exact.with_intercept(X), y, fit.coef)
+    expected = exact_estimate(exact.matrix(exact.with_intercept(X)), exact.matrix(y), fit.residuals(X, y))
     assert 11 <= fit.digits <= exact.digits(fit.coef, expected, fit.std_error) + 0.1
 
 
@@ -93,3 +91,16 @@ def test_an_aliased_term_changes_nothing():
     data = table().with_columns(twice=2 * pl.col("x"))
     fit = lsqkit.fit("y ~ x + twice", data, loss="huber")
     close(fit.coef, [*lsqkit.fit("y ~ x", data, loss="huber").coef, np.nan])
+
+
+@pytest.mark.parametrize("size", [1e22, 1e30, 9.97e36, -1e100, 1e300])
+@pytest.mark.parametrize("options", [{}, {"weights": "w"}], ids=str)
+def test_the_size_of_an_outlier_does_not_matter(size, options):
+    def fitted(value):
+        data = table().with_columns(y=pl.when(pl.int_range(120) % 50 == 7).then(value).otherwise("y"))
+        return lsqkit.fit("y ~ x + g", data, loss="huber", **options)
+
+    fit, mild = fitted(size), fitted(np.sign(size) * 1e4)
+    assert exact.digits(fit.coef, mild.coef, mild.std_error) >= fit.digits >= 12
+    close(fit.std_error, mild.std_error)
+    close(fit.anova()["f"][:2], mild.anova()["f"][:2])

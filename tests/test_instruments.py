@@ -4,7 +4,7 @@ import exact
 import numpy as np
 import polars as pl
 import pytest
-from samples import close, noted, same_fit, same_table
+from samples import close, noted, same_fit, same_table, table
 
 import lsqkit
 
@@ -154,3 +154,22 @@ def test_refusals(formula, options, message):
 def test_a_fit_without_instruments_has_no_tests():
     with pytest.raises(lsqkit.OptionError, match="no instruments"):
         lsqkit.fit("y ~ x", market()).instrument_tests()
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "y ~ g + x:g | x ~ z",
+        "y ~ I(2 * x) | x + u ~ z + w",
+        "y ~ u | id | sin(id) ~ z",
+        "y ~ g:h | g ~ z + u",
+    ],
+)
+def test_a_term_that_the_exogenous_terms_span_cannot_be_instrumented(formula):
+    with pytest.raises(lsqkit.FormulaError, match="already span"):
+        lsqkit.fit(formula, table())
+
+
+def test_instruments_that_add_nothing_or_everything_are_named():
+    assert noted(lsqkit.fit("y ~ u | x ~ z + I(2 * u)", table()), "Left out of the instruments", "I(2 * u)")
+    assert noted(lsqkit.fit("y ~ u | x ~ I(x + u)", table()), "explain x exactly")

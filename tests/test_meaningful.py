@@ -102,3 +102,18 @@ def test_a_coefficient_beyond_float64_is_refused(options, unit, fault):
     x, y = np.random.default_rng(0).normal(size=(2, 30))
     with pytest.raises(lsqkit.SolveError, match=f"{fault} for float64"):
         lsqkit.fit("y ~ x + g", {"x": x / unit, "y": y * unit, "g": list("abc") * 10}, **options)
+
+
+def test_the_note_on_missing_values_names_and_counts_the_outputs():
+    y = np.random.default_rng(0).standard_normal((120, 50))
+    y[[3, 4, 5], [7, 7, 9]] = np.nan
+    fit = lsqkit.fit_arrays(DATA["x"], y)
+    assert noted(fit, "Dropped 3 rows", "y7 (2) and y9 (1)") and noted(fit, "2 of the 50 outputs")
+
+
+@pytest.mark.parametrize("options", [{}, {"cluster": "id"}], ids=str)
+def test_a_fit_without_terms_refuses_what_needs_them(options):
+    fit = lsqkit.fit("y ~ 1 | g", DATA, **options)
+    for ask in lambda: fit.test("x = 0"), lambda: fit.estimate("x"), fit.plot_coefficients:
+        with pytest.raises(lsqkit.LsqkitError, match="no term"):
+            ask()

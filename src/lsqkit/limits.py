@@ -17,6 +17,8 @@ GRID_ROWS = 5_000_000
 LEVERAGE_LEVELS = 2_000
 # The steps of time that errors over time may reach.
 LAGS = 10**9
+# The same, where their rank needs a dense matrix. Past this it is a bound, with a note.
+RANK_LEVELS = 2_000
 # Of cluster= and of unit=.
 KEY_COLUMNS = 8
 # From this many outputs on, their covariance is kept only on request.

@@ -91,7 +91,8 @@ class Fit(ForMaketables):
     def df_resid(self) -> float | Floats:
         """n − rank, less the absorbed factors' rank. A penalty leaves more, and a number for each output."""
         model = self._model
-        return int(model.df_resid[0]) if model.has_whole_df else self._per_output(model.df_resid)
+        is_one_count = model.has_whole_df and not np.ptp(model.df_resid)
+        return int(model.df_resid[0]) if is_one_count else self._per_output(model.df_resid)
 
     @property
     def ridge(self) -> float | Floats:

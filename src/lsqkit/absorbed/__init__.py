@@ -1,25 +1,27 @@
 """Absorbed factors. An estimator is given the rows with the factors' effects removed, and need not know."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 
 import numpy as np
 
 from lsqkit import limits
-from lsqkit.absorbed import rank
-from lsqkit.absorbed.accuracy import check_aliasing, is_settled, with_iteration_error
-from lsqkit.absorbed.factors import find_factors
+from lsqkit.absorbed.cells import find_factors
 from lsqkit.absorbed.leverage import leverages, smaller_levels
-from lsqkit.absorbed.removal import Removal, changed, design_of
+from lsqkit.absorbed.rank import Rank, clustered_rank, rank_of
+from lsqkit.absorbed.removal import CLOSE, CLOSEST, Removal, changed
+from lsqkit.absorbed.schur import SchurComplement
 from lsqkit.batch import Batch
 from lsqkit.batch.keys import KeyIndex, key_columns
 from lsqkit.design.formula import FormulaDesign
 from lsqkit.design.levels import Levels, united
-from lsqkit.design.within import Absorption, WithinDesign
-from lsqkit.errors import DataError, OptionError
-from lsqkit.model import Model
+from lsqkit.design.within import Absorption, WithinDesign, design_of
+from lsqkit.errors import DataError, OptionError, counted, listing
+from lsqkit.model import Model, Unbiased
+from lsqkit.numerics.extended import ROUNDING
 from lsqkit.options.values import Auto
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
@@ -27,10 +29,6 @@ from lsqkit.passes.learning import learned
 from lsqkit.passes.sums import check_width
 from lsqkit.spec import Spec
 
-# The first tolerance is enough unless columns are nearly alike. The second is all that float64 can do.
-_CLOSE, _CLOSEST = 1e-13, 1e-15
-# Leverages that no option asks for are worth this many products.
-_SPARE_WORK = 10**9
 # With fewer levels, one row has little part in its level's effect, and there are too few to fill the folds.
 _LEVELS_TO_HOLD_OUT = 30
 
@@ -39,14 +37,17 @@ def fit_within(fit: Callable[[Dataset, Spec], Model], dataset: Dataset, spec: Sp
     """The model, and the rows that it was given."""
     if not _absorbs(dataset):
         return fit(dataset, spec), dataset
-    removal = _prepared(dataset, spec)
-    for tolerance in [_CLOSEST] if "ridge" in spec or "lasso" in spec else [_CLOSE, _CLOSEST]:
+    removal, rank = _prepared(dataset, spec)
+    for tolerance in [CLOSEST] if _is_penalised(spec) else [CLOSE, CLOSEST]:
         rows = removal.rows(tolerance)
         model = fit(rows, spec)
-        if is_settled(model):
+        if removal.is_settled(model):
             break
-    check_aliasing(model, lambda: fit(_prepared(_evenly_weighted(dataset), spec).rows(_CLOSEST), spec))
-    return with_iteration_error(model), rows
+    notes = (
+        *_about_factors(design_of(rows.encoder.design).absorption, rank),
+        *_about_columns(model, removal),
+    )
+    return replace(removal.with_error(model, rows), notes=(*notes, *model.notes)), rows
 
 
 def within(dataset: Dataset, spec: Spec) -> Dataset:
@@ -54,18 +55,18 @@ def within(dataset: Dataset, spec: Spec) -> Dataset:
     if not _absorbs(dataset):
         return dataset
     encoder = learned(dataset.encoder, dataset.passes, centre_powers=False)
-    return _prepared(replace(dataset, encoder=encoder), spec).rows(_CLOSEST)
+    return _prepared(replace(dataset, encoder=encoder), spec)[0].rows(CLOSEST)
 
 
 def with_leverages(dataset: Dataset) -> Dataset:
-    """The rows of a fitted model, which know the factors' leverage if that is not costly to find."""
+    """The rows of a fitted model, which know the factors' leverage unless the factors are past its limit."""
     design = dataset.encoder.design
     count = smaller_levels(design.absorption.factors) if isinstance(design, WithinDesign) else np.inf
     if count <= limits.LEVERAGE_LEVELS:
         # Rows that were not fitted may all be singletons, and have no leverage anyway.
         with suppress(DataError):
             factors, cells, _ = find_factors(dataset)
-            if len(cells) * count <= _SPARE_WORK and smaller_levels(factors) == count:
+            if smaller_levels(factors) == count:
                 return changed(dataset, leverages=leverages(factors, cells))
     return dataset
 
@@ -77,9 +78,8 @@ def without_leverages(model: Model, dataset: Dataset) -> Model:
     return replace(model, encoder=changed(replace(dataset, encoder=model.encoder), leverages=None).encoder)
 
 
-def _evenly_weighted(dataset: Dataset) -> Dataset:
-    encoder = dataset.encoder
-    return dataset.encoded_by(replace(encoder, row_options=replace(encoder.row_options, evenly=True)))
+def _is_penalised(spec: Spec) -> bool:
+    return "ridge" in spec or "lasso" in spec
 
 
 def _absorbs(dataset: Dataset) -> bool:
@@ -87,20 +87,18 @@ def _absorbs(dataset: Dataset) -> bool:
     return isinstance(design, FormulaDesign) and bool(design.formula.absorbed)
 
 
-def _prepared(dataset: Dataset, spec: Spec) -> Removal:
+def _prepared(dataset: Dataset, spec: Spec) -> tuple[Removal, Rank]:
     design, clustered = dataset.encoder.design, dataset.encoder.row_options.cluster is not None
     assert isinstance(design, FormulaDesign)
     factors, cells, singletons = find_factors(dataset)
-    shared, split = rank.overlaps(factors, cells)
+    schur = SchurComplement(cells, [factor.basis for factor in factors])
+    rank = rank_of(factors, cells, schur)
     absorption = Absorption(
-        factors=factors,
-        split=split,
-        rank=rank.rank_of(factors, shared, range(len(factors))),
-        singletons=singletons,
+        factors=factors, rank=rank.count, singletons=singletons, split=rank.split, null=rank.null
     )
     dataset = replace(dataset, encoder=replace(dataset.encoder, design=WithinDesign.of(design, absorption)))
     if clustered:
-        dataset = changed(dataset, clustered_rank=rank.clustered_rank(dataset, shared))
+        dataset = changed(dataset, clustered_rank=clustered_rank(dataset, cells))
     elif isinstance(spec["lasso"], Auto):
         dataset = _holding_out_levels(dataset)
 
@@ -112,12 +110,14 @@ def _prepared(dataset: Dataset, spec: Spec) -> Removal:
                 f"beside the largest have at most {limits.LEVERAGE_LEVELS:,} levels, not {count:,}."
             )
         dataset = changed(dataset, leverages=leverages(factors, cells))
-    return Removal(_with_levels(dataset, design), cells)
+    # A penalty leaves no coefficient to a column of rounding alone, unless that column is scaled up.
+    drops_rounded = not _is_penalised(spec) or spec["standardize"]
+    return Removal(_with_levels(dataset, design), schur, drops_rounded), rank
 
 
 def _holding_out_levels(dataset: Dataset) -> Dataset:
     """Folds must take whole levels: the other rows of a level would give a held-out row away."""
-    factor = max(design_of(dataset).absorption.factors, key=lambda each: len(each.index))
+    factor = max(design_of(dataset.encoder.design).absorption.factors, key=lambda each: len(each.index))
     counts = [len(KeyIndex(keys)) for keys in key_columns(factor.index.keys)]
     key = factor.term.keys[int(np.argmax(counts))]
     if key.kind != "name" or max(counts) < _LEVELS_TO_HOLD_OUT:
@@ -142,3 +142,41 @@ def _with_levels(dataset: Dataset, plain: FormulaDesign) -> Dataset:
 def _levels(plain: FormulaDesign, encoder: Encoder, batch: Batch) -> Levels | None:
     used = encoder.sample(batch).batch
     return plain.levels_in(used) if used.size else None
+
+
+def _about_factors(absorption: Absorption, rank: Rank) -> Iterator[str]:
+    if absorption.singletons:
+        dropped = counted(absorption.singletons, "row")
+        yield f"Dropped {dropped} alone in a level of an absorbed factor (singletons)."
+    for factor in absorption.factors:
+        lacking = (factor.basis.inverse[:, 1:] == 0).sum(axis=0).tolist()
+        for slope, count in compress(zip(factor.term.slopes, lacking, strict=True), lacking):
+            yield (
+                f"There is no slope along {slope.label()} in {counted(count, 'level')} of "
+                f"{factor.term.name}, where that variable is constant or follows from the other slopes."
+            )
+    for pair in sorted(absorption.split, key=lambda pair: sorted(pair.factors)):
+        both = listing(absorption.factors[k].term.name for k in sorted(pair.factors))
+        yield (
+            f"The levels of {both} fall into {pair.labels[0].max() + 1:,} connected sets. "
+            "Their effects can be compared only within a set."
+        )
+    if absorption.null:
+        yield "The absorbed factors overlap, so effects() is one of many choices that fit equally well."
+    if not rank.is_exact:
+        yield (
+            f"The absorbed factors' rank of {rank.count:,} is an upper bound, so df_resid may be too low. "
+            f"To find it exactly, those beside the largest may have {limits.RANK_LEVELS:,} levels in all."
+        )
+
+
+def _about_columns(model: Model, removal: Removal) -> Iterator[str]:
+    """Only the removal knows how large the columns were."""
+    if not isinstance(model, Unbiased):
+        explained = removal.explained[model.columns.layout.positions - 1]
+        if names := listing(compress(model.columns.names, explained)):
+            yield f"The absorbed factors explain {names}, and so leave a coefficient of 0."
+    elif model.df_resid.all():
+        perfect = model.solution.residuals.norm <= 4 * ROUNDING * removal.whole[-len(model.outputs) :]
+        if names := listing(compress(model.outputs, perfect)):
+            yield f"The fit of {names} is perfect to rounding, so its standard errors and tests say little."

@@ -1,19 +1,29 @@
-"""The combinations of absorbed levels that occur. The factors' equations need no more of the rows."""
+"""The first pass finds the absorbed factors' levels, and the combinations of levels that occur, called cells.
+
+The factors' equations need no more of the rows than the cells and their weights.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lsqkit import _kernel
-from lsqkit.batch.keys import KeyIndex, Keys, example_rows
-from lsqkit.design.within import Position, combinations
+from lsqkit.batch import Batch, LabelIndex, Labels
+from lsqkit.batch.keys import KeyIndex, Keys, example_rows, renumbering
+from lsqkit.design.formula import FormulaDesign
+from lsqkit.design.terms import Absorbed
+from lsqkit.design.within import AbsorbedFactor, Position, combinations, labels_of, powers_of
+from lsqkit.errors import DataError
 from lsqkit.numerics.extended import Extended, Floats, Indices, Mask
-from lsqkit.numerics.levels import level_totals
+from lsqkit.numerics.levels import LevelBasis, level_totals
 from lsqkit.numerics.threads import each_in_parallel
+from lsqkit.passes.dataset import Dataset
+from lsqkit.passes.encoder import Encoder
+from lsqkit.passes.row_counts import why_no_rows
 
 # Fewer cells than this cost less to keep than to merge.
 _FEW = 1 << 14
@@ -62,7 +72,7 @@ class Cells:
         weights, copies = [part.weights for part in parts], [part.copies for part in parts]
         return Cells(positions, parts[-1].levels, together(weights, 1.0), together(copies, 1.0))
 
-    def take(self, cells: Indices) -> "Cells":
+    def take(self, cells: Indices | slice) -> "Cells":
         positions = [Position(at.codes[cells], [own[cells] for own in at.slopes]) for at in self.positions]
         weights, copies = (None if each is None else each[cells] for each in (self.weights, self.copies))
         return Cells(positions, self.levels, weights, copies)
@@ -85,19 +95,21 @@ class Cells:
         weights = copies if self.weights is self.copies else level_totals(self.weights, codes, len(index))
         return replace(self.take(example_rows(codes)), weights=weights, copies=copies)
 
-    def _by_level(self, values: Floats | None) -> list[Floats]:
+    @cached_property
+    def level_rows(self) -> list[Floats]:
         def total(k: int) -> Floats:
-            return level_totals(values, self.positions[k].codes, self.levels[k])
+            return level_totals(self.copies, self.positions[k].codes, self.levels[k])
 
         return each_in_parallel(total, range(len(self.levels)), 4 * len(self))
 
-    @cached_property
-    def level_rows(self) -> list[Floats]:
-        return self._by_level(self.copies)
-
-    @property
-    def level_weights(self) -> list[Floats]:
-        return self.level_rows if self.weights is self.copies else self._by_level(self.weights)
+    def basis(self, factor: int, term: Absorbed) -> LevelBasis:
+        at, is_counted = self.positions[factor], self.weights is self.copies
+        totals = (
+            self.level_rows[factor]
+            if is_counted
+            else level_totals(self.weights, at.codes, self.levels[factor])
+        )
+        return LevelBasis.of(*at, self.weights, totals, powers_of(term))
 
     def singletons(self) -> Mask:
         """The cells of one row that is alone in some level, or comes to be once others are dropped."""
@@ -108,8 +120,8 @@ class Cells:
         return alone
 
 
-def compressed(parts: list[Cells]) -> list[Cells]:
-    """Merged into one part if that drops a third of the cells, to judge by some of the largest factor."""
+def _compressed(parts: list[Cells]) -> list[Cells]:
+    """One merged part, if a sample of the largest factor's levels shows that a third of the cells go."""
     if sum(map(len, parts)) < _FEW:
         return parts
     largest = int(np.argmax(parts[-1].levels))
@@ -121,3 +133,64 @@ def compressed(parts: list[Cells]) -> list[Cells]:
         ]
     )
     return [Cells.joined(parts).merged()] if 3 * len(KeyIndex(sample.keys())) <= 2 * len(sample) else parts
+
+
+def find_factors(dataset: Dataset) -> tuple[list[AbsorbedFactor], Cells, int]:
+    """The factors, as yet without effects, their cells, and the number of singletons that were dropped."""
+    design = dataset.encoder.design
+    assert isinstance(design, FormulaDesign)
+    indexes, cells = _read(dataset)
+    alone = cells.singletons()
+    if alone.all():
+        raise DataError("No rows are left to fit: each is alone in a level of an absorbed factor.")
+    if alone.any():
+        cells = cells.take(np.flatnonzero(~alone))
+
+    # Levels that are left without rows are forgotten.
+    if not all(rows.all() for rows in cells.level_rows):
+        used = [rows > 0 for rows in cells.level_rows]
+        indexes = [
+            index if own.all() else index.keeping(own) for index, own in zip(indexes, used, strict=True)
+        ]
+        each_factor = zip(cells.positions, used, strict=True)
+        positions = [Position(renumbering(own).take(at.codes), at.slopes) for at, own in each_factor]
+        cells = replace(cells, positions=positions, levels=list(map(len, indexes)))
+    terms = design.formula.absorbed
+    factors = [AbsorbedFactor(term, indexes[k], cells.basis(k, term)) for k, term in enumerate(terms)]
+    return factors, cells, int(np.count_nonzero(alone))
+
+
+def _read(dataset: Dataset) -> tuple[list[LabelIndex], Cells]:
+    indexes: list[LabelIndex] = []
+    parts: list[Cells] = []
+    compressed_at = 0
+    for labels, cells in filter(
+        None, dataset.passes.map(partial(_of_batch, dataset.encoder), "Finding levels")
+    ):
+        indexes = indexes or [LabelIndex(each.values) for each in labels]
+        each_factor = zip(indexes, labels, cells.positions, strict=True)
+        positions = [Position(index.add(each), at.slopes) for index, each, at in each_factor]
+        parts.append(replace(cells, positions=positions, levels=list(map(len, indexes))))
+        # Compressing whenever the cells have doubled keeps their number near that of the combinations.
+        if sum(map(len, parts)) >= 2 * compressed_at:
+            parts = _compressed(parts) if compressed_at else parts
+            compressed_at = sum(map(len, parts))
+    if not parts:
+        raise why_no_rows(dataset.encoder, dataset.passes)
+    return indexes, Cells.joined(parts)
+
+
+def _of_batch(encoder: Encoder, batch: Batch) -> tuple[list[Labels], Cells] | None:
+    """The cells have this batch's own codes, which the labels explain."""
+    design, sample = encoder.design, encoder.sample(batch)
+    assert isinstance(design, FormulaDesign)
+    if not sample.batch.size:
+        return None
+    values, terms = design.evaluator(sample.batch), design.formula.absorbed
+    labels = [labels_of(term, values) for term in terms]
+    slopes = [list(map(values.number, term.slopes)) for term in terms]
+    positions = [Position(own.codes, variables) for own, variables in zip(labels, slopes, strict=True)]
+    (cells,) = _compressed(
+        [Cells(positions, [len(own.values) for own in labels], sample.weights, sample.counts)]
+    )
+    return [replace(own, codes=at.codes) for own, at in zip(labels, cells.positions, strict=True)], cells

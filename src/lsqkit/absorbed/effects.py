@@ -4,54 +4,62 @@ import numpy as np
 import polars as pl
 
 from lsqkit.batch.keys import Codes, spelt
-from lsqkit.design.within import Absorption
+from lsqkit.design.within import Absorption, sets_between
 from lsqkit.errors import OptionError
 from lsqkit.model import Model
 from lsqkit.numerics.extended import Extended, Indices, side_by_side
-
-
-def _components(absorption: Absorption, own: int, other: int) -> tuple[Codes, Codes]:
-    for pair in absorption.split:
-        if set(pair.factors) == {own, other}:
-            return pair.labels[pair.factors.index(own)], pair.labels[pair.factors.index(other)]
-    first, second = (np.zeros(len(absorption.factors[k].index), np.int32) for k in (own, other))
-    return first, second
-
-
-def _set_baselines(absorption: Absorption, intercepts: list[Extended], orders: list[Indices]) -> None:
-    """In each later factor, the first level of a connected set becomes 0, and an earlier factor makes up."""
-    for k in range(len(intercepts) - 1, 0, -1):
-        pairs = [_components(absorption, k, other) for other in range(k)]
-        other = int(np.argmax([own.max() for own, _ in pairs]))
-        own, theirs = pairs[other]
-        baselines = intercepts[k][orders[k][np.unique(own[orders[k]], return_index=True)[1]]]
-        intercepts[k], intercepts[other] = (
-            intercepts[k] - baselines[own],
-            intercepts[other] + baselines[theirs],
-        )
 
 
 def effects(model: Model) -> pl.DataFrame:
     absorption, m = model.absorption, len(model.outputs)
     if absorption is None:
         raise OptionError("effects() needs absorbed factors, as in y ~ x | firm.")
+    # The fit keeps the effects on every column, and those on the outputs less the terms are wanted.
     residual = side_by_side([-model.solution.predict.matrix[1:].T, Extended(np.eye(m))]).T
-    tables = [[table @ residual for table in factor.effects] for factor in absorption.factors]
-    keys = [factor.index.keys for factor in absorption.factors]
-    intercepts, orders = [own[0] for own in tables], [np.argsort(own) for own in keys]
-    for k, factor in enumerate(absorption.factors):
-        for slope, anchors in zip(tables[k][1:], factor.basis.anchors.T, strict=True):
-            intercepts[k] -= slope * anchors[:, None]
-    _set_baselines(absorption, intercepts, orders)
+    factors = absorption.factors
+    tables = [own.basis.along_variables([table @ residual for table in own.effects]) for own in factors]
+    orders = [np.argsort(factor.index.keys) for factor in factors]
+    _set_baselines(absorption, tables, orders)
 
     parts = []
-    for k, factor in enumerate(absorption.factors):
-        term, levels = factor.term, pl.Series(spelt(keys[k][orders[k]]), dtype=pl.String)
-        estimates = [table.hi for table in (intercepts[k], *tables[k][1:])]
+    for factor, own, order, sets in zip(factors, tables, orders, _sets(absorption, orders), strict=True):
+        term, levels = factor.term, pl.Series(spelt(factor.index.keys[order]), dtype=pl.String)
         names = [term.name, *(f"{term.name}[{slope.label()}]" for slope in term.slopes)]
-        parts += [(name, levels, values[orders[k]]) for name, values in zip(names, estimates, strict=True)]
-    return pl.concat(
-        pl.select(output=pl.lit(output), factor=pl.lit(name), level=levels, estimate=pl.Series(values[:, j]))
+        parts += [
+            (name, levels, table.hi[order], sets[order]) for name, table in zip(names, own, strict=True)
+        ]
+    found = pl.concat(
+        pl.select(output=pl.lit(output), factor=pl.lit(name), level=levels, estimate=values[:, j], set=sets)
         for j, output in enumerate(model.outputs)
-        for name, levels, values in parts
+        for name, levels, values, sets in parts
     )
+    return found if len(factors) > 1 else found.drop("set")
+
+
+def _set_baselines(absorption: Absorption, tables: list[list[Extended]], orders: list[Indices]) -> None:
+    """In each later factor, the first level of a connected set becomes 0, and an earlier factor makes up."""
+    for k in range(len(tables) - 1, 0, -1):
+        pairs = [sets_between(absorption.split, list(map(len, orders)), k, other) for other in range(k)]
+        other = int(np.argmax([own.max() for own, _ in pairs]))
+        own, theirs = pairs[other]
+        baselines = tables[k][0][orders[k][_first_places(own[orders[k]])]]
+        tables[k][0], tables[other][0] = tables[k][0] - baselines[own], tables[other][0] + baselines[theirs]
+
+
+def _first_places(labels: Codes) -> Indices:
+    return np.unique(labels, return_index=True)[1]
+
+
+def _sets(absorption: Absorption, orders: list[Indices]) -> list[Indices]:
+    """For each factor, a number from 1 that its levels share if no pair of factors parts them.
+
+    A pair's sets are numbered by their count of levels, the most first, and then by their first level.
+    """
+    numbers = [np.zeros(len(order), np.int64) for order in orders]
+    for pair in sorted(absorption.split, key=lambda pair: sorted(pair.factors)):
+        (first, own), (second, theirs) = sorted(zip(pair.factors, pair.labels, strict=True))
+        sizes = np.bincount(own) + np.bincount(theirs)
+        ranks = np.argsort(np.lexsort((_first_places(own[orders[first]]), -sizes)))
+        for k, labels in (first, own), (second, theirs):
+            numbers[k] = np.unique(numbers[k] * len(ranks) + ranks[labels], return_inverse=True)[1]
+    return [own + 1 for own in numbers]

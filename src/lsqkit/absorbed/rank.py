@@ -1,101 +1,147 @@
-"""How many parameters the absorbed factors have: exactly for two, and from their pairs for more."""
+"""How many parameters the absorbed factors have, and which of their effects the rows leave undetermined.
+
+Two factors lose one parameter for each connected set of their levels (Abowd, Creecy and Kramarz, 2002).
+Three factors, or slopes, can lose more, as age, period and cohort do. Each loss is a null vector of the Schur
+complement S. For a random vector a, solving S x = S a leaves a random null vector a − x. So a few such probes
+show how many null vectors the connected sets do not explain. If there may be more than the probes can show,
+the eigenvalues of S count them, up to a stated limit on its size.
+"""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import combinations
 
 import numpy as np
 
-from lsqkit import _kernel
+from lsqkit import _kernel, limits
 from lsqkit.absorbed.cells import Cells
-from lsqkit.absorbed.removal import design_of
-from lsqkit.absorbed.system import System
+from lsqkit.absorbed.schur import SchurComplement
 from lsqkit.batch import Batch, LabelIndex, Labels
 from lsqkit.batch.keys import Codes, renumbering
 from lsqkit.design.syntax import Node
-from lsqkit.design.within import AbsorbedFactor, Components, WithinDesign
-from lsqkit.numerics.extended import Extended, Floats
-from lsqkit.numerics.levels import LevelBasis, level_totals
+from lsqkit.design.within import AbsorbedFactor, ConnectedSets, EffectTables, design_of, sets_between
+from lsqkit.numerics.extended import Floats
+from lsqkit.numerics.levels import level_sums
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
 
-# Past these, the equations of two factors cost too much to form for their rank alone.
-_MOST_UNKNOWNS, _MOST_PRODUCTS = 1_000, 10**8
+_PROBES, _TOLERANCE = 4, 1e-12
+# A probe has a size near 1 along each null vector, and only the iteration's error along other directions.
+_NULL, _ERROR = 1e-3, 1e-6
+# Past this ratio of weights, a link might be too light to see.
+_UNEVEN = 1e3
 
 
-def overlaps(factors: Sequence[AbsorbedFactor], cells: Cells) -> tuple[Floats, list[Components]]:
-    """The dimensions that each two factors share, and the components of the pairs that have several."""
-    shared, split = np.zeros((len(factors), len(factors))), []
-    for a, b in combinations(sorted(range(len(factors)), key=lambda k: -cells.levels[k]), 2):
+@dataclass(frozen=True)
+class Rank:
+    """`count` is an upper bound unless it `is_exact`. `split` has the pairs of factors with several sets.
+
+    `null` is a random choice of effects that add up to 0 in every row, if the sets do not explain all such.
+    """
+
+    count: int
+    split: Sequence[ConnectedSets]
+    is_exact: bool = True
+    null: EffectTables = ()
+
+
+def rank_of(factors: Sequence[AbsorbedFactor], cells: Cells, schur: SchurComplement | None = None) -> Rank:
+    split = _split_pairs(cells)
+    largest = int(np.argmax([factor.basis.inverse.size for factor in factors]))
+    links = _links(split, cells.levels, largest)
+    count = sum(factor.basis.rank for factor in factors) - sum(int(own.max()) + 1 for _, _, own, _ in links)
+    if len(factors) == 1 or (len(factors) == 2 and not any(factor.term.slopes for factor in factors)):
+        return Rank(count, split)
+
+    if schur is None or (cells.weights is not None and cells.weights.max() > _UNEVEN * cells.weights.min()):
+        cells = replace(cells, weights=None, copies=None)
+        schur = SchurComplement(cells, [cells.basis(k, factor.term) for k, factor in enumerate(factors)])
+    probes = _null_probes(schur, links)
+    # The connected sets of two factors have null vectors of their own, and so are counted apart.
+    sets = (
+        links[0][2].repeat(len(probes) // len(links[0][2]))
+        if len(links) == 1
+        else np.zeros(len(probes), np.int32)
+    )
+    sizes = _singular_values(
+        np.divide(probes, np.sqrt(schur.scaling), where=schur.scaling > 0, out=0 * probes), sets
+    )
+    is_clear = not ((sizes > _ERROR) & (sizes < _NULL)).any()
+    lost, is_exact = int((sizes > _NULL).sum()) * is_clear, is_clear and bool((sizes[:, 0] < _NULL).all())
+    if not is_exact and len(probes) <= limits.RANK_LEVELS:
+        lost, is_exact = (
+            count - factors[largest].basis.rank - int(np.count_nonzero(schur.spectrum()[0])),
+            True,
+        )
+    null = zip(schur.bases, schur.effects(probes[:, :1].copy()), strict=True) if lost else ()
+    return Rank(count - lost, split, is_exact, [basis.along_offsets(effects) for basis, effects in null])
+
+
+def _split_pairs(cells: Cells) -> list[ConnectedSets]:
+    split = []
+    for a, b in combinations(sorted(range(len(cells.levels)), key=lambda k: -cells.levels[k]), 2):
         first, second = np.empty(cells.levels[a], np.int32), np.empty(cells.levels[b], np.int32)
-        count = _kernel.label_components(cells.positions[a].codes, cells.positions[b].codes, first, second)
-        numbers = renumbering(second == np.arange(len(second)))
-        if count > 1:
-            split.append(Components((a, b), (numbers[first], numbers[second])))
-        if factors[a].term.slopes or factors[b].term.slopes:
-            count = _overlap_with_slopes(factors, cells, (a, b), numbers[second])
-        shared[a, b] = shared[b, a] = count
-    return shared, split
+        if _kernel.label_components(cells.positions[a].codes, cells.positions[b].codes, first, second) > 1:
+            numbers = renumbering(second == np.arange(len(second)))
+            split.append(ConnectedSets((a, b), (numbers[first], numbers[second])))
+    return split
 
 
-def _overlap_with_slopes(
-    factors: Sequence[AbsorbedFactor], cells: Cells, pair: tuple[int, int], components: Codes
-) -> int:
-    """From the equations where they are small. Otherwise each component has the slopes that both span."""
-    positions, bases = [cells.positions[k] for k in pair], [factors[k].basis for k in pair]
-    smaller = min(basis.inverse.size for basis in bases)
-    if smaller <= _MOST_UNKNOWNS and smaller * len(cells) <= _MOST_PRODUCTS:
-        # Without the weights, which could make a link too light to see.
-        both = Cells(positions, [cells.levels[k] for k in pair], None, None)
-        even = [LevelBasis.of(*at, None, rows) for at, rows in zip(positions, both.level_rows, strict=True)]
-        return sum(basis.rank for basis in bases) - System(both, even).rank()
-
-    def spans(k: int, node: Node, values: Extended) -> bool:
-        """As firm[t] spans t, and so do the levels of t."""
-        unseen = np.full(cells.levels[k], np.nan)
-        return node in factors[k].term.slopes or _follows(values.hi, cells.positions[k].codes, unseen)
-
-    variables = {
-        node: own
-        for k in pair
-        for node, own in zip(factors[k].term.slopes, cells.positions[k].slopes, strict=True)
-    }
-    common = [own for node, own in variables.items() if all(spans(k, node, own) for k in pair)]
-    codes = components[positions[1].codes]
-    return LevelBasis.of(codes, common, None, level_totals(None, codes, components.max() + 1)).rank
+# A factor, an earlier one, and the connected set of each of their levels.
+_Link = tuple[int, int, Codes, Codes]
 
 
-def _follows(values: np.ndarray, codes: Codes, by_level: Floats) -> bool:
-    """Whether each level has one value. `by_level` keeps those seen so far, or NaN."""
-    earlier = by_level.take(codes)
-    by_level[codes] = values
-    return bool((by_level.take(codes) == values).all() and not (np.abs(earlier - values) > 0).any())
+def _links(split: Sequence[ConnectedSets], levels: Sequence[int], first: int) -> list[_Link]:
+    """The tree of pairs that has the most sets in all, by Prim's algorithm."""
+    links: list[_Link] = []
+    taken = [first]
+    while waiting := [k for k in range(len(levels)) if k not in taken]:
+        pairs = ((k, other, *sets_between(split, levels, k, other)) for k in waiting for other in taken)
+        links.append(max(pairs, key=lambda link: link[2].max()))
+        taken.append(links[-1][0])
+    return links
 
 
-def rank_of(factors: Sequence[AbsorbedFactor], shared: Floats, chosen: Sequence[int]) -> int:
-    """Each factor adds what it does not share with one before it, in the order that shares the most."""
-    if not chosen:
-        return 1
-    taken, waiting = [chosen[0]], list(chosen[1:])
-    rank = sum(factors[k].basis.rank for k in chosen)
-    while waiting:
-        most = shared[np.ix_(waiting, taken)].max(axis=1)
-        rank -= int(most.max())
-        taken.append(waiting.pop(int(most.argmax())))
-    return rank
+def _null_probes(schur: SchurComplement, links: Sequence[_Link]) -> Floats:
+    """(unknowns, probes): random null vectors, less their parts that only shift connected sets."""
+    size = np.sqrt(len(schur.scaling))
+    probes = np.random.default_rng(0).standard_normal((len(schur.scaling), _PROBES)) * np.sqrt(schur.scaling)
+    probes -= size * schur.solve(schur.product(probes / size), np.ones(_PROBES), _TOLERANCE)[0]
+    intercepts = {k: probes[place][:: schur.bases[k].inverse.shape[1]] for k, place in schur.places.items()}
+    for k, other, own, theirs in reversed(links):
+        sums = level_sums([intercepts[k], np.ones(1)], own, own.max() + 1, 1 / schur.bases[k].inverse[:, 0])
+        means = sums[:, :-1] / sums[:, -1:]
+        intercepts[k] -= means[own]
+        if other in intercepts:
+            intercepts[other] += means[theirs]
+    return np.asarray(probes)
 
 
-def clustered_rank(dataset: Dataset, shared: Floats) -> int:
-    """The levels of a factor that is nested in the clusters count as one intercept. Its slopes all count."""
-    absorption = design_of(dataset).absorption
-    factors, free = absorption.factors, _unnested(dataset)
+def _singular_values(matrix: Floats, groups: Codes) -> Floats:
+    """(groups, columns), in ascending order: those of each group's rows."""
+    products = [level_sums([matrix], groups, groups.max() + 1, column) for column in matrix.T]
+    return np.asarray(np.sqrt(np.linalg.eigvalsh(np.stack(products, axis=1)).clip(0)))
+
+
+def clustered_rank(dataset: Dataset, cells: Cells) -> int:
+    """As in fixest, the levels of a factor nested in the clusters count as one. Its slopes all count."""
+    absorption, free = design_of(dataset.encoder.design).absorption, _unnested(dataset)
+    factors = absorption.factors
+    if len(free) == len(factors):
+        return absorption.rank
+    cells = replace(
+        cells, positions=[cells.positions[k] for k in free], levels=[cells.levels[k] for k in free]
+    )
+    count = rank_of([factors[k] for k in free], cells).count if free else 1
     slopes = sum(own.basis.rank - len(own.index) for k, own in enumerate(factors) if k not in free)
-    return min(rank_of(factors, shared, free) + slopes, absorption.rank)
+    return min(count + slopes, absorption.rank)
 
 
 def _unnested(dataset: Dataset) -> list[int]:
     """The factors that have, for each column of clusters, a level with rows in several clusters."""
-    factors, columns = design_of(dataset).absorption.factors, dataset.encoder.row_options.names("cluster")
+    factors = design_of(dataset.encoder.design).absorption.factors
+    columns = dataset.encoder.row_options.names("cluster")
     names = {Node("name", column) for column in columns}
     others = [k for k, factor in enumerate(factors) if names.isdisjoint(factor.term.keys)]
     # For each factor and column that may yet be nested, each level's cluster.
@@ -111,8 +157,14 @@ def _unnested(dataset: Dataset) -> list[int]:
     return sorted(set(others) - {k for k, _ in nested})
 
 
+def _follows(clusters: Codes, codes: Codes, by_level: Floats) -> bool:
+    """Whether each level has one cluster. `by_level` keeps the clusters seen so far, or NaN."""
+    earlier = by_level.take(codes)
+    by_level[codes] = clusters
+    return bool((by_level.take(codes) == clusters).all() and not (np.abs(earlier - clusters) > 0).any())
+
+
 def _of_batch(encoder: Encoder, batch: Batch) -> tuple[list[Codes], list[Labels]]:
-    design, sample = encoder.design, encoder.sample(batch)
-    assert isinstance(design, WithinDesign)
+    design, sample = design_of(encoder.design), encoder.sample(batch)
     positions = design.absorption.locate(design.evaluator(sample.batch))
     return [at.codes for at in positions], encoder.row_options.labels("cluster", sample.batch)

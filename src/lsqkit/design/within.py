@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -13,13 +13,18 @@ from lsqkit.batch.keys import Codes, KeyIndex, Keys, combined_keys
 from lsqkit.design.expressions import Evaluator
 from lsqkit.design.formula import FormulaDesign
 from lsqkit.design.levels import Levels
-from lsqkit.design.protocol import Columns, Encoded
+from lsqkit.design.powers import _powers as plain_powers
+from lsqkit.design.protocol import Columns, Design, Encoded
 from lsqkit.design.terms import Absorbed
 from lsqkit.numerics.extended import Extended, Floats, Mask
 from lsqkit.numerics.levels import LevelBasis
 from lsqkit.numerics.rows import Rows
 
 _unknown = partial(np.empty, 0)
+# For each factor, the (levels, columns) effects of its constant and of each of its slopes.
+EffectTables: TypeAlias = Sequence[Sequence[Extended]]
+# A null vector of the factors sums to less than this share of its size in a row that they determine.
+_NULL_SLACK = 1e-7
 
 
 class Position(NamedTuple):
@@ -31,6 +36,18 @@ class Position(NamedTuple):
 
 def labels_of(term: Absorbed, values: Evaluator) -> Labels:
     return Labels.combined([values.labels(key) for key in term.keys])
+
+
+def powers_of(term: Absorbed) -> list[tuple[int, int]]:
+    """For each slope, the place of the slope that it is a power of, and that power.
+
+    A power counts as one only if every lower power is a slope too, so that centring changes no span.
+    """
+    found = [next(plain_powers(node), (node, 1)) for node in term.slopes]
+    return [
+        (found.index((base, 1)), power) if all((base, k) in found for k in range(1, power)) else (place, 1)
+        for place, (base, power) in enumerate(found)
+    ]
 
 
 @dataclass(frozen=True)
@@ -49,11 +66,21 @@ class AbsorbedFactor:
 
 
 @dataclass(frozen=True)
-class Components:
+class ConnectedSets:
     """A label for each level of two factors. Chains of rows connect the levels that have the same one."""
 
     factors: tuple[int, int]
     labels: tuple[Codes, Codes]
+
+
+def sets_between(
+    split: Sequence[ConnectedSets], levels: Sequence[int], a: int, b: int
+) -> tuple[Codes, Codes]:
+    """The connected set of each level of factor a, and of factor b. Pairs that are not `split` have one."""
+    for pair in split:
+        if set(pair.factors) == {a, b}:
+            return pair.labels[pair.factors.index(a)], pair.labels[pair.factors.index(b)]
+    return np.zeros(levels[a], np.int32), np.zeros(levels[b], np.int32)
 
 
 @dataclass(frozen=True)
@@ -78,21 +105,23 @@ def combinations(positions: Sequence[Position]) -> Keys:
 class Absorption:
     """What the absorbed factors take out of the columns of `Rows`, its constant apart, and of the outputs.
 
-    `rank` is that of their dummies, and `clustered_rank` leaves out the factors nested in clusters. `split`
-    has the pairs of factors that are not connected. The levels of the terms' own factors are `levels`.
-
-    For each column, `error` bounds the norm of what the iteration left in it, and `rounding` how far its
-    data may be off, relative to its remaining norm. A value below its `noise` is all that is left of a
-    column that the factors explain. `total` is the outputs' norms about their means.
+    rank            that of the factors' dummies and slopes
+    clustered_rank  the same, without the factors that are nested in clusters
+    split           the pairs of factors that have several connected sets
+    null            random effects that add up to 0 in every fitted row, unless the sets explain all such
+    levels          those of the terms' own factors
+    rounding        for each column, how far its data may be off, relative to the norm that is left
+    noise           for each column that the factors explain, the size below which what is left becomes 0
+    total           the outputs' norms about their means
     """
 
     factors: Sequence[AbsorbedFactor]
-    split: Sequence[Components]
-    rank: int
-    singletons: int
+    rank: int = 0
     clustered_rank: int = 0
+    singletons: int = 0
+    split: Sequence[ConnectedSets] = ()
+    null: EffectTables = ()
     levels: Levels = field(default_factory=dict)
-    error: Floats = field(default_factory=_unknown)
     rounding: Floats = field(default_factory=_unknown)
     noise: Floats = field(default_factory=_unknown)
     total: Floats = field(default_factory=_unknown)
@@ -111,19 +140,35 @@ class Absorption:
             names = " and ".join(self.factors[k].term.name for k in pair.factors)
             first, second = (pair.labels[side][positions[k].codes] for side, k in enumerate(pair.factors))
             yield f"levels of {names} that no chain of rows connects", first != second
+        if self.null:
+            zeros = Extended(np.zeros(len(positions[0].codes)))
+            seen = [Position(at.codes.clip(0), at.slopes) for at in positions]
+            missed = np.abs(less_effects([zeros], self.factors, self.null, seen).hi[:, 0])
+            size = max(np.abs(tables[0].hi).max() for tables in self.null)
+            yield "a combination of levels that the fit cannot determine", missed > _NULL_SLACK * size
 
     def subtracted(self, columns: Sequence[Extended], positions: Sequence[Position]) -> Extended:
-        """The columns side by side, less their effects, to about 30 digits."""
-        effects = [
-            (at.codes, table.hi, table.lo, *_parts(slope))
-            for factor, at in zip(self.factors, positions, strict=True)
-            for table, slope in zip(factor.effects, [None, *factor.basis.offsets(*at)], strict=True)
-        ]
-        left = np.empty((2, len(positions[0].codes), self.factors[0].effects[0].shape[1]))
-        _kernel.subtract_effects([(column.hi, column.lo) for column in columns], effects, left)
+        left = less_effects(columns, self.factors, [factor.effects for factor in self.factors], positions)
         for column in np.flatnonzero(self.noise):
-            left[:, np.abs(left[0, :, column]) <= self.noise[column], column] = 0.0
-        return Extended(*left)
+            left[np.abs(left.hi[:, column]) <= self.noise[column], column] = 0.0
+        return left
+
+
+def less_effects(
+    columns: Sequence[Extended],
+    factors: Sequence[AbsorbedFactor],
+    effects: EffectTables,
+    positions: Sequence[Position],
+) -> Extended:
+    """The columns side by side, less their effects, to about 30 digits."""
+    parts = [
+        (at.codes, table.hi, table.lo, *_parts(slope))
+        for factor, tables, at in zip(factors, effects, positions, strict=True)
+        for table, slope in zip(tables, [None, *factor.basis.offsets(*at)], strict=True)
+    ]
+    left = np.empty((2, len(positions[0].codes), effects[0][0].shape[1]))
+    _kernel.subtract_effects([(column.hi, column.lo) for column in columns], parts, left)
+    return Extended(*left)
 
 
 def _parts(values: Extended | None) -> tuple[Floats | None, Floats | None]:
@@ -174,3 +219,9 @@ class WithinDesign(FormulaDesign):
         within = Rows(rows.size, (left[:, :-m],), None, left[:, -m:], absorbed=leverage)
         # Only predictions need the effects themselves.
         return Encoded(within, encoded.offset, faults, None if values.strict else observed - within.observed)
+
+
+def design_of(design: Design) -> WithinDesign:
+    """For code that is only reached with absorbed factors."""
+    assert isinstance(design, WithinDesign)
+    return design

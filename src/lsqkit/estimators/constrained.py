@@ -13,8 +13,8 @@ from lsqkit.errors import OptionError, counted, listing
 from lsqkit.estimators import base, ordinary
 from lsqkit.estimators.penalties import bounds_of
 from lsqkit.model import Model, Saved, Unbiased
-from lsqkit.numerics.extended import Floats, Indices, Mask
-from lsqkit.numerics.factorization import Whitening
+from lsqkit.numerics.extended import Floats, Indices, Mask, column_norms
+from lsqkit.numerics.factorization import Factorization, Whitening
 from lsqkit.numerics.rows import Rows
 from lsqkit.numerics.solution import Solution
 from lsqkit.numerics.working_columns import working_moments
@@ -31,11 +31,15 @@ _BY_TERM = ("anova()", "manova()", "vif()")
 
 @dataclass(frozen=True, kw_only=True)
 class Constrained(Unbiased):
-    """Equalities determine the `replaced` terms from the others. `held` outputs have an active inequality."""
+    """Equalities determine the `replaced` terms from the others. `held` outputs have an active inequality.
+
+    `free` counts each output's coefficients that neither kind of rule decides.
+    """
 
     kind = "constrained"
     replaced: Mask
     held: Mask
+    free: Floats
 
     def __post_init__(self) -> None:
         # Whatever the covariance, it says nothing of an estimate that is pressed against a bound.
@@ -46,6 +50,10 @@ class Constrained(Unbiased):
     @property
     def title(self) -> str:
         return "Constrained least squares" if "constraints" in self.spec else "Bounded least squares"
+
+    @property
+    def df_model(self) -> Floats:
+        return self.free
 
     def refusal(self, request: str) -> str | None:
         if self.held.any() and request in ("test()", "invert()", *_BY_TERM):
@@ -77,12 +85,12 @@ class Constrained(Unbiased):
         return _from_sums(*base.summed_with(self, self.moments, arriving), self.spec, dataset=None)
 
     def saved_fields(self) -> dict[str, Any]:
-        return super().saved_fields() | {"replaced": self.replaced, "held": self.held}
+        return super().saved_fields() | {"replaced": self.replaced, "held": self.held, "free": self.free}
 
     @classmethod
     def restored_fields(cls, saved: Saved) -> dict[str, Any]:
         own = {"replaced": saved.array("replaced", saved.p) > 0, "held": saved.array("held", saved.m) > 0}
-        return super().restored_fields(saved) | own
+        return super().restored_fields(saved) | own | {"free": saved.array("free", saved.m)}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -134,7 +142,29 @@ def _from_sums(encoder: Encoder, sums: Sums, spec: Spec, *, dataset: Dataset | N
         factorization=factorization,
         replaced=basis.fixed,
         held=held,
+        free=np.array(
+            [_free_terms(restrictions, each, factorization, basis.fixed) for each in active.T], float
+        ),
     )
+
+
+def _free_terms(
+    restrictions: Restrictions, active: Mask, factorization: Factorization, replaced: Mask
+) -> int:
+    """The rank, less one for each independent active inequality that aliased terms cannot make up for."""
+    p, cholesky = len(replaced), factorization.cholesky
+    bounded, rules = active[:p], restrictions.weights / factorization.user_norms
+    rules /= column_norms(rules.T)[:, None]
+    binding = active[p:] | np.isin(np.arange(p, len(active)), restrictions.equalities)
+    decided = bounded.sum() + _rank(rules[binding][:, ~bounded]) - replaced.sum()
+    relations = factorization.relation_shares[:, ~replaced[~cholesky.kept]]
+    return int(
+        cholesky.rank - decided + _rank(np.vstack([relations[bounded], rules[active[p:]] @ relations]))
+    )
+
+
+def _rank(matrix: Floats) -> int:
+    return int(np.linalg.matrix_rank(matrix, 1e-12)) if matrix.size else 0
 
 
 def _restrictions(columns: Columns, spec: Spec) -> Restrictions:

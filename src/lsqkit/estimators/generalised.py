@@ -1,7 +1,11 @@
-"""Generalised least squares: what the fits of correlated rows share.
+"""Generalised least squares (Aitken, 1935), for rows with the covariance σ²V.
 
-Each finds A'V⁻¹A, where A holds the orthonormal columns and the residuals of the ordinary fit, and the rows
-have the covariance σ²V.
+With the orthonormal columns Q and the residuals e of the ordinary fit, the effects move by
+
+    d = (Q'V⁻¹Q)⁻¹ Q'V⁻¹e,    and have the covariance σ² (Q'V⁻¹Q)⁻¹.
+
+So each kind of V need only find A'V⁻¹A for A = [Q, e / ‖e‖]. If that errs by ε in norm, then to the first
+order d errs by (Q'V⁻¹Q)⁻¹ u ε (‖e‖ + ‖d‖), for some u of length 1.
 """
 
 from collections.abc import Sequence
@@ -58,17 +62,16 @@ class Products:
 def solved(start: Unbiased, products: Sequence[Products], label: str) -> dict[str, Any]:
     """The fields of a `Generalised` model."""
     rank, corrections, roots, norms = start.rank, [], [], []
-    for each, unit in zip(products, start.solution.residuals.norm, strict=True):
+    for output, (each, unit) in enumerate(zip(products, start.solution.residuals.norm, strict=True)):
         squares, zeros = each.matrix[np.diag_indices(rank + 1)], np.zeros(rank + 1)
         cholesky = factorize(Moments(each.matrix, squares, zeros, zeros.astype(np.int64), 1))
         if cholesky.rank < rank:
             raise SolveError("The rows' covariance is too nearly singular to tell the terms apart.")
-        step, inverse = (
-            (cholesky.whitener.T @ cholesky.effects)[:, 0],
-            cholesky.whitener.hi.T @ cholesky.whitener.hi,
-        )
+        step = cholesky.whitener.T @ cholesky.effects
+        inverse = cholesky.whitener.hi.T @ cholesky.whitener.hi
         doubt = inverse * each.error * (1 + np.linalg.norm(step.hi))
-        corrections.append(Correction(step * unit, doubt * unit))
+        moved = start.factorization.cholesky.whitener.T @ (step * unit)
+        corrections.append(Correction(start.solution.working[:, output] + moved[:, 0], doubt * unit))
         roots.append(cholesky.whitener.copy())
         norms.append(unit * np.sqrt(max((squares[rank:] - (cholesky.effects**2).sum()).hi[0], 0.0)))
     df = start.row_counts.n - rank

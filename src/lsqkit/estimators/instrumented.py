@@ -1,24 +1,39 @@
-"""Two-stage least squares, and the tests of its instruments."""
+"""Two-stage least squares (Theil, 1953; Basmann, 1957), and the tests of its instruments.
+
+    β = (X'PX)⁻¹ X'Py,    where P projects on the exogenous terms and the instruments.
+
+One exact fit on [exogenous terms, instruments, instrumented terms] gives every column in a few orthonormal
+coordinates. P keeps the first of those coordinates and drops the rest, so the second stage and each test is
+a small regression.
+
+The error bound. The coordinates miss being orthonormal by a `skew` η, which moves PX by η‖X‖. In the second
+stage's effects that is at most η‖e‖/ρ twice over, for the residuals e and the least canonical correlation ρ
+between X and PX. The errors of the whole fit and of the small regression add to it.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from lsqkit.design.formula import FormulaDesign
-from lsqkit.errors import FormulaError, counted, listing
+from lsqkit.design.protocol import Columns
+from lsqkit.errors import FormulaError, SolveError, counted, listing
 from lsqkit.estimators import base, ordinary
 from lsqkit.model import Covariance, Oblique, Regression, Sandwich, Saved
 from lsqkit.model.covariance import SandwichMethod
-from lsqkit.numerics.extended import Extended, Floats, side_by_side
+from lsqkit.numerics.extended import ROUNDING, Extended, Floats, Indices, Mask, column_norms, side_by_side
+from lsqkit.numerics.factorization import Factorization, Whitening
 from lsqkit.numerics.influence import Influence
+from lsqkit.numerics.moments import accumulate
 from lsqkit.numerics.rows import Rows
-from lsqkit.numerics.solution import Residuals
-from lsqkit.numerics.working_columns import Layout, WorkingColumns, working_moments
+from lsqkit.numerics.solution import Residuals, Solution
+from lsqkit.numerics.working_columns import Layout, Projection, WorkingColumns, working_moments
 from lsqkit.passes.dataset import Dataset
+from lsqkit.solvers.normal_equations import solve
 from lsqkit.solvers.problem import Estimate, Problem, data_error
-from lsqkit.solvers.two_stage import Stages
 from lsqkit.spec import Spec
 
 # Staiger and Stock's rule of thumb for the first stage's F.
@@ -36,7 +51,7 @@ class Instrumented(Oblique):
 
     instrumented: int
     tests: Floats = field(default_factory=lambda: np.empty(0))
-    stages: Stages | None = None
+    stages: "Stages | None" = None
 
     @property
     def title(self) -> str:
@@ -85,26 +100,25 @@ def fit(dataset: Dataset, spec: Spec) -> Instrumented:
     dataset, sums = base.summed(dataset, spec)
     encoder, design, columns = dataset.encoder, dataset.encoder.design, dataset.encoder.columns
     assert isinstance(design, FormulaDesign)
-    layout, wider = columns.layout, design.columns(encoder.levels, instruments=True).layout
+    layout, every = columns.layout, design.columns(encoder.levels, instruments=True)
     exogenous = columns.terms[-design.formula.instrumented].columns.start
     if exogenous == len(columns.names):
         raise FormulaError("The instrumented terms have no columns: each is a factor with one level.")
-    order = np.r_[:exogenous, len(columns.names) : len(wider.positions), exogenous : len(columns.names)]
-    whole = Layout(wider.positions[order], layout.width, wider.rounding[order])
+    order = np.r_[:exogenous, len(columns.names) : len(every.names), exogenous : len(columns.names)]
+    whole = Layout(every.layout.positions[order], layout.width, every.layout.rounding[order])
     problem = Problem(*working_moments(sums.moments, whole), sums.row_counts.n)
     estimate = ordinary.unpenalised(problem, sums.row_counts, dataset)
-    error = data_error(problem.moments, problem.working_columns)
+    error = data_error(problem.moments, estimate.factorization.working_columns)
+    cholesky = estimate.factorization.cholesky
+    if restored := (cholesky.root.hi[:, cholesky.kept].diagonal() <= cholesky.tolerance[cholesky.kept]).any():
+        # A check of each row has kept columns that their rounding in norm would alias.
+        error = np.where(cholesky.kept, 0.0, cholesky.tolerance)
     stages = Stages(estimate, error, exogenous, len(columns.names) - exogenous)
-    if lacking := listing(np.array(columns.names)[stages.unidentified()]):
-        distinct = counted(
-            int(estimate.factorization.cholesky.kept[exogenous : -stages.instrumented].sum()),
-            "instrument",
+    if restored and stages.unidentified().any():
+        raise SolveError(
+            "The weights or the rows' sizes differ too much for the instruments to tell the terms apart."
         )
-        raise FormulaError(
-            f"Too few instruments to identify {lacking}: {distinct} for "
-            f"{counted(stages.instrumented, 'instrumented term')}. An instrument counts only if "
-            "the other terms do not explain it, and helps only if it is related to an instrumented term."
-        )
+    _check_identified(stages, columns, design)
     solution, factorization = stages.solution(WorkingColumns(layout, problem.working_columns.shift))
     return Instrumented(
         encoder=encoder,
@@ -112,11 +126,156 @@ def fit(dataset: Dataset, spec: Spec) -> Instrumented:
         row_counts=sums.row_counts,
         solution=solution,
         rank=factorization.cholesky.rank,
+        notes=tuple(_about_instruments(stages, np.array(every.names)[order])),
         moments=sums.moments,
         factorization=factorization,
         instrumented=stages.instrumented,
         stages=stages,
     )
+
+
+@dataclass(frozen=True)
+class Stages:
+    """The `whole` fit has `exogenous` columns, then the instruments, and then `instrumented` columns.
+
+    `data_error` says how far rounding in the data may have moved each column.
+    """
+
+    whole: Estimate
+    data_error: Floats
+    exogenous: int
+    instrumented: int
+
+    @property
+    def root(self) -> Extended:
+        return self.whole.factorization.cholesky.root
+
+    @property
+    def outputs(self) -> Extended:
+        return self.whole.factorization.cholesky.effects
+
+    @property
+    def kept(self) -> Mask:
+        return self.whole.factorization.cholesky.kept
+
+    @property
+    def endogenous(self) -> Indices:
+        return np.arange(len(self.data_error))[-self.instrumented :]
+
+    @property
+    def terms(self) -> Indices:
+        return np.append(np.arange(self.exogenous), self.endogenous)
+
+    @property
+    def explained(self) -> int:
+        """The number of coordinates that the exogenous terms and the instruments span."""
+        return int(self.kept[: -self.instrumented].sum())
+
+    def spanned_by(self, count: int) -> Mask:
+        """Which instrumented columns lie in the span of the whole fit's first `count` columns."""
+        beyond = self.root.hi[int(self.kept[:count].sum()) :, self.endogenous]
+        tolerance = self.whole.factorization.cholesky.tolerance
+        return (~self.kept[self.endogenous]) & (column_norms(beyond) <= tolerance[self.endogenous])
+
+    def regress(self, columns: Extended, targets: Extended, sources: Indices | None = None) -> Estimate:
+        """Each column may be off by the data error of its source among the whole fit's columns."""
+        rows, count = Rows(len(columns), (columns,), None, targets), columns.shape[1]
+        norms = column_norms(columns.hi)
+        error = np.zeros(count) if sources is None else self.data_error[sources]
+        rounding = np.divide(error, norms, out=np.full(count, 2.0), where=norms > error)
+        moments = accumulate(rows, self.whole.solution.residuals.correlation is not None)[0]
+        problem = Problem(
+            *working_moments(moments, Layout(np.arange(1, count + 1), count + 1, rounding)), rows.size
+        )
+        return solve(problem, lambda task: task(rows))
+
+    def on_rows(self, coordinates: Extended) -> Projection:
+        """The map from design rows to the values of the columns that have these coordinates."""
+        return self.whitening(coordinates).projection
+
+    def whitening(self, coordinates: Extended) -> Whitening:
+        factorization = self.whole.factorization
+        return factorization.whitening_by(factorization.cholesky.whitener[: len(coordinates)].T @ coordinates)
+
+    @cached_property
+    def second(self) -> Estimate:
+        first = slice(self.explained)
+        return self.regress(self.root[first][:, self.terms], self.outputs[first], self.terms)
+
+    @cached_property
+    def projected(self) -> Extended:
+        """Orthonormal coordinates of the terms as the first stage fits them."""
+        return self.root[: self.explained][:, self.terms] @ self.second.factorization.cholesky.whitener.T
+
+    def unidentified(self) -> Mask:
+        """The terms that are distinct, but whose first-stage fits are not."""
+        if not self.explained:
+            return self.kept[self.terms]
+        lost = ~self.second.factorization.cholesky.kept
+        if not lost.any():
+            return lost
+        plain = self.regress(self.root[:, self.terms], self.outputs, self.terms)
+        return lost & (plain.factorization.cholesky.kept | self.kept[self.terms])
+
+    @cached_property
+    def least_correlation(self) -> float:
+        """The smallest canonical correlation between the terms and their first-stage fits."""
+        terms = self.root[:, self.terms] @ self.second.factorization.cholesky.whitener.T
+        return 1 / max(float(np.linalg.norm(terms.hi, 2)) if terms.hi.size else 1.0, 1.0)
+
+    def residuals(self, fitted: Extended) -> Residuals:
+        """Of the outputs, given the coordinates of their fits."""
+        beyond = self.whole.solution.residuals
+        return beyond + Residuals.of((self.outputs - fitted).hi, beyond.correlation is not None)
+
+    def solution(self, working_columns: WorkingColumns) -> tuple[Solution, Factorization]:
+        """In the terms' own columns."""
+        whole, second = self.whole.factorization, self.second
+        factorization = Factorization(working_columns, second.factorization.cholesky, whole.norms[self.terms])
+        working, user = factorization.settle(second.solution.working)
+        residuals = self.residuals(self.root[:, self.terms] @ working)
+        doubt = whole.whitening.skew * (
+            2 * residuals.norm / self.least_correlation + self.whole.size / whole.condition
+        )
+        beyond_rounding = np.maximum(second.solution.error - ROUNDING * np.abs(second.solution.coef) * 2, 0.0)
+        error = working_columns.magnified(beyond_rounding) + 2 * ROUNDING * np.abs(user.hi)
+        error += column_norms(factorization.sensitivity.hi.T)[:, None] * doubt
+        kept = factorization.cholesky.kept[:, None]
+        return replace(
+            second.solution,
+            working_columns=working_columns,
+            working=working,
+            coef=user.hi * kept,
+            error=error * kept,
+            residuals=residuals,
+        ), factorization
+
+
+def _check_identified(stages: Stages, columns: Columns, design: FormulaDesign) -> None:
+    spanned = stages.spanned_by(stages.exogenous)
+    for term in columns.terms[-design.formula.instrumented :]:
+        if term.columns and spanned[np.array(term.columns) - stages.exogenous].all():
+            others = "terms and the absorbed factors" if design.formula.absorbed else "terms"
+            raise FormulaError(
+                f"{term.name} cannot be instrumented, since the exogenous {others} already span it. "
+                "Instrument every term that involves it, as in y ~ g | e:g ~ z:g."
+            )
+    if lacking := listing(np.array(columns.names)[stages.unidentified()]):
+        distinct = counted(int(stages.kept[stages.exogenous : -stages.instrumented].sum()), "instrument")
+        raise FormulaError(
+            f"Too few instruments to identify {lacking}: {distinct} for "
+            f"{counted(stages.instrumented, 'instrumented term')}. An instrument counts only if "
+            "the other terms do not explain it, and helps only if it is related to an instrumented term."
+        )
+
+
+def _about_instruments(stages: Stages, names: np.ndarray) -> Iterator[str]:
+    """`names` are those of the whole fit's columns."""
+    first, last = stages.exogenous, stages.endogenous[0]
+    if unused := listing(names[first:last][~stages.kept[first:last]]):
+        yield f"Left out of the instruments, since the other columns explain them: {unused}."
+    if exact := listing(names[last:][stages.spanned_by(last) & ~stages.spanned_by(first)]):
+        yield f"The instruments explain {exact} exactly, so instrumenting changes nothing there."
 
 
 def _weakness(model: Instrumented, stages: Stages) -> Iterator[str]:

@@ -21,9 +21,9 @@ _NEAR_COLLINEAR = 1e4
 
 def about(model: Model) -> Iterator[str]:
     yield from about_rows(model.row_counts, model.encoder.row_options)
-    if model.absorption and model.absorption.singletons:
-        dropped = counted(model.absorption.singletons, "row")
-        yield f"Dropped {dropped} alone in a level of an absorbed factor (singletons)."
+    if len(model.outputs) > 1 and (lacking := model.row_counts.missing.keys() & set(model.outputs)):
+        some = f"{len(lacking):,} of the {len(model.outputs):,} outputs"
+        yield f"Values are missing in {some}. A row that lacks one output is dropped for all of them."
     yield from _levels(model)
     if not model.is_centred:
         yield "There is no intercept, so R², F and VIF are uncentred: they compare with 0, not with the mean."
@@ -110,8 +110,10 @@ def _near_collinearity(model: Unbiased) -> Iterator[str]:
 
 
 def _errors(model: Unbiased) -> Iterator[str]:
-    if not (model.df_resid[0] or model.noise_is_known):
-        yield "No degrees of freedom are left: the fit passes through every row, and has no standard errors."
+    if not (model.df_resid.all() or model.noise_is_known):
+        whose = f" of {listing(np.array(model.outputs)[model.df_resid == 0])}" if model.df_resid.any() else ""
+        outcome = f"the fit{whose} passes through every row, and has no standard errors"
+        yield f"No degrees of freedom are left: {outcome}."
     yield from model.covariance.notes
     if isinstance(model.covariance, Sandwich):
         blind = model.covariance.blind(model.factorization.sensitivity).any(axis=1)

@@ -37,25 +37,25 @@ class Oblique(Unbiased):
 
 @dataclass(frozen=True)
 class Correction:
-    """What another objective adds to one output's least-squares effects.
+    """One output's working coefficients under another objective.
 
-    The step is off by `doubt` @ u at most, for some u of length 1.
+    Their effects are off by `doubt` @ u at most, for some u of length 1.
     """
 
-    step: Extended
+    working: Extended
     doubt: Floats
 
 
 def corrected(start: Unbiased, corrections: Sequence[Correction]) -> dict[str, Any]:
-    """The fields of a least-squares model, moved by a correction for each output.
+    """The fields of a least-squares model, with the coefficients of another objective.
 
     Its orthonormal coordinates make the other objective well conditioned, whatever the user's columns are.
     """
     factorization = start.factorization
     cholesky = factorization.cholesky
     old = start.solution
-    steps = side_by_side([each.step for each in corrections])
-    working, user = factorization.settle(old.working + cholesky.whitener.T @ steps)
+    working, user = factorization.settle(side_by_side([each.working for each in corrections]))
+    steps = cholesky.root @ (working - old.working)
     sensitivity = factorization.sensitivity.hi
     error = np.column_stack([column_norms((sensitivity @ each.doubt).T) for each in corrections])
     coef = np.where(cholesky.kept[:, None], user.hi, 0.0)
@@ -63,7 +63,7 @@ def corrected(start: Unbiased, corrections: Sequence[Correction]) -> dict[str, A
     # The old residuals are orthogonal to the step.
     residuals = old.residuals + Residuals.of(steps.hi, old.residuals.correlation is not None)
     return {field.name: getattr(start, field.name) for field in fields(Unbiased)} | {
-        "factorization": replace(factorization, cholesky=replace(cholesky, effects=cholesky.effects + steps)),
+        "factorization": replace(factorization, cholesky=replace(cholesky, effects=cholesky.root @ working)),
         "solution": replace(
             old,
             working=working,

@@ -51,7 +51,7 @@ class Unbiased(Model):
         if isinstance(self.covariance, Sandwich):
             return self.covariance
         if not self.noise_is_known:
-            return Covariance(self.effects_sd, float(self.df_resid[0]), "classical errors")
+            return Covariance(self.effects_sd, float(self.df_resid.min()), "classical errors")
         label = (
             "errors from the known noise covariance" if "noise_cov" in self.spec else "errors not rescaled"
         )
@@ -62,7 +62,7 @@ class Unbiased(Model):
         return Regression(
             spec=self.spec,
             n=self.row_counts.n,
-            df_resid=float(self.df_resid[0]),
+            df_resid=float(self.df_resid.min()),
             norm=self.solution.residuals.norm,
             factorization=self.factorization,
             influence=self.influence,

@@ -1,5 +1,6 @@
 """Sums over the rows that share a level, and each level's own orthogonal basis for its slopes."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -26,23 +27,45 @@ def level_totals(values: Floats | None, codes: Codes, count: int) -> Floats:
     return level_sums([np.ones(1)], codes, count, values)[:, 0]
 
 
+def _is_whole(values: Extended) -> bool:
+    """Whole numbers are taken to be exact, unless they are too large for float64 and have no low parts."""
+    if (values.hi[:100] % 1).any() or (values.hi % 1).any():
+        return False
+    return (
+        not (values.lo % 1).any()
+        if values.lo is not None
+        else bool(np.abs(values.hi).max(initial=0) < 2.0**53)
+    )
+
+
 @dataclass(frozen=True)
 class LevelBasis:
     """For each of L levels, a constant and k slopes that are orthogonal over the level's rows.
 
-    With u = slopes − anchors[level], slope d is mix[level, d] @ [1, u]. `inverse` (L, 1 + k) holds
-    1 / the squared norms, and 0 for a slope that the level's rows do not determine.
+    Each slope has an offset u: its variable less the level's anchor. A slope that is a power of another has
+    that power of the other's offset, and `powers` holds the other's place and the power. Orthogonal slope d
+    is mix[level, d] @ [1, u]. `inverse` (L, 1 + k) holds 1 / the squared norms, and 0 for a slope that the
+    level's rows do not determine.
     """
 
     anchors: Floats
     mix: Floats
     inverse: Floats
+    powers: Sequence[tuple[int, int]]
 
     @staticmethod
-    def of(codes: Codes, slopes: Sequence[Extended], weights: Floats | None, totals: Floats) -> "LevelBasis":
+    def of(
+        codes: Codes,
+        slopes: Sequence[Extended],
+        weights: Floats | None,
+        totals: Floats,
+        powers: Sequence[tuple[int, int]],
+    ) -> "LevelBasis":
         """By Gram-Schmidt, twice over. `totals` are the levels' weights, none of them 0."""
         count, k = len(totals), len(slopes)
-        basis = LevelBasis(np.zeros((count, k)), np.zeros((count, k, k + 1)), np.zeros((count, k + 1)))
+        basis = LevelBasis(
+            np.zeros((count, k)), np.zeros((count, k, k + 1)), np.zeros((count, k + 1)), powers
+        )
         basis.inverse[:, 0] = 1 / totals
         if not slopes:
             return basis
@@ -51,17 +74,24 @@ class LevelBasis:
             return level_sums([values], codes, count, weights)[:, 0]
 
         # Which slopes a level has is judged without the weights, as heavy rows would hide the others.
-        even = (
-            None if weights is None else LevelBasis.of(codes, slopes, None, level_totals(None, codes, count))
-        )
+        even = None
+        if weights is not None:
+            even = LevelBasis.of(codes, slopes, None, level_totals(None, codes, count), powers)
         examples = example_rows(codes)
-        basis.anchors[:] = np.column_stack([slope.hi[examples] for slope in slopes])
-        sizes = np.abs(basis.anchors) * np.sqrt(totals)[:, None]
+        basis.anchors[:] = np.column_stack([slopes[base].hi[examples] for base, _ in powers])
+        offsets = [offset.hi for offset in basis.offsets(codes, slopes)]
+        # Rounding in arithmetic is relative to the offsets' sizes, and rounding in the data to the values'.
+        sizes, stored = np.sqrt(np.column_stack([total(own**2) for own in offsets])), np.zeros((count, k))
+        for d, (base, power) in enumerate(powers):
+            if not _is_whole(slopes[base]):
+                stored[:, d] = (
+                    power * np.abs(basis.anchors[:, d]) * np.sqrt(total(offsets[base] ** (2 * power - 2)))
+                )
+
         found: list[Floats] = []
-        for d, offset in enumerate(basis.offsets(codes, slopes)):
-            own, mix = offset.hi.copy(), basis.mix[:, d]
+        for d, offset in enumerate(offsets):
+            own, mix = offset.copy(), basis.mix[:, d]
             mix[:, d + 1] = 1.0
-            sizes[:, d] += np.sqrt(total(own**2))
             for _ in range(2):
                 mean = total(own) / totals
                 mix[:, 0] -= mean
@@ -71,9 +101,19 @@ class LevelBasis:
                     mix -= share[:, None] * basis.mix[:, e]
                     own -= share.take(codes) * other
             found.append(own)
-            square, noise = total(own**2), _DATA_ROUNDING * (np.abs(mix[:, 1:]) * sizes).sum(axis=1)
-            determined = square > noise**2 if even is None else even.inverse[:, d + 1] > 0
-            np.divide(1, square, out=basis.inverse[:, d + 1], where=determined)
+            # A slope with low parts was computed exactly, so it follows any rounding in the other slopes.
+            is_derived = slopes[d].lo is not None and slopes[d].low.any()
+            noise = _DATA_ROUNDING * (np.abs(mix[:, 1:]) * (sizes if is_derived else sizes + stored)).sum(
+                axis=1
+            )
+            square = total(own**2)
+            determined = (square > noise**2) & (sizes[:, d] > _DATA_ROUNDING * stored[:, d])
+            np.divide(
+                1,
+                square,
+                out=basis.inverse[:, d + 1],
+                where=even.inverse[:, d + 1] > 0 if even else determined,
+            )
         return basis
 
     @property
@@ -81,8 +121,8 @@ class LevelBasis:
         return int(np.count_nonzero(self.inverse))
 
     def offsets(self, codes: Codes, slopes: Sequence[Extended]) -> list[Extended]:
-        """u, exactly."""
-        return [slope - self.anchors[:, d].take(codes) for d, slope in enumerate(slopes)]
+        """u, in extended precision."""
+        return [(slopes[base] - self.anchors[:, base].take(codes)) ** power for base, power in self.powers]
 
     def at(self, codes: Codes, slopes: Sequence[Extended]) -> list[Floats]:
         """The orthogonal slopes in each row."""
@@ -106,7 +146,9 @@ class LevelBasis:
 
     def undetermined(self, codes: Codes, slopes: Sequence[Extended]) -> Mask:
         """The rows that need a slope which their level does not have."""
-        needs, sizes = np.zeros(len(codes), bool), [np.abs(slope.hi) for slope in slopes]
+        needs, offsets = np.zeros(len(codes), bool), [np.abs(own.hi) for own in self.offsets(codes, slopes)]
+        stored = [offsets[d] + np.abs(own.hi) * (not _is_whole(own)) for d, own in enumerate(slopes)]
+        sizes = [stored[base] * offsets[base] ** (power - 1) for base, power in self.powers]
         for d, values in enumerate(self.at(codes, slopes)):
             size = sum(np.abs(self.mix[codes, d, e + 1]) * sizes[e] for e in range(d + 1))
             needs |= (self.inverse[codes, d + 1] == 0) & (np.abs(values) > 1e3 * _DATA_ROUNDING * size)
@@ -119,3 +161,13 @@ class LevelBasis:
         tables = np.einsum("lde,ldc->elc", self.mix, effects[:, 1:], order="C")
         tables[0] += effects[:, 0]
         return list(map(Extended, tables))
+
+    def along_variables(self, tables: Sequence[Extended]) -> list[Extended]:
+        """From the effects of 1 and of each of u, those of 1 and of each slope's own variable."""
+        found = list(tables)
+        for table, (base, power) in zip(tables[1:], self.powers, strict=True):
+            for lower in range(power):
+                place = 1 + list(self.powers).index((base, lower)) if lower else 0
+                anchors = Extended(-self.anchors[:, base, None]) ** (power - lower)
+                found[place] = found[place] + table * anchors * math.comb(power, lower)
+        return found

@@ -11,6 +11,7 @@ import numpy as np
 from lsqkit.batch import Batch
 from lsqkit.design.levels import LevelSet
 from lsqkit.errors import DataError
+from lsqkit.numerics.extended import Mask
 from lsqkit.numerics.rows import Rows
 from lsqkit.passes.encoder import Encoder
 from lsqkit.passes.executors import Passes
@@ -24,11 +25,15 @@ _WIDEST_TO_SLICE = 256
 
 @dataclass(frozen=True)
 class Dataset:
-    """The training rows, while they can still be passed over."""
+    """The training rows, while they can still be passed over.
+
+    Rows that have lost absorbed effects come with `sound_columns`, their own check of the rank.
+    """
 
     encoder: Encoder
     passes: Passes
     may_have_totals: bool = False
+    sound_columns: Callable[[], Mask] | None = None
 
     @property
     def dense_width(self) -> int:
@@ -36,7 +41,7 @@ class Dataset:
         return self.encoder.design.width(defaultdict(lambda: LevelSet((), "text")))
 
     def encoded_by(self, encoder: Encoder) -> "Dataset":
-        return Dataset(encoder, self.passes, self.may_have_totals)
+        return Dataset(encoder, self.passes, self.may_have_totals, self.sound_columns)
 
     def sized_for_design(self) -> "Dataset":
         """In smaller batches, if bases make many columns of a few."""

@@ -40,6 +40,10 @@ class Sample:
         return replace(self, batch=self.batch.take(rows), kept=kept, precision=precision, counts=counts)
 
     @property
+    def places(self) -> Indices | slice:
+        return slice(None) if self.kept is None else self.kept
+
+    @property
     def weights(self) -> Floats | None:
         return self.counts if self.precision is None else self.precision * self.copies
 
@@ -89,7 +93,8 @@ class Encoder:
             if name in totals and math.isfinite(totals[name]):
                 continue
             if (rows := self._missing(name, column, batch)) is not None and rows.any():
-                missing[name] = rows
+                holds_outputs = name == "y" and not isinstance(self.design, FormulaDesign)
+                missing |= self._by_output(column) if holds_outputs else {name: rows}
         if isinstance(self.design, FormulaDesign):
             missing |= self.design.beyond_breaks(batch, missing)
         precision, counts = self.row_options.read(batch)
@@ -105,6 +110,10 @@ class Encoder:
         if unusable:
             sample = sample.take(np.flatnonzero(~np.logical_or.reduce(unusable)))
         return sample if keep_weightless else self._without_singletons(sample)
+
+    def _by_output(self, outputs: Any) -> dict[str, Mask]:
+        absent = np.isnan(outputs).reshape(len(outputs), -1)
+        return {self.design.outputs[k]: absent[:, k] for k in np.flatnonzero(absent.any(axis=0)).tolist()}
 
     def _without_singletons(self, sample: Sample) -> Sample:
         if not (isinstance(self.design, WithinDesign) and self.design.absorption.singletons):

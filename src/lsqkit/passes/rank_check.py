@@ -4,7 +4,7 @@ The sums allow each column the rounding of its largest rows. A few rows that dwa
 by weight, can so hide what all the others show.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -40,23 +40,76 @@ def _magnitudes(rows: Rows, positions: Indices) -> Floats:
     return np.abs(sizes.T)
 
 
-def _survey(positions: Indices, rows: Rows) -> Floats:
-    """For a sample of each column: its non-zeros, those times log₂ of a typical one, and its fractions."""
-    sizes = _magnitudes(rows.take(slice(None, None, rows.size // _SAMPLE_ROWS + 1)), positions)
-    count = np.count_nonzero(sizes, axis=0)
-    place = len(sizes) - np.ceil((1 - _TYPICAL) * count).astype(int).clip(1)
-    typical = np.sort(sizes, axis=0)[place, np.arange(len(positions))]
-    logs = count * np.log2(np.where(count, typical, 1.0))
-    fractions = np.count_nonzero(sizes % 1, axis=0)
-    return np.asarray(np.array([count, logs, fractions]) * (rows.size / len(sizes)))
+@dataclass(frozen=True)
+class Survey:
+    """The sizes of some columns' values, and of the rows' weights.
+
+    `sampled` has three rows, estimated from a sample: the non-zeros, those times log₂ of a typical one, and
+    the values that are not whole. `smallest` is the least non-zero size, where a column is dense.
+    """
+
+    sampled: Floats
+    smallest: Floats
+    lightest: float
+    heaviest: float
+    weight: float
+
+    @staticmethod
+    def of(positions: Indices, rows: Rows) -> "Survey":
+        sizes = _magnitudes(rows.take(slice(None, None, rows.size // _SAMPLE_ROWS + 1)), positions)
+        count = np.count_nonzero(sizes, axis=0)
+        place = len(sizes) - np.ceil((1 - _TYPICAL) * count).astype(int).clip(1)
+        typical = np.sort(sizes, axis=0)[place, np.arange(len(positions))]
+        sampled = np.array(
+            [count, count * np.log2(np.where(count, typical, 1.0)), (sizes % 1 > 0).sum(axis=0)]
+        )
+
+        is_dense, smallest = positions < rows.leading, np.full(len(positions), np.inf)
+        dense = _magnitudes(replace(rows, sparse=None), positions[is_dense])
+        smallest[is_dense] = dense.min(axis=0, where=dense > 0, initial=np.inf)
+        weights = np.ones(rows.size) if rows.weights is None else rows.weights
+        return Survey(
+            sampled * (rows.size / len(sizes)), smallest, weights.min(), weights.max(), weights.sum()
+        )
+
+    def __add__(self, other: "Survey") -> "Survey":
+        return Survey(
+            self.sampled + other.sampled,
+            np.minimum(self.smallest, other.smallest),
+            min(self.lightest, other.lightest),
+            max(self.heaviest, other.heaviest),
+            self.weight + other.weight,
+        )
+
+    @property
+    def typical(self) -> Floats:
+        count, logs, _ = self.sampled
+        return np.where(count > 0, np.exp2(logs / count.clip(1)), np.inf)
+
+    def may_hide(self, norms: Floats) -> Mask:
+        """For columns with these norms, whether a few heavy or large rows might hide the others."""
+        uneven = self.heaviest > _OUTSIZED**2 * self.lightest
+        return np.asarray(uneven | (norms / np.sqrt(self.weight) > _OUTSIZED * self.typical))
+
+    def closer_rounding(self, rounding: Floats, constant: Mask) -> Floats:
+        """Large whole numbers have no rounding. A constant is stored as one value, so it may vary less."""
+        typical, whole = self.typical, self.sampled[2] == 0
+        exact_below = np.where(rounding == FLOAT32_ROUNDING, 2.0**24, np.where(constant, 2.0**64, 2.0**53))
+        exact = whole & (typical < exact_below) & (rounding * typical.clip(max=2.0**64) > 1e-3)
+        return np.where(exact, 0.0, np.where(constant, rounding / 2, rounding))
 
 
-def _balanced(positions: Indices, typical: Floats, rows: Rows) -> Moments:
-    """The moments with weights that bring outsized rows down to the typical size."""
+def balancing(positions: Indices, typical: Floats, rows: Rows) -> Floats:
+    """Weights that bring outsized rows down to the typical size."""
     size = np.empty(rows.size)
     for at, piece in rows.pieces(len(positions)):
         size[at] = (_magnitudes(piece, positions) / typical).max(axis=1, initial=1.0)
-    return accumulate(replace(rows, precision=size**-2.0, counts=None), output_products=False)[0]
+    return np.asarray(size.clip(max=1e150) ** -2.0)
+
+
+def _balanced(positions: Indices, typical: Floats, rows: Rows) -> Moments:
+    weights = balancing(positions, typical, rows)
+    return accumulate(replace(rows, precision=weights, counts=None), output_products=False)[0]
 
 
 def _sound_columns(balanced: Moments, layout: Layout, kept: Mask) -> Mask:
@@ -70,13 +123,6 @@ def _sound_columns(balanced: Moments, layout: Layout, kept: Mask) -> Mask:
     return np.asarray((distance > _MARGIN * cholesky.tolerance) & ~np.logical_or.accumulate(lost))
 
 
-def _closer_rounding(rounding: Floats, typical: Floats, whole: Mask, constant: Mask) -> Floats:
-    """Large whole numbers have no rounding. A constant is stored as one value, so it may vary less."""
-    exact_below = np.where(rounding == FLOAT32_ROUNDING, 2.0**24, np.where(constant, 2.0**64, 2.0**53))
-    exact = whole & (typical < exact_below) & (rounding * typical.clip(max=2.0**64) > 1e-3)
-    return np.where(exact, 0.0, np.where(constant, rounding / 2, rounding))
-
-
 def rechecked(
     problem: Problem, factorization: Factorization, row_counts: RowCounts, dataset: Dataset
 ) -> Problem | None:
@@ -88,24 +134,25 @@ def rechecked(
     kept = factorization.cholesky.kept
     norms = factorization.norms
     uneven = row_counts.heaviest * row_counts.n > _OUTSIZED**2 * row_counts.lightest * row_counts.read
-    # Absorbing spreads a column's rounding over all its rows, so that small rows are no more exact.
-    if kept.all() or not (uneven or norms[~kept].any()) or dataset.encoder.absorbed_rank:
+    if kept.all() or not (uneven or norms[~kept].any()):
         return None
+    # Absorbing spreads a row's rounding over its level, so the balanced rows must be absorbed afresh.
+    if dataset.encoder.absorbed_rank:
+        sound = dataset.sound_columns()[layout.positions - 1] if dataset.sound_columns else kept
+        return replace(problem, keep=sound) if (sound & ~kept).any() else None
     related = (factorization.relations.hi != 0) & (layout.positions > 0)[:, None]
     columns = np.flatnonzero(related.any(axis=1))
     positions = layout.positions[columns]
-    count, logs, fractions = dataset.total(partial(_survey, positions), "Checking the rank")
-    typical = np.where(count > 0, np.exp2(logs / count.clip(1)), np.inf)
+    survey = dataset.total(partial(Survey.of, positions), "Checking the rank")
 
     constant = related[columns][:, related.sum(axis=0) == 1].any(axis=1)
     rounding = layout.rounding.copy()
-    rounding[columns] = _closer_rounding(rounding[columns], typical, fractions == 0, constant)
+    rounding[columns] = survey.closer_rounding(rounding[columns], constant)
     closer = replace(layout, rounding=rounding)
 
     sound = np.zeros_like(kept)
-    root_weight = np.sqrt(row_counts.n * np.exp(row_counts.log_precision / row_counts.n))
-    if uneven or (norms[columns] / root_weight > _OUTSIZED * typical).any():
-        balanced = dataset.total(partial(_balanced, positions, typical), "Checking the rank")
+    if uneven or survey.may_hide(norms[columns]).any():
+        balanced = dataset.total(partial(_balanced, positions, survey.typical), "Checking the rank")
         sound = _sound_columns(balanced, closer, kept)
     doubted = (sound & ~kept) | (rounding < layout.rounding)
     if not doubted.any():

@@ -73,7 +73,11 @@ def _with_absorbed(model: Unbiased, rows: Extended) -> Floats:
     design = model.encoder.design
     m = len(model.outputs)
     assert isinstance(design, WithinDesign)
-    if design.absorption.split or any(factor.slopes for factor in design.formula.absorbed):
+    if (
+        design.absorption.split
+        or design.absorption.null
+        or any(factor.slopes for factor in design.formula.absorbed)
+    ):
         return np.full((len(rows), m), np.nan)
     tables = (factor.effects[0] for factor in design.absorption.factors)
     effects = reduce(add, (table.sum() / len(table) for table in tables))

@@ -9,13 +9,13 @@ from lsqkit.batch.keys import KeyIndex, Keys, combined_keys, key_columns, keys_o
 from lsqkit.design.formula import FormulaDesign
 from lsqkit.design.levels import Levels
 from lsqkit.design.terms import Absorbed
-from lsqkit.design.within import AbsorbedFactor, Absorption, Components, WithinDesign
+from lsqkit.design.within import AbsorbedFactor, Absorption, ConnectedSets, WithinDesign, powers_of
 from lsqkit.model.saved import packed, unpacked, unpacked_extended
 from lsqkit.numerics.extended import Extended
 from lsqkit.numerics.levels import LevelBasis
 
 _COUNTS = ("rank", "clustered_rank", "singletons")
-_BY_COLUMN = ("error", "rounding", "noise")
+_BY_COLUMN = ("rounding", "noise")
 
 
 def absorption_fields(absorption: Absorption) -> dict[str, Any]:
@@ -24,6 +24,7 @@ def absorption_fields(absorption: Absorption) -> dict[str, Any]:
         "split": [
             {"factors": pair.factors, "labels": list(map(packed, pair.labels))} for pair in absorption.split
         ],
+        "null": absorption.null,
         **{name: getattr(absorption, name) for name in (*_COUNTS, *_BY_COLUMN, "total")},
     }
 
@@ -33,6 +34,7 @@ def _factor_fields(factor: AbsorbedFactor) -> dict[str, Any]:
     return {
         "keys": [spelt(column) if column.dtype.kind == "S" else column.tolist() for column in columns],
         "effects": list(factor.effects),
+        "centres_powers": any(power > 1 for _, power in factor.basis.powers),
         **{name: packed(getattr(factor.basis, name)) for name in ("anchors", "mix", "inverse")},
     }
 
@@ -48,9 +50,15 @@ def _factor(term: Absorbed, fields: dict[str, Any], width: int) -> AbsorbedFacto
     count = len(KeyIndex(keys))
     k = len(term.slopes)
     shapes = {"anchors": (count, k), "mix": (count, k, k + 1), "inverse": (count, k + 1)}
-    basis = LevelBasis(**{name: unpacked(fields[name], shape) for name, shape in shapes.items()})
-    effects: list[Extended] = [unpacked_extended(fields["effects"][d], (count, width)) for d in range(k + 1)]
-    return AbsorbedFactor(term, LabelIndex(keys), basis, effects)
+    anchors, mix, inverse = (unpacked(fields[name], shape) for name, shape in shapes.items())
+    powers = powers_of(term) if fields["centres_powers"] else [(d, 1) for d in range(k)]
+    basis = LevelBasis(anchors, mix, inverse, powers)
+    return AbsorbedFactor(term, LabelIndex(keys), basis, _tables(fields["effects"], basis, width))
+
+
+def _tables(fields: list[Any], basis: LevelBasis, width: int) -> list[Extended]:
+    count, depth = basis.inverse.shape
+    return [unpacked_extended(fields[d], (count, width)) for d in range(depth)]
 
 
 def within_design(design: FormulaDesign, levels: Levels, fields: dict[str, Any]) -> WithinDesign:
@@ -61,9 +69,10 @@ def within_design(design: FormulaDesign, levels: Levels, fields: dict[str, Any])
     for pair in fields["split"]:
         each_factor = zip(pair["factors"], pair["labels"], strict=True)
         first, second = (unpacked(text, (len(factors[k].index),)).astype(np.int32) for k, text in each_factor)
-        split.append(Components(tuple(pair["factors"]), (first, second)))
+        split.append(ConnectedSets(tuple(pair["factors"]), (first, second)))
     numbers: dict[str, Any] = {name: int(fields[name]) for name in _COUNTS}
     numbers |= {name: np.array(fields[name], float).reshape(width) for name in _BY_COLUMN}
     total = np.array(fields["total"], float).reshape(m)
-    absorption = Absorption(factors=factors, split=split, levels=levels, total=total, **numbers)
+    null = [_tables(own, factors[k].basis, 1) for k, own in enumerate(fields["null"])]
+    absorption = Absorption(factors=factors, split=split, null=null, levels=levels, total=total, **numbers)
     return WithinDesign.of(design, absorption)

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from lsqkit.design.formula import FormulaDesign
+from lsqkit.errors import OptionError
 from lsqkit.inference.distributions import critical
 from lsqkit.model import Model, Penalised
 from lsqkit.numerics.extended import Floats, Indices
@@ -43,6 +44,8 @@ def plot_coefficients(model: Model, level: float, terms: str | Sequence[str] | N
 def coefficient_sheet(model: Model, level: float = 0.95, terms: str | Sequence[str] | None = None) -> Sheet:
     """Of the chosen terms, or else of all but the intercept and any that a lasso dropped."""
     names, m, captions = model.columns.names, len(model.outputs), []
+    if not names:
+        raise OptionError("This fit has no terms, and so no coefficients to plot.")
     if terms is None:
         shown = np.arange(int(model.columns.layout.intercept and len(names) > 1), len(names))
         captions += ["The intercept is left out."] if shown[0] else []
