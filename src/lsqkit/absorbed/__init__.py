@@ -13,7 +13,6 @@ from lsqkit.absorbed.cells import find_factors
 from lsqkit.absorbed.leverage import leverages, smaller_levels
 from lsqkit.absorbed.rank import Rank, clustered_rank, rank_of
 from lsqkit.absorbed.removal import CLOSE, CLOSEST, Removal, changed
-from lsqkit.absorbed.schur import SchurComplement
 from lsqkit.batch import Batch
 from lsqkit.batch.keys import KeyIndex, key_columns
 from lsqkit.design.formula import FormulaDesign
@@ -29,25 +28,22 @@ from lsqkit.passes.learning import learned
 from lsqkit.passes.sums import check_width
 from lsqkit.spec import Spec
 
-# With fewer levels, one row has little part in its level's effect, and there are too few to fill the folds.
-_LEVELS_TO_HOLD_OUT = 30
+# Fewer levels cannot fill the folds of cross-validation.
+_LEVELS_TO_HOLD_OUT = 10
 
 
 def fit_within(fit: Callable[[Dataset, Spec], Model], dataset: Dataset, spec: Spec) -> tuple[Model, Dataset]:
     """The model, and the rows that it was given."""
     if not _absorbs(dataset):
         return fit(dataset, spec), dataset
-    removal, rank = _prepared(dataset, spec)
-    for tolerance in [CLOSEST] if _is_penalised(spec) else [CLOSE, CLOSEST]:
-        rows = removal.rows(tolerance)
-        model = fit(rows, spec)
-        if removal.is_settled(model):
-            break
-    notes = (
-        *_about_factors(design_of(rows.encoder.design).absorption, rank),
-        *_about_columns(model, removal),
-    )
-    return replace(removal.with_error(model, rows), notes=(*notes, *model.notes)), rows
+    is_penalised = "ridge" in spec or "lasso" in spec
+    removal, rank = _removed(dataset, spec, is_penalised)
+    model = fit(removal.rows, spec)
+    if not (is_penalised or removal.is_settled(model)):
+        removal.remove(CLOSEST)
+        model = fit(removal.rows, spec)
+    notes = (*_about_factors(removal.absorption, rank), *_about_columns(model, removal), *model.notes)
+    return replace(removal.with_error(model), notes=notes), removal.rows
 
 
 def within(dataset: Dataset, spec: Spec) -> Dataset:
@@ -55,7 +51,7 @@ def within(dataset: Dataset, spec: Spec) -> Dataset:
     if not _absorbs(dataset):
         return dataset
     encoder = learned(dataset.encoder, dataset.passes, centre_powers=False)
-    return _prepared(replace(dataset, encoder=encoder), spec)[0].rows(CLOSEST)
+    return _removed(dataset.encoded_by(encoder), spec, is_penalised=True)[0].rows
 
 
 def with_leverages(dataset: Dataset) -> Dataset:
@@ -78,41 +74,37 @@ def without_leverages(model: Model, dataset: Dataset) -> Model:
     return replace(model, encoder=changed(replace(dataset, encoder=model.encoder), leverages=None).encoder)
 
 
-def _is_penalised(spec: Spec) -> bool:
-    return "ridge" in spec or "lasso" in spec
-
-
 def _absorbs(dataset: Dataset) -> bool:
     design = dataset.encoder.design
     return isinstance(design, FormulaDesign) and bool(design.formula.absorbed)
 
 
-def _prepared(dataset: Dataset, spec: Spec) -> tuple[Removal, Rank]:
+def _removed(dataset: Dataset, spec: Spec, is_penalised: bool) -> tuple[Removal, Rank]:
     design, clustered = dataset.encoder.design, dataset.encoder.row_options.cluster is not None
     assert isinstance(design, FormulaDesign)
     factors, cells, singletons = find_factors(dataset)
-    schur = SchurComplement(cells, [factor.basis for factor in factors])
-    rank = rank_of(factors, cells, schur)
-    absorption = Absorption(
-        factors=factors, rank=rank.count, singletons=singletons, split=rank.split, null=rank.null
-    )
-    dataset = replace(dataset, encoder=replace(dataset.encoder, design=WithinDesign.of(design, absorption)))
-    if clustered:
-        dataset = changed(dataset, clustered_rank=clustered_rank(dataset, cells))
-    elif isinstance(spec["lasso"], Auto):
+    needs_leverages = spec["se"] in ("hc2", "hc3") or (isinstance(spec["ridge"], Auto) and not clustered)
+    if needs_leverages and (count := smaller_levels(factors)) > limits.LEVERAGE_LEVELS:
+        request = f"se={spec['se']!r}" if "se" in spec else 'ridge="auto" without cluster='
+        raise OptionError(
+            f"{request} needs each row's leverage. That has an exact method only if the absorbed factors "
+            f"beside the largest have at most {limits.LEVERAGE_LEVELS:,} levels, not {count:,}."
+        )
+    absorption = Absorption(factors=factors, singletons=singletons)
+    dataset = dataset.encoded_by(replace(dataset.encoder, design=WithinDesign.of(design, absorption)))
+    if isinstance(spec["lasso"], Auto) and not clustered:
         dataset = _holding_out_levels(dataset)
 
-    if spec["se"] in ("hc2", "hc3") or (isinstance(spec["ridge"], Auto) and not clustered):
-        if (count := smaller_levels(factors)) > limits.LEVERAGE_LEVELS:
-            request = f"se={spec['se']!r}" if "se" in spec else 'ridge="auto" without cluster='
-            raise OptionError(
-                f"{request} needs each row's leverage. That has an exact method only if the absorbed factors "
-                f"beside the largest have at most {limits.LEVERAGE_LEVELS:,} levels, not {count:,}."
-            )
-        dataset = changed(dataset, leverages=leverages(factors, cells))
-    # A penalty leaves no coefficient to a column of rounding alone, unless that column is scaled up.
-    drops_rounded = not _is_penalised(spec) or spec["standardize"]
-    return Removal(_with_levels(dataset, design), schur, drops_rounded), rank
+    # A penalty gives almost no coefficient to a column of rounding alone, unless that column is scaled up.
+    removal = Removal(_with_levels(dataset, design), cells, not is_penalised or spec["standardize"])
+    removal.remove(CLOSEST if is_penalised else CLOSE)
+    rank = rank_of(factors, cells, removal.schur)
+    removal.change(rank=rank.count, split=rank.split, null=rank.null)
+    if clustered:
+        removal.change(clustered_rank=clustered_rank(removal.rows, cells))
+    if needs_leverages:
+        removal.change(leverages=leverages(factors, cells))
+    return removal, rank
 
 
 def _holding_out_levels(dataset: Dataset) -> Dataset:

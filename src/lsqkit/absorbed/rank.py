@@ -2,9 +2,8 @@
 
 Two factors lose one parameter for each connected set of their levels (Abowd, Creecy and Kramarz, 2002).
 Three factors, or slopes, can lose more, as age, period and cohort do. Each loss is a null vector of the Schur
-complement S. For a random vector a, solving S x = S a leaves a random null vector a − x. So a few such probes
-show how many null vectors the connected sets do not explain. If there may be more than the probes can show,
-the eigenvalues of S count them, up to a stated limit on its size.
+complement S. A few random null vectors, the probes, show how many the connected sets do not explain. If there
+may be more than the probes can show, the eigenvalues of S count them, up to a stated limit on its size.
 """
 
 from collections.abc import Sequence
@@ -53,27 +52,19 @@ def rank_of(factors: Sequence[AbsorbedFactor], cells: Cells, schur: SchurComplem
     count = sum(factor.basis.rank for factor in factors) - sum(int(own.max()) + 1 for _, _, own, _ in links)
     if len(factors) == 1 or (len(factors) == 2 and not any(factor.term.slopes for factor in factors)):
         return Rank(count, split)
-
     if schur is None or (cells.weights is not None and cells.weights.max() > _UNEVEN * cells.weights.min()):
         cells = replace(cells, weights=None, copies=None)
         schur = SchurComplement(cells, [cells.basis(k, factor.term) for k, factor in enumerate(factors)])
-    probes = _null_probes(schur, links)
-    # The connected sets of two factors have null vectors of their own, and so are counted apart.
-    sets = (
-        links[0][2].repeat(len(probes) // len(links[0][2]))
-        if len(links) == 1
-        else np.zeros(len(probes), np.int32)
-    )
-    sizes = _singular_values(
-        np.divide(probes, np.sqrt(schur.scaling), where=schur.scaling > 0, out=0 * probes), sets
-    )
+    if schur.probe is not None and _sizes(schur, links, schur.probe).max() < _ERROR:
+        return Rank(count, split)
+
+    probes = schur.probes(_PROBES, _TOLERANCE)
+    sizes = _sizes(schur, links, probes)
     is_clear = not ((sizes > _ERROR) & (sizes < _NULL)).any()
     lost, is_exact = int((sizes > _NULL).sum()) * is_clear, is_clear and bool((sizes[:, 0] < _NULL).all())
     if not is_exact and len(probes) <= limits.RANK_LEVELS:
-        lost, is_exact = (
-            count - factors[largest].basis.rank - int(np.count_nonzero(schur.spectrum()[0])),
-            True,
-        )
+        is_exact = True
+        lost = count - factors[largest].basis.rank - int(np.count_nonzero(schur.spectrum()[0]))
     null = zip(schur.bases, schur.effects(probes[:, :1].copy()), strict=True) if lost else ()
     return Rank(count - lost, split, is_exact, [basis.along_offsets(effects) for basis, effects in null])
 
@@ -103,11 +94,12 @@ def _links(split: Sequence[ConnectedSets], levels: Sequence[int], first: int) ->
     return links
 
 
-def _null_probes(schur: SchurComplement, links: Sequence[_Link]) -> Floats:
-    """(unknowns, probes): random null vectors, less their parts that only shift connected sets."""
-    size = np.sqrt(len(schur.scaling))
-    probes = np.random.default_rng(0).standard_normal((len(schur.scaling), _PROBES)) * np.sqrt(schur.scaling)
-    probes -= size * schur.solve(schur.product(probes / size), np.ones(_PROBES), _TOLERANCE)[0]
+def _sizes(schur: SchurComplement, links: Sequence[_Link], probes: Floats) -> Floats:
+    """The probes' singular values in ascending order, once the parts that only shift connected sets are gone.
+
+    The connected sets of two factors have null vectors of their own, and so each gets a row.
+    """
+    probes = probes.copy()
     intercepts = {k: probes[place][:: schur.bases[k].inverse.shape[1]] for k, place in schur.places.items()}
     for k, other, own, theirs in reversed(links):
         sums = level_sums([intercepts[k], np.ones(1)], own, own.max() + 1, 1 / schur.bases[k].inverse[:, 0])
@@ -115,12 +107,10 @@ def _null_probes(schur: SchurComplement, links: Sequence[_Link]) -> Floats:
         intercepts[k] -= means[own]
         if other in intercepts:
             intercepts[other] += means[theirs]
-    return np.asarray(probes)
-
-
-def _singular_values(matrix: Floats, groups: Codes) -> Floats:
-    """(groups, columns), in ascending order: those of each group's rows."""
-    products = [level_sums([matrix], groups, groups.max() + 1, column) for column in matrix.T]
+    probes /= np.sqrt(np.where(schur.scaling > 0, schur.scaling, np.inf))
+    sets = links[0][2] if len(links) == 1 else np.zeros(1, np.int32)
+    sets = sets.repeat(len(probes) // len(sets))
+    products = [level_sums([probes], sets, sets.max() + 1, column) for column in probes.T]
     return np.asarray(np.sqrt(np.linalg.eigvalsh(np.stack(products, axis=1)).clip(0)))
 
 

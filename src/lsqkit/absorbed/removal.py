@@ -20,7 +20,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from lsqkit import _kernel
-from lsqkit.absorbed.cells import find_factors
+from lsqkit.absorbed.cells import Cells, find_factors
 from lsqkit.absorbed.schur import SchurComplement
 from lsqkit.batch import Batch
 from lsqkit.batch.keys import Codes, in_use
@@ -30,7 +30,16 @@ from lsqkit.design.within import AbsorbedFactor, Absorption, WithinDesign, desig
 from lsqkit.errors import DataError, SolveError, listing
 from lsqkit.model import Model, Unbiased
 from lsqkit.numerics.cholesky import factorize
-from lsqkit.numerics.extended import ROUNDING, Extended, Floats, Indices, Mask, column_norms, side_by_side
+from lsqkit.numerics.extended import (
+    PRODUCT_ERROR,
+    ROUNDING,
+    Extended,
+    Floats,
+    Indices,
+    Mask,
+    column_norms,
+    side_by_side,
+)
 from lsqkit.numerics.levels import level_sums
 from lsqkit.numerics.moments import Moments, NotFinite, accumulate
 from lsqkit.numerics.rows import Rows
@@ -40,7 +49,7 @@ from lsqkit.passes.encoder import Encoder, Sample
 from lsqkit.passes.rank_check import Survey, balancing
 from lsqkit.passes.row_options import array_key
 from lsqkit.passes.scans import WithArrays
-from lsqkit.solvers.problem import PRODUCT_ERROR, RESIDUAL_NOISE, data_error
+from lsqkit.solvers.problem import RESIDUAL_NOISE, data_error
 
 T = TypeVar("T")
 # For each factor, some of its levels, and their sums along its constant and along each of its slopes.
@@ -79,9 +88,10 @@ class Removal:
     a column that is within its allowance.
     """
 
-    def __init__(self, dataset: Dataset, schur: SchurComplement, drops_rounded: bool = True) -> None:
-        self.dataset = self._stored = dataset
-        self.schur, self.drops_rounded = schur, drops_rounded
+    def __init__(self, dataset: Dataset, cells: Cells, drops_rounded: bool = True) -> None:
+        self._stored, self.rows = dataset, replace(dataset, sound_columns=self.sound_columns)
+        self.schur = SchurComplement(cells, [factor.basis for factor in self.absorption.factors])
+        self.drops_rounded = drops_rounded
         design, levels = design_of(dataset.encoder.design), dataset.encoder.levels
         self.rounding = np.repeat([FLOAT64_ROUNDING, 0.0], [design.width(levels) - 1, len(design.outputs)])
         layout = FormulaDesign.columns(design, levels, bool(design.formula.instruments)).layout
@@ -89,6 +99,13 @@ class Removal:
         self._sound: Mask | None = None
         self._lightest = 1.0
         self.whole = self.left = self.error = self.allowance = self.floor = np.empty(0)
+
+    @property
+    def absorption(self) -> Absorption:
+        return design_of(self.rows.encoder.design).absorption
+
+    def change(self, **changes: Any) -> None:
+        self.rows = changed(self.rows, **changes)
 
     @property
     def _negligible(self) -> Floats:
@@ -104,8 +121,9 @@ class Removal:
         is_one_effect = sum(basis.inverse.shape[1] for basis in self.schur.bases) == 1
         return np.minimum(PRODUCT_ERROR * self.whole, 4 * ROUNDING * self.left if is_one_effect else np.inf)
 
-    def rows(self, tolerance: float) -> Dataset:
-        """With the effects removed to a tolerance, relative to what is left of each column."""
+    def remove(self, tolerance: float) -> None:
+        """Take the effects out of the `rows`, to a tolerance relative to what is left of each column."""
+        self.change(noise=np.empty(0))
         self._refine(tolerance)
         if (explained := self.explained & (self.whole > 0)).any():
             self.sound_columns()
@@ -113,23 +131,20 @@ class Removal:
                 self._refine(tolerance)
         if self.schur.unseen_weight:
             # The iteration cannot see the lightest rows, but fitting them could gain no more than they hold.
-            light = self.dataset.total(
-                partial(_light_squares, self.schur.unseen_weight, self.left), "Absorbing"
-            )
+            light = self.rows.total(partial(_light_squares, self.schur.unseen_weight, self.left), "Absorbing")
             self.error = np.hypot(self.error, np.sqrt(light) * self.left)
         explained = self.explained
         self.error[explained] = 0.0
         unknown = self.allowance + self.error + self._subtraction_error
         noise = explained * 2 * self._negligible / np.sqrt(self._lightest)
-        rows = changed(self.dataset, rounding=unknown / np.where(explained, np.inf, self.left), noise=noise)
-        return replace(rows, sound_columns=self.sound_columns)
+        self.change(rounding=unknown / np.where(explained, np.inf, self.left), noise=noise)
 
     def _refine(self, tolerance: float) -> None:
         # Rounding is relative to a column before the round, so a round that takes most of it is not the last.
         least_left, before = min(self.schur.rounding / tolerance, 1.0) / _SLACK, np.array(np.inf)
         for _ in range(_MOST_ROUNDS):
-            absorption = design_of(self.dataset.encoder.design).absorption
-            parts = self.dataset.passes.map(partial(_batch_sums, self.dataset.encoder), "Absorbing")
+            absorption = self.absorption
+            parts = self.rows.passes.map(partial(_batch_sums, self.rows.encoder), "Absorbing")
             moments, sums = _totals(absorption.factors, parts)
             norms, total = moments.unshifted().norms[1:], absorption.total
             if not self.whole.size:
@@ -138,9 +153,7 @@ class Removal:
             unit = np.where(norms > 0, norms, 1.0)
             fitted = self.schur.fit([np.divide(each, unit, out=each) for each in sums], tolerance)
             steps = (np.multiply(step, unit, out=step) for step in fitted.effects)
-            self.dataset = changed(
-                self.dataset, factors=list(map(_added, absorption.factors, steps)), total=total
-            )
+            self.change(factors=list(map(_added, absorption.factors, steps)), total=total)
 
             has_stalled = (norms <= RESIDUAL_NOISE * self.whole) & (norms > before / 10)
             self.left, self.error = np.where(has_stalled, norms, fitted.left * norms), fitted.error * norms
@@ -155,7 +168,7 @@ class Removal:
         Large whole numbers have no rounding, and a few rows that dwarf the rest can hide the others.
         """
         if self._sound is None:
-            columns, terms = np.arange(len(self.whole)) + 1, slice(-len(self.dataset.encoder.design.outputs))
+            columns, terms = np.arange(len(self.whole)) + 1, slice(-len(self.rows.encoder.design.outputs))
             survey = self._stored.total(partial(_surveyed, columns), "Checking the rank")
             closer = survey.closer_rounding(self.rounding, constant=self.left <= self.allowance)
             doubted = survey.may_hide(self.whole) | ((closer == 0) & (self.rounding > 0))
@@ -170,11 +183,10 @@ class Removal:
     def _judged(self, balanced: Dataset) -> Mask:
         """Weights cannot change the rank, so it is taken from rows that are weighted to be of one size."""
         factors, cells, _ = find_factors(balanced)
-        other = Removal(
-            changed(balanced, factors=factors), SchurComplement(cells, [own.basis for own in factors])
-        )
+        other = Removal(changed(balanced, factors=factors), cells)
         other.rounding, other._sound = self.rounding, self._sound
-        rows = other.rows(CLOSEST)
+        other.remove(CLOSEST)
+        rows = other.rows
         design = design_of(rows.encoder.design)
         layout = design.columns(rows.encoder.levels, bool(design.formula.instruments)).layout
         moments, columns = working_moments(rows.total(_moments, "Checking the rank"), layout)
@@ -195,12 +207,12 @@ class Removal:
         if (_in_fit(self.error, model)[1] > _RESIDUAL_ERROR * solution.residuals.norm).any():
             return False
         errors = np.abs(factorization.sensitivity.hi).max(axis=1, initial=0.0)[:, None] * model.estimated_sd
-        bounded = replace(solution, error=self._bound(model, self.dataset))
+        bounded = replace(solution, error=self._bound(model))
         return bounded.digits(errors) >= min(_WANTED_DIGITS, solution.digits(errors))
 
-    def with_error(self, model: Model, rows: Dataset) -> Model:
+    def with_error(self, model: Model) -> Model:
         """The model, whose `digits` now count the bound above. It is refused if there is no bound."""
-        error = self._bound(model, rows)
+        error = self._bound(model)
         lost = np.isinf(error).any(axis=1)
         if isinstance(model, Unbiased) and self._sound is not None:
             lost |= model.aliased & self._sound[model.columns.layout.positions - 1]
@@ -212,12 +224,12 @@ class Removal:
             )
         return replace(model, solution=replace(model.solution, error=error))
 
-    def _bound(self, model: Model, rows: Dataset) -> Floats:
+    def _bound(self, model: Model) -> Floats:
         """(p, m). It is infinite for a term whose own error could change C."""
         solution, error = model.solution, model.solution.error.copy()
         d, d_e = _in_fit(self.error, model)
         f, f_e = _in_fit(self._subtraction_error * ~self.explained, model)
-        for root, outputs in _inverse_roots(model, rows):
+        for root, outputs in _inverse_roots(model, self.rows):
             user = solution.working_columns.to_user(Extended(root)).hi
             for of_terms, of_residuals in (d, d_e), (f, solution.residuals.norm):
                 gain = np.abs(user @ (root.T * of_terms)).sum(axis=1)

@@ -76,6 +76,7 @@ class SchurComplement:
         firsts = np.cumsum([0, *(bases[k].inverse.size for k in others)]).tolist()
         self.places = {k: slice(*ends) for k, ends in zip(others, pairwise(firsts), strict=True)}
         self.scaling = np.concatenate([np.empty(0), *(bases[k].inverse.ravel() for k in others)])[:, None]
+        self.probe: Floats | None = None
         self._preconditioner: Operator | None = None
 
         # The squared error is at most this many times the squared residual: it may hide across a light link,
@@ -157,10 +158,28 @@ class SchurComplement:
         right = np.concatenate([np.empty((0, width)), *(sums[k].reshape(-1, width) for k in self.places)])
         if self.places:
             right -= self.product(np.zeros_like(right), own_sums)
-        solution, left, squares = self.solve(right, left, tolerance)
+        if self.probe is None and self.places and sum(own.shape[1] for own in sums) > 2:
+            # The rank of three factors, or of slopes, needs a probe. One more column here costs little.
+            solution, left, squares, self.probe = self._with_probes(right, left, 1, tolerance)
+        else:
+            solution, left, squares = self._solve(right, left, tolerance)
         return Fitted(self.effects(solution, own_sums), np.sqrt(left), np.sqrt(squares * self._amplification))
 
-    def solve(self, residual: Floats, left: Floats, tolerance: float) -> tuple[Floats, Floats, Floats]:
+    def probes(self, count: int, tolerance: float) -> Floats:
+        """(unknowns, count): random null vectors. For a random a, solving S x = S a leaves a − x as one.
+
+        Over √scaling, each has a size near 1 along every null vector.
+        """
+        return self._with_probes(np.empty((len(self.scaling), 0)), np.empty(0), count, tolerance)[3]
+
+    def _with_probes(self, right: Floats, left: Floats, count: int, tolerance: float) -> tuple[Floats, ...]:
+        size = np.sqrt(len(right))
+        start = np.random.default_rng(0).standard_normal((len(right), count)) * np.sqrt(self.scaling)
+        both = np.hstack([right, self.product(start / size)]), np.append(left, np.ones(count))
+        found = self._solve(*both, tolerance)
+        return *(each[..., :-count].copy() for each in found), start - size * found[0][:, -count:]
+
+    def _solve(self, residual: Floats, left: Floats, tolerance: float) -> tuple[Floats, Floats, Floats]:
         """The solution for right-hand sides, each from a column of norm 1 that has a square of `left` to fit.
 
         With it come bounds on the squares that stay unfitted, and on the squared residuals r'M⁻¹r.

@@ -23,13 +23,12 @@ from lsqkit.estimators import ordinary
 from lsqkit.estimators.base import Estimator
 from lsqkit.model import Oblique, Saved, Unbiased
 from lsqkit.model.oblique import Correction, corrected
-from lsqkit.numerics.extended import ROUNDING, Floats
+from lsqkit.numerics.extended import PRODUCT_ERROR, ROUNDING, Floats
 from lsqkit.numerics.factorization import Whitening
 from lsqkit.numerics.rows import Rows
 from lsqkit.numerics.working_columns import Projection
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.scratch import scratch
-from lsqkit.solvers.problem import PRODUCT_ERROR
 from lsqkit.spec import Spec
 
 K = 1.345
