@@ -117,3 +117,5 @@ def test_a_fit_without_terms_refuses_what_needs_them(options):
     for ask in lambda: fit.test("x = 0"), lambda: fit.estimate("x"), fit.plot_coefficients:
         with pytest.raises(lsqkit.LsqkitError, match="no term"):
             ask()
+    with pytest.raises(lsqkit.FormulaError, match="no terms"):
+        lsqkit.fit("y ~ 1 | g", DATA, ridge=1)

@@ -118,8 +118,6 @@ def true_digits(fit, expected):
 @pytest.mark.parametrize("seed", range(2 * CASES))
 def test_an_offset_changes_no_slope(name, absorbed, seed):
     rng = np.random.default_rng([seed, MODELS.index((name, absorbed))])
-    if name == "chosen prior":
-        pytest.xfail("the evidence takes a term that is far from 0 to be aliased")
     data = rows(rng)
     far = data | {column: moved(data[column], rng) for column in rng.choice(list("yxzvt"), 3)}
     near, fit = fitted(name, absorbed, data), fitted(name, absorbed, far)

@@ -20,6 +20,7 @@ from lsqkit.design.levels import Levels, united
 from lsqkit.design.within import Absorption, WithinDesign, design_of
 from lsqkit.errors import DataError, OptionError, counted, listing
 from lsqkit.model import Model, Unbiased
+from lsqkit.model.notes import about_perfect
 from lsqkit.numerics.extended import ROUNDING
 from lsqkit.options.values import Auto
 from lsqkit.passes.dataset import Dataset
@@ -170,5 +171,4 @@ def _about_columns(model: Model, removal: Removal) -> Iterator[str]:
             yield f"The absorbed factors explain {names}, and so leave a coefficient of 0."
     elif model.df_resid.all():
         perfect = model.solution.residuals.norm <= 4 * ROUNDING * removal.whole[-len(model.outputs) :]
-        if names := listing(compress(model.outputs, perfect)):
-            yield f"The fit of {names} is perfect to rounding, so its standard errors and tests say little."
+        yield from about_perfect(model.outputs, perfect)

@@ -244,5 +244,5 @@ def _keys(encoder: Encoder, influence: Influence, direction: Floats, batch: Batc
         ties += np.cos(checksums(own.keys) + float(number))[own.codes]
     whitened = (influence.whiten(piece) / piece.relative_sd for _, piece in rows.pieces(len(direction)))
     projected = np.concatenate([np.einsum("ij,j->i", each, direction) for each in whitened])
-    keys[sample.places] = projected + 1e-8 * ties
+    keys[slice(None) if sample.kept is None else sample.kept] = projected + 1e-8 * ties
     return keys

@@ -52,6 +52,8 @@ class TermNames:
     """
 
     def __init__(self, names: Sequence[str]) -> None:
+        if not names:
+            raise FormulaError("This fit has no terms. The effects of absorbed factors are not terms.")
         self.places = {name: place for place, name in enumerate(names)}
         self._squeezed = {"(Intercept)": INTERCEPT} if INTERCEPT in self.places else {}
         self._squeezed |= {_in_order(squeezed(name)): name for name in names}

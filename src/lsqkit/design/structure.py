@@ -189,7 +189,7 @@ class Structure:
         return [part for part in data_nodes(node) if learner_of(part, self.kinds)]
 
 
-def _powers(node: Node) -> Iterator[tuple[Node, int]]:
+def powers_in(node: Node) -> Iterator[tuple[Node, int]]:
     """The base and the power of each of a variable's columns, as far as they are plain powers."""
     if node.is_call("poly") and basis_of(node).plain_powers:
         yield from ((node.children[0], k + 1) for k in range(len(basis_of(node).suffixes)))
@@ -211,7 +211,7 @@ def _ladders(terms: Sequence[CodedTerm]) -> dict[Node, list[tuple[int, int]]]:
     for index, term in enumerate(terms):
         variable = term.variables[0]
         if len(term.variables) == 1 and not term.sparse:
-            for column, (base, power) in enumerate(_powers(variable.node)):
+            for column, (base, power) in enumerate(powers_in(variable.node)):
                 if power == len(found.setdefault(base, [])) + 1:
                     found[base].append((index, column))
     return {base: rungs for base, rungs in found.items() if len(rungs) > 1}

@@ -13,8 +13,8 @@ from lsqkit.batch.keys import Codes, KeyIndex, Keys, combined_keys
 from lsqkit.design.expressions import Evaluator
 from lsqkit.design.formula import FormulaDesign
 from lsqkit.design.levels import Levels
-from lsqkit.design.powers import _powers as plain_powers
 from lsqkit.design.protocol import Columns, Design, Encoded
+from lsqkit.design.structure import powers_in
 from lsqkit.design.terms import Absorbed
 from lsqkit.numerics.extended import Extended, Floats, Mask
 from lsqkit.numerics.levels import LevelBasis
@@ -43,7 +43,7 @@ def powers_of(term: Absorbed) -> list[tuple[int, int]]:
 
     A power counts as one only if every lower power is a slope too, so that centring changes no span.
     """
-    found = [next(plain_powers(node), (node, 1)) for node in term.slopes]
+    found = [next(powers_in(node), (node, 1)) for node in term.slopes]
     return [
         (found.index((base, 1)), power) if all((base, k) in found for k in range(1, power)) else (place, 1)
         for place, (base, power) in enumerate(found)

@@ -67,8 +67,10 @@ def summed(dataset: Dataset, spec: Spec, folds: int = 1, shift: Floats | None = 
 
 
 def check_terms(encoder: Encoder, spec: Spec) -> None:
-    if not (encoder.columns.names or (encoder.absorbed_rank and "lasso" not in spec)):
+    if not (encoder.columns.names or encoder.absorbed_rank):
         raise FormulaError("The model has no terms and no intercept.")
+    if not encoder.columns.names and ("ridge" in spec or "lasso" in spec):
+        raise FormulaError("The model has no terms to penalise.")
     if spec["penalize_intercept"] and not encoder.columns.layout.intercept:
         raise OptionError("penalize_intercept= has no meaning in a model without an intercept.")
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lsqkit.errors import OptionError, SolveError
+from lsqkit.errors import OptionError, SolveError, listing
 from lsqkit.estimators import base
 from lsqkit.estimators.penalties import penalty_for
 from lsqkit.model import Oblique, Sandwich, Saved
@@ -19,12 +19,11 @@ from lsqkit.options.values import Auto
 from lsqkit.passes.dataset import Dataset
 from lsqkit.solvers.evidence import Maximum, maximised
 from lsqkit.solvers.normal_equations import solve
-from lsqkit.solvers.problem import Estimate, Problem, data_error, of_outputs
+from lsqkit.solvers.problem import Estimate, Problem, of_outputs
 from lsqkit.solvers.spectrum import graded_svd
 from lsqkit.spec import Spec
 
 _SAVED = ("prior_sd", "sd", "df", "log_evidence")
-_MOST_NOTES = 10
 _EDGES = {
     1: "The evidence for {} is greatest with no effect of the terms, so prior_sd is nearly 0.",
     -1: "The evidence for {} is greatest with no noise, so the fit passes through every row.",
@@ -95,15 +94,17 @@ def fit(dataset: Dataset, spec: Spec) -> Bayesian:
     factorization = estimates[0].factorization
     root, solution = factorization.cholesky.root, _joined(dataset, problem, estimates, maxima, sd)
     roots = [each.factorization.cholesky.whitener @ root.T for each in estimates]
-    named = zip(encoder.design.outputs, maxima, strict=True)
-    notes = tuple(_EDGES[each.edge].format(output) for output, each in named if each.edge)
+    outputs, edges = np.array(encoder.design.outputs), np.array([each.edge for each in maxima])
+    notes = tuple(
+        note.format(listing(outputs[edges == edge])) for edge, note in _EDGES.items() if edge in edges
+    )
     return Bayesian(
         encoder=encoder,
         spec=spec,
         row_counts=counts,
         solution=solution,
         rank=len(root),
-        notes=notes[:_MOST_NOTES],
+        notes=notes,
         moments=sums.moments,
         factorization=replace(
             factorization, cholesky=replace(factorization.cholesky, effects=root @ solution.working)
@@ -118,7 +119,7 @@ def fit(dataset: Dataset, spec: Spec) -> Bayesian:
 
 def _maxima(problem: Problem, scale: Floats, prior_sd: Floats | Auto, known_noise: bool) -> Iterator[Maximum]:
     moments, flat = problem.moments, int(scale[0] == 0)
-    cholesky = factorize(moments, data_error(moments, problem.working_columns))
+    cholesky = factorize(moments)
     scaled_effects = cholesky.effects.ldexp(-moments.exponent[moments.width :])
     floors = Residuals.left_by(moments, scaled_effects, scaled_effects).norm * (problem.n > cholesky.rank)
     values, effects = np.empty(0), cholesky.effects.hi[flat:]

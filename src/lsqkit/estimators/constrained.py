@@ -90,7 +90,8 @@ class Constrained(Unbiased):
     @classmethod
     def restored_fields(cls, saved: Saved) -> dict[str, Any]:
         own = {"replaced": saved.array("replaced", saved.p) > 0, "held": saved.array("held", saved.m) > 0}
-        return super().restored_fields(saved) | own | {"free": saved.array("free", saved.m)}
+        free = np.resize(np.array(saved.fields.get("free", saved.fields["rank"]), float), saved.m)
+        return super().restored_fields(saved) | own | {"free": free}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import compress
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from lsqkit.estimators import base
 from lsqkit.estimators.base import ERRORS, WEIGHTS, Estimator, Summed, summed_with
 from lsqkit.estimators.penalties import penalty_for
 from lsqkit.model import Model, Unbiased
+from lsqkit.model.notes import about_perfect
 from lsqkit.numerics.solution import Residuals
 from lsqkit.numerics.working_columns import Projection, working_moments
 from lsqkit.passes.dataset import Dataset
@@ -83,15 +83,13 @@ def _problem(encoder: Encoder, sums: Sums, spec: Spec) -> Problem:
 
 def _model(encoder: Encoder, sums: Sums, spec: Spec, estimate: Estimate) -> Ordinary:
     rank = estimate.factorization.cholesky.rank
-    perfect = listing(compress(encoder.design.outputs, estimate.perfect))
-    note = f"The fit of {perfect} is perfect to rounding, so its standard errors and tests say little."
     return Ordinary(
         encoder=encoder,
         spec=spec,
         row_counts=sums.row_counts,
         solution=estimate.solution,
         rank=rank,
-        notes=(note,) if perfect and sums.row_counts.n > rank else (),
+        notes=about_perfect(encoder.design.outputs, estimate.perfect & (sums.row_counts.n > rank)),
         moments=sums.moments,
         factorization=estimate.factorization,
     )

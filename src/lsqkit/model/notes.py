@@ -1,6 +1,7 @@
 """The sentences that a user should read about a fit."""
 
 from collections.abc import Iterable, Iterator
+from itertools import compress
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from lsqkit.errors import counted, listing
 from lsqkit.model.base import Model
 from lsqkit.model.covariance import Sandwich
 from lsqkit.model.unbiased import Unbiased
-from lsqkit.numerics.extended import Floats
+from lsqkit.numerics.extended import Floats, Mask
 from lsqkit.passes.row_counts import RowCounts
 from lsqkit.passes.row_options import RowOptions
 
@@ -119,6 +120,12 @@ def _errors(model: Unbiased) -> Iterator[str]:
         blind = model.covariance.blind(model.factorization.sensitivity).any(axis=1)
         if blind.any():
             yield about_blind(np.array(model.columns.names)[blind], model.encoder.row_options)
+
+
+def about_perfect(outputs: Iterable[str], perfect: Mask) -> tuple[str, ...]:
+    names = listing(compress(outputs, perfect))
+    note = f"The fit of {names} is perfect to rounding, so its standard errors and tests say little."
+    return (note,) if names else ()
 
 
 def about_blind(terms: Iterable[str], row_options: RowOptions) -> str:

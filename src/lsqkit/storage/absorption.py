@@ -51,7 +51,7 @@ def _factor(term: Absorbed, fields: dict[str, Any], width: int) -> AbsorbedFacto
     k = len(term.slopes)
     shapes = {"anchors": (count, k), "mix": (count, k, k + 1), "inverse": (count, k + 1)}
     anchors, mix, inverse = (unpacked(fields[name], shape) for name, shape in shapes.items())
-    powers = powers_of(term) if fields["centres_powers"] else [(d, 1) for d in range(k)]
+    powers = powers_of(term) if fields.get("centres_powers") else [(d, 1) for d in range(k)]
     basis = LevelBasis(anchors, mix, inverse, powers)
     return AbsorbedFactor(term, LabelIndex(keys), basis, _tables(fields["effects"], basis, width))
 
@@ -73,6 +73,6 @@ def within_design(design: FormulaDesign, levels: Levels, fields: dict[str, Any])
     numbers: dict[str, Any] = {name: int(fields[name]) for name in _COUNTS}
     numbers |= {name: np.array(fields[name], float).reshape(width) for name in _BY_COLUMN}
     total = np.array(fields["total"], float).reshape(m)
-    null = [_tables(own, factors[k].basis, 1) for k, own in enumerate(fields["null"])]
+    null = [_tables(own, factors[k].basis, 1) for k, own in enumerate(fields.get("null", ()))]
     absorption = Absorption(factors=factors, split=split, null=null, levels=levels, total=total, **numbers)
     return WithinDesign.of(design, absorption)

@@ -21,11 +21,6 @@ def migrated(old: dict[str, Any]) -> dict[str, Any]:
         new |= {"kind": "ridge", "wide": old["kind"] != "ridge", "moments": old.get("moments")}
     if old["kind"] == "lasso":
         new["ranked"] = len(old["terms"]) <= _MOST_RANKED
-    if old["kind"] == "constrained":
-        new["free"] = [old["rank"]] * len(old["held"])
-    if absorbed := old.get("absorbed"):
-        factors = [factor | {"centres_powers": False} for factor in absorbed["factors"]]
-        new["absorbed"] = absorbed | {"factors": factors, "null": []}
     if "root" in old:
         new["moments"] = _moments_of_root(old)
     return new
