@@ -176,3 +176,17 @@ def test_times_of_day_in_a_sheet(read):
     with xlsxwriter.Workbook("a.xlsx", {"default_date_format": "hh:mm"}) as book:
         book.add_worksheet().write_column(0, 0, ["t", dt.time(0, 0), dt.time(10, 30)])
     assert read("a.xlsx").values == {"t": ["0 seconds", "37800 seconds"]}
+
+
+def test_text_in_a_sheet_whose_point_may_group_thousands(read):
+    with pytest.raises(DataError, match=r"'1\.276' at row 2.*decimal="):
+        read(workbook(Data=[["x", "y"], [0.5, "1.276"], [1.5, "980"]]))
+    assert read("a.xlsx", decimal=",").values == {"x": [0.5, 1.5], "y": [1276, 980]}
+    assert read(workbook(Data=[["x", "y"], [1.276, "1.276"], [2.125, "0.5"]])).values["y"] == [1.276, 0.5]
+    assert read(workbook(Data=[["x"], [1.276], [2.125], ["NA"]])).values["x"] == [1.276, 2.125, None]
+
+
+def test_a_no_break_space_in_a_level_is_a_space(read, save):
+    path = save("g,y\nUS\xa0Steel,1\nUS Steel,2\n")
+    for role in "any", "key":
+        assert read(path, {"g": role}).values["g"] == ["US Steel"] * 2

@@ -35,7 +35,7 @@ def level_name(value: object) -> str:
 
 def meaning(name: str) -> Hashable:
     """What is left of a level once another program has written it in its own way. True is 1."""
-    name = unicodedata.normalize("NFC", name.strip().replace("\r\n", "\n"))
+    name = unicodedata.normalize("NFC", name.strip().replace("\r\n", "\n").replace("\xa0", " "))
     if ISO_TIME.fullmatch(name):
         with suppress(ValueError):
             moment = dt.datetime.fromisoformat(name)

@@ -138,6 +138,10 @@ def with_conventions(styles: dict[str, Style], head: Head, options: ReadOptions)
         style = replace(style, doubts_points=usual == ",", grouped=style.grouped or bool(options.decimal))
         if style.holds in ("text", "nothing"):
             return replace(style, bare_na_is_missing=_quotes_text(head, style.position))
+        # A sheet has no separator to go by, and its stored numbers do not show how its text is written.
+        cells = (row.cells[style.position] for row in head.sample)
+        if not (head.header.text or style.decimal) and any("." in cell for cell in cells):
+            return replace(style, doubts_points=True)
         # Between commas, a quoted 1,2 is as likely a list, which says nothing about other columns.
         if style.decimal is None and len(marks) == 1 and separator not in marks:
             # Another column's 1.1 may be a plot's name, so alone it cannot make thousands of 2,125.
@@ -317,7 +321,7 @@ class Cells:
             cells = cells.set(cells == "NA", None)
         cells = cells.str.strip_chars()
         absent = cells.str.to_lowercase().is_in(list(missing)) | cells.is_in(self.options.na_values or [""])
-        return cells.set(absent, None).str.replace_all("\r\n", "\n", literal=True).str.normalize("NFC")
+        return cells.set(absent, None).str.replace_many(["\r\n", "\xa0"], ["\n", " "]).str.normalize("NFC")
 
     def _keys(self) -> Labels:
         """Identifiers, too many to respell one by one. pandas writes 17 as 17.0 if any is missing."""

@@ -80,7 +80,7 @@ class _SheetBlock(Block):
 
     def records(self, tail: bool = False) -> Iterator[Record]:
         for line in list(self.held)[-SAMPLE_LINES if tail else 0 :]:
-            yield Record(line, [_spell(value, self.decimal) for value in self.held[line]])
+            yield Record(line, [_spell(value, self.decimal or ".") for value in self.held[line]])
 
     def before(self, line: int) -> Self:
         return replace(self, held={number: row for number, row in self.held.items() if number < line})
@@ -194,6 +194,7 @@ def _unformatted(path: Path, sheet: str) -> list[list[Any]]:
 
 
 def _spell(value: Any, decimal: str | None) -> str:
+    """Given a `decimal` mark, a stored 2.125 is written 2.1250, which can be read in only one way."""
     if isinstance(value, float):
         text = level_name(value)
         return re.sub(r"(\.\d{3})$", r"\g<1>0", text).replace(".", decimal) if decimal else text
