@@ -165,3 +165,12 @@ def test_minimum_norm_of_few_rows_updates_on_request(more, sparse, tmp_path):
     fit = lsqkit.load(tmp_path / "model.json").update(rows[7:], y[7:], weights=w[7:])
     centred = (X - np.average(X, axis=0, weights=w)) * np.sqrt(w)[:, None]
     close(fit.coef[1:], np.linalg.pinv(centred, 1e-12) @ (y * np.sqrt(w)), 1e-11)
+
+
+@pytest.mark.parametrize("absorbed", ["", "| g"])
+def test_nanosecond_times_that_differ_a_little_are_not_aliased(absorbed):
+    start = 17 * 10**17 + pl.int_range(120) * 10**9 + pl.col("id")
+    data = DATA.with_columns(start=start, end=start + pl.col("c"), again=start + 7)
+    fit = lsqkit.fit(f"y ~ start + end + again {absorbed}", data)
+    near = lsqkit.fit(f"y ~ I(start - 1.7e18) + c {absorbed}", data)
+    close(fit.coef[-2:], [near.coef[-1], np.nan], 1e-6)

@@ -118,13 +118,16 @@ def _from_sums(encoder: Encoder, sums: Sums, spec: Spec, *, dataset: Dataset | N
     problem = Restricted(moments, columns, dataset.total if dataset else None)
     basis = Basis.of_equalities(restrictions, moments.norms[: moments.width])
     if basis.fixed.any():
-        new, n = problem.substituted(basis), sums.row_counts.n
-        rows = dataset and new.revisit and _Substituted(encoder, dataset.passes, revisit=new.revisit)
-        estimate = ordinary.unpenalised(Problem(new.moments, new.columns, n), sums.row_counts, rows)
-        solution, factorization = problem.restored(new, estimate)
+        solution, factorization = _under_equalities(problem, basis, encoder, sums, dataset)
+        if dataset and (~factorization.cholesky.kept & ~basis.fixed).any():
+            # Only the columns as they were stored can be checked row by row.
+            free = ordinary.from_sums(encoder, sums, spec, dataset=dataset).factorization
+            problem = replace(problem, columns=free.working_columns)
+            keep = ~basis.fixed & free.cholesky.kept.all()
+            solution, factorization = _under_equalities(problem, basis, encoder, sums, dataset, keep)
     else:
-        free = ordinary.from_sums(encoder, sums, spec, dataset=dataset)
-        solution, factorization = free.solution, free.factorization
+        plain = ordinary.from_sums(encoder, sums, spec, dataset=dataset)
+        solution, factorization = plain.solution, plain.factorization
 
     active = np.zeros((len(restrictions.labels), moments.outputs), bool)
     if (outputs := _not_inside(restrictions, solution)).size:
@@ -147,6 +150,20 @@ def _from_sums(encoder: Encoder, sums: Sums, spec: Spec, *, dataset: Dataset | N
             [_free_terms(restrictions, each, factorization, basis.fixed) for each in active.T], float
         ),
     )
+
+
+def _under_equalities(
+    problem: Restricted,
+    basis: Basis,
+    encoder: Encoder,
+    sums: Sums,
+    dataset: Dataset | None,
+    keep: Mask | None = None,
+) -> tuple[Solution, Factorization]:
+    new = problem.substituted(basis)
+    rows = dataset and new.revisit and _Substituted(encoder, dataset.passes, revisit=new.revisit)
+    substituted = Problem(new.moments, new.columns, sums.row_counts.n, keep=keep)
+    return problem.restored(new, ordinary.unpenalised(substituted, sums.row_counts, rows))
 
 
 def _free_terms(

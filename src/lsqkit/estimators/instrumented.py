@@ -38,6 +38,8 @@ from lsqkit.spec import Spec
 
 # Staiger and Stock's rule of thumb for the first stage's F.
 _WEAK = 10
+# From this condition number on, the second stage may lose a term in the rounding of its sums.
+_STIFF = 1e12
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,7 +116,7 @@ def fit(dataset: Dataset, spec: Spec) -> Instrumented:
         # A check of each row has kept columns that their rounding in norm would alias.
         error = np.where(cholesky.kept, 0.0, cholesky.tolerance)
     stages = Stages(estimate, error, exogenous, len(columns.names) - exogenous)
-    if restored and stages.unidentified().any():
+    if (restored or estimate.factorization.condition > _STIFF) and stages.unidentified().any():
         raise SolveError(
             "The weights or the rows' sizes differ too much for the instruments to tell the terms apart."
         )

@@ -26,6 +26,8 @@ _TYPICAL = 0.6
 # A column or a weight this far above the typical can hide a difference.
 _OUTSIZED = 30.0
 _MARGIN = 4.0
+# Whole numbers whose rounding would be above this are large enough to be taken as exact.
+_COARSE = 1e-3
 
 
 def _magnitudes(rows: Rows, positions: Indices) -> Floats:
@@ -44,8 +46,9 @@ def _magnitudes(rows: Rows, positions: Indices) -> Floats:
 class Survey:
     """The sizes of some columns' values, and of the rows' weights.
 
-    `sampled` has three rows, estimated from a sample: the non-zeros, those times log₂ of a typical one, and
-    the values that are not whole. `smallest` is the least non-zero size, where a column is dense.
+    `sampled` has four rows, estimated from a sample: the non-zeros, those times log₂ of a typical one, the
+    values that are not whole, and the integers that float64 cannot hold. `smallest` is the least non-zero
+    size, where a column is dense.
     """
 
     sampled: Floats
@@ -56,15 +59,16 @@ class Survey:
 
     @staticmethod
     def of(positions: Indices, rows: Rows) -> "Survey":
-        sizes = _magnitudes(rows.take(slice(None, None, rows.size // _SAMPLE_ROWS + 1)), positions)
+        sample = rows.take(slice(None, None, rows.size // _SAMPLE_ROWS + 1))
+        sizes, is_dense = _magnitudes(sample, positions), positions < rows.leading
         count = np.count_nonzero(sizes, axis=0)
         place = len(sizes) - np.ceil((1 - _TYPICAL) * count).astype(int).clip(1)
-        typical = np.sort(sizes, axis=0)[place, np.arange(len(positions))]
-        sampled = np.array(
-            [count, count * np.log2(np.where(count, typical, 1.0)), (sizes % 1 > 0).sum(axis=0)]
-        )
+        logs = count * np.log2(np.where(count, np.sort(sizes, axis=0)[place, np.arange(len(positions))], 1.0))
+        sampled = np.array([count, logs, (sizes % 1 > 0).sum(axis=0), 0 * count])
+        lows = (column.low for column in replace(sample, sparse=None).columns(positions[is_dense]))
+        sampled[3, is_dense] = [np.count_nonzero(low) * (not (low % 1).any()) for low in lows]
 
-        is_dense, smallest = positions < rows.leading, np.full(len(positions), np.inf)
+        smallest = np.full(len(positions), np.inf)
         dense = _magnitudes(replace(rows, sparse=None), positions[is_dense])
         smallest[is_dense] = dense.min(axis=0, where=dense > 0, initial=np.inf)
         weights = np.ones(rows.size) if rows.weights is None else rows.weights
@@ -83,7 +87,7 @@ class Survey:
 
     @property
     def typical(self) -> Floats:
-        count, logs, _ = self.sampled
+        count, logs = self.sampled[:2]
         return np.where(count > 0, np.exp2(logs / count.clip(1)), np.inf)
 
     def may_hide(self, norms: Floats) -> Mask:
@@ -94,8 +98,9 @@ class Survey:
     def closer_rounding(self, rounding: Floats, constant: Mask) -> Floats:
         """Large whole numbers have no rounding. A constant is stored as one value, so it may vary less."""
         typical, whole = self.typical, self.sampled[2] == 0
-        exact_below = np.where(rounding == FLOAT32_ROUNDING, 2.0**24, np.where(constant, 2.0**64, 2.0**53))
-        exact = whole & (typical < exact_below) & (rounding * typical.clip(max=2.0**64) > 1e-3)
+        exact_below = np.where(constant | (self.sampled[3] > 0), 2.0**64, 2.0**53)
+        exact_below[rounding == FLOAT32_ROUNDING] = 2.0**24
+        exact = whole & (typical < exact_below) & (rounding * typical.clip(max=2.0**64) > _COARSE)
         return np.where(exact, 0.0, np.where(constant, rounding / 2, rounding))
 
 
@@ -141,7 +146,9 @@ def rechecked(
         sound = dataset.sound_columns()[layout.positions - 1] if dataset.sound_columns else kept
         return replace(problem, keep=sound) if (sound & ~kept).any() else None
     related = (factorization.relations.hi != 0) & (layout.positions > 0)[:, None]
-    columns = np.flatnonzero(related.any(axis=1))
+    # A column that comes back must not be lost again in the rounding of another that is far from 0.
+    is_far = layout.rounding * np.abs(problem.working_columns.shift[layout.positions]) > _COARSE
+    columns = np.flatnonzero(related.any(axis=1) | is_far)
     positions = layout.positions[columns]
     survey = dataset.total(partial(Survey.of, positions), "Checking the rank")
 
