@@ -39,12 +39,6 @@ def variant(request):
     _kernel.use(_kernel.variants()[0])
 
 
-def pytest_collection_modifyitems(items):
-    for item in items:
-        if item.name in {f"test_aliased_terms_and_lone_rows[options{k}]" for k in (1, 3)}:
-            item.add_marker(pytest.mark.xfail(reason="fit_by does not yet null errors that are blind"))
-
-
 @pytest.fixture
 def force(monkeypatch):
     """Once called, every fit runs the plan that it would have run, with these fields changed."""

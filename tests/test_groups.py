@@ -3,6 +3,8 @@
 import datetime as dt
 import json
 import pickle
+import subprocess
+import sys
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 
@@ -301,3 +303,90 @@ def test_a_key_keeps_its_name_beside_a_result_of_that_name():
 @pytest.mark.parametrize("formula", ["y ~ c + I(c^2) + I(c^3) + I(c^4)", "y ~ twice + c + I(c^2)"])
 def test_aliased_powers(formula):
     check(formula, table().with_columns(twice=2 * pl.col("c")), rtol=1e-10)
+
+
+def without(data, **levels):
+    return data.filter(
+        ~pl.all_horizontal(pl.col(name) == level for name, level in {"k": "r", **levels}.items())
+    )
+
+
+@pytest.mark.parametrize("options", [{}, {"se": "hc1"}, {"ridge": 1.0}])
+@pytest.mark.parametrize(
+    ("formula", "absent", "null"),
+    [
+        ("y ~ x + g", {"g": "a"}, ["Intercept", "g[b]", "g[c]"]),
+        ("y ~ x * h + z", {"h": "p"}, ["Intercept", "x", "h[q]", "x:h[q]"]),
+        ("y ~ x + C(g, ref='b') + h", {"g": "b"}, ["Intercept", "C(g)[a]", "C(g)[c]"]),
+        ("y ~ 0 + h + x + g", {"g": "a"}, ["h[p]", "h[q]", "g[b]", "g[c]"]),
+        ("y ~ g * h", {"g": "a", "h": "q"}, ["h[q]", "g[b]:h[q]", "g[c]:h[q]"]),
+        ("y ~ g * h", {"g": "b", "h": "p"}, ["g[b]", "g[b]:h[q]"]),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:Extrapolating")
+def test_a_term_is_null_where_its_baseline_has_no_rows(formula, absent, null, options, tmp_path):
+    data = without(table(rows=300), **absent)
+    lsqkit.fit_by(formula, data, "k", **options).save(tmp_path / "fits.json")
+    fits, rows = lsqkit.load(tmp_path / "fits.json"), data.filter(k="r")
+    fits["r"].save(tmp_path / "fit.json")
+    for found in fits.coefficients().filter(k="r"), lsqkit.load(tmp_path / "fit.json").coefficients():
+        assert found.filter(pl.col("estimate").is_nan())["term"].to_list() == null
+        assert not found.filter(pl.col("term").is_in(null))["std_error"].is_finite().any()
+    assert fits.coefficients().filter(pl.col("k") != "r")["estimate"].is_finite().all()
+    assert noted(fits, "1 with no row at a baseline") and noted(fits["r"], "baseline", null[-1])
+    if "ridge" not in options:
+        close(fits.predict(rows), lsqkit.fit(formula.replace(", ref='b'", ""), rows).predict(rows))
+
+
+def test_a_group_without_a_baseline_still_compares_its_own_levels():
+    data = without(table(), g="a")
+    own, alone = lsqkit.fit_by("y ~ x + g", data, "k")["r"], lsqkit.fit("y ~ x + g", data.filter(k="r"))
+    close(own.test("g[c] = g[b]")["f"], alone.test("g[c] = 0")["f"])
+    with pytest.raises(OptionError):
+        own.test("g[b] = 0")
+
+
+@pytest.mark.parametrize("dtype", [pl.Datetime("ns"), pl.Duration("ns")])
+@pytest.mark.parametrize("by", [["key"], ["h", "key"]])
+def test_keys_that_differ_by_nanoseconds(dtype, by):
+    data = table().with_columns(key=(1_700_000_000 * 10**9 + 500 * (pl.int_range(120) % 3)).cast(dtype))
+    fits, expected = lsqkit.fit_by("y ~ 1", data, by), data.group_by(by).agg(pl.col("y").mean()).sort(by)
+    assert_frame_equal(fits.coefficients().select(*by, y="estimate"), expected)
+    close([fits[key].coef[0] for key in fits], expected["y"])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces a cap on memory")
+def test_too_little_memory_is_a_limit():
+    script = """if True:
+        import resource, numpy as np, lsqkit
+        rows = np.arange(100_000)
+        resource.setrlimit(resource.RLIMIT_DATA, (3_500_000_000,) * 2)
+        try:
+            lsqkit.fit_by("y ~ C(g)", {"y": np.cos(rows), "g": rows % 250, "k": rows // 5}, "k")
+        except lsqkit.LimitError as error:
+            print(error)
+    """
+    printed = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=True
+    ).stdout
+    assert "memory for so many groups, each with 250 columns" in printed
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        lambda lazy: lazy.group_by("id", "k").agg(pl.col("x", "y").mean()),
+        lambda lazy: lazy.unique("id").with_columns(pl.col("x") + 1),
+        lambda lazy: lazy.head(2).group_by("id", "k").agg(pl.col("x", "y").mean()),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::lsqkit.LsqkitWarning")
+def test_results_by_row_refuse_a_query_that_promises_no_order(query):
+    lazy = query(table(rows=3000).with_columns(id=pl.int_range(3000) // 2).lazy())
+    fit, fits = lsqkit.fit("y ~ x", table()), lsqkit.fit_by("y ~ x", table(), "k")
+    by_row = [fit.predict, fit.residuals, fit.intervals, fit.diagnostics, fits.predict, fits.residuals]
+    for ask in *by_row, lambda rows: lsqkit.rolling("y ~ x", rows, 5, time="id", by="k"):
+        with pytest.raises(OptionError, match="no order: collect it"):
+            ask(lazy)
+        assert len(ask(lazy.sort("id", "k"))) == len(lazy.collect())
+    close(fit.score(lazy)["rmse"], fit.score(lazy.collect())["rmse"])

@@ -33,6 +33,7 @@ SETTINGS = [
         "subset": "z > -1.2",
         "time": "year",
         "unit": "firm",
+        "step": 1,
         "cluster": "firm",
         "lags": 2,
         "noise_cov": [[2.5]],

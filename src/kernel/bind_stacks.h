@@ -27,15 +27,24 @@ Stack stack_of(nb::handle stack) {
     auto flag = [&](const char* name) { return nb::cast<bool>(stack.attr(name)); };
     auto number = [&](const char* name) { return nb::cast<double>(stack.attr(name)); };
     auto numbers = [&](const char* name) { return values_of<double>(stack.attr(name)); };
-    return {count("size"),        count("full_rows"),
-            count("terms"),       count("outputs"),
-            flag("intercept"),    flag("shifted"),
-            numbers("rounding"),  numbers("typical"),
-            number("resolution"), number("slack"),
-            numbers("ridges"),    flag("penalize_intercept"),
-            flag("standardize"),  matrix_of(stack.attr("to_user")),
+    return {count("size"),
+            count("full_rows"),
+            count("terms"),
+            count("outputs"),
+            flag("intercept"),
+            flag("shifted"),
+            numbers("rounding"),
+            numbers("typical"),
+            number("resolution"),
+            number("slack"),
+            numbers("ridges"),
+            flag("penalize_intercept"),
+            flag("standardize"),
+            matrix_of(stack.attr("to_user")),
             matrix_of(stack.attr("origin")),
-            count("copies"),      values_of<bool>(stack.attr("stop"))};
+            count("copies"),
+            count("counter"),
+            values_of<bool>(stack.attr("stop"))};
 }
 
 // `columns` keeps the table's columns for as long as they are needed.
@@ -58,11 +67,15 @@ StackFits fits_of(const nb::dict& wanted, const StackRows& targets) {
         const Input m = matrix_of(wanted.contains(name) ? nb::object(wanted[name]) : nb::none());
         return Output{const_cast<double*>(m.hi), const_cast<double*>(m.lo), m.row_stride, m.column_stride};
     };
-    return {named("coef"),        named("unit_error"), named("effects"),  named("residual"),
-            named("explained"),   named("rank"),       named("df"),       named("size"),
-            named("condition"),   named("outsized"),   named("root"),     named("sensitivity"),
-            targets,              named("squares"),    named("fitted"),   named("whitened"),
-            named("leverage")};
+    return {named("coef"),        named("unit_error"),
+            named("effects"),     named("residual"),
+            named("explained"),   named("rank"),
+            named("df"),          named("size"),
+            named("condition"),   named("outsized"),
+            named("decay"),       named("root"),
+            named("sensitivity"), targets,
+            named("squares"),     named("fitted"),
+            named("whitened"),    named("leverage")};
 }
 
 // Calls a function of the kernel without the GIL, once its arguments are ready.
@@ -78,6 +91,12 @@ void bind_stacks(nb::module_& m) {
     m.def("sort_by_code", [](Flat<const std::int32_t> codes, Flat<Index> bounds, Flat<Index> order) {
         released(kernel->stacks.sort_by_code, codes.data(), codes.size(), bounds.size() - 1, bounds.data(),
                  order.data());
+    });
+
+    m.def("range_by_code", [](nb::list blocks, Flat<const std::int32_t> codes, Flat<double> ends) {
+        const auto columns = columns_of(blocks, codes.size());
+        const Table table{columns.data(), Index(codes.size()), Index(columns.size())};
+        released(kernel->stacks.range_by_code, table, codes.data(), ends.shape(1), ends.data());
     });
 
     m.def("sum_groups", [](nb::handle stack, nb::handle groups, Flat<double> records) {

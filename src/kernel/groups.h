@@ -14,6 +14,19 @@ void sort_by_code(const std::int32_t* codes, Index rows, Index count, Index* bou
     for (Index row = rows; row--;) order[--bounds[codes[row]]] = row;
 }
 
+// For each column and code, `ends` has the greatest of the negatives and then of the values themselves.
+void range_by_code(const Table& table, const std::int32_t* codes, Index count, double* ends) {
+    for (Index j = 0; j < table.width; ++j) {
+        const Column column = table.columns[j];
+        for (Index i = 0; i < table.rows; ++i) {
+            const double value = column.hi[i * column.stride];
+            double* own = ends + 2 * (j * count + codes[i]);
+            own[0] = own[0] > -value ? own[0] : -value;
+            own[1] = own[1] > value ? own[1] : value;
+        }
+    }
+}
+
 // The sums and shifts of one problem in each lane.
 struct LaneSums {
     const Triangle triangle;

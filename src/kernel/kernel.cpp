@@ -22,7 +22,8 @@ bool rounds_as_written() {
            two_sum(above, tiny * tiny).lo != 0;
 }
 
-const StackKernel stacks = {sort_by_code, sum_groups, add_records, solve_records, solve_windows};
+const StackKernel stacks = {sort_by_code, range_by_code, sum_groups,
+                            add_records,  solve_records, solve_windows};
 
 }  // namespace
 

@@ -86,6 +86,8 @@ INLINE Index row_at(const StackRows& rows, Index place) { return rows.order ? ro
 // What is left of a weight of 1 at a later time.
 INLINE Vector faded(Cell then, Cell now) {
     const Vector change = lesser(plus(then, negated(now)).hi, splat(0));
+    // Evenly spaced rows fade alike in every lane.
+    if (!any_nonzero(change - splat(lane_of(change, 0)))) return splat(::exp2(lane_of(change, 0)));
     return lanewise([&](Index lane) { return ::exp2(lane_of(change, lane)); });
 }
 

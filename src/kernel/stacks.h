@@ -15,9 +15,10 @@ struct Stack {
     const double* ridges;    // one for each output, or null
     bool penalize_intercept, standardize;
     // Each of these may have a null `hi`. A ridge penalises the user's coefficients, to_user · coef + origin.
-    Input to_user;  // an upper triangle
-    Input origin;   // terms × outputs: the coefficients whose fit was subtracted from the outputs
-    Index copies;   // if the terms are not the user's columns, how much later in Z those are
+    Input to_user;              // an upper triangle
+    Input origin;               // terms × outputs: the coefficients whose fit was subtracted from the outputs
+    Index copies;               // if the terms are not the user's columns, how much later in Z those are
+    Index counter;              // the column of Z whose square, times a row's weight, is the row's count
     const volatile bool* stop;  // another thread sets it to end the work early
 };
 
@@ -47,6 +48,7 @@ struct StackFits {
     Output size;       // of the terms that cancel in a residual
     Output condition;  // not finite if the sums left the range of float64
     Output outsized;   // the greatest size, over `typical`, of a term that varies and yet is aliased
+    Output decay;      // for each problem: the rows' total decay, and the total of its square
     // For each pair of terms, with low parts:
     Output root, sensitivity;  // R, and the matrix that turns effects into the user's coefficients
 
@@ -61,6 +63,7 @@ struct StackFits {
 // A record holds a problem's sums. Problem i has the one at places[i].
 struct StackKernel {
     void (*sort_by_code)(const std::int32_t* codes, Index rows, Index count, Index* bounds, Index* order);
+    void (*range_by_code)(const Table&, const std::int32_t* codes, Index count, double* ends);
     void (*sum_groups)(const Stack&, const StackRows&, double* records);
     void (*add_records)(const Stack&, const double* more, const Index* places, Index count, double* records);
     void (*solve_records)(const Stack&, const double* records, const Index* places, Index count,

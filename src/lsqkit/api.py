@@ -56,6 +56,6 @@ def _restored(content: dict[str, Any]) -> "Model | GroupModel":
 
     if content["kind"] != "groups":
         return fields.model_of(content)
-    from lsqkit.many import saving
+    from lsqkit.many import group_model
 
-    return saving.model_of(content)
+    return group_model.model_of(content)

@@ -33,6 +33,7 @@ FORMULAS = [
     ("y ~ x + z + g", {"lasso": "auto", "cluster": "id"}),
     ("y ~ x + z + g", {"ridge": 2.0, "bounds": (0, None)}),
     ("y ~ x + z", {"by": "g", "se": "hc1"}),
+    ("y ~ x + z", {"by": "g", "weights": "w"}),
 ]
 WIDE = [
     {"ridge": 1.0},

@@ -16,8 +16,7 @@ import numpy as np
 from lsqkit import _kernel
 from lsqkit.batch import Batch, LabelIndex, Labels
 from lsqkit.batch.keys import Codes, KeyIndex, combined_keys, example_rows, in_use, joint_codes, key_columns
-from lsqkit.covariance.sandwich import NOISE as NOISE
-from lsqkit.covariance.sandwich import Meat, triangular_root
+from lsqkit.covariance.sandwich import Meat, PerFit, over, triangular_root
 from lsqkit.design.within import WithinDesign
 from lsqkit.errors import OptionError, listing
 from lsqkit.model import Regression
@@ -28,28 +27,21 @@ from lsqkit.numerics.rows import Rows
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.row_options import RowOptions
 
-_FEW_CLUSTERS = 30
+FEW_CLUSTERS = 30
 
 
 def meat(regression: Regression, dataset: Dataset) -> Meat:
     scores, leverages, ways = cluster_scores(dataset, regression.influence)
     counts = [int(np.count_nonzero(np.bincount(codes))) for codes in ways]
-    clusters, n, design = min(counts), regression.n, dataset.encoder.design
-    if clusters < 2:
+    if min(counts) < 2:
         raise OptionError("cluster= needs at least 2 clusters, but the rows used have 1.")
+    design = dataset.encoder.design
     nested = (
         design.absorption.rank - design.absorption.clustered_rank if isinstance(design, WithinDesign) else 0
     )
-    sizes = listing(f"{count:,}" for count in counts)
-    few = f"There are few clusters ({clusters}), so the clustered errors may be too small."
-    one_way = Meat(
-        products=scores.mT @ scores,
-        correction=clusters / (clusters - 1) * (n - 1) / (regression.df_resid + nested or np.nan),
-        df=clusters - 1,
-        label=f"clustered errors{dataset.encoder.row_options.origin('cluster')} ({sizes} clusters)",
-        notes=(few,) if clusters < _FEW_CLUSTERS else (),
+    one_way = replace(
+        described(scores.mT @ scores, regression, dataset.encoder.row_options, counts, nested),
         roots=lambda: [Extended(triangular_root(each)) for each in scores],
-        most_restrictions=clusters - 1,
         groups=len(leverages),
         leverage=leverages.max(),
     )
@@ -64,6 +56,32 @@ def meat(regression: Regression, dataset: Dataset) -> Meat:
                 total += (-1) ** (size + 1) * (sums.T @ sums)
     leverage = sum(level_totals(leverages, codes, codes.max() + 1).max() for codes in ways)
     return replace(one_way, products=products, roots=None, most_restrictions=sum(counts), leverage=leverage)
+
+
+def described(
+    products: Floats, regression: Regression, row_options: RowOptions, counts: list[int], nested: int = 0
+) -> Meat:
+    """For so many clusters in each way. K leaves out the `nested` absorbed effects."""
+    clusters, sizes = min(counts), listing(f"{count:,}" for count in counts)
+    correction, df = scaling(regression.n, regression.df_resid + nested, clusters)
+    return Meat(
+        products=products,
+        correction=float(correction),
+        df=df,
+        label=f"clustered errors{row_options.origin('cluster')} ({sizes} clusters)",
+        notes=(about_few(clusters),) if clusters < FEW_CLUSTERS else (),
+        most_restrictions=df,
+    )
+
+
+def scaling(n: PerFit, df_resid: PerFit, clusters: PerFit) -> tuple[PerFit, PerFit]:
+    """The correction, and the degrees of freedom of t, which also bound the meat's rank."""
+    return over(clusters, clusters - 1) * over(n - 1, df_resid), clusters - 1
+
+
+def about_few(least: int, most: int = 0) -> str:
+    count = f"{least} to {most}" if most > least else least
+    return f"There are few clusters ({count}), so the clustered errors may be too small."
 
 
 def cluster_scores(dataset: Dataset, influence: Influence) -> tuple[Floats, Floats, list[Codes]]:

@@ -26,7 +26,7 @@ from lsqkit import limits
 from lsqkit.absorbed.removal import Absorber
 from lsqkit.batch import Batch, Labels
 from lsqkit.batch.keys import checksums
-from lsqkit.covariance.sandwich import Meat, MeatMethod, sandwich_of
+from lsqkit.covariance.sandwich import Meat, MeatMethod, PerFit, sandwich_of
 from lsqkit.design.levels import Levels
 from lsqkit.design.within import Absorption, WithinDesign
 from lsqkit.model import Regression, Sandwich
@@ -45,6 +45,7 @@ _MOST_COLUMNS = 128
 # standard errors from the limit.
 _DRAWS, _MOST_ROUNDS, _SURE = 32, 8, 3
 _SEEDS = "seeds="
+HARMLESS_LOSS = 1 - LEAST_SHARE
 # One absorbed factor adds at most 1/2 to the loss of clusters in one way, as q sums to 0 in each level.
 # Several can add more, which shows in a variance far below the classical one.
 _ABSORBED_LOSS, _FAR_BELOW = 0.5, 0.25
@@ -68,7 +69,7 @@ def _expected(probing: "_Probing", dataset: Dataset) -> Floats | None:
     meat, regression = probing.meat, probing.regression
     if meat.leverage is None:
         return _by_noise(probing, dataset)
-    absorbs, harmless = isinstance(dataset.encoder.design, WithinDesign), 1 - LEAST_SHARE
+    absorbs, harmless = isinstance(dataset.encoder.design, WithinDesign), HARMLESS_LOSS
     if absorbs and meat.leverage:
         harmless -= _ABSORBED_LOSS
         observed = meat.correction * regression.df_resid * meat.products.mean(axis=0)
@@ -86,8 +87,12 @@ def _expected(probing: "_Probing", dataset: Dataset) -> Floats | None:
     )
     loss = np.sum([probing.summed(each, dataset) for each in probes], axis=0)
     if not absorbs:
-        return np.asarray(meat.correction * (np.eye(rank) - loss))
+        return expected_after(loss, meat.correction)
     return None if np.linalg.eigvalsh(loss)[-1] < harmless else _by_noise(probing, dataset)
+
+
+def expected_after(loss: Floats, correction: PerFit) -> Floats:
+    return np.asarray(correction * (np.eye(loss.shape[-1]) - loss))
 
 
 @dataclass(frozen=True)

@@ -5,14 +5,14 @@
 for the scores s and the leverages h. HC1 is HC0 times n / df_resid.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from operator import add
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lsqkit.covariance.sandwich import Meat
+from lsqkit.covariance.sandwich import Meat, PerFit, over
 from lsqkit.model import Regression
 from lsqkit.numerics.cholesky import factorize
 from lsqkit.numerics.extended import Extended, Floats
@@ -21,6 +21,7 @@ from lsqkit.numerics.influence import Influence
 from lsqkit.numerics.moments import design_moments
 from lsqkit.numerics.rows import Rows
 from lsqkit.passes.dataset import Dataset
+from lsqkit.passes.row_options import RowOptions
 
 POWERS = {"hc0": 0, "hc1": 0, "hc2": 1, "hc3": 2}
 # What is left of a score that is exactly 0, beside the norm of them all, over the error of the moments.
@@ -28,23 +29,40 @@ NOISE = 1e3
 
 
 def meat(regression: Regression, dataset: Dataset) -> Meat:
-    se, df, influence = regression.spec["se"], regression.df_resid, regression.influence
-    total = dataset.total(partial(_summed, influence, POWERS[se]), "Robust errors")
-    undefined = (
-        f"A row has leverage 1 (it alone determines a coefficient), so the {se} errors are NaN. "
-        'se="hc1" does not divide by 1 − h.'
+    influence, power = regression.influence, POWERS[regression.spec["se"]]
+    total = dataset.total(partial(_summed, influence, power), "Robust errors")
+    return replace(
+        described(total.products, regression, dataset.encoder.row_options),
+        roots=partial(_precise_roots, dataset, influence, power),
+        # Dividing by 1 − h makes up for all that the leverages take.
+        leverage=0.0 if power else total.leverage,
     )
+
+
+def described(products: Floats, regression: Regression, row_options: RowOptions) -> Meat:
+    se, df_resid = regression.spec["se"], regression.df_resid
+    correction, df = scaling(se, regression.n, df_resid, row_options)
     return Meat(
-        products=total.products,
-        correction=regression.n / df if se == "hc1" and df else 1.0,
-        df=df if dataset.encoder.row_options.sigma is None else np.inf,
+        products=products,
+        correction=float(correction),
+        df=float(df),
         label=f"robust {se.upper()} errors",
-        notes=(undefined,) if df and np.isnan(total.products).any() else (),
-        roots=partial(_precise_roots, dataset, influence, POWERS[se]),
+        notes=(about_undefined(se),) if df_resid and np.isnan(products).any() else (),
         noise=NOISE * regression.factorization.error,
         groups=0,
-        # Dividing by 1 − h makes up for all that the leverages take.
-        leverage=0.0 if POWERS[se] else total.leverage,
+    )
+
+
+def scaling(se: str, n: PerFit, df_resid: PerFit, row_options: RowOptions) -> tuple[PerFit, PerFit]:
+    """The correction, and the degrees of freedom of t."""
+    df = df_resid if row_options.sigma is None else df_resid + np.inf
+    return over(n, df_resid) if se == "hc1" else 1.0, df
+
+
+def about_undefined(se: str) -> str:
+    return (
+        f"A row has leverage 1 (it alone determines a coefficient), so the {se} errors are NaN. "
+        'se="hc1" does not divide by 1 − h.'
     )
 
 
@@ -76,13 +94,17 @@ def _summed(influence: Influence, power: int, rows: Rows) -> _Total:
 
 
 def _factors(influence: Influence, power: int, rows: Rows, whitened: Floats, residuals: Floats) -> Floats:
-    """(n, m): w e √(copies / (1 − h)^power), and NaN if that divides by 0."""
+    remainder = influence.whiten.leverage(rows, whitened)[1] if power else None
+    if remainder is not None and (close := np.flatnonzero(remainder < NEAR_ONE)).size:
+        residuals[close] = influence.residuals(rows.take(close))
+    return score_factors(rows, residuals, remainder, power)
+
+
+def score_factors(rows: Rows, residuals: Floats, remainder: Floats | None, power: int) -> Floats:
+    """(n, m): w e √(copies / (1 − h)^power) in place of the residuals e, and NaN if that divides by 0."""
     factors = residuals
-    if power:
-        remainder = influence.whiten.leverage(rows, whitened)[1]
-        if (close := np.flatnonzero(remainder < NEAR_ONE)).size:
-            factors[close] = influence.residuals(rows.take(close))
-            remainder[remainder <= 0] = np.nan
+    if remainder is not None:
+        remainder[remainder <= 0] = np.nan
         factors /= (remainder if power == 2 else np.sqrt(remainder))[:, None]
     if rows.precision is not None:
         factors *= rows.precision[:, None]

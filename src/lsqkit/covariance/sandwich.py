@@ -6,8 +6,8 @@ c corrects for small samples. The sum is the meat. In orthonormal coordinates th
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TypeAlias
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -16,8 +16,8 @@ from lsqkit.numerics.extended import Extended, Floats
 from lsqkit.numerics.factorization import Factorization
 from lsqkit.passes.dataset import Dataset
 
-# What is left of a score that is 0, over its usual size of 1/√n, where scores are summed in float64.
-NOISE = 1e-10
+# A number for one fit, or an array of them for the groups of `fit_by`.
+PerFit: TypeAlias = Any
 # Products whose eigenvalues are within this ratio leave 10 digits in every variance.
 _SAFE_TO_SQUARE = 1e-6
 # Eigenvalues this far below 0, beside the largest, are more than rounding.
@@ -32,7 +32,7 @@ class Meat:
 
     roots              finds F with F'F = products for each output, where forming the products lost digits.
                        A meat without it may be indefinite.
-    noise              the size of a root's entries that may be rounding alone, if that is not NOISE / √n
+    noise              the size of a root's entries that may be rounding alone, if that is not `summed_noise`
     most_restrictions  the greatest rank that the meat can have
     groups             how many sums of scores were held for each output, or 0 if each score was only squared
     leverage           a bound on Σⱼ |Kᵢⱼ| hⱼ for every row i, where h is the leverage of the terms. Give it
@@ -72,17 +72,36 @@ def sandwich_of(meat: Meat, regression: Regression) -> Sandwich:
         values, vectors = np.linalg.eigh(products)
         roots = list(map(Extended, np.sqrt(values.clip(0))[:, :, None] * vectors.mT))
 
-    noise = NOISE / np.sqrt(regression.n) if meat.noise is None else meat.noise
+    return assembled(replace(meat, notes=notes), roots, regression)
+
+
+def assembled(meat: Meat, roots: list[Extended], regression: Regression) -> Sandwich:
+    noise = summed_noise(regression.n) if meat.noise is None else meat.noise
     is_empty = regression.norm.all() and all((np.abs(root.hi) < noise).all() for root in roots)
     return Sandwich(
-        scale=regression.norm * (np.sqrt(meat.correction) if regression.df_resid else np.nan),
+        scale=scale_of(regression.norm, meat.correction, regression.df_resid),
         df=meat.df,
         label=meat.label,
-        notes=notes,
+        notes=meat.notes,
         roots=roots,
         noise=noise,
         most_restrictions=0 if is_empty else meat.most_restrictions,
     )
+
+
+def scale_of(norm: Floats, correction: PerFit, df_resid: PerFit) -> Floats:
+    """What multiplies the root of a meat whose residuals were divided by their `norm`."""
+    return np.asarray(norm * np.sqrt(np.where(df_resid > 0, correction, np.nan)))
+
+
+def summed_noise(n: PerFit) -> PerFit:
+    """What is left of a score that is 0, where scores of the usual size 1/√n are summed in float64."""
+    return 1e-10 / np.sqrt(n)
+
+
+def over(numerator: PerFit, df: PerFit) -> PerFit:
+    """The ratio, or NaN without degrees of freedom."""
+    return numerator / np.where(df > 0, df, np.nan)
 
 
 def _are_safe(eigenvalues: np.ndarray) -> bool:

@@ -99,7 +99,12 @@ class PolarsQuery(Source):
         query = self._select(names)
         checksum = query.select(pl.struct(pl.all(), pl.row_index("__row")).hash().sum())
         with _running("the lazy frame"):
-            return not _REORDERING.search(query.explain()) or checksum.collect().equals(checksum.collect())
+            if not _REORDERING.search(plan := query.explain()):
+                return True
+            # The plan lists the last step first. It does not say what order a join or a sort with ties keeps.
+            if "maintain_order: false" in re.split("SORT BY|JOIN", plan)[0]:
+                return False
+            return checksum.collect(engine="streaming").equals(checksum.collect(engine="in-memory"))
 
     def scan(self, roles: Mapping[str, Role]) -> Selection:
         wanted = {name: Wanted(self.resolve(name), role) for name, role in roles.items()}

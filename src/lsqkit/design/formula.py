@@ -33,7 +33,7 @@ class FormulaDesign:
     """`learned` is keyed by the label of a basis, and `centres` by that of a ladder's base.
 
     `follows_ref` is False only in models saved in version 1, whose columns must keep their order.
-    `time_gap` is the step of its lags. `marks` has the signs, such as %, on the numbers of a file,
+    `marks` has the signs, such as %, on the numbers of a file,
     and `codebooks` the labels of its codes.
     """
 
@@ -45,7 +45,6 @@ class FormulaDesign:
     has_outputs: bool = True
     follows_ref: bool = True
     fixed_levels: Levels | None = None  # for a fit of some rows that has the terms of all
-    time_gap: float | None = None
     marks: dict[str, str] | None = None
     codebooks: dict[str, Codebook] = field(default_factory=dict)
 

@@ -92,7 +92,7 @@ class Ridge(Penalised):
 
     @property
     def std_error(self) -> Floats:
-        return super().std_error if self.unit_errors is None else self.unit_errors * self.noise_sd
+        return super().std_error if self.unit_errors is None else self.shown(self.unit_errors * self.noise_sd)
 
     def _unit_covariances(self) -> Iterator[tuple[Floats, Indices]]:
         for ridge, outputs in by_penalty(self.ridge):

@@ -128,4 +128,6 @@ def coefficients(model: Unbiased) -> Extended:
 
 def involves_aliased(model: Unbiased, columns: Sequence[int] | Mask) -> bool:
     """If not, a statement about these coefficients is about the fit without its aliased terms, as printed."""
-    return "aliased" in model.spec or not model.factorization.cholesky.kept[columns].all()
+    kept = model.factorization.cholesky.kept.copy()
+    kept[list(model.baseless)] = False
+    return "aliased" in model.spec or not kept[columns].all()

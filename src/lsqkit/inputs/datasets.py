@@ -74,7 +74,7 @@ def from_formulas(
         executor=options.get("executor"),
         formulas=parsed,
     )
-    passes, time_gap = with_lags(passes, roles, row_options)
+    passes, row_options = with_lags(passes, roles, row_options)
     first = passes.first()
     if first is None:
         raise no_rows(None, row_options)
@@ -92,7 +92,6 @@ def from_formulas(
             dot,
             kinds,
             has_outputs=outputs,
-            time_gap=time_gap,
             marks=dict(source.marks),
             codebooks=codebooks,
         )

@@ -10,6 +10,7 @@ from lsqkit import limits
 from lsqkit.batch import Column, Labels
 from lsqkit.errors import DataError, FormulaError, OptionError
 from lsqkit.inputs import arrays
+from lsqkit.passes.calendar import Step
 from lsqkit.passes.row_options import KEYS, OPTIONS, PRECISIONS, SUBSET, WEIGHTS, RowOptions, array_key
 
 if TYPE_CHECKING:
@@ -47,6 +48,10 @@ def row_options_of(options: Mapping[str, Any], index: Any) -> tuple[RowOptions, 
         raise OptionError(
             "Give weights= (relative precisions) or sigma= (known standard deviations), not both."
         )
+    if options.get("step") is not None:
+        if "time" not in sources:
+            raise OptionError("step= has no meaning without time=.")
+        sources["step"] = Step.of(options["step"])
     return RowOptions(**sources), given
 
 

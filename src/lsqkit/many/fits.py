@@ -10,9 +10,9 @@ import polars as pl
 
 from lsqkit.errors import OptionError
 from lsqkit.many import group_rows, group_tables
-from lsqkit.many.group_model import GroupModel
+from lsqkit.many.group_model import GroupModel, content_of
 from lsqkit.many.grouping import fit_groups
-from lsqkit.many.problems import prepared
+from lsqkit.many.problems import prepared, within_memory
 from lsqkit.numerics.extended import Floats
 from lsqkit.options import Grouping, Ordering, with_options
 from lsqkit.predict.new_data import Needs, new_rows
@@ -30,7 +30,9 @@ def fit_by(formula: str, data: Any, by: str | Sequence[str], **options: Unpack[G
     """
     if by is None or (isinstance(by, list | tuple) and not by):
         raise OptionError("by= must name at least one column.")
-    return GroupFits(fit_groups(*prepared("fit_by", formula, data, by, options)))
+    dataset, spec = prepared("fit_by", formula, data, by, options)
+    with within_memory(dataset.encoder, "groups"):
+        return GroupFits(fit_groups(dataset, spec))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -45,8 +47,7 @@ class GroupFits(Mapping[Any, Fit]):
         return len(self._model.keys)
 
     def __iter__(self) -> Iterator[Any]:
-        keys = self._model.keys.table
-        return keys.iter_rows() if keys.width > 1 else iter(keys.to_series())
+        return self._model.keys.values()
 
     def __contains__(self, key: Any) -> bool:
         return self._model.keys.find(key) >= 0
@@ -91,17 +92,15 @@ class GroupFits(Mapping[Any, Fit]):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file, which `lsqkit.load` opens. It holds each group's key, and sums of its rows."""
-        from lsqkit.many import saving
         from lsqkit.storage import document
 
-        document.write(saving.content_of(self._model), path)
+        document.write(content_of(self._model), path)
 
     def summary(self, width: int = 80) -> str:
         """What `print` shows: each group's coefficients or, for many, how they vary."""
-        from lsqkit.many import summary
         from lsqkit.report import text
 
-        return text.as_text(summary.summarise(self._model), width)
+        return text.as_text(group_tables.summarise(self._model), width)
 
     def plot(self, level: float = 0.95) -> "Figure":
         """Each coefficient across the groups, with its confidence intervals."""

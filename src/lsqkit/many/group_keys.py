@@ -1,6 +1,6 @@
 """The keys that name the groups: as codes for the passes, and in their own types for the user."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -66,6 +66,13 @@ class GroupKeys:
     def _index(self) -> KeyIndex:
         return KeyIndex(self.keys)
 
+    def values(self) -> Iterator[Any]:
+        """Each group's key, or tuple of keys. Python's times hold no nanoseconds, so those are NumPy's."""
+        columns = [
+            each.to_numpy() if getattr(each.dtype, "time_unit", "") == "ns" else each for each in self.table
+        ]
+        return zip(*columns, strict=True) if len(columns) > 1 else iter(columns[0])
+
     def order(self) -> Indices:
         """The groups, sorted by key."""
         order = self.table.select(pl.arg_sort_by(map(pl.lit, self.table)))
@@ -100,4 +107,7 @@ def _typed(keys: pl.Series, kind: Kind) -> pl.Series:
     if kind == "time":
         times = text.to_numpy().astype(str).astype("M8")
         return pl.Series(keys.name, times if times.dtype in ("M8[D]", "M8[ns]") else times.astype("M8[us]"))
+    if kind == "text" and text.str.contains("^-?[0-9]+ nanoseconds$").all():
+        ticks = text.str.strip_suffix(" nanoseconds").cast(pl.Int64)
+        return ticks.cast(pl.Duration("ns")).cast(pl.Duration("ns" if (ticks % 1000 != 0).any() else "us"))
     return text == "True" if kind == "boolean" else text

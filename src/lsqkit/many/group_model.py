@@ -1,48 +1,54 @@
 """What `fit_by` keeps: each group's sums and solution, from which its whole model can be made."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import astuple, dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
-from lsqkit.covariance import classical
+from lsqkit.batch.keys import spelt
+from lsqkit.covariance import clustered, robust
+from lsqkit.covariance.sandwich import assembled
 from lsqkit.design.formula import FormulaDesign
-from lsqkit.errors import SolveError
+from lsqkit.errors import SolveError, listing
 from lsqkit.estimators import ordinary, ridge
 from lsqkit.many.group_keys import GroupKeys
 from lsqkit.many.problems import stack_of
-from lsqkit.model import Model, Sandwich, notes
-from lsqkit.numerics.extended import Extended, Floats, Indices
-from lsqkit.numerics.moments import Moments
+from lsqkit.many.tallies import Tallies
+from lsqkit.model import Model, Regression, Sandwich, notes
+from lsqkit.model.saved import packed, unpacked
+from lsqkit.numerics.extended import Extended, Floats, Indices, Mask
 from lsqkit.passes.encoder import Encoder
-from lsqkit.passes.row_counts import RowCounts
 from lsqkit.passes.sums import Sums
 from lsqkit.solvers.stack import Solved, Stack
 from lsqkit.spec import Spec
+from lsqkit.storage import fields
 
 
 @dataclass(frozen=True)
-class Sandwiches:
-    """The fields of each group's `Sandwich`.
+class Meats:
+    """`roots` has a row for each output of each group, which holds the (terms, terms) root of its meat.
 
-    `roots` has a row for each output of each group, which holds a (terms, terms) matrix. `scale` is
-    (groups, outputs), and the others are (groups, 1).
+    `clusters` counts each group's. The groups in `blind` have the `expected` sandwiches of the guard.
     """
 
     roots: Extended
-    scale: Floats
-    df: Floats
-    noise: Floats
-    most_restrictions: Floats
+    clusters: Floats | None
+    blind: Indices = field(default_factory=lambda: np.zeros(0, np.intp))
+    expected: Floats = field(default_factory=lambda: np.zeros(0))
+
+    def undefined(self, groups: int) -> Mask:
+        """The groups in which a row's 1 − h was too small to divide by."""
+        return np.asarray(np.isnan(self.roots.hi).reshape(groups, -1).any(axis=1))
 
 
 @dataclass(frozen=True, kw_only=True)
 class GroupModel:
-    """Group i has `n[i]` rows, and its sums are `records[places[i]]`.
+    """Group i has the sums `records[places[i]]`, and its `RowCounts` are at place i of the `tallies`.
 
     `alone` has the models of the groups that were fitted by themselves, which replace what `solved` says.
-    `extent` is that of all the rows.
+    `baseless` marks each group's terms that are null for lack of a baseline level.
     """
 
     encoder: Encoder
@@ -50,13 +56,22 @@ class GroupModel:
     keys: GroupKeys
     records: Floats
     places: Indices
-    n: Floats
-    log_precision: Floats
-    extent: Floats | None
+    tallies: Tallies
     solved: Solved
-    sandwiches: Sandwiches | None = None
+    baseless: Mask
+    meats: Meats | None = None
     alone: Mapping[int, Model] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+
+    @property
+    def n(self) -> Floats:
+        return self.tallies.sums["n"]
+
+    @cached_property
+    def has_fit(self) -> Mask:
+        found: Mask = ~np.isnan(self.solved.residual[:, 0])
+        found[list(self.alone)] = True
+        return found
 
     @cached_property
     def stack(self) -> Stack:
@@ -77,8 +92,14 @@ class GroupModel:
 
     def member(self, group: int) -> Model:
         """One group's model."""
-        if group in self.alone:
-            return self.alone[group]
+        model = self.alone[group] if group in self.alone else self._from_sums(group)
+        if not (baseless := np.flatnonzero(self.baseless[group]).tolist()):
+            return model
+        terms = listing(model.columns.names[term] for term in baseless)
+        note = f"No row is at a baseline level, so the terms measured from it ({terms}) are null."
+        return replace(model, baseless=tuple(baseless), notes=(*model.notes, note))
+
+    def _from_sums(self, group: int) -> Model:
         if not self.records[self.places[group]].any():
             raise SolveError("This group has no fit: it has no usable rows, or they could not be solved.")
         encoder = replace(self.encoder, row_options=replace(self.encoder.row_options, by=()))
@@ -87,43 +108,94 @@ class GroupModel:
         residuals = replace(model.solution.residuals, norm=self.solved.residual[group].copy())
         model = replace(model, solution=replace(model.solution, residuals=residuals))
         if isinstance(model, ordinary.Ordinary):
-            covariance = self._sandwich(group, model) if self.sandwiches else classical.estimate(model)
-            model = replace(model, covariance=covariance)
+            model = model.with_covariance(partial(self._sandwich, self.meats, group) if self.meats else None)
         return replace(model, notes=(*notes.about(model), *model.notes))
 
     def _sums(self, group: int) -> Sums:
-        stack, layout, n = self.stack, self.encoder.columns.layout, int(self.n[group])
+        stack, layout = self.stack, self.encoder.columns.layout
         moments = stack.moments(self.records[self.places[group]]).widened(stack.columns, layout.width)
-        means = {} if self.encoder.row_options.given().keys() & {"weights", "sigma"} else self._means(moments)
-        row_counts = RowCounts(n, n, 0, 0, {}, float(self.log_precision[group]), 1, 1, self.extent, (), means)
         # A factor's columns are never shifted in a single fit.
         assert isinstance(self.encoder.design, FormulaDesign)
-        sparse = sum(term.width(self.encoder.levels) for term in self.encoder.design.terms if term.sparse)
         shift = moments.shift.copy()
-        shift[layout.width - sparse : layout.width] = 0
+        shift[self.encoder.design.structure.dense_width : layout.width] = 0
+        row_counts = self.tallies.row_counts(group, self.encoder.design)
         return Sums(row_counts, self.encoder.levels, {0: moments.shifted_to(shift)})
 
-    def _means(self, moments: Moments) -> dict[str, float]:
-        """Of the columns that are terms as they stand."""
-        columns = self.encoder.columns
-        means = (moments.means() + moments.shift).hi[columns.layout.positions].tolist()
-        by_term = dict(zip(columns.names, means, strict=True))
-        return {name: by_term[name] for name in self.encoder.design.measured if name in by_term}
-
-    def _sandwich(self, group: int, model: ordinary.Ordinary) -> Sandwich:
-        assert self.sandwiches is not None
-        found, m = self.sandwiches, self.stack.outputs
-        kept = np.flatnonzero(model.factorization.cholesky.kept)
-        cells = kept[:, None] * self.stack.terms + kept
-        most = float(found.most_restrictions[group, 0])
-        label = f"robust {self.spec['se'].upper()} errors"
-        if self.encoder.row_options.cluster is not None:
-            label = f"clustered errors{self.encoder.row_options.origin('cluster')} ({most + 1:,.0f} clusters)"
-        return Sandwich(
-            scale=found.scale[group],
-            df=float(found.df[group, 0]),
-            label=label,
-            roots=[found.roots[group * m + output][cells] for output in range(m)],
-            noise=float(found.noise[group, 0]),
-            most_restrictions=most,
+    def _sandwich(self, meats: Meats, group: int, regression: Regression) -> Sandwich:
+        p, m, row_options = self.stack.terms, self.stack.outputs, self.encoder.row_options
+        kept = np.flatnonzero(regression.factorization.cholesky.kept)
+        cells = kept[:, None] * p + kept
+        roots = [meats.roots[group * m + output][cells] for output in range(m)]
+        products = np.array([root.hi.T @ root.hi for root in roots])
+        if meats.clusters is None:
+            meat = robust.described(products, regression, row_options)
+        else:
+            meat = clustered.described(products, regression, row_options, [int(meats.clusters[group])])
+        expected = meats.expected.reshape(-1, p * p)[meats.blind == group]
+        return replace(
+            assembled(meat, roots, regression), expected=expected[0][cells] if len(expected) else None
         )
+
+
+def content_of(model: GroupModel) -> dict[str, Any]:
+    """Every group's fit, for one saved file. The names written here are part of the format."""
+    arrays = {"records": model.records[model.places], "baseless": model.baseless.astype(float)}
+    arrays |= {name: getattr(model.solved, name) for name in ("coef", "residual")}
+    if meats := model.meats:
+        arrays |= {"roots": np.array([meats.roots.hi, meats.roots.low]), "expected": meats.expected}
+        arrays |= {} if meats.clusters is None else {"clusters": meats.clusters}
+    columns = zip(model.keys.kinds.items(), model.keys.parts, strict=True)
+    return {
+        "kind": "groups",
+        **fields.encoder_fields(model.encoder),
+        "options": model.spec.options,
+        "vector": model.spec.vector,
+        "by": [
+            {"name": name, "kind": kind, "keys": keys.tolist() if keys.dtype.kind == "i" else spelt(keys)}
+            for (name, kind), keys in columns
+        ],
+        "arrays": {name: packed(values) for name, values in arrays.items()},
+        "tallies": [{name: packed(each) for name, each in part.items()} for part in astuple(model.tallies)],
+        "blind": model.meats and model.meats.blind,
+        "alone": [[group, fields.content_of(own)] for group, own in model.alone.items()],
+        "notes": model.notes,
+    }
+
+
+def model_of(content: dict[str, Any]) -> GroupModel:
+    keys = GroupKeys.of({column["name"]: (column["kind"], column["keys"]) for column in content["by"]})
+    encoder = fields.encoder_of(content)
+    encoder = replace(encoder, row_options=replace(encoder.row_options, by=tuple(keys.kinds)))
+    spec = Spec.of(content["options"], len(encoder.design.outputs), content["vector"])
+    stack, count = stack_of(encoder, spec, whole=True), len(keys)
+
+    def array(name: str, *shape: int) -> Floats:
+        return unpacked(content["arrays"][name], shape)
+
+    tallies = Tallies(
+        *({name: unpacked(each, (count,)) for name, each in part.items()} for part in content["tallies"])
+    )
+    records, n, places = array("records", count, stack.record_size), tallies.sums["n"], np.arange(count)
+    coef, residual = array("coef", count, stack.outputs, stack.terms), array("residual", count, stack.outputs)
+    solved = replace(stack.solved(records, places), coef=coef, residual=residual)
+    solved.settle(n)
+    solved.blank(np.isnan(residual))
+    meats = None
+    if "roots" in content["arrays"]:
+        roots = Extended(*array("roots", 2, count * stack.outputs, stack.terms**2))
+        clusters = None if encoder.row_options.cluster is None else array("clusters", count)
+        blind = places[content["blind"]]
+        meats = Meats(roots, clusters, blind, array("expected", len(blind), stack.terms, stack.terms))
+    return GroupModel(
+        encoder=encoder,
+        spec=spec,
+        keys=keys,
+        records=records,
+        places=places,
+        tallies=tallies,
+        solved=solved,
+        baseless=array("baseless", count, stack.terms) > 0,
+        meats=meats,
+        alone={int(places[group]): fields.model_of(own) for group, own in content["alone"]},
+        notes=tuple(content["notes"]),
+    )

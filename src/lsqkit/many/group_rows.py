@@ -1,25 +1,81 @@
-"""Predictions and residuals, each row under the fit of its own group."""
+"""Passes in which each row meets the fit of its own group: for predictions, residuals and scores."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
+from lsqkit import batch as batches
 from lsqkit.batch import Batch
+from lsqkit.batch.keys import Codes, KeyIndex
+from lsqkit.many.group_keys import GroupKeys
 from lsqkit.many.group_model import GroupModel
-from lsqkit.many.group_passes import Grouped
-from lsqkit.numerics.extended import Extended, Floats
+from lsqkit.numerics.extended import Extended, Floats, Indices, Mask
 from lsqkit.numerics.rows import Rows
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
+from lsqkit.passes.executors import Passes
 from lsqkit.predict import streams
 from lsqkit.predict.prediction import UNDETERMINED, encodable, place
-from lsqkit.solvers.stack import sorted_by_code
+from lsqkit.solvers.stack import StackRows, sorted_by_code
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Grouped:
+    """Some rows, sorted into the model's groups. That of a row is groups[codes[row]]."""
+
+    model: GroupModel
+    rows: Rows
+    codes: Codes
+    groups: Indices
+    by_group: StackRows
+
+    @staticmethod
+    def of(model: GroupModel, rows: Rows, groups: Codes) -> "Grouped":
+        index = KeyIndex()
+        codes = index.add(groups)
+        by_group = StackRows(
+            model.stack.blocks(rows), rows.size, *sorted_by_code(codes, len(index)), rows.weights
+        )
+        return Grouped(model, rows, codes, index.keys.astype(np.intp), by_group)
+
+    def apply(self, **wanted: Extended | Floats) -> None:
+        """Fill the arrays with what each group's fit says of its rows."""
+        self.model.stack.solve(self.model.records, self.model.places[self.groups], self.by_group, **wanted)
+
+
+def revisit(
+    model: GroupModel, passes: Passes, chosen: Mask, task: Callable[[Grouped, Batch], T], doing: str
+) -> Iterator[T]:
+    """What a task makes of the chosen groups' rows, some at a time, and of those rows as read."""
+    for results in passes.map(partial(_revisit_batch, model, chosen, task), doing):
+        yield from results
+
+
+def _revisit_batch(
+    model: GroupModel, chosen: Mask, task: Callable[[Grouped, Batch], T], batch: Batch
+) -> list[T]:
+    sample, results = model.encoder.sample(rows_of(model.keys, chosen, batch)), []
+    if sample.batch.size:
+        groups, places = model.keys.groups_of(sample.batch), np.arange(sample.batch.size)
+        for at, rows in model.encoder.rows(sample).pieces(model.stack.size, batches.BATCH_CELLS):
+            results.append(task(Grouped.of(model, rows, groups[at]), sample.batch.take(places[at])))
+    return results
+
+
+def rows_of(keys: GroupKeys, chosen: Mask, batch: Batch) -> Batch:
+    """The rows of the chosen groups."""
+    wanted = np.append(chosen, False)[keys.groups_of(batch)]
+    return batch if wanted.all() else batch.take(np.flatnonzero(wanted))
 
 
 def predictions(model: GroupModel, dataset: Dataset, residuals: bool = False) -> Iterator[dict[str, Floats]]:
     """A batch at a time, under the name "fit"."""
+    dataset.passes.check_order()
     task = partial(_results, model, dataset.encoder, residuals)
     return streams.warned(dataset.passes.by_row(len(model.outputs)).map(task, "Predicting"), ranges=False)
 
@@ -29,8 +85,7 @@ def _results(model: GroupModel, encoder: Encoder, residuals: bool, batch: Batch)
         return (rows.observed - fitted if residuals else fitted + offset).hi
 
     placed, groups = encodable(encoder, batch, outputs=residuals), model.keys.groups_of(batch)
-    has_fit = np.append(~np.isnan(model.solved.residual[:, 0]), False)
-    has_fit[list(model.alone)] = True
+    has_fit = np.append(model.has_fit, False)
     placed = placed.without({"a group that has no fit": ~has_fit[groups[placed.places]]})
     groups, values = groups[placed.places], np.empty((len(placed.places), len(model.outputs)))
     for at, rows in placed.rows.pieces(model.stack.size, 1 << 22):

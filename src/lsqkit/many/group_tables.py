@@ -1,12 +1,15 @@
-"""The tables of a fit, for one group after another."""
+"""The tables of a fit, for one group after another, and their summary."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
+from typing import Any
 
 import numpy as np
 import polars as pl
 
+from lsqkit.design.formula import FormulaDesign
+from lsqkit.errors import counted, listing
 from lsqkit.inference import likelihood, tables
 from lsqkit.many import sandwiches
 from lsqkit.many.group_model import GroupModel
@@ -14,22 +17,26 @@ from lsqkit.model import Model
 from lsqkit.numerics.extended import Floats
 from lsqkit.numerics.threads import Share, in_parallel
 from lsqkit.predict.kept import unused
+from lsqkit.report.summary import Section, Summary, number
 
 # A p-value takes as long as this many products in extended precision.
 _PRODUCTS_IN_A_TAIL = 200
+_QUANTILES = {"Least": 0.0, "25%": 0.25, "Median": 0.5, "75%": 0.75, "Greatest": 1.0}
+_MOST_OUTPUTS, _MOST_GROUPS, _MOST_TERMS = 4, 30, 4
 
 
 def coefficients(model: GroupModel, level: float) -> pl.DataFrame:
-    solved, found = model.solved, model.sandwiches
+    solved = model.solved
     testable = np.full(solved.coef.shape, "ridge" not in model.spec)
-    if found is not None:
-        std_error, blind = sandwiches.std_errors(model, found)
-        testable, df = ~blind, found.df
+    if model.meats:
+        std_error, blind, df = sandwiches.std_errors(model, model.meats)
+        testable = ~blind
     elif model.noise_is_known:
         std_error, df = solved.unit_error, np.full(solved.df.shape, np.inf)
     else:
         std_error, df = solved.unit_error * solved.sd(model.n)[..., None], model.df_resid
-    arrays = solved.coef, std_error, df[..., None], testable
+    coef, std_error = (np.where(model.baseless[:, None], np.nan, each) for each in (solved.coef, std_error))
+    arrays: tuple[Any, ...] = coef, std_error, df[..., None], testable
 
     def tested(share: Share) -> pl.DataFrame:
         coef, error, own_df, shown = (np.array_split(each, share[1])[share[0]] for each in arrays)
@@ -42,14 +49,15 @@ def coefficients(model: GroupModel, level: float) -> pl.DataFrame:
 
 @np.errstate(divide="ignore", invalid="ignore", over="ignore")
 def statistics(model: GroupModel) -> pl.DataFrame:
-    solved, found, intercept, n = model.solved, model.sandwiches, model.stack.intercept, model.n[:, None]
+    solved, intercept, n = model.solved, model.stack.intercept, model.n[:, None]
     sigma, penalised = solved.sd(model.n), "ridge" in model.spec
     known_sd = np.ones(1) if model.noise_is_known else None
     f, df_limits = np.full(sigma.shape, np.nan), model.df_resid if known_sd is None else np.inf
-    if found:
-        f, df_limits = sandwiches.f_statistics(model, found), found.df
+    if model.meats:
+        f, df_limits = sandwiches.f_statistics(model, model.meats)
     elif not penalised:
         f = (solved.explained / (sigma if known_sd is None else known_sd)) ** 2 / (solved.df - intercept)
+    log_precision = model.tallies.sums.get("log_precision", np.zeros(1))[:, None]
     columns = tables.measures(
         n=n,
         rank=_ranks(model) if penalised else solved.df,
@@ -60,7 +68,7 @@ def statistics(model: GroupModel) -> pl.DataFrame:
         residual=solved.residual,
         shares=solved.shares(),
         f_test=(f, solved.df - intercept, df_limits),
-        loglik=likelihood.marginal(solved.residual, n, model.log_precision[:, None], known_sd),
+        loglik=likelihood.marginal(solved.residual, n, log_precision, known_sd),
         known_sd=known_sd,
     )
     return _labelled(model, {"output": model.outputs}, pl.DataFrame(columns), tables.statistics)
@@ -85,7 +93,7 @@ def _labelled(
     if not model.alone:
         return table
     rows[list(model.alone)] = len(table) + rows[: len(model.alone)]
-    return pl.concat([table, *(of_one(own).select(table.columns) for own in model.alone.values())])[
+    return pl.concat([table, *(of_one(own).select(table.columns) for own in map(model.member, model.alone))])[
         rows.ravel()
     ]
 
@@ -94,3 +102,40 @@ def keyed(model: GroupModel, table: pl.DataFrame) -> pl.DataFrame:
     """Put each row's keys first. A column that has a key's name gains "_fit"."""
     keys = model.keys.table[np.arange(len(model.n)).repeat(len(table) // len(model.n))]
     return keys.hstack(table.rename(lambda name: unused(name, keys.columns)))
+
+
+def summarise(model: GroupModel) -> Summary:
+    assert isinstance(model.encoder.design, FormulaDesign)
+    estimates, measures = coefficients(model, 0.95), statistics(model)
+    sections = []
+    for output in model.outputs[:_MOST_OUTPUTS]:
+        own, by_term = measures.filter(output=output), estimates.filter(output=output)
+        columns = {term: by_term.filter(term=term)["estimate"] for term in model.encoder.columns.names}
+        header, rows = _table(model, columns, own)
+        sections.append(Section(output if len(model.outputs) > 1 else "", header, rows, []))
+    method = (
+        f"{'Ridge' if 'ridge' in model.spec else 'Least squares'} in each of "
+        f"{counted(len(model.n), 'group')} of {listing(model.keys.kinds)}, "
+        f"on {counted(int(model.n.sum()), 'row')}"
+    )
+    if len(model.outputs) > _MOST_OUTPUTS:
+        method += f"; the first {_MOST_OUTPUTS} of {len(model.outputs):,} outputs"
+    return Summary(model.encoder.design.text, method, sections, model.notes)
+
+
+def _table(
+    model: GroupModel, estimates: dict[str, pl.Series], statistics: pl.DataFrame
+) -> tuple[tuple[str, ...], list[tuple[str, ...]]]:
+    """A row for each of a few groups, or else for each term."""
+    columns = [*estimates.items(), ("Resid. SD", statistics["sigma"]), ("R²", statistics["r2"])]
+    if len(model.n) > _MOST_GROUPS or len(estimates) > _MOST_TERMS:
+        return ("Term", *_QUANTILES), [_quantiles(*column) for column in columns]
+    keys = (", ".join(map(str, key)) for key in model.keys.table.iter_rows())
+    numbers = ([number(value, 4) for value in values] for _, values in columns)
+    rows = list(zip(keys, (f"{n:,.0f}" for n in model.n), *numbers, strict=True))
+    return (", ".join(model.keys.kinds), "n", *(name for name, _ in columns)), rows
+
+
+def _quantiles(name: str, values: pl.Series) -> tuple[str, ...]:
+    known = values.drop_nans()
+    return name, *(number(known.quantile(share, "linear"), 4) for share in _QUANTILES.values())

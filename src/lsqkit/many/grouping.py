@@ -7,19 +7,24 @@ from functools import partial
 import numpy as np
 
 from lsqkit import batch as batches
-from lsqkit.batch import Batch, Partition, Scan
+from lsqkit.batch import Batch, Labels, Partition, Scan
+from lsqkit.batch.keys import KeyIndex, Keys
 from lsqkit.data.source import Selection
+from lsqkit.design.formula import FormulaDesign
 from lsqkit.errors import counted, listing
 from lsqkit.many import sandwiches
 from lsqkit.many.group_keys import GroupKeys, kind_of
 from lsqkit.many.group_model import GroupModel
-from lsqkit.many.group_passes import Grouped, revisit, rows_of, sum_groups
-from lsqkit.many.problems import fit_alone, in_memory, stack_of, typical_sizes
+from lsqkit.many.group_rows import Grouped, revisit, rows_of
+from lsqkit.many.problems import fit_alone, in_memory, resting_terms, stack_of, typical_sizes
+from lsqkit.many.tallies import Tallies
 from lsqkit.model import notes
 from lsqkit.numerics.extended import Floats, Indices, Mask
 from lsqkit.passes.dataset import Dataset
+from lsqkit.passes.encoder import Encoder
 from lsqkit.passes.executors import Passes
-from lsqkit.solvers.stack import sorted_by_code
+from lsqkit.passes.row_counts import RowCounts, no_rows
+from lsqkit.solvers.stack import STIFF, Stack, StackRows, sorted_by_code
 from lsqkit.spec import Spec
 
 
@@ -27,38 +32,87 @@ def fit_groups(dataset: Dataset, spec: Spec) -> GroupModel:
     encoder, passes, first = dataset.encoder, dataset.passes, dataset.passes.first()
     assert first is not None
     stack = replace(stack_of(encoder, spec, whole=True), typical=typical_sizes(encoder, first))
-    sums, row_counts = sum_groups(dataset, stack)
+    keys, records, tallies, row_counts = _sum_groups(dataset, stack)
     dataset.refuse_totals(row_counts)
 
     kinds = {name: kind_of(first.columns[name]) for name in encoder.row_options.by}
-    places = GroupKeys(sums.keys, kinds).order()
-    n, log_precision = sums.tallies[places].T
-    solved = stack.solved(sums.records, places)
+    places = GroupKeys(keys, kinds).order()
+    if "excluded" in tallies.sums:
+        # A key whose rows are all unusable still names a group, unless they are all outside the subset.
+        chosen = tallies.sums["n"] + tallies.sums["unused"] - tallies.sums["excluded"]
+        places = places[chosen[places] > 0]
+    tallies = tallies.take(places).blurred()
+    n, solved = tallies.sums["n"], stack.solved(records, places)
     solved.settle(n)
     solved.blank(n == 0)
     model = GroupModel(
         encoder=encoder,
         spec=spec,
-        keys=GroupKeys(sums.keys[places], kinds),
-        records=sums.records,
+        keys=GroupKeys(keys[places], kinds),
+        records=records,
         places=places,
-        n=n,
-        log_precision=log_precision,
-        extent=row_counts.extent,
+        tallies=tallies,
         solved=solved,
+        baseless=_baseless(encoder, stack, records)[places] & (n > 0)[:, None],
     )
 
     # The rows are read again only for what the sums cannot give.
-    unsound = stack.unsound(solved, n, row_counts.heaviest / row_counts.lightest) & (n > 0)
+    unsound = stack.unsound(solved, n, tallies.weight_ratio) & (n > 0)
     if (cancelling := solved.cancels(n) & ~unsound).any():
         _measure_residuals(model, passes, cancelling)
     unsound |= solved.imprecise(n)
     if "se" in spec or encoder.row_options.cluster is not None:
-        model = replace(model, sandwiches=sandwiches.estimate(model, passes, ~unsound))
+        meats = sandwiches.estimate(model, passes, ~unsound)
+        model = replace(model, meats=meats)
+        # The heavy rows' rounding must not reach the scores of a term that only the light rows show.
+        unsound |= (tallies.weight_ratio > np.where(meats.undefined(len(n)), STIFF, STIFF**3)) & (n > 0)
     if unsound.any():
         model = _with_fits_alone(model, passes, np.flatnonzero(unsound))
     about_rows = notes.about_rows(row_counts, encoder.row_options)
-    return replace(model, notes=(*passes.scan.notes, *about_rows, *_notes(model)))
+    about_errors = sandwiches.notes_on(model, model.meats) if model.meats else ()
+    return replace(model, notes=(*passes.scan.notes, *about_rows, *_notes(model), *about_errors))
+
+
+def _sum_groups(dataset: Dataset, stack: Stack) -> tuple[Keys, Floats, Tallies, RowCounts]:
+    """The main pass. It holds one record for each key, however many batches there are."""
+    index, records, tallies, row_counts = KeyIndex(), np.zeros((0, stack.record_size)), Tallies(), None
+    task = partial(_sum_batch, dataset.encoder, stack)
+    for keys, own_records, own_tallies, own_counts in dataset.passes.map(task, "Summing"):
+        row_counts = own_counts if row_counts is None else row_counts + own_counts
+        places = index.add(keys).astype(np.intp)
+        records.resize((len(index), stack.record_size), refcheck=False)
+        stack.add(own_records, places, records)
+        tallies.add(own_tallies, places, len(index))
+    if row_counts is None or not row_counts.n:
+        raise no_rows(row_counts, dataset.encoder.row_options)
+    return index.keys, records, tallies, row_counts
+
+
+def _sum_batch(encoder: Encoder, stack: Stack, batch: Batch) -> tuple[Keys, Floats, Tallies, RowCounts]:
+    assert isinstance(encoder.design, FormulaDesign)
+    labels = Labels.combined([batch.columns[name] for name in encoder.row_options.by]).compact()
+    sample, count = encoder.sample(batch), len(labels.keys)
+    codes = labels.codes if sample.kept is None else labels.codes[sample.kept]
+    records, tallies = (
+        np.zeros((count, stack.record_size)),
+        Tallies.of(encoder.design, batch, sample, labels.codes, count),
+    )
+    extent = None
+    if sample.batch.size:
+        extent = tallies.extent(encoder.design)
+        # A factor's columns are written out in full, so they go a piece at a time.
+        for at, rows in encoder.rows(sample).pieces(stack.size, 2 * batches.BATCH_CELLS):
+            by_group = sorted_by_code(codes[at], count)
+            stack.sum(StackRows(stack.blocks(rows), rows.size, *by_group, rows.weights), records)
+    return labels.keys, records, tallies, RowCounts.of(batch, sample, extent)
+
+
+def _baseless(encoder: Encoder, stack: Stack, records: Floats) -> Mask:
+    """(groups, terms). A combination of levels that no group has is left to aliasing."""
+    rests = resting_terms(encoder)[0][stack.columns]
+    baselines = np.flatnonzero(rests.any(axis=1))
+    empty = stack.are_zero(records, baselines)
+    return np.asarray((empty & ~empty.all(axis=0)) @ rests[baselines])
 
 
 def _measure_residuals(model: GroupModel, passes: Passes, chosen: Mask) -> None:
@@ -132,13 +186,16 @@ def _notes(model: GroupModel) -> Iterator[str]:
         aliased[group], df_resid[group] = np.isnan(own.coef[:, 0]), own.df_resid[0]
     unfitted = aliased.all(axis=1)
     few = ~unfitted & (df_resid == 0)
-    lacks_term = ~unfitted & ~few & aliased.any(axis=1)
-    terms = listing(np.array(model.encoder.columns.names)[aliased[lacks_term].any(axis=0)])
+    baseless = ~unfitted & model.baseless.any(axis=1)
+    aliased &= ~model.baseless
+    lacks_term, names = ~unfitted & ~few & aliased.any(axis=1), np.array(model.encoder.columns.names)
+    terms, resting = (listing(names[each.any(axis=0)]) for each in (aliased[lacks_term], model.baseless))
     causes = {
         "with no fit at all": unfitted,
         "with too few rows": few,
         f"with a constant or aliased term ({terms})": lacks_term,
+        f"with no row at a baseline level, from which {resting} would be measured": baseless,
     }
     if found := [f"{groups.sum():,} {cause}" for cause, groups in causes.items() if groups.any()]:
-        lacking = (unfitted | few | lacks_term).sum()
+        lacking = (unfitted | few | lacks_term | baseless).sum()
         yield f"Numbers are missing for {lacking:,} of {counted(len(model.n), 'group')}: {listing(found)}."

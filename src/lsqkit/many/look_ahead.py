@@ -44,9 +44,9 @@ def check_formula(encoder: Encoder) -> None:
 
 
 def check_lags(encoder: Encoder, batch: Batch) -> None:
-    assert isinstance(encoder.design, FormulaDesign)
-    if shifts_among(encoder.design.kinds):
-        calendar = Timeline.of(Dated.of(batch, encoder.row_options), None).calendar
+    step = encoder.row_options.step
+    if step and not step.given:
+        calendar = Timeline.of(Dated.of(batch, encoder.row_options), step).calendar
         check_step(calendar, lambda own: own.steps(own.settled(None)))
 
 

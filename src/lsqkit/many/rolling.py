@@ -62,7 +62,7 @@ def rolling(
     dataset, spec = prepared("rolling", formula, data, by, {**options, "time": time})
     encoder = dataset.encoder
     look_ahead.check_formula(encoder)
-    dataset.passes.check_order("The result has a row for each row of the data")
+    dataset.passes.check_order()
 
     batch = Batch.joined(list(dataset.passes.map(Batch.read, "Reading")))
     sample = encoder.sample(batch)
@@ -104,7 +104,12 @@ def _fit_windows(
         # Only a penalty depends on the weights' scale. Otherwise the decay starts at the last usable row.
         clock = clock[kept]
         now = now if "ridge" in spec else clock[np.maximum(end - 1, 0)]
-    spans = StackRows(stack.blocks(summed), summed.size, begin, end, None, summed.weights, clock, now)
+    blocks = stack.blocks(summed)
+    if clock is not None and usable.precision is not None:
+        # One more column, whose weighted square undoes the precision, sums the decay alone.
+        blocks.insert(-1, (usable.precision**-0.5, None))
+        stack = replace(stack, columns=np.append(stack.columns, 0), counter=len(stack.columns))
+    spans = StackRows(blocks, summed.size, begin, end, None, summed.weights, clock, now)
     n = sizes = end - begin
     if usable.counts is not None:
         totals = np.append(0, usable.counts.astype(np.int64).cumsum())
@@ -189,7 +194,8 @@ def _solve(
 ) -> tuple[pl.DataFrame, Mask, Mask]:
     """A run's table, and (windows, terms) masks of what is null by aliasing and for lack of a baseline."""
     solved, n, spans = Solved.empty(len(rows.n), stack), rows.n, rows.windows
-    stack.solve_windows(spans, rows.forecasts, fitted=rows.fitted, **solved.arrays())
+    decay = {} if spans.clock is None else {"decay": np.empty((len(n), 2))}
+    stack.solve_windows(spans, rows.forecasts, fitted=rows.fitted, **solved.arrays(), **decay)
     solved.settle(n)
     repair(rows, solved, stack, stack.unsound(solved, n, weight_ratio) & rows.enough)
     solved.blank(np.flatnonzero(~rows.enough))
@@ -209,8 +215,8 @@ def _solve(
             values[np.ix_(lost, np.arange(stack.outputs), rests[column])] = np.nan
 
     sigma, more = solved.sd(n), {}
-    if spans.clock is not None:
-        sigma, more["df_resid"] = _under_decay(rows, solved)
+    if decay:
+        sigma, more["df_resid"] = _under_decay(n, solved, decay["decay"])
     if rows.encoder.row_options.sigma is None:
         np.multiply(solved.unit_error, sigma[..., None], out=solved.unit_error)
     results = {"sigma": sigma, "r2": solved.shares()[0], "coef": solved.coef, "std_error": solved.unit_error}
@@ -223,20 +229,15 @@ def _solve(
     )
 
 
-def _under_decay(rows: WindowRows, solved: Solved) -> tuple[Floats, Floats]:
-    """σ, and about the degrees of freedom that Satterthwaite's rule gives it."""
-    # The fit of a mean has the variance tr D² / (tr D)², and takes tr D² / tr D degrees of freedom.
-    stack, ones = Stack.plain(1, intercept=True, outputs=1), (np.ones(1), None)
-    mean = Solved.empty(len(rows.n), stack)
-    spans = replace(rows.windows, blocks=[ones, ones], weights=rows.usable.counts)
-    stack.solve_windows(spans, None, **mean.arrays())
-    total = mean.df / mean.unit_error[..., 0] ** 2
+def _under_decay(n: Indices, solved: Solved, decay: Floats) -> tuple[Floats, Floats]:
+    """From tr D and tr D²: σ, and about the degrees of freedom that Satterthwaite's rule gives it."""
+    total, squares = decay.T[..., None]
+    left = total - solved.df
     # The decay has the rounding of float64, which must not be all that is left.
-    left = np.where(
-        (total - solved.df > 1e-10 * total) & (rows.n[:, None] > solved.rank), total - solved.df, np.nan
+    sigma = solved.residual / np.sqrt(
+        np.where((left > 1e-10 * total) & (n[:, None] > solved.rank), left, np.nan)
     )
-    sigma = solved.residual / np.sqrt(left)
-    return sigma, np.where(np.isnan(sigma), np.nan, np.maximum(left / mean.df, 1))
+    return sigma, np.where(np.isnan(sigma), np.nan, np.maximum(left * total / squares, 1))
 
 
 def _notes(encoder: Encoder, aliased: Mask, baseless: Mask) -> Iterator[str]:

@@ -1,132 +1,235 @@
-"""Robust and clustered errors for every group. Each meat is one more problem in a stack."""
+"""Robust and clustered errors for every group at once.
 
+Only the summing is particular to groups: each group's meat is one more problem in a stack. The scores, the
+corrections, the guard's rule and the notes are those of `covariance/`.
+"""
+
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
+from lsqkit import _kernel, limits
 from lsqkit.batch import Batch
 from lsqkit.batch.keys import KeyIndex, Keys
-from lsqkit.covariance import clustered, robust
-from lsqkit.many.group_model import GroupModel, Sandwiches
-from lsqkit.many.group_passes import Grouped, revisit
-from lsqkit.model.covariance import SINGULAR
+from lsqkit.covariance import clustered, guard, robust
+from lsqkit.covariance.sandwich import scale_of, summed_noise
+from lsqkit.errors import counted
+from lsqkit.many.group_model import GroupModel, Meats
+from lsqkit.many.group_rows import Grouped, revisit
+from lsqkit.model import notes
+from lsqkit.model.covariance import is_blind, is_blind_somewhere, least_pivot, shares_shown, whitened_values
 from lsqkit.numerics.extended import Extended, Floats, Indices, Mask
 from lsqkit.numerics.levels import level_sums
 from lsqkit.numerics.moments import SUM_ERROR
 from lsqkit.passes.executors import Passes
-from lsqkit.solvers.stack import Stack, StackRows, sorted_by_code
+from lsqkit.solvers.stack import STIFF, Stack, StackRows, sorted_by_code
 
 _ONES = np.ones(1), None
 
 
-def estimate(model: GroupModel, passes: Passes, chosen: Mask) -> Sandwiches:
-    """With the scales that the files in covariance/ give one fit."""
-    meat = Stack.plain(model.stack.terms, intercept=False, outputs=1)
-    records = np.zeros((model.stack.outputs, len(model.n), meat.record_size))
+def estimate(model: GroupModel, passes: Passes, chosen: Mask) -> Meats:
+    p, groups = model.stack.terms, len(model.n)
     summed = _robust if model.encoder.row_options.cluster is None else _clustered
-    scale, df, noise, most_restrictions = summed(model, passes, chosen, meat, records)
-    roots = Extended.zeros(scale.size, meat.terms**2)
-    by_group = np.arange(scale.size).reshape(len(records), -1).T.ravel()
-    meat.solve(records.reshape(scale.size, -1), by_group, root=roots)
-    return Sandwiches(roots, scale, df, noise, most_restrictions)
+    roots, leverage, clusters = summed(model, passes, chosen, None)
+    meats = Meats(roots, clusters)
+
+    # Steps 1 and 2 of the guard. The probes are the columns of Q, as many at a time as memory allows.
+    correction = _scaling(model, meats)[0]
+    doubted = chosen & (leverage >= guard.HARMLESS_LOSS) & (model.df_resid[:, 0] > 0)
+    doubted &= np.isfinite(np.broadcast_to(correction, (groups, 1))[:, 0])
+    if not doubted.any():
+        return meats
+    step = p if clusters is None else max(limits.HELD_BYTES // (8 * p * int(clusters[doubted].sum())), 1)
+    loss = np.zeros((doubted.sum(), p, p))
+    for start in range(0, p, step):
+        root = summed(model, passes, doubted, slice(start, start + step))[0].hi[doubted].reshape(-1, p, p)
+        loss += root.mT @ root
+    own = guard.expected_after(loss, np.broadcast_to(correction, (groups, 1))[doubted, :, None])
+    blind = np.flatnonzero(doubted)[somewhere := is_blind_somewhere(own)]
+    return replace(meats, blind=blind, expected=own[somewhere])
+
+
+def _meat_stack(model: GroupModel) -> Stack:
+    return Stack.plain(model.stack.terms, intercept=False, outputs=1)
+
+
+def _roots(stack: Stack, records: Floats) -> Extended:
+    """From (outputs, groups, record) sums, the layout of `Meats.roots`."""
+    places = np.arange(records.shape[0] * records.shape[1])
+    roots = Extended.zeros(len(places), stack.terms**2)
+    stack.solve(records.reshape(len(places), -1), places.reshape(len(records), -1).T.ravel(), root=roots)
+    return roots
 
 
 def _robust(
-    model: GroupModel, passes: Passes, chosen: Mask, meat: Stack, records: Floats
-) -> tuple[Floats, ...]:
-    for groups, parts in revisit(model, passes, chosen, partial(_meats, meat), "Robust errors"):
+    model: GroupModel, passes: Passes, chosen: Mask, probes: slice | None
+) -> tuple[Extended, Floats, Floats | None]:
+    """The roots of each output's meat, or of the probes' total, and the guard's bound on the leverage."""
+    stack, greatest = _meat_stack(model), np.zeros(len(model.n))
+    records = np.zeros((1 if probes else model.stack.outputs, len(model.n), stack.record_size))
+    for groups, parts, leverage in revisit(model, passes, chosen, partial(_meats, probes), "Robust errors"):
+        greatest[groups] = np.maximum(greatest[groups], leverage)
         for part, total in zip(parts, records, strict=True):
-            meat.add(part, groups, total)
-    n, df, endless = model.n[:, None], model.df_resid[:, :1], np.full((len(model.n), 1), np.inf)
-    corrected = (model.spec["se"] == "hc1") | (df == 0)
-    scale = np.where(corrected, model.solved.sd(model.n) * np.sqrt(n), model.solved.residual)
-    return scale, endless if model.noise_is_known else df, np.full(n.shape, robust.NOISE * SUM_ERROR), endless
+            stack.add(part, groups, total)
+    return _roots(stack, records), greatest, None
 
 
-@np.errstate(divide="ignore", invalid="ignore")
 def _clustered(
-    model: GroupModel, passes: Passes, chosen: Mask, meat: Stack, records: Floats
-) -> tuple[Floats, ...]:
-    n, clusters, pairs = model.n[:, None], KeyIndex(), KeyIndex()
-    scores = np.zeros((0, len(records), meat.terms))
-    for groups, keys, sums in revisit(model, passes, chosen, _scores, "Summing clusters"):
-        codes = pairs.add(clusters.add(keys) * np.int64(len(n)) + groups)
-        scores.resize((len(pairs), *scores.shape[1:]), refcheck=False)
-        scores[codes] += sums
-    begin, end, order = sorted_by_code((pairs.keys % len(n)).astype(np.int32), len(n))
-    for output, total in enumerate(records):
-        meat.sum(StackRows([_ONES, (scores[:, output], None), _ONES], len(scores), begin, end, order), total)
-    df = (end - begin)[:, None] - 1.0
-    scale = model.solved.sd(model.n) * np.sqrt((df + 1) / np.where(df > 0, df, np.nan) * (n - 1))
-    return scale, df, clustered.NOISE / np.sqrt(n), df
+    model: GroupModel, passes: Passes, chosen: Mask, probes: slice | None
+) -> tuple[Extended, Floats, Floats | None]:
+    """As `_robust`, with each group's number of clusters."""
+    stack, count, clusters, pairs = _meat_stack(model), len(model.n), KeyIndex(), KeyIndex()
+    p = stack.terms
+    sums = np.zeros((0, p * (len(range(p)[probes]) if probes else model.stack.outputs) + 1))
+    for groups, keys, part in revisit(model, passes, chosen, partial(_scores, probes), "Summing clusters"):
+        codes = pairs.add(clusters.add(keys) * np.int64(count) + groups)
+        sums.resize((len(pairs), sums.shape[1]), refcheck=False)
+        _kernel.add_by_code([(part, None)], codes, None, sums)
+    group = (pairs.keys % count).astype(np.int32)
+    begin, end, order = sorted_by_code(group, count)
+    records = np.zeros((1 if probes else model.stack.outputs, count, stack.record_size))
+    for k, start in enumerate(range(0, sums.shape[1] - 1, p)):
+        blocks = [_ONES, (sums[:, start : start + p], None), _ONES]
+        stack.sum(StackRows(blocks, len(sums), begin, end, order), records[0 if probes else k])
+    greatest = np.zeros(count)
+    np.maximum.at(greatest, group, sums[:, -1])
+    return _roots(stack, records), greatest, (end - begin).astype(float)
 
 
-def _measured(grouped: Grouped) -> tuple[Extended, Extended, Floats]:
-    """The rows whitened, their unweighted leverages, and their residuals over the norm of their group's."""
+def _measured(grouped: Grouped, probes: slice | None) -> tuple[Extended, Extended, Floats]:
+    """q, q'q, and either the probes or the residuals over the norm of their group's."""
     rows, model = grouped.rows, grouped.model
-    whitened, leverage = Extended.zeros(rows.size, model.stack.terms), Extended.zeros(rows.size, 1)
+    whitened, squares = Extended.zeros(rows.size, model.stack.terms), Extended.zeros(rows.size, 1)
     fitted, norm = Extended.zeros(rows.size, model.stack.outputs), model.solved.residual[grouped.groups]
-    grouped.apply(whitened=whitened, leverage=leverage, fitted=fitted)
-    residuals = (rows.observed - fitted).hi / np.where(norm > 0, norm, 1.0)[grouped.codes]
-    return whitened, leverage[:, 0], residuals
+    grouped.apply(whitened=whitened, leverage=squares, fitted=fitted)
+    if probes:
+        return whitened, squares[:, 0], whitened.hi[:, probes]
+    return whitened, squares[:, 0], (rows.observed - fitted).hi / np.where(norm > 0, norm, 1.0)[grouped.codes]
 
 
-def _meats(meat: Stack, grouped: Grouped, batch: Batch) -> tuple[Indices, Floats]:
-    model, rows = grouped.model, grouped.rows
-    whitened, leverage, residuals = _measured(grouped)
-    precision = np.ones(rows.size) if rows.precision is None else rows.precision
-    factors = precision if rows.weights is None else precision * rows.weights
+def _meats(probes: slice | None, grouped: Grouped, batch: Batch) -> tuple[Indices, Floats, Floats]:
+    model, rows, stack = grouped.model, grouped.rows, _meat_stack(grouped.model)
+    whitened, squares, residuals = _measured(grouped, probes)
+    leverage = squares if rows.precision is None else squares * rows.precision
+    greatest, remainder = np.zeros(len(grouped.groups)), None
     if power := robust.POWERS[model.spec["se"]]:
-        remainder = -(leverage * precision - 1.0).hi
-        noise = SUM_ERROR * model.solved.condition[grouped.groups, 0] ** 2
-        factors = factors / np.where(remainder > noise[grouped.codes], remainder, np.nan) ** power
-    records = np.zeros((model.stack.outputs, len(grouped.groups), meat.record_size))
+        remainder = -(leverage - 1.0).hi
+        remainder[remainder <= _leverage_noise(model, grouped.groups)[grouped.codes]] = 0
+    else:
+        np.maximum.at(greatest, grouped.codes, leverage.hi)
+    factors = robust.score_factors(
+        rows, np.sqrt(squares.hi)[:, None] if probes else residuals, remainder, power
+    )
+    records = np.zeros((factors.shape[1], len(grouped.groups), stack.record_size))
     blocks = [_ONES, (whitened.hi, whitened.lo), _ONES]
-    for own, total in zip(residuals.T, records, strict=True):
-        meat.sum(replace(grouped.by_group, blocks=blocks, weights=factors * own**2), total)
-    return grouped.groups, records
+    for own, total in zip(factors.T, records, strict=True):
+        stack.sum(replace(grouped.by_group, blocks=blocks, weights=own**2), total)
+    return grouped.groups, records, greatest
 
 
-def _scores(grouped: Grouped, batch: Batch) -> tuple[Indices, Keys, Floats]:
-    """For each cluster of each group: that group, the cluster's key, and its (outputs, terms) scores."""
+def _leverage_noise(model: GroupModel, groups: Indices) -> Floats:
+    """Rows are whitened without their shifts, which cancel by as much as they inflate the intercept's error.
+
+    Under stiff weights, 1 − h can be tiny and yet count. It must then keep 12 digits, or else its group is
+    fitted alone.
+    """
+    condition, weight = (
+        model.solved.condition[groups, 0],
+        model.records[model.places[groups], model.stack.size],
+    )
+    inflation = model.solved.unit_error[groups, 0, 0] * np.sqrt(weight) if model.stack.intercept else 0.0
+    is_stiff = np.broadcast_to(model.tallies.weight_ratio, len(model.n))[groups] > STIFF
+    return np.asarray(SUM_ERROR * condition * (condition + inflation) * np.where(is_stiff, 1e12, 1))
+
+
+def _scores(probes: slice | None, grouped: Grouped, batch: Batch) -> tuple[Indices, Keys, Floats]:
+    """For each cluster of each group: the group, the cluster's key, and its scores beside its leverage."""
     (clusters,) = grouped.model.encoder.row_options.labels("cluster", batch)
-    whitened, _, residuals = _measured(grouped)
-    pairs, count = KeyIndex(), len(grouped.groups)
+    whitened, squares, residuals = _measured(grouped, probes)
+    pairs, count, weights = KeyIndex(), len(grouped.groups), grouped.rows.weights
     codes = pairs.add(clusters.codes * np.int64(count) + grouped.codes)
-    factors = residuals.T if grouped.rows.weights is None else residuals.T * grouped.rows.weights
-    sums = np.stack([level_sums([whitened.hi], codes, len(pairs), each) for each in factors], axis=1)
-    return grouped.groups[pairs.keys % count], clusters.keys[pairs.keys // count], sums
+    factors = residuals.T if weights is None else residuals.T * weights
+    sums = [level_sums([whitened.hi], codes, len(pairs), each) for each in factors]
+    sums.append(level_sums([squares.hi], codes, len(pairs), weights))
+    return grouped.groups[pairs.keys % count], clusters.keys[pairs.keys // count], np.hstack(sums)
 
 
-def std_errors(model: GroupModel, found: Sandwiches) -> tuple[Floats, Mask]:
-    """(groups, outputs, terms): the errors, and where the residuals say nothing of them. As `Sandwich`."""
-    p, m = model.stack.terms, model.stack.outputs
-    sensitivity = Extended.zeros(len(found.roots), p * p)
-    deviations: Floats = np.empty((len(found.roots), p))
+def _scaling(model: GroupModel, meats: Meats) -> tuple[Floats, Floats, Floats, Floats]:
+    """(groups, 1) or one for all: the correction, the degrees of freedom, the greatest rank and the noise."""
+    n, df_resid = model.n[:, None].clip(1), model.df_resid[:, :1]
+    if meats.clusters is None:
+        correction, df = robust.scaling(model.spec["se"], n, df_resid, model.encoder.row_options)
+        return correction, df, n + np.inf, np.full(n.shape, robust.NOISE * SUM_ERROR)
+    correction, df = clustered.scaling(n, df_resid, meats.clusters[:, None])
+    return correction, df, df, summed_noise(n)
+
+
+def std_errors(model: GroupModel, meats: Meats) -> tuple[Floats, Mask, Floats]:
+    """(groups, outputs, terms) errors, where the sandwich is blind, and each group's degrees of freedom."""
+    p, m, unit_error = model.stack.terms, model.stack.outputs, model.solved.unit_error
+    sensitivity = Extended.zeros(len(meats.roots), p * p)
+    deviations: Floats = np.empty((len(meats.roots), p))
     model.stack.solve(model.records, model.places.repeat(m), sensitivity=sensitivity)
     for term in range(p):
         loadings = Extended.zeros(*deviations.shape)
         for effect in range(term, p):
-            loadings = loadings + found.roots[:, effect::p] * sensitivity[:, term * p + effect, None]
+            loadings = loadings + meats.roots[:, effect::p] * sensitivity[:, term * p + effect, None]
         deviations[:, term] = np.linalg.norm(loadings.hi, axis=1)
-    deviations, scale = deviations.reshape(-1, m, p), found.scale[..., None]
-    blind = (deviations < found.noise[..., None] * model.solved.unit_error) & (scale > 0)
-    return np.where(blind | np.isnan(model.solved.unit_error), np.nan, deviations * scale), blind
+
+    correction, df, _, noise = _scaling(model, meats)
+    scale, shares = (
+        scale_of(model.solved.residual, correction, model.df_resid)[..., None],
+        np.ones((len(df), 1, p)),
+    )
+    shares[meats.blind, 0] = shares_shown(
+        meats.expected.reshape(-1, p, p), sensitivity.hi[meats.blind * m].reshape(-1, p, p)
+    )
+    deviations, aliased = deviations.reshape(-1, m, p), np.isnan(unit_error)
+    blind = is_blind(deviations, noise[..., None] * unit_error, scale, shares) & ~aliased
+    return np.where(blind | aliased, np.nan, deviations * scale), blind, df
 
 
-def f_statistics(model: GroupModel, found: Sandwiches) -> Floats:
-    """(groups, outputs): Wald's F that every slope is 0. NaN where their covariance is singular."""
+def f_statistics(model: GroupModel, meats: Meats) -> tuple[Floats, Floats]:
+    """(groups, outputs): Wald's F that every slope is 0, and its second degrees of freedom."""
     shape, first = model.solved.coef.shape, int(model.stack.intercept)
-    effects, roots = np.empty(shape), np.nan_to_num(found.roots.hi).reshape(*shape, -1)
+    effects, roots = np.empty(shape), meats.roots.hi.reshape(*shape, -1)
     model.stack.solve(model.records, model.places, effects=effects)
-    aliased, identity = np.isnan(model.solved.unit_error[..., first:]), np.eye(shape[2] - first)
+    correction, df, most, noise = _scaling(model, meats)
+    values = effects[..., first:] / scale_of(model.solved.residual, correction, model.df_resid)[..., None]
     # An aliased term has no effect, and a row of the identity keeps it apart from the others.
-    padded = np.concatenate([roots[..., first:], identity * aliased[..., None]], axis=2)
-    triangles, slopes = np.asarray(np.linalg.qr(padded, mode="r")), (~aliased).sum(axis=2)
-    least = np.abs(triangles.diagonal(axis1=2, axis2=3)).min(axis=2, initial=np.inf)
-    regular = least > np.maximum(SINGULAR * np.abs(roots).max(axis=(2, 3)), found.noise)
-    regular &= slopes <= found.most_restrictions
-    triangles[~regular] = identity
-    whitened = np.linalg.solve(triangles.mT, effects[..., first:, None])[..., 0] / found.scale[..., None]
-    return np.where(regular, (whitened**2).sum(axis=2) / slopes, np.nan)
+    aliased, identity = np.isnan(model.solved.unit_error[..., first:]), np.eye(shape[2] - first)
+    loadings = np.concatenate([roots[..., first:], identity * aliased[..., None]], axis=2)
+    slopes, floor = (~aliased).sum(axis=2), least_pivot(roots, noise)
+    whitened = whitened_values(loadings, values, floor, most - slopes, None)
+    expected = meats.expected.reshape(-1, shape[2], shape[2])[:, first:, first:]
+    whitened[meats.blind[is_blind_somewhere(expected)]] = np.nan
+    return (whitened**2).sum(axis=2) / slopes, df
+
+
+def notes_on(model: GroupModel, meats: Meats) -> Iterator[str]:
+    """What the groups' own fits say of their errors, with the number of groups that each note is about."""
+    row_options, has_errors = model.encoder.row_options, (model.df_resid[:, 0] > 0) & model.has_fit
+    blind: Any = np.zeros(model.solved.coef.shape[::2], bool)
+    if meats.blind.size:
+        blind = std_errors(model, meats)[1].any(axis=1)
+    undefined = meats.undefined(len(blind)) & has_errors
+    clusters = np.full(len(blind), np.inf) if meats.clusters is None else meats.clusters.copy()
+    for group, own in model.alone.items():
+        blind[group] = ~own.testable.all(axis=1)
+        undefined[group] = robust.about_undefined(model.spec["se"]) in own.notes
+        clusters[group] = np.inf if meats.clusters is None else np.add(own.df_limits, 1)
+    few = clusters[model.has_fit & (clusters < clustered.FEW_CLUSTERS)]
+    terms = np.array(model.encoder.columns.names)[blind.any(axis=0)]
+    for count, note in (
+        (
+            len(few),
+            clustered.about_few(int(few.min(initial=clustered.FEW_CLUSTERS)), int(few.max(initial=0))),
+        ),
+        (undefined.sum(), robust.about_undefined(model.spec["se"])),
+        (blind.any(axis=1).sum(), notes.about_blind(terms, row_options)),
+    ):
+        if count:
+            yield f"In {counted(count, 'group')}: {note}"

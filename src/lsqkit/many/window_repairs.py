@@ -27,6 +27,8 @@ from lsqkit.spec import Spec
 FADED = 1075
 # Reading a window of up to this many rows costs less than solving it again.
 _SHORT = 500
+# So many windows are tried in a new basis.
+_FIRST_REACH = 256
 
 
 @dataclass(frozen=True)
@@ -93,8 +95,7 @@ def _solve_again(rows: WindowRows, solved: Solved, stack: Stack, unsound: Indice
             continue
         start = _first_unfaded(rows.windows, window)
         # The reach grows with each success, so that the windows are summed only a few times in all.
-        reach = rows.windows.end[window] - start + 4 * served
-        near = np.arange(at, np.searchsorted(unsound, window + max(reach, 1)))
+        near = np.arange(at, np.searchsorted(unsound, window + _FIRST_REACH + 4 * served))
         near = near[pending[near] & (aliased[near] == aliased[at]).all(axis=1)]
         basis = None
         if stack.ridges is not None:
@@ -206,12 +207,13 @@ def _solve_near(
             **{name: getattr(stack, name) for name in ("rounding", "outputs", "to_user")},
             columns=np.arange(1 + 2 * (rank - first)),
             copies=rank - first,
+            counter=0,
             ridges=np.tile(own.ridges, 2),
             origin=side_by_side([Extended.zeros(rank, m), basis.coef / unit]),
         )
 
     def whitened(of: Rows, outputs: Extended | None = None) -> list[tuple[Floats, Floats | None]]:
-        copies = of.columns(own.columns[1:]) if stack.copies else ()
+        copies = of.columns(own.columns[1 : 1 + stack.copies]) if stack.copies else ()
         return stack.blocks(Rows(of.size, (basis.whiten(of)[:, first:], *copies), None, outputs))
 
     residuals = summed.observed - basis.predict(summed)
@@ -223,7 +225,11 @@ def _solve_near(
     stack.solve_windows(windows, forecasts, fitted=fitted, **both.arrays())
     # Residuals within the rounding of the outputs are small enough, however they cancel.
     both.size[:, m:] *= both.size[:, m:] > ROUNDING * both.size[:, :m]
-    mended = ~np.isnan(both.unit_error).any(axis=(1, 2)) & np.isfinite(both.condition).all(axis=1)
+    lacking = _lacks_errors(both)
+    if rows.windows.clock is not None and lacking[0]:
+        # Errors that the basis's own window lacks, as their rows have faded to underflow, stay null.
+        lacking[:] = False
+    mended = ~(lacking | np.isnan(both.coef).any(axis=(1, 2))) & np.isfinite(both.condition).all(axis=1)
     mended &= ~stack.unsound(both[:, m:], rows.n, 1.0) & ~both[:, m:].cancels(rows.n)
     found = replace(both[mended, :m], residual=both.residual[mended, m:])
     found.settle(rows.n[mended])

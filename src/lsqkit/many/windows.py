@@ -88,14 +88,14 @@ def windows_of(
 
     begin, clock = first, None
     if isinstance(window, Duration):
-        earliest = _earliest(_measured("window", window, times, None), window, ranks, first)
+        earliest = _earliest(_measured("window", window, times, row_options.step), window, ranks, first)
         # The groups follow one another on one line of ranks.
         line = first * (len(times) + 1)
         begin = np.searchsorted(line + ranks, line + earliest)
     elif window is not None:
         begin = np.maximum(first, end - int(window))
     if isinstance(half_life, Duration):
-        own = _measured("half_life", half_life, times, None)
+        own = _measured("half_life", half_life, times, row_options.step)
         ticks = half_life.count or half_life.nanoseconds / _nanoseconds(own)
         clock = Extended.of(own if half_life.count else own.view(np.int64))[ranks] / float(ticks)
     elif half_life is not None:

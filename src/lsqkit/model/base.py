@@ -26,7 +26,8 @@ from lsqkit.spec import Spec
 class Model(ABC):
     """There are p terms and m outputs. `kind` names the class in a saved file, and never changes.
 
-    `rank` is None where a penalised fit has not found it.
+    `rank` is None where a penalised fit has not found it. A group of `fit_by` may have no row at a baseline
+    level, and the terms that are measured from that level are then `baseless`, and null.
     """
 
     kind: ClassVar[str]
@@ -43,6 +44,7 @@ class Model(ABC):
     solution: Solution
     rank: int | None
     notes: tuple[str, ...] = ()
+    baseless: tuple[int, ...] = ()
 
     @property
     def columns(self) -> Columns:
@@ -116,7 +118,13 @@ class Model(ABC):
 
     @property
     def coef(self) -> Floats:
-        return self.solution.coef
+        return self.shown(self.solution.coef)
+
+    def shown(self, values: Floats) -> Floats:
+        """(p, m) values, with NaN for the baseless terms."""
+        if not self.baseless:
+            return values
+        return np.where(np.isin(np.arange(len(values)), self.baseless)[:, None], np.nan, values)
 
     @property
     def std_error(self) -> Floats:
@@ -199,6 +207,8 @@ class Model(ABC):
 
     def need_of_old_rows(self) -> str | None:
         """Why the sums would not be enough for `update`, if they would not."""
+        if self.baseless:
+            return "its group has no row at a baseline level"
         if self.absorption:
             return "new rows change the absorbed effects"
         return '"auto" chooses its penalty from them' if self.spec.automatic else None

@@ -16,7 +16,7 @@ from lsqkit.numerics.influence import Influence
 from lsqkit.spec import Spec
 
 # A sandwich is singular along a direction with less than this share of its largest deviation.
-SINGULAR = 1e-10
+_SINGULAR = 1e-10
 # A sandwich is blind along a direction where it is expected to show less than this share of the variance.
 LEAST_SHARE = 0.1
 
@@ -80,10 +80,9 @@ class Sandwich(Covariance):
     def _deviations(self, directions: Extended) -> tuple[Floats, Mask]:
         each = [column_norms(self._loadings(directions, output).T) for output in range(len(self.roots))]
         deviations = np.column_stack(each)
-        blind = (deviations < self.noise * column_norms(directions.hi.T)[:, None]) & (self.scale > 0)
-        if self.expected is not None:
-            blind |= (shares_shown(self.expected, directions.hi) < LEAST_SHARE)[:, None]
-        return deviations, blind
+        shares = 1.0 if self.expected is None else shares_shown(self.expected, directions.hi)[:, None]
+        floor = self.noise * column_norms(directions.hi.T)[:, None]
+        return deviations, is_blind(deviations, floor, self.scale, shares)
 
     def loadings(self, directions: Extended, output: int) -> Floats:
         return np.asarray(self._loadings(directions, output) * self.scale[output])
@@ -96,28 +95,53 @@ class Sandwich(Covariance):
         return self._deviations(directions)[1]
 
     def _whitened(self, directions: Floats, values: Floats) -> Floats:
-        whitened = np.full_like(values, np.nan)
-        if len(values) > self.most_restrictions:
-            return whitened
-        if self.expected is not None and is_blind_somewhere(directions @ self.expected @ directions.T):
-            return whitened
-        for output, root in enumerate(self.roots):
-            if np.isfinite(root.hi).all():
-                triangle = np.asarray(np.linalg.qr(root.hi @ directions.T, mode="r"))
-                if np.abs(triangle.diagonal()).min() > max(SINGULAR * np.abs(root.hi).max(), self.noise):
-                    whitened[:, output] = np.linalg.solve(triangle.T, values[:, output])
-        return whitened
+        roots = np.array([root.hi for root in self.roots])
+        expected = None if self.expected is None else directions @ self.expected @ directions.T
+        spare = self.most_restrictions - len(values)
+        return whitened_values(
+            roots @ directions.T, values.T, least_pivot(roots, self.noise), spare, expected
+        ).T
+
+
+# The functions below take any leading axes, so that `fit_by` can judge all its groups at once.
+
+
+def is_blind(deviations: Floats, floor: Floats, scale: Floats, shares: Floats | float) -> Mask:
+    """The deviations that may be rounding alone, or that are expected to show too small a share."""
+    return np.asarray(((deviations < floor) & (scale > 0)) | (shares < LEAST_SHARE))
 
 
 def shares_shown(expected: Floats, directions: Floats) -> Floats:
-    """(k,): the share of each combination's variance that a sandwich is expected to show. NaN for none."""
+    """(…, k): the share of each combination's variance that a sandwich is expected to show. NaN for none."""
     with np.errstate(invalid="ignore"):
-        unit = directions / column_norms(directions.T)[:, None]
-    return np.asarray(np.vecdot(unit @ expected, unit))
+        scaled = directions / np.abs(directions).max(axis=-1, keepdims=True, initial=0)
+        return np.asarray(np.vecdot(scaled @ expected, scaled) / np.vecdot(scaled, scaled))
 
 
-def is_blind_somewhere(expected: Floats) -> bool:
-    return bool(np.linalg.eigvalsh(expected)[0] < LEAST_SHARE)
+def is_blind_somewhere(expected: Floats) -> Mask:
+    return np.asarray(np.linalg.eigvalsh(expected).min(axis=-1, initial=1) < LEAST_SHARE)
+
+
+def least_pivot(roots: Floats, noise: Floats | float) -> Floats:
+    """The size below which a deviation makes a sandwich singular."""
+    return np.asarray(np.maximum(_SINGULAR * np.abs(roots).max(axis=(-2, -1), initial=0), noise))
+
+
+def whitened_values(
+    loadings: Floats, values: Floats, floor: Floats, spare: Floats | float, expected: Floats | None
+) -> Floats:
+    """(…, k): independent values of variance 1, from values with the covariance L'L for (…, r, k) loadings L.
+
+    They are NaN where L is singular to within `floor`, where the sandwich's greatest rank leaves less than
+    nothing to `spare`, or where it is blind along some combination of them.
+    """
+    regular = np.isfinite(loadings).all(axis=(-2, -1)) & (spare >= 0)
+    if expected is not None:
+        regular &= ~is_blind_somewhere(expected)
+    triangles = np.asarray(np.linalg.qr(np.nan_to_num(loadings), mode="r"))
+    regular &= np.abs(triangles.diagonal(axis1=-2, axis2=-1)).min(axis=-1, initial=np.inf) > floor
+    triangles[~regular] = np.eye(values.shape[-1])
+    return np.where(regular[..., None], np.linalg.solve(triangles.mT, values[..., None])[..., 0], np.nan)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -80,12 +80,12 @@ class Unbiased(Model):
 
     @cached_property
     def coef(self) -> Floats:
-        return np.where(self.aliased[:, None], np.nan, self.solution.coef)
+        return np.where(self.aliased[:, None], np.nan, self.shown(self.solution.coef))
 
     @cached_property
     def std_error(self) -> Floats:
         errors = self.covariance.std_error(self.factorization.sensitivity)
-        return np.where(self.aliased[:, None], np.nan, errors)
+        return np.where(self.aliased[:, None], np.nan, self.shown(errors))
 
     @cached_property
     def testable(self) -> Mask:

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import wraps
 from typing import Annotated, Any, Literal, ParamSpec, TypeAlias, TypedDict, TypeVar, get_args
 
@@ -82,6 +83,10 @@ class Running(Reading, total=False):
 
 class Panel(Running, total=False):
     unit: Annotated[Columns, _columns("Names each series, such as a firm in a panel.")]
+    step: Annotated[
+        float | str | timedelta | None,
+        Option("One step of time, if the times do not show it.", "N|1mo|distinct", flags.number_or_name),
+    ]
 
 
 class Ordering(Panel, total=False):

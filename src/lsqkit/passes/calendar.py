@@ -15,7 +15,7 @@ import numpy as np
 from lsqkit.errors import DataError, OptionError, counted
 from lsqkit.numerics.extended import Floats, Indices, Mask
 from lsqkit.options.values import is_number
-from lsqkit.passes.times import CODES, SECOND, Duration, Times, Whole, decoded, instants
+from lsqkit.passes.times import CODES, ISO_WEEKS, SECOND, Duration, Times, Whole, decoded, instants
 
 # Rows this many steps apart are unrelated, as are those of different units.
 FAR = 2**31
@@ -52,7 +52,7 @@ class Step:
         if isinstance(value, str) and value == "distinct":
             return Step("distinct", given=True)
         duration = Duration.of("step", value)
-        if duration is None and is_number(value) and 0 < value < 1e308:
+        if duration is None and is_number(value) and 1e-100 < value < 1e100:
             return Step("number", float(value), given=True)
         if duration is None or (duration.months and duration.nanoseconds):
             raise OptionError(
@@ -175,6 +175,10 @@ class Calendar:
         # If the units' own gaps show no grid, the times of all the units together may.
         for calendar in self, Calendar.of(self.times):
             grids = [step for code in _READINGS if (step := calendar._grid(code)) and self._follows(step)]
+            if any(step.code == ISO_WEEKS for step in grids):
+                # Only a week 53 shows that the weeks are ISO's.
+                other = "yyyyww" if (self.times % 100 == 53).any() else ISO_WEEKS
+                grids = [step for step in grids if step.code != other]
             if len(grids) > 1:
                 grids.sort(key=lambda step: calendar.steps(step).sum())
             if grids:
@@ -249,13 +253,20 @@ class Calendar:
         times = self.times.astype(np.float64 if self.times.dtype.kind == "f" else np.uint64)
         return np.asarray(times[later] - times[earlier], np.float64)
 
+    @cached_property
+    def _telling_gaps(self) -> Floats:
+        """The gaps, or one that stands for them all."""
+        gaps = self._gaps
+        return gaps[:1] if len(gaps) and gaps.min() == gaps.max() else gaps
+
     def _nearest(self, length: float) -> Whole:
-        return np.ceil(self._gaps / length - 0.5).clip(1, FAR).astype(np.int64)
+        steps = np.ceil(self._telling_gaps / length - 0.5).clip(1, FAR).astype(np.int64)
+        return np.broadcast_to(steps, len(self.later))
 
     def _strays(self, length: float) -> Mask:
         """The gaps that are off the grid."""
-        multiples = np.minimum(self._gaps / length, _LONG_GAP)
-        return np.asarray(np.abs(multiples - multiples.round().clip(1)) > _SLACK)
+        multiples = np.minimum(self._telling_gaps / length, _LONG_GAP)
+        return np.broadcast_to(np.abs(multiples - multiples.round().clip(1)) > _SLACK, len(self.later))
 
     def _cut(self, step: Step) -> Floats:
         """Each time's period, as a whole number. Days count from a Monday.

@@ -43,9 +43,9 @@ class Passes:
     def _on_dask(self) -> bool:
         return hasattr(self.executor, "nthreads") and hasattr(self.executor, "submit")
 
-    def check_order(self, reason: str) -> None:
+    def check_order(self, reason: str = "The results must line up with the rows") -> None:
         if self.keeps_order and not self.keeps_order():
-            raise OptionError(f"{reason}, but this query promises no order for its rows. Sort it first.")
+            raise OptionError(f"{reason}, but this query promises no order: collect it first, or sort it.")
 
     def by_row(self, results_per_row: int) -> "Passes":
         """On threads, the same passes in batches small enough for that many results a row."""

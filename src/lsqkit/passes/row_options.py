@@ -10,6 +10,7 @@ import numpy as np
 from lsqkit.batch import Batch, Labels, Role
 from lsqkit.errors import LsqkitError, OptionError, listing
 from lsqkit.numerics.extended import Floats, Mask
+from lsqkit.passes.calendar import Step
 
 if TYPE_CHECKING:
     from lsqkit.design.reading import Header
@@ -49,6 +50,7 @@ class RowOptions:
     unit: str | tuple[str, ...] | None = None
     time: str | None = None
     subset: str | None = None
+    step: Step | None = None  # of time, as it was given or as the lags found it
     by: tuple[str, ...] = ()  # the columns whose groups are fitted apart
     evenly: bool = False  # whether every positive precision is taken as 1
 

@@ -116,8 +116,8 @@ def in_order(times: Times, units: Codes | None) -> tuple[Times, Indices, Codes]:
         distinct, ranks = times, np.arange(len(times), dtype=np.int32)
     else:
         distinct, ranks = _ranked(times)
-    if distinct.dtype.kind == "f" and np.isinf(distinct[[0, -1]] if len(distinct) else []).any():
-        raise DataError("time= must be finite.")
+    if distinct.dtype.kind == "f" and float(np.abs(distinct).max(initial=0)) > 1e100:
+        raise DataError("time= must be finite, and less than 1e100 in size.")
     rows = np.arange(len(times))
     keys = [ranks] if units is None else [ranks, units]
     line = ranks if units is None else units * np.int64(len(distinct)) + ranks
@@ -152,7 +152,7 @@ def timeline_of(dataset: Dataset, rows: int) -> Timeline:
         if row_options.unit is None:
             return Timeline.of(Dated(rows, None, None), None)
     parts = list(dataset.passes.map(partial(_dated, dataset.encoder), "Reading the times"))
-    timeline = Timeline.of(Dated.joined([dated for dated, _ in parts]), None)
+    timeline = Timeline.of(Dated.joined([dated for dated, _ in parts]), row_options.step)
     return timeline.among(np.concatenate([used for _, used in parts]))
 
 
@@ -174,7 +174,7 @@ def calendar_of(dataset: Dataset, rows: int) -> tuple[Calendar, Step, list[Indic
     dated = Dated.joined(parts)
     assert dated.times is not None
     times = times_of(dated.times)
-    timeline = Timeline.of(replace(dated, times=times), None)
+    timeline = Timeline.of(replace(dated, times=times), row_options.step)
     starts = np.cumsum([0, *(part.size for part in parts)])
     ranks = [
         np.searchsorted(timeline.calendar.times, times[k : k + n])

@@ -23,6 +23,7 @@ _NANOSECONDS |= {"d": DAY, "w": 7 * DAY}
 _MONTHS = {"mo": 1, "q": 3, "y": 12}
 _PART = re.compile(r"([0-9]{1,99})(ns|us|ms|mo|[smhdwqyi])")
 
+ISO_WEEKS = "yyyyww by ISO 8601"
 # Each code's digits after the year, and the unit of time that it counts.
 CODES = {
     "yyyymmddhhmmss": (10, "s"),
@@ -31,6 +32,7 @@ CODES = {
     "yyyymmdd": (4, "D"),
     "yyyymm": (2, "M"),
     "yyyyqq": (2, "3M"),
+    ISO_WEEKS: (2, "W"),
     "yyyyww": (2, "W"),
     "yyyyq": (1, "3M"),
     "yyyyh": (1, "6M"),
@@ -82,26 +84,26 @@ def _parsed(text: str) -> Duration | None:
 
 
 def times_of(column: Column) -> Times:
-    """The formula may have read them as labels."""
+    """Labels give their codes, or else the numbers or the dates that they spell."""
     if not isinstance(column, Labels):
-        return column
+        is_too_fine = column.dtype.kind in "mM" and np.datetime_data(column.dtype)[0] in ("ps", "fs", "as")
+        return instants(column) if is_too_fine else np.asarray(column)
+    numbers = np.asarray(column.numbers())
+    if not np.isnan(numbers[column.codes >= 0]).any():
+        return numbers
     used = column.compact()
     for times in _readings(used):
-        return np.append(times, np.array("NaT" if times.dtype.kind in "mM" else np.nan, times.dtype))[
-            used.codes
-        ]
+        return np.append(times, np.array("NaT", times.dtype))[used.codes]
     raise OptionError(f"time= must be numbers or dates, not text such as {used.levels[0]!r}.")
 
 
 def _readings(labels: Labels) -> Iterator[Times]:
-    """The times that the labels spell, in each way that all of them can be read."""
+    """The dates that the labels spell, in each way that all of them can be read."""
     import polars as pl
 
     from lsqkit.data.text import dates
 
-    cells = pl.Series(labels.keys).cast(pl.String).str.strip_chars()
-    if not (numbers := cells.cast(pl.Float64, strict=False)).has_nulls():
-        yield numbers.to_numpy()
+    cells = pl.Series(labels.levels).str.strip_chars()
     formats: tuple[str, ...] = _NAMED_MONTHS
     if dates.TIME.fullmatch(cells[0]):
         if len(formats := dates.possible_formats(cells)) > 1:
@@ -125,7 +127,10 @@ def _periods(cells: list[str]) -> Times | None:
         letters.add(letter)
         numbers.append((int(year), int(period)))
     code = _PERIOD_CODES.get(letters.pop())
-    return _dates(code, *np.array(numbers).T) if code and not letters else None
+    if not code or letters:
+        return None
+    dates = _dates(ISO_WEEKS, *np.array(numbers).T) if "-w" in cells[0] else None
+    return _dates(code, *np.array(numbers).T) if dates is None else dates
 
 
 def decoded(numbers: Times, code: str) -> Times | None:
@@ -146,7 +151,7 @@ def decoded(numbers: Times, code: str) -> Times | None:
 def _dates(code: str, years: Whole, rest: Whole) -> Times | None:
     digits, unit = CODES[code]
     if unit == "W":
-        return _weeks(years, rest) if rest.max() <= 53 else None
+        return _weeks(years, rest, code == ISO_WEEKS) if rest.max() <= 53 else None
     # Each field counts its unit within the one before: months in a year, days in a month, and so on.
     units = ["M", "D", "h", "m", "s"][: digits // 2] if digits > 3 else [unit]
     dates = (years - 1970).astype("M8[Y]")
@@ -159,15 +164,15 @@ def _dates(code: str, years: Whole, rest: Whole) -> Times | None:
     return dates
 
 
-def _weeks(years: Whole, weeks: Whole) -> Times:
-    """Years have ISO's lengths if each week 53 is one of ISO's. Otherwise they have 52 weeks, and any week 0
-    or 53 that occurs.
-    """
+def _weeks(years: Whole, weeks: Whole, by_iso: bool) -> Times | None:
+    """Other years than ISO's have 52 weeks, and any week 0 or 53 that occurs."""
     codes = 100 * years + weeks
     extra = np.unique(codes[weeks % 53 == 0])
-    iso = [100 * year + 53 for year in _YEARS if dt.date(year, 12, 28).isocalendar().week == 53]
-    if extra.size and np.isin(extra, iso).all():
-        extra = np.array(iso)
+    if by_iso:
+        long = [100 * year + 53 for year in _YEARS if dt.date(year, 12, 28).isocalendar().week == 53]
+        if not np.isin(extra, long).all():
+            return None
+        extra = np.array(long)
     passed = np.searchsorted(extra, codes) + (weeks == 0) - np.searchsorted(extra, 197001)
     counted: Whole = 52 * (years - 1970) + weeks - 1 + passed
     return counted.astype("M8[W]")
@@ -175,5 +180,5 @@ def _weeks(years: Whole, weeks: Whole) -> Times:
 
 def instants(times: Times) -> Times:
     """Dates and elapsed times as instants, in microseconds or nanoseconds."""
-    times = times + np.datetime64(0, "us") if times.dtype.kind == "m" else times
+    times = times + np.datetime64(0, "Y") if times.dtype.kind == "m" else times
     return times.astype("M8[us]" if np.can_cast(times.dtype, "M8[us]") else "M8[ns]", copy=False)

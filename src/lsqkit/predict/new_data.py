@@ -81,14 +81,14 @@ def new_rows(encoder: Encoder, data: Any, y: Any, options: Mapping[str, Any], ne
         if y is not None:
             raise OptionError("A formula finds its output in the data, so y cannot be given apart.")
         row_options, given = row_options_of(options, source.index)
-        row_options = replace(with_expressions(row_options, source), by=fitted.by)
+        row_options = replace(
+            with_expressions(row_options, source), by=fitted.by, step=row_options.step or fitted.step
+        )
         passes = table_passes(source, stored, row_options, arrays=given, executor=options.get("executor"))
-        if needs is not UPDATING and not as_fitted and not source.keeps_order(stored):
-            warn("This query promises no order for its rows, and so the results have none. Sort it first.")
         assert isinstance(design, FormulaDesign)
         if design.marks is not None:  # Version 1 did not save them.
             _check_marks({name: design.marks.get(name, "") for name in stored}, source.marks)
-        passes, _ = with_lags(passes, roles, row_options, design.time_gap)
+        passes, _ = with_lags(passes, roles, row_options)
     encoder = replace(encoder, row_options=row_options, trusting=False)
     dataset = Dataset(encoder, passes, may_have_totals=source is not None and options.get("skip_footer") != 0)
     return with_leverages(dataset) if needs is DIAGNOSING else dataset

@@ -84,16 +84,19 @@ def by_row(
 
 
 def predictions(model: Model, dataset: Dataset, ranges: bool = True) -> Iterator[dict[str, Floats]]:
+    dataset.passes.check_order()
     return by_row(model, dataset, partial(prediction.predictions, model), outputs=False, ranges=ranges)
 
 
 def residuals(model: Model, dataset: Dataset) -> Floats:
+    dataset.passes.check_order()
     parts = by_row(model, dataset, partial(prediction.residuals, model), outputs=True)
     return joined(model, parts, ("residual",))["residual"]
 
 
 def intervals(model: Model, dataset: Dataset, level: float) -> Iterator[dict[str, Floats]]:
     check_level(level)
+    dataset.passes.check_order()
     if model.absorption:
         raise OptionError("intervals() needs the errors of the absorbed effects, which are not estimated.")
     task = partial(_intervals, model, dataset.encoder, level)
@@ -124,6 +127,7 @@ def _intervals(model: Model, encoder: Encoder, level: float, batch: Batch) -> Re
 
 def diagnostics(model: Model, dataset: Dataset) -> dict[str, Floats]:
     """Leverages, and all that follows from them, exist only for the rows that were fitted."""
+    dataset.passes.check_order()
     task = partial(_results, model, dataset.encoder, partial(prediction.diagnostics, model), True)
     parts = (part.values for part in dataset.passes.map(task, "Diagnostics"))
     values = joined(model, parts, DIAGNOSTIC_COLUMNS)

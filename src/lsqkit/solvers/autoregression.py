@@ -115,11 +115,12 @@ class Neighbours:
                     " The residuals wander without returning: fit diff() of the columns." if rho > 0 else ""
                 )
                 raise SolveError(f"The AR(1) correlation has no estimate: it tends to {rho:.0f}.{advice}")
-        z = brentq(self.slope, z, z + step, xtol=1e-15)
+        # Where no rows are one step apart, the slope is so flat about ρ = 0 that the search may not end.
+        z = brentq(self.slope, z, z + step, xtol=1e-15, disp=False)
 
         slope, inverse, moving, squares = self._measured(z)
         near = abs(np.tanh(z)) ** self.gaps[0]
         error = rounding * (1 + near) / (1 - near)
-        curvature = abs(self.slope(z + 1e-3) - slope) / 1e-3
+        curvature = abs(self.slope(z + 1e-3) - slope) / 1e-3 or np.inf
         drift = (abs(slope) + error * (self.n / squares + inverse.trace())) / curvature
         return float(np.tanh(z)), float(error + drift * np.linalg.norm(moving))

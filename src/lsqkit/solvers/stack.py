@@ -33,6 +33,8 @@ Sizes: TypeAlias = Floats | Indices
 _MOST_CANCELLING = (1e-12 / SUM_ERROR) ** 0.5
 # Outsized rows, heavy rows and nearly dependent terms, together this extreme, can make a term look aliased.
 _DWARFING = 1e6
+# Weights this far apart make a problem stiff.
+STIFF = 1e12
 # This many products take long enough for a user to want to interrupt them.
 _LONG_JOB = 1 << 26
 
@@ -44,7 +46,7 @@ class StackRows:
     A weight halves for each 1 that its row's `clock` is behind its problem's `now`.
     """
 
-    blocks: list[tuple[Floats, Floats | None]]
+    blocks: Sequence[tuple[Floats, Floats | None]]
     size: int
     begin: Indices
     end: Indices
@@ -168,6 +170,7 @@ class Stack:
     to_user: Extended | None = None
     origin: Extended | None = None
     copies: int = 0
+    counter: int = 0
     stop: Mask = field(default_factory=lambda: np.zeros(1, bool))
 
     resolution = RESOLUTION
@@ -262,19 +265,30 @@ class Stack:
         _kernel.solve_windows(self, windows, _matrices(wanted), targets)
 
     @np.errstate(all="ignore")
-    def unsound(self, solved: Solved, n: Sizes, weight_ratio: float) -> Mask:
+    def unsound(self, solved: Solved, n: Sizes, weight_ratio: Floats | float) -> Mask:
         """The problems, of n rows each, whose coefficients, errors or rank the sums cannot vouch for."""
         unsound = ~(solved.condition < _MOST_CANCELLING).all(axis=1)
+        if np.any(stiff := weight_ratio > STIFF):
+            # The heavy rows' rounding can hide what the light ones show of the rank, a term or the residuals.
+            error = (PRODUCT_ERROR * solved.condition * solved.size)[..., None] * solved.unit_error
+            hidden = ~((error > 0) & (error < 1e-12 * np.abs(solved.coef))).all(axis=2)
+            unsound |= stiff & (hidden | (solved.residual * _DWARFING < solved.size)).any(axis=1)
         if self.ridges is not None:
             return np.asarray(unsound | np.isnan(solved.unit_error).any(axis=(1, 2)) | solved.cancels(n))
         short = np.flatnonzero(solved.rank[:, 0] < self.terms)
         outsized, aliased = solved.outsized[short, 0], np.isnan(solved.coef[short, 0])
-        hidden = np.maximum(outsized, 1) * solved.condition[short, 0] * weight_ratio**0.5 > _DWARFING
+        uneven = np.sqrt(np.broadcast_to(weight_ratio, len(n))[short])
+        hidden = np.maximum(outsized, 1) * solved.condition[short, 0] * uneven > _DWARFING
         unsound[short] |= hidden & (outsized > 0) & (solved.rank[short, 0] < n[short])
         if self.to_user is not None:
             # A centred power lends to the lower ones, which an aliased term cannot take.
             unsound[short] |= (aliased @ (self.to_user.hi != 0) & ~aliased).any(axis=1)
         return np.asarray(unsound)
+
+    def are_zero(self, records: Floats, columns: Indices) -> Mask:
+        """(problems, columns): whether these of the summed columns are 0 in every row."""
+        squares = self.size + np.flatnonzero(np.equal(*self._cells))[columns]
+        return np.asarray((records[:, columns] == 0) & (records[:, squares] == 0))
 
     def moments(self, record: Floats) -> Moments:
         """Of one problem, with the columns in the order of `columns`."""

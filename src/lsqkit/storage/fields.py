@@ -20,6 +20,7 @@ from lsqkit.limits import WIDE_COLUMNS
 from lsqkit.model import Model, Saved
 from lsqkit.numerics.solution import Residuals, Solution
 from lsqkit.numerics.working_columns import WorkingColumns
+from lsqkit.passes.calendar import Step
 from lsqkit.passes.encoder import Encoder
 from lsqkit.passes.row_counts import RowCounts
 from lsqkit.passes.row_options import RowOptions
@@ -40,9 +41,7 @@ def encoder_fields(encoder: Encoder) -> dict[str, Any]:
     design = encoder.design
     formula = matrix = None
     if isinstance(design, FormulaDesign):
-        formula = _named(
-            design, "text", "dot", "kinds", "learned", "centres", "follows_ref", "time_gap", "marks"
-        )
+        formula = _named(design, "text", "dot", "kinds", "learned", "centres", "follows_ref", "marks")
         formula["codebooks"] = {name: asdict(book) for name, book in design.codebooks.items()}
     else:
         matrix = {
@@ -56,6 +55,7 @@ def encoder_fields(encoder: Encoder) -> dict[str, Any]:
         "levels": {name: _named(found, "names", "order") for name, found in encoder.levels.items()},
         "absorbed": absorption_fields(design.absorption) if isinstance(design, WithinDesign) else None,
         "weighting": encoder.row_options.given(),
+        "step": encoder.row_options.step and asdict(encoder.row_options.step),
     }
 
 
@@ -69,7 +69,6 @@ def encoder_of(content: dict[str, Any]) -> Encoder:
             learned=part["learned"],
             centres=part["centres"],
             follows_ref=part["follows_ref"],
-            time_gap=part["time_gap"],
             marks=part["marks"],
             codebooks={name: Codebook(**book) for name, book in part.get("codebooks", {}).items()},
         )
@@ -87,7 +86,9 @@ def encoder_of(content: dict[str, Any]) -> Encoder:
     row_options: dict[str, Any] = {
         name: tuple(own) if isinstance(own, list) else own for name, own in content["weighting"].items()
     }
-    encoder = Encoder(design, RowOptions(**row_options), levels)
+    encoder = Encoder(
+        design, RowOptions(**row_options, step=content["step"] and Step(**content["step"])), levels
+    )
     if list(encoder.columns.names) != content["terms"]:
         raise ValueError("its terms are not those of its formula.")
     return encoder
@@ -101,7 +102,7 @@ def content_of(model: Model) -> dict[str, Any]:
         **encoder_fields(model.encoder),
         **_named(model.spec, "options", "vector", "output_products", "unclustered"),
         **_named(solution, "coef", "error", "working"),
-        **_named(model, "notes", "rank"),
+        **_named(model, "notes", "rank", "baseless"),
         "rows": _named(model.row_counts, *_ROWS, "extent", "notes"),
         "means": {name: means[name] for name in sorted(means.keys() & model.encoder.design.roles(False))},
         "shift": solution.working_columns.shift,
@@ -143,6 +144,7 @@ def model_of(content: dict[str, Any]) -> Model:
         ),
         rank=None if content["rank"] is None else int(content["rank"]),
         notes=tuple(content["notes"]),
+        baseless=tuple(content["baseless"]),
         **kind.restored_fields(saved),
     )
     return classical.restored(model)

@@ -80,7 +80,9 @@ def _clouds(
     for k, cloud in enumerate(found.values()):
         cloud.were_fitted = reduce(add, signatures).matches(model)
         if time is not None and cloud.copies == cloud.rows:
-            cloud.durbin_watson = series.durbin_watson(k, None if time else Step("own"))
+            cloud.durbin_watson = series.durbin_watson(
+                k, dataset.encoder.row_options.step if time else Step("own")
+            )
     return list(found.values()), sizes
 
 
@@ -89,9 +91,9 @@ def _parts(
 ) -> Iterator[_Part]:
     """With the rows numbered through the whole data, and their lots drawn."""
     # A wide ridge finds its leverages from all of its few rows at once.
-    whole = (
-        streams.diagnostics(model, dataset) if leverages and isinstance(model, Ridge) and model.wide else None
-    )
+    whole = None
+    if leverages and isinstance(model, Ridge) and model.wide:
+        whole = streams.diagnostics(model, replace(dataset, passes=replace(dataset.passes, keeps_order=None)))
     generator, start = np.random.default_rng(_SEED), 0
     for part in dataset.passes.map(partial(_measure, model, dataset.encoder, outputs, time), "Plotting"):
         row = start + part.points[0].row
