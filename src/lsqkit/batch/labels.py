@@ -376,8 +376,10 @@ class LabelIndex:
         plain = [book.labels.get(code, code) for code in stored]
         # Formats 1 and 2 put the code after every label, if any two were the same.
         spellings = [labels.levels, plain, stored, list(map("{} ({})".format, plain, stored))]
-        best = max(spellings, key=lambda names: (self._index.find(keys_of(tuple({*names}))) >= 0).sum())
-        return Labels.named(labels.codes, best, "number" if best is stored and book.numeric else "given")
+        matches = [(self._index.find(keys_of(tuple({*names}))) >= 0).sum() for names in spellings]
+        best = spellings[int(np.argmax(matches))]
+        order: LevelOrder = "number" if best is stored and book.numeric else "given"
+        return labels if best is labels.levels else Labels.named(labels.codes, best, order)
 
 
 # Numbers keep their own dtype, with NaN for a missing value. Times are datetime64 or timedelta64, with NaT.

@@ -28,8 +28,8 @@ class LongNumbers(np.ndarray):
         return LongNumbers(high, (numbers - bits.astype(numbers.dtype)).astype(np.float64) - high + bits)
 
     def whole(self) -> NDArray[np.int64] | None:
-        """As 64-bit integers, if that is what they all are."""
-        high = np.asarray(self)
+        """As 64-bit integers, if that is what they all are. A missing value becomes 0."""
+        high = np.nan_to_num(np.asarray(self))
         fits = (np.abs(high) < 2.0**63) & (np.floor(high) == high) & (np.floor(self.low) == self.low)
         return high.astype(np.int64) + self.low.astype(np.int64) if fits.all() else None
 

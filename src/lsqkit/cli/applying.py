@@ -23,7 +23,8 @@ def predictions(
 ) -> Iterator[pl.DataFrame]:
     """With limits, if there is a `level`."""
     model = saved_model(path)
-    rows = new_rows(model.encoder, source, None, options, PREDICTING if level is None else INTERVALS)
+    groups = model.keys.index if isinstance(model, GroupModel) else None
+    rows = new_rows(model.encoder, source, None, options, PREDICTING if level is None else INTERVALS, groups)
     for note in rows.passes.scan.notes:
         complain("Note", note)
     if level is not None:

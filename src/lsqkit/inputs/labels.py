@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from lsqkit.passes.encoder import Encoder
 class FittedLabels:
     """By column: its codebook, and the levels that are `known` of a factor, absorbed or not, or of groups.
 
-    The `exact` columns may hold singletons that the fit dropped, which must not pass for similar levels.
+    The `exact` columns may hold levels that are not known, such as dropped singletons, and are not respelt.
     `subset` is the fit's own condition.
     """
 
@@ -42,7 +43,12 @@ class FittedLabels:
             known |= zip(encoder.row_options.by, groups.columns, strict=True)
         dropped = own_rows and isinstance(design, WithinDesign) and design.absorption.singletons
         exact = [name for key in design.formula.keys for name in key.names()] if dropped else []
-        return FittedLabels(design.codebooks, known, exact, encoder.row_options.subset)
+        # A column inside ifelse() or as.numeric() is known only by the levels that it gave there.
+        inner = {name for name, kind in design.kinds.items() if kind == "label"} - known.keys()
+        states = (state for each in design.learned.values() for state in each)
+        given = chain(*(levels.names for levels in encoder.levels.values()), *states) if inner else ()
+        known |= dict.fromkeys(inner, LabelIndex(tuple(dict.fromkeys(given))))
+        return FittedLabels(design.codebooks, known, [*exact, *inner], encoder.row_options.subset)
 
     def with_codebooks(self, typed: bool, batch: Batch) -> Batch:
         names = self.codebooks.keys() & batch.columns.keys()

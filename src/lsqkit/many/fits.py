@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 import numpy as np
 import polars as pl
 
+from lsqkit.design.formula import FormulaDesign
 from lsqkit.errors import OptionError
 from lsqkit.many import group_rows, group_tables
 from lsqkit.many.group_model import GroupModel, content_of
@@ -49,11 +50,16 @@ class GroupFits(Mapping[Any, Fit]):
     def __iter__(self) -> Iterator[Any]:
         return self._model.keys.values()
 
+    def _find(self, key: Any) -> int:
+        design = self._model.encoder.design
+        assert isinstance(design, FormulaDesign)
+        return self._model.keys.find(key, design.codebooks)
+
     def __contains__(self, key: Any) -> bool:
-        return self._model.keys.find(key) >= 0
+        return self._find(key) >= 0
 
     def __getitem__(self, key: Any) -> Fit:
-        if (group := self._model.keys.find(key)) < 0:
+        if (group := self._find(key)) < 0:
             raise KeyError(key)
         return Fit(self._model.member(group))
 
@@ -112,7 +118,9 @@ class GroupFits(Mapping[Any, Fit]):
         return self.summary()
 
     def _by_row(self, data: Any, options: Mapping[str, Any], residuals: bool) -> Floats:
-        dataset = new_rows(self._model.encoder, data, None, options, Needs(outputs=residuals))
+        dataset = new_rows(
+            self._model.encoder, data, None, options, Needs(outputs=residuals), self._model.keys.index
+        )
         parts = [part["fit"] for part in group_rows.predictions(self._model, dataset, residuals)]
         found = np.concatenate(parts) if parts else np.empty((0, len(self.outputs)))
         return found[:, 0] if self._model.spec.vector else found

@@ -8,8 +8,9 @@ from typing import Any, TypeAlias
 import numpy as np
 import polars as pl
 
-from lsqkit.batch import Batch, Column, Labels
-from lsqkit.batch.keys import Codes, KeyIndex, Keys, as_keys, combined_keys
+from lsqkit.batch import Batch, Column, LabelIndex, Labels
+from lsqkit.batch.keys import Codes, Keys, as_keys, combined_keys, key_columns, keys_of, spelt
+from lsqkit.batch.labels import Codebook
 from lsqkit.data.columns import to_column
 from lsqkit.numerics.extended import Indices
 from lsqkit.passes.row_options import SUBSET
@@ -45,7 +46,10 @@ class GroupKeys:
     @staticmethod
     def of(columns: Mapping[str, tuple[Kind, Sequence[int | str]]]) -> "GroupKeys":
         """From each column's kind and keys, which are integers or text."""
-        parts = [as_keys(np.array(keys)) for _, keys in columns.values()]
+        parts = [
+            as_keys(np.array(keys)) if isinstance(keys[0], int) else keys_of(tuple(map(str, keys)))
+            for _, keys in columns.values()
+        ]
         keys = combined_keys(parts)
         return GroupKeys(keys, {name: kind for name, (kind, _) in columns.items()})
 
@@ -55,16 +59,21 @@ class GroupKeys:
     @property
     def parts(self) -> list[Keys]:
         """One for each column."""
-        return [self.keys[name] for name in self.keys.dtype.names] if self.keys.dtype.names else [self.keys]
+        return key_columns(self.keys)
 
     @cached_property
     def table(self) -> pl.DataFrame:
         columns = zip(self.kinds.items(), self.parts, strict=True)
-        return pl.DataFrame([_typed(pl.Series(name, part.copy()), kind) for (name, kind), part in columns])
+        return pl.DataFrame(
+            [
+                _typed(pl.Series(name, spelt(part) if part.dtype.kind == "S" else part.copy()), kind)
+                for (name, kind), part in columns
+            ]
+        )
 
     @cached_property
-    def _index(self) -> KeyIndex:
-        return KeyIndex(self.keys)
+    def index(self) -> LabelIndex:
+        return LabelIndex(self.keys)
 
     def values(self) -> Iterator[Any]:
         """Each group's key, or tuple of keys. Python's times hold no nanoseconds, so those are NumPy's."""
@@ -81,16 +90,21 @@ class GroupKeys:
     def groups_of(self, batch: Batch) -> Codes:
         """The group of each row, or −1."""
         labels = labels_of(batch, list(self.kinds))
-        return np.append(self._index.find(labels.keys), np.int32(-1))[labels.codes]
+        return (
+            np.where(labels.codes < 0, np.int32(-1), self.index.find(labels))
+            if len(labels.values)
+            else labels.codes
+        )
 
-    def find(self, key: Any) -> int:
-        """The group with this value, or this tuple of values, or −1."""
+    def find(self, key: Any, codebooks: Mapping[str, Codebook]) -> int:
+        """The group with this value, or this tuple of values, or −1. A labelled key may be its code."""
         values = key if isinstance(key, tuple) else (key,)
         if len(values) != len(self.kinds):
             return -1
         columns = {
             name: to_column([value], "key", name, str) for name, value in zip(self.kinds, values, strict=True)
         }
+        columns |= {name: codebooks[name].applied(columns[name], name) for name in columns.keys() & codebooks}
         return int(self.groups_of(Batch(columns, 1, str))[0])
 
 

@@ -48,7 +48,7 @@ class Tallies:
             sums["copies"] = sums["n"] - level_totals(None, codes, count)
 
         values = design.evaluator(sample.batch)
-        numeric = [name for name, role in design.roles(False).items() if role == "number"]
+        numeric = [name for name in design.roles(False) if design.kinds[name] != "label"]
         columns = {name: values.column(name).hi for name in numeric}
         totals = (
             level_sums(list(columns.values()), codes, count, sample.counts)

@@ -8,6 +8,7 @@ import numpy as np
 
 from lsqkit.batch import Batch, Column, Labels, joined
 from lsqkit.batch.keys import Codes, checksums, example_rows, key_columns, numbered, spelt
+from lsqkit.batch.long_numbers import LongNumbers
 from lsqkit.errors import DataError
 from lsqkit.numerics.extended import Indices, Mask
 from lsqkit.passes.calendar import FAR, Calendar, Step, shown
@@ -112,7 +113,10 @@ class Timeline:
 
 def in_order(times: Times, units: Codes | None) -> tuple[Times, Indices, Codes]:
     """The distinct times; the rows that have a unit and a time, sorted by both; and their times' ranks."""
-    if not np.isnan(times[:1]).any() and (times[1:] > times[:-1]).all():
+    if isinstance(times, LongNumbers):
+        present, ranks = ~np.isnan(times), np.full(len(times), -1, np.int32)
+        distinct, ranks[present] = _ranked(_exactly(times)[present])
+    elif not np.isnan(times[:1]).any() and (times[1:] > times[:-1]).all():
         distinct, ranks = times, np.arange(len(times), dtype=np.int32)
     else:
         distinct, ranks = _ranked(times)
@@ -128,6 +132,11 @@ def in_order(times: Times, units: Codes | None) -> tuple[Times, Indices, Codes]:
         begin, _, order = sorted_by_code(key[rows] + 1, int(key.max()) + 3)
         rows = rows[order[begin[1] :]]
     return distinct, rows, ranks[rows]
+
+
+def _exactly(times: Times) -> Times:
+    """Integers past 2⁵³ are held as two floats if some are missing."""
+    return np.asarray(times.whole()) if isinstance(times, LongNumbers) else times
 
 
 def _ranked(times: Times) -> tuple[Times, Codes]:
@@ -177,7 +186,7 @@ def calendar_of(dataset: Dataset, rows: int) -> tuple[Calendar, Step, list[Indic
     timeline = Timeline.of(replace(dated, times=times), row_options.step)
     starts = np.cumsum([0, *(part.size for part in parts)])
     ranks = [
-        np.searchsorted(timeline.calendar.times, times[k : k + n])
+        np.searchsorted(timeline.calendar.times, _exactly(times[k : k + n]))
         for k, n in zip(starts, sizes, strict=False)
     ]
     return timeline.calendar, Step("distinct") if timeline.step.kind == "own" else timeline.step, ranks
@@ -186,6 +195,7 @@ def calendar_of(dataset: Dataset, rows: int) -> tuple[Calendar, Step, list[Indic
 def time_codes(batch: Batch, row_options: RowOptions) -> Codes:
     """0, 1, 2… for the times in a batch."""
     column = batch.columns[row_options.time or ""]
+    column = Labels.of(column) if isinstance(column, LongNumbers) else column
     return numbered(column.codes if isinstance(column, Labels) else column.view(f"i{column.itemsize}"))[0]
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lsqkit.batch import Column, Labels
+from lsqkit.batch.long_numbers import LongNumbers
 from lsqkit.errors import OptionError
 
 # Numbers or instants, with NaN or NaT where one is missing.
@@ -86,9 +87,11 @@ def _parsed(text: str) -> Duration | None:
 def times_of(column: Column) -> Times:
     """Labels give their codes, or else the numbers or the dates that they spell."""
     if not isinstance(column, Labels):
+        if isinstance(column, LongNumbers) and column.whole() is not None:
+            return column
         is_too_fine = column.dtype.kind in "mM" and np.datetime_data(column.dtype)[0] in ("ps", "fs", "as")
         return instants(column) if is_too_fine else np.asarray(column)
-    numbers = np.asarray(column.numbers())
+    numbers: Times = column.numbers()
     if not np.isnan(numbers[column.codes >= 0]).any():
         return numbers
     used = column.compact()

@@ -9,13 +9,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from lsqkit.absorbed import with_leverages
-from lsqkit.batch import Role, batches_of
+from lsqkit.batch import LabelIndex, Role, batches_of
 from lsqkit.design.formula import FormulaDesign
 from lsqkit.design.matrix import MatrixDesign
 from lsqkit.design.protocol import Design
+from lsqkit.design.syntax import Node
 from lsqkit.errors import DataError, OptionError, warn
 from lsqkit.inputs import arrays
 from lsqkit.inputs.datasets import array_scan
+from lsqkit.inputs.labels import FittedLabels
 from lsqkit.inputs.lags import stored_roles, with_lags
 from lsqkit.inputs.row_options import row_options_of, with_expressions
 from lsqkit.inputs.tables import opened, table_passes
@@ -50,8 +52,18 @@ AS_FITTED = Needs(outputs=False, optional=("weights", "sigma", "counts", "cluste
 UPDATING = Needs(outputs=True, required=("weights", "sigma", "counts", "subset"))
 
 
-def new_rows(encoder: Encoder, data: Any, y: Any, options: Mapping[str, Any], needs: Needs) -> Dataset:
-    """New data for a fitted encoder. An option is what the keyword says, or else what it was in the fit."""
+def new_rows(
+    encoder: Encoder,
+    data: Any,
+    y: Any,
+    options: Mapping[str, Any],
+    needs: Needs,
+    groups: LabelIndex | None = None,
+) -> Dataset:
+    """New data for a fitted encoder. An option is what the keyword says, or else what it was in the fit.
+
+    `groups` has the keys of a fit by groups.
+    """
     design, fitted, as_fitted = encoder.design, encoder.row_options, needs is AS_FITTED
     source = None if isinstance(design, MatrixDesign) else opened(data, options)
     if source is not None:
@@ -84,7 +96,10 @@ def new_rows(encoder: Encoder, data: Any, y: Any, options: Mapping[str, Any], ne
         row_options = replace(
             with_expressions(row_options, source), by=fitted.by, step=row_options.step or fitted.step
         )
-        passes = table_passes(source, stored, row_options, arrays=given, executor=options.get("executor"))
+        labels = FittedLabels.of(encoder, needs.outputs or as_fitted, groups)
+        passes = table_passes(
+            source, stored, row_options, arrays=given, executor=options.get("executor"), fitted=labels
+        )
         assert isinstance(design, FormulaDesign)
         if design.marks is not None:  # Version 1 did not save them.
             _check_marks({name: design.marks.get(name, "") for name in stored}, source.marks)
@@ -157,7 +172,9 @@ def _roles(encoder: Encoder, outputs: bool) -> dict[str, Role]:
     for variable in encoder.design.structure.encoded_variables:
         levels = encoder.levels.get(variable.name)
         if levels and levels.order != "number" and not all(map(is_value_level, levels.names)):
-            names = (node.text for node in variable.node.walk() if node.kind == "name")
+            names = (
+                name for name in variable.node.names() if not encoder.design.codebook(Node("name", name))
+            )
             roles |= {name: "verbatim" for name in names if roles.get(name) == "label"}
     return roles | {name: role for name, role in encoder.design.structure.predictors.items() if role == "key"}
 
