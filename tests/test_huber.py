@@ -104,3 +104,18 @@ def test_the_size_of_an_outlier_does_not_matter(size, options):
     assert exact.digits(fit.coef, mild.coef, mild.std_error) >= fit.digits >= 12
     close(fit.std_error, mild.std_error)
     close(fit.anova()["f"][:2], mild.anova()["f"][:2])
+
+
+def test_digits_allow_for_a_scale_that_feeds_back():
+    """With few rows and many outliers, an error in the scale comes back almost whole in the median."""
+    for seed in range(400):
+        rng = np.random.default_rng(seed)
+        n, p = int(rng.integers(8, 50)), int(rng.integers(1, 5))
+        X, y = rng.standard_normal((n, p)), rng.standard_t(2, n)
+        y[: int(n * rng.uniform(0, 0.3))] += 10.0 ** rng.integers(0, 5)
+        fit = lsqkit.fit_arrays(X, y, loss="huber")
+        if not noted(fit, "scale is 0"):
+            expected = exact_estimate(
+                exact.matrix(exact.with_intercept(X)), exact.matrix(y), fit.residuals(X, y)
+            )
+            assert fit.digits <= exact.digits(fit.coef, expected, fit.std_error) + 0.1

@@ -39,8 +39,8 @@ _ROUNDING = 1e-15
 _LIGHTEST_LINK = 1e-15
 # Past this, the rows are taken to be counted copies, which are not summed one by one.
 _MOST_ROWS = 1e9
-# Up to this many unknowns, S is inverted. A factor with up to that many levels needs no graph.
-_FEW_UNKNOWNS, _FEW_LEVELS = 200, 32
+# A factor with up to this many levels needs no graph.
+_FEW_LEVELS = 32
 _PATIENT_STEPS, _MOST_STEPS, _MOST_GRAPH_STEPS = 100, 20_000, 12
 # A step is quick if it leaves no more than this share of the squared residual.
 _QUICK = 0.05
@@ -215,16 +215,11 @@ class SchurComplement:
         diagonal, cells = partial(np.multiply, self.scaling), int(self._starts[-1])
         if self._preconditioner is None:
             yield diagonal, _PATIENT_STEPS, True
-            few = len(self.scaling) <= _FEW_UNKNOWNS
-            self._preconditioner = self._inverse() if few else self._by_graphs(cells // 4 + 10_000)
+            self._preconditioner = self._by_graphs(cells // 4 + 10_000)
         if self._preconditioner is None:
             yield diagonal, _PATIENT_STEPS, False
             self._preconditioner = self._by_graphs(32 * cells)
         yield self._preconditioner or diagonal, _MOST_STEPS, False
-
-    def _inverse(self) -> Operator:
-        values, vectors = self.spectrum()
-        return partial(np.matmul, vectors / np.where(values > 0, values, 1.0) @ vectors.T)
 
     def _by_graphs(self, most_edges: int) -> Operator | None:
         """None if the graphs have too many edges. Slopes and small factors keep the diagonal."""

@@ -8,7 +8,8 @@ correction to residuals that were measured in extended precision, so a far start
 
 The error bound. For fixed signs and median rows the equations are linear, with the curvature A = Σ q q' over
 the rows within ±K s. If a gradient g is left, and the scale is still off by δ, the coefficients are within
-A⁻¹ u (‖g‖ + δ √n) of the solution, for some u of length 1. Rounding in the sums adds to ‖g‖.
+A⁻¹ u (‖g‖ + δ √n) / (1 − ρ) of the solution, for some u of length 1. Here ρ is the share of an error in the
+scale that comes back in the median residual. Rounding in the sums adds to ‖g‖.
 """
 
 from dataclasses import dataclass, replace
@@ -41,6 +42,8 @@ _DAMPING = 1e-4
 # Predicting the scale can cycle among the kinks of the median, and plain steps cannot.
 _MOST_PREDICTIONS = 20
 _PIECE_ROWS = 4096
+# A relative change in the scale that is far above rounding, but seldom changes which row is the median.
+_NUDGE = 1e-8
 # Past so many scales only a residual's sign matters, and its square might overflow.
 _FARTHEST = 1e30
 # Up to this condition number, whitening in float64 costs about a digit.
@@ -186,7 +189,12 @@ def _iterated(columns: Floats, y: Floats, counts: Floats | None, least_scale: fl
         noise = 8 * ROUNDING * (scale * np.sqrt(n) + np.linalg.norm(coef))
         left = np.linalg.norm(gradient) + abs(mad - scale) * np.sqrt(n) / (1 - rate)
         if near and left <= 2 * noise:
-            return _Iterate(coef, residuals, mad, inverse * (left + noise))
+            return _Iterate(
+                coef,
+                residuals,
+                mad,
+                inverse * (left + noise) * _feedback(columns, residuals, counts, mad, inverse),
+            )
         history = [*history, (scale, mad)] if near else []
         near = bool(np.linalg.norm(step) <= _NEAR * scale * np.sqrt(n) + noise) or (near and share < 1)
         scale, rate = (
@@ -196,6 +204,16 @@ def _iterated(columns: Floats, y: Floats, counts: Floats | None, least_scale: fl
         f"Huber's estimate did not converge in {_MOST_STEPS:,} steps. "
         "There may be too many outliers, or too few rows for the terms."
     )
+
+
+def _feedback(
+    columns: Floats, residuals: Floats, counts: Floats | None, scale: float, inverse: Floats
+) -> float:
+    """1 / (1 − ρ), where a change in the scale moves the fit, and so changes the MAD by ρ times as much."""
+    signs = np.sign(residuals) * (np.abs(residuals) > K * scale) * (1.0 if counts is None else counts)
+    moved = residuals - _NUDGE * scale * (inverse @ (K * (columns @ signs))) @ columns
+    rate = (_mad(moved, counts) - _mad(residuals, counts)) / (_NUDGE * scale)
+    return 1 / float(np.clip(abs(1 - rate), _NUDGE, 1.0))
 
 
 def _mad(residuals: Floats, counts: Floats | None) -> float:
