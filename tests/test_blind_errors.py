@@ -13,6 +13,8 @@ import pytest
 from samples import close, noted
 
 import lsqkit
+from lsqkit.batch import Labels
+from lsqkit.covariance.sandwich import Meat
 
 pytestmark = pytest.mark.filterwarnings("ignore::lsqkit.LsqkitWarning")
 
@@ -203,3 +205,33 @@ def test_an_ordinary_fit_takes_no_probes(options, monkeypatch):
     monkeypatch.delattr("lsqkit.covariance.guard._Probing.summed")
     close(lsqkit.fit("y ~ x + z | i + t", data, **options).std_error, fit.std_error)
     assert np.isfinite(lsqkit.fit("y ~ x + z", data, **options).std_error).all()
+
+
+def test_a_blind_combination_of_sound_terms():
+    data = panel().with_columns(
+        pl.when(pl.int_range(400) == 0).then(200.0).otherwise(name).alias(name) for name in "xz"
+    )
+    fit = lsqkit.fit("y ~ x + z", data, se="hc1")
+    assert not nulls(fit.coefficients()).any() and nulls(fit.estimate("x + z", "x - z")).tolist() == [
+        True,
+        False,
+    ]
+    assert fit.statistics()["f_statistic"][0] is None and noted(fit, "some combinations")
+    assert fit.intervals(data).null_count().row(0)[2:] == (1,) * 5
+
+
+def test_a_new_covariance_is_guarded_unasked(monkeypatch):
+    def by_unit(regression, dataset):
+        def scores(rows, batch):
+            units = Labels.of(batch.columns["i"])
+            return regression.influence.summed_scores(rows, units.codes, len(units.values))[0]
+
+        (sums,) = dataset.each(scores, "Summing")
+        return Meat(products=sums.mT @ sums, correction=1.0, df=49, label="errors by unit")
+
+    monkeypatch.setattr("lsqkit.covariance.clustered.meat", by_unit)
+    assert nulls(lsqkit.fit("y ~ d + x", panel(), cluster="i").coefficients()).tolist() == [
+        False,
+        True,
+        False,
+    ]

@@ -11,7 +11,7 @@ from samples import close, same_table, table
 from scipy import stats
 
 import lsqkit
-from lsqkit.inference.studentized_range import tukey_critical, tukey_p
+from lsqkit.inference.multiple_comparisons import tukey_critical, tukey_p
 
 DATA = table()
 EMPTY_CELL = DATA.filter((pl.col("g") != "c") | (pl.col("h") != "q"))

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from lsqkit.absorbed import fit_within, without_leverages
-from lsqkit.covariance import choose_covariance, classical
+from lsqkit.covariance import choose_covariance
 from lsqkit.errors import OptionError, SolveError, listing
 from lsqkit.estimators import choose_estimator
 from lsqkit.model import Model, Unbiased, notes
@@ -45,7 +45,9 @@ def update_model(model: Model, arriving: Dataset) -> Model:
     if cause := model.need_of_old_rows():
         raise OptionError(f"update() would need the old rows: {cause}. Fit all the rows afresh.")
 
-    updated = classical.restored(model.update(arriving))
+    updated = model.update(arriving)
+    if isinstance(updated, Unbiased):
+        updated = updated.with_covariance()
     arriving.refuse_totals(updated.row_counts)
     if isinstance(model, Unbiased) and (updated.rank or 0) < model.rank:
         raise SolveError(

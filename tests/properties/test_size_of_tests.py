@@ -13,6 +13,8 @@ import lsqkit
 CASES = int(os.environ.get("LSQKIT_CASES", "1"))
 UNITS, TIMES, LEVEL = 50, 40, 0.05
 UNIT, TIME = np.divmod(np.arange(UNITS * TIMES), TIMES)
+# Clustered and Driscoll-Kraay errors assume many clusters and many times, so they have 200 of each.
+CLUSTER, PERIOD = np.arange(len(UNIT)) // 10, np.arange(len(UNIT)) % 200
 
 pytestmark = pytest.mark.filterwarnings("ignore::lsqkit.LsqkitWarning")
 
@@ -33,16 +35,16 @@ def heavy_tailed(rng, data, count):
     return rng.standard_t(2, (count, len(UNIT)))
 
 
-def by_unit(rng, data, count):
-    return independent(rng, data, count) + rng.standard_normal((count, UNITS))[:, UNIT] * data["x"]
+def by_cluster(rng, data, count):
+    return independent(rng, data, count) + rng.standard_normal((count, 200))[:, CLUSTER] * data["x"]
 
 
-def by_time(rng, data, count):
-    return independent(rng, data, count) + rng.standard_normal((count, TIMES))[:, TIME] * data["x"]
+def by_period(rng, data, count):
+    return independent(rng, data, count) + rng.standard_normal((count, 200))[:, PERIOD] * data["x"]
 
 
 def by_both(rng, data, count):
-    return by_unit(rng, data, count) + by_time(rng, data, count)
+    return by_cluster(rng, data, count) + by_period(rng, data, count)
 
 
 def autoregressive(rng, data, count):
@@ -58,10 +60,10 @@ ERRORS = {
     "classical": ({}, independent),
     "weights": ({"weights": "w"}, weighted),
     **{se: ({"se": se, "weights": "w"}, unequal) for se in ("hc0", "hc1", "hc2", "hc3")},
-    "clusters": ({"cluster": "i"}, by_unit),
-    "two ways": ({"cluster": ["i", "t"]}, by_both),
+    "clusters": ({"cluster": "c"}, by_cluster),
+    "two ways": ({"cluster": ["c", "s"]}, by_both),
     "newey-west": ({"se": "hac", "lags": 4, **IN_TIME}, autoregressive),
-    "driscoll-kraay": ({"se": "driscoll_kraay", "lags": 1, "time": "t"}, by_time),
+    "driscoll-kraay": ({"se": "driscoll_kraay", "lags": 1, "time": "s"}, by_period),
 }
 MODELS = {
     "plain": ("x + z + g", {}),
@@ -84,7 +86,7 @@ def design(rng):
     v, own, z = rng.standard_normal((3, len(UNIT)))
     w = rng.uniform(0.5, 3, len(UNIT))
     columns = {"x": v + own / 2, "z": z + np.sin(UNIT), "v": v, "g": rng.choice(list("abc"), len(UNIT))}
-    return columns | {"i": UNIT, "t": TIME, "w": w, "sd": w**-0.5}
+    return columns | {"i": UNIT, "t": TIME, "c": CLUSTER, "s": PERIOD, "w": w, "sd": w**-0.5}
 
 
 def fitted(terms, data, noise, **options):
@@ -137,13 +139,13 @@ def test_a_known_covariance_between_rows():
 
 
 @pytest.mark.parametrize("errors", ["hc0", "hc1", "clusters", "two ways", "driscoll-kraay"])
-@pytest.mark.parametrize("absorbed", ["", "| i + t"])
+@pytest.mark.parametrize("absorbed", ["", "| i"])
 @pytest.mark.parametrize("seed", range(CASES))
 def test_terms_that_one_row_or_cluster_decides_are_null(errors, absorbed, seed):
     rng = np.random.default_rng(seed)
-    data, unit, time = design(rng), rng.integers(UNITS), rng.integers(TIMES)
-    alone = {"clusters": (unit == UNIT) * (TIME % 2), "driscoll-kraay": (time == TIME) * (UNIT % 2)}
-    data["d"] = 1.0 * alone.get(errors, (unit == UNIT) & (time == TIME))
+    data, row = design(rng), rng.integers(len(UNIT))
+    ways = {"clusters": CLUSTER, "driscoll-kraay": PERIOD}.get(errors, np.arange(len(UNIT)))
+    data["d"] = np.where(ways == ways[row], (-1.0) ** np.cumsum(ways == ways[row]), 0.0)
     fit = fitted(f"x + d {absorbed}", data, independent(rng, data, 5), **ERRORS[errors][0])
     found = fit.coefficients()
     assert found.filter(term="d")["p"].null_count() == 5 and not found.filter(term="x")["p"].null_count()

@@ -57,11 +57,9 @@ def guarded(meat_of: MeatMethod, regression: Regression, dataset: Dataset) -> Sa
     if not (regression.df_resid and meat.products.size) or np.isnan(meat.products).any():
         return sandwich
     expected = _expected(_Probing(meat_of, meat, regression), dataset)
-    return (
-        replace(sandwich, expected=expected)
-        if expected is not None and is_blind_somewhere(expected)
-        else sandwich
-    )
+    if expected is None or not is_blind_somewhere(expected):
+        return sandwich
+    return replace(sandwich, expected=expected)
 
 
 def _expected(probing: "_Probing", dataset: Dataset) -> Floats | None:
@@ -77,14 +75,11 @@ def _expected(probing: "_Probing", dataset: Dataset) -> Floats | None:
             return _by_noise(probing, dataset)
     if meat.leverage < harmless:
         return None
-    rank = regression.influence.whiten.rank
-    if meat.groups and rank > _MOST_COLUMNS:
+    whiten, predict = regression.influence.whiten, regression.influence.predict
+    if meat.groups and whiten.rank > _MOST_COLUMNS:
         return _by_noise(probing, dataset)
 
-    influence = regression.influence
-    probes = (
-        _Columns(influence.whiten, influence.predict, np.ones(len(at)), at=at) for at in probing.split(rank)
-    )
+    probes = (_Columns(whiten, predict, np.ones(len(at)), at=at) for at in probing.split(whiten.rank))
     loss = np.sum([probing.summed(each, dataset) for each in probes], axis=0)
     if not absorbs:
         return expected_after(loss, meat.correction)
@@ -112,9 +107,8 @@ class _Probing:
 
     def summed(self, probes: Influence, dataset: Dataset) -> Floats:
         """The sum of the probes' meats."""
-        return np.asarray(
-            self.meat_of(replace(self.regression, influence=probes), dataset).products.sum(axis=0)
-        )
+        meat = self.meat_of(replace(self.regression, influence=probes), dataset)
+        return np.asarray(meat.products.sum(axis=0))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -180,16 +174,13 @@ def _by_noise(probing: _Probing, dataset: Dataset) -> Floats:
     total = np.zeros_like(meat.products[0])
     for done, seeded in enumerate(_seeded(dataset, influence), 1):
         for bits in probing.split(_DRAWS):
-            noisy = _NoiseEncoder(
-                encoder.design, encoder.row_options, encoder.levels, encoder.trusting, bits=bits
-            )
+            noisy = _NoiseEncoder(encoder.design, encoder.row_options, encoder.levels, bits=bits)
             if absorber:
                 noisy = replace(noisy, absorption=absorber.effects_on(noisy.noise, seeded))
             rows = seeded.encoded_by(noisy)
             effects = rows.total(partial(_effects, influence), "Checking the errors")
-            total += probing.summed(
-                _Noise(influence.whiten, influence.predict, np.ones(len(bits)), effects=effects), rows
-            )
+            probes = _Noise(influence.whiten, influence.predict, np.ones(len(bits)), effects=effects)
+            total += probing.summed(probes, rows)
         expected = meat.correction * total / (done * _DRAWS)
         shares = shares_shown(expected, regression.factorization.sensitivity.hi)
         if not (np.abs(shares - LEAST_SHARE) < _SURE * deviation * np.sqrt(2 / (done * _DRAWS))).any():
@@ -201,10 +192,8 @@ def _effects(influence: Influence, rows: Rows) -> Floats:
     """Q'Wy"""
     total = np.zeros((influence.whiten.rank, rows.observed.shape[1]))
     for _, piece in rows.pieces(influence.whiten.rank):
-        outputs = piece.observed.hi
-        total += influence.whiten(piece).T @ (
-            outputs if piece.weights is None else outputs * piece.weights[:, None]
-        )
+        weighted = piece.observed.hi if piece.weights is None else piece.observed.hi * piece.weights[:, None]
+        total += influence.whiten(piece).T @ weighted
     return total
 
 
@@ -215,10 +204,8 @@ def _seeded(dataset: Dataset, influence: Influence) -> Iterator[Dataset]:
     the order of the rows or on the batches, and rows that are alike still get independent noise.
     """
     random = np.random.default_rng(0)
-    direction = random.standard_normal(influence.whiten.rank)
-    parts = list(
-        dataset.passes.map(partial(_keys, dataset.encoder, influence, direction), "Checking the errors")
-    )
+    task = partial(_keys, dataset.encoder, influence, random.standard_normal(influence.whiten.rank))
+    parts = list(dataset.passes.map(task, "Checking the errors"))
     sizes, keys = list(map(len, parts)), np.concatenate(parts)
     order = np.argsort(keys, kind="stable")[: np.isfinite(keys).sum()]
     del parts, keys
@@ -235,13 +222,8 @@ def _keys(encoder: Encoder, influence: Influence, direction: Floats, batch: Batc
     if not sample.batch.size:
         return keys
     rows, design, options = encoder.rows(sample), encoder.design, encoder.row_options
-    names = [
-        name
-        for option in options.given()
-        if option not in (*WEIGHTS, "subset")
-        for name in options.names(option)
-    ]
-    labels = [Labels.of(sample.batch.columns[name]) for name in names]
+    keyed = [option for option in options.given() if option not in (*WEIGHTS, "subset")]
+    labels = [own for option in keyed for own in options.labels(option, sample.batch)]
     if isinstance(design, WithinDesign):
         labels += map(design.evaluator(sample.batch).labels, design.formula.keys)
     ties = np.log(sample.copies) - np.pi * np.log(rows.relative_sd[:, 0])
@@ -249,5 +231,5 @@ def _keys(encoder: Encoder, influence: Influence, direction: Floats, batch: Batc
         ties += np.cos(checksums(own.keys) + float(number))[own.codes]
     whitened = (influence.whiten(piece) / piece.relative_sd for _, piece in rows.pieces(len(direction)))
     projected = np.concatenate([np.einsum("ij,j->i", each, direction) for each in whitened])
-    keys[slice(None) if sample.kept is None else sample.kept] = projected + 1e-8 * ties
+    keys[sample.places] = projected + 1e-8 * ties
     return keys

@@ -207,7 +207,7 @@ def _iterated(columns: Floats, y: Floats, counts: Floats | None, least_scale: fl
 
 
 def _feedback(
-    columns: Floats, residuals: Floats, counts: Floats | None, scale: float, inverse: Floats
+    columns: Floats, residuals: Floats, counts: Floats | None, scale: float, inverse: np.ndarray
 ) -> float:
     """1 / (1 − ρ), where a change in the scale moves the fit, and so changes the MAD by ρ times as much."""
     signs = np.sign(residuals) * (np.abs(residuals) > K * scale) * (1.0 if counts is None else counts)

@@ -14,6 +14,7 @@ between X and PX. The errors of the whole fit and of the small regression add to
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -75,7 +76,11 @@ class Instrumented(Oblique):
 
     def figures(self) -> dict[str, Floats]:
         named = zip(self.test_names, self.tests, strict=True)
-        return {f"First-stage F of {term}": test[0] for (_, term), test in named if term}
+        return {
+            f"First-stage F of {term}": test[0]
+            for (_, term), test in named
+            if term and not np.isnan(test[0, 0])
+        }
 
     def with_covariance(self, sandwich: SandwichMethod | None = None) -> "Instrumented":
         covariance = sandwich(self.regression) if sandwich else self.own_covariance
@@ -283,6 +288,10 @@ def _about_instruments(stages: Stages, names: np.ndarray) -> Iterator[str]:
 def _weakness(model: Instrumented, stages: Stages) -> Iterator[str]:
     caution = "so the estimates may be biased and their limits too narrow"
     first = zip(model.columns.names[-model.instrumented :], model.tests[:, 0, 0], strict=False)
+    if unknown := listing(
+        compress(model.columns.names[-model.instrumented :], np.isnan(model.tests[:, 0, 0]))
+    ):
+        yield f"The first-stage F of {unknown} is null, so the instruments may be weak."
     if weak := listing(f"{term} ({f:.3g})" for term, f in first if f < _WEAK):
         yield f"The instruments are weak, {caution}: the first-stage F is under {_WEAK} for {weak}."
     elif model.instrumented > 1 and stages.least_correlation < 1:

@@ -1,20 +1,26 @@
 """Tables that test whole terms, and the Wald test of any hypothesis."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import polars as pl
 
+from lsqkit.design.calls import factor_source
+from lsqkit.design.coding import CodedTerm
+from lsqkit.design.formula import FormulaDesign
 from lsqkit.design.hypotheses import read_hypotheses
+from lsqkit.design.levels import Levels
 from lsqkit.design.protocol import Term
+from lsqkit.design.syntax import Node
 from lsqkit.errors import FormulaError, OptionError, counted, listing, warn
 from lsqkit.inference import terms
 from lsqkit.inference.combinations import Combinations, involves_aliased
-from lsqkit.inference.contrasts import averaged_weights
 from lsqkit.inference.distributions import f_tail
 from lsqkit.inference.tables import by_output, table
 from lsqkit.model import Sandwich, Unbiased
-from lsqkit.numerics.extended import Extended, Floats, column_norms
+from lsqkit.numerics.extended import Extended, Floats, Indices, column_norms
+from lsqkit.passes.encoder import Encoder
 
 
 def _contributions(model: Unbiased, type: int) -> list[terms.Contribution]:
@@ -38,7 +44,7 @@ def _contributions(model: Unbiased, type: int) -> list[terms.Contribution]:
 
     averaged = {}
     undetermined = []
-    for place, weights in averaged_weights(model.encoder):
+    for place, weights in _averaged_weights(model.encoder):
         combinations = Combinations.of(model, weights)
         if combinations.determined.all():
             averaged[place] = terms.along(factorization, combinations.directions)
@@ -157,3 +163,60 @@ def wald_test(model: Unbiased, hypotheses: Sequence[str]) -> pl.DataFrame:
 def _are_independent(rows: Floats, sizes: Floats) -> bool:
     """`sizes` are those of the terms that each row was added up from."""
     return bool(sizes.all() and np.linalg.matrix_rank(rows / sizes[:, None], 1e-14) == len(rows))
+
+
+def _averaged_weights(encoder: Encoder) -> Iterator[tuple[int, Extended]]:
+    """For each term that the coding affects, by its place, the weights that give its sum-coded coefficients.
+
+    The type 3 hypothesis is that those coefficients are 0.
+    Terms with the same numeric variables add to it, each averaged over the factors that it lacks.
+    """
+    design = encoder.design
+    listed = encoder.columns.terms
+    if not isinstance(design, FormulaDesign):
+        return
+    alike = defaultdict(list)
+    for place, term in enumerate(design.terms):
+        alike[frozenset(v.node for v in term.variables if not v.is_factor)].append(place)
+    for places in alike.values():
+        keys = {place: _keys(design.terms[place]) for place in places}
+        for place in places:
+            term = design.terms[place]
+            # A difference between a factor's levels takes nothing from a term without that factor.
+            needed = {key for key, contrasted in zip(keys[place], term.contrasted, strict=True) if contrasted}
+            adding = [other for other in places if needed.issubset(keys[other])]
+            if listed[place].columns and any(set(keys[other]) - set(keys[place]) for other in adding):
+                weights = Extended.zeros(len(listed[place].columns), len(encoder.columns.names))
+                for other in adding:
+                    weights[:, listed[other].columns] = _share(term, design.terms[other], encoder.levels)
+                yield place, weights
+
+
+def _keys(term: CodedTerm) -> list[tuple[Node, bool]]:
+    """t, C(t) and C(t, ref=3) are one factor."""
+    return [(factor_source(variable.node), variable.is_factor) for variable in term.variables]
+
+
+def _share(term: CodedTerm, other: CodedTerm, levels: Levels) -> Extended:
+    """(term's columns, other's columns). The other's baseline cells are 0, but they count in its means."""
+    own = _places(term, levels)
+    theirs = _places(other, levels)
+    keys = _keys(term)
+    share = np.ones((len(own[0]), len(theirs[0])))
+    averaged = 1
+    for key, variable, places in zip(_keys(other), other.variables, theirs, strict=True):
+        if key not in keys:
+            averaged *= variable.size(levels)
+            continue
+        k = keys.index(key)
+        match = (own[k][:, None] == places).astype(float)
+        if term.contrasted[k]:
+            match -= places == term.variables[k].place(term.variables[k].reference, levels)
+        share *= match
+    return Extended(share) / averaged
+
+
+def _places(term: CodedTerm, levels: Levels) -> tuple[Indices, ...]:
+    """For each variable, which of its levels or columns each of the term's columns has."""
+    sizes = [variable.size(levels) for variable in term.variables]
+    return np.unravel_index(np.array(term.shown(levels)[1], np.intp), sizes, order="F")

@@ -53,6 +53,10 @@ class Combinations:
         """(k,): whether every solution that fits equally well gives the same value."""
         return np.asarray((np.abs(self.shifts.hi) <= self.slack).all(axis=1))
 
+    @property
+    def df(self) -> Floats:
+        return self.model.covariance.df_along(self.directions)
+
     def estimates(self) -> tuple[Floats, Floats]:
         """(k, m) each: the values and their standard errors, with NaN for what is not determined."""
         known = self.determined[:, None]

@@ -1,4 +1,4 @@
-"""Upper tails and quantiles. Infinite degrees of freedom give the normal and χ² limits."""
+"""Upper tails, quantiles and t tests. Infinite degrees of freedom give the normal and χ² limits."""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -35,3 +35,10 @@ def critical(level: float, df: ArrayLike) -> Floats:
     df, places = np.unique(np.asarray(df, float), return_inverse=True)
     tail = (1 - float(level)) / 2
     return np.asarray(-np.where(np.isinf(df), special.ndtri(tail), special.stdtrit(df, tail))[places])
+
+
+def t_tests(estimate: Floats, std_error: Floats, df: ArrayLike, level: float) -> dict[str, Floats]:
+    with np.errstate(divide="ignore", invalid="ignore"):
+        t = estimate / std_error
+        margin = critical(level, df) * std_error
+    return {"t": t, "p": two_sided(t, df), "conf_low": estimate - margin, "conf_high": estimate + margin}

@@ -1,4 +1,4 @@
-"""The tables with a row for each term or output."""
+"""The tables with a row for each term or output, and the likelihood among their statistics."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -7,9 +7,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 
-from lsqkit.inference import likelihood, terms
-from lsqkit.inference.distributions import f_tail
-from lsqkit.inference.statistics import adjusted_r2, information_criteria, t_tests
+from lsqkit.inference import terms
+from lsqkit.inference.distributions import f_tail, t_tests
 from lsqkit.model import Model, Unbiased
 from lsqkit.numerics.extended import Floats, Indices, Mask
 
@@ -29,7 +28,12 @@ def by_output(model: Model, labels: Sequence[str], **columns: Floats | Indices) 
 
 
 def coefficients(model: Model, level: float) -> pl.DataFrame:
-    df = np.asarray(model.df_limits)[..., None]
+    df = (
+        model.covariance.df_along(model.factorization.sensitivity)
+        if isinstance(model, Unbiased)
+        else model.df_limits
+    )
+    df = np.broadcast_to(df, model.coef.shape).T
     numbers = tested(model.coef.T, model.std_error.T, df, model.testable.T, level)
     return table(by_output(model, model.columns.names)).hstack(numbers)
 
@@ -46,10 +50,32 @@ def tested(estimate: Floats, std_error: Floats, df: Floats, testable: Mask, leve
     return result.with_columns(pl.when(shown).then(pl.col(*tests)), pl.when(known).then("std_error"))
 
 
+def normal_loglik(
+    norm: Floats, n: Floats | int, log_precision: Floats | float, known_sd: Floats | None
+) -> Floats:
+    """Of each output alone, from the norm of its weighted residuals. σ is known or at its maximum."""
+    with np.errstate(divide="ignore", over="ignore"):
+        sd = norm / np.sqrt(n) if known_sd is None else known_sd
+        misfit = n if known_sd is None else (norm / known_sd) ** 2
+        return np.asarray((log_precision - misfit) / 2 - n * (np.log(2 * np.pi) / 2 + np.log(sd)))
+
+
+def _dependence(norm: Floats, correlation: Floats, n: int, df_resid: float, known: Floats | None) -> float:
+    """What the covariance between outputs adds to the sum of their marginal log-likelihoods."""
+    if known is None:
+        sign, log_determinant = np.linalg.slogdet(correlation)
+        return -n / 2 * float(log_determinant) if sign > 0 and len(norm) <= max(df_resid, 1) else np.inf
+    sd = np.sqrt(known.diagonal())
+    known_correlation = known / sd / sd[:, None]
+    products = correlation * np.outer(norm / sd, norm / sd)
+    misfit = np.trace(np.linalg.solve(known_correlation, products)) - np.trace(products)
+    return -float(n * np.linalg.slogdet(known_correlation)[1] + misfit) / 2
+
+
 def marginal_loglik(model: Model) -> Floats:
     norm, log_precision = model.likelihood_terms()
     known_sd = model.noise_sd if model.noise_is_known else None
-    return likelihood.marginal(norm, model.row_counts.n, log_precision, known_sd)
+    return normal_loglik(norm, model.row_counts.n, log_precision, known_sd)
 
 
 def joint_loglik(model: Model) -> float:
@@ -60,7 +86,7 @@ def joint_loglik(model: Model) -> float:
     if model.is_oblique:
         return np.nan
     residuals = model.solution.residuals.norm, model.residual_correlation
-    return total + likelihood.dependence(*residuals, model.row_counts.n, model.df_resid.max(), noise_cov)
+    return total + _dependence(*residuals, model.row_counts.n, model.df_resid.max(), noise_cov)
 
 
 def _overall_test(model: Model) -> tuple[ArrayLike, ArrayLike, ArrayLike]:
@@ -101,6 +127,7 @@ def statistics(model: Model) -> pl.DataFrame:
     return table({"output": model.outputs, **columns, **model.statistics()})
 
 
+@np.errstate(divide="ignore", invalid="ignore", over="ignore")
 def measures(
     *,
     n: ArrayLike,
@@ -130,11 +157,13 @@ def measures(
         "sigma": sigma,
         "rss": residual**2,
         "r2": shares[0],
-        "adj_r2": adjusted_r2(shares[1], n - centred, df_resid),
+        "adj_r2": 1 - shares[1] * (n - centred) / df_resid,
         **({} if r2_within is None else {"r2_within": r2_within}),
         "f_statistic": f_test[0],
         "f_pvalue": f_tail(*f_test),
-        **information_criteria(loglik, parameters, n),
+        "loglik": loglik,
+        "aic": 2 * parameters - 2 * loglik,
+        "bic": np.log(n) * parameters - 2 * loglik,
     }
     if known_sd is not None:
         chi2 = (residual / known_sd) ** 2

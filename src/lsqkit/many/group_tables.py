@@ -10,7 +10,7 @@ import polars as pl
 
 from lsqkit.design.formula import FormulaDesign
 from lsqkit.errors import counted, listing
-from lsqkit.inference import likelihood, tables
+from lsqkit.inference import tables
 from lsqkit.many import sandwiches
 from lsqkit.many.group_model import GroupModel
 from lsqkit.model import Model
@@ -68,7 +68,7 @@ def statistics(model: GroupModel) -> pl.DataFrame:
         residual=solved.residual,
         shares=solved.shares(),
         f_test=(f, solved.df - intercept, df_limits),
-        loglik=likelihood.marginal(solved.residual, n, log_precision, known_sd),
+        loglik=tables.normal_loglik(solved.residual, n, log_precision, known_sd),
         known_sd=known_sd,
     )
     return _labelled(model, {"output": model.outputs}, pl.DataFrame(columns), tables.statistics)

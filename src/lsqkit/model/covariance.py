@@ -41,9 +41,17 @@ class Covariance:
         """(k, m)"""
         return column_norms(directions.hi.T)[:, None] * self.scale
 
+    def df_along(self, directions: Extended) -> Floats:
+        """(k, m): the degrees of freedom of each combination's t. A subclass may let them differ."""
+        return np.full((len(directions), len(self.scale)), self.df)
+
     def blind(self, directions: Extended) -> Mask:
         """(k, m): the combinations whose variance the residuals cannot show."""
         return np.zeros((len(directions), len(self.scale)), bool)
+
+    @property
+    def is_ever_blind(self) -> bool:
+        return False
 
     def f_statistic(self, directions: Floats, values: Floats, given: int = 0) -> Floats:
         """(m,): Wald's F that `values` (k, m), estimated along orthonormal directions, are 0.
@@ -93,6 +101,10 @@ class Sandwich(Covariance):
 
     def blind(self, directions: Extended) -> Mask:
         return self._deviations(directions)[1]
+
+    @property
+    def is_ever_blind(self) -> bool:
+        return self.expected is not None
 
     def _whitened(self, directions: Floats, values: Floats) -> Floats:
         roots = np.array([root.hi for root in self.roots])

@@ -120,6 +120,8 @@ def _errors(model: Unbiased) -> Iterator[str]:
         blind = model.covariance.blind(model.factorization.sensitivity).any(axis=1)
         if blind.any():
             yield about_blind(np.array(model.columns.names)[blind], model.encoder.row_options)
+        elif model.covariance.is_ever_blind:
+            yield f"The {model.covariance.label} miss some combinations of the terms, whose tests are null."
 
 
 def about_perfect(outputs: Iterable[str], perfect: Mask) -> tuple[str, ...]:

@@ -187,9 +187,10 @@ def as_table(model: Model, values: dict[str, Floats]) -> "pl.DataFrame":
     outputs = pl.Series("output", model.outputs).gather(np.tile(np.arange(first.shape[1]), len(first)))
     unused = pl.Series(np.isnan(values.get("leverage", first)).ravel())
     absent = set() if isinstance(model, Unbiased) else {"cooks_distance", "rstudent"}
-    absent |= {"se_fit", "conf_low", "conf_high"} if not model.testable.all() else set()
+    is_blind = isinstance(model, Unbiased) and model.covariance.is_ever_blind
+    absent |= {"se_fit", "conf_low", "conf_high"} if is_blind or not model.testable.all() else set()
     weighs = model.encoder.row_options.weighs or isinstance(model, Oblique)
-    if weighs or not model.testable.any(axis=0).all():
+    if weighs or is_blind or not model.testable.any(axis=0).all():
         absent |= {"pred_low", "pred_high"}
 
     def column(name: str) -> pl.Series:

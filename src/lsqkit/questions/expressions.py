@@ -15,7 +15,7 @@ from lsqkit.design.parser import parse_expression
 from lsqkit.design.syntax import LOGICAL, Node
 from lsqkit.errors import FormulaError
 from lsqkit.inference.combinations import Combinations, coefficients, involves_aliased
-from lsqkit.inference.statistics import t_tests
+from lsqkit.inference.distributions import t_tests
 from lsqkit.model import Unbiased
 from lsqkit.numerics.extended import Extended, Floats
 from lsqkit.options.values import listed
@@ -29,12 +29,12 @@ def estimate(model: Unbiased, given: Sequence[Any], level: float) -> pl.DataFram
     terms = TermNames(model.columns.names)
     coef = coefficients(model)
     found = [_estimated(model, parse_expression(text, terms.find), terms, coef) for text in texts]
-    values, errors = np.array(found).transpose(1, 0, 2)
-    tests = t_tests(values, errors, model.df_limits, level)
+    values, errors, df = np.array(found).transpose(1, 0, 2)
+    tests = t_tests(values, errors, df, level)
     return answers(model, {"expression": texts}, values, errors, tests=tests)
 
 
-def _estimated(model: Unbiased, node: Node, terms: TermNames, coef: Extended) -> tuple[Floats, Floats]:
+def _estimated(model: Unbiased, node: Node, terms: TermNames, coef: Extended) -> tuple[Floats, ...]:
     """The expression is evaluated on a table that has a column for each term and a row for each output."""
     for part in data_nodes(node):
         if set(part.operators) & set(LOGICAL):
@@ -60,4 +60,4 @@ def _estimated(model: Unbiased, node: Node, terms: TermNames, coef: Extended) ->
             raise node.error("This is undefined or infinite at the estimates, or its slope is")
         known[:] = False
     errors = model.covariance.std_error(linear.directions).diagonal()
-    return np.where(known, value, np.nan), np.where(known, errors, np.nan)
+    return np.where(known, value, np.nan), np.where(known, errors, np.nan), linear.df.diagonal()

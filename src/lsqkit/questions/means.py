@@ -12,8 +12,8 @@ import polars as pl
 from lsqkit import limits
 from lsqkit.design.within import WithinDesign
 from lsqkit.errors import LimitError, OptionError
-from lsqkit.inference.adjustments import adjusted_tests, check_adjustment
-from lsqkit.inference.statistics import t_tests
+from lsqkit.inference.distributions import t_tests
+from lsqkit.inference.multiple_comparisons import adjusted_tests, check_adjustment
 from lsqkit.model import Unbiased
 from lsqkit.numerics.extended import Extended, Floats
 from lsqkit.options.values import listed
@@ -25,11 +25,12 @@ from lsqkit.questions.totals import combined
 def means(model: Unbiased, factor: Any, by: Any, at: Mapping[str, Any] | None, level: float) -> pl.DataFrame:
     grid = Grid.of(model, "means()", [*_named(factor), *listed(by)], at)
     if model.absorption is None:
-        estimate, std_error = combined(model, grid.rows()).estimates()
+        found = combined(model, grid.rows())
+        (estimate, std_error), df = found.estimates(), found.df
     else:
         estimate = _with_absorbed(model, grid.rows())
-        std_error = estimate * np.nan
-    tests = t_tests(estimate, std_error, model.df_limits, level)
+        std_error = df = estimate * np.nan
+    tests = t_tests(estimate, std_error, df, level)
     ends = {name: tests[name] for name in ("conf_low", "conf_high")}
     return answers(model, grid.labels(), estimate, std_error, tests=ends)
 

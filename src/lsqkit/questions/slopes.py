@@ -16,7 +16,7 @@ from lsqkit.design.coding import CodedTerm
 from lsqkit.design.derivatives import column_slopes
 from lsqkit.design.syntax import Node
 from lsqkit.errors import DataError, OptionError, counted, listing, warn
-from lsqkit.inference.statistics import t_tests
+from lsqkit.inference.distributions import t_tests
 from lsqkit.model import Unbiased
 from lsqkit.numerics.extended import Extended, side_by_side
 from lsqkit.options.values import listed
@@ -58,8 +58,9 @@ def slopes(model: Unbiased, names: Any, data: Any, options: Mapping[str, Any], l
         warn(f"The slopes leave out {listing(reasons)}.")
     if not (finite := np.isfinite(sums.rows.hi).all(axis=1)).all():
         raise DataError(f"The slope along {labels[finite.argmin()]} is infinite in some of these rows.")
-    estimate, std_error = combined(model, sums.rows / sums.n).estimates()
-    tests = t_tests(estimate, std_error, model.df_limits, level)
+    found = combined(model, sums.rows / sums.n)
+    estimate, std_error = found.estimates()
+    tests = t_tests(estimate, std_error, found.df, level)
     return answers(model, {"term": labels}, estimate, std_error, tests=tests)
 
 

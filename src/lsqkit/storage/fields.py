@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from lsqkit.batch.labels import Codebook
-from lsqkit.covariance import classical
 from lsqkit.design.formula import FormulaDesign
 from lsqkit.design.levels import LevelSet
 from lsqkit.design.matrix import MatrixDesign
@@ -17,7 +16,7 @@ from lsqkit.design.protocol import Design
 from lsqkit.design.within import WithinDesign
 from lsqkit.estimators import model_class
 from lsqkit.limits import WIDE_COLUMNS
-from lsqkit.model import Model, Saved
+from lsqkit.model import Model, Saved, Unbiased
 from lsqkit.numerics.solution import Residuals, Solution
 from lsqkit.numerics.working_columns import WorkingColumns
 from lsqkit.passes.calendar import Step
@@ -147,4 +146,4 @@ def model_of(content: dict[str, Any]) -> Model:
         baseless=tuple(content["baseless"]),
         **kind.restored_fields(saved),
     )
-    return classical.restored(model)
+    return model.with_covariance() if isinstance(model, Unbiased) else model

@@ -1,7 +1,8 @@
-"""The distribution behind Tukey's comparisons: the range of k normal means over their estimated deviation.
+"""p-values and limits that allow for many comparisons: Tukey's (1953), Holm's (1979) and Bonferroni's.
 
-SciPy's takes milliseconds for each value and has no digits in the far tail, while 100 levels make 4,950
-comparisons. Both integrands here are smooth and die away fast, so the trapezoid rule is all but exact.
+Tukey's rests on the studentized range: that of k normal means over their estimated deviation. SciPy's takes
+milliseconds for each value and has no digits in the far tail, while 100 levels make 4,950 comparisons. Both
+integrands here are smooth and die away fast, so the trapezoid rule is all but exact.
 """
 
 from collections.abc import Callable
@@ -9,13 +10,51 @@ from functools import lru_cache
 
 import numpy as np
 
-from lsqkit.inference.distributions import critical, two_sided
+from lsqkit.errors import OptionError, suggestion
+from lsqkit.inference.distributions import check_level, critical, two_sided
 from lsqkit.numerics.extended import Floats
 
 # No range of normal values reaches this with a probability that float64 can hold.
 _WIDEST = 52.0
 _LEAST_P = 1e-100
 _INTERPOLATION_POINTS = 600
+_ADJUSTMENTS = ("tukey", "holm", "bonferroni", "none")
+
+
+def check_adjustment(adjust: str) -> None:
+    if adjust not in _ADJUSTMENTS:
+        raise OptionError(f"adjust= cannot be {adjust!r}. {suggestion(str(adjust), _ADJUSTMENTS)}")
+
+
+def adjusted_tests(
+    estimate: Floats, std_error: Floats, df: float, adjust: str, level: float
+) -> dict[str, Floats]:
+    """Each column is a family of differences between means. Those that are NaN do not count in its size."""
+    check_level(level)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        t = estimate / std_error
+    p, margin = np.full((2, *t.shape), np.nan)
+    for output, known in enumerate(~np.isnan(estimate + std_error).T):
+        if known.any():
+            p[known, output], multiple = _family(t[known, output], df, adjust, level)
+            margin[:, output] = multiple * std_error[:, output]
+    return {"t": t, "p": p, "conf_low": estimate - margin, "conf_high": estimate + margin}
+
+
+def _family(t: Floats, df: float, adjust: str, level: float) -> tuple[Floats, float]:
+    """The p-values, and the limits' half-width in standard errors. Holm's limits are Bonferroni's."""
+    if adjust == "none" or len(t) == 1:
+        return two_sided(t, df), float(critical(level, df))
+    if adjust == "tukey":
+        means = (1 + np.sqrt(1 + 8 * len(t))) / 2
+        return tukey_p(t, means, df), tukey_critical(level, means, df)
+    p = two_sided(t, df)
+    if adjust == "holm":
+        order = np.argsort(p)
+        p[order] = np.maximum.accumulate(p[order] * np.arange(len(p), 0, -1))
+    else:
+        p *= len(p)
+    return np.minimum(p, 1.0), float(critical(1 - (1 - level) / len(t), df))
 
 
 def _spline(x: Floats, y: Floats) -> Callable[[Floats], Floats]:
