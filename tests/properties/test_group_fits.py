@@ -1,7 +1,6 @@
 """`fits[key]`, and that group's rows of the tables, tell what `fit` on the group's rows tells."""
 
 import os
-import re
 import warnings
 
 import numpy as np
@@ -11,6 +10,7 @@ from polars.testing import assert_frame_equal
 from samples import close
 
 import lsqkit
+from lsqkit.result import model_of
 
 CASES = int(os.environ.get("LSQKIT_CASES", "1"))
 FORMULAS = [
@@ -67,8 +67,7 @@ def told(fit, rows):
                 tables[name] = question()
             except lsqkit.LsqkitError as error:
                 words.append(str(error))
-        # A group's ranges are rounded, so it may count a row less as outside them.
-        words += [re.sub("Extrapolating to [0-9]+ rows?", "Beyond", str(each.message)) for each in caught]
+        words += filter(None, (str(each.message).partition("Extrapolating")[0].strip() for each in caught))
     return tables, words
 
 
@@ -76,18 +75,20 @@ def told(fit, rows):
 def test_a_group_tells_what_its_own_fit_tells(case, tmp_path):
     rng = np.random.default_rng(case)
     data, formula = groups(rng), FORMULAS[case % 5]
-    options = ERRORS[case % 7] | WEIGHTS[rng.integers(5)]
+    options = ERRORS[case % 7] | WEIGHTS[rng.integers(5)] | {"skip_footer": 0}
     fits = lsqkit.fit_by(formula, data, "k", **options)
     if case % 2:
         fits.save(tmp_path / "fits.json")
         fits = lsqkit.load(tmp_path / "fits.json")
     for key in fits:
         rows = data.filter(k=key)
-        (found, words), (expected, own) = (
-            told(fits[key], rows),
-            told(lsqkit.fit(formula, rows, **options), rows),
-        )
+        alone = lsqkit.fit(formula, rows, **options)
+        (found, words), (expected, own) = told(fits[key], rows), told(alone, rows)
         assert words == own
+        # A group's ranges are rounded outwards, so they are compared here rather than by the warnings.
+        rounded, exact = (model_of(each).row_counts.extent for each in (fits[key], alone))
+        widening = (rounded - exact) * [[-1], [1]]
+        assert ((widening >= 0) & (widening <= 0.005 * np.diff(exact, axis=0))).all()
         for name in "coefficients", "statistics":
             found[f"{name} of all"] = getattr(fits, name)().filter(k=key).drop("k")
             expected[f"{name} of all"] = expected[name]

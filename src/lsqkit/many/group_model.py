@@ -109,6 +109,9 @@ class GroupModel:
         model = replace(model, solution=replace(model.solution, residuals=residuals))
         if isinstance(model, ordinary.Ordinary):
             model = model.with_covariance(partial(self._sandwich, self.meats, group) if self.meats else None)
+        elif isinstance(model, ridge.Ridge):
+            # The stack has vouched for these errors, where a fit would read the rows again.
+            model = replace(model, unit_errors=self.solved.unit_error[group].T.copy())
         return replace(model, notes=(*notes.about(model), *model.notes))
 
     def _sums(self, group: int) -> Sums:

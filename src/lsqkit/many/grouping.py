@@ -24,7 +24,7 @@ from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
 from lsqkit.passes.executors import Passes
 from lsqkit.passes.row_counts import RowCounts, no_rows
-from lsqkit.solvers.stack import STIFF, Stack, StackRows, sorted_by_code
+from lsqkit.solvers.stack import Stack, StackRows, sorted_by_code
 from lsqkit.spec import Spec
 
 
@@ -64,8 +64,7 @@ def fit_groups(dataset: Dataset, spec: Spec) -> GroupModel:
     if "se" in spec or encoder.row_options.cluster is not None:
         meats = sandwiches.estimate(model, passes, ~unsound)
         model = replace(model, meats=meats)
-        # The heavy rows' rounding must not reach the scores of a term that only the light rows show.
-        unsound |= (tallies.weight_ratio > np.where(meats.undefined(len(n)), STIFF, STIFF**3)) & (n > 0)
+        unsound |= sandwiches.unsound(model, meats) & (n > 0)
     if unsound.any():
         model = _with_fits_alone(model, passes, np.flatnonzero(unsound))
     about_rows = notes.about_rows(row_counts, encoder.row_options)

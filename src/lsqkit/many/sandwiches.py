@@ -117,7 +117,7 @@ def _meats(probes: slice | None, grouped: Grouped, batch: Batch) -> tuple[Indice
     greatest, remainder = np.zeros(len(grouped.groups)), None
     if power := robust.POWERS[model.spec["se"]]:
         remainder = -(leverage - 1.0).hi
-        remainder[remainder <= _leverage_noise(model, grouped.groups)[grouped.codes]] = 0
+        remainder[remainder <= _least_remainder(model, grouped.groups)[0][grouped.codes]] = 0
     else:
         np.maximum.at(greatest, grouped.codes, leverage.hi)
     factors = robust.score_factors(
@@ -130,19 +130,25 @@ def _meats(probes: slice | None, grouped: Grouped, batch: Batch) -> tuple[Indice
     return grouped.groups, records, greatest
 
 
-def _leverage_noise(model: GroupModel, groups: Indices) -> Floats:
-    """Rows are whitened without their shifts, which cancel by as much as they inflate the intercept's error.
+def _least_remainder(model: GroupModel, groups: Indices | slice) -> tuple[Floats, Mask]:
+    """The 1 − h that each group takes for 0, and whether only a fit alone can tell that it is 0.
 
-    Under stiff weights, 1 − h can be tiny and yet count. It must then keep 12 digits, or else its group is
-    fitted alone.
+    Rows are whitened without their shifts, which cancel by as much as they inflate the intercept's error.
+    Under stiff weights, 1 − h can be tiny and yet count.
     """
-    condition, weight = (
-        model.solved.condition[groups, 0],
-        model.records[model.places[groups], model.stack.size],
-    )
+    condition = model.solved.condition[groups, 0]
+    weight = model.records[model.places[groups], model.stack.size]
     inflation = model.solved.unit_error[groups, 0, 0] * np.sqrt(weight) if model.stack.intercept else 0.0
-    is_stiff = np.broadcast_to(model.tallies.weight_ratio, len(model.n))[groups] > STIFF
-    return np.asarray(SUM_ERROR * condition * (condition + inflation) * np.where(is_stiff, 1e12, 1))
+    noise = SUM_ERROR * condition * (condition + inflation)
+    doubtful = (np.broadcast_to(model.tallies.weight_ratio, len(model.n))[groups] > STIFF) | (noise > 1e-21)
+    return np.where(doubtful, np.minimum(1e12 * noise, 1e-6), noise), doubtful
+
+
+@np.errstate(all="ignore")
+def unsound(model: GroupModel, meats: Meats) -> Mask:
+    """The groups to fit alone, as rounding reaches a 1 − h or the scores of their light rows."""
+    undefined = meats.undefined(len(model.n)) & _least_remainder(model, slice(None))[1]
+    return np.asarray(undefined | (model.tallies.weight_ratio > STIFF**3))
 
 
 def _scores(probes: slice | None, grouped: Grouped, batch: Batch) -> tuple[Indices, Keys, Floats]:

@@ -18,7 +18,8 @@ from lsqkit.spec import Spec
 # A sandwich is singular along a direction with less than this share of its largest deviation.
 _SINGULAR = 1e-10
 # A sandwich is blind along a direction where it is expected to show less than this share of the variance.
-LEAST_SHARE = 0.1
+# Small designs can show just a tenth, which rounding must not decide.
+LEAST_SHARE = 0.1 - 1e-9
 
 
 @dataclass(frozen=True)
