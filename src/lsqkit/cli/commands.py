@@ -136,7 +136,7 @@ def predict(
     Weights,
     "invert curve.json samples.csv",
     "invert curve.json samples.xlsx --replicates 3 -o x.csv",
-    without=("counts", "time", "unit", "subset"),
+    without=("counts", "time", "unit", "step", "subset"),
 )
 def invert(
     model: Saved,
