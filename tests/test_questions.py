@@ -273,3 +273,12 @@ def test_a_term_without_columns_tests_nothing():
     assert lsqkit.fit("y ~ one + one:C(id):x", data).anova(2)["df"].to_list() == [0, 12, 107]
     found = lsqkit.fit("y ~ 0 + g + poly(x, 0)", data).anova(2)
     close(found["f"][0], lsqkit.fit("y ~ 0 + g", data).test("g")["f"][0])
+
+
+def test_means_in_several_blocks():
+    rng = np.random.default_rng(0)
+    data = {"a": rng.integers(0, 60, 3000), "y": rng.standard_normal(3000), "x": rng.standard_normal(3000)}
+    fit, x = lsqkit.fit("y ~ C(a) + x", data), np.linspace(0, 1, 900)
+    found = fit.means("a", by="x", at={"x": x})
+    expected = fit.intervals({"a": np.tile(np.arange(60), 900), "x": x.repeat(60)})
+    close(found["estimate", "std_error"], expected["fit", "se_fit"], 1e-9)

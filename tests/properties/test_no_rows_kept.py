@@ -23,6 +23,7 @@ FORMULAS = [
     ("y ~ x + z", {"cluster": "id", "subset": "u > -1"}),
     ("y ~ x + lag(z)", {"se": "hac", "time": "t"}),
     ("y ~ x + z | g + id", {"se": "hc2"}),
+    ("y ~ x | g[u]", {}),
     ("y ~ x | z ~ u", {"se": "hc1"}),
     ("y ~ x + z", {"loss": "huber"}),
     ("y ~ x + z", {"correlation": "ar1", "time": "t"}),

@@ -79,6 +79,10 @@ class LevelBasis:
             even = LevelBasis.of(codes, slopes, None, level_totals(None, codes, count), powers)
         examples = example_rows(codes)
         basis.anchors[:] = np.column_stack([slopes[base].hi[examples] for base, _ in powers])
+        # The level's mean, since a saved anchor must not be a row's own value.
+        basis.anchors[:] += np.column_stack(
+            [total(slopes[base].hi - basis.anchors[codes, d]) / totals for d, (base, _) in enumerate(powers)]
+        )
         offsets = [offset.hi for offset in basis.offsets(codes, slopes)]
         # Rounding in arithmetic is relative to the offsets' sizes, and rounding in the data to the values'.
         sizes, stored = np.sqrt(np.column_stack([total(own**2) for own in offsets])), np.zeros((count, k))

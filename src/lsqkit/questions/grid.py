@@ -6,6 +6,7 @@ The whole grid is never built. Each term is averaged over the combinations of it
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from operator import methodcaller
 from typing import Any
 
@@ -23,6 +24,8 @@ from lsqkit.numerics.extended import Extended, Indices
 from lsqkit.options.values import listed
 from lsqkit.questions.predictors import Predictors
 from lsqkit.questions.totals import Totals, design_rows
+
+_VALUES_AT_ONCE = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -109,12 +112,15 @@ class Grid:
         """The number of combinations of these predictors' values."""
         return math.prod(len(self._axis(node)) for node in nodes)
 
-    def _places(self, nodes: Sequence[Node]) -> dict[Node, Indices]:
-        """For each combination of the predictors' values, the place of each on its axis."""
+    def _check_size(self, nodes: Sequence[Node]) -> None:
         if self.size(nodes) > limits.GRID_ROWS:
             names = listing(map(Node.title, nodes))
             raise LimitError(f"{names} have more than the limit of {limits.GRID_ROWS:,} combinations.")
-        rows = np.arange(self.size(nodes))
+
+    def _places(self, nodes: Sequence[Node], some: slice = slice(None)) -> dict[Node, Indices]:
+        """For all or `some` combinations of the predictors' values, the place of each on its axis."""
+        self._check_size(nodes)
+        rows = np.arange(*some.indices(self.size(nodes)))
         places = {}
         stride = 1
         for node in nodes:
@@ -137,28 +143,42 @@ class Grid:
             labels[node.title()] = pl.Series(axis.levels if isinstance(axis, Labels) else axis)[places]
         return labels
 
-    def rows(self) -> Extended:
-        """The mean of each cell's `design_rows`."""
-        size = self.size(self.shown)
-        if size * len(self.model.columns.names) > limits.COLUMNS**2:
-            raise LimitError(f"{size:,} means are too many for a fit with this many terms.")
-        cells = {}
-        offset = Extended.zeros(size, 1)
-        for place, term in enumerate(self.predictors.design.terms):
-            cells[place] = self._mean([v.node for v in term.variables], methodcaller("of_term", term))
-        for node in self.predictors.design.formula.offsets:
-            offset += self._mean([node], methodcaller("of_expression", node))
-        return design_rows(self.model.encoder, cells, offset, constant=1.0)
+    def blocks(self, family: int = 1) -> Iterator[Extended]:
+        """The mean of each cell's `design_rows`, for a whole number of families of cells at a time."""
+        design, size = self.predictors.design, self.size(self.shown)
+        step = family * (_VALUES_AT_ONCE // (family * self.model.columns.layout.width) + 1)
+        for first in range(0, size, step):
+            count = min(step, size - first)
+            mean = partial(self._mean, self._places(self.shown, slice(first, first + step)), count)
+            cells = {
+                place: mean([v.node for v in term.variables], methodcaller("of_term", term))
+                for place, term in enumerate(design.terms)
+            }
+            offsets = (mean([node], methodcaller("of_expression", node)) for node in design.formula.offsets)
+            yield design_rows(self.model.encoder, cells, sum(offsets, Extended.zeros(count, 1)), constant=1.0)
 
-    def _mean(self, expressions: Sequence[Node], total: Callable[[Totals], Extended]) -> Extended:
-        """For each cell, over the combinations of the predictors that the expressions need."""
+    def _mean(
+        self,
+        cells: Mapping[Node, Indices],
+        count: int,
+        expressions: Sequence[Node],
+        total: Callable[[Totals], Extended],
+    ) -> Extended:
+        """For `count` cells, over the combinations of the other predictors that the expressions need."""
         needed = list(dict.fromkeys(node for expression in expressions for node in self._needs(expression)))
-        shown = [node for node in self.shown if node in needed]
-        places = self._places(needed)
-        rows = self.size(needed)
-        count = self.size(shown)
-        batch = Batch({}, rows, lambda row: "the values at which the means are taken")
+        shown, others = (
+            [node for node in self.shown if node in needed],
+            [node for node in needed if node not in self.shown],
+        )
+        # Cells that differ only in predictors that the expressions do not need have one mean.
+        _, distinct, which = np.unique(
+            self._cells(cells, shown, count), return_index=True, return_inverse=True
+        )
+        self._check_size(needed)
+        averaged = self.size(others)
+        places = {node: cells[node][distinct].repeat(averaged) for node in shown}
+        places |= {node: np.tile(at, len(distinct)) for node, at in self._places(others).items()}
+        batch = Batch({}, len(distinct) * averaged, lambda row: "the values at which the means are taken")
         values = self.predictors.supposing(batch, {node: self._axis(node)[at] for node, at in places.items()})
-        totals = Totals(self.model.encoder.levels, values, self._cells(places, shown, rows), count)
-        means = total(totals) / (rows // count)
-        return means[self._cells(self._places(self.shown), shown, self.size(self.shown))] if shown else means
+        groups = np.arange(len(distinct)).repeat(averaged)
+        return (total(Totals(self.model.encoder.levels, values, groups, len(distinct))) / averaged)[which]

@@ -24,15 +24,21 @@ from lsqkit.questions.totals import combined
 
 def means(model: Unbiased, factor: Any, by: Any, at: Mapping[str, Any] | None, level: float) -> pl.DataFrame:
     grid = Grid.of(model, "means()", [*_named(factor), *listed(by)], at)
+    blocks = (_means_of(model, rows, level) for rows in grid.blocks())
+    estimate, std_error, low, high = map(np.vstack, zip(*blocks, strict=True))
+    return answers(model, grid.labels(), estimate, std_error, tests={"conf_low": low, "conf_high": high})
+
+
+def _means_of(model: Unbiased, rows: Extended, level: float) -> tuple[Floats, Floats, Floats, Floats]:
+    """The estimates, their standard errors and their limits."""
     if model.absorption is None:
-        found = combined(model, grid.rows())
+        found = combined(model, rows)
         (estimate, std_error), df = found.estimates(), found.df
     else:
-        estimate = _with_absorbed(model, grid.rows())
+        estimate = _with_absorbed(model, rows)
         std_error = df = estimate * np.nan
     tests = t_tests(estimate, std_error, df, level)
-    ends = {name: tests[name] for name in ("conf_low", "conf_high")}
-    return answers(model, grid.labels(), estimate, std_error, tests=ends)
+    return estimate, std_error, tests["conf_low"], tests["conf_high"]
 
 
 def pairwise(
@@ -49,8 +55,9 @@ def pairwise(
     if families.size * (size - 1) // 2 > limits.GRID_ROWS:
         raise LimitError(f"pairwise() would make more than the limit of {limits.GRID_ROWS:,} comparisons.")
 
-    cells = combined(model, grid.rows())
-    estimates, errors = zip(*map(cells.pairs, families), strict=True)
+    blocks = (combined(model, rows) for rows in grid.blocks(size))
+    found = (block.pairs(family) for block in blocks for family in families[: len(block.values) // size])
+    estimates, errors = zip(*found, strict=True)
     tests = [
         adjusted_tests(*each, model.df_limits, adjust, level) for each in zip(estimates, errors, strict=True)
     ]
