@@ -322,7 +322,8 @@ class LabelIndex:
     @property
     def keys(self) -> Keys:
         """Key i has the code i."""
-        return self._index.keys
+        is_unchanged = self._renumbered is None and len(self) == len(self._values)
+        return keys_of(self._values) if is_unchanged else self._index.keys
 
     def add(self, labels: Labels) -> Codes:
         """The code of each row. New labels take the next codes."""
