@@ -114,7 +114,9 @@ def _fit_windows(
     if usable.counts is not None:
         totals = np.append(0, usable.counts.astype(np.int64).cumsum())
         n = totals[end] - totals[begin]
-    levels = _LevelRows.of(summed)
+    resting = resting_terms(encoder)
+    only_baselines = min_rows is not None and "ridge" not in spec
+    levels = _LevelRows.of(summed, np.asarray(resting[0].any(axis=1)) if only_baselines else None)
     enough = sizes >= max(min_rows, 1) if min_rows is not None else _outnumber_terms(encoder, levels, spans)
 
     # A row needs neither its output nor its weight to be forecast.
@@ -130,7 +132,7 @@ def _fit_windows(
     # A run begins by summing its first windows whole, so it must be long beside them.
     step = max(min(32 * int(sizes.max()), -(-batch.size // cores())), _RUN)
     runs = [rows[start : start + step] for start in range(0, batch.size, step)]
-    task = partial(_solve, weight_ratio, levels, resting_terms(encoder))
+    task = partial(_solve, weight_ratio, levels, resting)
     tables, aliased, baseless = zip(*stack.run(task, runs, batch.size * stack.terms**3), strict=True)
 
     if "ridge" in spec and placed.rows.sparse is not None:
@@ -165,8 +167,11 @@ class _LevelRows:
     size: int
 
     @staticmethod
-    def of(rows: Rows) -> "_LevelRows":
+    def of(rows: Rows, wanted: Mask | None) -> "_LevelRows":
         row, column = _cells(rows)
+        if wanted is not None:
+            kept = np.flatnonzero(wanted[column])
+            row, column = row[kept], column[kept]
         order = np.argsort(column.astype(np.int16), kind="stable")
         return _LevelRows(np.append(-1, (column * rows.size + row)[order]), rows.size)
 
