@@ -174,3 +174,9 @@ def test_nanosecond_times_that_differ_a_little_are_not_aliased(absorbed):
     fit = lsqkit.fit(f"y ~ start + end + again {absorbed}", data)
     near = lsqkit.fit(f"y ~ I(start - 1.7e18) + c {absorbed}", data)
     close(fit.coef[-2:], [near.coef[-1], np.nan], 1e-6)
+
+
+def test_a_term_of_the_light_rows_alone_is_never_taken_as_zero():
+    X, y = np.array([[0.3, 0], [1.1, 0], [0.7, 1], [0.2, 2]]), np.array([0.4, 1.3, 2.2, -1.7])
+    with pytest.raises(lsqkit.SolveError, match="weights differ too much"):
+        lsqkit.fit_arrays(X, y, weights=[1e40, 2e40, 1e-40, 1e-40])

@@ -107,9 +107,13 @@ def unpenalised(
     """
     revisit = None if dataset is None or residuals_at else dataset.total
     estimate = solve(problem, revisit, residuals_at)
-    if estimate.factorization.cholesky.rank == problem.moments.width:
+    kept, is_stiff = estimate.factorization.cholesky.kept, row_counts.heaviest > _STIFF * row_counts.lightest
+    if is_stiff and (estimate.solution.coef[kept][:, estimate.perfect] == 0).any():
+        # A perfect fit's coefficient is taken as 0 if the heavy rows' rounding hides it.
+        raise SolveError("The weights differ too much: the light rows vanish in the others' rounding.")
+    if kept.all():
         return estimate
-    if revisit is None and row_counts.heaviest > _STIFF * row_counts.lightest:
+    if revisit is None and is_stiff:
         raise SolveError(
             "The weights differ too much to judge the rank from sums alone. Fit all the rows afresh."
         )
