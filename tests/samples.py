@@ -64,3 +64,13 @@ def forced(method=None, **fields):
         return replace(plan, **fields)
 
     return choose
+
+
+class OnlyArrow:
+    """A table of some library that lsqkit does not know."""
+
+    def __init__(self, table):
+        self._table = table
+
+    def __arrow_c_stream__(self, requested_schema=None):
+        return self._table.__arrow_c_stream__(requested_schema)

@@ -12,12 +12,14 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import dask.dataframe
+import duckdb
 import numpy as np
 import polars as pl
+import pyarrow.dataset
 import pyarrow.feather
 import pytest
 from distributed import Client, LocalCluster
-from samples import close, same_fit, table
+from samples import OnlyArrow, close, same_fit, table
 
 import lsqkit
 
@@ -70,6 +72,7 @@ CASES = {
 # These are defined by the order of the rows.
 IN_ORDER = {"lasso auto", "row_cov"}
 
+
 TABLES = {
     "polars": lambda parts: pl.concat(parts, rechunk=False),
     "lazy": lambda parts: pl.concat([part.lazy() for part in parts]),
@@ -79,6 +82,13 @@ TABLES = {
     "pandas": lambda parts: pl.concat(parts).to_pandas(date_as_object=True),
     "pandas on arrow": lambda parts: pl.concat(parts).to_pandas(use_pyarrow_extension_array=True),
     "dask": lambda parts: dask.dataframe.from_pandas(TABLES["pandas on arrow"](parts), len(parts)),
+    "duckdb": lambda parts: duckdb.connect().from_arrow(TABLES["arrow"](parts)),
+    "dataset": lambda parts: pyarrow.dataset.dataset([part.to_arrow() for part in parts]),
+    "scanner": lambda parts: TABLES["dataset"](parts).scanner(batch_size=7),
+    "reader": lambda parts: TABLES["arrow"](parts).to_reader(),
+    "c stream": lambda parts: OnlyArrow(pl.concat(parts)),
+    "iterator": iter,
+    "pandas chunks": lambda parts: (part.to_pandas(date_as_object=True) for part in parts),
 }
 FILES = {
     "csv": pl.DataFrame.write_csv,
@@ -91,6 +101,7 @@ FILES = {
     "xlsx": pl.DataFrame.write_excel,
 }
 CONTAINERS = [*TABLES, *(f".{extension}" for extension in FILES), "mixed files"]
+ONE_SHOT = {"reader", "iterator", "pandas chunks"}
 TRIES = 4
 
 
@@ -168,6 +179,8 @@ def test_one_table_gives_one_fit(case, turn, executors, tmp_path, monkeypatch):
     # The search for a ridge stops where the error is flat, at about the square root of its precision.
     rtol = 1e-6 if options.get("ridge") == "auto" else 1e-9
     same_fit(found, expected, rtol)
+    if container in ONE_SHOT:
+        data = held_in(container, frame, 3, tmp_path, rng)
     close(found.predict(data), predictions, rtol, atol=rtol)
 
 

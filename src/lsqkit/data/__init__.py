@@ -1,7 +1,8 @@
 """Files and tables in, batches of NumPy columns out."""
 
+import io
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -49,11 +50,21 @@ def _open_table(data: Any, executor: Any) -> Source:
         return from_pandas(data.to_frame().T)
     if comes_from(data, "dask") and getattr(data, "ndim", 0) == 2 and hasattr(data, "columns"):
         return DaskQuery(data, executor)
-    if hasattr(data, "__arrow_c_stream__") and not hasattr(data, "dtype") and not hasattr(data, "type"):
-        import pyarrow as pa
+    if comes_from(data, "pyarrow") and hasattr(data, "column_names"):
+        return from_arrow(data)
+    if _is_stream(data):
+        from lsqkit.data.streams import open_stream
 
-        return from_arrow(pa.table(data))
+        return open_stream(data)
     raise DataError(
-        f"Cannot read data of type {type(data).__name__}. Pass a path, a list of paths, "
-        "a polars, pandas, Arrow or Dask table, a dict of columns, or a list of dicts."
+        f"Cannot read data of type {type(data).__name__}. Pass a path, a list of paths, a polars, pandas, "
+        "Arrow, DuckDB or Dask table, an iterator of tables, a dict of columns, or a list of dicts."
     )
+
+
+def _is_stream(data: Any) -> bool:
+    """Whether it gives tables one after another. A single column has Arrow's interface too."""
+    kind = type(data)  # A DuckDB relation looks for an unknown attribute among its columns.
+    if hasattr(kind, "__arrow_c_stream__"):
+        return not hasattr(kind, "__array__") or hasattr(kind, "columns") or hasattr(kind, "schema")
+    return hasattr(kind, "to_batches") or (isinstance(data, Iterator) and not isinstance(data, io.IOBase))

@@ -13,7 +13,7 @@ from lsqkit.data.paths import File
 from lsqkit.data.source import Selection, Source
 from lsqkit.data.tables import (
     Wanted,
-    arrow_column,
+    arrow_columns,
     has_level_order,
     kinds_in,
     rows_per_batch,
@@ -43,7 +43,7 @@ class ColumnarFile(Source):
         unused = set(self.header) - set(self.names) - set(roles)
         notes = (f"The stored index of {self.title} was left out.",) if unused else ()
         if not self._by_polars:
-            kinds = kinds_in(wanted, _columns(self._empty, wanted))
+            kinds = kinds_in(wanted, arrow_columns(self._empty, wanted))
             return Selection(partial(self._in_turn, wanted, step), None, notes, kinds)
         sizes = {start: min(step, self._height - start) for start in range(0, max(self._height, 1), step)}
         parts = [Part(partial(_read_range, self._file, wanted, *each), each[1]) for each in sizes.items()]
@@ -61,12 +61,8 @@ class ColumnarFile(Source):
     def _in_turn(self, wanted: Mapping[str, Wanted], step: int) -> Iterator[Partition]:
         start = 0
         for rows in _record_batches(self._file, list({want.key for want in wanted.values()}), step):
-            yield to_batch(wanted, RowNames(start, self.title), _columns(rows, wanted), len(rows))
+            yield to_batch(wanted, RowNames(start, self.title), arrow_columns(rows, wanted), len(rows))
             start += len(rows)
-
-
-def _columns(table: Any, wanted: Mapping[str, Wanted]) -> dict[str, Any]:
-    return {key: arrow_column(table, table.schema.get_field_index(key)) for key, _, _ in wanted.values()}
 
 
 def _polars_reads(schema: Any) -> bool:

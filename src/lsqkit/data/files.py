@@ -1,6 +1,6 @@
 """One or more files, of any formats, as a single source."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -12,16 +12,15 @@ import polars as pl
 from lsqkit.batch import LABEL_ROLES, Batch, Column, Labels, Partition, Role, read_with
 from lsqkit.batch.labels import Codebook
 from lsqkit.data.columnar import ColumnarFile
-from lsqkit.data.columns import as_factor
 from lsqkit.data.labelled import READERS, LabelledFile
 from lsqkit.data.paths import File
 from lsqkit.data.queries import Store
-from lsqkit.data.source import ReadOptions, Selection, Source
+from lsqkit.data.source import ReadOptions, Selection, Source, shared_kinds
 from lsqkit.data.text.cells import Cells, fits_date_format, infer_style
 from lsqkit.data.text.delimited import TextFile
 from lsqkit.data.text.table import TextTable
 from lsqkit.data.text.workbook import Sheet
-from lsqkit.errors import DataError, OptionError
+from lsqkit.errors import OptionError
 
 _CELL_OPTIONS = ("decimal", "date_format", "na_values")
 _LAYOUT_OPTIONS = (*_CELL_OPTIONS, "skip_rows", "skip_footer", "units_row")
@@ -83,7 +82,10 @@ class Files(Source):
         scans = [(self._open(file) if k else self._first).scan(stored) for k, file in enumerate(self._files)]
         codebooks = self._codebooks(scans, roles, notes)
         factors = [name for name, (book, *_) in codebooks.items() if book.complete and roles[name] == "any"]
-        kinds = self._shared_kinds(scans, without=factors)
+        kinds = shared_kinds(
+            (file.title, {name: kind for name, kind in scan.kinds.items() if name not in factors})
+            for file, scan in zip(self._files, scans, strict=True)
+        )
         self.marks = {name: kind.partition(" in ")[2] for name, kind in kinds.items()}
         from_folders = {name: self._folder_column(name, roles[name], notes) for name in in_folders}
         self._check_date_format(scans)
@@ -160,20 +162,6 @@ class Files(Source):
         in_folders = (fits_date_format(cells, self._options) for cells in self._folders.values())
         if format and not any(scan.fits_date_format for scan in scans) and not any(in_folders):
             raise OptionError(f"date_format={format!r} fits no column of {self._files[0].title}.")
-
-    def _shared_kinds(self, scans: Sequence[Selection], without: Collection[str]) -> dict[str, str]:
-        first: dict[str, tuple[str, str]] = {}
-        for file, scan in zip(self._files, scans, strict=True):
-            for name, kind in scan.kinds.items():
-                if name in without:
-                    continue
-                expected, title = first.setdefault(name, (kind, file.title))
-                if kind != expected:
-                    raise DataError(
-                        f"Column {name!r} holds {expected} in {title} but {kind} in {file.title}. "
-                        f"Correct it, or write {as_factor(name)} if it is categorical."
-                    )
-        return {name: kind for name, (kind, _) in first.items()}
 
 
 def _completed(

@@ -143,7 +143,9 @@ def find_files(paths: Sequence[str | os.PathLike[str]]) -> tuple[list[File], lis
 
 def _files_named(typed: str, notes: list[str]) -> list[File]:
     if re.match(r"[a-zA-Z][\w+.-]+://", typed):
-        raise DataError(f"{typed} is a URL, and only local files are read. Download it first.")
+        raise DataError(
+            f"{typed} is a URL, and only local files are read. Pass polars.scan_parquet(url), or download it."
+        )
     try:
         if typed == "-":
             return [_spool(sys.stdin.buffer, "standard input")]

@@ -20,7 +20,7 @@ from lsqkit.data.source import Selection, Source
 from lsqkit.data.tables import Wanted, rows_per_batch, to_batch
 from lsqkit.errors import DataError
 
-_MOST_IN_MEMORY = 1 << 24  # cells
+_MOST_IN_MEMORY = 1 << 22  # cells
 # The steps of a plan after which the order of the rows may be left to chance.
 _REORDERING = re.compile(
     "(?i)join|merge|unique|duplicates|aggregate|groupby|shuffle|sample|sort|setindex|python"
@@ -40,10 +40,10 @@ class Store:
         weakref.finalize(self, file.close)
         return file
 
-    def add(self, frame: Any) -> Callable[[], Any]:
-        """Keep a frame, and give what loads it."""
+    def add(self, frame: Any, cells: int | None = None) -> Callable[[], Any]:
+        """Keep a frame, or anything else that has so many `cells`, and give what loads it."""
         with self._lock:
-            self._cells += len(frame) * len(frame.columns)
+            self._cells += len(frame) * len(frame.columns) if cells is None else cells
             if self._cells <= _MOST_IN_MEMORY:
                 return lambda: frame
             start = self._file.seek(0, 2)
@@ -77,9 +77,11 @@ class QueryPart(NamedTuple):
 
 
 @contextmanager
-def _running(what: str) -> Iterator[None]:
+def running(what: str) -> Iterator[None]:
     try:
         yield
+    except DataError:
+        raise
     except (Exception, pl.exceptions.PanicException) as error:  # The user's own code may raise anything.
         raise DataError(f"Cannot compute {what}: {error}") from error
 
@@ -88,7 +90,7 @@ class PolarsQuery(Source):
     """A polars LazyFrame."""
 
     def __init__(self, frame: pl.LazyFrame) -> None:
-        with _running("the lazy frame"):
+        with running("the lazy frame"):
             super().__init__(frame.collect_schema())
         self._frame = frame
 
@@ -98,7 +100,7 @@ class PolarsQuery(Source):
     def keeps_order(self, names: Iterable[str]) -> bool:
         query = self._select(names)
         checksum = query.select(pl.struct(pl.all(), pl.row_index("__row")).hash().sum())
-        with _running("the lazy frame"):
+        with running("the lazy frame"):
             if not _REORDERING.search(plan := query.explain()):
                 return True
             # The plan lists the last step first. It does not say what order a join or a sort with ties keeps.
@@ -112,7 +114,7 @@ class PolarsQuery(Source):
         store = Store()
         parts: list[QueryPart] = []
         start = 0
-        with _running("the lazy frame"):
+        with running("the lazy frame"):
             for frame in query.collect_batches(chunk_size=rows_per_batch(len(roles))):
                 convert = partial(to_batch, wanted, RowNames(start))
                 parts.append(QueryPart(store.add(frame), convert, len(frame)))
@@ -142,7 +144,7 @@ class DaskQuery(Source):
         if not _REORDERING.search(chosen.expr.tree_repr()):
             return True
         checksums = chosen.map_partitions(checksum, meta=(None, object))
-        with _running("the Dask DataFrame"), self._client.as_current() if self._client else nullcontext():
+        with running("the Dask DataFrame"), self._client.as_current() if self._client else nullcontext():
             return list(checksums.compute()) == list(checksums.compute())
 
     def scan(self, roles: Mapping[str, Role]) -> Selection:
@@ -158,10 +160,10 @@ class DaskQuery(Source):
         return Selection(parts.__iter__, len(parts))
 
     def _on_cluster(self, chosen: Any) -> Sequence[Any]:
-        with _running("the Dask DataFrame"), self._client.as_current():
+        with running("the Dask DataFrame"), self._client.as_current():
             futures: list[Any] = self._client.compute(chosen.to_delayed())
         for number, future in enumerate(futures):
-            with _running(f"partition {number} of the Dask DataFrame"):
+            with running(f"partition {number} of the Dask DataFrame"):
                 if future.exception():
                     future.result()
         return futures
@@ -170,11 +172,11 @@ class DaskQuery(Source):
         dask = import_module("dask")
         pieces = chosen.to_delayed()
         try:
-            with _running("the Dask DataFrame"):
+            with running("the Dask DataFrame"):
                 return list(dask.compute(*map(dask.delayed(Store().add), pieces), scheduler="threads"))
         except DataError:
             for number, piece in enumerate(pieces):
-                with _running(f"partition {number} of the Dask DataFrame"):
+                with running(f"partition {number} of the Dask DataFrame"):
                     piece.compute(scheduler="synchronous")
             raise
 

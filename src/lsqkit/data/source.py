@@ -10,6 +10,7 @@ from typing import Any
 
 from lsqkit.batch import Partition, Role
 from lsqkit.batch.labels import Codebook
+from lsqkit.data.columns import as_factor
 from lsqkit.errors import DataError, OptionError, listing, suggestion
 
 SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "whitespace": " ", "space": " "}
@@ -100,6 +101,20 @@ class Selection:
     fits_date_format: bool = False
 
 
+def shared_kinds(parts: Iterable[tuple[str, Mapping[str, str]]]) -> dict[str, str]:
+    """What each column holds, from the title and the `kinds` of each part of the data. They must agree."""
+    first: dict[str, tuple[str, str]] = {}
+    for title, kinds in parts:
+        for name, kind in kinds.items():
+            expected, earlier = first.setdefault(name, (kind, title))
+            if kind != expected:
+                raise DataError(
+                    f"Column {name!r} holds {expected} in {earlier} but {kind} in {title}. "
+                    f"Correct it, or write {as_factor(name)} if it is categorical."
+                )
+    return {name: kind for name, (kind, _) in first.items()}
+
+
 class Source:
     """Named columns that can be scanned. `advice` ends the message for an unknown name.
 
@@ -110,6 +125,7 @@ class Source:
     marks: Mapping[str, str] = {}  # the sign, such as % or none, on each column scanned from files
     codebooks: Mapping[str, Codebook] = {}  # the labels of each column scanned, where all files agree on them
     is_typed = True  # False if numbers are told from text only by their spelling
+    also_needed: Collection[str] = ()  # what later scans will want, since a stream is read only once
 
     def __init__(
         self, header: Iterable[object], title: str = "the data", advice: str = "", index_names: Any = ()

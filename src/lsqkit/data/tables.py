@@ -92,7 +92,9 @@ def from_pandas(frame: Any) -> Table:
 
 
 def from_arrow(table: Any) -> Table:
-    return Table(table.column_names, partial(arrow_column, table), table.num_rows, stored_index(table.schema))
+    return Table(
+        table.column_names, partial(_arrow_column, table), table.num_rows, stored_index(table.schema)
+    )
 
 
 def stored_index(schema: Any) -> list[str]:
@@ -100,7 +102,11 @@ def stored_index(schema: Any) -> list[str]:
     return [name for name in (schema.pandas_metadata or {}).get("index_columns", ()) if isinstance(name, str)]
 
 
-def arrow_column(table: Any, position: int) -> Any:
+def arrow_columns(table: Any, wanted: Mapping[str, Wanted]) -> dict[str, Any]:
+    return {key: _arrow_column(table, table.schema.get_field_index(key)) for key, _, _ in wanted.values()}
+
+
+def _arrow_column(table: Any, position: int) -> Any:
     """A column of an Arrow table or record batch, with what only the schema says of it."""
     field, values = table.schema.field(position), table.column(position)
     if b"ARROW:extension:name" in (field.metadata or {}):

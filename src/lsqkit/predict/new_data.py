@@ -50,6 +50,8 @@ DIAGNOSING = Needs(
 # Each of the fit's rules applies if the rows have what it needs. So a missing output drops a row.
 AS_FITTED = Needs(outputs=False, optional=("weights", "sigma", "counts", "cluster", "time", "unit", "subset"))
 UPDATING = Needs(outputs=True, required=("weights", "sigma", "counts", "subset"))
+# A query or a stream has one of these.
+_LAZY = ("collect", "npartitions", "expect", "to_batches", "__next__", "__arrow_c_stream__")
 
 
 def new_rows(
@@ -213,7 +215,7 @@ def _new_arrays(
         if not (isinstance(X, tuple) and len(X) == 2):
             raise DataError("A fit of arrays needs both X and y here.")
         X, y = X
-    lazy = any(hasattr(X, name) for name in ("collect", "npartitions", "expect"))
+    lazy = any(hasattr(type(X), name) for name in _LAZY) and not hasattr(X, "to_numpy")
     is_columns = isinstance(X, Mapping) and not hasattr(X, "tocsr")
     if lazy or is_columns or _is_path(X) or (isinstance(X, list) and X and _is_path(X[0])):
         X = _read_matrix(opened(X, options), design.measured, every_row=not outputs)

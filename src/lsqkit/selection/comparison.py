@@ -13,6 +13,7 @@ from lsqkit.estimators.ridge import Ridge
 from lsqkit.fitting import fit_model
 from lsqkit.inference import tables
 from lsqkit.inputs.datasets import formula_list, from_formulas
+from lsqkit.inputs.lags import stored_roles
 from lsqkit.inputs.tables import opened
 from lsqkit.model import Model
 from lsqkit.numerics.extended import Floats
@@ -58,8 +59,10 @@ def compare(
 def _test_mse(models: Sequence[Model], test: Any, options: Mapping[str, Any]) -> Floats:
     """On the rows that every model can predict."""
     running = {name: value for name, value in options.items() if name in declared(Running)}
+    source = opened(test, running)
+    source.also_needed = [name for model in models for name in stored_roles(model.encoder.design.roles())]
     found = [
-        streams.joined(model, errors(model, new_rows(model.encoder, test, None, running, SCORING)), ("y",))
+        streams.joined(model, errors(model, new_rows(model.encoder, source, None, running, SCORING)), ("y",))
         for model in models
     ]
     shared = np.logical_and.reduce([~np.isnan(each["y"][:, 0]) for each in found])

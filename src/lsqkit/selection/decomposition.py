@@ -67,10 +67,14 @@ def bias_variance(
         generator = np.random.default_rng(seed)
         source = source_for(truth, data(generator), reading)
     else:
-        source = source_for(truth, data, reading)
+        given = opened(data, reading)
+        source = source_for(
+            truth, data if hasattr(data, "iloc") or hasattr(data, "height") else given, reading
+        )
     roles: dict[str, Role] = {}
     if estimated:
-        richest, roles = _richest(formulas, opened(data, reading) if callable(truth) else source, reading)
+        given.also_needed = () if truth is None or callable(truth) else truth_of(truth, source).roles
+        richest, roles = _richest(formulas, given, reading)
         sigma = float(richest.estimated_sd[0]) if sigma is None else sigma
     assert sigma is not None
     true = fitted_truth(richest, with_errors=True) if truth is None else truth_of(truth, source)

@@ -24,6 +24,8 @@ def plotted_rows(
 ) -> tuple[Dataset, Iterable[pl.Series] | None]:
     """The rows to plot, and their IDs."""
     data = opened(data, options) if isinstance(model.encoder.design, FormulaDesign) else data
+    if isinstance(data, Source) and isinstance(options.get("label"), str):
+        data.also_needed = [options["label"]]
     return new_rows(model.encoder, data, y, options, DIAGNOSING), row_ids(data, options.get("label"))
 
 
