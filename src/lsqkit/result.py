@@ -144,6 +144,12 @@ class Fit(ForMaketables):
 
         return tables.statistics(self._model)
 
+    def smooths(self) -> "pl.DataFrame":
+        """output, term, edf, penalty: a row for each curve of each s()."""
+        from lsqkit.inference import tables
+
+        return tables.smooths(self._model)
+
     def effects(self) -> "pl.DataFrame":
         """output, factor, level, estimate: the effects of the absorbed factors."""
         from lsqkit.absorbed.effects import effects

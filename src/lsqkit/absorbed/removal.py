@@ -245,7 +245,9 @@ class Removal:
 def _inverse_roots(model: Model, rows: Dataset) -> Iterator[tuple[Floats, Indices]]:
     """Each R with C = R R' in the working columns, and the outputs that have that C."""
     layout, every = model.columns.layout, np.arange(len(model.outputs))
-    whitenings = [(model.factorization.whitening, every)] if isinstance(model, Unbiased) else model.whitenings
+    whitenings = model.whitenings
+    if not whitenings and isinstance(model, Unbiased):
+        whitenings = [(model.factorization.whitening, every)]
     for whiten, outputs in whitenings:
         yield whiten.projection.matrix.hi[layout.positions], outputs
     if not whitenings and (used := np.flatnonzero(model.coef.any(axis=1))).size:

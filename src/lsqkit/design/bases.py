@@ -6,19 +6,18 @@ from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import takewhile
 from operator import mul
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from lsqkit import limits
 from lsqkit.design.arguments import Arguments, constant
+from lsqkit.design.smooths import Smooth
 from lsqkit.design.summaries import Extent, Learner, Quadrature, quantiles
+from lsqkit.design.summaries import State as State
 from lsqkit.design.syntax import Node
 from lsqkit.errors import DataError
 from lsqkit.numerics.extended import Extended, Floats
-
-# What one input of a basis has learned, as it is saved.
-State: TypeAlias = dict[str, list[float]]
 
 
 @dataclass(frozen=True)
@@ -218,6 +217,15 @@ def learn_extent(call: Node) -> Learner[Extent]:
     return extent
 
 
+def _smooth(call: Node) -> BasisFunction:
+    smooth = Smooth.of(call)
+
+    def learn() -> Learner[State]:
+        return (yield from smooth.learn((yield from learn_extent(call))))
+
+    return _in_float64(smooth.arguments, _numbered(smooth.k - 1), learn, smooth.matrix)
+
+
 def _rbf(call: Node) -> BasisFunction:
     arguments = Arguments.of(call, ("df", "width", "centers"))
     arguments.one_of("df", "centers")
@@ -275,6 +283,7 @@ BASES: dict[str, Callable[[Node], BasisFunction]] = {
     "poly": _poly,
     "bs": _spline,
     "ns": _spline,
+    "s": _smooth,
     "rbf": _rbf,
     "fourier": _fourier,
 }

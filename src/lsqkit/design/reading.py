@@ -9,10 +9,11 @@ import numpy as np
 
 from lsqkit.batch import Batch, Labels, Role, taken
 from lsqkit.design.arguments import is_constant, members_of
-from lsqkit.design.calls import FACTORS, data_nodes, factor_source, is_logical, learner_of
+from lsqkit.design.calls import FACTORS, data_nodes, factor_source, inputs_of, is_logical, learner_of
 from lsqkit.design.expressions import Evaluator, is_level, kind_of
 from lsqkit.design.lags import shifted_name, unshifted, with_shifted_columns
 from lsqkit.design.parser import parse_expression, parse_formula
+from lsqkit.design.smooths import Smooth
 from lsqkit.design.syntax import Node
 from lsqkit.design.terms import absorbed_factors, expand
 from lsqkit.errors import DataError, pointing
@@ -33,6 +34,8 @@ def _mentioned(node: Node) -> Iterable[Node]:
     """The names in one side of a formula, including those of terms that it removes."""
     if node.is_call("c"):
         return []
+    if node.is_call("s") and (by := Smooth.of(node).by):
+        return [*_mentioned(inputs_of(node)[0]), *_mentioned(by)]
     if node.kind in ("call", "subscript") and not node.is_call("offset", "cbind"):
         return (part for part in data_nodes(node) if part.kind == "name")
     return [node] if node.kind == "name" else (name for child in node.children for name in _mentioned(child))

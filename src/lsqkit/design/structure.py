@@ -29,6 +29,7 @@ from lsqkit.design.matrix import plain_columns
 from lsqkit.design.parser import parse_formula
 from lsqkit.design.protocol import FLOAT32_ROUNDING, FLOAT64_ROUNDING, INTERCEPT, Columns, Term
 from lsqkit.design.reading import roles_of
+from lsqkit.design.smooths import Smooth
 from lsqkit.design.syntax import Node
 from lsqkit.design.terms import Formula, expand
 from lsqkit.numerics.extended import Extended
@@ -95,6 +96,22 @@ class Structure:
     @cached_property
     def factors(self) -> tuple[Variable, ...]:
         return () if self.is_plain else tuple(each for each in self.encoded_variables if each.is_factor)
+
+    @cached_property
+    def smooths(self) -> dict[int, tuple[Variable, Smooth]]:
+        """By the place of each one's term."""
+        if not any(call.text == "s" for call in self.learners):
+            return {}
+        terms = enumerate(self.encoded_terms)
+        found = {
+            k: (v, Smooth.of(v.node)) for k, term in terms for v in term.variables if v.node.is_call("s")
+        }
+        for variable, smooth in found.values():
+            if self.formula.instrumented:
+                raise variable.node.error("s() cannot be used with instruments. Use ns()")
+            if smooth.by and not is_factor(smooth.by, self.kinds, alone=True):
+                raise smooth.by.error(f"by= takes a factor. Write by=C({smooth.by.label()})")
+        return found
 
     @cached_property
     def sparse_terms(self) -> tuple[CodedTerm, ...]:

@@ -15,6 +15,8 @@ Result = TypeVar("Result")
 Summarise: TypeAlias = Callable[[Any, Floats], Any]
 # Yields what it wants of each pass over the rows, is sent the merged summary, and returns its result.
 Learner: TypeAlias = Generator[Summarise, Any, Result]
+# What one input of a basis has learned, as it is saved.
+State: TypeAlias = dict[str, list[float]]
 
 _BUCKETS = 1 << 16
 _SIGN = np.uint64(1 << 63)

@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 from lsqkit import limits
 from lsqkit.design.calls import FACTORS
+from lsqkit.design.smooths import Smooth
 from lsqkit.design.syntax import Node, Parts
 
 # Ordered sets of terms, each a set of indices of variables. The empty term is the intercept.
@@ -180,6 +181,11 @@ class _Expansion:
                     raise node.error("An offset takes one expression, and can only be added")
                 self.offsets.append(node.children[0])
                 return {}
+            case "call" if node.text == "s":
+                if crossed:
+                    raise node.error("A smooth cannot be in an interaction. For each level, write s(x, by=g)")
+                by = Smooth.of(node).by
+                return {self.variable(node) | (self.variable(by) if by else frozenset()): None}
             case "chain" if node.operators[0] in "+-":
                 return self.sum(node, adding, crossed)
             case "chain" if node.operators[0] == "%in%" and _is_list(node.children[-1]):

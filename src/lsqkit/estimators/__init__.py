@@ -36,7 +36,7 @@ def _estimator(file: str, option: str = "") -> Estimator:
 
 def model_class(kind: str) -> type[Model]:
     """For the `kind` that a saved file names."""
-    for file in ("ordinary", "instrumented", *_FILES.values()):
+    for file in ("ordinary", "instrumented", "smooth", *_FILES.values()):
         for model in _estimator(file).models:
             if model.kind == kind:
                 return model
@@ -53,6 +53,8 @@ def choose_estimator(dataset: Dataset, spec: Spec) -> Estimator:
     design = dataset.encoder.design
     if isinstance(design, FormulaDesign) and design.formula.instrumented:
         chosen = _estimator("instrumented")
+    if dataset.encoder.has_smooths:
+        chosen = _estimator("smooth")
     if isinstance(design, FormulaDesign) and design.formula.absorbed and not chosen.absorbs:
         raise OptionError(
             f"{chosen.option}= cannot be used with absorbed factors. Write them as terms, with C()."

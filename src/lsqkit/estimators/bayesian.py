@@ -1,6 +1,6 @@
 """The Bayesian fit with a normal prior on each coefficient, and a flat one on the intercept."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -13,6 +13,7 @@ from lsqkit.estimators.penalties import penalty_for
 from lsqkit.model import Oblique, Sandwich, Saved
 from lsqkit.numerics.cholesky import factorize
 from lsqkit.numerics.extended import Extended, Floats, column_norms, side_by_side
+from lsqkit.numerics.factorization import Factorization
 from lsqkit.numerics.solution import Residuals, Solution
 from lsqkit.numerics.working_columns import working_moments
 from lsqkit.options.values import Auto
@@ -86,14 +87,10 @@ def fit(dataset: Dataset, spec: Spec) -> Bayesian:
     problem = Problem(*working_moments(sums.moments, encoder.columns.layout, bool(flat)), counts.n)
 
     maxima = list(_maxima(problem, scale, spec["prior_sd"], encoder.row_options.sigma is not None))
-    estimates = [_posterior(dataset, problem, k, scale * each.ridge_root) for k, each in enumerate(maxima)]
+    found = posteriors(dataset, problem, (Extended(scale * each.ridge_root) for each in maxima))
     sd = np.array([each.noise_sd for each in maxima])
     constant = counts.log_precision / 2 - flat * np.log(sums.moments.norms[0])
 
-    # Every output's posterior is stated in the first one's coordinates.
-    factorization = estimates[0].factorization
-    root, solution = factorization.cholesky.root, _joined(dataset, problem, estimates, maxima, sd)
-    roots = [each.factorization.cholesky.whitener @ root.T for each in estimates]
     outputs, edges = np.array(encoder.design.outputs), np.array([each.edge for each in maxima])
     notes = tuple(
         note.format(listing(outputs[edges == edge])) for edge, note in _EDGES.items() if edge in edges
@@ -102,14 +99,14 @@ def fit(dataset: Dataset, spec: Spec) -> Bayesian:
         encoder=encoder,
         spec=spec,
         row_counts=counts,
-        solution=solution,
-        rank=len(root),
+        solution=found.with_doubt(sd * [each.doubt for each in maxima]),
+        rank=found.factorization.cholesky.rank,
         notes=notes,
         moments=sums.moments,
-        factorization=replace(
-            factorization, cholesky=replace(factorization.cholesky, effects=root @ solution.working)
+        factorization=found.factorization,
+        covariance=Sandwich(
+            sd, np.inf, "posterior deviations and credible limits", roots=found.roots, noise=0.0
         ),
-        covariance=Sandwich(sd, np.inf, "posterior deviations and credible limits", roots=roots, noise=0.0),
         prior_sd=sd / [each.ridge_root for each in maxima] if spec.automatic else spec["prior_sd"],
         sd=sd,
         df=flat + np.array([each.df for each in maxima]),
@@ -133,34 +130,55 @@ def _maxima(problem: Problem, scale: Floats, prior_sd: Floats | Auto, known_nois
     for k, floor in enumerate(floors):
         given = None if isinstance(prior_sd, Auto) else prior_sd[k]
         noise_sd = 1.0 if known_noise else None
-        yield maximised(values, effects[:, k], floor, df=problem.n - flat, noise_sd=noise_sd, prior_sd=given)
+        found = maximised(
+            values, effects[:, k], floor, df=problem.n - flat, noise_sd=noise_sd, prior_sd=given
+        )
+        if found is None:
+            raise SolveError(
+                "There are too few rows to tell the prior from the noise. Give prior_sd= or sigma=."
+            )
+        yield found
 
 
-def _posterior(dataset: Dataset, problem: Problem, output: int, ridge_roots: Floats) -> Estimate:
-    moments = problem.moments.select(np.arange(problem.moments.width), np.array([output]))
-    own = replace(problem, moments=moments, ridge_roots=Extended(ridge_roots))
-    return solve(own, of_outputs(dataset.total, np.array([output])))
+@dataclass(frozen=True)
+class Posteriors:
+    """The `estimates` of outputs that each have their own penalty, and their joint `solution`.
+
+    Among the effects of `factorization`, output k has the covariance σ² roots[k]' roots[k].
+    """
+
+    estimates: list[Estimate]
+    solution: Solution
+    factorization: Factorization
+    roots: list[Extended]
+
+    def with_doubt(self, doubt: Floats) -> Solution:
+        """Each output's coefficients may be off by a further `doubt` times their deviations over σ."""
+        deviations = [column_norms(each.factorization.sensitivity.hi.T) for each in self.estimates]
+        return replace(self.solution, error=self.solution.error + np.column_stack(deviations) * doubt)
 
 
-def _joined(
-    dataset: Dataset, problem: Problem, estimates: list[Estimate], maxima: list[Maximum], sd: Floats
-) -> Solution:
-    solutions, moments = [each.solution for each in estimates], problem.moments
-    deviations = sd * np.column_stack(
-        [column_norms(each.factorization.sensitivity.hi.T) for each in estimates]
-    )
-    working = side_by_side([each.working for each in solutions])
+def posteriors(
+    dataset: Dataset, problem: Problem, ridge_roots: Iterable[Extended], common: Factorization | None = None
+) -> Posteriors:
+    """In the coordinates of `common`, or else in the first output's."""
+    moments, estimates = problem.moments, []
+    for output, roots in zip(np.arange(moments.outputs)[:, None], ridge_roots, strict=True):
+        own = replace(problem, moments=moments.select(np.arange(moments.width), output), ridge_roots=roots)
+        estimates.append(solve(own, of_outputs(dataset.total, output)))
+
+    solutions, common = [each.solution for each in estimates], common or estimates[0].factorization
+    working, root = side_by_side([each.working for each in solutions]), common.cholesky.root
     residuals = Residuals.at(moments, moments.with_output_shift(working, -1))
-    if residuals.have_cancelled(moments.norms[moments.width :]).any():
+    if residuals.have_cancelled(problem.size(moments.with_output_shift(working, -1))).any():
         predict = problem.working_columns.projection(working)
         residuals = dataset.total(partial(Residuals.of_rows, predict, moments.has_output_products))
-    return Solution(
-        working_columns=problem.working_columns,
-        working=working,
-        coef=np.hstack([each.coef for each in solutions]),
-        error=np.hstack([each.error for each in solutions]) + deviations * [each.doubt for each in maxima],
-        residuals=residuals,
-        method=solutions[0].method,
+    coef, error = np.hstack([each.coef for each in solutions]), np.hstack([each.error for each in solutions])
+    return Posteriors(
+        estimates,
+        replace(solutions[0], working=working, coef=coef, error=error, residuals=residuals),
+        replace(common, cholesky=replace(common.cholesky, effects=root @ working)),
+        [each.factorization.cholesky.whitener @ root.T for each in estimates],
     )
 
 

@@ -130,6 +130,8 @@ def wald_test(model: Unbiased, hypotheses: Sequence[str]) -> pl.DataFrame:
     wholes = {name: columns for name, columns in kept.items() if columns and name not in names}
     weights, targets = read_hypotheses(hypotheses, names, wholes)
     involved = np.asarray(weights.any(axis=0))
+    if (involved & ~model.listed).any():
+        Unbiased.of(model, "test of a smooth")
     scaled = weights[:, involved] / column_norms(weights[:, involved])
     if not _are_independent(scaled, column_norms(scaled.T)):
         raise FormulaError(
@@ -145,18 +147,18 @@ def wald_test(model: Unbiased, hypotheses: Sequence[str]) -> pl.DataFrame:
 
     part = terms.restricted(combinations.directions, combinations.values - targets[:, None])
     f = model.covariance.f_statistic(part.directions, part.values)
-    df = float(model.covariance.df)
+    df = np.full(len(f), model.df_limits, float)
     if isinstance(model.covariance, Sandwich) and np.isnan(f).any():
         if model.encoder.row_options.cluster is not None and part.df > model.covariance.most_restrictions:
             raise OptionError(
-                f"{df + 1:.0f} clusters are too few to test {counted(part.df, 'restriction')}: "
+                f"{df[0] + 1:.0f} clusters are too few to test {counted(part.df, 'restriction')}: "
                 "their clustered covariance is singular."
             )
         warn(
             f"The {model.covariance.label} cannot estimate the variance that this test needs, so it is null."
         )
     p = f_tail(f, part.df, df)
-    columns = {"f": f, "df_num": np.full(len(f), part.df), "df_den": np.full(len(f), df), "p": p}
+    columns = {"f": f, "df_num": np.full(len(f), part.df), "df_den": df, "p": p}
     return table({"output": model.outputs, **columns}, ["f", "p"])
 
 

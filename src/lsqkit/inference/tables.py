@@ -7,6 +7,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 
+from lsqkit.errors import OptionError
+from lsqkit.estimators.smooth import Smoothed
 from lsqkit.inference import terms
 from lsqkit.inference.distributions import f_tail, t_tests
 from lsqkit.model import Model, Unbiased
@@ -36,6 +38,14 @@ def coefficients(model: Model, level: float) -> pl.DataFrame:
     df = np.broadcast_to(df, model.coef.shape).T
     numbers = tested(model.coef.T, model.std_error.T, df, model.testable.T, level)
     return table(by_output(model, model.columns.names)).hstack(numbers)
+
+
+def smooths(model: Model) -> pl.DataFrame:
+    if not isinstance(model, Smoothed):
+        raise OptionError("This fit has no smooths. Write one in the formula, as in y ~ s(x).")
+    return table(
+        by_output(model, [each.name for each in model.splines], edf=model.edf, penalty=model.penalties)
+    )
 
 
 def tested(estimate: Floats, std_error: Floats, df: Floats, testable: Mask, level: float) -> pl.DataFrame:

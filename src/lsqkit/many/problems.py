@@ -54,6 +54,8 @@ def prepared(
     ((dataset, spec),) = from_formulas([formula], opened(data, options), options, by=_names(by))
     if isinstance(dataset.encoder.row_options.cluster, tuple):
         raise OptionError(f"cluster= takes only one column in {caller}.")
+    if dataset.encoder.has_smooths:
+        raise FormulaError(f"s() cannot be used with {caller}. Use ns(), with knots= and boundary_knots=.")
     if spec.automatic:
         raise OptionError(f'ridge="auto" cannot be used with {caller}. Give a number.')
     if spec["se"] not in ("classical", *robust.POWERS):

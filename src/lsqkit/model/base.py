@@ -127,6 +127,11 @@ class Model(ABC):
         return np.where(np.isin(np.arange(len(values)), self.baseless)[:, None], np.nan, values)
 
     @property
+    def listed(self) -> Mask:
+        """(p,): the terms whose coefficients mean something alone, as those of a smooth's basis do not."""
+        return np.ones(len(self.columns.names), bool)
+
+    @property
     def std_error(self) -> Floats:
         return np.full(self.coef.shape, np.nan)
 

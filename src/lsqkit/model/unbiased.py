@@ -100,7 +100,7 @@ class Unbiased(Model):
         return np.array(found)
 
     @property
-    def df_limits(self) -> float:
+    def df_limits(self) -> Floats | float:
         return self.covariance.df
 
     @property

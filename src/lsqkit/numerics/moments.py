@@ -156,7 +156,10 @@ class Moments:
         return moved
 
     def with_ridge(self, roots: Extended) -> "Moments":
-        """Add the square of each root to its design column's diagonal entry."""
+        """Add P'P to the design columns' products, for a root P that is a matrix or else its diagonal."""
+        if roots.hi.ndim == 2:
+            penalty = design_moments(roots).select(np.arange(self.width), np.zeros(self.outputs, np.intp))
+            return self + replace(penalty, gram=penalty.gram[: len(self.gram)], shift=self.shift)
         at = roots.hi.nonzero()[0]
         magnitude = self.magnitude()
         magnitude[at] = np.maximum(magnitude[at], np.log2(roots.hi[at]))

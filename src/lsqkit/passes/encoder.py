@@ -73,6 +73,10 @@ class Encoder:
     def absorbed_rank(self) -> int:
         return self.design.absorption.rank if isinstance(self.design, WithinDesign) else 0
 
+    @property
+    def has_smooths(self) -> bool:
+        return isinstance(self.design, FormulaDesign) and bool(self.design.structure.smooths)
+
     def without_options(self) -> "Encoder":
         """For rows that need only be encoded, whatever weights or clusters the fit's own rows had."""
         return replace(self, row_options=RowOptions())

@@ -59,7 +59,8 @@ def pairwise(
     found = (block.pairs(family) for block in blocks for family in families[: len(block.values) // size])
     estimates, errors = zip(*found, strict=True)
     tests = [
-        adjusted_tests(*each, model.df_limits, adjust, level) for each in zip(estimates, errors, strict=True)
+        adjusted_tests(*each, model.covariance.df, adjust, level)
+        for each in zip(estimates, errors, strict=True)
     ]
 
     first, second = (families[:, side].ravel() for side in np.triu_indices(size, 1))

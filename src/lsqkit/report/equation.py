@@ -24,7 +24,7 @@ def equations(model: Model) -> list[list[str]]:
 
 
 def _terms(model: Model, coef: np.ndarray) -> Iterator[str]:
-    used = np.flatnonzero(np.nan_to_num(coef))
+    used = np.flatnonzero(np.nan_to_num(coef) * model.listed)
     shown = used if len(used) <= _MOST_TERMS else used[: _MOST_TERMS - 4]
     for k in shown:
         name = model.columns.names[k]
@@ -33,6 +33,7 @@ def _terms(model: Model, coef: np.ndarray) -> Iterator[str]:
         yield f"+ … ({counted(len(used) - len(shown), 'more term')})"
     design = model.encoder.design
     if isinstance(design, FormulaDesign):
+        yield from (f"+ {variable.name}" for variable, _ in design.structure.smooths.values())
         yield from (f"+ {offset.label()}" for offset in design.formula.offsets)
     if model.absorption:
         yield from (f"+ effect of {factor.term.name}" for factor in model.absorption.factors)

@@ -33,7 +33,7 @@ class Gallery:
 
 def galleries(model: Model, dataset: Dataset, ids: Iterable[pl.Series] | None) -> Iterator[Gallery]:
     sheets = dict(zip(("The fit", "Residuals"), fit_sheets(model, dataset, ids), strict=True))
-    if len(model.columns.names) - model.columns.layout.intercept > 1 and sole_variable(model) is None:
+    if model.listed.sum() - model.columns.layout.intercept > 1 and sole_variable(model) is None:
         sheets["Coefficients"] = coefficient_sheet(model)
     if isinstance(model, Penalised) and "aliased" not in model.spec:
         sheets["Penalty"] = _path_sheet(model, dataset)

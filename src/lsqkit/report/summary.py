@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import Any
 
@@ -11,6 +11,7 @@ import polars as pl
 
 from lsqkit.design.formula import FormulaDesign
 from lsqkit.errors import counted, listing
+from lsqkit.estimators.smooth import Smoothed
 from lsqkit.inference import tables
 from lsqkit.model import Model, Penalised, Unbiased
 
@@ -171,19 +172,27 @@ def _by_term(model: Model, room: Room) -> Iterator[Section]:
         header = header[:2]
     coefficients, p = tables.coefficients(model, 0.95), len(model.columns.names)
     for k, row in enumerate(tables.statistics(model).iter_rows(named=True)):
-        listed, zeros = coefficients.slice(k * p, p), []
+        listed, zeros = coefficients.slice(k * p, p).filter(model.listed), []
         if "lasso" in model.spec and room != FULL and (dropped := int((model.coef[:, k] == 0).sum())):
             listed = listed.filter(pl.col("estimate") != 0)
             zeros = [f"Not shown: {counted(dropped, 'term')} of {p:,} that the lasso set to 0.", ""]
         shown, more = _cut(listed.height, room.terms, "terms", room)
         terms = listed.head(shown).iter_rows(named=True)
         rows = [(*_coefficient(model, term), *[""] * len(header))[: len(header)] for term in terms]
-        yield Section(
-            row["output"] if len(model.outputs) > 1 else "",
-            header,
-            rows,
-            [*more, *zeros, *_statistics(model, k, row)],
-        )
+        sections = [Section("", header, rows, [*more, *zeros])] if rows or model.listed.all() else []
+        sections += [_smooths(model, k, room)] if isinstance(model, Smoothed) else []
+        sections[-1].footer.extend(_statistics(model, k, row))
+        yield replace(sections[0], title=row["output"] if len(model.outputs) > 1 else "")
+        yield from sections[1:]
+
+
+def _smooths(model: Smoothed, output: int, room: Room) -> Section:
+    shown, more = _cut(len(model.splines), room.terms, "smooths", room)
+    each = zip(model.splines[:shown], model.edf[:, output], model.penalties[:, output], strict=False)
+    rows: list[tuple[str, ...]] = [
+        (spline.name, f"{edf:.2f}", number(penalty, 4)) for spline, edf, penalty in each
+    ]
+    return Section("", ("Smooth", "Effective df", "Penalty"), rows, more)
 
 
 def _by_output(model: Model, room: Room) -> Section:
@@ -193,10 +202,13 @@ def _by_output(model: Model, room: Room) -> Section:
         last = number(row["f_statistic"], 4), p_value(row["f_pvalue"])
         if isinstance(model, Penalised):
             last = number(model.lasso[k] or model.ridge[k], 4), number(model.df_model[k], 4)
+        elif isinstance(model, Smoothed):
+            last = _fixed(row["aic"], 1), number(model.df_model[k], 4)
         rows.append(
             (row["output"], number(row["sigma"], 4), _fixed(row["r2"], 4), _fixed(row["adj_r2"], 4), *last)
         )
     names = ("Penalty", "df") if isinstance(model, Penalised) else ("F", "p")
+    names = ("AIC", "df") if isinstance(model, Smoothed) else names
     header = (
         "Output",
         "Residual SD",

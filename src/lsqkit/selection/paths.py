@@ -32,7 +32,10 @@ def _rows(formula: Any, data: Any, intercept: bool, options: Mapping[str, Any]) 
         return from_arrays(formula, data, intercept, options)
     if intercept is not True:
         raise OptionError("intercept= is for arrays. In a formula, write y ~ 0 + x.")
-    return from_formulas([formula], opened(data, options), options)[0]
+    ((dataset, spec),) = from_formulas([formula], opened(data, options), options)
+    if dataset.encoder.has_smooths:
+        raise OptionError("s() has a penalty of its own, so it cannot be used in a path. Use ns() or bs().")
+    return dataset, spec
 
 
 def _table(path: PenaltyPath, dataset: Dataset, given: Floats | None, standardised: bool) -> pl.DataFrame:

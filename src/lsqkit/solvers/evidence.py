@@ -21,7 +21,7 @@ _PER_DECADE = 4
 # Evidences whose logarithms are this close are equal.
 _LEVEL = 1e-10
 # The relative error of the singular values and of the effects along them.
-_SPECTRUM_ERROR = 1e-14
+SPECTRUM_ERROR = 1e-14
 
 
 @dataclass(frozen=True)
@@ -47,10 +47,11 @@ def maximised(
     df: float,
     noise_sd: float | None,
     prior_sd: float | None,
-) -> Maximum:
+) -> Maximum | None:
     """For one output with `df` rows, less one for a flat intercept. A deviation of None is estimated.
 
     `values` are the design's singular values, `effects` the output along them, and `floor` the rest of it.
+    There is no maximum if the rows are too few to tell the prior from the noise.
     """
     # In these units no square overflows.
     of_columns = float(values.max(initial=0.0)) or 1.0
@@ -67,7 +68,9 @@ def maximised(
         raise SolveError(
             f"prior_sd={prior_sd:g} is too far from the size of any coefficient. Rescale the columns."
         )
-    ridge, doubt, edge = evidence.best_ridge()
+    if (best := evidence.best_ridge()) is None:
+        return None
+    ridge, doubt, edge = best
     at = np.array([ridge])
     return Maximum(
         ridge_root=ridge**0.5 * of_columns,
@@ -112,7 +115,7 @@ class _Evidence:
             terms += [self.df, -self._misfit(ridge)[0] / variance]
         return float(sum(terms)), float(np.abs(terms).sum())
 
-    def best_ridge(self) -> tuple[float, float, int]:
+    def best_ridge(self) -> tuple[float, float, int] | None:
         """λ, with the `doubt` and the `edge` of a `Maximum`."""
         from scipy.optimize import brentq
 
@@ -127,9 +130,7 @@ class _Evidence:
         values = self.logarithm(grid)
         best = np.flatnonzero(values >= values.max() - _LEVEL * (1 + 1e-4 * abs(values.max())))
         if len(best) == len(grid):
-            raise SolveError(
-                "There are too few rows to tell the prior from the noise. Give prior_sd= or sigma=."
-            )
+            return None
         if best[0] == 0:
             return grid[best[-1]], 0.0, -1
         if best[-1] == len(grid) - 1:
@@ -137,7 +138,7 @@ class _Evidence:
 
         at = brentq(lambda at: self._slope(at)[0], *np.log(grid[[best[0] - 1, best[-1] + 1]]), xtol=1e-15)
         (slope, terms), ridge = self._slope(at), np.exp([at])
-        drift = (abs(slope) + _SPECTRUM_ERROR * terms) / abs(self._slope(at + 1e-3)[0] - slope) * 1e-3
+        drift = (abs(slope) + SPECTRUM_ERROR * terms) / abs(self._slope(at + 1e-3)[0] - slope) * 1e-3
         return float(ridge[0]), drift * self.sensitivity(ridge), 0
 
     def sensitivity(self, ridge: Floats) -> float:

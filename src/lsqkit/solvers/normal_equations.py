@@ -87,10 +87,10 @@ def solve(
 
 def _from_moments(problem: Problem) -> Iterate:
     moments, p, keep = problem.moments, problem.moments.width, problem.keep
-    if problem.ridge_roots is not None:
-        moments, keep = moments.with_ridge(problem.ridge_roots), np.ones(p, bool)
+    if (roots := problem.ridge_roots) is not None:
+        moments, keep = moments.with_ridge(roots), np.ones(p, bool) if roots.hi.ndim == 1 else keep
     norms = moments.norms
-    cholesky = factorize(moments, data_error(moments, problem.working_columns), keep)
+    cholesky = factorize(moments, data_error(problem.moments, problem.working_columns), keep)
     working = cholesky.whitener.T @ cholesky.effects
     effects = (
         cholesky.effects.ldexp(-moments.exponent[p:])
@@ -102,9 +102,7 @@ def _from_moments(problem: Problem) -> Iterate:
     factorization = Factorization(
         problem.working_columns, cholesky, norms[:p], problem.norm_scale, moments.error
     )
-    error = _amplification(factorization, problem.moments.norms[:p])[:, None] * (
-        SUM_ERROR * problem.size(working)
-    )
+    error = _amplification(factorization, problem.norms[:p])[:, None] * (SUM_ERROR * problem.size(working))
     return Iterate(
         factorization, working, residuals, error, SUM_ERROR * factorization.condition**2, Solution.method
     )
@@ -178,8 +176,8 @@ def _whitened_moments(problem: Problem, matrix: Extended, rank: int, revisit: Re
         moments.has_output_products,
     )
     whitened: Moments = revisit(task)
-    if problem.ridge_roots is not None:
-        whitened += task.of(matrix * problem.ridge_roots[:, None], None)
+    if (roots := problem.ridge_roots) is not None:
+        whitened += task.of(matrix * roots[:, None] if roots.hi.ndim == 1 else roots @ matrix, None)
     return whitened.select(np.arange(1, rank + 1))
 
 

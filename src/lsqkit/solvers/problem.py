@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from lsqkit.numerics.extended import PRODUCT_ERROR, ROUNDING, Extended, Floats, Indices, Mask
+from lsqkit.numerics.extended import PRODUCT_ERROR, ROUNDING, Extended, Floats, Indices, Mask, column_norms
 from lsqkit.numerics.factorization import Factorization
 from lsqkit.numerics.moments import Moments
 from lsqkit.numerics.rows import Rows
@@ -23,13 +23,14 @@ RESIDUAL_NOISE = 1e-28
 # Below this condition number, what is lost in extended precision may safely be called 0.
 MILD_CONDITION = 1e8
 # Moments alone cannot tell residuals this small, relative to their terms, from none.
-_UNRESOLVED = 1e-13
+UNRESOLVED = 1e-13
 
 
 @dataclass(frozen=True)
 class Problem:
-    """Minimise ‖W^½ (y − Zβ)‖² + ‖ridge_roots · β‖², given the working moments of n rows.
+    """Minimise ‖W^½ (y − Zβ)‖² + ‖Pβ‖², given the working moments of n rows.
 
+    `ridge_roots` is the matrix P, or else its diagonal, which leaves no column aliased.
     `keep` marks columns known not to be aliased, and `norm_scale` is that of `Factorization`.
     """
 
@@ -40,9 +41,18 @@ class Problem:
     keep: Mask | None = None
     norm_scale: Floats | None = None
 
+    @cached_property
+    def norms(self) -> Floats:
+        """Of the columns and the outputs. The rows of P count, unless it is diagonal and cannot cancel."""
+        if self.ridge_roots is None or self.ridge_roots.hi.ndim == 1:
+            return self.moments.norms
+        return np.hypot(
+            self.moments.norms, np.pad(column_norms(self.ridge_roots.hi), (0, self.moments.outputs))
+        )
+
     def size(self, working: Extended) -> Floats:
         """‖y‖ + Σ |β| ‖z‖: how large the terms are that cancel in a residual."""
-        norms, p = self.moments.norms, self.moments.width
+        norms, p = self.norms, self.moments.width
         return np.asarray(norms[p:] + norms[:p] @ np.abs(working.hi))
 
     def predictor(self, working: Extended) -> Projection:
@@ -99,7 +109,7 @@ def finish(problem: Problem, iterate: Iterate) -> Estimate:
         rounding += 4 * ROUNDING * np.abs(shift) * factorization.norms[0]
     size = problem.size(working)
     if not iterate.measured:
-        rounding = np.maximum(rounding, _UNRESOLVED * size)
+        rounding = np.maximum(rounding, UNRESOLVED * size)
     working = moments.with_output_shift(working)
     if shifted and len(cholesky.root):
         effects = cholesky.effects.copy()
@@ -128,7 +138,7 @@ def finish(problem: Problem, iterate: Iterate) -> Estimate:
         zero = perfect & (np.abs(coef) <= error) & (not iterate.improvable or problem.n <= cholesky.rank)
         if problem.ridge_roots is not None:
             # A penalised term that is in use leaves a residual, however small, to the others.
-            zero &= zero[problem.ridge_roots.hi > 0].all(axis=0)
+            zero &= zero[np.atleast_2d(problem.ridge_roots.hi).any(axis=0)].all(axis=0)
         coef[zero] = error[zero] = 0.0
         exact = residuals.norm <= RESIDUAL_NOISE * size
         residuals = replace(residuals, norm=np.where(exact, 0.0, residuals.norm))

@@ -27,6 +27,7 @@ from lsqkit.report.plots.labels import by_id, by_place
 from lsqkit.report.plots.points import Cloud, Points
 from lsqkit.report.plots.quantiles import Ranks
 from lsqkit.report.plots.series import Series, time_column
+from lsqkit.report.plots.smooths import spline_inputs
 
 # Not a small number: data simulated from the same seed would be sampled by its own values.
 _SEED = 0x9E3779B97F4A7C15
@@ -122,6 +123,7 @@ def _measure(model: Model, encoder: Encoder, outputs: list[int], time: str | Non
         "row": places,
         "lot": np.zeros(len(places)),
         "x": _x(model, batch, places),
+        "inputs": spline_inputs(model, batch, places),
         "time": times_of(batch.columns[time][places]) if time else places,
         "precision": found["precision"][:, 0],
         "copies": found["copies"][:, 0],

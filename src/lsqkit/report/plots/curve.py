@@ -17,7 +17,7 @@ from lsqkit.report.plots.scatter import dots
 from lsqkit.report.plots.style import BLUE, RED, date_axis, label, legend, shortened
 
 _LEVEL, _MOST_ERROR_BARS = 0.95, 100
-_SECONDS = {"date": 86400, "datetime": 1}
+SECONDS = {"date": 86400, "datetime": 1}
 
 
 def draw_curve(model: Model, output: int, cloud: Cloud, axes: Axes) -> None:
@@ -32,7 +32,7 @@ def draw_curve(model: Model, output: int, cloud: Cloud, axes: Axes) -> None:
     precision, assumed = _new_precision(curve, grid)
     found = curve.bands(grid, precision)
 
-    x, along = _as_kind(points.x, kind), _as_kind(grid, kind)
+    x, along = as_kind(points.x, kind), as_kind(grid, kind)
     dots(axes, cloud, x, observed)
     if model.encoder.row_options.sigma is not None and len(x) <= _MOST_ERROR_BARS:
         sigma = model.noise_sd[output] / np.sqrt(points.precision)
@@ -46,7 +46,7 @@ def draw_curve(model: Model, output: int, cloud: Cloud, axes: Axes) -> None:
             entries.append((band, f"{_LEVEL:.0%} {meaning}"))
     legend(axes, entries, loc="best")
     label(axes, shortened(name) + " (seconds)" * (kind == "duration"), shortened(model.outputs[output]))
-    if kind in _SECONDS:
+    if kind in SECONDS:
         date_axis(axes)
     elif logarithmic:
         axes.set(xscale="log", yscale="log", ylim=(observed.min() / 1.5, observed.max() * 1.5))
@@ -57,8 +57,8 @@ def _spans_decades(values: Floats) -> bool:
     return bool(0 < values.min() <= values.max() / 50 and np.median(values) < values.max() / 8)
 
 
-def _as_kind(x: Floats, kind: str) -> NDArray[Any]:
-    return np.rint(x * _SECONDS[kind] * 1e6).astype("M8[us]") if kind in _SECONDS else x
+def as_kind(x: Floats, kind: str) -> NDArray[Any]:
+    return np.rint(x * SECONDS[kind] * 1e6).astype("M8[us]") if kind in SECONDS else x
 
 
 def _new_precision(curve: Curve, grid: Floats) -> tuple[Floats, str]:

@@ -18,6 +18,7 @@ from lsqkit.report.plots.means import means_panels
 from lsqkit.report.plots.points import SAMPLED, Cloud
 from lsqkit.report.plots.residuals import residual_panels
 from lsqkit.report.plots.sheet import Panel, Sheet, in_rows, titled
+from lsqkit.report.plots.smooths import MOST_SPLINES, shown_splines, spline_panels
 
 MOST_OUTPUTS = 4
 
@@ -46,6 +47,11 @@ def fit_sheets(model: Model, dataset: Dataset, ids: Iterable[pl.Series] | None) 
             "Means weigh the levels of other factors equally, and hold other numbers at their means. "
             "Bars and bands are 95% intervals."
         )
+    if splines := shown_splines(model):
+        captions.append("Each smooth has a 95% band, and its dots are the smooth plus the residuals.")
+        captions += [f"At most {MOST_SPLINES} smooths are drawn."] * (len(splines) == MOST_SPLINES)
+    for panels, output, cloud in zip(shapes, outputs, found, strict=True):
+        panels[:0] = spline_panels(model, output, cloud)
     if sole_variable(model) is not None:
         size = (9.2, 4.2) if len(outputs) == 1 else (4.6, 3.4)
         for panels, output, cloud in zip(shapes, outputs, found, strict=True):

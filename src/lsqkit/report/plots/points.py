@@ -25,12 +25,14 @@ def largest(values: Floats, count: int) -> Indices:
 class Points:
     """Rows of one output. `row` counts from 0 in the data, and those of greatest `lot` are the sample.
 
-    `scaled` is the weighted residual over σ. What a model does not define is NaN.
+    `scaled` is the weighted residual over σ, and `inputs` has a column for each spline that is shown.
+    What a model does not define is NaN.
     """
 
     row: Indices
     lot: Floats
     x: Floats
+    inputs: Floats
     time: NDArray[Any]
     precision: Floats
     copies: Floats
@@ -40,7 +42,7 @@ class Points:
     leverage: Floats
 
     def __add__(self, other: "Points") -> "Points":
-        return Points(*(np.append(getattr(self, f.name), getattr(other, f.name)) for f in fields(self)))
+        return Points(*(np.append(getattr(self, f.name), getattr(other, f.name), 0) for f in fields(self)))
 
     @property
     def weighted(self) -> Floats:
