@@ -31,6 +31,7 @@ MODELS = {
     "ar1": ("y + y2 ~ x + g", {"correlation": "ar1", "time": "t"}),
     "row_cov": ("y ~ x + g", {"row_cov": 0.5 ** abs(np.arange(len(DATA))[:, None] - np.arange(len(DATA)))}),
     "bayesian": ("y + y2 ~ x + z + g", {"prior_sd": "auto"}),
+    "smooth": ("y + y2 ~ g + s(x, k=6, by=h) + s(z, k=5, period=4, penalty=2)", {"weights": "w"}),
     "groups": ("y ~ x + z", {"by": "g", "se": "hc1"}),
 }
 
@@ -63,6 +64,7 @@ def answers(path):
             "scalars": lambda: np.hstack([fit.loglik, fit.digits, fit.ridge, fit.lasso, fit.df_resid]),
             "update": lambda: fit.update(*rows).coefficients().head(40),
             "effects": fit.effects,
+            "smooths": fit.smooths,
             "instrument_tests": fit.instrument_tests,
         }
         if "g[b]" in fit.terms:

@@ -8,10 +8,12 @@ import polars as pl
 import pytest
 from conftest import ROOT
 from samples import close, table
-from saved_answers import SAVED, answers
+from saved_answers import MODELS, SAVED, answers, rows_of
 
 import lsqkit
+from lsqkit.result import model_of
 from lsqkit.storage import document as storage
+from lsqkit.storage.document import VERSION
 
 DATA = table()
 MODELS = {
@@ -129,4 +131,10 @@ def test_models_of_every_released_format_give_their_stored_answers(path):
 def test_the_current_format_has_a_file_of_every_kind():
     sources = "".join(path.read_text("utf-8") for path in (ROOT / "src/lsqkit/estimators").glob("*.py"))
     saved = {json.loads(path.read_text())["model"]["kind"] for path in SAVED.glob("v[2-9]/*.json")}
+    if not (SAVED / f"v{VERSION}").exists():
+        # Until its release, the format has only the list of the files to be written.
+        alone = {name: asked for name, asked in MODELS.items() if "by" not in asked[1]}
+        saved |= {
+            model_of(lsqkit.fit(text, *rows_of(name), **own)).kind for name, (text, own) in alone.items()
+        }
     assert saved >= set(re.findall(r'^    kind = "(.*)"', sources, re.MULTILINE)) > {"ordinary"}

@@ -21,7 +21,7 @@ from lsqkit.estimators.bayesian import posteriors
 from lsqkit.estimators.ordinary import unpenalised
 from lsqkit.model import Oblique, Sandwich, Saved
 from lsqkit.model.notes import about_perfect
-from lsqkit.numerics.extended import Extended, Floats, Indices, Mask
+from lsqkit.numerics.extended import ROUNDING, Extended, Floats, Indices, Mask
 from lsqkit.numerics.factorization import Whitening
 from lsqkit.numerics.threads import one_blas_thread
 from lsqkit.numerics.working_columns import working_moments
@@ -196,7 +196,10 @@ def fit(dataset: Dataset, spec: Spec) -> Smoothed:
         edf=edf,
         penalties=np.transpose(penalties),
     )
-    solution = found.with_doubt(np.nan_to_num(model.noise_sd) * doubts)
+    # The splines' own values are rounded to float64, which moves the fit as a change in y would.
+    sizes = (problem.moments.norms[: len(kept)] * ~model.listed) @ np.abs(found.solution.coef)
+    rounding = ROUNDING * max(each.smooth.k for each in splines) * (sizes + found.solution.residuals.norm)
+    solution = found.with_doubt(np.nan_to_num(model.noise_sd) * doubts + rounding)
     method = solution.method + (
         ", with penalties by REML" if any(each.penalty is None for each in smooths) else ""
     )
