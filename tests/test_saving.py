@@ -8,7 +8,8 @@ import polars as pl
 import pytest
 from conftest import ROOT
 from samples import close, table
-from saved_answers import MODELS, SAVED, answers, rows_of
+from saved_answers import MODELS as TO_BE_SAVED
+from saved_answers import SAVED, answers, rows_of
 
 import lsqkit
 from lsqkit.result import model_of
@@ -133,7 +134,7 @@ def test_the_current_format_has_a_file_of_every_kind():
     saved = {json.loads(path.read_text())["model"]["kind"] for path in SAVED.glob("v[2-9]/*.json")}
     if not (SAVED / f"v{VERSION}").exists():
         # Until its release, the format has only the list of the files to be written.
-        alone = {name: asked for name, asked in MODELS.items() if "by" not in asked[1]}
+        alone = {name: asked for name, asked in TO_BE_SAVED.items() if "by" not in asked[1]}
         saved |= {
             model_of(lsqkit.fit(text, *rows_of(name), **own)).kind for name, (text, own) in alone.items()
         }
