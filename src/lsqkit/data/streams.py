@@ -72,7 +72,8 @@ class Stream(Source):
         store, start = Store(), 0
         with running(self.title):
             tables = self._checked(self._read(keys), keys)
-            for written, size in _in_batches(tables, rows_per_batch(len(keys))):
+            # Half a batch, since the reader holds tables of its own meanwhile.
+            for written, size in _in_batches(tables, rows_per_batch(2 * len(keys))):
                 self._parts.append((store.add(written, size * len(keys)), RowNames(start), size))
                 start += size
         self._keys = keys
