@@ -141,11 +141,12 @@ def test_positive_coefficients():
 @pytest.mark.parametrize("name", ours.__all__)
 def test_masked_values_are_refused(name):
     model, masked = getattr(ours, name)(), np.ma.masked_greater(X, 2)
-    for arguments in (masked, W), (X, np.ma.masked_greater(W, 1)), (X, W, np.ma.masked_greater(W, 1)):
+    y = W.round()
+    for arguments in (masked, y), (X, np.ma.masked_greater(y, 1)), (X, y, np.ma.masked_greater(W, 1)):
         with pytest.raises(lsqkit.DataError, match="masked"):
             model.fit(*arguments)
     with pytest.raises(lsqkit.DataError, match="masked"):
-        model.fit(X, W).predict(masked)
+        model.fit(X, y).predict(masked)
 
 
 def test_predictions_follow_coefficients_set_by_hand():

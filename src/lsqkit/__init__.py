@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from lsqkit.selection.comparison import compare
     from lsqkit.selection.decomposition import bias_variance
     from lsqkit.selection.paths import lasso_path, ridge_path
+    from lsqkit.selection.stepwise import stepwise
     from lsqkit.selection.together import anova, table
 
 __version__ = "0.2.1"
@@ -51,6 +52,7 @@ __all__ = [
     "plot_rolling",
     "ridge_path",
     "rolling",
+    "stepwise",
     "table",
 ]
 
@@ -67,6 +69,7 @@ _HOMES = {
     "anova": "selection.together",
     "table": "selection.together",
     "bias_variance": "selection.decomposition",
+    "stepwise": "selection.stepwise",
     "lasso_path": "selection.paths",
     "ridge_path": "selection.paths",
     "plot_bias_variance": "report.plots",

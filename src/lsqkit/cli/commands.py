@@ -202,6 +202,24 @@ def compare(
     output.print_models(table, as_json)
 
 
+@_command(Weights, 'stepwise "y ~ (a + b + c)^2" data.csv --criterion bic')
+def stepwise(
+    formula: Formula,
+    files: Files,
+    criterion: Annotated[str, typer.Option(metavar="aic|bic", help="What each step lowers.")] = "aic",
+    as_json: AsJson = False,
+    **options: Any,
+) -> None:
+    """Drop and add terms of a formula, for as long as that helps."""
+    from lsqkit.cli import output
+    from lsqkit.report.text import wrapped
+
+    table = lsqkit.stepwise(formula, files, criterion, **options)
+    output.print_models(table if as_json else table.select("change", "rank", "aic", "bic"), as_json)
+    if not as_json:
+        print("", *wrapped(table["formula"][-1], output.width()), sep="\n")
+
+
 @_command(PenaltyForm, 'bias-variance x.csv "y ~ x" "y ~ poly(x, 3)" --truth "x^3 - 2*x" --sigma 1')
 def bias_variance(
     file: File,

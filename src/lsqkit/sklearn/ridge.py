@@ -76,8 +76,37 @@ def _takes_weights(scorer: Any) -> bool:
     return any(each.name == "sample_weight" or each.kind is each.VAR_KEYWORD for each in parameters)
 
 
+class Scoring:
+    """The scorer and the splitter of an estimator that chooses its alpha."""
+
+    scoring: Any
+    cv: Any
+    _default_scoring = "r2"
+
+    def get_metadata_routing(self) -> Any:
+        """Where the metadata of `fit` goes."""
+        router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
+        router.add(scorer=self._scorer(), method_mapping=MethodMapping().add(caller="fit", callee="score"))
+        return router.add(splitter=self.cv, method_mapping=MethodMapping().add(caller="fit", callee="split"))
+
+    def _scorer(self) -> Any:
+        scorer = check_scoring(Ridge(), self.scoring or self._default_scoring)
+        if self.scoring is None and get_config()["enable_metadata_routing"]:
+            scorer.set_score_request(sample_weight=True)
+        return scorer
+
+    def _routes(self, weights: Floats | None, metadata: dict[str, Any]) -> tuple[Any, Any]:
+        """What the scorer is given, and what the splitter is given."""
+        if routes := routed(self, weights, metadata):
+            return routes.scorer.score, routes.splitter.split
+        if weights is not None and not _takes_weights(self._scorer()):
+            warn(f"scoring={self.scoring!r} takes no sample_weight, so it judges every held-out row equally.")
+            return {}, {}
+        return {} if weights is None else {"sample_weight": weights}, {}
+
+
 @dataclass(eq=False, repr=False)
-class RidgeCV(Linear):
+class RidgeCV(Scoring, Linear):
     """Ridge with the best of `alphas`, by exact leave-one-out or by the splits of `cv`.
 
     By default leave-one-out is judged by its squared error and splits by R², as in scikit-learn.
@@ -94,17 +123,15 @@ class RidgeCV(Linear):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, **metadata: Any) -> Self:
         """With metadata routing on, `metadata` such as groups goes to the splitter and the scorer."""
+        checked = self._checked(X, y, sample_weight, ensure_min_samples=2)
+        return self._choose(X, *checked, *self._routes(checked[2], metadata))
+
+    def _choose(
+        self, table: Any, X: Any, y: Floats, weights: Floats | None, for_scorer: Any, for_splitter: Any
+    ) -> Self:
         if self.store_cv_results and self.cv is not None:
             raise OptionError("store_cv_results= needs leave-one-out, so cv= must be None.")
-        table, (X, y, weights) = X, self._checked(X, y, sample_weight, ensure_min_samples=2)
         alphas, apart = penalties(self.alphas, "alphas"), self.alpha_per_target and y[0].size > 1
-        for_scorer, for_splitter = {} if weights is None else {"sample_weight": weights}, {}
-        if routes := routed(self, sample_weight, metadata):
-            for_scorer, for_splitter = routes.scorer.score, routes.splitter.split
-        elif for_scorer and not _takes_weights(self._scorer()):
-            warn(f"scoring={self.scoring!r} takes no sample_weight, so it judges every held-out row equally.")
-            for_scorer = {}
-
         if self.store_cv_results or (self.scoring is not None and self.cv is None):
             errors = np.stack([self._loo_errors(X, y, weights, alpha) for alpha in alphas], axis=-1)
             if self.store_cv_results:
@@ -129,18 +156,6 @@ class RidgeCV(Linear):
         self.alpha_ = alpha if apart else float(alpha[0])
         self.best_score_ = score if apart else float(score.mean())
         return self
-
-    def get_metadata_routing(self) -> Any:
-        """Where the metadata of `fit` goes."""
-        router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
-        router.add(scorer=self._scorer(), method_mapping=MethodMapping().add(caller="fit", callee="score"))
-        return router.add(splitter=self.cv, method_mapping=MethodMapping().add(caller="fit", callee="split"))
-
-    def _scorer(self) -> Any:
-        scorer = check_scoring(Ridge(), self.scoring or "r2")
-        if self.scoring is None and get_config()["enable_metadata_routing"]:
-            scorer.set_score_request(sample_weight=True)
-        return scorer
 
     def _loo_errors(self, X: Any, y: Floats, weights: Floats | None, alpha: float) -> Floats:
         fit = fit_arrays(X, y, self.fit_intercept, **self._options(weights, ridge=alpha))
