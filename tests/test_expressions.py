@@ -126,8 +126,8 @@ def test_only_a_slip_gets_a_suggestion(typed, meant):
     )
 
 
-def test_an_unknown_function_lists_them_all():
-    with pytest.raises(lsqkit.FormulaError, match=r"choices are .*'log'.*'fourier'"):
+def test_an_unknown_function_says_where_they_are_listed():
+    with pytest.raises(lsqkit.FormulaError, match="formulas.md lists the functions"):
         lsqkit.fit("y ~ lug(x)", DATA)
     with pytest.raises(lsqkit.FormulaError, match="Did you mean 'log'"):
         lsqkit.fit("y ~ np.log(x)", DATA)

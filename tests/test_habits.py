@@ -81,6 +81,31 @@ def test_a_number_beyond_the_breaks_is_missing():
     assert noted(fit, "missing value, in cut(")
 
 
-def test_an_unknown_option_lists_those_of_the_call():
-    with pytest.raises(lsqkit.OptionError, match=r"no option vcov=\. The choices are .*'cluster'.*'se'"):
-        lsqkit.fit("y ~ x", DATA, vcov="hc1")
+@pytest.mark.parametrize(
+    "formula, options, translation",
+    [
+        ("y ~ l(x)", {}, "lag(x)"),
+        ("y ~ C(g, Sum)", {}, "by treatment"),
+        ("y ~ C(g, contr.sum)", {}, "by treatment"),
+        ("y ~ ordered(g)", {}, "Write C(g)"),
+        ("y ~ csw(x, z)", {}, "fit_each"),
+        ("y ~ g##h", {}, "a*b"),
+        ("y ~ x if z > 0", {}, "subset="),
+        ("y ~ C(g, ref=c('a', 'b'))", {}, 'i(g, ref=c("a", "b"))'),
+        ("y ~ x", {"vcov": "hc1"}, 'se="hc1"'),
+        ("y ~ x", {"se": "robust"}, 'se="hc1"'),
+        ("y ~ x", {"absorb": "g"}, "y ~ x | firm"),
+        ("y ~ x", {"split": "g"}, "fit_by"),
+    ],
+)
+def test_another_tools_habit_is_translated(formula, options, translation):
+    with pytest.raises(lsqkit.LsqkitError) as raised:
+        lsqkit.fit(formula, DATA, **options)
+    assert translation in str(raised.value)
+
+
+@pytest.mark.parametrize("formula, options", [("y ~ winsorize(x)", {}), ("y ~ x", {"nthreads": 2})])
+def test_no_message_lists_every_function_or_option(formula, options):
+    with pytest.raises(lsqkit.LsqkitError) as raised:
+        lsqkit.fit(formula, DATA, **options)
+    assert len(str(raised.value)) < 160

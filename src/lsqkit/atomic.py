@@ -10,17 +10,21 @@ from pathlib import Path
 
 from lsqkit.errors import DataError
 
-_BEGINNINGS = {
-    "a saved model": rb'\s*\{\s*"format":\s*"lsqkit',
-    "a web page": rb"(?i)\s*<(!doctype )?html",
+TABLE_MARK = "A table of fits from lsqkit"
+# How each kind of file begins or ends. A table's mark is a comment, except in CSV, which has none.
+_KINDS = {
+    "a saved model": r'\A\s*\{\s*"format":\s*"lsqkit',
+    "a table of fits": rf"\A[^\n]*{TABLE_MARK}|{TABLE_MARK}\Z|Standard errors in parentheses\..*,\r\n\Z",
+    "a web page": r"(?i)\A\s*<(!doctype )?html",
 }
+_END_BYTES = 256
 
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield a path to write to, which takes the place of `path` only if the block succeeds.
 
-    A model replaces only a model, and a page only a page, by whatever name or link it is reached.
+    A model, a page or a table of fits replaces only its own kind, by whatever name or link it is reached.
     """
     target = Path(path).expanduser()
     try:
@@ -52,4 +56,6 @@ def _content(path: Path) -> str:
     # Opened for writing too, as a rename would take no notice that the file is read-only.
     with path.open("rb+") as stream:
         start = stream.read(64)
-    return next((name for name, pattern in _BEGINNINGS.items() if re.match(pattern, start)), "data")
+        stream.seek(max(path.stat().st_size - _END_BYTES, 0))
+        ends = (start + b"\n" + stream.read()).decode("latin-1")
+    return next((name for name, pattern in _KINDS.items() if re.search(pattern, ends)), "data")

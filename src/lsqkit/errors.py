@@ -62,8 +62,8 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def suggestion(name: str, choices: Iterable[str], most: int = 12) -> str:
-    """A sentence that offers the choice of which `name` is a slip, or else lists the choices."""
+def suggestion(name: str, choices: Iterable[str], most: int = 12, otherwise: str = "") -> str:
+    """A sentence that offers the choice of which `name` is a slip. Else `otherwise`, or else the choices."""
     listed = list(choices)
     letters = _letters(name)
     plain = {_letters(choice): choice for choice in reversed(listed)}
@@ -73,7 +73,7 @@ def suggestion(name: str, choices: Iterable[str], most: int = 12) -> str:
     )
     if nearest:
         return f"Did you mean {plain[nearest[0]]!r}?"
-    return f"The choices are {listing(map(repr, listed), most=most)}."
+    return otherwise or f"The choices are {listing(map(repr, listed), most=most)}."
 
 
 def _letters(name: str) -> str:

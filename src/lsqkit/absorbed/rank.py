@@ -129,13 +129,12 @@ def clustered_rank(dataset: Dataset, cells: Cells) -> int:
 
 
 def _unnested(dataset: Dataset) -> list[int]:
-    """The factors that have, for each column of clusters, a level with rows in several clusters."""
+    """The factors that have, for each way of clustering, a level with rows in several clusters."""
     factors = design_of(dataset.encoder.design).absorption.factors
-    columns = dataset.encoder.row_options.names("cluster")
-    names = {Node("name", column) for column in columns}
-    others = [k for k, factor in enumerate(factors) if names.isdisjoint(factor.term.keys)]
-    # For each factor and column that may yet be nested, each level's cluster.
-    nested = {(k, way): np.full(len(factors[k].index), np.nan) for k in others for way in range(len(columns))}
+    ways = [{Node("name", name) for name in way} for way in dataset.encoder.row_options.ways("cluster")]
+    others = [k for k, factor in enumerate(factors) if not any(way <= {*factor.term.keys} for way in ways)]
+    # For each factor and way that may yet be nested, each level's cluster.
+    nested = {(k, way): np.full(len(factors[k].index), np.nan) for k in others for way in range(len(ways))}
     indexes: list[LabelIndex] = []
     batches = dataset.passes.map(partial(_of_batch, dataset.encoder), "Checking clusters") if nested else ()
     for codes, clusters in batches:

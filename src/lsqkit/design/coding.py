@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lsqkit.batch import Labels
-from lsqkit.design.calls import factor_source
+from lsqkit.design.calls import factor_source, omitted_levels
 from lsqkit.design.levels import Levels
 from lsqkit.design.protocol import FLOAT64_ROUNDING
 from lsqkit.design.syntax import Node
@@ -37,6 +37,10 @@ class Variable:
     @property
     def is_factor(self) -> bool:
         return self.suffixes is None
+
+    @property
+    def omitted(self) -> tuple[str, ...]:
+        return omitted_levels(self.node)
 
     def size(self, levels: Levels) -> int:
         return len(levels[self.name].names if self.suffixes is None else self.suffixes)
@@ -110,24 +114,34 @@ class CodedTerm:
             return []
         return list(reduce(lambda first, second: [a * b for b in second for a in first], parts))
 
+    def chosen(self, levels: Levels) -> Iterator[dict[int, str]]:
+        """For each variable, the suffix of each of its columns or levels that the user sees, in order."""
+        for variable, contrasted, last in zip(self.variables, self.contrasted, self.last, strict=True):
+            if variable.suffixes is not None:
+                yield dict(enumerate(variable.suffixes))
+                continue
+            suffixes = {k: f"[{level}]" for k, level in enumerate(levels[variable.name].names)}
+            baseline = variable.place(variable.reference, levels)
+            if variable.omitted:
+                for place in {variable.place(level, levels) for level in variable.omitted}:
+                    del suffixes[place]
+            elif contrasted:
+                del suffixes[baseline]
+            elif last is not None:
+                place = variable.place(last, levels)
+                suffixes[place] = suffixes.pop(place)
+            yield suffixes
+
     def shown(self, levels: Levels) -> tuple[list[str], Sequence[int] | Indices]:
         """The names and places of the columns that the user sees."""
-        names, chosen = [], []
-        for variable, contrasted, last in zip(self.variables, self.contrasted, self.last, strict=True):
-            suffixes = variable.suffixes
-            columns = list(range(variable.size(levels)))
-            if suffixes is None:
-                suffixes = [f"[{level}]" for level in levels[variable.name].names]
-                baseline = variable.place(variable.reference, levels)
-                if contrasted:
-                    columns.remove(baseline)
-                elif last is not None:
-                    columns.append(columns.pop(variable.place(last, levels)))
-            chosen.append(columns)
-            names.append([variable.name + suffixes[k] for k in columns])
+        chosen = list(self.chosen(levels))
+        names = [
+            [v.name + each for each in own.values()] for v, own in zip(self.variables, chosen, strict=True)
+        ]
         if len(names) == 1:
-            return names[0], chosen[0]
-        return [":".join(parts[::-1]) for parts in product(*names[::-1])], self.cells(chosen, levels)
+            return names[0], list(chosen[0])
+        cells = self.cells(list(map(list, chosen)), levels)
+        return [":".join(parts[::-1]) for parts in product(*names[::-1])], cells
 
 
 def coded(formula: Formula, variables: Sequence[Variable], follows_ref: bool) -> Iterator[CodedTerm]:
@@ -136,8 +150,13 @@ def coded(formula: Formula, variables: Sequence[Variable], follows_ref: bool) ->
     R lets any earlier superset cover it, and so loses a column from x:z + x:g. Here the cover must
     have the same numeric variables. With `follows_ref`, C(t) and C(t, ref=3) are one factor, and where
     it keeps every level but the data may alias one, that one is 3.
+
+    A factor with `omitted` levels drops just those, and counts here as numeric columns. Beside a numeric
+    variable, i() drops no other level.
     """
-    keys = [(factor_source(v.node) if follows_ref else v.node, v.is_factor) for v in variables]
+    keys = [
+        (factor_source(v.node) if follows_ref and not v.omitted else v.node, v.is_factor) for v in variables
+    ]
     numbering = {key: index for index, key in enumerate(keys)}
     ids = [numbering[key] for key in keys]
     references = {ids[k]: v.reference for k, v in enumerate(variables) if v.reference and follows_ref}
@@ -148,16 +167,21 @@ def coded(formula: Formula, variables: Sequence[Variable], follows_ref: bool) ->
     for term in formula.terms:
         own = [ids[index] for index in term]
         whole = frozenset(own)
-        factors = frozenset(index for index in own if variables[index].is_factor)
+        factors = frozenset(
+            index for index in own if variables[index].is_factor and not variables[index].omitted
+        )
         covers = earlier[whole - factors]
         contrasted = [
             index in factors
+            and (whole == factors or not variables[index].node.is_call("i"))
             and (whole - {index} in known or any(factors - {index} <= cover for cover in covers))
             for index in own
         ]
         if factors and first_keeps_baseline:
             contrasted[min(map(own.index, factors))] = False
             first_keeps_baseline = False
+        if len(term) == len(variables[term[0]].omitted) == 1:
+            contrasted = [formula.intercept or bool(formula.absorbed)]
         may_be_aliased = not seen <= whole or len(factors) > 1 or bool(formula.absorbed)
         last = [variables[k].reference or references.get(ids[k]) for k in term]
         yield CodedTerm(
@@ -165,7 +189,7 @@ def coded(formula: Formula, variables: Sequence[Variable], follows_ref: bool) ->
             variables=tuple(variables[index] for index in term),
             contrasted=tuple(contrasted),
             last=tuple(level if follows_ref and may_be_aliased else None for level in last),
-            sparse=bool(factors),
+            sparse=any(variables[index].is_factor for index in term),
         )
         covers.append(factors)
         known.add(whole)

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Container, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from functools import reduce
 from typing import Any, Literal, TypeAlias
@@ -16,9 +16,10 @@ from lsqkit.batch.keys import KeyIndex
 from lsqkit.batch.labels import codebook_of
 from lsqkit.batch.long_numbers import LongNumbers
 from lsqkit.batch.spelling import BOOLEAN, meaning
+from lsqkit.design import cohorts
 from lsqkit.design.arguments import ARITHMETIC, TRUTHS, constant, level_of, members_of
 from lsqkit.design.bases import BASES, State
-from lsqkit.design.calls import FACTORS, basis_of, inputs_of, is_factor, is_logical
+from lsqkit.design.calls import FACTORS, basis_of, data_nodes, inputs_of, is_factor, is_logical, learner_of
 from lsqkit.design.conversions import as_numbers, cut_of
 from lsqkit.design.functions import FUNCTIONS
 from lsqkit.design.syntax import COMPARISONS, Node
@@ -53,6 +54,10 @@ def kind_of(column: Column) -> Kind:
     if kind == "M":
         return "date" if np.datetime_data(column.dtype)[0] in ("Y", "M", "W", "D") else "datetime"
     return "duration" if kind == "m" else "number"
+
+
+def is_missing(column: Column) -> Mask:
+    return column.codes < 0 if isinstance(column, Labels) else np.asarray(np.isnan(column))
 
 
 def _floor(x: Extended) -> Extended:
@@ -105,8 +110,8 @@ class Evaluator:
             return Labels(np.zeros(self.batch.size, np.int32), (node.text,))
         if node.is_call("ifelse") and is_factor(node, self.kinds, alone=True):
             return self._chosen_labels(*inputs_of(node))
-        if node.is_call("cut"):
-            labels = self.intervals(node)
+        if node.is_call("cut", "sunab"):
+            labels = self.intervals(node) if node.text == "cut" else self._cells(node)
             self._refuse(labels.codes < 0, node)
             return Labels(np.maximum(labels.codes, 0), labels.levels, labels.order)
         if node.kind == "name" and node.text in self.kinds:
@@ -124,6 +129,45 @@ class Evaluator:
         cut = cut_of(call)
         states = self.learned.get(call.label(), [])
         return cut.labels(self.number(cut.input).hi, states, self.float_type(cut.input))
+
+    def _cells(self, call: Node) -> Labels:
+        cohort, time = (self.unchecked(node).hi for node in inputs_of(call))
+        return cohorts.cells(
+            call, self.learned[call.label()][0], cohort, time, cohorts.time_kind(call, self.kinds)
+        )
+
+    def gaps(self, node: Node) -> dict[str, Mask]:
+        """For each column, the rows in which the expression has no value because that column has none.
+
+        As in R, is.na() always has a value, ifelse() needs only the branch that it takes, and one side of
+        & or | may decide. A cohort that is missing is never treated.
+        """
+        if node.kind == "name":
+            return {node.text: is_missing(self.batch.columns[node.text])} if node.text in self.kinds else {}
+        children = () if node.is_call("is.na") else inputs_of(node)[node.is_call("sunab") :]
+        parts = list(map(self.gaps, children))
+        needed: list[Mask | bool] = [True] * len(parts)
+        if node.is_call("ifelse"):
+            needed[1:] = (~self._is_surely(children[0], truth) for truth in (False, True))
+        elif node.operators[:1] in (("&",), ("|",)):
+            decided = reduce(
+                operator.or_, (self._is_surely(each, "|" in node.operators) for each in children)
+            )
+            needed = [~decided] * len(parts)
+        found: dict[str, Mask] = {}
+        for part, rows in zip(parts, needed, strict=True):
+            found |= {name: found.get(name, False) | (own & rows) for name, own in part.items()}
+        return found
+
+    def is_missing(self, node: Node) -> Mask:
+        return reduce(operator.or_, self.gaps(node).values(), np.zeros(self.batch.size, bool))
+
+    def _is_surely(self, test: Node, truth: bool) -> Mask:
+        """A test that learns from the rows cannot also choose them, so it decides nothing."""
+        if any(learner_of(part, self.kinds) for part in data_nodes(test)):
+            return np.zeros(self.batch.size, bool)
+        values = replace(self, strict=False, undefined={}).unchecked(test).hi
+        return np.asarray(((values != 0) == truth) & ~np.isnan(values) & ~self.is_missing(test))
 
     def is_factor(self, node: Node) -> bool:
         return is_factor(node, self.kinds)
@@ -156,7 +200,8 @@ class Evaluator:
         return Labels(np.where(self.number(test).hi != 0, both.codes[:size], both.codes[size:]), both.levels)
 
     def _refuse(self, rows: Mask, node: Node) -> None:
-        if not rows.any():
+        """A value that is missing has got here only because nothing needs it."""
+        if not rows.any() or not (rows := rows & ~self.is_missing(node)).any():
             return
         if self.strict:
             where = self.batch.locate(int(rows.argmax()))
@@ -185,7 +230,10 @@ class Evaluator:
             raise DataError(f"Column {name!r} held a {kind} when fitted, but holds a {kind_of(column)} here.")
         if isinstance(column, LongNumbers):
             return Extended(np.asarray(column), column.low)
-        return self.in_units(column, name) if kind in UNITS else Extended.of(column)
+        if kind not in UNITS:
+            return Extended.of(column)
+        values, missing = self.in_units(column, name), np.isnat(column)
+        return values * np.where(missing, np.nan, 1.0) if missing.any() else values
 
     def _value(self, node: Node) -> Extended:
         match node.kind:
@@ -207,6 +255,10 @@ class Evaluator:
                 return self._power(*node.children)
             case "chain":
                 return self._arithmetic(node)
+            case "call" if node.text == "is.na":
+                (inner,) = inputs_of(node)
+                is_number = bool(inner.children) and not self.is_factor(inner)
+                return Extended.of(self.is_missing(inner) | (is_number and np.isnan(self._value(inner).hi)))
             case "call" if node.text == "as.numeric" and self.is_factor(node.children[0]):
                 learned = self.learned.get(node.label(), [{}])[0]
                 return Extended.of(as_numbers(self.labels(node.children[0]), learned))
@@ -268,7 +320,7 @@ def _is_among(node: Node, members: list[Node], values: Evaluator) -> Mask:
     # A labelled column meets numbers by its codes.
     if values.is_factor(node) or (_has_levels(node, values) and len(numbers) < len(members)):
         labels = values.labels(node)
-        return labels.meets(map(level_of, members))[labels.codes]
+        return np.append(labels.meets(map(level_of, members)), False)[labels.codes]
     if len(numbers) == len(members):
         own = values.float_type(node)
         return np.isin(values.number(node).hi.astype(own), np.array(numbers, own))
@@ -288,7 +340,7 @@ def _same_level(left: Node, right: Node, values: Evaluator) -> Mask | None:
         return None
     if first.codebook and second.codebook and not first.codebook.codes.keys() & second.codebook.codes.keys():
         return None
-    return np.asarray(KeyIndex(first.keys).find(second.keys)[second.codes] == first.codes)
+    return np.asarray(np.append(KeyIndex(first.keys).find(second.keys), -1)[second.codes] == first.codes)
 
 
 def _difference(left: Node, right: Node, values: Evaluator) -> Floats:

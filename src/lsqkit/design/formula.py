@@ -1,9 +1,9 @@
 """The design that a formula describes, with what it has learned from the training rows."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
-from operator import add
+from operator import add, or_
 from typing import TypeAlias
 
 import numpy as np
@@ -14,7 +14,7 @@ from lsqkit.batch.labels import Codebook
 from lsqkit.design.bases import State
 from lsqkit.design.calls import FACTORS, inputs_of
 from lsqkit.design.coding import CodedTerm, Variable
-from lsqkit.design.expressions import Evaluator, Kind
+from lsqkit.design.expressions import Evaluator, Kind, kind_of
 from lsqkit.design.lags import unshifted
 from lsqkit.design.levels import Levels, LevelSet
 from lsqkit.design.protocol import Columns, Encoded
@@ -47,6 +47,7 @@ class FormulaDesign:
     fixed_levels: Levels | None = None  # for a fit of some rows that has the terms of all
     marks: dict[str, str] | None = None
     codebooks: dict[str, Codebook] = field(default_factory=dict)
+    peers: tuple["FormulaDesign", ...] = ()  # whose incomplete rows are dropped too
 
     @cached_property
     def structure(self) -> Structure:
@@ -98,16 +99,52 @@ class FormulaDesign:
     def evaluator(self, batch: Batch, strict: bool = True) -> Evaluator:
         return Evaluator(batch, self.kinds, self.learned, strict)
 
+    @cached_property
+    def nodes(self) -> tuple[Node, ...]:
+        formula = self.formula
+        return (*formula.outputs, *formula.inputs, *formula.keys, *formula.instrument_variables)
+
+    @cached_property
+    def staggered(self) -> Variable | None:
+        """The variable that sunab() makes."""
+        found = [variable for variable in self.structure.factors if variable.node.is_call("sunab")]
+        uses = [term for term in self.structure.sparse_terms if any(v in found for v in term.variables)]
+        if found and (len(uses) > 1 or len(uses[0].variables) > 1 or uses[0] not in self.terms):
+            raise found[-1].node.error("A formula takes one sunab(), as a term by itself")
+        return found[0] if found else None
+
+    def gaps(self, batch: Batch, missing: Mapping[str, Mask], also: Sequence[Node]) -> dict[str, Mask]:
+        """Of the columns' `missing` values, those that leave a term or one of `also` without a value.
+
+        As in R, a number in no interval of cut() is missing too. So is a cohort that is always treated.
+        """
+        found, designs = dict(missing), (self, *self.peers)
+        nodes = [*also, *(node for design in designs for node in design.nodes)] if missing else []
+        spared = {name for node in nodes if node.children and _may_spare(node) for name in node.names()}
+        if spared := spared & missing.keys():
+            kinds = {name: self.kinds.get(name) or kind_of(column) for name, column in batch.columns.items()}
+            values, known = Evaluator(batch, kinds, {}), {name for design in designs for name in design.kinds}
+            # New rows may come without the outputs and the instruments.
+            gaps = [
+                values.gaps(node)
+                for node in nodes
+                if spared & (names := {*node.names()}) and known & names <= kinds.keys()
+            ]
+            for name in spared:
+                found[name] = np.zeros(batch.size, bool) | reduce(
+                    or_, (own.get(name, False) for own in gaps), False
+                )
+        for design in designs:
+            for call in design.structure.fixed_cuts:
+                values = design.evaluator(batch, strict=False)
+                found[call.label()] = (values.intervals(call).codes < 0) & ~values.is_missing(call)
+        if self.staggered and (states := self.learned.get(label := self.staggered.node.label())):
+            cohort = self.evaluator(batch, strict=False).unchecked(inputs_of(self.staggered.node)[0])
+            found[label] = np.isin(cohort.hi, states[0]["always"])
+        return {name: rows for name, rows in found.items() if rows.any()}
+
     def beyond_breaks(self, batch: Batch, missing: Mapping[str, Mask]) -> dict[str, Mask]:
-        """As in R, a number in none of the intervals of cut() is a missing value."""
-        found = {}
-        for call in self.structure.fixed_cuts:
-            beyond = self.evaluator(batch, strict=False).intervals(call).codes < 0
-            for name in missing.keys() & call.names():
-                beyond &= ~missing[name]
-            if beyond.any():
-                found[call.label()] = beyond
-        return found
+        return self.gaps(batch, missing, ())
 
     def centred_on(self, batch: Batch) -> "FormulaDesign":
         """With a centre for each ladder of powers. Any near the data will do, so one batch settles it."""
@@ -250,9 +287,16 @@ class FormulaDesign:
     def extent(self, batch: Batch, dense: Floats | None = None) -> Floats:
         if dense is not None and self.is_plain:
             return dense
-        ends = [(column.min(), column.max()) for column in self._measurements(batch)]
+        ends = [(np.fmin.reduce(column), np.fmax.reduce(column)) for column in self._measurements(batch)]
         return np.array(ends).reshape(-1, 2).T
 
     def outside(self, batch: Batch, extent: Floats) -> dict[str, Mask]:
         bounded = zip(self.measured, self._measurements(batch), *extent, strict=True)
         return {name: rows for name, x, low, high in bounded if (rows := (x < low) | (x > high)).any()}
+
+
+def _may_spare(node: Node) -> bool:
+    """Whether an expression can have a value although one of its columns has none."""
+    return any(
+        part.is_call("is.na", "ifelse", "sunab") or {"&", "|"} & {*part.operators} for part in node.walk()
+    )

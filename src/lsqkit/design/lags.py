@@ -56,6 +56,12 @@ def _rewritten(node: Node, lag: int, columns: Collection[str]) -> Node:
 def _expression_of(call: Node, lag: int, columns: Collection[str]) -> Node:
     arguments = Arguments.of(call, ["k"])
     (inner,) = arguments.inputs
+    if spare := next((part for part in inner.walk() if part.is_call("is.na")), None):
+        raise spare.error("Here is.na() would take an absent row for a missing value. Write is.na(lag(x))")
+    if "k" in arguments.given and (
+        arguments.given["k"].is_call("c") or ":" in arguments.given["k"].operators
+    ):
+        raise call.error(f"Several steps make several terms, so this {call.text}() must be outermost")
     steps = arguments.whole("k", 1, most=_MOST_STEPS, least=0)
     shifted = _rewritten(inner, lag + (-steps if call.text == "lead" else steps), columns)
     if call.text == "diff":

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
-from lsqkit import limits
+from lsqkit import habits, limits
+from lsqkit.design.shorthand import written_out
 from lsqkit.design.syntax import COMPARISONS, NAME, Node, NodeKind, Parts
 from lsqkit.errors import FormulaError, LimitError, pointing
 
@@ -85,6 +86,8 @@ class _Parser:
             message = f"Expected {wanted}, but the formula ends"
         elif kind == "stray" and text in "`'\"":
             message = f"This {text} is never closed"
+        elif text in habits.SIGNS and kind in ("name", "stray"):
+            message += f". {habits.SIGNS[text]}"
         elif kind in ("name", "number", "stray"):
             message += ". A column name with spaces or signs in it goes in `backticks`"
         return FormulaError(pointing(message, self.source, at))
@@ -192,4 +195,4 @@ def parse_formula(source: str) -> Parts:
 @lru_cache(maxsize=32)
 def _parts(source: str) -> Parts:
     """A design is saved and sent to workers as its text, and all that hold one text share one tree."""
-    return _Parser(source).formula()
+    return written_out(_Parser(source).formula())

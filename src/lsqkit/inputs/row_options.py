@@ -1,6 +1,8 @@
 """Check the options that say something of each row, which may be names, numbers, expressions or arrays."""
 
+import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +12,7 @@ from lsqkit import limits
 from lsqkit.batch import Column, Labels
 from lsqkit.errors import DataError, FormulaError, OptionError
 from lsqkit.inputs import arrays
+from lsqkit.options.values import listed
 from lsqkit.passes.calendar import Step
 from lsqkit.passes.row_options import KEYS, OPTIONS, PRECISIONS, SUBSET, WEIGHTS, RowOptions, array_key
 
@@ -56,7 +59,7 @@ def row_options_of(options: Mapping[str, Any], index: Any) -> tuple[RowOptions, 
 
 
 def with_expressions(row_options: RowOptions, header: "Source") -> RowOptions:
-    """Text given as weights or sigma is a column's name if it can be, and otherwise an expression."""
+    """Text given as weights, sigma or cluster is a column's name if it can be, or else an expression."""
     for option in PRECISIONS:
         for text in row_options.stored_names(option):
             try:
@@ -70,7 +73,21 @@ def with_expressions(row_options: RowOptions, header: "Source") -> RowOptions:
                     detail = "" if text.isidentifier() else f" As an expression: {error}"
                     message = f"{option}= needs a column or an expression. {no_column}{detail}"
                     raise DataError(message) from None
-    return row_options
+    if not any(re.search("[~+^:#]", name) for name in row_options.stored_names("cluster")):
+        return row_options
+    ways = [way for text in listed(row_options.cluster) for way in _ways_in(text, header)]
+    return replace(row_options, cluster=ways[0] if len(ways) == 1 else tuple(ways))
+
+
+def _ways_in(text: str, header: "Source") -> list[str]:
+    """Unless it is a column's name, "a^b + c" is two ways of clustering, the first by combinations."""
+    with suppress(DataError):
+        header.resolve(text)
+        return [text]
+    if text.endswith("=") or text.startswith(array_key("cluster")):
+        return [text]
+    ways = ([name.strip("` ") for name in re.split("[:#^]", way)] for way in text.lstrip("~ ").split("+"))
+    return [array_key("cluster") + "^".join(way) if len(way) > 1 else way[0] for way in ways]
 
 
 def _parts(value: Any) -> list[Any]:

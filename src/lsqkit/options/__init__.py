@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, ParamSpec, TypeAlias, TypedDict, Typ
 
 from numpy.typing import ArrayLike
 
+from lsqkit import habits
 from lsqkit.errors import OptionError, suggestion
 from lsqkit.options import flags, values
 
@@ -224,6 +225,12 @@ OPTIONS = declared(Fitting)
 READING = tuple(declared(Reading))
 
 
+def _advice(name: str, offered: Sequence[str]) -> str:
+    if name in habits.OPTIONS and "se" in offered:
+        return f" {habits.OPTIONS[name]}."
+    return "" if name in OPTIONS else f" {suggestion(name, offered, otherwise='help() lists its options.')}"
+
+
 def with_options(function: Callable[P, T]) -> Callable[P, T]:
     """Spell out a function's `**options: Unpack[Group]` in its signature and docstring, and refuse others."""
     signature = inspect.signature(function)
@@ -246,8 +253,7 @@ def with_options(function: Callable[P, T]) -> Callable[P, T]:
     def checked(*args: P.args, **keywords: P.kwargs) -> T:
         for name in keywords:
             if name not in known:
-                hint = "" if name in OPTIONS else f" {suggestion(name, offered, most=len(offered))}"
-                raise OptionError(f"{function.__name__}() has no option {name}=.{hint}")
+                raise OptionError(f"{function.__name__}() has no option {name}=.{_advice(name, offered)}")
         return function(*args, **keywords)
 
     checked.__signature__ = signature.replace(parameters=own)  # type: ignore[attr-defined]

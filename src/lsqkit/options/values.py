@@ -7,7 +7,7 @@ from typing import Any, TypeGuard
 import numpy as np
 from numpy.typing import NDArray
 
-from lsqkit import limits
+from lsqkit import habits, limits
 from lsqkit.errors import LimitError, OptionError, counted, listing
 
 
@@ -33,7 +33,10 @@ def switch(name: str, value: Any, outputs: int) -> bool:
 def one_of(choices: tuple[str, ...]) -> Callable[[str, Any, int], str]:
     def check(name: str, value: Any, outputs: int) -> str:
         if not isinstance(value, str) or value.lower() not in choices:
-            raise OptionError(f"{name}= must be one of {listing(map(repr, choices))}, not {value!r}.")
+            hint = f" {habit}." if name == "se" and (habit := habits.VALUES.get(str(value).lower())) else ""
+            raise OptionError(
+                f"{name}= must be one of {listing(map(repr, choices), 9)}, not {value!r}.{hint}"
+            )
         return value.lower()
 
     return check

@@ -4,12 +4,17 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from lsqkit.batch import Batch
+from lsqkit.design import cohorts
 from lsqkit.design.bases import State
 from lsqkit.design.calls import inputs_of, learner_of
+from lsqkit.design.expressions import Evaluator
 from lsqkit.design.formula import FormulaDesign
 from lsqkit.design.summaries import Learner, Summarise
 from lsqkit.design.syntax import Node
+from lsqkit.passes.calendar import Calendar
 from lsqkit.passes.encoder import Encoder
 from lsqkit.passes.executors import Passes
 from lsqkit.passes.row_counts import why_no_rows
@@ -26,15 +31,32 @@ def learned(encoder: Encoder, passes: Passes, centre_powers: bool) -> Encoder:
         learners = {
             (call, node): learn()
             for call in calls
-            for node in inputs_of(call)
+            for node in _inputs(call)
             if (learn := learner_of(call, design.kinds))
         }
         states = _run(learners, encoder, design, passes)
-        found = {call.label(): [states[call, node] for node in inputs_of(call)] for call in calls}
+        found = {call.label(): [states[call, node] for node in _inputs(call)] for call in calls}
+        if design.staggered and (call := design.staggered.node) in calls:
+            (state,) = found[call.label()]
+            state["places"] = _places(state["times"], cohorts.time_kind(call, design.kinds))
         design = replace(design, learned=design.learned | found)
     if centre_powers and design.structure.ladders and (first := passes.first()):
         design = design.centred_on(encoder.sample(first).batch)
     return replace(encoder, design=design)
+
+
+def _inputs(call: Node) -> tuple[Node, ...]:
+    """sunab() learns from its two columns together."""
+    return (call,) if call.is_call("sunab") else inputs_of(call)
+
+
+def _places(times: list[float], kind: str | None) -> list[float]:
+    """How many steps each time is from the first, as lags would count them."""
+    typed = (
+        np.array(times, np.int64).astype(cohorts.TIME_TYPES[kind]) if kind in cohorts.TIME_TYPES else times
+    )
+    calendar = Calendar.of(np.asarray(typed))
+    return [0.0, *calendar.steps(calendar.settled(None)).cumsum(dtype=float).tolist()]
 
 
 def _run(
@@ -52,6 +74,8 @@ def _run(
         if not requests:
             return states
         replies = passes.reduce(partial(_summarise, requests, encoder, design), "Learning the bases", _merge)
+        for call, node in requests.keys() - replies.keys() if replies is not None else ():
+            raise call.error(f"{node.label()} is missing in every row")
     raise why_no_rows(encoder, passes)
 
 
@@ -64,10 +88,18 @@ def _summarise(
     values = design.evaluator(sample.batch)
     summaries = {}
     for (call, node), summarise in requests.items():
-        column = values.labels(node) if call.is_call("as.numeric") else values.number(node)
-        summaries[call, node] = summarise(column, sample.copies)
+        known = np.flatnonzero(~values.is_missing(node))
+        own = sample if len(known) == sample.batch.size else sample.take(known)
+        if own.batch.size:
+            summaries[call, node] = summarise(_column(call, node, design.evaluator(own.batch)), own.copies)
     return summaries
 
 
+def _column(call: Node, node: Node, values: Evaluator) -> Any:
+    if call.is_call("sunab"):
+        return values.unchecked(inputs_of(call)[0]).hi, values.number(inputs_of(call)[1]).hi
+    return values.labels(node) if call.is_call("as.numeric") else values.number(node)
+
+
 def _merge(first: dict[_Input, Any], second: dict[_Input, Any]) -> dict[_Input, Any]:
-    return {key: summary + second[key] for key, summary in first.items()}
+    return first | second | {key: first[key] + second[key] for key in first.keys() & second.keys()}

@@ -40,7 +40,8 @@ class RowOptions:
     """Each option is a column's name, one number for every row, or None.
 
     Weights, sigma and subset may also be an expression, which is marked as in "weights=1/x^2".
-    Clusters and units may have several columns. An array is named as in "weights=" or "cluster[1]=".
+    Clusters and units may have several columns, or combinations of columns such as "cluster=a^b".
+    An array is named as in "weights=" or "cluster[1]=".
     """
 
     weights: str | float | None = None
@@ -64,7 +65,7 @@ class RowOptions:
     def expression(self, option: str) -> str:
         """Empty unless the option is one."""
         source = getattr(self, option)
-        is_marked = isinstance(source, str) and source.startswith(array_key(option))
+        is_marked = isinstance(source, str) and source.startswith(array_key(option)) and option not in KEYS
         return source.removeprefix(array_key(option)) if is_marked else ""
 
     def origin(self, option: str) -> str:
@@ -72,23 +73,34 @@ class RowOptions:
         source = getattr(self, option)
         if isinstance(source, float):
             return f" of {source:g}"
-        text = self.expression(option) or listing(self.stored_names(option))
+        stored = self.stored_names(option)
+        text = self.expression(option) or listing(
+            "^".join(way) for way in self.ways(option) if way[0] in stored
+        )
         return f" from {text}" if text else ""
 
     def names(self, option: str) -> tuple[str, ...]:
         """The option's columns in a batch. A number or an expression has none."""
-        source = getattr(self, option)
-        if isinstance(source, tuple):
-            return source
-        return (source,) if isinstance(source, str) and not self.expression(option) else ()
+        return tuple(name for way in self.ways(option) for name in way)
+
+    def ways(self, option: str) -> list[tuple[str, ...]]:
+        """For each way of clustering, the columns that it combines. Other options combine none."""
+        source, mark = getattr(self, option), array_key(option)
+        if not isinstance(source, str | tuple) or self.expression(option):
+            return []
+        parts = source if isinstance(source, tuple) else (source,)
+        return [
+            tuple(p.removeprefix(mark).split("^")) if p.startswith(mark) and p != mark else (p,)
+            for p in parts
+        ]
 
     def stored_names(self, option: str) -> list[str]:
         """Those of them that the data itself must hold, as they are not arrays."""
         return [name for name in self.names(option) if not (name.startswith(option) and name.endswith("="))]
 
     def labels(self, option: str, batch: Batch) -> list[Labels]:
-        """Of each column of the clusters, or of the units."""
-        return [Labels.of(batch.columns[name]) for name in self.names(option)]
+        """Of each way of clustering, or of each column of the units."""
+        return [Labels.combined([batch.columns[name] for name in way]) for way in self.ways(option)]
 
     def held_out(self, batch: Batch) -> Labels:
         """The clusters in this batch, which cross-validation leaves out whole."""

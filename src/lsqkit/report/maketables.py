@@ -5,7 +5,7 @@ from typing import Any
 
 from lsqkit.errors import OptionError
 from lsqkit.model import Model
-from lsqkit.report.printable import printable
+from lsqkit.report.printable import IN_LATEX, printable
 
 # Its names for our columns.
 _COEFFICIENTS = {
@@ -21,23 +21,14 @@ _STATISTICS = {"N": "n", "ll": "loglik", "fvalue": "f_statistic", "rmse": "sigma
 # maketables copies names into LaTeX as they are, and asks for them before it knows the format. So each
 # special character gets an invisible mark, and its table of symbols says what that pair becomes.
 _MARK = "\u2060"
-_IN_LATEX = {
-    **{character: "\\" + character for character in "&%$#_{}"},
-    "\\": r"\textbackslash{}",
-    "^": r"\textasciicircum{}",
-    "~": r"\textasciitilde{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-}
-_MARKED = str.maketrans({character: _MARK + character for character in _IN_LATEX})
+_MARKED = str.maketrans({character: _MARK + character for character in IN_LATEX})
 _LEVEL = re.compile(r"(?s)\[.*?\](?=:|$)")
 
 
 def _inert(text: str) -> str:
     from maketables.symbols import SYMBOLS
 
-    for character, latex in _IN_LATEX.items():
+    for character, latex in IN_LATEX.items():
         SYMBOLS[_MARK + character] = dict.fromkeys(("html", "docx", "typst", "plain"), character) | {
             "tex": latex
         }

@@ -3,6 +3,16 @@
 import re
 import unicodedata
 
+IN_LATEX = {
+    **{character: "\\" + character for character in "&%$#_{}"},
+    "\\": r"\textbackslash{}",
+    "^": r"\textasciicircum{}",
+    "~": r"\textasciitilde{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+}
+
 
 def printable(text: str) -> str:
     """Spell out control characters, so that a name cannot move the cursor or recolour the terminal."""

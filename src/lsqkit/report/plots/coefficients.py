@@ -18,7 +18,7 @@ from lsqkit.report.plots.fit import MOST_OUTPUTS
 from lsqkit.report.plots.points import largest
 from lsqkit.report.plots.sheet import Panel, Sheet, in_rows, titled
 from lsqkit.report.plots.style import BLUE, INK, MUTED, label, name_ticks, shortened, zero_line
-from lsqkit.report.side_by_side import chosen_terms
+from lsqkit.report.side_by_side import terms_matching
 from lsqkit.report.summary import number
 
 _MOST_ROWS, _STRONGEST, _MOST_BARS, _MOST_MAPPED = 40, 20, 1000, 400
@@ -54,7 +54,7 @@ def coefficient_sheet(model: Model, level: float = 0.95, terms: str | Sequence[s
             shown = kept
     else:
         places = {name: k for k, name in enumerate(names)}
-        shown = np.array([places[name] for name in chosen_terms([model], listed(terms), [])])
+        shown = np.array([places[name] for name in terms_matching([model], names, listed(terms)) or names])
     found, p = _estimates(model, level, shown), len(shown)
     if m > MOST_OUTPUTS:
         if p > _MOST_MAPPED:
