@@ -126,7 +126,11 @@ def test_statistics_at_the_foot():
     first_stage = smf.ols("y2 ~ x + z", DATA.to_pandas()).fit().tvalues["z"] ** 2
     assert found["First-stage F"] == [f"{first_stage:.3f}"] and found["Clusters"] == ["12 and 4"]
     found = cells(lsqkit.table(fits, statistics=["aic", "Rows"], rows={"Controls": ["no", "yes"]}))
-    assert [name for name in found if name in ("Controls", "AIC", "Rows", "R²")] == ["Controls", "AIC", "Rows"]
+    assert [name for name in found if name in ("Controls", "AIC", "Rows", "R²")] == [
+        "Controls",
+        "AIC",
+        "Rows",
+    ]
 
 
 def test_a_column_for_each_output_and_group():

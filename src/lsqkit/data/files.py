@@ -86,6 +86,7 @@ class Files(Source):
             (file.title, {name: kind for name, kind in scan.kinds.items() if name not in factors})
             for file, scan in zip(self._files, scans, strict=True)
         )
+        self.variable_labels = self._first.variable_labels
         self.marks = {name: kind.partition(" in ")[2] for name, kind in kinds.items()}
         from_folders = {name: self._folder_column(name, roles[name], notes) for name in in_folders}
         self._check_date_format(scans)

@@ -53,6 +53,9 @@ class LabelledFile(Source):
         self._store = store
         _, self._about = self._read(metadataonly=True)
         super().__init__(self._about.column_names, file.title)
+        self.variable_labels = {
+            name: text for name, text in self._about.column_names_to_labels.items() if text
+        }
 
     def _read(self, **options: Any) -> Any:
         with self._reading():

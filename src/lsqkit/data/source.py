@@ -124,6 +124,7 @@ class Source:
     index: Any = None  # of a pandas frame
     marks: Mapping[str, str] = {}  # the sign, such as % or none, on each column scanned from files
     codebooks: Mapping[str, Codebook] = {}  # the labels of each column scanned, where all files agree on them
+    variable_labels: Mapping[str, str] = {}  # what a Stata, SPSS or SAS file calls each of its columns
     is_typed = True  # False if numbers are told from text only by their spelling
     also_needed: Collection[str] = ()  # what later scans will want, since a stream is read only once
 

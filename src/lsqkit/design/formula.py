@@ -34,7 +34,7 @@ class FormulaDesign:
 
     `follows_ref` is False only in models saved in version 1, whose columns must keep their order.
     `marks` has the signs, such as %, on the numbers of a file,
-    and `codebooks` the labels of its codes.
+    `codebooks` the labels of its codes, and `variable_labels` those of its columns.
     """
 
     text: str
@@ -47,6 +47,7 @@ class FormulaDesign:
     fixed_levels: Levels | None = None  # for a fit of some rows that has the terms of all
     marks: dict[str, str] | None = None
     codebooks: dict[str, Codebook] = field(default_factory=dict)
+    variable_labels: dict[str, str] = field(default_factory=dict)
     peers: tuple["FormulaDesign", ...] = ()  # whose incomplete rows are dropped too
 
     @cached_property
@@ -279,6 +280,18 @@ class FormulaDesign:
         if self.formula.absorbed:
             raise self.formula.keys[0].error("Factors cannot be absorbed here. Write them as terms, with C()")
         return encoded
+
+    @property
+    def output_keys(self) -> list[str]:
+        """The name under which each output's mean is kept."""
+        return [node.text if node.kind == "name" else node.title() for node in self.formula.outputs]
+
+    def derived_outputs(self, batch: Batch, rows: Rows | None = None) -> dict[str, Floats]:
+        """The outputs that are not columns. The batch's `rows` spare working them out again."""
+        derived = [(k, node) for k, node in enumerate(self.formula.outputs) if node.kind != "name"]
+        if rows is None or self.formula.offsets or self.formula.absorbed:
+            return {node.title(): self.evaluator(batch).number(node).hi for _, node in derived}
+        return {node.title(): rows.observed.hi[:, k] for k, node in derived}
 
     def _measurements(self, batch: Batch) -> list[Floats]:
         values = self.evaluator(batch)

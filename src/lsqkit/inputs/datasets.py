@@ -87,6 +87,10 @@ def from_formulas(
         kinds = {name: kind_of(first.columns[name]) for name in own}
         used = {*kept, *stored_roles(own)}
         codebooks = {name: book for name, book in source.codebooks.items() if name in used}
+        described = stored_roles(own) if source.variable_labels else ()
+        labels = {
+            name: label for name in described if (label := source.variable_labels.get(source.resolve(name)))
+        }
         design = FormulaDesign(
             text,
             dot,
@@ -94,6 +98,7 @@ def from_formulas(
             has_outputs=outputs,
             marks=dict(source.marks),
             codebooks=codebooks,
+            variable_labels=labels,
         )
         vector = len(design.outputs) == 1 and not design.formula.bound_outputs
         spec = _spec(options, given, outputs=max(len(design.outputs), 1), vector=vector)

@@ -41,6 +41,7 @@ def encoder_fields(encoder: Encoder) -> dict[str, Any]:
     formula = matrix = None
     if isinstance(design, FormulaDesign):
         formula = _named(design, "text", "dot", "kinds", "learned", "centres", "follows_ref", "marks")
+        formula["variable_labels"] = design.variable_labels
         formula["codebooks"] = {name: asdict(book) for name, book in design.codebooks.items()}
     else:
         matrix = {
@@ -69,6 +70,7 @@ def encoder_of(content: dict[str, Any]) -> Encoder:
             centres=part["centres"],
             follows_ref=part["follows_ref"],
             marks=part["marks"],
+            variable_labels={name: str(text) for name, text in part.get("variable_labels", {}).items()},
             codebooks={name: Codebook(**book) for name, book in part.get("codebooks", {}).items()},
         )
     else:
@@ -95,7 +97,8 @@ def encoder_of(content: dict[str, Any]) -> Encoder:
 
 def content_of(model: Model) -> dict[str, Any]:
     solution = model.solution
-    means = model.row_counts.means
+    design, means = model.encoder.design, model.row_counts.means
+    averaged = [*design.roles(False), *(design.output_keys if isinstance(design, FormulaDesign) else ())]
     return {
         "kind": model.kind,
         **encoder_fields(model.encoder),
@@ -103,7 +106,7 @@ def content_of(model: Model) -> dict[str, Any]:
         **_named(solution, "coef", "error", "working"),
         **_named(model, "notes", "rank", "baseless"),
         "rows": _named(model.row_counts, *_ROWS, "extent", "notes"),
-        "means": {name: means[name] for name in sorted(means.keys() & model.encoder.design.roles(False))},
+        "means": {name: means[name] for name in sorted(means.keys() & averaged)},
         "shift": solution.working_columns.shift,
         "residuals": _named(solution.residuals, "norm", "correlation"),
         "sandwich": None,
