@@ -6,7 +6,7 @@ import statsmodels.api as sm
 from hypothesis import given
 from hypothesis import strategies as st
 from samples import close, noted, table
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, random_array
 
 import lsqkit
 
@@ -180,3 +180,25 @@ def test_a_term_of_the_light_rows_alone_is_never_taken_as_zero():
     X, y = np.array([[0.3, 0], [1.1, 0], [0.7, 1], [0.2, 2]]), np.array([0.4, 1.3, 2.2, -1.7])
     with pytest.raises(lsqkit.SolveError, match="weights differ too much"):
         lsqkit.fit_arrays(X, y, weights=[1e40, 2e40, 1e-40, 1e-40])
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_the_least_norm_of_few_rows_that_depend_on_each_other(seed):
+    rng = np.random.default_rng(seed)
+    rank = rng.integers(1, 9)
+    X = rng.integers(-9, 9, (10, rank)) @ rng.integers(-9, 9, (rank, 12)) * 2.0 ** rng.integers(-20, 20, 12)
+    y, w = rng.standard_normal(10), rng.uniform(0.1, 9, 10)
+    fit, truth = (
+        lsqkit.fit_arrays(X, y, weights=w, aliased="min_norm"),
+        exact.solve(exact.with_intercept(X), y, w, [0] + [1e-200] * 12),
+    )
+    assert fit.rank == rank + 1 and 10 <= fit.digits <= exact.digits(
+        fit.coef, truth.coef, fit.std_error + 1e-300
+    )
+
+
+def test_the_least_norm_of_a_square_sparse_matrix_with_an_empty_column():
+    rng = np.random.default_rng(60)
+    X, y = random_array((rng.choice([40, 150, 600]), 40), density=0.1, rng=rng), rng.standard_normal(40)
+    dense = X.toarray() - X.toarray().mean(axis=0)
+    close(lsqkit.fit_arrays(X, y, aliased="min_norm").coef[1:], np.linalg.pinv(dense, 1e-10) @ y, 1e-9, 1e-11)

@@ -6,10 +6,11 @@ import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from samples import close, noted, table
+from samples import close, forced, noted, table
 from scipy import optimize, sparse
 
 import lsqkit
+from lsqkit.solvers.choice import Method
 
 DATA = table()
 seeds = st.integers(0, 2**32 - 1)
@@ -67,14 +68,11 @@ def test_added_rows_and_rescaling(seed, shape, log_factor):
 def test_the_wide_and_the_tall_route_agree(seed, decades, standardize):
     X, y, w = problem(seed, (9, 28), decades)
     wide = lsqkit.fit_arrays(X, y, weights=w, counts=np.full(9, 3), ridge=0.7, standardize=standardize)
-    tall = lsqkit.fit_arrays(
-        np.repeat(X, 3, 0),
-        np.repeat(y, 3),
-        weights=np.repeat(w, 3),
-        ridge=0.7,
-        standardize=standardize,
-        updatable=True,
-    )
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("lsqkit.solvers.choice.choose_solver", forced(Method.EXACT_SUMS))
+        tall = lsqkit.fit_arrays(
+            np.repeat(X, 3, 0), np.repeat(y, 3), weights=np.repeat(w, 3), ridge=0.7, standardize=standardize
+        )
     assert "dual" in wide.solver and "dual" not in tall.solver
     close(wide.coef, tall.coef, 1e-8)
     close(wide.df_resid, tall.df_resid)

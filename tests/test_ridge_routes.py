@@ -255,19 +255,13 @@ def test_penalties_far_apart_on_mixed_units_need_no_factor_each(seed, monkeypatc
 
 @pytest.mark.parametrize("shape", [(400, 30), (60, 200), (35, 30)])
 @pytest.mark.parametrize("candidates", [None, np.geomspace(1e-2, 1e6, 20)])
-def test_trying_few_penalties_for_each_output_finds_the_same(shape, candidates, force):
+def test_each_of_many_outputs_gets_the_penalty_that_it_gets_alone(shape, candidates):
     rng = np.random.default_rng(7)
     X = rng.standard_normal(shape) + rng.standard_normal((shape[0], 2)) @ rng.standard_normal((2, shape[1]))
     Y = X @ (rng.standard_normal((shape[1], 60)) * np.geomspace(1e-3, 10, 60))
-    Y += rng.standard_normal(Y.shape)
-    thorough = lsqkit.fit_arrays(X, Y, ridge=Auto(candidates))
-    force(screened=True)
-    quick = lsqkit.fit_arrays(X, Y, ridge=Auto(candidates))
-    errors = [
-        (fit.diagnostics(X, Y)["loo_residual"] ** 2).reshape(Y.shape).to_numpy() for fit in (quick, thorough)
-    ]
-    close(errors[0].sum(axis=0), errors[1].sum(axis=0), 1e-4)
-    close(quick.ridge, thorough.ridge)
+    Y += rng.standard_t(2, Y.shape)
+    alone = [lsqkit.fit_arrays(X, y, ridge=Auto(candidates)).ridge for y in Y.T[::3]]
+    close(lsqkit.fit_arrays(X, Y, ridge=Auto(candidates)).ridge[::3], alone)
 
 
 @pytest.mark.parametrize("seed", [132, 0, 1, 2])
@@ -568,3 +562,15 @@ def test_groups_and_windows_keep_the_standard_errors_of_parts_and_their_total(si
     close(lsqkit.fit_by(formula, table, by="g", ridge=1.0).coefficients()["std_error"], expected, 1e-9)
     window = lsqkit.rolling(formula, table, window=30, ridge=1.0)["std_error"][29]
     close(list(window.values()), expected, 1e-9)
+
+
+@pytest.mark.parametrize("shape", [(8, 13), (9, 8)])
+def test_a_fit_through_nearly_every_row_keeps_its_degrees_of_freedom(shape):
+    rng = np.random.default_rng(24)
+    X, y = 1e7 * rng.standard_normal(shape), rng.standard_normal(shape[0])
+    fit, truth = (
+        lsqkit.fit_arrays(X, y, ridge=1),
+        exact.solve(exact.with_intercept(X), y, ridge=[0] + [1] * shape[1]),
+    )
+    close(fit.df_resid, float(len(y) - sum(truth.hat)), 1e-9)
+    assert noted(fit, "understate")

@@ -23,7 +23,7 @@ LASSO_PLANS = [
     {"method": Method.WORKING_SET, "descent_columns": 0},
     {"method": Method.WORKING_SET, "factored_columns": 0},
 ]
-SEVERAL = [{"spectral": False, "screened": False}, {"spectral": True, "screened": True}]
+SEVERAL = [{"spectral": False}, {"spectral": True}]
 TALL, WIDE = (90, 8), (12, 20)
 
 
@@ -90,7 +90,7 @@ def assert_same(found, expected):
         (WIDE, 3, {"ridge": "auto"}, SEVERAL),
         (WIDE, 1, {"ridge": 2.0}, [{}]),
         (WIDE, 1, {"aliased": "min_norm"}, [{}]),
-        (WIDE, 1, {"ridge": 2.0, "updatable": True}, [EXACT, FLOAT64]),
+        (WIDE, 1, {"ridge": 2.0, "updatable": True}, [{}]),
         *(
             (shape, 1, options, LASSO_PLANS)
             for shape in (TALL, WIDE)
@@ -205,3 +205,27 @@ def test_refusals_about_the_sums(options, words):
 def test_no_sums_are_kept_past_the_limit_on_columns(option):
     with pytest.raises(lsqkit.LimitError, match="updatable"):
         lsqkit.fit_arrays(*problem((5, 10_001)), updatable=True, **{option: 1.0})
+
+
+def test_rounded_data_has_the_same_rank_in_float64_sums(force):
+    X, y = problem(TALL)
+    X = (X + 1000).astype(np.float32)
+    X[:, 2] = X[:, 0] + X[:, 1]
+    force(Method.FLOAT64_SUMS)
+    assert lsqkit.fit_arrays(X, y, ridge=1.0).rank == 8
+
+
+def test_a_column_too_large_to_iterate_on_is_summed(force):
+    X, y = problem(TALL)
+    X[:, 0] *= 1e160
+    force(Method.CONJUGATE_GRADIENTS, fallback=Method.EXACT_SUMS)
+    close(lsqkit.sklearn.Ridge().fit(sparse.csr_array(X), y).fit_.coef, lsqkit.fit_arrays(X, y, ridge=1).coef)
+
+
+def test_keeping_the_sums_changes_no_answer_of_a_wide_ridge():
+    X, y = problem(WIDE)
+    plain, kept = (lsqkit.fit_arrays(X, y, ridge=0.01, updatable=each) for each in (False, True))
+    assert kept.intervals(X).equals(plain.intervals(X)) and kept.coefficients().equals(plain.coefficients())
+    updated = lsqkit.fit_arrays(X[:9], y[:9], ridge=0.01, updatable=True).update(X[9:], y[9:])
+    close(updated.std_error, plain.std_error, 1e-9)
+    assert updated.intervals(X)["pred_low"].is_null().all()

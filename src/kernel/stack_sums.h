@@ -114,8 +114,8 @@ class RowAdder {
           weighted_(weighs_ ? weighted_storage_ : plain_),
           norm_(stack.size) {}
 
-    // The last row of each span, in the columns where it dwarfs its distance from the first or the middle.
-    // Under fading weights, it is that row in every column.
+    // Near each span's last row, in the columns where it dwarfs its distance from the first or the middle.
+    // A group's shift is saved, so it is not that row itself. Under fading weights it is, in every column.
     void choose_shifts(const Spans& spans) {
         Index first[kLanes], middle[kLanes], last[kLanes];
         for (Index lane = 0; lane < kLanes; ++lane) {
@@ -128,7 +128,8 @@ class RowAdder {
             const Vector value = gather(column, last).hi;
             const Vector apart = lesser(absolute(gather(column, first).hi - value),
                                         absolute(gather(column, middle).hi - value));
-            shift[j] = if_greater(absolute(value), splat(rows_.clock.hi ? 0 : 4096) * apart, value, splat(0));
+            const Vector near = rows_.clock.hi ? value : value + splat(0.5) * apart;
+            shift[j] = if_greater(absolute(value), splat(rows_.clock.hi ? 0 : 4096) * apart, near, splat(0));
         }
     }
 

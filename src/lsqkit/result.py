@@ -124,7 +124,7 @@ class Fit(ForMaketables):
 
     @property
     def digits(self) -> float:
-        """The digits vouched for in the worst coefficient, against the larger of its size and its error."""
+        """The digits vouched for in the worst coefficient, against its size or its standard error."""
         return self._model.digits
 
     @property

@@ -82,11 +82,13 @@ def check(fit, columns, path):
 @pytest.mark.parametrize("formula, options", FORMULAS)
 def test_fits_of_formulas(formula, options, seed, tmp_path):
     rng = np.random.default_rng(seed)
-    columns = rng.standard_normal((120, 6)) + np.array([0, 0, 1e3, 5, 0, 9]) * [1, 1, seed % 2, 1, 1, 1]
+    columns = rng.standard_normal((120, 6)) + np.array([0, 0, 10.0 ** (6 - seed % 7), 5, 0, 9])
     data = pl.from_numpy(columns, ["y", "y2", "x", "z", "u", "w"], orient="row").with_columns(
         g=np.array([*"abcd"])[np.arange(120) % 4], id=np.arange(120) % 15, t=np.arange(120)
     )
     fit = (lsqkit.fit_by if "by" in options else lsqkit.fit)(formula, data, **options)
+    if "lag" in formula:
+        columns = np.c_[columns[1:, :3], columns[:-1, 3:]]
     check(fit, columns[columns[:, 4] > -1] if "subset" in options else columns, tmp_path / "fit.json")
 
 
@@ -97,6 +99,8 @@ def test_a_fit_of_few_rows_keeps_only_what_grows_like_its_coefficients(options, 
     rng = np.random.default_rng(seed)
     columns = rng.choice([40, 150, 600])
     X, y = sparse.random_array((40, columns), density=density, rng=rng), rng.standard_normal(40)
+    # The intercept of a fit through every row would be the output of a row of zeros.
+    X = sparse.hstack([X.tocsr()[:, 1:], rng.random((40, 1))], "csr")
     fit = lsqkit.fit_arrays(X.toarray() if density == 1 else X, y, **options)
     check(fit, np.c_[X.toarray(), y], tmp_path / "fit.json")
     assert max(len(pickle.dumps(fit)), (tmp_path / "fit.json").stat().st_size) < 5000 + 200 * columns
@@ -119,3 +123,11 @@ def test_so_does_a_penalised_estimator(name, shape, density, seed, tmp_path):
     assert np.isfinite(estimator.fit_.std_error).all() == (
         "Ridge" in name and density == 1 and shape[0] > shape[1]
     )
+
+
+@pytest.mark.parametrize("options", WIDE)
+def test_the_ranges_of_a_sparse_wide_fit_are_not_its_entries(options, tmp_path):
+    rng = np.random.default_rng(0)
+    X = sparse.random_array((40, 600), density=0.02, rng=rng)
+    lsqkit.fit_arrays(X, rng.standard_normal(40), **options).save(tmp_path / "fit.json")
+    assert not np.isin(X.data, saved_numbers(tmp_path / "fit.json")).any()

@@ -28,7 +28,8 @@ _NEGATIVE = 1e-12
 class Meat:
     """`products` (m, r, r) is the sum, `correction` is c, and `df` and `label` are the covariance's.
 
-    The other fields may be left out.
+    Take the rows' scores from `regression.influence`, which weights them and divides the residuals by their
+    norm. The guard may call the same function again, with noise for residuals. The other fields are optional.
 
     roots              finds F with F'F = products for each output, where forming the products lost digits.
                        A meat without it may be indefinite.

@@ -6,7 +6,6 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from lsqkit import limits
 from lsqkit.errors import OptionError, listing
 from lsqkit.estimators import base
 from lsqkit.estimators.lasso_path import FOLDS, LassoPath
@@ -93,7 +92,7 @@ def _finish(path: LassoPath) -> LassoModel:
     spec, shape = path.spec, base.shape_of(path.encoder, path.row_counts)
     if spec["updatable"]:
         check_width(path.encoder.design, path.encoder.levels)
-    is_tall_ridge = "lasso" not in spec and not shape.has_few_rows and shape.columns <= limits.COLUMNS
+    is_tall_ridge = "lasso" not in spec and not shape.is_wide
     return _model(
         path, spec["updatable"] or (is_tall_ridge and not (spec.automatic or spec.coefficients_only))
     )
@@ -144,10 +143,13 @@ def _model(path: LassoPath, keeps_sums: bool) -> LassoModel:
     with_df = not (spec.coefficients_only and ridges.any())
     solved = path.solve(outputs, lassos, ridges, with_df)
     bounded = np.flatnonzero((solved.coef.hi == path.penalty.bounds[:, :, None]).any(axis=(0, 2)))
+    is_rough = not keeps_sums and (
+        spec.coefficients_only or base.shape_of(path.encoder, path.row_counts).has_few_rows
+    )
     return LassoModel(
         encoder=path.encoder,
         spec=spec,
-        row_counts=path.row_counts,
+        row_counts=path.row_counts.with_rough_extent() if is_rough else path.row_counts,
         solution=solved.solution(columns.layout, path.method),
         rank=None,
         notes=(f"At a bound: {listing(columns.names[k] for k in bounded.tolist())}.",)

@@ -17,7 +17,7 @@ from lsqkit.model.saved import Saved
 from lsqkit.numerics.design_matrix import output_norms
 from lsqkit.numerics.extended import Floats, Indices, column_norms
 from lsqkit.numerics.factorization import Whitening
-from lsqkit.numerics.moments import Moments
+from lsqkit.numerics.moments import Moments, accumulate
 from lsqkit.numerics.rows import Rows
 from lsqkit.numerics.solution import Solution
 from lsqkit.numerics.working_columns import Projection
@@ -40,6 +40,10 @@ from lsqkit.solvers.spectrum import Spectrum
 from lsqkit.solvers.updating import EarlierFit, anchored
 from lsqkit.spec import Spec
 
+_INTERPOLATES = (
+    "The fit leaves under one degree of freedom, so the residual SD and the standard errors understate the "
+    "noise. Raise the penalty, or give sigma=."
+)
 _UNKNOWN_ERRORS = (
     "Some standard errors are unknown: their columns are too nearly dependent for the old rows' sums. "
     "Fit all the rows afresh."
@@ -51,12 +55,13 @@ class Ridge(Penalised):
     """`unit_errors` (p, m) are the standard errors over σ, and `loo_rmse` is the held-out error.
 
     A new row has the prediction error `holdout_sd` · √(1/w + its leverage), or else the residuals stand in
-    for `holdout_sd`. A `wide` fit cannot know that leverage, but its held-out errors include a typical one.
+    for `holdout_sd`. A `wide` fit needs its held-out errors, which include a typical leverage.
     """
 
     kind = "ridge"
 
     unit_errors: Floats | None
+    df_left: Floats | None
     wide: bool = False
     loo_rmse: Floats | None = None
     holdout_sd: Floats | None = None
@@ -89,6 +94,12 @@ class Ridge(Penalised):
 
     def known_rank(self) -> int | None:
         return self._rank if self.rank is None else self.rank
+
+    @cached_property
+    def df_resid(self) -> Floats:
+        """n − df would cancel in a fit that nearly passes through every row."""
+        left = self.row_counts.n - self.df_model if self.df_left is None else self.df_left
+        return np.maximum(left - self.encoder.absorbed_rank, 0.0)
 
     @property
     def std_error(self) -> Floats:
@@ -143,7 +154,10 @@ class Ridge(Penalised):
     def errors_at(self, rows: Rows) -> tuple[Floats, Floats]:
         leverage = self.leverages(replace(rows, precision=None))[0]
         spread = np.hypot(0.0 if self.wide else np.sqrt(leverage.clip(0)), rows.relative_sd)
-        return leverage * np.nan, spread * (self.estimated_sd if self.holdout_sd is None else self.holdout_sd)
+        noise = (
+            self.estimated_sd * (np.nan if self.wide else 1.0) if self.holdout_sd is None else self.holdout_sd
+        )
+        return leverage * np.nan, spread * noise
 
     def _old_squares(self, project: Projection, positions: Indices) -> Floats:
         """`squares_of` the rows that are gone, whose columns are now at `positions`. NaN if unknown."""
@@ -186,7 +200,7 @@ class Ridge(Penalised):
         return replace(solution, error=solution.error + np.outer(column_norms(after.sensitivity.hi.T), moved))
 
     def saved_fields(self) -> dict[str, Any]:
-        own = ("wide", "unit_errors", "loo_rmse", "holdout_sd")
+        own = ("wide", "df_left", "unit_errors", "loo_rmse", "holdout_sd")
         return super().saved_fields() | {name: getattr(self, name) for name in own}
 
     @classmethod
@@ -194,6 +208,7 @@ class Ridge(Penalised):
         return super().restored_fields(saved) | {
             "wide": bool(saved.fields["wide"]),
             "unit_errors": saved.optional("unit_errors", saved.p, saved.m),
+            "df_left": saved.optional("df_left", saved.m),
             "loo_rmse": saved.optional("loo_rmse", saved.m),
             "holdout_sd": saved.optional("holdout_sd", saved.m),
         }
@@ -220,9 +235,11 @@ def from_sums(encoder: Encoder, sums: Sums, spec: Spec, squares_at: SquaresAt | 
         ridge=spec["ridge"],
         lasso=np.zeros_like(spec["ridge"]),
         df=found.df,
+        df_left=found.df_left,
         total=sums.moments.total_norms(encoder.columns.layout.intercept),
         scale=solver.penalty.scale.hi,
         moments=sums.moments,
+        wide=base.shape_of(encoder, sums.row_counts).has_few_rows,
         unit_errors=found.unit_errors,
     )
 
@@ -241,9 +258,9 @@ def finish(spec: Spec, data: base.Summed | Gathered, plan: Plan) -> Ridge:
         tuple[str, ...](),
     )
     if isinstance(ridges, Auto):
-        ridges, loo_rmse, notes = RidgePath.of(data, solver, spec, plan).choose(ridges)
+        ridges, loo_rmse, notes = RidgePath.of(data, solver, spec).choose(ridges)
 
-    wide = (shape.has_few_rows or shape.columns > limits.COLUMNS) and not spec["updatable"]
+    wide = shape.is_wide
     variances = not (spec.coefficients_only and (wide or shape.sparse))
     found = solver.solve(ridges, variances)
     if variances and found.df is None:
@@ -258,31 +275,39 @@ def finish(spec: Spec, data: base.Summed | Gathered, plan: Plan) -> Ridge:
     ):
         notes += ("A row's leverage is 1 or unknown, so there are no prediction intervals.",)
 
+    if (
+        "ridge" in spec
+        and found.df_left is not None
+        and found.df_left.min() < 1
+        and data.encoder.row_options.sigma is None
+    ):
+        notes += (_INTERPOLATES,)
+
     rank, moments = found.rank, data.sums.moments if isinstance(data, base.Summed) else None
     total = (
         output_norms(data.rows, intercept)
         if isinstance(data, Gathered)
         else data.sums.moments.total_norms(intercept)
     )
+    if spec["updatable"] and isinstance(data, Gathered):
+        moments = accumulate(data.rows, spec.output_products)[0]
     if spec.coefficients_only:
         rank, moments = None if "ridge" in spec else rank, None
     elif isinstance(solver, MomentSolver) and solver.plain.moments.rounded and found.df is not None:
         # Float64 sums need the rows to tell the rank, unless the penalty is too slight to hide aliasing.
-        rank = (
-            len(solver.penalty.factor)
-            if found.df[0] > len(solver.penalty.factor) - 0.5
-            else rank_of(solver.plain, solver.revisit)
-        )
+        terms = len(solver.penalty.factor)
+        rank = terms if found.df[0] > terms - 0.5 else rank_of(solver.plain, solver.revisit)
     return Ridge(
         encoder=data.encoder,
         spec=spec,
-        row_counts=data.row_counts,
+        row_counts=data.row_counts.with_rough_extent() if moments is None else data.row_counts,
         solution=found.solution,
         rank=rank,
         notes=notes,
         ridge=ridges,
         lasso=np.zeros_like(ridges),
         df=found.df,
+        df_left=found.df_left,
         total=total,
         scale=solver.penalty.scale.hi,
         moments=moments,

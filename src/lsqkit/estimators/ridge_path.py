@@ -52,13 +52,12 @@ class RidgePath:
     spectrum: Spectrum
     holdout: Holdout
     components: Callable[[Rows, Indices], Floats]
-    screened: bool
 
     @staticmethod
-    def of(data: Summed | Gathered, solver: Solver, spec: Spec, plan: Plan) -> "RidgePath":
+    def of(data: Summed | Gathered, solver: Solver, spec: Spec) -> "RidgePath":
         family = solver.path(spec["ridge"].least)
         columns, scale = solver.working_columns, solver.penalty.scale.hi
-        return RidgePath(data.encoder, data.row_counts, columns, scale, *family, plan.screened)
+        return RidgePath(data.encoder, data.row_counts, columns, scale, *family)
 
     def traces(self, outputs: Sequence[int], given: Floats | None, also: Floats) -> Iterator[Trace]:
         """At the penalties `given`, or else on the spectrum's grid and at `also`."""
@@ -66,7 +65,7 @@ class RidgePath:
         ridges = np.union1d(spectrum.grid(), also) if given is None else given
         per_row = spectrum.unit**2 / self.row_counts.n
         loo, gcv = (
-            penalty_search.errors_at(ridges, np.array(outputs), self.holdout).T,
+            self.holdout(ridges, np.array(outputs)).T,
             self._gcv(ridges) * per_row,
         )
         for k, errors in zip(outputs, loo, strict=True):
@@ -98,20 +97,15 @@ class RidgePath:
     def _gcv(self, ridges: Floats) -> Floats:
         """(penalties, m): what `holdout` would be if every row had the mean leverage."""
         spectrum, n = self.spectrum, self.row_counts.n
-        df_resid = n - self.encoder.absorbed_rank - len(spectrum.values) + spectrum.shares(ridges).sum(axis=0)
+        df_resid = spectrum.df_left(ridges, n - self.encoder.absorbed_rank)
         return spectrum.rss(ridges) * (n / np.where(df_resid > 0, df_resid, np.nan))[:, None] ** 2
 
     def choose(self, auto: Auto) -> tuple[Floats, Floats, tuple[str, ...]]:
         """Each output's best penalty, the root mean held-out error there, and any notes."""
         unit, clustered = self.spectrum.unit, self.encoder.row_options.cluster is not None
         ridges = self.spectrum.grid() if auto.candidates is None else np.unique(auto.candidates)
-        outputs, guess = np.arange(len(unit)), self._gcv(ridges)
-        if clustered or auto.shared or not self.screened:
-            errors = penalty_search.errors_at(ridges, outputs, self.holdout)
-        else:
-            errors = penalty_search.errors_near_dips(
-                ridges, guess, self.holdout, between=auto.candidates is None
-            )
+        outputs = np.arange(len(unit))
+        errors = self.holdout(ridges, outputs)
 
         if auto.candidates is None:
             chosen, least = penalty_search.lowest(ridges, errors, self.holdout)
@@ -136,9 +130,7 @@ class RidgePath:
 def ridge_fits(dataset: Dataset, spec: Spec) -> RidgePath:
     """For a design whose bases are still to be learned."""
     dataset = dataset.encoded_by(learned(dataset.encoder, dataset.passes, centre_powers=False))
-    return solved(
-        dataset, spec, lambda data, plan: RidgePath.of(data, solver_for(data, spec, plan), spec, plan)
-    )
+    return solved(dataset, spec, lambda data, plan: RidgePath.of(data, solver_for(data, spec, plan), spec))
 
 
 def solver_for(data: Summed | Gathered, spec: Spec, plan: Plan) -> Solver:

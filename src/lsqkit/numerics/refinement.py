@@ -2,7 +2,8 @@
 
 The digits come from the measurement. The solver only has to shrink the error at each step. If a step leaves
 at most the share ρ of the error, the steps still to come sum to at most ρ / (1 − ρ) times the last one, which
-bounds the error. ρ is the larger of the solver's own bound and the ratio of the last two steps.
+bounds the error. ρ is the larger of the solver's own bound and the ratio of the last two steps. It is
+taken as at most 0.9, since slower steps have stalled, and are reported as not converged.
 """
 
 from collections.abc import Callable

@@ -9,14 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lsqkit import _kernel
-from lsqkit.numerics.extended import Extended, Floats, Indices, product, side_by_side
+from lsqkit.numerics.extended import CACHED_CELLS, Extended, Floats, Indices, product, side_by_side
 from lsqkit.numerics.threads import Share, in_parallel, part_of
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 _CONSTANT = np.ones(1)
-_CACHED_CELLS = 1 << 17
 
 
 @dataclass(frozen=True)
@@ -191,7 +190,7 @@ class Rows:
             None if self.absorbed is None else self.absorbed[rows],
         )
 
-    def pieces(self, width: int, cells: int = _CACHED_CELLS) -> Iterator[tuple[slice, "Rows"]]:
+    def pieces(self, width: int, cells: int = 2 * CACHED_CELLS) -> Iterator[tuple[slice, "Rows"]]:
         """Runs of rows short enough that `width` numbers for each stay in the cache."""
         step = max(cells // max(width, 1) // 64, 8) * 64
         for start in range(0, self.size, step):

@@ -6,6 +6,7 @@ import numpy as np
 
 from lsqkit import _kernel
 from lsqkit.numerics.extended import Extended, Floats, side_by_side
+from lsqkit.numerics.moments import SUM_ERROR
 from lsqkit.numerics.rows import Rows, Sparse
 from lsqkit.numerics.threads import Share, in_parallel, part_of
 
@@ -82,4 +83,4 @@ def deviations_of(sums: Extended) -> Extended:
     """The columns' standard deviations, from their `power_sums`."""
     mean, square = (sums[:, k] / sums[0, :1] for k in (0, 1))
     variance = square - mean**2
-    return (variance * (variance.hi > 1e-27 * square.hi)).sqrt()
+    return (variance * (variance.hi > SUM_ERROR * square.hi)).sqrt()

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -93,6 +93,16 @@ class RowCounts:
         share = other.n / (self.n + other.n)
         shared = self.means.keys() & other.means.keys()
         return {name: self.means[name] + share * (other.means[name] - self.means[name]) for name in shared}
+
+    def with_rough_extent(self) -> "RowCounts":
+        """Rounded outwards. A sparse column's extreme is one row's value, whose coefficient shows the row."""
+        if self.extent is None:
+            return self
+        low, high = self.extent
+        step = np.ldexp(0.5, np.frexp(high / 2 - low / 2)[1])
+        with np.errstate(over="ignore"):
+            rough = np.array([np.floor(low / step), np.ceil(high / step)]) * step
+        return replace(self, extent=np.where((low < high) & np.isfinite(rough), rough, self.extent))
 
     def missing_list(self) -> str:
         worst_first = sorted(self.missing.items(), key=lambda item: (-item[1], item[0]))

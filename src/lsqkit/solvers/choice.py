@@ -1,7 +1,8 @@
 """Which solver runs. Every threshold that trades one method's speed against another's is here.
 
 Only the options, the limits and `Shape.has_few_rows` decide what a fit tells. The rest decides its time. A
-solver may still turn to a more careful method when its error bound calls for one.
+scikit-learn estimator is the exception, as it leaves out the standard errors of sparse data. A solver may
+still turn to a more careful method when its error bound calls for one.
 """
 
 import math
@@ -13,14 +14,12 @@ import numpy as np
 from lsqkit import limits
 from lsqkit.spec import Spec
 
-# From this many dense columns on, float64 sums save more than a second pass costs, or a second parse.
+# From this many dense terms on, float64 sums save more than a second pass costs, or a second parse.
 _FLOAT64_COLUMNS, _FLOAT64_COLUMNS_IN_TEXT = 256, 1500
 # Refining one output against the rows costs as much as this many more columns in the sums.
 _COLUMNS_PER_OUTPUT = 4
 # Up to this many ridge penalties get a Cholesky factor each. More share one SVD.
 _FACTORED_PENALTIES = 3
-# From this many multiplications for each penalty on, it pays to try only the promising penalties.
-_SCREENED_PRODUCTS = 2e7
 # A factor does this many of its p³ steps in the time that a conjugate-gradient step takes for each non-zero.
 _FACTOR_SPEED = 80
 # Even an easy problem takes about this many steps, and each step costs as much as this many non-zeros more.
@@ -76,14 +75,19 @@ class Shape:
     @property
     def has_few_rows(self) -> bool:
         """Whether the sums would give the rows away, and be larger than they are."""
-        return self.n <= self.columns
+        return bool(self.n <= self.columns)
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether a penalised fit does without the sums."""
+        return self.has_few_rows or self.columns > limits.COLUMNS
 
 
 @dataclass(frozen=True)
 class Plan:
     """`fallback` takes over if the method raises `TooHard`, as conjugate gradients do past `most_steps`.
 
-    A ridge shares one SVD among its penalties if `spectral`, and "auto" tries few of them if `screened`.
+    A ridge shares one SVD among its penalties if `spectral`.
     Without `blas_threads`, BLAS is held to one thread while the solver runs.
     """
 
@@ -92,7 +96,6 @@ class Plan:
     blas_threads: bool = True
     most_steps: int = 20_000
     spectral: bool = False
-    screened: bool = False
     float64_folds: bool = False
     descent_columns: int = _DESCENT_COLUMNS
     factored_columns: int = _FACTORED_COLUMNS
@@ -109,13 +112,15 @@ def choose_solver(shape: Shape, spec: Spec) -> Plan:
 def _for_squares(shape: Shape, spec: Spec) -> Plan:
     ridges = spec["ridge"] if "ridge" in spec else np.zeros(1)
     penalties = shape.outputs if spec.automatic else len(set(ridges.tolist()))
-    products = shape.rows * min(shape.rows, shape.columns) * shape.outputs
     plan = Plan(
         Method.EXACT_SUMS,
         spectral=penalties > _FACTORED_PENALTIES,
-        screened=penalties > _FACTORED_PENALTIES and products > _SCREENED_PRODUCTS,
     )
 
+    if spec["updatable"]:
+        # An update cannot refine float64 sums. Only the dual has a wide ridge's leave-one-out errors.
+        by_dual = "ridge" in spec and shape.has_few_rows and shape.columns <= limits.COLUMNS
+        return replace(plan, method=Method.DUAL) if by_dual else plan
     fewest = _FLOAT64_COLUMNS_IN_TEXT if shape.parsed else _FLOAT64_COLUMNS
     if (
         penalties == 1
@@ -123,10 +128,10 @@ def _for_squares(shape: Shape, spec: Spec) -> Plan:
         and shape.dense >= max(fewest, _COLUMNS_PER_OUTPUT * shape.outputs)
     ):
         plan = replace(plan, method=Method.FLOAT64_SUMS, fallback=Method.EXACT_SUMS)
-    if spec["updatable"] or not ("ridge" in spec or "aliased" in spec):
+    if not ("ridge" in spec or "aliased" in spec):
         return plan
 
-    if shape.has_few_rows or shape.columns > limits.COLUMNS:
+    if shape.is_wide:
         if shape.rows > limits.WIDE_ROWS:
             return Plan(Method.CONJUGATE_GRADIENTS if "ridge" in spec else Method.EXACT_SUMS)
         plan = replace(plan, method=Method.DUAL, fallback=None)

@@ -7,11 +7,14 @@ With the multipliers a = W(y − Zβ)/λ, the normal equations become the augmen
 
 which also holds for the fit of least norm, at λ = 0. Björck's (1967) refinement measures what the current β
 and a leave of both lines in extended precision, and solves for the correction with a float64 factorization
-from `dual_factors.py`.
+from `dual_factors.py`. If λ = 0 and the rows depend on each other, no β may meet the first line. It then
+gains a residual u, with the third line Z'Wu = 0.
 
 The error bound has two parts. `refine` bounds the corrections still to come, from the last one and the
-factorization's `rate`. The other part is what the measurement cannot see: the second line is known only to
-`PRODUCT_ERROR` ‖b‖ ‖a‖ for the largest column b, and a correction cancels that only to u times itself.
+factorization's `rate`. The other part is what the measurement cannot see. The second line is known only to η
+‖b‖ ‖a‖, for the largest column b and η = `PRODUCT_ERROR`. A correction cancels that in float64, which leaves
+u times it in b's coefficient, and so uη ‖b‖² ‖a‖ in the fitted values. Every coefficient is allowed the share
+of its natural size that this is of ‖y‖.
 
 The coefficients are linear in y, so a standard error over σ is the norm of that coefficient over the n fits
 of an output that is 1 in one weighted row and 0 in the others.
@@ -36,7 +39,7 @@ from lsqkit.numerics.refinement import refine
 from lsqkit.numerics.solution import SMALLEST, Residuals
 from lsqkit.numerics.threads import each_in_parallel, matmul
 from lsqkit.numerics.working_columns import WorkingColumns
-from lsqkit.solvers.dual_factors import DualCholesky, DualProblem, DualSVD, decomposed, factored
+from lsqkit.solvers.dual_factors import DualFactor, DualProblem, DualSVD, decomposed, factored
 from lsqkit.solvers.holdout import Components, Trials, cluster_errors, compressed, row_errors
 from lsqkit.solvers.penalty import Penalty
 from lsqkit.solvers.ridge import (
@@ -76,7 +79,7 @@ class DualSolver:
     def working_columns(self) -> WorkingColumns:
         return self.matrix.working_columns
 
-    def _factorization(self, ridges: Floats) -> DualCholesky:
+    def _factorization(self, ridges: Floats) -> DualFactor:
         least = float(ridges.min())
         return self._svd or (decomposed if least < ridges.max() else factored)(self._problem, least)
 
@@ -93,10 +96,11 @@ class DualSolver:
         remainder = self._remainder(dual, distinct)[:, which]
         held_out = residuals / np.where(remainder > 0, remainder, np.nan)
         n = rows.size if rows.counts is None else rows.counts.sum()
-        df = rows.size - np.einsum("ij,ij->j", dual.left, dual.left) @ dual.shares(distinct)
+        removed = (np.einsum("ij,ij->j", dual.left, dual.left) @ dual.shares(distinct))[which]
         return RidgeSolution(
             solution,
-            df=df[which],
+            df=rows.size - removed,
+            df_left=n - rows.size + removed,
             unit_errors=self._unit_errors(dual, distinct)[:, which],
             rank=dual.rank,
             loo_rmse=column_norms(held_out) * self._unit / n**0.5,
@@ -108,7 +112,7 @@ class DualSolver:
         residuals = self._refined(dual, self._outputs, ridges)[2] * self._unit / self._problem.roots
         return self._remainder(dual, ridges), residuals
 
-    def _remainder(self, dual: DualCholesky, ridges: Floats) -> Floats:
+    def _remainder(self, dual: DualFactor, ridges: Floats) -> Floats:
         """(n, penalties): 1 − h for one copy of each row."""
         rows = Components.of_square(dual.left, np.empty(0), self.matrix.rows)
         return np.asarray(rows.remainder[:, None] + rows.left**2 @ dual.shares(ridges))
@@ -121,7 +125,9 @@ class DualSolver:
         def holdout(ridges: Floats, outputs: Indices) -> Floats:
             trials = Trials.of(spectrum, ridges, outputs)
             if self.clusters is None:
-                return row_errors(Components.of_square(left, no_residuals, self.matrix.rows), trials)
+                return row_errors(
+                    Components.of_square(left, no_residuals[:, outputs], self.matrix.rows), trials
+                )
             return cluster_errors(*compressed(np.hstack([left, no_residuals]), self.clusters), trials)
 
         return RidgeFamily(
@@ -142,7 +148,7 @@ class DualSolver:
             floor=np.zeros(effects.shape[1]),
         )
 
-    def _unit_errors(self, dual: DualCholesky, ridges: Floats) -> Floats:
+    def _unit_errors(self, dual: DualFactor, ridges: Floats) -> Floats:
         """(p, penalties), for distinct penalties."""
         if isinstance(dual, DualSVD) and len(ridges) > 1:
             errors = self._spectrum(dual).unit_errors(self.working_columns, ridges)
@@ -153,7 +159,7 @@ class DualSolver:
             errors[:, k] = self._norms_of_unit_fits(dual, ridges[k], refine=True)
         return errors
 
-    def _norms_of_unit_fits(self, dual: DualCholesky, ridge: float, refine: bool) -> Floats:
+    def _norms_of_unit_fits(self, dual: DualFactor, ridge: float, refine: bool) -> Floats:
         problem, n, shift = self._problem, len(dual.left), self.matrix.shift
         norms, step = (
             np.zeros(len(shift)),
@@ -182,7 +188,7 @@ class DualSolver:
         return norms
 
     def _refined(
-        self, dual: DualCholesky, outputs: Extended, ridges: Floats
+        self, dual: DualFactor, outputs: Extended, ridges: Floats
     ) -> tuple[Extended, Floats, Floats]:
         """The working coefficients, a bound on their error, and the residuals times W^½."""
         runs = [slice(first, first + _OUTPUTS_AT_ONCE) for first in range(0, len(ridges), _OUTPUTS_AT_ONCE)]
@@ -194,34 +200,49 @@ class DualSolver:
 
     @np.errstate(over="ignore", invalid="ignore")
     def _refined_together(
-        self, dual: DualCholesky, outputs: Extended, ridges: Floats
+        self, dual: DualFactor, outputs: Extended, ridges: Floats
     ) -> tuple[Extended, Floats, Floats]:
         problem, matrix, columns, gains = self._problem, self.matrix, self.working_columns, dual.gains(ridges)
         penalty, multipliers = self.penalty.ridge[:, None], Extended.zeros(*outputs.shape)
 
+        weights, unfitted = matrix.weights[:, None], Extended.zeros(*outputs.shape)
+        disagree = (ridges == 0) & (dual.rank < len(dual.left))
+
+        def products(vectors: Extended) -> Extended:
+            return matrix.rows.transposed_times(vectors, columns.shift)[matrix.layout.places]
+
+        def in_span(gradient: Floats) -> tuple[Floats, Floats, Floats]:
+            """For a gradient g: its free part as a vector along Q, the rest of it, and L'B @ that rest."""
+            along_free = problem.inverse_triangle.T @ gradient[problem.free]
+            rest = gradient[problem.penalised] / problem.scale - problem.overlap.T @ along_free
+            return along_free, rest, dual.project(rest)
+
         def measure(coef: Extended) -> tuple[Floats, Floats]:
-            misfit = (
-                outputs
-                - columns.projection(coef)(matrix.rows)
-                - multipliers * ridges / matrix.weights[:, None]
-            )
-            products = matrix.rows.transposed_times(multipliers, columns.shift)[matrix.layout.places]
-            return misfit.hi * problem.roots, (products - coef * penalty).hi
+            nonlocal unfitted
+            misfit = outputs - columns.projection(coef)(matrix.rows) - multipliers * ridges / weights
+            if disagree.any():
+                # u takes what is outside the columns' span, and gives back any part that is inside.
+                outside = dual.left @ (
+                    (gains == 0) * (dual.left.T @ ((misfit - unfitted).hi * problem.roots))
+                )
+                unfitted += outside * disagree / problem.roots
+                along_free, _, amounts = in_span(products(unfitted * weights).hi)
+                unfitted -= (problem.basis @ along_free + dual.left @ (gains * amounts)) / problem.roots
+                misfit -= unfitted
+            return misfit.hi * problem.roots, (products(multipliers) - coef * penalty).hi
 
         def correct(measured: tuple[Floats, Floats | None]) -> Floats:
+            """The second line gives δβ = B'δa + imbalance, so (K + λI) δa = misfit − B imbalance."""
             nonlocal multipliers
             misfit, imbalance = measured
-            amounts, along_free = matmul(dual.left.T, misfit), np.zeros((len(problem.free), len(ridges)))
+            along_free, rest, projected = np.zeros((3, 1, 1)) if imbalance is None else in_span(imbalance)
+            amounts = gains * (matmul(dual.left.T, misfit) - projected)
+            multipliers += problem.roots * matmul(dual.left, amounts)
             if imbalance is not None:
-                along_free -= problem.inverse_triangle.T @ imbalance[problem.free]
-                imbalance = imbalance[problem.penalised] / problem.scale + problem.overlap.T @ along_free
-                amounts -= dual.project(imbalance)
-            amounts *= gains
-            multipliers += problem.roots * (problem.basis @ along_free + matmul(dual.left, amounts))
-            slopes = dual.combine(amounts)
-            if imbalance is not None:
-                slopes += imbalance
-            return problem.working(slopes, problem.basis.T @ misfit - ridges * along_free)
+                multipliers -= problem.roots * (problem.basis @ along_free)
+            return problem.working(
+                dual.combine(amounts) + rest, problem.basis.T @ misfit + ridges * along_free
+            )
 
         coef, constant = starting_point(matrix, outputs), constant_terms(matrix)[:, None]
         weighted = (outputs - coef[:1]).hi * problem.roots
@@ -243,9 +264,7 @@ class DualSolver:
         unseen = ROUNDING * PRODUCT_ERROR * largest * (largest * column_norms(multipliers.hi / problem.roots))
         error = found.error + np.outer(sizes, unseen / np.where(norms > 0, norms, 1.0) * whole)
 
-        residuals = multipliers.hi * ridges / problem.roots
-        if not ridges.all():
-            # Without a penalty, all that is left is where repeated rows disagree.
-            unfitted = dual.left @ (dual.shares(ridges) * (dual.left.T @ weighted))
-            residuals = np.where(ridges > 0, residuals, unfitted)
+        residuals = multipliers.hi * ridges / problem.roots + unfitted.hi * problem.roots
+        # A step that has stalled is the size of what is left.
+        error += 0.0 if found.converged else np.abs(found.step)
         return coef, np.where(constant | (norms == 0), 0.0, error + SMALLEST), residuals

@@ -5,12 +5,15 @@ penalty. By Frisch-Waugh-Lovell the free terms can be projected out, which leave
 
     K + λI,  with K = (I − QQ') BB' (I − QQ').
 
-Forming K rounds it by about u‖K‖, so a solution from its Cholesky factor or its eigenvectors has the relative
-error uκ, for the condition number κ of K + λI. Past `_TRUSTED`, the columns of B are used again:
+Forming K rounds it by about u‖BB'‖, so a solution from its Cholesky factor or its eigenvectors has the
+relative error uκ, where κ = (‖BB'‖ + λ) ‖(K + λI)⁻¹‖. The `rate` allows 100 times that, for the constants
+that first-order bounds leave out. Past `_TRUSTED`, the columns of B are used again:
 
 - CholeskyQR2 (Yamamoto, Nakatsukasa, Yanagisawa and Fukaya, 2015) whitens them by the first factor, and
   factors their products. The error falls to u√κ, if uκ is well under 1.
 - An SVD of B that is accurate for each column's own size (`graded_svd`) needs no such condition.
+
+These two claim only a rate of ½, and so leave `refine` to show that they converge.
 """
 
 import math
@@ -27,7 +30,7 @@ from lsqkit.numerics.extended import ROUNDING, Extended, Floats, Indices, Mask, 
 from lsqkit.numerics.threads import matmul
 from lsqkit.solvers.penalty import Penalty
 from lsqkit.solvers.ridge import constant_terms
-from lsqkit.solvers.spectrum import DOUBTFUL, GRADED, graded_svd, polished
+from lsqkit.solvers.spectrum import DOUBTFUL, GRADED, are_alike, graded_svd, polished
 
 # Up to this κ, standard errors keep 10 digits. Sparse columns too many to write out may leave only 8.
 _TRUSTED, _TRUSTED_IF_SPARSE = 1e6, 1e8
@@ -106,8 +109,10 @@ class DualProblem:
 
 
 @dataclass(frozen=True, kw_only=True)
-class DualCholesky:
-    """(K + λI)⁻¹ = L diag(gains) L' on the complement of Q, where L is `left`. This one serves one penalty.
+class DualFactor:
+    """(K + λI)⁻¹ = L diag(gains) L' on the complement of Q, where L is `left`.
+
+    As it stands, L is the inverse of a Cholesky factor, and serves one penalty.
 
     `least` is near the least positive eigenvalue of K, and `rate` bounds the relative error of a solution.
     """
@@ -153,7 +158,7 @@ class DualCholesky:
 
 
 @dataclass(frozen=True, kw_only=True)
-class DualCholeskyQR2(DualCholesky):
+class DualCholeskyQR2(DualFactor):
     """B'L is `whitened` @ `second`, the inverse of the second factor."""
 
     name = "dual CholeskyQR2"
@@ -173,7 +178,7 @@ class DualCholeskyQR2(DualCholesky):
 
 
 @dataclass(frozen=True, kw_only=True)
-class DualSVD(DualCholesky):
+class DualSVD(DualFactor):
     """For any penalty: (I − QQ')B = U S V', and L is U. `right` has the rows of V for the `explicit` columns.
 
     The other columns entered only through their products.
@@ -210,7 +215,7 @@ class DualSVD(DualCholesky):
         return buried | self._spoilt(self.explicit, kept, ridges, unit_errors)
 
 
-def factored(problem: DualProblem, ridge: float) -> DualCholesky:
+def factored(problem: DualProblem, ridge: float) -> DualFactor:
     """For one penalty."""
     from scipy.linalg import lapack
 
@@ -229,7 +234,7 @@ def factored(problem: DualProblem, ridge: float) -> DualCholesky:
     if not condition <= problem.trusted_condition:
         can_mend = problem.can_be_dense and condition <= _MENDABLE
         return (can_mend and _factored_again(problem, ridge, first, largest)) or _by_svd(problem)
-    return DualCholesky(
+    return DualFactor(
         problem=problem,
         left=left,
         least=max((n - free) / trace - ridge, 0.0),
@@ -239,7 +244,7 @@ def factored(problem: DualProblem, ridge: float) -> DualCholesky:
     )
 
 
-def _factored_again(problem: DualProblem, ridge: float, first: Floats, largest: float) -> DualCholesky | None:
+def _factored_again(problem: DualProblem, ridge: float, first: Floats, largest: float) -> DualFactor | None:
     """`first` is the inverse of the first factor. None if the second factorization fails."""
     from scipy.linalg import blas, lapack
 
@@ -288,7 +293,9 @@ def _by_svd(problem: DualProblem) -> DualSVD:
     matrix = np.pad(matrix, ((0, 0), (0, max(len(matrix) - matrix.shape[1], 0))))
     left, values, right = graded_svd(matrix)
     # A singular value within the rounding of the columns that make it is 0.
-    values = np.where(values > 64 * ROUNDING * (column_norms(matrix) @ np.abs(right)), values, 0.0)
+    norms = column_norms(matrix)
+    sizes = values.max(initial=0.0) if are_alike(norms) else norms @ np.abs(right)
+    values = np.where(values > 64 * ROUNDING * sizes, values, 0.0)
     left = complement @ left
     if explicit.all() and values.size and values[0] > GRADED * values[-1]:
         left = polished(np.hstack([basis, left]), Extended(columns), free).hi[:, free:]
@@ -365,7 +372,7 @@ def _norm_of_inverse(root: Floats, trace: float) -> tuple[float, float]:
     """An estimate of the norm of M = root @ root', by the power method, and a bound on it, given its trace.
 
     For a normal vector g, the mean of ‖M²g‖² is at least ‖M‖⁴. Eight probes fall short of 1/81 of that about
-    once in ten million times (Dixon, 1983).
+    once in four million times (Dixon, 1983).
     """
     from scipy.linalg.blas import dgemm
 

@@ -1,11 +1,11 @@
-"""Least squares by Cholesky in float64, refined against the rows: the corrected seminormal equations.
+"""Least squares by Cholesky in float64, refined against the rows.
 
     R'R δβ = Z'W(y − Zβ) − P²β
 
 The right side is measured in extended precision, and R is LAPACK's factor of the moments summed in float64
-(Björck, 1987). Those err by ε, `ROUNDED_ERROR`, so a step leaves at most εκ² of the error, where κ is the
-condition number of the columns at unit length. That is the rate in the bound of `refine`. To it is added the
-rounding η of the measurement, which moves β_j by at most ηκ (‖y‖ + Σ |β| ‖z‖ + κ ‖r‖) / ‖z_j‖.
+(Björck, 1996, §6.6). Those err by ε, `ROUNDED_ERROR`, so a step leaves at most εκ² of the error, where κ is
+the condition number of the columns at unit length. That is the rate in the bound of `refine`. To it is added
+the rounding η of the measurement, which moves β_j by at most ηκ (‖y‖ + Σ |β| ‖z‖ + κ ‖r‖) / ‖z_j‖.
 
 Refinement does not mend the inverse, so a problem whose standard errors would keep fewer than 10 digits is
 `TooHard`.
@@ -159,14 +159,17 @@ def _is_mild(factorization: Factorization) -> bool:
 
 
 def float64_rank(problem: Problem, revisit: Revisit | None) -> int:
-    """By pivoted Cholesky. Raises `TooHard` unless the rows, if there are any, confirm each dependence."""
+    """By pivoted Cholesky. Raises `TooHard` unless the rows, if there are any, confirm the exact rule."""
     from scipy.linalg import lapack, solve_triangular
 
     moments, p = problem.moments, problem.moments.width
     used = np.flatnonzero(moments.norms[:p])
     norms = moments.norms[used]
+    rounding = data_error(moments, problem.working_columns)[used] / norms
     scaled = moments.gram.hi[np.ix_(used, used)] / norms / norms[:, None]
     root, pivots, rank, _ = lapack.dpstrf(scaled.T, p * moments.error, overwrite_a=True)
+    if revisit and root.diagonal()[:rank].min(initial=1.0) < 4 * np.linalg.norm(rounding):
+        raise TooHard
     if revisit and rank < len(used):
         null = np.vstack(
             [solve_triangular(root[:rank, :rank], root[:rank, rank:]), -np.eye(len(used) - rank)]

@@ -15,17 +15,18 @@ from functools import cached_property
 
 import numpy as np
 
-from lsqkit.numerics.extended import Floats, Indices, column_norms
+from lsqkit.numerics.extended import ROUNDING, Floats, Indices, column_norms
 from lsqkit.numerics.factorization import NEAR_ONE, Factorization, Whitening
 from lsqkit.numerics.rows import Rows
 from lsqkit.numerics.solution import Solution
 from lsqkit.numerics.threads import each_in_parallel
 from lsqkit.numerics.working_columns import Projection
 from lsqkit.solvers.choice import COLUMNS_PER_FOLD_ROW
-from lsqkit.solvers.spectrum import Spectrum
+from lsqkit.solvers.spectrum import GRADED, Spectrum
 
 _CELLS = 1 << 17
-_FEWEST_TRIALS_AT_ONCE = 256
+# So many combinations of the components go into one matrix product.
+_PRODUCTS_AT_ONCE = 1024
 # Predictions may be off by the first share of the outputs, which serves squared errors over the second.
 _TRUNCATED, _RESOLVED = 1e-12, 1e-8
 # Residuals this large beside the predictions, of a design this well conditioned, keep about 10 digits.
@@ -34,26 +35,47 @@ _MILD_CANCELLING, _MILD_CONDITION = 1e-3, 1e4
 
 @dataclass(frozen=True)
 class Trials:
-    """Trial t is of the output `outputs[t]` at `ridges[penalties[t]]`. Effects are over their `unit`."""
+    """Some `outputs` at some penalties. The spectrum has only their effects, each over its `unit`."""
 
     spectrum: Spectrum
     ridges: Floats
-    penalties: Indices
     outputs: Indices
 
     @staticmethod
     def of(spectrum: Spectrum, ridges: Floats, outputs: Indices) -> "Trials":
-        """Of each output at the penalty beside it. A worker needs only the spectrum's numbers."""
-        plain = replace(spectrum, effects=spectrum.penalised_effects, combine=np.asarray)
-        return Trials(plain, *np.unique(ridges, return_inverse=True), outputs)
+        """A worker needs only the spectrum's numbers."""
+        effects = np.asfortranarray(spectrum.penalised_effects[:, outputs])
+        return Trials(replace(spectrum, effects=effects, combine=np.asarray), ridges, outputs)
 
     @cached_property
     def shares(self) -> Floats:
         return self.spectrum.further_shares(self.ridges)
 
+    @cached_property
+    def factored_shares(self) -> tuple[Floats, Floats]:
+        """Two matrices whose product is `shares`. A row of leverage 1 needs the digits of the least share."""
+        shares = self.shares[np.isfinite(self.spectrum.values)]
+        peaks = shares.max(axis=0, initial=0.0)
+        if not (shares.min(axis=0, initial=1.0) > peaks / GRADED**2).all() or not peaks.all():
+            return self.shares, np.eye(len(peaks))
+        basis, mix = _low_rank(self.shares / peaks, 100 * ROUNDING * len(shares) ** 0.5)
+        return basis, mix * peaks
+
     @property
     def effects(self) -> Floats:
         return self.spectrum.effects
+
+
+def _low_rank(matrix: Floats, error: float) -> tuple[Floats, Floats]:
+    """Shares are smooth in the penalty, so a few columns span them all, and cost less than one for each."""
+    basis, values, mix = np.linalg.svd(matrix, full_matrices=False)
+    return (basis * values)[:, values > error], mix[values > error]
+
+
+def _along(basis: Floats, effects: Floats, loadings: Floats) -> Floats:
+    """(outputs, q, rows): loadings @ diag(b) @ effects for each of the q columns b of the basis."""
+    amounts = np.multiply(effects.T[:, None], basis.T, order="C")
+    return (amounts.reshape(-1, len(basis)) @ loadings.T).reshape(*amounts.shape[:2], len(loadings))
 
 
 @dataclass(frozen=True)
@@ -130,37 +152,30 @@ class Rotation:
 
     def errors(self, trials: Trials, rows: Rows) -> Floats:
         """The `row_errors` of a batch."""
-        outputs, places = np.unique(trials.outputs, return_inverse=True)
-        effects = np.asfortranarray(trials.effects[:, outputs])
-        own = replace(trials, spectrum=replace(trials.spectrum, effects=effects), outputs=places)
-        width = max(self.whiten.rank, min(len(places), _FEWEST_TRIALS_AT_ONCE))
-        pieces = [piece for _, piece in rows.pieces(width)]
-        products = pieces[0].size * self.whiten.rank * (self.whiten.rank + len(places)) // 8
+        rank, count = self.whiten.rank, len(trials.ridges)
+        pieces = [piece for _, piece in rows.pieces(max(rank, count))]
+        products = pieces[0].size * rank * (rank + count * len(trials.outputs)) // 8
         parts = each_in_parallel(
-            lambda piece: row_errors(self.components(piece, outputs), own), pieces, products
+            lambda piece: row_errors(self.components(piece, trials.outputs), trials), pieces, products
         )
         return np.asarray(np.sum(parts, axis=0))
 
 
 def row_errors(rows: Components, trials: Trials) -> Floats:
-    """For each trial, Σ e² for the leave-one-out errors e = r / (1 − h). NaN if a row has no such error."""
-    sums, squares = np.empty(len(trials.outputs)), rows.left**2
-    residuals, step = (
-        np.ascontiguousarray(rows.residuals.T),
-        max(_CELLS // len(squares), _FEWEST_TRIALS_AT_ONCE),
+    """(penalties, outputs): Σ e² for the leave-one-out errors e = r / (1 − h). NaN if a row has none."""
+    remainder = trials.shares.T @ (rows.left**2).T + rows.remainder
+    factors = (1.0 if rows.counts is None else np.sqrt(rows.counts)) / np.where(
+        remainder > 0, remainder, np.nan
     )
-    order = np.argsort(trials.penalties, kind="stable")
-    for some in np.array_split(order, -(-len(order) // step)):
-        penalties, which = np.unique(trials.penalties[some], return_inverse=True)
-        shares, outputs = trials.shares.T[penalties], trials.outputs[some]
-        remainder = shares @ squares.T + rows.remainder
-        if not remainder.min() > 0:
-            remainder[remainder <= 0] = np.nan
-        errors = (trials.effects.T[outputs] * shares[which]) @ rows.left.T
-        errors += residuals if len(residuals) == 1 else residuals[outputs]
-        errors /= remainder if len(remainder) == len(errors) else remainder[which]
-        sums[some] = np.vecdot(errors, errors if rows.counts is None else errors * rows.counts)
-    return sums
+    (basis, mix), sums = trials.factored_shares, np.empty((len(trials.outputs), len(remainder)))
+    for first in range(0, len(sums), step := _PRODUCTS_AT_ONCE // (len(mix) + 1) + 1):
+        changes = _along(basis, trials.effects[:, first : first + step], rows.left)
+        for output, change in enumerate(changes, first):
+            errors = mix.T @ change
+            errors += rows.residuals[:, output]
+            errors *= factors
+            sums[output] = np.vecdot(errors, errors)
+    return sums.T
 
 
 def _by_size(groups: Indices) -> list[Indices]:
@@ -185,6 +200,7 @@ def compressed(rows: Floats, groups: Indices) -> tuple[Floats, Indices]:
 def cluster_errors(rows: Floats, groups: Indices, trials: Trials) -> Floats:
     """As `row_errors`, holding out each group. `rows` is [U, r₀], times the roots of the whole weights."""
     rank = len(trials.effects)
+    rows = rows[:, np.r_[:rank, rank + trials.outputs]]
     sums = np.zeros((len(trials.ridges), trials.effects.shape[1]))
     for members in _by_size(groups):
         size = members.shape[1]
@@ -194,7 +210,7 @@ def cluster_errors(rows: Floats, groups: Indices, trials: Trials) -> Floats:
             members = members[[each is None for each in found]]
         for first in range(0, len(members), step := 8 * _CELLS // (size * rows.shape[1]) + 1):
             sums += _by_solving(rows[members[first : first + step]], trials)
-    return np.asarray(sums[trials.penalties, trials.outputs])
+    return sums
 
 
 def _by_solving(groups: Floats, trials: Trials) -> Floats:
@@ -225,27 +241,21 @@ def _by_spectrum(group: Floats, trials: Trials) -> Floats | None:
 
 
 def squared_errors(observed: Floats, loadings: Floats, spectrum: Spectrum, ridges: Floats) -> Floats:
-    """(penalties, m): Σ (observed − predicted)² over some rows, where `loadings` is those rows @ `combine`.
-
-    Each component's part in a prediction is a smooth function of the penalty, so a few combinations of the
-    components span them all. The cost follows the number of those, and not of the penalties.
-    """
+    """(penalties, m): Σ (observed − predicted)², where `loadings` is the rows @ `combine`."""
     gains = spectrum.gains(ridges)
     # In these units a gain is the share of its component that the fit keeps.
     units = np.where(np.isinf(spectrum.values), 1.0, spectrum.values**2 + ridges.min())[:, None]
     kept = gains * units
     # Errors are measured from those of the middle penalty, so that a good fit's squares do not cancel.
     middle = kept[:, [len(ridges) // 2]]
-    basis, values, mix = np.linalg.svd(kept - middle, full_matrices=False)
-    used = values > _TRUNCATED
-    basis = np.hstack([middle, basis[:, used] * values[used]]) / np.where(units > 0, units, np.inf)
-    mix = np.vstack([np.ones(len(ridges)), mix[used]])
+    basis, mix = _low_rank(kept - middle, _TRUNCATED)
+    basis = np.hstack([middle, basis]) / np.where(units > 0, units, np.inf)
+    mix = np.vstack([np.ones(len(ridges)), mix])
 
-    sums, rank = np.empty((len(ridges), observed.shape[1])), len(basis)
-    for first in range(0, sums.shape[1], step := _FEWEST_TRIALS_AT_ONCE * 4 // len(mix) + 1):
+    sums = np.empty((len(ridges), observed.shape[1]))
+    for first in range(0, sums.shape[1], step := _PRODUCTS_AT_ONCE // len(mix) + 1):
         some = slice(first, first + step)
-        amounts = spectrum.effects.T[some, None] * basis.T
-        parts = (amounts.reshape(-1, rank) @ loadings.T).reshape(*amounts.shape[:2], -1)
+        parts = _along(basis, spectrum.effects[:, some], loadings)
         parts[:, 0] -= observed.T[some]
         sums[:, some] = np.sum(parts @ parts.mT @ mix * mix, axis=1).T
     return sums

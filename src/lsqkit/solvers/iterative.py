@@ -7,8 +7,9 @@ the Jacobi preconditioner D scales the diagonal to about 1.
 
 Each run in float64 leaves at most `_REDUCTION` of the gradient, and refinement then measures the gradient
 again in extended precision. A gradient g leaves the error A⁻¹g, which in D's units is at most ‖g‖ / μ for the
-least eigenvalue μ of DAD. The penalty alone gives μ ≥ min λ penalty D². So each run leaves at most
-`_REDUCTION` / μ of the error, which is the rate in the bound of `refine`.
+least eigenvalue μ of DAD. The penalty alone gives μ ≥ min λ penalty D². So the bound adds `_REDUCTION` / μ
+times the last gradient to that of `refine`. That ratio is also the rate, up to 0.1, that decides when to
+stop.
 """
 
 from dataclasses import dataclass, replace
@@ -106,10 +107,10 @@ class _Equations:
         squares = norms[diagonal > 0] ** 2 / diagonal[diagonal > 0]
         heavy = matrix.rows.size // 4 + 1
         light = len(squares) - heavy
-        floor = diagonal * (1 + (np.partition(squares, light)[:light].sum() / heavy if light > 0 else 0.0))
-        roots = np.sqrt(np.maximum(norms**2 + diagonal, floor))
+        damping = diagonal * (1 + (np.partition(squares, light)[:light].sum() / heavy if light > 0 else 0.0))
+        roots = np.sqrt(np.maximum(norms**2 + diagonal, damping))
         self.scaling = np.divide(1, roots, out=np.zeros_like(norms), where=self.varying)
-        self.sizes = natural_sizes(matrix, floor)
+        self.sizes = natural_sizes(matrix, damping)
         self._scratch = np.empty_like(norms)
         self.least = self._least_eigenvalue()
 

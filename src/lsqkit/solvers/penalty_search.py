@@ -14,44 +14,13 @@ _MOST_ZOOMS, _ZOOMED_POINTS = 4, 25
 _WINDOW = np.arange(-3, 4)
 # A fourth difference this small, relative to the error, leaves the polynomial within about 1e-4 of it.
 _SMOOTH = 5e-3
-# A guess that misses a known error by more than the first share is dropped.
-# A dip within the second share of the least error is tried.
-_GOOD_GUESS, _CONTENDING = 0.03, 0.05
 
 
-def errors_at(ridges: Floats, outputs: Indices, holdout: Holdout) -> Floats:
-    """(penalties, outputs), for penalties in a vector or in a column for each output."""
-    ridges, outputs = np.broadcast_arrays(ridges.reshape(len(ridges), -1), outputs)
-    return holdout(ridges.ravel(), outputs.ravel()).reshape(ridges.shape)
-
-
-def errors_near_dips(ridges: Floats, guess: Floats, holdout: Holdout, between: bool) -> Floats:
-    """As `errors_at` ascending penalties, but infinite where `guess` shows that the least cannot be.
-
-    The guess is generalised cross-validation (Golub, Heath and Wahba, 1979). Corrected by the errors
-    found so far, it says where to look next, so each output needs few.
-    To look `between` the points as `lowest` does, the whole window around each dip must be known.
-    """
-    errors, known, estimate = np.full(guess.shape, np.inf), np.zeros(guess.shape, bool), guess
-    doubted = ~np.isfinite(guess).all(axis=0)
-    near = int(_WINDOW[-1]) if between else 1
-    for reach in (near, near, near + 2, len(ridges)):
-        dips = _dips(estimate) & (estimate <= (1 + _CONTENDING) * estimate.min(axis=0))
-        if between:
-            # The window of a dip near an end of the grid lies further inside.
-            dips[near] |= dips[:near].any(axis=0)
-            dips[-1 - near] |= dips[-near:].any(axis=0)
-        wanted = (_widened(dips & _widened(~known, near), reach) | doubted) & ~known
-        if not wanted.any():
-            break
-        points, outputs = wanted.nonzero()
-        errors[wanted], known = holdout(ridges[points], outputs), known | wanted
-        with np.errstate(divide="ignore", invalid="ignore"):
-            ratio = errors / guess
-        doubted = (known & ~(np.abs(ratio - 1) < _GOOD_GUESS)).any(axis=0)
-        last = np.maximum.accumulate(np.where(known, np.arange(len(ridges))[:, None], known.argmax(axis=0)))
-        estimate = np.where(known, errors, guess * np.take_along_axis(ratio, last, axis=0))
-    return errors
+def _errors_at(grids: Floats, outputs: Indices, holdout: Holdout) -> Floats:
+    """For a column of penalties for each of the outputs, which may repeat."""
+    ridges, rows = np.unique(grids, return_inverse=True)
+    distinct, columns = np.unique(outputs, return_inverse=True)
+    return np.asarray(holdout(ridges, distinct)[rows, columns])
 
 
 def lowest(ridges: Floats, errors: Floats, holdout: Holdout) -> tuple[Floats, Floats]:
@@ -71,7 +40,7 @@ def lowest(ridges: Floats, errors: Floats, holdout: Holdout) -> tuple[Floats, Fl
         if smooth.all() or not zooms_left:
             break
         grids, owners = np.geomspace(low[~smooth], high[~smooth], _ZOOMED_POINTS), owners[curves[~smooth]]
-        errors = errors_at(grids, owners, holdout)
+        errors = _errors_at(grids, owners, holdout)
 
     chosen, least, owners = map(np.concatenate, zip(*found, strict=True))
     order = np.lexsort((least, owners))
@@ -82,12 +51,6 @@ def lowest(ridges: Floats, errors: Floats, holdout: Holdout) -> tuple[Floats, Fl
 def _dips(errors: Floats) -> Mask:
     padded = np.pad(errors, ((1, 1), (0, 0)), constant_values=np.inf)
     return (errors < padded[:-2]) & (errors <= padded[2:])
-
-
-def _widened(marked: Mask, reach: int) -> Mask:
-    """The points within `reach` of a marked one."""
-    counts = np.cumsum(np.pad(marked, ((reach + 1, reach), (0, 0))), axis=0)
-    return counts[2 * reach + 1 :] > counts[: -2 * reach - 1]
 
 
 def _promising(errors: Floats) -> tuple[Indices, Indices, Indices, Floats]:

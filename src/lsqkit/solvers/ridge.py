@@ -6,16 +6,17 @@ from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
-from lsqkit.errors import DataError, SolveError
+from lsqkit.errors import SolveError
 from lsqkit.numerics.design_matrix import DesignMatrix
 from lsqkit.numerics.extended import PRODUCT_ERROR, ROUNDING, Extended, Floats, Indices, Mask, column_norms
+from lsqkit.numerics.moments import TooHard
 from lsqkit.numerics.rows import Rows
 from lsqkit.numerics.solution import SMALLEST, Residuals, Solution
 from lsqkit.numerics.working_columns import WorkingColumns
 from lsqkit.solvers.penalty import Penalty
 from lsqkit.solvers.spectrum import Spectrum
 
-# From penalties, each with the number of an output, to that output's held-out squared error there.
+# From penalties and the numbers of some outputs to their (penalties, outputs) held-out squared errors.
 Holdout: TypeAlias = Callable[[Floats, Indices], Floats]
 # Past this, the sum of the columns' squares could overflow.
 _LARGEST_NORM = 1e150
@@ -26,12 +27,13 @@ _TINY = 1e-280
 class RidgeSolution(NamedTuple):
     """Each part after the first is None if it was not asked for, or if the solver cannot find it.
 
-    `df` (m,) is the trace of the hat matrix, `unit_errors` (p, m) are the standard errors over σ, and
-    `loo_rmse` (m,) is the root mean squared leave-one-out error.
+    `df` (m,) is the trace of the hat matrix, and `df_left` is n − df, found without cancelling.
+    `unit_errors` (p, m) are the standard errors over σ. `loo_rmse` (m,) is the root mean leave-one-out error.
     """
 
     solution: Solution
     df: Floats | None = None
+    df_left: Floats | None = None
     unit_errors: Floats | None = None
     rank: int | None = None
     loo_rmse: Floats | None = None
@@ -67,7 +69,7 @@ def by_penalty(ridges: Floats, among: Mask | None = None) -> Iterator[tuple[floa
 
 def check_range(matrix: DesignMatrix, penalty: Penalty) -> None:
     if not ((matrix.means_and_norms[1] < _LARGEST_NORM).all() and np.isfinite(penalty.ridge.hi).all()):
-        raise DataError("A column is too large for so wide a fit: its squares overflow. Rescale it.")
+        raise TooHard("A column is too large for so wide a fit: its squares overflow. Rescale it.")
 
 
 def constant_terms(matrix: DesignMatrix) -> Mask:

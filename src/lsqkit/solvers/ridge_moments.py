@@ -41,7 +41,7 @@ from lsqkit.solvers.problem import (
     squares_of,
 )
 from lsqkit.solvers.ridge import RidgeFamily, RidgeSolution, by_penalty, user_coefficients
-from lsqkit.solvers.ridge_variances import SquaresAt, df_and_errors
+from lsqkit.solvers.ridge_variances import SquaresAt, shrinkage_and_errors
 from lsqkit.solvers.spectrum import Spectrum, spectrum_of_factor
 
 # An SVD's values are found less its base penalty, so the base is only this share of the least penalty.
@@ -95,14 +95,14 @@ class MomentSolver:
             and ridges.all()
             and not (moments.rounded or moments.exponent.any())
         ):
-            working, coef, error, df, unit_errors, pending = self._by_spectrum(ridges)
+            working, coef, error, removed, unit_errors, pending = self._by_spectrum(ridges)
             method = "SVD of the Cholesky factor, refined"
         else:
             working, (coef, error, unit_errors) = (
                 Extended.zeros(moments.width, len(ridges)),
                 np.empty((3, moments.width, len(ridges))),
             )
-            df, pending, method = np.empty(len(ridges)), None, ""
+            removed, pending, method = np.zeros(len(ridges)), None, ""
 
         own: slice | Indices
         for ridge, outputs in by_penalty(ridges, pending):
@@ -120,7 +120,7 @@ class MomentSolver:
             )
             method = method or solution.method
             if variances:
-                df[at], unit_errors[:, at] = df_and_errors(
+                removed[at], unit_errors[:, at] = shrinkage_and_errors(
                     problem, estimate.factorization, self.squares_at or self._squares_in_rows
                 )
 
@@ -128,7 +128,11 @@ class MomentSolver:
         residuals = solution.residuals if moments.rounded and revisit else self._residuals(working, ridges)
         coef[self.constant] = error[self.constant] = unit_errors[self.constant] = 0.0
         found = Solution(self.working_columns, working, coef, error, residuals, method)
-        return RidgeSolution(found, df, unit_errors) if variances else RidgeSolution(found)
+        return (
+            RidgeSolution(found, moments.width - removed, self.plain.n - moments.width + removed, unit_errors)
+            if variances
+            else RidgeSolution(found)
+        )
 
     def _squares_in_rows(self, project: Projection) -> Floats:
         unknown = np.full(project.matrix.shape[1], np.nan)
@@ -153,7 +157,7 @@ class MomentSolver:
         return residuals
 
     def _by_spectrum(self, ridges: Floats) -> tuple[Extended, Floats, Floats, Floats, Floats, Mask]:
-        """The working and the user's coefficients, their error, df, unit errors and doubtful outputs."""
+        """The working and the user's coefficients, their error, p − df, unit errors and doubtful outputs."""
         moments, columns, spectrum = self.plain.moments, self.working_columns, self._spectrum
         if spectrum is None or len(spectrum.values) < moments.width:
             spectrum = self.decomposed(float(ridges.min()))[0]
@@ -162,7 +166,14 @@ class MomentSolver:
         coef, error = user_coefficients(columns, working, error)
         unit_errors = spectrum.unit_errors(columns, ridges)
         doubtful = spectrum.doubtful(moments.norms[: moments.width], ridges, unit_errors)
-        return working, coef, error, spectrum.df(ridges), unit_errors, doubtful | lacks_digits(error, coef)
+        return (
+            working,
+            coef,
+            error,
+            spectrum.df_left(ridges, moments.width),
+            unit_errors,
+            doubtful | lacks_digits(error, coef),
+        )
 
     def factorization(self, ridge: float) -> tuple[Problem, Factorization]:
         """Of one output's problem, from the moments alone."""
@@ -244,7 +255,7 @@ def _refined(
 
     def solve_some(outputs: slice) -> None:
         cross, diagonal = moments.gram[:p, p:][:, outputs].copy(), penalty[:, None] * ridges[outputs]
-        # A term that the penalty dwarfs has the tighter bound |C_jk| ≤ √C_kk ‖z_j‖ / (λ penalty_j).
+        # For k ≠ j, a term that the penalty dwarfs has the tighter bound √C_kk ‖z_j‖ / (λ penalty_j).
         deviations = np.sqrt(squares @ gains[:, outputs])
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
             sizes = np.fmin(deviations, norms[:, None] / diagonal.hi)
@@ -260,10 +271,12 @@ def _refined(
             rate=min(100 * ROUNDING * p * condition, 0.5),
             negligible=np.where(zero, np.inf, 0.0),
         )
+        stalled = 0.0 if found.converged else np.abs(found.step)
         size = output_norms[outputs] + norms @ np.abs(found.solution.hi)
+        # Σ |C_jk| ‖z_k‖, in which the 1 stands for k = j.
         amplification = sizes * (1 + norms @ deviations)
         coef[:, outputs] = found.solution
-        error[:, outputs] = np.where(zero, 0.0, found.error + amplification * (SUM_ERROR * size))
+        error[:, outputs] = np.where(zero, 0.0, found.error + stalled + amplification * (SUM_ERROR * size))
 
     each_in_parallel(solve_some, [slice(first, first + step) for first in range(0, m, step)], p * p * step)
     return coef, error

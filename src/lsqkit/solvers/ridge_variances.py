@@ -30,14 +30,16 @@ _CANCELLED = 1e-2
 _RESOLVED = 1e9
 
 
-def df_and_errors(
+def shrinkage_and_errors(
     problem: Problem, factorization: Factorization, squares_at: SquaresAt
 ) -> tuple[float, Floats]:
-    """The trace of the hat matrix, p − tr A⁻¹P², and in a column the standard errors over σ."""
+    """p less the trace of the hat matrix, which is tr A⁻¹P², and in a column the standard errors over σ."""
     from scipy.linalg import blas, lapack
 
     if problem.ridge_roots is None:
-        return factorization.cholesky.rank, column_norms(factorization.sensitivity.hi.T)[:, None]
+        return problem.moments.width - factorization.cholesky.rank, column_norms(
+            factorization.sensitivity.hi.T
+        )[:, None]
     # A is scaled to a diagonal of 1, so that no square leaves the range of float64.
     norms, columns = factorization.norms, problem.working_columns
     penalty = (problem.ridge_roots.hi / norms) ** 2
@@ -55,7 +57,7 @@ def df_and_errors(
         if (lost := (squares < _RESOLVED * problem.moments.error) & (sizes > 0)).any():
             squares[lost] = squares_at(columns.projection(directions[:, lost]))
         errors[terms] = sizes * np.sqrt(squares.clip(0))
-    return max(len(norms) - float(whole @ penalty), 0.0), errors[:, None]
+    return min(float(whole @ penalty), len(norms)), errors[:, None]
 
 
 def unit_covariance(problem: Problem, factorization: Factorization, unit_errors: Floats | float) -> Floats:

@@ -53,7 +53,7 @@ class Spectrum:
         return np.where(np.isfinite(self.values)[:, None], self.effects, 0.0) / self.unit
 
     def shares(self, ridges: Floats) -> Floats:
-        """(r, penalties): how much of each component a penalty removes."""
+        """(r, penalties): the share of each component that a penalty removes, or 1 − its filter factor."""
         with np.errstate(over="ignore", divide="ignore", invalid="ignore"):
             shares: Floats = 1 / (1 + (self.values[:, None] / np.sqrt(ridges)) ** 2)
         return np.nan_to_num(shares, nan=1.0)
@@ -119,6 +119,10 @@ class Spectrum:
         """The effective degrees of freedom at each penalty."""
         return np.asarray((1 - self.shares(ridges)).sum(axis=0))
 
+    def df_left(self, ridges: Floats, n: float) -> Floats:
+        """n − `df`, without cancelling."""
+        return np.asarray(n - len(self.values) + self.shares(ridges).sum(axis=0))
+
     def rss(self, ridges: Floats) -> Floats:
         """(penalties, m), in squared units."""
         growth = self.further_shares(ridges) * (self.shares(ridges) + self._base_shares)
@@ -169,6 +173,11 @@ class Spectrum:
         return np.logspace(low, high, int(np.clip((high - low) * _PER_DECADE, _FEWEST, most)))
 
 
+def are_alike(norms: Floats) -> bool:
+    """Whether columns are so near in size that an error relative to the largest is small for each."""
+    return bool(norms.max(initial=0.0) < 100 * norms[norms > 0].min(initial=np.inf))
+
+
 def graded_svd(matrix: Floats) -> tuple[Floats, Floats, Floats]:
     """U, s, V of a matrix with no more rows than columns, right even if its columns differ by 1e±10.
 
@@ -178,7 +187,7 @@ def graded_svd(matrix: Floats) -> tuple[Floats, Floats, Floats]:
     from scipy import linalg
 
     sizes = column_norms(matrix)
-    if not sizes.any() or sizes.max() < 100 * sizes[sizes > 0].min():
+    if are_alike(sizes):
         left, values, right = np.linalg.svd(matrix.T, full_matrices=False)
         return right.T, values, left
     order = np.argsort(-sizes, kind="stable")

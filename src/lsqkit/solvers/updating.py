@@ -44,7 +44,7 @@ def anchored(moments: Moments, solution: Solution, gradient: Extended | None = N
 
 @dataclass(frozen=True)
 class EarlierFit:
-    """An unpenalised fit. `positions` says where its columns of `Rows` are, now that levels were added."""
+    """`positions` says where its columns of `Rows` are, now that levels were added."""
 
     moments: Moments
     factorization: Factorization

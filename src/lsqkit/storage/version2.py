@@ -21,6 +21,7 @@ def migrated(old: dict[str, Any]) -> dict[str, Any]:
         return new | _groups(old)
     if old["kind"] in ("ridge", "wide ridge", "wide least norm"):
         new |= {"kind": "ridge", "wide": old["kind"] != "ridge", "moments": old.get("moments")}
+        new["df_left"] = None
     if old["kind"] == "lasso":
         new["ranked"] = len(old["terms"]) <= _MOST_RANKED
     if "root" in old:
