@@ -8,7 +8,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from importlib import import_module
 from typing import IO, Any, NamedTuple
 
@@ -21,10 +21,12 @@ from lsqkit.data.tables import Wanted, rows_per_batch, to_batch
 from lsqkit.errors import DataError
 
 _MOST_IN_MEMORY = 1 << 22  # cells
+# Polars' expressions that draw at random, and those that list a column's values with no sort to follow.
+_RANDOM = re.compile(r"\.(shuffle|sample)\(")
+_LISTING = re.compile(r"SELECT .*\.(unique|mode|value_counts)\(\)(?!\.sort)")
 # The steps of a plan after which the order of the rows may be left to chance.
-_REORDERING = re.compile(
-    "(?i)join|merge|unique|duplicates|aggregate|groupby|shuffle|sample|sort|setindex|python"
-)
+_REORDERING = re.compile("JOIN|SORT|UNPIVOT|OPAQUE|AGGREGATE|maintain_order: false")
+_DASK_REORDERING = re.compile("Merge$|Join|Shuffle|Rearrange|Duplicates|Unique|ValueCounts|GroupBy(?!Cum)")
 
 
 class Store:
@@ -98,15 +100,43 @@ class PolarsQuery(Source):
         return self._frame.select(pl.nth(sorted({self.position(name) for name in names}) or [0]))
 
     def keeps_order(self, names: Iterable[str]) -> bool:
-        query = self._select(names)
-        checksum = query.select(pl.struct(pl.all(), pl.row_index("__row")).hash().sum())
         with running("the lazy frame"):
-            if not _REORDERING.search(plan := query.explain()):
-                return True
-            # The plan lists the last step first. It does not say what order a join or a sort with ties keeps.
-            if "maintain_order: false" in re.split("SORT BY|JOIN", plan)[0]:
+            printed = self._select(names).explain()
+            if _RANDOM.search(printed) or _LISTING.search(printed.partition("SORT BY")[0]):
                 return False
-            return checksum.collect(engine="streaming").equals(checksum.collect(engine="in-memory"))
+            if not _REORDERING.search(self._frame.explain(optimized=False)):
+                return True
+            # The printed plan does not say what order a join keeps, and the optimised plan varies with size.
+            plan = self._frame._ldf.with_optimizations(pl.QueryOptFlags.none()._pyoptflags).visit()
+            try:
+                return self._is_ordered(plan, plan.get_node())
+            except NotImplementedError:  # The rows themselves may vary, which no later sort can mend.
+                return False
+
+    def _is_ordered(self, plan: Any, node: int) -> bool:
+        """Whether a step of the plan promises the order of its rows. Polars raises at a Python function."""
+        plan.set_node(node)
+        if not (inputs := plan.get_inputs()):
+            return True
+        step, ordered = plan.view_current_node(), list(map(partial(self._is_ordered, plan), inputs))
+        match getattr(step, "function", [type(step).__name__])[0]:
+            case "Sort":
+                keys = {getattr(plan.view_expression(key.node), "name", "") for key in step.by_column}
+                return (step.sort_options[0] and ordered[0]) or self._has_no_ties(keys & set(self.header))
+            case "Join":
+                kept = "left" if step.options[0][0] == "AsOf" else step.options[5]
+                return kept != "none" and all(ordered[side == "right"] for side in kept.split("_"))
+            case "Distinct":
+                return bool(step.options[2] and ordered[0])
+            case "unpivot":
+                return False
+            case "Slice" | "row_index" | "HConcat" if not all(ordered):
+                raise NotImplementedError
+        return getattr(step, "maintain_order", True) and all(ordered)
+
+    def _has_no_ties(self, keys: set[str]) -> bool:
+        tied = pl.struct(pl.nth(list(map(self.position, keys)))).n_unique() < pl.len()
+        return bool(keys) and not self._frame.select(tied).collect().item()
 
     def scan(self, roles: Mapping[str, Role]) -> Selection:
         wanted = {name: Wanted(self.resolve(name), role) for name, role in roles.items()}
@@ -135,17 +165,20 @@ class DaskQuery(Source):
         return self._frame[list(self._frame.columns[sorted({self.position(name) for name in names})])]
 
     def keeps_order(self, names: Iterable[str]) -> bool:
-        from pandas.util import hash_pandas_object
+        @cache
+        def is_ordered(name: str) -> bool:
+            step = steps[name]
+            kinds = [kind.__name__ for kind in type(step).__mro__]
+            if kinds[0] not in ("SortValues", "SetIndex"):
+                inputs = (is_ordered(each._name) for each in step.dependencies())
+                return not any(map(_DASK_REORDERING.match, kinds)) and all(inputs)
+            rows = self._frame if self._frame.index.name in self._frame.columns else self._frame.reset_index()
+            keys = rows.columns.intersection(step.by if kinds[0] == "SortValues" else [step._meta.index.name])
+            return len(keys) > 0 and len(rows[list(keys)].drop_duplicates()) == len(rows)
 
-        def checksum(part: Any) -> int:
-            return int(hash_pandas_object(part.reset_index(drop=True)).sum())
-
-        chosen = self._select(names)
-        if not _REORDERING.search(chosen.expr.tree_repr()):
-            return True
-        checksums = chosen.map_partitions(checksum, meta=(None, object))
+        steps = {step._name: step for step in self._frame.expr.walk()}
         with running("the Dask DataFrame"), self._client.as_current() if self._client else nullcontext():
-            return list(checksums.compute()) == list(checksums.compute())
+            return is_ordered(self._frame.expr._name)
 
     def scan(self, roles: Mapping[str, Role]) -> Selection:
         # Left to itself, Dask would join small partitions, and messages would then misnumber them.

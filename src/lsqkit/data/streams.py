@@ -1,5 +1,6 @@
 """Sources that give Arrow tables one after another. They are read once, and the wanted columns are kept."""
 
+import json
 import re
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -136,19 +137,28 @@ class Relation(Stream):
         return (pa.record_batch(batch.columns, names=keys).cast(schema) for batch in reader)
 
     def keeps_order(self, names: Iterable[str]) -> bool:
-        relation = self._relation
         with running(self.title):
-            plan = re.findall(r'"name": "(.*?)"|"(Sample) Method"', relation.explain(format="json"))
-            # The plan lists the last step first.
-            last, *sorts = re.split("ORDER_BY|TOP_N", " ".join(map("".join, plan)))
-            if re.search("(?i)join|group_by|distinct|(?<!streaming_)window|sample|product|cte", last):
-                return False
-            if not sorts:
-                setting = relation.limit(0).aggregate("count(*), current_setting('preserve_insertion_order')")
-                return bool(setting.fetchall()[0][1])
-            # A sort leaves the order of ties to chance.
-            checksum = relation.project(f"hash(row_number() OVER (), {self._columns(names) or 0}) AS h")
-            return bool(checksum.sum("h").fetchall() == checksum.sum("h").fetchall())
+            plan = self._relation.explain(format="json")
+            is_random = re.search(r'"Sample Method"|_SAMPLE"|\brandom\(\)', plan)
+            return not is_random and self._is_ordered(json.loads(plan)[0])
+
+    def _is_ordered(self, step: Any) -> bool:
+        relation, name, inputs = self._relation, step["name"], step["children"]
+        if name in ("ORDER_BY", "TOP_N"):
+            by = step["extra_info"]["Order By"]
+            keys = {key.rpartition(" ")[0] for key in ([by] if isinstance(by, str) else by)}
+            if keys & {"rowid", "file_row_number"}:  # DuckDB's own sort, which restores a table's order
+                return True
+            columns = self._columns(keys & set(self.header))
+            return bool(
+                columns and relation.aggregate(f"count(DISTINCT row({columns})) = count(*)").fetchall()[0][0]
+            )
+        if re.search("JOIN|GROUP_BY|DISTINCT|^WINDOW|PRODUCT|CTE_|_CTE", name):
+            return False
+        if inputs:
+            return all(map(self._is_ordered, inputs[-1:] if name == "CTE" else inputs))
+        setting = relation.limit(0).aggregate("count(*), current_setting('preserve_insertion_order')")
+        return bool(setting.fetchall()[0][1])
 
 
 def _as_arrow(table: Any, keys: Sequence[str] | None = None) -> Any:

@@ -45,7 +45,10 @@ class Passes:
 
     def check_order(self, reason: str = "The results must line up with the rows") -> None:
         if self.keeps_order and not self.keeps_order():
-            raise OptionError(f"{reason}, but this query promises no order: collect it first, or sort it.")
+            raise OptionError(
+                f"{reason}, but this query promises no order: collect it first, "
+                "or sort it by columns that it keeps and that have no ties."
+            )
 
     def by_row(self, results_per_row: int) -> "Passes":
         """On threads, the same passes in batches small enough for that many results a row."""

@@ -36,7 +36,7 @@ def row_ids(data: Any, label: Any) -> Iterable[pl.Series] | None:
     if isinstance(label, str) and isinstance(data, Source):
         if not data.keeps_order([data.resolve(label)]):
             raise OptionError(
-                "label= needs rows in a fixed order, and this query promises none. Sort it first."
+                "label= needs rows in a fixed order, and this query promises none. Collect it first."
             )
         return (frame[label] for frame in as_written(data, [label]))
     if np.ndim(label) != 1:
