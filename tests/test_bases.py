@@ -88,3 +88,21 @@ def test_training_error_never_rises_with_the_degree():
 def test_too_few_distinct_values(term):
     with pytest.raises(lsqkit.DataError, match="distinct values"):
         lsqkit.fit(f"y ~ {term}", DATA.with_columns(one=0.1))
+
+
+def test_bell_curves_in_several_columns():
+    data = table(rows=400).with_columns(y=pl.col("x").sin() * (2 * pl.col("u")).cos())
+    fit = lsqkit.fit("y ~ rbf(x, u)", data)
+    scaled = np.column_stack(
+        [(data[name] - data[name].min()) / np.ptp(data[name].to_numpy()) for name in "xu"]
+    )
+    centres = np.outer(np.arange(40) + 0.5, [1 / 40, 2**0.5]) % 1
+    design = np.column_stack([np.ones(400), np.exp(-20 * ((scaled[:, None] - centres) ** 2).sum(axis=2))])
+    close(fit.coef, np.linalg.lstsq(design, data["y"])[0], 1e-8)
+    assert fit.statistics()["r2"][0] > 0.999
+
+    moved = data.reverse().with_columns(x=1e6 * pl.col("x") - 5)
+    close(lsqkit.fit("y ~ rbf(x, u, df=40)", moved).coef, fit.coef, 1e-8)
+    with pytest.warns(lsqkit.LsqkitWarning, match="outside"):
+        above, below = (fit.predict(data.with_columns(pl.col("u") + step)) for step in (1e-5, -1e-5))
+    close(fit.slopes("u", data)["estimate"], np.mean(above - below) / 2e-5, 1e-6)

@@ -129,3 +129,56 @@ def test_the_noise_of_a_fit_that_is_the_truth():
     close(lsqkit.bias_variance("y ~ x", data, lsqkit.fit("y ~ x + z", data, sigma=5.0))["noise"], 25)
     with pytest.raises(lsqkit.OptionError, match="give sigma="):
         lsqkit.bias_variance("y ~ x", data, lsqkit.fit("y ~ x + z", data, weights="w"))
+
+
+def weights_on_y(formula, x, at, **options):
+    """(at, x): a linear fit's predictions of each unit vector."""
+    outputs = {f"e{k}": row for k, row in enumerate(np.eye(len(x)))}
+    return lsqkit.fit(formula.replace("y", " + ".join(outputs), 1), {"x": x} | outputs, **options).predict(
+        {"x": at}
+    )
+
+
+@pytest.mark.filterwarnings("ignore::lsqkit.LsqkitWarning")
+@pytest.mark.parametrize("weights", [None, "1 / (1 + x^2)"])
+@pytest.mark.parametrize("sigma", [3.0, "abs(x) / 2"])
+@pytest.mark.parametrize(
+    ("formula", "ridge"),
+    [
+        ("y ~ poly(x, 2)", None),
+        ("y ~ s(x, penalty=0.3)", None),
+        ("y ~ bs(x, 6)", 0.1),
+        ("y ~ rbf(x, 30)", 0.1),
+    ],
+)
+def test_weights_uneven_noise_and_smooths(formula, ridge, sigma, weights, small_batches):
+    def variance(x):
+        return x**2 / 4 if isinstance(sigma, str) else sigma**2 * (1 + x**2 * bool(weights))
+
+    x, at = X[:24], np.linspace(-5, 5, 7)
+    for rows, given in (x, None), (at, {"x": at}):
+        linear = weights_on_y(formula, x, rows, weights=weights, ridge=ridge)
+        parts = [(linear @ truth(x) - truth(rows)) ** 2, linear**2 @ variance(x), variance(rows)]
+        found = lsqkit.bias_variance(formula, {"x": x}, TRUTH, sigma, given, ridge, weights=weights)
+        close(found["bias2", "variance", "noise"].row(0), np.mean(parts, axis=1), 1e-9)
+    drawn = lsqkit.bias_variance(
+        formula, lambda rng: {"x": x}, TRUTH, sigma, given, ridge, draws=4, weights=weights
+    )
+    same_table(drawn.drop("mc_error"), found, 1e-8)
+
+
+@pytest.mark.parametrize("richest", ["y ~ poly(x, 4)", "y ~ s(x, penalty=1)"])
+def test_the_stand_in_has_its_own_variance_under_uneven_noise(richest):
+    data = {"x": X, "y": truth(X)}
+    rich, plain = (weights_on_y(each, X, X, weights="abs(x)") for each in (richest, "y ~ x"))
+    with pytest.warns(lsqkit.LsqkitWarning, match="estimates"):
+        found = lsqkit.bias_variance(["y ~ x", richest], data, sigma="x^2", weights="abs(x)")
+    gap = plain @ rich - rich
+    close(found["bias2"][0], np.mean((gap @ truth(X)) ** 2 - gap**2 @ X**4), 1e-9)
+
+
+def test_a_smooth_needs_its_penalty_and_noise_cannot_be_negative():
+    with pytest.raises(lsqkit.FormulaError, match="penalty="):
+        lsqkit.bias_variance("y ~ s(x)", {"x": X}, TRUTH, 1)
+    with pytest.raises(lsqkit.OptionError, match="negative"):
+        lsqkit.bias_variance("y ~ x", {"x": X}, TRUTH, "x")

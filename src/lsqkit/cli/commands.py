@@ -9,7 +9,7 @@ import typer
 import lsqkit
 from lsqkit.cli import flags
 from lsqkit.errors import OptionError
-from lsqkit.options import Comparing, Fitting, Option, PenaltyForm, Reporting, Weights
+from lsqkit.options import Comparing, Decomposing, Fitting, Option, Reporting, Weights
 from lsqkit.options.flags import number_or_name, numbers
 
 app = typer.Typer(
@@ -220,14 +220,16 @@ def stepwise(
         print("", *wrapped(table["formula"][-1], output.width()), sep="\n")
 
 
-@_command(PenaltyForm, 'bias-variance x.csv "y ~ x" "y ~ poly(x, 3)" --truth "x^3 - 2*x" --sigma 1')
+@_command(Decomposing, 'bias-variance x.csv "y ~ x" "y ~ poly(x, 3)" --truth "x^3 - 2*x" --sigma 1')
 def bias_variance(
     file: File,
     formulas: Formulas,
     truth: Annotated[
         str | None, typer.Option(metavar="EXPRESSION", help="The true mean. By default the richest model.")
     ] = None,
-    sigma: Annotated[float | None, typer.Option(metavar="N", help="The noise's standard deviation.")] = None,
+    sigma: Annotated[
+        str | None, typer.Option(metavar="N|EXPRESSION", help="The noise's standard deviation.")
+    ] = None,
     at: Annotated[
         str | None, typer.Option(metavar="FILE", help="Rows to average over. By default the design's.")
     ] = None,
@@ -239,5 +241,7 @@ def bias_variance(
     from lsqkit.cli import output
 
     ridges = None if ridge is None else flags.converted("ridge", ridge, Option("", "N,N...", numbers))
-    table = lsqkit.bias_variance(formulas, file, truth, sigma, at, ridges, **options)
+    table = lsqkit.bias_variance(
+        formulas, file, truth, None if sigma is None else number_or_name(sigma), at, ridges, **options
+    )
     output.print_models(table, as_json)

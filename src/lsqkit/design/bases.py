@@ -4,7 +4,8 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
-from itertools import takewhile
+from itertools import count as numbers_from
+from itertools import islice, takewhile
 from operator import mul
 from typing import Any
 
@@ -96,9 +97,14 @@ def _polynomials(x: Extended, degree: int, state: State | None, slopes: bool) ->
     return derivatives if slopes else values
 
 
+def _count_inputs(call: Node) -> int:
+    return len(
+        list(takewhile(lambda child: child.kind != "keyword" and constant(child) is None, call.children))
+    )
+
+
 def _poly(call: Node) -> BasisFunction:
-    data = takewhile(lambda child: child.kind != "keyword" and constant(child) is None, call.children)
-    inputs = len(list(data))
+    inputs = _count_inputs(call)
     arguments = Arguments.of(call, ("degree", "raw"), inputs)
     degree = arguments.whole("degree", 1, limits.DEGREE, least=0)
     raw = arguments.flag("raw")
@@ -226,7 +232,38 @@ def _smooth(call: Node) -> BasisFunction:
     return _in_float64(smooth.arguments, _numbered(smooth.k - 1), learn, smooth.matrix)
 
 
+def _spread(count: int, inputs: int) -> Floats:
+    """(count, inputs): even points in the unit cube, by equal steps and Richtmyer's multiples of √prime."""
+    primes = (n for n in numbers_from(2) if all(n % divisor for divisor in range(2, math.isqrt(n) + 1)))
+    return np.outer(np.arange(count) + 0.5, [1 / count, *np.sqrt(list(islice(primes, inputs - 1)))]) % 1
+
+
+def _rbf_of_several(call: Node, inputs: int) -> BasisFunction:
+    """In the cube of the inputs' ranges. The default width is the step of a grid with as many points."""
+    arguments = Arguments.of(call, ("df", "width"), inputs)
+    count = arguments.whole("df", 40, limits.BASIS_COLUMNS)
+    centres, width = _spread(count, inputs), arguments.positive("width") or count ** (-1 / inputs)
+
+    def learn() -> Learner[State]:
+        extent = yield from learn_extent(call)
+        return {"boundary": [extent.low, extent.high]}
+
+    def evaluate(values: list[Extended], states: list[State], place: int | None = None) -> list[Extended]:
+        from scipy.spatial.distance import cdist
+
+        low, high = np.transpose([state["boundary"] for state in states])
+        scaled = (np.column_stack([x.hi for x in values]) - low) / (high - low)
+        bells = np.exp(cdist(centres, scaled, "sqeuclidean") / (-2 * width**2))
+        if place is not None:
+            bells *= (centres[:, [place]] - scaled[:, place]) / (width**2 * (high - low)[place])
+        return list(map(Extended, bells))
+
+    return BasisFunction(arguments.inputs, _numbered(count), learn, evaluate, slopes=evaluate)
+
+
 def _rbf(call: Node) -> BasisFunction:
+    if (inputs := _count_inputs(call)) > 1:
+        return _rbf_of_several(call, inputs)
     arguments = Arguments.of(call, ("df", "width", "centers"))
     arguments.one_of("df", "centers")
     given = arguments.numbers("centers")

@@ -98,8 +98,11 @@ class Choosing(Running, total=False):
     subset: Annotated[ColumnOption, Option("Use only the rows where this holds: year > 2020.", "CONDITION")]
 
 
-class Weighing(Choosing, total=False):
+class Precisions(Choosing, total=False):
     weights: Annotated[ColumnOption, _column("Relative precisions: a column, or an expression like 1/x^2.")]
+
+
+class Weighing(Precisions, total=False):
     sigma: Annotated[ColumnOption, _column("Each row's known standard deviation.")]
     counts: Annotated[ColumnOption, Option("How many times each row occurred.", "COLUMN")]
 
@@ -121,6 +124,10 @@ class PenaltyForm(Choosing, total=False):
             repeatable=True,
         ),
     ]
+
+
+class Decomposing(Precisions, PenaltyForm, total=False):
+    """Without sigma=, which `bias_variance` takes as an argument of its own."""
 
 
 class Penalising(Weights, PenaltyForm, total=False):

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import starmap
 from typing import Any, Unpack
 
 import numpy as np
@@ -15,14 +14,14 @@ from lsqkit.errors import DataError, OptionError, warn
 from lsqkit.fitting import fit_model
 from lsqkit.inputs.datasets import formula_list, from_formulas
 from lsqkit.inputs.tables import opened
-from lsqkit.model import Model
+from lsqkit.model import Unbiased
 from lsqkit.numerics.extended import Floats
-from lsqkit.options import Choosing, PenaltyForm, with_options
+from lsqkit.options import Choosing, Decomposing, with_options
 from lsqkit.options.values import penalties
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.executors import Passes
 from lsqkit.result import Fit, model_of
-from lsqkit.selection.smoothers import Smoother, smoothers
+from lsqkit.selection.smoothers import Noise, Smoother, smoothers
 from lsqkit.selection.truths import Truth, fitted_truth, source_for, truth_of
 from lsqkit.spec import Spec
 
@@ -34,19 +33,19 @@ def bias_variance(
     formulas: str | Sequence[str],
     data: Any,
     truth: str | Callable[[pl.DataFrame], Any] | Fit | None = None,
-    sigma: float | None = None,
+    sigma: float | str | None = None,
     at: Any = None,
     ridge: ArrayLike | None = None,
     *,
     draws: int = 200,
     seed: int = 0,
-    **options: Unpack[PenaltyForm],
+    **options: Unpack[Decomposing],
 ) -> pl.DataFrame:
     """model, ridge, bias2, variance, noise, expected_error: exact, and averaged over the rows of `at`.
 
     `truth` is an expression such as "x^3 - 2*x", a function of the table, or a `Fit`; `sigma` is the
-    noise's standard deviation. For whichever is missing, the formula of highest rank is fitted to the
-    data and stands in, and a column `estimated` says so.
+    noise's standard deviation: a number, which is for a row of weight 1, or an expression for each row. For
+    whichever is missing, the formula of highest rank is fitted and stands in, as a column `estimated` says.
 
     If `data` is a function from a NumPy generator to a table, the results average over `draws` designs,
     and `mc_error` is the standard error of `expected_error`.
@@ -56,7 +55,8 @@ def bias_variance(
     ridges = penalties(0.0 if ridge is None else ridge, "ridge")
     if (options.get("standardize") or options.get("penalize_intercept")) and ridge is None:
         raise OptionError("standardize= and penalize_intercept= have no meaning without ridge=.")
-    sigma = _known_sd(sigma, truth)
+    expression = sigma if isinstance(sigma, str) else None
+    sigma = _known_sd(sigma, truth) if expression is None else 1.0
 
     estimated = truth is None or sigma is None
     if callable(data):
@@ -72,15 +72,22 @@ def bias_variance(
             truth, data if hasattr(data, "iloc") or hasattr(data, "height") else given, reading
         )
     roles: dict[str, Role] = {}
+    noise = Noise(None if expression is None else truth_of(expression, source))
+    true = None if truth is None else truth_of(truth, source)
     if estimated:
-        given.also_needed = () if truth is None or callable(truth) else truth_of(truth, source).roles
-        richest, roles = _richest(formulas, given, reading)
+        also = {
+            **(true.roles if true and not callable(truth) else {}),
+            **(noise.sd.roles if noise.sd else {}),
+        }
+        richest, fitted, roles = _richest(
+            formulas, given, {**reading, "weights": options.get("weights")}, also
+        )
         sigma = float(richest.estimated_sd[0]) if sigma is None else sigma
-    assert sigma is not None
-    true = fitted_truth(richest, with_errors=True) if truth is None else truth_of(truth, source)
+        true = true or fitted_truth(richest, noise.deviations(richest, fitted))
+    assert sigma is not None and true is not None
 
     rows = None if at is None else source_for(truth, at, {})
-    study = _Study(formulas, true, roles, ridges=ridges, options={**options, "ridge": 1.0}, noise=sigma**2)
+    study = _Study(formulas, true, roles, ridges, {**options, "ridge": 1.0}, noise, sigma**2)
     if callable(data):
         return study.table(study.drawn(lambda: source_for(truth, data(generator), reading), rows, draws))
     table = study.table(study.fixed(source, rows))
@@ -98,26 +105,28 @@ def _known_sd(sigma: Any, truth: Any) -> float | None:
     if sigma is None:
         return None
     if not (isinstance(sigma, int | float | np.number) and 0 <= sigma < np.inf):
-        raise OptionError(f"sigma= must be one finite number, 0 or more, not {sigma!r}.")
+        raise OptionError(f"sigma= must be a finite number, 0 or more, or an expression, not {sigma!r}.")
     return float(sigma)
 
 
 def _richest(
-    formulas: list[str], source: Source, reading: Mapping[str, Any]
-) -> tuple[Model, dict[str, Role]]:
-    """The fit of highest rank, and its output's columns, whose missing values then rule out the same rows."""
-    asked = from_formulas(formulas, source, reading)
+    formulas: list[str], source: Source, options: Mapping[str, Any], also: Mapping[str, Role]
+) -> tuple[Unbiased, Dataset, dict[str, Role]]:
+    """The fit of highest rank, its rows, and its output's columns, whose gaps rule out the same rows."""
+    asked = from_formulas(formulas, source, options, also=also)
     outputs = {dataset.encoder.design.outputs for dataset, _ in asked}
     if len(outputs) > 1 or len(outputs.pop()) > 1:
         raise OptionError("Without truth= and sigma=, the formulas must share one output.")
-    fits = zip(formulas, starmap(fit_model, asked), strict=True)
-    formula, model = max(fits, key=lambda pair: (pair[1].rank, -pair[1].solution.residuals.norm[0]))
+    fits = [Unbiased.of(fit_model(*each), "errors") for each in asked]
+    formula, model = max(
+        zip(formulas, fits, strict=True), key=lambda pair: (pair[1].rank, -pair[1].solution.residuals.norm[0])
+    )
     if not model.df_resid[0]:
         raise OptionError(f"{formula} leaves no rows to estimate the noise from. Give truth= and sigma=.")
     warn(f"These figures are estimates: the richest model, {formula}, stands in for what was not given.")
     design = model.encoder.design
     predictors = design.roles(outputs=False)
-    return model, {name: role for name, role in design.roles().items() if name not in predictors}
+    return model, asked[0][0], {name: role for name, role in design.roles().items() if name not in predictors}
 
 
 @dataclass(frozen=True)
@@ -127,33 +136,45 @@ class _Study:
     output_roles: Mapping[str, Role]
     ridges: Floats
     options: Mapping[str, Any]
-    noise: float
+    noise: Noise
+    sigma2: float
 
     def table(self, found: Mapping[str, Floats]) -> pl.DataFrame:
         # Each formula's unpenalised rows were computed first.
         order = np.argsort(np.argsort(self.ridges > 0, kind="stable"))
         ordered = {name: each.reshape(-1, len(order))[:, order].ravel() for name, each in found.items()}
-        bias2, variance = ordered.pop("bias2"), ordered.pop("variance")
+        bias2, variance, noise = map(ordered.pop, ("bias2", "variance", "noise"))
         columns = {
             "model": [formula for formula in self.formulas for _ in self.ridges],
             "ridge": np.tile(self.ridges, len(self.formulas)),
             "bias2": bias2,
             "variance": variance,
-            "noise": self.noise,
-            "expected_error": bias2 + variance + self.noise,
+            "noise": noise,
+            "expected_error": bias2 + variance + noise,
         }
         return pl.DataFrame(columns | ordered)
 
+    @property
+    def roles(self) -> dict[str, Role]:
+        return {**self.truth.roles, **(self.noise.sd.roles if self.noise.sd else {})}
+
     def asked(self, source: Source) -> Asked:
-        also = {**self.truth.roles, **self.output_roles}
+        also = {**self.roles, **self.output_roles}
         return from_formulas(self.formulas, source, self.options, outputs=False, also=also)
 
     def smoothers(self, asked: Asked) -> list[Smoother]:
-        return [smoother for each in asked for smoother in smoothers(*each, self.truth, self.ridges)]
+        return [
+            smoother for each in asked for smoother in smoothers(*each, self.truth, self.noise, self.ridges)
+        ]
 
     def rows_of(self, source: Source, asked: Asked) -> Passes:
         roles = {name: role for each, _ in asked for name, role in each.encoder.design.roles(False).items()}
-        return Passes(source.scan({**self.truth.roles, **roles}), self.options.get("executor"))
+        row_options = asked[0][0].encoder.row_options
+        if row_options.names("weights") and not row_options.stored_names("weights"):
+            raise OptionError("With at=, weights= must be a column's name or an expression, not an array.")
+        return Passes(
+            source.scan({**self.roles, **row_options.inputs(source), **roles}), self.options.get("executor")
+        )
 
     def fixed(self, source: Source, at: Source | None) -> dict[str, Floats]:
         asked = self.asked(source)
@@ -163,8 +184,9 @@ class _Study:
             if (sums := passes.reduce(smoother.sums, "Averaging")) is None:
                 raise DataError("at= has no complete rows.")
             parts.append(sums[1:] / sums[0])
-        bias2, inherited, variance = np.hstack(parts)
-        return {"bias2": np.maximum(bias2 - self.noise * inherited, 0.0), "variance": self.noise * variance}
+        bias2, *scaled = np.hstack(parts)
+        inherited, variance, noise = self.sigma2 * np.array(scaled)
+        return {"bias2": np.maximum(bias2 - inherited, 0.0), "variance": variance, "noise": noise}
 
     def drawn(self, draw: Callable[[], Source], at: Source | None, draws: int) -> dict[str, Floats]:
         """Without `at`, each pair of designs is judged on a fresh draw, which `mc_error` then covers.
@@ -172,23 +194,28 @@ class _Study:
         Two designs err independently, so the mean product of their mean errors is bias². The rest of
         the mean square is the spread of the conditional means, which is variance.
         """
-        products, totals = [], []
+        products, totals, noises = [], [], []
         for _ in range(-(-draws // 2)):
             pair = [self.asked(draw()) for _ in range(2)]
             passes = self.rows_of(at, pair[0]) if at else self.asked(draw())[0][0].passes
             batches = list(batches_of(passes.scan))
-            (first, variance), (second, other) = (_stacked(self.smoothers(asked), batches) for asked in pair)
+            (first, variance, noise), (second, other, _) = (
+                _stacked(self.smoothers(asked), batches) for asked in pair
+            )
             products.append((first * second).mean(axis=1))
-            totals.append((first**2 + second**2 + self.noise * (variance + other)).mean(axis=1) / 2)
+            totals.append((first**2 + second**2 + self.sigma2 * (variance + other)).mean(axis=1) / 2)
+            noises.append(self.sigma2 * noise.mean(axis=1))
         bias2 = np.maximum(np.mean(products, axis=0), 0.0)
-        error = np.std(totals, axis=0, ddof=1) / np.sqrt(len(totals))
-        return {"bias2": bias2, "variance": np.mean(totals, axis=0) - bias2, "mc_error": error}
+        error = np.std(np.add(totals, noises), axis=0, ddof=1) / np.sqrt(len(totals))
+        variance, noise = np.mean(totals, axis=0) - bias2, np.mean(noises, axis=0)
+        return {"bias2": bias2, "variance": variance, "noise": noise, "mc_error": error}
 
 
-def _stacked(fits: Sequence[Smoother], batches: Sequence[Batch]) -> tuple[Floats, Floats]:
-    """(formulas × penalties, rows) mean errors, and variances over σ²."""
+def _stacked(fits: Sequence[Smoother], batches: Sequence[Batch]) -> tuple[Floats, Floats, Floats]:
+    """(formulas × penalties, rows) mean errors, and the fits' and the noise's variances over σ²."""
     found = [[part for batch in batches if (part := fit.at(batch))] for fit in fits]
     if not found[0]:
         raise DataError("There are no complete rows to average over.")
     errors = np.block([[part[0][..., 0] for part in row] for row in found])
-    return errors, np.block([[part[1] for part in row] for row in found])
+    variances, noise = (np.block([[part[k] for part in row] for row in found]) for k in (1, 2))
+    return errors, variances, noise

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import polars as pl
@@ -21,11 +21,14 @@ from lsqkit.design.syntax import Node
 from lsqkit.errors import DataError, OptionError
 from lsqkit.inputs.tables import opened
 from lsqkit.model import Model, Unbiased
-from lsqkit.numerics.extended import Extended, side_by_side
+from lsqkit.numerics.extended import Extended, Floats, side_by_side
+from lsqkit.numerics.rows import Rows
 from lsqkit.passes.row_options import array_key
 from lsqkit.predict.prediction import place
 from lsqkit.result import Fit, model_of
 
+# From design rows to their coordinates, with a row for each.
+Load: TypeAlias = Callable[[Rows], Floats]
 _VALUES = array_key("truth")
 
 
@@ -63,7 +66,7 @@ class TrueDesign(FormulaDesign):
 def truth_of(truth: Any, source: Source) -> Truth:
     """A function's values are already a column of the source, from `source_for`."""
     if isinstance(truth, Fit):
-        return fitted_truth(model_of(truth), with_errors=False)
+        return fitted_truth(model_of(truth))
     if not (isinstance(truth, str) or callable(truth)):
         raise OptionError(
             'truth= must be an expression such as "x^3 - 2*x", a function of the table, or a Fit.'
@@ -106,12 +109,13 @@ def _whole(source: Source) -> pl.DataFrame:
     return pl.concat(frames, how="vertical_relaxed")
 
 
-def fitted_truth(model: Model, with_errors: bool) -> Truth:
+def fitted_truth(model: Model, deviations: Load | None = None) -> Truth:
+    """`deviations` gives the directions of the model's own error, of which there are as many as its rank."""
     if len(model.outputs) != 1 or not isinstance(model.encoder.design, FormulaDesign):
         raise OptionError("A Fit that stands for the truth must come from a formula with one output.")
     roles = model.encoder.design.roles(outputs=False)
-    directions = Unbiased.of(model, "errors").rank if with_errors else 0
-    return Truth(roles, partial(_prediction, model, with_errors), 1 + directions)
+    directions = Unbiased.of(model, "errors").rank if deviations else 0
+    return Truth(roles, partial(_prediction, model, deviations), 1 + directions)
 
 
 def _expression(node: Node, batch: Batch) -> Extended:
@@ -119,13 +123,13 @@ def _expression(node: Node, batch: Batch) -> Extended:
     return Evaluator(batch, kinds, {}).number(node)[:, None]
 
 
-def _prediction(model: Model, with_errors: bool, batch: Batch) -> Extended:
+def _prediction(model: Model, deviations: Load | None, batch: Batch) -> Extended:
     placed = place(model, model.encoder.without_options(), batch)
     if placed.faults:
         raise DataError(
             f"The fit that stands for the truth cannot predict a row with {next(iter(placed.faults))}."
         )
     values = [model.solution.predict(placed.rows) + placed.offset]
-    if with_errors:
-        values.append(Extended(Unbiased.of(model, "errors").factorization.whitening(placed.rows)))
+    if deviations:
+        values.append(Extended(deviations(placed.rows)))
     return side_by_side(values)
