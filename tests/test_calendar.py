@@ -86,6 +86,31 @@ def test_trading_days_and_times_on_no_grid_follow_each_other(times, words):
     assert noted(steps_as(times, K[:49]), words)
 
 
+@pytest.mark.parametrize(
+    ("week", "spelling"), [("1111100", "M8[D]"), ("1111110", "M8[D]"), ("1111001", "M8[D]"), ("1111100", int)]
+)
+@pytest.mark.parametrize("absent", [18, 1000])
+def test_a_long_absence_from_trading_is_a_hole(week, spelling, absent):
+    plain = K + absent * (K >= 40)
+    # A closure of ten working days is no hole.
+    times = np.busday_offset("2024-01-01", plain + 10 * (K >= 50), weekmask=week).astype(spelling)
+    assert noted(steps_as(times, plain), "trading days", f"{absent:,} holes")
+    fit = lsqkit.fit("y ~ lag(x)", series(times), time="t")
+    assert np.isnan(fit.predict(series(times[[0, 1, 39]]))).tolist() == [True, False, True]
+
+
+@pytest.mark.parametrize(
+    ("seen", "digits", "step", "in_a_year"),
+    [(4, 100, "1mo", 12), (3, 100, None, 12), (3, 100, "1q", 4), (2, 10, "1q", 4), (4, 100, None, 4)],
+)
+def test_the_first_periods_of_each_year(seen, digits, step, in_a_year):
+    year, period = np.divmod(K, seen)
+    times, plain = (2000 + year) * digits + period + 1, in_a_year * year + period
+    steps_as(times, plain, step=step)
+    found = lsqkit.rolling("y ~ x", series(times), "24i", time="t", step=step, min_rows=3)
+    assert found["n"].equals(lsqkit.rolling("y ~ x", series(plain), "24i", time="t", min_rows=3)["n"])
+
+
 def test_units_with_times_of_their_own_follow_those():
     times, unit = np.random.default_rng(0).exponential(size=(3, 20)).cumsum(axis=1).ravel(), K // 20
     for formula, errors in *USES[:2], USES[3]:

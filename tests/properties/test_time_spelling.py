@@ -94,6 +94,8 @@ SPELLINGS = {
     "trading days in Tokyo": (local(TRADING, "Asia/Tokyo"), None),
     "trading days, as yyyymmdd": (digits(TRADING, "%Y%m%d"), None),
     "trading days, as epoch seconds": (TRADING.dt.epoch("s"), None),
+    "trading days, as Stata's days": (TRADING.cast(pl.Int32) + 3653, None),
+    "trading days with Saturdays": (pl.date(2024, 1, 1) + pl.duration(days=K + K // 6), None),
     "trading days that close at several hours": (
         TRADING.cast(pl.Datetime) + pl.duration(hours=15 + UNIT),
         None,

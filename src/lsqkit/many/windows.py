@@ -123,13 +123,13 @@ def _measured(name: str, length: Duration, times: Times, step: Step | None) -> T
 
     def counts(own: Calendar) -> Times:
         is_coded = not is_plain and own.settled(None).kind != "number"
-        dates = own.read_as(own.code()) if is_coded else None
+        dates = own.read_as(own.code(step)) if is_coded else None
         return own.times if dates is None or dates is own else dates.times.view(np.int64)
 
     if length.count:
         look_ahead.check_step(calendar, lambda own: np.diff(counts(own)))
         return counts(calendar)
-    if is_plain or (dates := calendar.read_as(calendar.code())) is calendar or dates is None:
+    if is_plain or (dates := calendar.read_as(calendar.code(step))) is calendar or dates is None:
         raise OptionError(f'{name}= must be a duration such as "30i", as time= holds numbers.')
     return instants(dates.times)
 

@@ -3,7 +3,7 @@
 The step is found from the gaps between each unit's successive times, so units may keep different dates. Times
 that lie on a grid step along it, and a longer gap has holes. A gap need only be near a whole number of
 steps, which allows for months of unequal length, daylight saving, rounding and a clock's jitter. Trading
-days, and times on no grid, follow each other.
+days follow each other, except across a long absence. So do times on no grid.
 """
 
 from dataclasses import dataclass, replace
@@ -23,6 +23,8 @@ FAR = 2**31
 _SLACK, _LONG_GAP = 0.25, 10
 # On a grid, at least this share of the gaps are one step, and at most this share are off it.
 _SINGLE_GAPS, _STRAY_GAPS = 0.2, 0.1
+# Trading days follow each other across up to this many days, which allows for a closure of two weeks.
+_CLOSURE = 21
 _DAY = 86_400.0
 _MONTH = 365.2425 / 12 * _DAY
 _MONDAY = np.datetime64("1970-01-05")
@@ -105,9 +107,19 @@ class Calendar:
         dates = decoded(self.times, code)
         return None if dates is None else replace(self, times=dates)
 
-    def code(self) -> str:
-        """The code in which numbers must be read, where dates are needed. Empty if there is none."""
-        return self._found().code or next((code for code in CODES if self.read_as(code)), "")
+    def code(self, step: Step | None = None) -> str:
+        """The code in which numbers must be read, where dates are needed. Empty if there is none.
+
+        A duration as the step chooses between codes: 199001 to 199004 may be months or quarters.
+        """
+        found = self._found().code or next((code for code in CODES if self.read_as(code)), "")
+        if step is None or step.kind not in ("second", "month"):
+            return found
+        for code in found, *CODES:
+            own = self.read_as(code)
+            if own and not own._strays(step.length).any() and 1 in own._nearest(step.length):
+                return code
+        return found
 
     def settled(self, step: Step | None) -> Step:
         """The step that the times show, or else the user's or a fit's, once it is seen to suit them."""
@@ -116,7 +128,7 @@ class Calendar:
         if step.kind in ("distinct", "own") or not len(self.times):
             return step
         if step.kind in ("second", "month") and not (self._has_dates or step.code):
-            step = replace(step, code=self.code())
+            step = replace(step, code=self.code(step))
         own = self.read_as(step.code)
         whose = "step= is" if step.given else "The times of the fit step by"
         if own is None:
@@ -148,8 +160,9 @@ class Calendar:
         """For each time, the number of the period that it falls in, the same for every unit."""
         if step.kind in ("distinct", "own"):
             return np.arange(len(self.times))
-        apart = np.diff(self._read(step)._cut(step)).clip(0, 1 if step.kind == "trading day" else FAR)
-        return np.append(0, apart.astype(np.int64).cumsum())
+        cut = self._read(step)._cut(step)
+        apart = _trading_steps(cut) if step.kind == "trading day" else np.diff(cut)
+        return np.append(0, apart.clip(0, FAR).astype(np.int64).cumsum())
 
     def notes(self, step: Step, gaps: Whole) -> tuple[str, ...]:
         """On the step, and the holes in these gaps. Plain times without holes need none."""
@@ -165,6 +178,8 @@ class Calendar:
         remarks = []
         if holes := int((gaps[gaps > 1] - 1).sum()):
             remarks.append(f"There {'is' if holes == 1 else 'are'} {counted(holes, 'hole')}.")
+        if step.code == "yyyyqq" and not step.given:
+            remarks.append('If the times are months, give step="1mo".')
         if not step.given and (strays := int(own._strays(step.length).sum())):
             remarks.append(f"Off that grid, {counted(strays, 'gap')} must count as the nearest whole steps.")
         staggered = not step.given and np.diff(own._elapsed).min() < (1 - _SLACK) * step.length
@@ -193,6 +208,9 @@ class Calendar:
         own = self.read_as(code) if not (code and self._has_dates) else None
         if own is None or not len(gaps := own._gaps):
             return None
+        # Two digits are quarters only if a fourth quarter occurs.
+        if code == "yyyyqq" and 3 not in own.times.view(np.int64) % 4:
+            return None
         size = float(gaps.min())
         if gaps.max() > size:
             # The lowest decile is a single step, or near one. Each mean then averages out more jitter.
@@ -216,15 +234,18 @@ class Calendar:
     def _trading(self, step: Step) -> Step | None:
         """For a step of one day, if the days pass over every weekend."""
         own = self._read(step)
-        # Numbers are days only as seconds since 1970, or as thousandths of those, and so on.
-        lengths = [_DAY] if own._has_dates else [_DAY * 1000**k for k in range(4)]
+        # Numbers may count days, or seconds since 1970, or thousandths of those, and so on.
+        lengths = [_DAY] if own._has_dates else [1.0, *(_DAY * 1000**k for k in range(4))]
         if not (day := next((each for each in lengths if abs(step.length / each - 1) < 0.05), None)):
             return None
         trading = Step("trading day", day, step.code)
-        days = own._cut(trading)
+        days = np.unique(own._cut(trading))
         weekdays, span = set(np.unique(days % 7).tolist()), days[-1] - days[0]
         # In UTC, and in some countries, the weekend is a day earlier or later. That takes more evidence.
-        weekends = [{5, 6}] * int(span > 4) + [{4, 5}, {6, 0}] * int(span > 18)
+        weekends = [{5, 6}] * int(span > 4) + [{4, 5}, {6, 0}] * int(span > 18) if day > 1 else []
+        # So does a weekend of one day, and one in a count of days, which may start on any weekday.
+        if span > 18 and np.mean(np.diff(days) == 1) > 2 / 3:
+            weekends += [{5}, {6}] if day > 1 else [{k, (k + 1) % 7} for k in range(7)]
         return trading if any(map(weekdays.isdisjoint, weekends)) else None
 
     def _read(self, step: Step) -> "Calendar":
@@ -290,6 +311,14 @@ class Calendar:
             if not found[-1][0] or (step.given and self._strays(step.length).any()):
                 break
         return np.asarray(min(found, key=lambda each: each[0])[1], np.float64)
+
+
+def _trading_steps(days: Floats) -> Floats:
+    """Between days that count from a Monday. In a long absence, each working day is a hole."""
+    seen = np.isin(np.arange(7), days % 7)
+    passed = (seen if seen.sum() >= 5 else np.arange(7) < 5).cumsum()
+    working = days // 7 * passed[-1] + passed[(days % 7).astype(np.intp)]
+    return np.where(np.diff(days) > _CLOSURE, np.diff(working), np.diff(days) > 0)
 
 
 def shown(time: Any) -> str:
