@@ -99,7 +99,7 @@ def test_bell_curves_in_several_columns():
     centres = np.outer(np.arange(40) + 0.5, [1 / 40, 2**0.5]) % 1
     design = np.column_stack([np.ones(400), np.exp(-20 * ((scaled[:, None] - centres) ** 2).sum(axis=2))])
     close(fit.coef, np.linalg.lstsq(design, data["y"])[0], 1e-8)
-    assert fit.statistics()["r2"][0] > 0.999
+    assert fit.loglik > lsqkit.fit("y ~ poly(x, u, degree=4)", data).loglik
 
     moved = data.reverse().with_columns(x=1e6 * pl.col("x") - 5)
     close(lsqkit.fit("y ~ rbf(x, u, df=40)", moved).coef, fit.coef, 1e-8)
