@@ -167,3 +167,13 @@ def test_a_path_refuses_a_total(path):
 def test_every_other_call_refuses_a_total(call):
     with pytest.raises(DataError, match="row 50 look like totals"):
         call(with_totals(50))
+
+
+@pytest.mark.parametrize("z", [[0, 1, 0, 0, 0, 1], [1, 1, 0, 0, 0, 1], [3, 1, 2, 4, 2, 6]])
+def test_a_dummy_or_another_share_confirms_no_total(z):
+    assert lsqkit.fit("x ~ z", {"x": [1, 2, 2, 1, 3, 9], "z": z}).n == 6
+
+
+def test_shares_that_sum_to_one_confirm_a_total():
+    with pytest.raises(DataError, match="row 5 look like totals"):
+        lsqkit.fit("x ~ z", {"x": [1, 2, 2, 1, 3, 9], "z": [0.1, 0.2, 0.3, 0.1, 0.3, 1]})

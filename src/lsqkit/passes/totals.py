@@ -3,9 +3,10 @@
 The main pass only notices that there may be one. A further pass then settles it.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
-from itertools import islice
+from itertools import islice, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,9 +42,11 @@ def ends_stand_out(batch: Batch) -> bool:
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def is_total(value: Floats | float, total: Floats | float) -> NDArray[np.bool_]:
+def is_total(
+    value: Floats | float, total: Floats | float, parts: Sequence[int] = (2, 3)
+) -> NDArray[np.bool_]:
     """Whether a value is half of a total that includes it, or a third, as it is among subtotals."""
-    error = np.minimum(np.abs(total - 2 * value), np.abs(total - 3 * value))
+    error = np.min([np.abs(total - each * value) for each in parts], axis=0)
     return np.asarray(error < _TOLERANCE * np.abs(value))
 
 
@@ -94,8 +97,9 @@ class ColumnSums:
         """Raise if a row holds the sums of its own file, or of all the files."""
         overall = reduce(_Summary.merged, self.by_file.values())
         for row in self.outliers:
-            for sums, largest in self.by_file[row.file], overall:
-                matches = is_total(row.values, sums)
+            for (sums, largest), parts in product([self.by_file[row.file], overall], [2, 3]):
+                # A dummy with two or three ones would match in each of their rows.
+                matches = is_total(row.values, sums, [parts]) & ((row.values != 1) | (largest[0] != 1))
                 margin = _OUTSIZE if matches.sum() > 1 else _OBVIOUS
                 if (matches & (np.abs(row.values) > margin * largest[0])).any():
                     raise DataError(
