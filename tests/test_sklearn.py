@@ -73,6 +73,11 @@ def test_partial_fit_is_exact():
     close(model.coef_, linear_model.LinearRegression(tol=0).fit(X, Y, weights).coef_)
 
 
+def test_partial_fit_cannot_follow_a_wide_fit():
+    with pytest.raises(ValueError, match="partial_fit from the start"):
+        ours.LinearRegression().fit(X[:2], Y[:2]).partial_fit(X, Y)
+
+
 def test_pipelines_and_grid_search():
     found = [
         GridSearchCV(

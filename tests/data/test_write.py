@@ -77,10 +77,17 @@ def test_a_model_replaces_only_a_model(target, fitted, save):
         write_table(FRAMES, Path("m.json").rename("model"))
 
 
+@pytest.mark.parametrize("name", ["r.pdf", "r.docx", "r.tex", "r.html.gz"])
+def test_a_page_takes_no_other_extension(fitted, name):
+    with pytest.raises(lsqkit.OptionError, match=r"use \.html"):
+        fitted.report("d/a.csv", name)
+    assert not Path(name).exists()
+
+
 def test_a_page_replaces_only_a_page(fitted, save):
     with pytest.raises(lsqkit.DataError, match="would be overwritten by a web page"):
-        fitted.report(pl.scan_csv("d/a.csv"), "d/a.csv")
-    assert Path("d/a.csv").read_text().startswith("x,y")
+        fitted.report("d/a.csv", save("x,y\n1,2\n", "data"))
+    assert Path("data").read_text().startswith("x,y")
     fitted.report("d/a.csv", save("<!DOCTYPE html>", "page.html"))
     assert "Intercept" in Path("page.html").read_text()
 

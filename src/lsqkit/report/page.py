@@ -13,7 +13,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 import lsqkit
 from lsqkit.atomic import replacing
-from lsqkit.errors import listing
+from lsqkit.errors import OptionError, listing
 from lsqkit.model import Model
 from lsqkit.passes.dataset import Dataset
 from lsqkit.report.equation import equations
@@ -61,6 +61,8 @@ def write_report(
     # Imported here so that showing a fit in a notebook never waits for matplotlib.
     from lsqkit.report.galleries import galleries
 
+    if Path(path).suffix.lower() not in ("", ".html", ".htm"):
+        raise OptionError(f"Cannot write {os.fspath(path)}. The report is a web page: use .html.")
     summary = summarise(model, PAGE)
     sections = [
         table_section(

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn import linear_model
 
+from lsqkit.errors import OptionError
 from lsqkit.fitting import fit_model
 from lsqkit.model.unbiased import Unbiased
 from lsqkit.numerics.extended import Floats
@@ -38,6 +39,8 @@ class LinearRegression(Linear, linear_model.LinearRegression):  # type: ignore[m
         """Add rows. The result is that of one fit on all the rows so far."""
         if not hasattr(self, "fit_"):
             return self._start(X, y, sample_weight, updatable=True)
+        if model_of(self.fit_).need_of_old_rows():
+            raise OptionError("This fit kept no sums of its rows. Use partial_fit from the start.")
         if sample_weight is None and model_of(self.fit_).encoder.row_options.weights is not None:
             sample_weight = 1.0
         X, y, weights = self._checked(X, y, sample_weight, reset=False)
