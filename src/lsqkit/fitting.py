@@ -12,7 +12,7 @@ from lsqkit.estimators import choose_estimator
 from lsqkit.model import Model, Unbiased, notes
 from lsqkit.numerics.moments import NotFinite
 from lsqkit.passes.dataset import Dataset
-from lsqkit.passes.learning import learned
+from lsqkit.passes.learning import cell_weights, learned
 from lsqkit.spec import Spec
 
 
@@ -31,6 +31,8 @@ def fit_model(dataset: Dataset, spec: Spec) -> Model:
     dataset.refuse_totals(model.row_counts)
     if np.isinf(model.solution.coef).any():
         raise NotFinite
+    if getattr(model.encoder.design, "staggered", None):
+        model = replace(model, cell_weights=tuple(cell_weights(dataset.encoded_by(model.encoder)).tolist()))
 
     # The covariance may take further passes. A penalised model has none.
     if isinstance(model, Unbiased):

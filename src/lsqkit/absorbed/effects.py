@@ -1,16 +1,22 @@
-"""The table of the absorbed effects."""
+"""The tables of the absorbed effects: by level, and by row."""
+
+from functools import partial
 
 import numpy as np
 import polars as pl
 
+from lsqkit.batch import Batch
 from lsqkit.batch.keys import Codes, spelt
-from lsqkit.design.within import Absorption, sets_between
+from lsqkit.design.within import Absorption, design_of, sets_between
 from lsqkit.errors import OptionError
 from lsqkit.model import Model
-from lsqkit.numerics.extended import Extended, Indices, side_by_side
+from lsqkit.numerics.extended import Extended, Floats, Indices, side_by_side
+from lsqkit.passes.dataset import Dataset
+from lsqkit.passes.encoder import Encoder
 
 
-def effects(model: Model) -> pl.DataFrame:
+def _tables(model: Model) -> tuple[Absorption, list[list[Extended]], list[Indices]]:
+    """For each factor: the (levels, outputs) effects of its constant and its slopes, and its levels' order."""
     absorption, m = model.absorption, len(model.outputs)
     if absorption is None:
         raise OptionError("effects() needs absorbed factors, as in y ~ x | firm.")
@@ -20,8 +26,12 @@ def effects(model: Model) -> pl.DataFrame:
     tables = [own.basis.along_variables([table @ residual for table in own.effects]) for own in factors]
     orders = [np.argsort(factor.index.keys) for factor in factors]
     _set_baselines(absorption, tables, orders)
+    return absorption, tables, orders
 
-    parts = []
+
+def effects(model: Model) -> pl.DataFrame:
+    absorption, tables, orders = _tables(model)
+    factors, parts = absorption.factors, []
     for factor, own, order, sets in zip(factors, tables, orders, _sets(absorption, orders), strict=True):
         term, levels = factor.term, pl.Series(spelt(factor.index.keys[order]), dtype=pl.String)
         names = [term.name, *(f"{term.name}[{slope.label()}]" for slope in term.slopes)]
@@ -34,6 +44,42 @@ def effects(model: Model) -> pl.DataFrame:
         for name, levels, values, sets in parts
     )
     return found if len(factors) > 1 else found.drop("set")
+
+
+def effects_by_row(model: Model, dataset: Dataset) -> pl.DataFrame:
+    """A row for each output of each row, and a column for each factor, which counts its slopes too."""
+    tables = _tables(model)[1]
+    dataset.passes.check_order()
+    names = ["output_" if name == "output" else name for name in dict.fromkeys(model.absorbed_names)]
+    parts = dataset.passes.by_row(len(model.outputs)).map(
+        partial(_of_rows, dataset.encoder, tables), "Effects"
+    )
+    found = np.concatenate([np.empty((0, len(names))), *parts])
+    outputs = pl.Series("output", model.outputs).gather(np.arange(len(found)) % len(model.outputs))
+    return pl.DataFrame(
+        [outputs, *(pl.Series(*each, nan_to_null=True) for each in zip(names, found.T, strict=True))]
+    )
+
+
+def _of_rows(encoder: Encoder, tables: list[list[Extended]], batch: Batch) -> Floats:
+    """NaN where the fit does not know a row's level, or its slope there."""
+    design, found = design_of(encoder.design), dict[str, Floats]()
+    for factor, (constants, *slopes) in zip(design.absorption.factors, tables, strict=True):
+        values = design.evaluator(batch, strict=False)
+        nodes = (*factor.term.keys, *factor.term.slopes)
+        rows = np.flatnonzero(~np.logical_or.reduce(list(map(values.is_missing, nodes))))
+        at = factor.locate(values := design.evaluator(batch.take(rows), strict=False))
+        known = ~np.logical_or.reduce(
+            [at.codes < 0, factor.basis.undetermined(*at), *values.undefined.values()]
+        )
+        total = sum(
+            (table[at.codes] * x[:, None] for table, x in zip(slopes, at.slopes, strict=True)),
+            constants[at.codes],
+        )
+        own = np.full((batch.size, total.shape[1]), np.nan)
+        own[rows[known]] = total.hi[known]
+        found[factor.term.name] = found.get(factor.term.name, 0.0) + own.ravel()
+    return np.column_stack(list(found.values()))
 
 
 def _set_baselines(absorption: Absorption, tables: list[list[Extended]], orders: list[Indices]) -> None:

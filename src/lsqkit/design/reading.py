@@ -7,6 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
+from lsqkit import habits
 from lsqkit.batch import Batch, Labels, Role, taken
 from lsqkit.design.arguments import is_constant, members_of
 from lsqkit.design.calls import FACTORS, data_nodes, factor_source, inputs_of, is_logical, learner_of
@@ -51,8 +52,17 @@ def resolved(nodes: Iterable[Node], header: Header) -> dict[str, str]:
                     column, lag = unshifted(name.text)
                     found[name.text] = shifted_name(header.resolve(column), lag)
                 except DataError as error:
-                    raise DataError(pointing(str(error), name.source, name.at)) from None
+                    message = _translation(name.text, header) or str(error)
+                    raise DataError(pointing(message, name.source, name.at)) from None
     return found
+
+
+def _translation(name: str, header: Header) -> str | None:
+    """For a name such as i.south, if there is such a column behind its prefix."""
+    column, spelling = habits.translated_name(name) or (None, "")
+    if column is None or column.casefold() not in map(str.casefold, header.names):
+        return None
+    return f"There is no column {name!r}. Stata's {name} is written {spelling} here"
 
 
 def roles_of(nodes: Iterable[Node], columns: Collection[str], keys: Sequence[Node] = ()) -> dict[str, Role]:
@@ -130,7 +140,7 @@ def named_levels(nodes: Iterable[Node], columns: Collection[str]) -> Iterator[tu
 
 
 def expression_values(text: str, batch: Batch, strict: bool) -> Floats:
-    """NaN where an input is missing. An undefined value is an error if `strict`, and otherwise NaN too."""
+    """NaN where it needs an input that is missing. An undefined value is an error if `strict`, and otherwise NaN too."""
     return _values(parse_expression(text), batch, strict)
 
 
@@ -159,14 +169,8 @@ def _values(node: Node, batch: Batch, strict: bool) -> Floats:
     for name, column in inputs.items():
         if isinstance(column, Labels) and column.order == "time":  # The formula takes these dates as levels.
             inputs[name] = taken(column.keys.astype("M8"), column.codes)
-    known = np.ones(batch.size, bool)
-    for column in inputs.values():
-        known &= column.codes >= 0 if isinstance(column, Labels) else ~np.isnan(column)
-    rows = replace(batch, columns=inputs)
     kinds = {name: kind_of(column) for name, column in inputs.items()}
-    evaluator = Evaluator(rows if known.all() else rows.take(np.flatnonzero(known)), kinds, {}, strict)
-    values = np.full(batch.size, np.nan)
-    values[known] = (evaluator.number(node) if strict else evaluator.unchecked(node)).hi
-    for undefined in evaluator.undefined.values():
-        values[np.flatnonzero(known)[undefined]] = np.nan
-    return np.where(np.isfinite(values), values, np.nan)
+    evaluator = Evaluator(replace(batch, columns=inputs), kinds, {}, strict)
+    values = (evaluator.number(node) if strict else evaluator.unchecked(node)).hi
+    unknown = reduce(np.logical_or, evaluator.undefined.values(), evaluator.is_missing(node))
+    return np.where(np.isfinite(values) & ~unknown, values, np.nan)

@@ -44,6 +44,7 @@ class Formula:
     instrumented: int
     instruments: tuple[tuple[int, ...], ...]
     instrument_variables: tuple[Node, ...]
+    absent: tuple[str, ...] = ()  # the terms that it takes away although they are not there
 
     @property
     def keys(self) -> list[Node]:
@@ -81,6 +82,10 @@ def absorbed_factors(node: Node | None) -> list[Absorbed]:
 
 
 def _absorbed(node: Node) -> Absorbed:
+    if node.is_call("i", "sunab"):
+        raise node.error(
+            f"{node.text}() makes terms, so it goes before the |. Absorb f, or f[x] for its slopes"
+        )
     if node.kind in ("name", "call"):
         return Absorbed((node,), ())
     if node.kind in ("group", "subscript") and not any(child.is_call("c") for child in node.children):
@@ -133,6 +138,7 @@ def expand(parts: Parts, dot: Iterable[str], factors: Collection[str] = ()) -> F
         instrument_variables=tuple(variables[index] for index in spare),
         absorbed=absorbed,
         bound_outputs=parts.left is not None and parts.left.is_call("cbind"),
+        absent=tuple(dict.fromkeys(expansion.absent)),
     )
 
 
@@ -153,6 +159,7 @@ class _Expansion:
         self.factors = factors
         self.variables: dict[Node, int] = {}
         self.offsets: list[Node] = []
+        self.absent: list[str] = []
         self.intercept = True
 
     def variable(self, node: Node) -> frozenset[int]:
@@ -175,7 +182,7 @@ class _Expansion:
                 raise node.error(f"{node.label()} cannot be a term. {hint}")
             case "sign" if node.text != "!" and not crossed:
                 terms = self.terms(node.children[0], adding == (node.text == "+"))
-                return terms if node.text == "+" else {}
+                return terms if node.text == "+" else self.without({}, terms)
             case "call" if node.text == "offset":
                 if crossed or not adding or len(node.children) != 1:
                     raise node.error("An offset takes one expression, and can only be added")
@@ -209,9 +216,15 @@ class _Expansion:
             if operator == "+":
                 terms |= more
             else:
-                for term in more:
-                    terms.pop(term, None)
+                self.without(terms, more)
             self.check(len(terms), child)
+        return terms
+
+    def without(self, terms: _Terms, removed: _Terms) -> _Terms:
+        """A column that `.` leaves out by itself may well be taken away too."""
+        for term in removed:
+            if terms.pop(term, True) and not (self.dot and len(term) == 1):
+                self.absent.append(":".join(node.title() for node, k in self.variables.items() if k in term))
         return terms
 
     def product(self, node: Node) -> _Terms:

@@ -45,6 +45,7 @@ class Model(ABC):
     rank: int | None
     notes: tuple[str, ...] = ()
     baseless: tuple[int, ...] = ()
+    cell_weights: tuple[float, ...] = ()  # the rows' total weight in each level of sunab()
 
     @property
     def columns(self) -> Columns:
@@ -214,6 +215,8 @@ class Model(ABC):
         """Why the sums would not be enough for `update`, if they would not."""
         if self.baseless:
             return "its group has no row at a baseline level"
+        if self.cell_weights:
+            return "sunab() learns the cohorts and the times from them"
         if self.absorption:
             return "new rows change the absorbed effects"
         return '"auto" chooses its penalty from them' if self.spec.automatic else None

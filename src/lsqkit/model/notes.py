@@ -6,6 +6,9 @@ from itertools import compress
 import numpy as np
 
 from lsqkit.batch.spelling import look_alikes
+from lsqkit.design import cohorts
+from lsqkit.design.formula import FormulaDesign
+from lsqkit.design.protocol import Design
 from lsqkit.errors import counted, listing
 from lsqkit.model.base import Model
 from lsqkit.model.covariance import Sandwich
@@ -25,6 +28,7 @@ def about(model: Model) -> Iterator[str]:
     if len(model.outputs) > 1 and (lacking := model.row_counts.missing.keys() & set(model.outputs)):
         some = f"{len(lacking):,} of the {len(model.outputs):,} outputs"
         yield f"Values are missing in {some}. A row that lacks one output is dropped for all of them."
+    yield from about_formula(model.encoder.design)
     yield from _levels(model)
     if not model.is_centred:
         yield "There is no intercept, so R², F and VIF are uncentred: they compare with 0, not with the mean."
@@ -47,6 +51,19 @@ def about_rows(row_counts: RowCounts, row_options: RowOptions) -> Iterator[str]:
         yield f"Dropped {dropped} of {row_counts.read:,} for a missing value, in {row_counts.missing_list()}."
     if row_counts.weightless:
         yield f"Dropped {counted(row_counts.weightless, 'row')} with a weight or count of 0."
+
+
+def about_formula(design: Design) -> Iterator[str]:
+    if not isinstance(design, FormulaDesign):
+        return
+    if absent := listing(design.formula.absent):
+        yield (
+            f"The formula takes away {absent}, which it does not have. A minus only removes terms: "
+            "write I(a - b) for a difference, and name each column of a range such as Stata's b1-b5."
+        )
+    if design.staggered:
+        call = design.staggered.node
+        yield from cohorts.about(call, design.learned[call.label()][0], cohorts.time_kind(call, design.kinds))
 
 
 def _levels(model: Model) -> Iterator[str]:

@@ -14,7 +14,9 @@ from lsqkit.design.expressions import Evaluator
 from lsqkit.design.formula import FormulaDesign
 from lsqkit.design.summaries import Learner, Summarise
 from lsqkit.design.syntax import Node
+from lsqkit.numerics.extended import Floats
 from lsqkit.passes.calendar import Calendar
+from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
 from lsqkit.passes.executors import Passes
 from lsqkit.passes.row_counts import why_no_rows
@@ -43,6 +45,20 @@ def learned(encoder: Encoder, passes: Passes, centre_powers: bool) -> Encoder:
     if centre_powers and design.structure.ladders and (first := passes.first()):
         design = design.centred_on(encoder.sample(first).batch)
     return replace(encoder, design=design)
+
+
+def cell_weights(dataset: Dataset) -> Floats:
+    """The total weight of the rows in each level of sunab(). A row in none of them is left out."""
+    return dataset.reduce(partial(_cell_weights, dataset.encoder), "Weighing the cohorts")
+
+
+def _cell_weights(encoder: Encoder, batch: Batch) -> Floats:
+    assert isinstance(design := encoder.design, FormulaDesign) and design.staggered
+    sample, variable = encoder.sample(batch), design.staggered
+    codes, _ = variable.codes(
+        design.evaluator(sample.batch, strict=False).labels(variable.node), encoder.levels
+    )
+    return np.bincount(codes, sample.weights, variable.size(encoder.levels)).astype(float)
 
 
 def _inputs(call: Node) -> tuple[Node, ...]:

@@ -111,7 +111,7 @@ def new_rows(
     return with_leverages(dataset) if needs is DIAGNOSING else dataset
 
 
-def rows_as_fitted(model: Model, data: Any, options: Mapping[str, Any]) -> Dataset:
+def rows_as_fitted(model: Model, data: Any, options: Mapping[str, Any], y: Any = None) -> Dataset:
     """The rows that the fit's own rules would use, with the weights that it would give them.
 
     One number as weights= or sigma= weighs those same rows equally.
@@ -121,8 +121,8 @@ def rows_as_fitted(model: Model, data: Any, options: Mapping[str, Any]) -> Datas
     for name in PRECISIONS:
         if is_number(value := options.get(name)) and value > 0:
             evenly, options[name] = True, None
-    data = opened(data, options)
-    dataset = new_rows(model.encoder, data, None, options, AS_FITTED)
+    data = data if isinstance(model.encoder.design, MatrixDesign) else opened(data, options)
+    dataset = new_rows(model.encoder, data, y, options, AS_FITTED)
     needed = ("counts", "subset") if evenly else (*PRECISIONS, "counts", "subset")
     # An option that was an array cannot be found in the data. That matters if these are the rows fitted.
     lost = [name for name in needed if getattr(fitted, name) == array_key(name) and options.get(name) is None]
@@ -133,7 +133,7 @@ def rows_as_fitted(model: Model, data: Any, options: Mapping[str, Any]) -> Datas
             raise own_needed(fitted, lost[0])
         clusters = np.zeros(model.row_counts.read)
         clusters[list(model.spec.unclustered)] = np.nan
-        dataset = new_rows(model.encoder, data, None, options | {"cluster": clusters}, AS_FITTED)
+        dataset = new_rows(model.encoder, data, y, options | {"cluster": clusters}, AS_FITTED)
     return dataset.encoded_by(
         replace(dataset.encoder, row_options=replace(dataset.encoder.row_options, evenly=evenly))
     )

@@ -12,7 +12,7 @@ from lsqkit.batch import Batch
 from lsqkit.errors import OptionError, counted, listing, warn
 from lsqkit.inference.distributions import check_level
 from lsqkit.model import Model, Oblique, Unbiased
-from lsqkit.numerics.extended import Floats, column_norms
+from lsqkit.numerics.extended import Floats, Mask, column_norms
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
 from lsqkit.passes.row_options import SUBSET
@@ -92,6 +92,24 @@ def residuals(model: Model, dataset: Dataset) -> Floats:
     dataset.passes.check_order()
     parts = by_row(model, dataset, partial(prediction.residuals, model), outputs=True)
     return joined(model, parts, ("residual",))["residual"]
+
+
+def used(model: Model, dataset: Dataset) -> Mask:
+    """The rows must come from `rows_as_fitted`."""
+    dataset.passes.check_order()
+    copies = np.concatenate([np.zeros(0), *dataset.passes.map(partial(_copies, dataset.encoder), "Sampling")])
+    if (found := int(copies.sum())) != model.row_counts.n:
+        warn(
+            f"These are not the rows that were fitted: the fit's rules keep {found:,} of them, "
+            f"but it used {model.row_counts.n:,}."
+        )
+    return copies > 0
+
+
+def _copies(encoder: Encoder, batch: Batch) -> Floats:
+    copies, sample = np.zeros(batch.size), encoder.sample(batch)
+    copies[sample.places] = sample.copies
+    return copies
 
 
 def intervals(model: Model, dataset: Dataset, level: float) -> Iterator[dict[str, Floats]]:

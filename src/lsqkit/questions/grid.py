@@ -66,7 +66,7 @@ class Grid:
                 kinds.get(name) in as_text and Node("name", name) not in {*predictors.factors, *given}
                 for name in node.names()
             )
-            if node.kind == "name" or node in nodes or any(unknown):
+            if node.kind == "name" or node.is_call("sunab") or node in nodes or any(unknown):
                 levels = predictors.levels_of(node).names
                 grid.axes[node] = Labels(np.arange(len(levels), dtype=np.int32), levels)
         return grid

@@ -42,9 +42,9 @@ class ForMaketables:
 
     @property
     def __maketables_coef_table__(self) -> Any:
-        from lsqkit.inference import tables
+        from lsqkit.inference import events
 
-        table = tables.coefficients(self._model, 0.95).drop_nans("estimate")
+        table = events.reported(self._model).drop_nans("estimate")
         terms = [_LEVEL.sub(lambda level: _inert(level[0]), term) for term in table["term"]]
         return table.select(**_COEFFICIENTS).to_pandas().set_axis(terms)
 

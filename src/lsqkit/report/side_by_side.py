@@ -14,7 +14,7 @@ from lsqkit.design.formula import FormulaDesign
 from lsqkit.design.syntax import NAME
 from lsqkit.errors import OptionError, counted, listing, suggestion
 from lsqkit.estimators.instrumented import Instrumented
-from lsqkit.inference import tables
+from lsqkit.inference import events, tables
 from lsqkit.model import Model, Unbiased
 from lsqkit.options.values import is_number, listed
 from lsqkit.report.summary import number
@@ -72,7 +72,7 @@ def side_by_side(
     columns: list[_Column] = []
     parts: dict[str, Parts] = {}
     for heading, model in models:
-        known, table = _parts(model), tables.coefficients(model, 0.95)
+        known, table = _parts(model), events.reported(model)
         parts |= {name: known.get(name, ((name, ""),)) for name in table["term"]}
         for own in tables.statistics(model).to_dicts():
             found = {
@@ -112,6 +112,8 @@ def _parts(model: Model) -> dict[str, Parts]:
         each = zip(term.variables, term.chosen(model.encoder.levels), strict=True)
         for parts in product(*([(v.name, suffix) for suffix in own.values()] for v, own in each)):
             found[":".join(map("".join, parts))] = parts
+    for period in events.periods(model):
+        found[events.period_term(period)] = (("period", f"[{period}]"),)
     return found
 
 

@@ -12,7 +12,7 @@ import polars as pl
 from lsqkit.design.formula import FormulaDesign
 from lsqkit.errors import counted, listing
 from lsqkit.estimators.smooth import Smoothed
-from lsqkit.inference import tables
+from lsqkit.inference import events, tables
 from lsqkit.model import Model, Penalised, Unbiased
 
 _MOST_CORRELATED, _MOST_LISTED_OUTPUTS = 4, 60
@@ -170,12 +170,15 @@ def _by_term(model: Model, room: Room) -> Iterator[Section]:
         header += ("t" if np.isfinite(model.df_limits).all() else "z", "p", "2.5%", "97.5%")
     elif np.isnan(model.std_error).all():
         header = header[:2]
-    coefficients, p = tables.coefficients(model, 0.95), len(model.columns.names)
+    coefficients = events.reported(model)
+    p = len(coefficients) // len(model.outputs)
     for k, row in enumerate(tables.statistics(model).iter_rows(named=True)):
-        listed, zeros = coefficients.slice(k * p, p).filter(model.listed), []
+        listed, zeros = coefficients.slice(k * p, p), []
         if "lasso" in model.spec and room != FULL and (dropped := int((model.coef[:, k] == 0).sum())):
             listed = listed.filter(pl.col("estimate") != 0)
             zeros = [f"Not shown: {counted(dropped, 'term')} of {p:,} that the lasso set to 0.", ""]
+        if events.is_event_study(model):
+            zeros = ["Each period averages the cohorts. coefficients() has the cohorts' own terms.", ""]
         shown, more = _cut(listed.height, room.terms, "terms", room)
         terms = listed.head(shown).iter_rows(named=True)
         rows = [(*_coefficient(model, term), *[""] * len(header))[: len(header)] for term in terms]

@@ -104,7 +104,7 @@ def content_of(model: Model) -> dict[str, Any]:
         **encoder_fields(model.encoder),
         **_named(model.spec, "options", "vector", "output_products", "unclustered"),
         **_named(solution, "coef", "error", "working"),
-        **_named(model, "notes", "rank", "baseless"),
+        **_named(model, "notes", "rank", "baseless", "cell_weights"),
         "rows": _named(model.row_counts, *_ROWS, "extent", "notes"),
         "means": {name: means[name] for name in sorted(means.keys() & averaged)},
         "shift": solution.working_columns.shift,
@@ -147,6 +147,7 @@ def model_of(content: dict[str, Any]) -> Model:
         rank=None if content["rank"] is None else int(content["rank"]),
         notes=tuple(content["notes"]),
         baseless=tuple(content["baseless"]),
+        cell_weights=tuple(map(float, content.get("cell_weights", ()))),
         **kind.restored_fields(saved),
     )
     return model.with_covariance() if isinstance(model, Unbiased) else model

@@ -1,0 +1,82 @@
+"""The averages of an event study (Sun and Abraham, 2021), and the rows that a summary shows of any fit.
+
+Each term of sunab() is the effect on one cohort in one period. An average weighs those terms by the rows in
+their cells. As in fixest, the weights are taken as known.
+"""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from lsqkit.design.cohorts import cohort_and_period, reference_periods
+from lsqkit.design.formula import FormulaDesign
+from lsqkit.errors import OptionError
+from lsqkit.inference import tables
+from lsqkit.inference.combinations import Combinations
+from lsqkit.model import Model, Unbiased
+from lsqkit.numerics.extended import Extended, Floats
+
+
+def is_event_study(model: Model) -> bool:
+    return isinstance(model, Unbiased) and bool(model.cell_weights)
+
+
+def _cells(model: Model) -> tuple[range, dict[int, str], list[float]]:
+    """The columns of sunab(), the suffix of each by the place of its level, and the periods without terms."""
+    assert isinstance(design := model.encoder.design, FormulaDesign) and design.staggered
+    place = [term.variables for term in design.terms].index((design.staggered,))
+    (suffixes,) = design.terms[place].chosen(model.encoder.levels)
+    return model.columns.terms[place].columns, suffixes, reference_periods(design.staggered.node)
+
+
+def periods(model: Model) -> list[int]:
+    """All the periods of an event study in order, with those that have no terms."""
+    if not is_event_study(model):
+        return []
+    _, suffixes, omitted = _cells(model)
+    return sorted({*map(int, omitted), *(cohort_and_period(each[1:-1])[1] for each in suffixes.values())})
+
+
+def averages(model: Unbiased, by: str, weights: Floats | None = None) -> tuple[list[Any], Combinations]:
+    """The periods, the cohorts or "all", and the average for each. `weights` replace the fit's own."""
+    columns, suffixes, _ = _cells(model)
+    weights = np.array(model.cell_weights) if weights is None else weights
+    shares: dict[Any, Floats] = {}
+    for column, (place, suffix) in zip(columns, suffixes.items(), strict=True):
+        cohort, period = cohort_and_period(suffix[1:-1])
+        if weights[place] and (by == "period" or period >= 0):
+            key = {"period": period, "cohort": cohort}.get(by, by)
+            shares.setdefault(key, np.zeros(len(model.columns.names)))[column] = weights[place]
+    if not shares:
+        raise OptionError("event_study() has nothing to average: none of these rows is treated.")
+    keys = sorted(shares) if by == "period" else list(shares)
+    matrix = np.array([shares[key] for key in keys])
+    return keys, Combinations.of(model, Extended(matrix) / matrix.sum(axis=1, keepdims=True))
+
+
+def period_term(period: int) -> str:
+    return f"period[{period}]"
+
+
+def reported(model: Model, level: float = 0.95) -> pl.DataFrame:
+    """The coefficients that mean something alone. The periods' averages stand in for the terms of sunab()."""
+    m, place = len(model.outputs), np.arange(len(model.columns.names))
+    table, shown = tables.coefficients(model, level), model.listed
+    if not (isinstance(model, Unbiased) and is_event_study(model)):
+        return table if shown.all() else table.filter(np.tile(shown, m))
+    columns, suffixes, _ = _cells(model)
+    shown = shown & ~np.isin(place, columns)
+    table = table.with_columns(place=np.tile(place, m)).filter(np.tile(shown, m))
+    if any(model.cell_weights[level] for level in suffixes):
+        keys, found = averages(model, "period")
+        estimate, std_error = found.estimates()
+        testable = ~model.covariance.blind(found.directions)
+        numbers = tables.tested(estimate.T, std_error.T, found.df.T, testable.T, level)
+        labels = tables.table(tables.by_output(model, list(map(period_term, keys))))
+        table = pl.concat(
+            [table, labels.hstack(numbers).with_columns(place=columns.start)], how="diagonal_relaxed"
+        )
+    return table.sort(pl.col("output").cast(pl.Enum(model.outputs)), "place", maintain_order=True).drop(
+        "place"
+    )
