@@ -245,14 +245,10 @@ def test_files_in_other_processes(tmp_path):
 @pytest.mark.parametrize(
     ("formula", "options", "error", "words"),
     [
-        ("y ~ x", {"lasso": 1}, OptionError, "lasso="),
-        ("y ~ x", {"ridge": "auto"}, OptionError, "auto"),
         ("y ~ x", {"ridge": 1, "se": "hc1"}, OptionError, "se="),
-        ("y ~ x", {"ridge": 1, "penalty_factor": {"x": 2}}, OptionError, "penalty_factor="),
-        ("y ~ x", {"se": "hac"}, OptionError, "hac"),
-        ("y ~ x", {"cluster": ["id", "g"]}, OptionError, "cluster="),
-        ("y ~ x | g", {}, FormulaError, "Absorbed"),
-        ("y ~ C(x)", {}, LimitError, "limit of 300"),
+        ("y ~ x | g", {"correlation": "ar1"}, OptionError, "absorbed"),
+        ("y ~ x | z + u ~ w", {}, FormulaError, "Too few instruments"),
+        ("y ~ C(x):C(z)", {}, LimitError, "limit of 10,000"),
         ("y ~ x", {"by": "nope"}, DataError, "by= needs the column 'nope'"),
         ("y ~ x", {"by": []}, OptionError, "by="),
         ("y ~ x", {"by": 3}, OptionError, "by="),

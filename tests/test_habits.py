@@ -84,6 +84,11 @@ def test_a_number_beyond_the_breaks_is_missing():
 @pytest.mark.parametrize(
     "formula, options, translation",
     [
+        ("y ~ i.g", {}, "C(g)"),
+        ("y ~ ib2.c", {}, "C(c, ref=2)"),
+        ("y ~ L.x", {}, "lag(x)"),
+        ("y ~ L2.x", {}, "lag(x, 2)"),
+        ("y ~ D.x", {}, "diff(x)"),
         ("y ~ l(x)", {}, "lag(x)"),
         ("y ~ C(g, Sum)", {}, "by treatment"),
         ("y ~ C(g, contr.sum)", {}, "by treatment"),

@@ -12,7 +12,7 @@ from lsqkit.result import Fit
 
 if TYPE_CHECKING:
     from lsqkit.many.fits import GroupFits
-    from lsqkit.many.group_model import GroupModel
+    from lsqkit.many.group_model import Groups
 
 
 @with_options
@@ -45,13 +45,13 @@ def load(path: str | os.PathLike[str]) -> "Fit | GroupFits":
     return GroupFits(model)
 
 
-def saved_model(path: str | os.PathLike[str]) -> "Model | GroupModel":
+def saved_model(path: str | os.PathLike[str]) -> "Model | Groups":
     from lsqkit.storage import document
 
     return document.read(path, _restored)
 
 
-def _restored(content: dict[str, Any]) -> "Model | GroupModel":
+def _restored(content: dict[str, Any]) -> "Model | Groups":
     from lsqkit.storage import fields
 
     if content["kind"] != "groups":

@@ -10,11 +10,19 @@ from numpy.typing import ArrayLike
 
 from lsqkit.fitting import update_model
 from lsqkit.model import Model, Unbiased
-from lsqkit.numerics.extended import Floats
+from lsqkit.numerics.extended import Floats, Mask
 from lsqkit.options import ColumnOption, Ordering, Plotting, Reporting, Texts, Weights, with_options
 from lsqkit.passes.dataset import Dataset
 from lsqkit.predict import direct, streams
-from lsqkit.predict.new_data import DIAGNOSING, INTERVALS, UPDATING, Needs, new_rows
+from lsqkit.predict.new_data import (
+    DIAGNOSING,
+    INTERVALS,
+    PREDICTING,
+    UPDATING,
+    Needs,
+    new_rows,
+    rows_as_fitted,
+)
 from lsqkit.report.maketables import ForMaketables
 
 if TYPE_CHECKING:
@@ -150,11 +158,34 @@ class Fit(ForMaketables):
 
         return tables.smooths(self._model)
 
-    def effects(self) -> "pl.DataFrame":
-        """output, factor, level, estimate: the effects of the absorbed factors."""
-        from lsqkit.absorbed.effects import effects
+    @with_options
+    def effects(self, data: Any = None, **options: Unpack[Ordering]) -> "pl.DataFrame":
+        """output, factor, level, estimate: the effects of the absorbed factors.
 
-        return effects(self._model)
+        With `data`, each row's own effects instead, in a column for each factor.
+        """
+        from lsqkit.absorbed.effects import effects, effects_by_row
+
+        if data is None or not self._model.absorption:
+            return effects(self._model)
+        return effects_by_row(self._model, self._rows(data, None, options, needs=PREDICTING))
+
+    @with_options
+    def event_study(
+        self, data: Any = None, by: str = "period", level: float = 0.95, **options: Unpack[Weights]
+    ) -> "pl.DataFrame":
+        """The averages of the terms of sunab(): by "period", or from period 0 on by "cohort" or for "all".
+
+        Each term weighs as much as its rows in `data`, which by default are those that were fitted.
+        """
+        from lsqkit.questions.event_study import event_study
+
+        return event_study(Unbiased.of(self._model, "event_study()"), data, by, level, options)
+
+    @with_options
+    def used(self, data: Any, y: ArrayLike | None = None, **options: Unpack[Weights]) -> Mask:
+        """True for each row that the fit used. It warns if these are not the rows that were fitted."""
+        return streams.used(self._model, rows_as_fitted(self._model, data, options, y))
 
     def instrument_tests(self) -> "pl.DataFrame":
         """output, test, term, statistic, df_num, df_den, p: first_stage, wu_hausman and sargan."""

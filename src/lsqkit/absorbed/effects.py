@@ -16,7 +16,7 @@ from lsqkit.passes.encoder import Encoder
 
 
 def _tables(model: Model) -> tuple[Absorption, list[list[Extended]], list[Indices]]:
-    """For each factor: the (levels, outputs) effects of its constant and its slopes, and its levels' order."""
+    """For each factor: the (levels, outputs) effects of its constant and slopes, and its levels' order."""
     absorption, m = model.absorption, len(model.outputs)
     if absorption is None:
         raise OptionError("effects() needs absorbed factors, as in y ~ x | firm.")

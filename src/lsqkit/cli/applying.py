@@ -11,7 +11,7 @@ from lsqkit.cli.messages import complain
 from lsqkit.data import Source
 from lsqkit.errors import OptionError
 from lsqkit.many import group_rows
-from lsqkit.many.group_model import GroupModel
+from lsqkit.many.group_model import Groups
 from lsqkit.model import Model
 from lsqkit.predict import streams
 from lsqkit.predict.kept import beside_input
@@ -23,7 +23,7 @@ def predictions(
 ) -> Iterator[pl.DataFrame]:
     """With limits, if there is a `level`."""
     model = saved_model(path)
-    groups = model.keys.index if isinstance(model, GroupModel) else None
+    groups = model.keys.index if isinstance(model, Groups) else None
     rows = new_rows(model.encoder, source, None, options, PREDICTING if level is None else INTERVALS, groups)
     for note in rows.passes.scan.notes:
         complain("Note", note)
@@ -33,7 +33,7 @@ def predictions(
     else:
         parts = (
             group_rows.predictions(model, rows)
-            if isinstance(model, GroupModel)
+            if isinstance(model, Groups)
             else streams.predictions(model, rows)
         )
         frames = (pl.from_numpy(part["fit"], list(model.outputs), orient="row") for part in parts)
@@ -48,7 +48,7 @@ def inversions(
     return beside_input(source, invert_rows(_one_fit(saved_model(path), "invert"), source, level, options))
 
 
-def _one_fit(model: Model | GroupModel, request: str) -> Model:
-    if isinstance(model, GroupModel):
+def _one_fit(model: Model | Groups, request: str) -> Model:
+    if isinstance(model, Groups):
         raise OptionError(f"{request} cannot be used with a model that was fitted with --by.")
     return model

@@ -140,7 +140,7 @@ def named_levels(nodes: Iterable[Node], columns: Collection[str]) -> Iterator[tu
 
 
 def expression_values(text: str, batch: Batch, strict: bool) -> Floats:
-    """NaN where it needs an input that is missing. An undefined value is an error if `strict`, and otherwise NaN too."""
+    """NaN where it needs a missing value. An undefined value is an error if `strict`, and else NaN too."""
     return _values(parse_expression(text), batch, strict)
 
 

@@ -24,7 +24,8 @@ def is_event_study(model: Model) -> bool:
 
 def _cells(model: Model) -> tuple[range, dict[int, str], list[float]]:
     """The columns of sunab(), the suffix of each by the place of its level, and the periods without terms."""
-    assert isinstance(design := model.encoder.design, FormulaDesign) and design.staggered
+    design = model.encoder.design
+    assert isinstance(design, FormulaDesign) and design.staggered
     place = [term.variables for term in design.terms].index((design.staggered,))
     (suffixes,) = design.terms[place].chosen(model.encoder.levels)
     return model.columns.terms[place].columns, suffixes, reference_periods(design.staggered.node)

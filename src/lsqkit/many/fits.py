@@ -8,14 +8,16 @@ from typing import TYPE_CHECKING, Any, Unpack
 import numpy as np
 import polars as pl
 
+from lsqkit import limits
 from lsqkit.design.formula import FormulaDesign
 from lsqkit.errors import OptionError
 from lsqkit.many import group_rows, group_tables
-from lsqkit.many.group_model import GroupModel, content_of
+from lsqkit.many.group_model import Groups, content_of
 from lsqkit.many.grouping import fit_groups
-from lsqkit.many.problems import prepared, within_memory
+from lsqkit.many.problems import beyond_stacks, grouped, prepared, within_memory
+from lsqkit.many.separately import fit_separately
 from lsqkit.numerics.extended import Floats
-from lsqkit.options import Grouping, Ordering, with_options
+from lsqkit.options import Fitting, Ordering, with_options
 from lsqkit.predict.new_data import Needs, new_rows
 from lsqkit.result import Fit
 
@@ -24,23 +26,27 @@ if TYPE_CHECKING:
 
 
 @with_options
-def fit_by(formula: str, data: Any, by: str | Sequence[str], **options: Unpack[Grouping]) -> "GroupFits":
-    """Fit each group by itself. `by` is a column, or a list of them.
+def fit_by(formula: str, data: Any, by: str | Sequence[str], **options: Unpack[Fitting]) -> "GroupFits":
+    """Fit each group by itself, with any formula and option of `fit`. `by` is a column, or a list of them.
 
     Bases and factor levels are learned from all the rows, so that a term means the same in every group.
     """
     if by is None or (isinstance(by, list | tuple) and not by):
         raise OptionError("by= must name at least one column.")
-    dataset, spec = prepared("fit_by", formula, data, by, options)
+    dataset, spec = grouped(formula, data, by, options)
+    dataset = prepared(dataset, spec, limits.COLUMNS)
+    is_stacked = dataset.encoder.columns.layout.width <= limits.STACKED_COLUMNS + 1 and not beyond_stacks(
+        dataset, spec
+    )
     with within_memory(dataset.encoder, "groups"):
-        return GroupFits(fit_groups(dataset, spec))
+        return GroupFits((fit_groups if is_stacked else fit_separately)(dataset, spec))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class GroupFits(Mapping[Any, Fit]):
     """A `Fit` for each key, which is a tuple if there are several columns. It holds no rows, and pickles."""
 
-    _model: GroupModel
+    _model: Groups
 
     __eq__ = object.__eq__
 

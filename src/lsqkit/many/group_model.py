@@ -25,6 +25,8 @@ from lsqkit.solvers.stack import Solved, Stack
 from lsqkit.spec import Spec
 from lsqkit.storage import fields
 
+_NO_FIT = "This group has no fit: it has no usable rows, or they could not be solved."
+
 
 @dataclass(frozen=True)
 class Meats:
@@ -44,24 +46,57 @@ class Meats:
 
 
 @dataclass(frozen=True, kw_only=True)
-class GroupModel:
-    """Group i has the sums `records[places[i]]`, and its `RowCounts` are at place i of the `tallies`.
-
-    `alone` has the models of the groups that were fitted by themselves, which replace what `solved` says.
-    `baseless` marks each group's terms that are null for lack of a baseline level.
-    """
+class Groups:
+    """`alone` has the models of the groups that were fitted by themselves. Here the others have no fit."""
 
     encoder: Encoder
     spec: Spec
     keys: GroupKeys
+    alone: Mapping[int, Model] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+
+    @property
+    def n(self) -> Floats:
+        groups = range(len(self.keys))
+        return np.array([self.alone[group].row_counts.n if group in self.alone else 0.0 for group in groups])
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return self.encoder.design.outputs
+
+    @property
+    def title(self) -> str:
+        return next(iter(self.alone.values())).title
+
+    def member(self, group: int) -> Model:
+        """One group's model."""
+        if group not in self.alone:
+            raise SolveError(_NO_FIT)
+        return self.alone[group]
+
+
+def with_baseless(model: Model, baseless: Mask) -> Model:
+    if not (columns := np.flatnonzero(baseless).tolist()):
+        return model
+    terms = listing(model.columns.names[term] for term in columns)
+    note = f"No row is at a baseline level, so the terms measured from it ({terms}) are null."
+    return replace(model, baseless=tuple(columns), notes=(*model.notes, note))
+
+
+@dataclass(frozen=True, kw_only=True)
+class GroupModel(Groups):
+    """Group i has the sums `records[places[i]]`, and its `RowCounts` are at place i of the `tallies`.
+
+    The models in `alone` replace what `solved` says.
+    `baseless` marks each group's terms that are null for lack of a baseline level.
+    """
+
     records: Floats
     places: Indices
     tallies: Tallies
     solved: Solved
     baseless: Mask
     meats: Meats | None = None
-    alone: Mapping[int, Model] = field(default_factory=dict)
-    notes: tuple[str, ...] = ()
 
     @property
     def n(self) -> Floats:
@@ -78,8 +113,8 @@ class GroupModel:
         return stack_of(self.encoder, self.spec, whole=True)
 
     @property
-    def outputs(self) -> tuple[str, ...]:
-        return self.encoder.design.outputs
+    def title(self) -> str:
+        return "Ridge" if "ridge" in self.spec else "Least squares"
 
     @property
     def noise_is_known(self) -> bool:
@@ -91,17 +126,12 @@ class GroupModel:
         return np.maximum(self.n[:, None] - self.solved.df, 0.0)
 
     def member(self, group: int) -> Model:
-        """One group's model."""
         model = self.alone[group] if group in self.alone else self._from_sums(group)
-        if not (baseless := np.flatnonzero(self.baseless[group]).tolist()):
-            return model
-        terms = listing(model.columns.names[term] for term in baseless)
-        note = f"No row is at a baseline level, so the terms measured from it ({terms}) are null."
-        return replace(model, baseless=tuple(baseless), notes=(*model.notes, note))
+        return with_baseless(model, self.baseless[group])
 
     def _from_sums(self, group: int) -> Model:
         if not self.records[self.places[group]].any():
-            raise SolveError("This group has no fit: it has no usable rows, or they could not be solved.")
+            raise SolveError(_NO_FIT)
         encoder = replace(self.encoder, row_options=replace(self.encoder.row_options, by=()))
         estimator = ridge if "ridge" in self.spec else ordinary
         model: Model = estimator.from_sums(encoder, self._sums(group), self.spec)
@@ -140,13 +170,8 @@ class GroupModel:
         )
 
 
-def content_of(model: GroupModel) -> dict[str, Any]:
+def content_of(model: Groups) -> dict[str, Any]:
     """Every group's fit, for one saved file. The names written here are part of the format."""
-    arrays = {"records": model.records[model.places], "baseless": model.baseless.astype(float)}
-    arrays |= {name: getattr(model.solved, name) for name in ("coef", "residual")}
-    if meats := model.meats:
-        arrays |= {"roots": np.array([meats.roots.hi, meats.roots.low]), "expected": meats.expected}
-        arrays |= {} if meats.clusters is None else {"clusters": meats.clusters}
     columns = zip(model.keys.kinds.items(), model.keys.parts, strict=True)
     return {
         "kind": "groups",
@@ -157,19 +182,33 @@ def content_of(model: GroupModel) -> dict[str, Any]:
             {"name": name, "kind": kind, "keys": keys.tolist() if keys.dtype.kind == "i" else spelt(keys)}
             for (name, kind), keys in columns
         ],
-        "arrays": {name: packed(values) for name, values in arrays.items()},
-        "tallies": [{name: packed(each) for name, each in part.items()} for part in astuple(model.tallies)],
-        "blind": model.meats and model.meats.blind,
         "alone": [[group, fields.content_of(own)] for group, own in model.alone.items()],
         "notes": model.notes,
+        **(_stack_fields(model) if isinstance(model, GroupModel) else {"arrays": None}),
     }
 
 
-def model_of(content: dict[str, Any]) -> GroupModel:
+def _stack_fields(model: GroupModel) -> dict[str, Any]:
+    arrays = {"records": model.records[model.places], "baseless": model.baseless.astype(float)}
+    arrays |= {name: getattr(model.solved, name) for name in ("coef", "residual")}
+    if meats := model.meats:
+        arrays |= {"roots": np.array([meats.roots.hi, meats.roots.low]), "expected": meats.expected}
+        arrays |= {} if meats.clusters is None else {"clusters": meats.clusters}
+    return {
+        "arrays": {name: packed(values) for name, values in arrays.items()},
+        "tallies": [{name: packed(each) for name, each in part.items()} for part in astuple(model.tallies)],
+        "blind": model.meats and model.meats.blind,
+    }
+
+
+def model_of(content: dict[str, Any]) -> Groups:
     keys = GroupKeys.of({column["name"]: (column["kind"], column["keys"]) for column in content["by"]})
-    encoder = fields.encoder_of(content)
+    encoder = fields.encoder_of(content, has_effects=False)
     encoder = replace(encoder, row_options=replace(encoder.row_options, by=tuple(keys.kinds)))
     spec = Spec.of(content["options"], len(encoder.design.outputs), content["vector"])
+    alone = {range(len(keys))[group]: fields.model_of(own) for group, own in content["alone"]}
+    if content["arrays"] is None:
+        return Groups(encoder=encoder, spec=spec, keys=keys, alone=alone, notes=tuple(content["notes"]))
     stack, count = stack_of(encoder, spec, whole=True), len(keys)
 
     def array(name: str, *shape: int) -> Floats:
@@ -199,6 +238,6 @@ def model_of(content: dict[str, Any]) -> GroupModel:
         solved=solved,
         baseless=array("baseless", count, stack.terms) > 0,
         meats=meats,
-        alone={int(places[group]): fields.model_of(own) for group, own in content["alone"]},
+        alone=alone,
         notes=tuple(content["notes"]),
     )

@@ -1,5 +1,6 @@
 """Passes in which each row meets the fit of its own group: for predictions, residuals and scores."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,18 +11,20 @@ import numpy as np
 from lsqkit import batch as batches
 from lsqkit.batch import Batch
 from lsqkit.batch.keys import Codes, KeyIndex
+from lsqkit.inputs.labels import FittedLabels
 from lsqkit.many.group_keys import GroupKeys
-from lsqkit.many.group_model import GroupModel
+from lsqkit.many.group_model import GroupModel, Groups
 from lsqkit.numerics.extended import Extended, Floats, Indices, Mask
 from lsqkit.numerics.rows import Rows
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
 from lsqkit.passes.executors import Passes
-from lsqkit.predict import streams
+from lsqkit.predict import prediction, streams
 from lsqkit.predict.prediction import UNDETERMINED, encodable, place
 from lsqkit.solvers.stack import StackRows, sorted_by_code
 
 T = TypeVar("T")
+_UNFITTED = "a group that has no fit"
 
 
 @dataclass(frozen=True)
@@ -73,11 +76,29 @@ def rows_of(keys: GroupKeys, chosen: Mask, batch: Batch) -> Batch:
     return batch if wanted.all() else batch.take(np.flatnonzero(wanted))
 
 
-def predictions(model: GroupModel, dataset: Dataset, residuals: bool = False) -> Iterator[dict[str, Floats]]:
+def predictions(model: Groups, dataset: Dataset, residuals: bool = False) -> Iterator[dict[str, Floats]]:
     """A batch at a time, under the name "fit"."""
     dataset.passes.check_order()
-    task = partial(_results, model, dataset.encoder, residuals)
+    each = partial(_results, model) if isinstance(model, GroupModel) else partial(_separate_results, model)
+    task = partial(each, dataset.encoder, residuals)
     return streams.warned(dataset.passes.by_row(len(model.outputs)).map(task, "Predicting"), ranges=False)
+
+
+def _separate_results(model: Groups, encoder: Encoder, residuals: bool, batch: Batch) -> streams.Results:
+    groups, values = model.keys.groups_of(batch), np.full((batch.size, len(model.outputs)), np.nan)
+    begin, end, order = sorted_by_code(groups + 1, len(model.keys) + 1)
+    faults = Counter[str]()
+    for group in np.unique(groups).tolist():
+        members = order[begin[group + 1] : end[group + 1]]
+        if (own := model.alone.get(group)) is None:
+            faults[_UNFITTED] += len(members)
+            continue
+        rows = FittedLabels.of(own.encoder, residuals).respelt(batch.take(members))
+        placed = place(own, replace(own.encoder, row_options=encoder.row_options), rows, residuals)
+        (found,) = (prediction.residuals if residuals else prediction.predictions)(own, placed).values()
+        values[members] = placed.scattered(found)
+        faults += placed.faults
+    return streams.Results({"fit": values}, int(np.isnan(values[:, 0]).sum()), faults, 0, (), batch.notes)
 
 
 def _results(model: GroupModel, encoder: Encoder, residuals: bool, batch: Batch) -> streams.Results:
@@ -86,7 +107,7 @@ def _results(model: GroupModel, encoder: Encoder, residuals: bool, batch: Batch)
 
     placed, groups = encodable(encoder, batch, outputs=residuals), model.keys.groups_of(batch)
     has_fit = np.append(model.has_fit, False)
-    placed = placed.without({"a group that has no fit": ~has_fit[groups[placed.places]]})
+    placed = placed.without({_UNFITTED: ~has_fit[groups[placed.places]]})
     groups, values = groups[placed.places], np.empty((len(placed.places), len(model.outputs)))
     for at, rows in placed.rows.pieces(model.stack.size, 1 << 22):
         fitted = Extended.zeros(rows.size, len(model.outputs))

@@ -12,7 +12,7 @@ from lsqkit.design.formula import FormulaDesign
 from lsqkit.errors import counted, listing
 from lsqkit.inference import tables
 from lsqkit.many import sandwiches
-from lsqkit.many.group_model import GroupModel
+from lsqkit.many.group_model import GroupModel, Groups
 from lsqkit.model import Model
 from lsqkit.numerics.extended import Floats
 from lsqkit.numerics.threads import Share, in_parallel
@@ -25,7 +25,12 @@ _QUANTILES = {"Least": 0.0, "25%": 0.25, "Median": 0.5, "75%": 0.75, "Greatest":
 _MOST_OUTPUTS, _MOST_GROUPS, _MOST_TERMS = 4, 30, 4
 
 
-def coefficients(model: GroupModel, level: float) -> pl.DataFrame:
+def coefficients(model: Groups, level: float) -> pl.DataFrame:
+    labels = {"output": model.outputs, "term": model.encoder.columns.names}
+    if not isinstance(model, GroupModel):
+        return _of_each(
+            model, _rows(labels).with_columns(estimate=np.nan), lambda own: tables.coefficients(own, level)
+        )
     solved = model.solved
     testable = np.full(solved.coef.shape, "ridge" not in model.spec)
     if model.meats:
@@ -43,12 +48,13 @@ def coefficients(model: GroupModel, level: float) -> pl.DataFrame:
         return tables.tested(coef, error, own_df, shown, level)
 
     table = pl.concat(in_parallel(tested, _PRODUCTS_IN_A_TAIL * testable.size))
-    labels = {"output": model.outputs, "term": model.encoder.columns.names}
     return _labelled(model, labels, table, lambda own: tables.coefficients(own, level))
 
 
 @np.errstate(divide="ignore", invalid="ignore", over="ignore")
-def statistics(model: GroupModel) -> pl.DataFrame:
+def statistics(model: Groups) -> pl.DataFrame:
+    if not isinstance(model, GroupModel):
+        return _of_each(model, pl.DataFrame({"output": model.outputs, "n": 0}), tables.statistics)
     solved, intercept, n = model.solved, model.stack.intercept, model.n[:, None]
     sigma, penalised = solved.sd(model.n), "ridge" in model.spec
     known_sd = np.ones(1) if model.noise_is_known else None
@@ -80,6 +86,16 @@ def _ranks(model: GroupModel) -> Floats:
     return ranks
 
 
+def _rows(labels: Mapping[str, Sequence[str]]) -> pl.DataFrame:
+    return pl.DataFrame(list(product(*labels.values())), dict.fromkeys(labels, pl.String), orient="row")
+
+
+def _of_each(model: Groups, blank: pl.DataFrame, of_one: Callable[[Model], pl.DataFrame]) -> pl.DataFrame:
+    """A group without a fit has the `blank` rows."""
+    each = (of_one(model.alone[group]) if group in model.alone else blank for group in range(len(model.keys)))
+    return pl.concat(each, how="diagonal_relaxed")
+
+
 def _labelled(
     model: GroupModel,
     labels: Mapping[str, Sequence[str]],
@@ -88,7 +104,7 @@ def _labelled(
 ) -> pl.DataFrame:
     """Put each row's labels first. A group that was fitted alone has the rows of its own table."""
     rows = np.arange(len(table)).reshape(len(model.n), -1)
-    each = pl.DataFrame(list(product(*labels.values())), list(labels), orient="row")
+    each = _rows(labels)
     table = each[(rows % len(each)).ravel()].hstack(table)
     if not model.alone:
         return table
@@ -98,13 +114,13 @@ def _labelled(
     ]
 
 
-def keyed(model: GroupModel, table: pl.DataFrame) -> pl.DataFrame:
+def keyed(model: Groups, table: pl.DataFrame) -> pl.DataFrame:
     """Put each row's keys first. A column that has a key's name gains "_fit"."""
     keys = model.keys.table[np.arange(len(model.n)).repeat(len(table) // len(model.n))]
     return keys.hstack(table.rename(lambda name: unused(name, keys.columns)))
 
 
-def summarise(model: GroupModel) -> Summary:
+def summarise(model: Groups) -> Summary:
     assert isinstance(model.encoder.design, FormulaDesign)
     estimates, measures = coefficients(model, 0.95), statistics(model)
     sections = []
@@ -114,7 +130,7 @@ def summarise(model: GroupModel) -> Summary:
         header, rows = _table(model, columns, own)
         sections.append(Section(output if len(model.outputs) > 1 else "", header, rows, []))
     method = (
-        f"{'Ridge' if 'ridge' in model.spec else 'Least squares'} in each of "
+        f"{model.title} in each of "
         f"{counted(len(model.n), 'group')} of {listing(model.keys.kinds)}, "
         f"on {counted(int(model.n.sum()), 'row')}"
     )
@@ -124,7 +140,7 @@ def summarise(model: GroupModel) -> Summary:
 
 
 def _table(
-    model: GroupModel, estimates: dict[str, pl.Series], statistics: pl.DataFrame
+    model: Groups, estimates: dict[str, pl.Series], statistics: pl.DataFrame
 ) -> tuple[tuple[str, ...], list[tuple[str, ...]]]:
     """A row for each of a few groups, or else for each term."""
     columns = [*estimates.items(), ("Resid. SD", statistics["sigma"]), ("R²", statistics["r2"])]

@@ -8,14 +8,14 @@ import numpy as np
 
 from lsqkit import batch as batches
 from lsqkit.batch import Batch, Labels, Partition, Scan
-from lsqkit.batch.keys import KeyIndex, Keys
+from lsqkit.batch.keys import Codes, KeyIndex, Keys
 from lsqkit.data.source import Selection
 from lsqkit.design.formula import FormulaDesign
 from lsqkit.errors import counted, listing
 from lsqkit.many import sandwiches
 from lsqkit.many.group_keys import GroupKeys, kind_of
-from lsqkit.many.group_model import GroupModel
-from lsqkit.many.group_rows import Grouped, revisit, rows_of
+from lsqkit.many.group_model import GroupModel, Groups
+from lsqkit.many.group_rows import Grouped, revisit
 from lsqkit.many.problems import fit_alone, in_memory, resting_terms, stack_of, typical_sizes
 from lsqkit.many.tallies import Tallies
 from lsqkit.model import notes
@@ -24,6 +24,7 @@ from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
 from lsqkit.passes.executors import Passes
 from lsqkit.passes.row_counts import RowCounts, no_rows
+from lsqkit.passes.row_options import SUBSET
 from lsqkit.solvers.stack import Stack, StackRows, sorted_by_code
 from lsqkit.spec import Spec
 
@@ -32,23 +33,14 @@ def fit_groups(dataset: Dataset, spec: Spec) -> GroupModel:
     encoder, passes, first = dataset.encoder, dataset.passes, dataset.passes.first()
     assert first is not None
     stack = replace(stack_of(encoder, spec, whole=True), typical=typical_sizes(encoder, first))
-    keys, records, tallies, row_counts = _sum_groups(dataset, stack)
-    dataset.refuse_totals(row_counts)
-
-    kinds = {name: kind_of(first.columns[name]) for name in encoder.row_options.by}
-    places = GroupKeys(keys, kinds).order()
-    if "excluded" in tallies.sums:
-        # A key whose rows are all unusable still names a group, unless they are all outside the subset.
-        chosen = tallies.sums["n"] + tallies.sums["unused"] - tallies.sums["excluded"]
-        places = places[chosen[places] > 0]
-    tallies = tallies.take(places).blurred()
+    keys, records, places, tallies, about_rows = summed_groups(dataset, stack)
     n, solved = tallies.sums["n"], stack.solved(records, places)
     solved.settle(n)
     solved.blank(n == 0)
     model = GroupModel(
         encoder=encoder,
         spec=spec,
-        keys=GroupKeys(keys[places], kinds),
+        keys=keys,
         records=records,
         places=places,
         tallies=tallies,
@@ -67,38 +59,58 @@ def fit_groups(dataset: Dataset, spec: Spec) -> GroupModel:
         unsound |= sandwiches.unsound(model, meats) & (n > 0)
     if unsound.any():
         model = _with_fits_alone(model, passes, np.flatnonzero(unsound))
-    about_rows = notes.about_rows(row_counts, encoder.row_options)
+    aliased, df_resid = np.isnan(model.solved.coef[:, 0]), model.df_resid[:, 0]
+    about_gaps = about_missing_numbers(
+        model, np.asarray(aliased.all(axis=1)), aliased, df_resid, model.baseless
+    )
     about_errors = sandwiches.notes_on(model, model.meats) if model.meats else ()
-    return replace(model, notes=(*passes.scan.notes, *about_rows, *_notes(model), *about_errors))
+    return replace(model, notes=(*passes.scan.notes, *about_rows, *about_gaps, *about_errors))
 
 
-def _sum_groups(dataset: Dataset, stack: Stack) -> tuple[Keys, Floats, Tallies, RowCounts]:
-    """The main pass. It holds one record for each key, however many batches there are."""
-    index, records, tallies, row_counts = KeyIndex(), np.zeros((0, stack.record_size)), Tallies(), None
+def summed_groups(
+    dataset: Dataset, stack: Stack | None
+) -> tuple[GroupKeys, Floats, Indices, Tallies, list[str]]:
+    """The groups in order, the records, each group's place among them, its tallies, and notes on the rows.
+
+    The pass holds one record for each key, however many batches there are. Without a stack they are empty.
+    """
+    encoder, first, size = dataset.encoder, dataset.passes.first(), stack.record_size if stack else 0
+    index, records, tallies, row_counts = KeyIndex(), np.zeros((0, size)), Tallies(), None
     task = partial(_sum_batch, dataset.encoder, stack)
     for keys, own_records, own_tallies, own_counts in dataset.passes.map(task, "Summing"):
         row_counts = own_counts if row_counts is None else row_counts + own_counts
         places = index.add(keys).astype(np.intp)
-        records.resize((len(index), stack.record_size), refcheck=False)
-        stack.add(own_records, places, records)
+        if stack:
+            records.resize((len(index), size), refcheck=False)
+            stack.add(own_records, places, records)
         tallies.add(own_tallies, places, len(index))
-    if row_counts is None or not row_counts.n:
+    if first is None or row_counts is None or not row_counts.n:
         raise no_rows(row_counts, dataset.encoder.row_options)
-    return index.keys, records, tallies, row_counts
+    dataset.refuse_totals(row_counts)
+
+    kinds = {name: kind_of(first.columns[name]) for name in encoder.row_options.by}
+    places = GroupKeys(index.keys, kinds).order()
+    if "excluded" in tallies.sums:
+        # A key whose rows are all unusable still names a group, unless they are all outside the subset.
+        chosen = tallies.sums["n"] + tallies.sums["unused"] - tallies.sums["excluded"]
+        places = places[chosen[places] > 0]
+    about_rows = [*notes.about_rows(row_counts, encoder.row_options), *notes.about_formula(encoder.design)]
+    return GroupKeys(index.keys[places], kinds), records, places, tallies.take(places).blurred(), about_rows
 
 
-def _sum_batch(encoder: Encoder, stack: Stack, batch: Batch) -> tuple[Keys, Floats, Tallies, RowCounts]:
+def _sum_batch(
+    encoder: Encoder, stack: Stack | None, batch: Batch
+) -> tuple[Keys, Floats, Tallies, RowCounts]:
     assert isinstance(encoder.design, FormulaDesign)
     labels = Labels.combined([batch.columns[name] for name in encoder.row_options.by]).compact()
     sample, count = encoder.sample(batch), len(labels.keys)
     codes = labels.codes if sample.kept is None else labels.codes[sample.kept]
     records, tallies = (
-        np.zeros((count, stack.record_size)),
+        np.zeros((count, stack.record_size if stack else 0)),
         Tallies.of(encoder.design, batch, sample, labels.codes, count),
     )
-    extent = None
-    if sample.batch.size:
-        extent = tallies.extent(encoder.design)
+    extent = tallies.extent(encoder.design) if sample.batch.size else None
+    if sample.batch.size and stack:
         # A factor's columns are written out in full, so they go a piece at a time.
         for at, rows in encoder.rows(sample).pieces(stack.size, 2 * batches.BATCH_CELLS):
             by_group = sorted_by_code(codes[at], count)
@@ -131,7 +143,7 @@ def _squares(grouped: Grouped, batch: Batch) -> tuple[Indices, Floats]:
 def _with_fits_alone(model: GroupModel, passes: Passes, groups: Indices) -> GroupModel:
     """A group that cannot be solved even alone is left as if it had no rows."""
     alone = {}
-    for group, rows in _each_group(model, passes, groups):
+    for group, rows in each_group(model.keys, model.tallies, passes, groups, model.stack.size):
         if own := fit_alone(model.encoder, rows, model.spec):
             alone[group] = own
         else:
@@ -150,45 +162,71 @@ class _Chosen:
     size = None
 
     def read(self) -> Batch:
-        return rows_of(self.keys, self.chosen, self.partition.read())
+        return _gathered(self.keys, self.chosen, True, self.partition.read())
 
 
 def _partitions(scan: Scan, keys: GroupKeys, chosen: Mask) -> Iterator[Partition]:
     return (_Chosen(partition, keys, chosen) for partition in scan.partitions())
 
 
-def _each_group(model: GroupModel, passes: Passes, groups: Indices) -> Iterator[tuple[int, Passes]]:
-    """The rows of each group. One pass gathers as many small groups as a few batches hold."""
-    room = 8 * batches.BATCH_CELLS // model.stack.size
-    large = model.n[groups] > room
+def groups_in(keys: GroupKeys, batch: Batch) -> Codes:
+    """The group of each row, in the subset or not, as a group's fit counts the rows that it leaves out."""
+    return keys.groups_of(batch.having({}, without=[SUBSET]))
+
+
+def each_group(
+    keys: GroupKeys, tallies: Tallies, passes: Passes, groups: Indices, width: int
+) -> Iterator[tuple[int, Passes]]:
+    """The rows of each group. One pass gathers as many small groups as a few batches of that width hold."""
+    room = 8 * batches.BATCH_CELLS // width
+    sizes = tallies.sums["n"] - tallies.sums.get("copies", 0) + tallies.sums.get("unused", 0)
+    large = sizes[groups] > room
     small = groups[~large]
     for group in groups[large]:
-        chosen = np.arange(len(model.n)) == group
-        scan = Selection(partial(_partitions, passes.scan, model.keys, chosen), passes.scan.count)
+        chosen = np.arange(len(keys)) == group
+        scan = Selection(partial(_partitions, passes.scan, keys, chosen), passes.scan.count)
         yield int(group), replace(passes, scan=scan)
-    for bundle in np.split(small, np.flatnonzero(np.diff(model.n[small].cumsum() // room)) + 1):
+    for bundle in np.split(small, np.flatnonzero(np.diff(sizes[small].cumsum() // room)) + 1):
         if bundle.size:
-            chosen = np.isin(np.arange(len(model.n)), bundle)
-            batch = Batch.joined(list(passes.map(partial(_gathered, model.keys, chosen), "Refining")))
-            begin, end, order = sorted_by_code(model.keys.groups_of(batch), len(model.n))
+            task = partial(_gathered, keys, np.isin(np.arange(len(keys)), bundle), passes.executor is None)
+            batch = Batch.joined(list(passes.map(task, "Gathering the groups")))
+            begin, end, order = sorted_by_code(groups_in(keys, batch), len(keys))
             for group in bundle:
-                yield int(group), in_memory(batch.take(order[begin[group] : end[group]]))
+                yield int(group), in_memory(_compact(batch.take(order[begin[group] : end[group]])))
 
 
-def _gathered(keys: GroupKeys, chosen: Mask, batch: Batch) -> Batch:
-    return replace(rows_of(keys, chosen, batch), locate=str)
+def _gathered(keys: GroupKeys, chosen: Mask, is_local: bool, batch: Batch) -> Batch:
+    """The rows keep their names where those need not be pickled. The names must not hold the whole batch."""
+    rows = np.flatnonzero(np.append(chosen, False)[groups_in(keys, batch)])
+    locate = batch.locate
+    return replace(
+        batch.take(rows), locate=(lambda row: locate(int(rows[row]))) if is_local else _unnamed, notes=()
+    )
 
 
-def _notes(model: GroupModel) -> Iterator[str]:
-    aliased, df_resid = np.isnan(model.solved.coef[:, 0]), model.df_resid[:, 0]
+def _unnamed(row: int) -> str:
+    return "a row of one of the groups"
+
+
+def _compact(batch: Batch) -> Batch:
+    """A group's fit must not go through the identifiers of all the groups."""
+    labelled = ((name, own) for name, own in batch.columns.items() if isinstance(own, Labels))
+    return batch.having(
+        {name: own.compact() for name, own in labelled if own.order != "given" and len(own.values) > len(own)}
+    )
+
+
+def about_missing_numbers(
+    model: Groups, unfitted: Mask, aliased: Mask, df_resid: Floats, baseless_terms: Mask
+) -> Iterator[str]:
+    """The arrays have a row for each group. Those that were fitted alone are filled in here."""
     for group, own in model.alone.items():
-        aliased[group], df_resid[group] = np.isnan(own.coef[:, 0]), own.df_resid[0]
-    unfitted = aliased.all(axis=1)
+        unfitted[group], aliased[group], df_resid[group] = False, np.isnan(own.coef[:, 0]), own.df_resid[0]
     few = ~unfitted & (df_resid == 0)
-    baseless = ~unfitted & model.baseless.any(axis=1)
-    aliased &= ~model.baseless
+    baseless = ~unfitted & baseless_terms.any(axis=1)
+    aliased &= ~baseless_terms
     lacks_term, names = ~unfitted & ~few & aliased.any(axis=1), np.array(model.encoder.columns.names)
-    terms, resting = (listing(names[each.any(axis=0)]) for each in (aliased[lacks_term], model.baseless))
+    terms, resting = (listing(names[each.any(axis=0)]) for each in (aliased[lacks_term], baseless_terms))
     causes = {
         "with no fit at all": unfitted,
         "with too few rows": few,

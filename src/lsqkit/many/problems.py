@@ -8,15 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from lsqkit import limits
 from lsqkit.batch import Batch
 from lsqkit.covariance import choose_covariance, robust
 from lsqkit.data.source import Selection
 from lsqkit.design.coding import CodedTerm
 from lsqkit.design.formula import FormulaDesign
 from lsqkit.design.levels import Levels, united
-from lsqkit.design.parser import parse_formula
-from lsqkit.errors import FormulaError, LimitError, OptionError, SolveError
+from lsqkit.errors import FormulaError, LimitError, LsqkitError, OptionError, SolveError
 from lsqkit.estimators import choose_estimator
 from lsqkit.estimators.base import check_terms
 from lsqkit.estimators.penalties import check_held_out_clusters
@@ -26,7 +24,6 @@ from lsqkit.inputs.tables import opened
 from lsqkit.model import Model
 from lsqkit.numerics.extended import Extended, Floats, Mask
 from lsqkit.numerics.working_columns import WorkingColumns
-from lsqkit.options import OPTIONS, READING
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
 from lsqkit.passes.executors import Passes
@@ -35,40 +32,48 @@ from lsqkit.passes.row_counts import why_no_rows
 from lsqkit.solvers.stack import Stack
 from lsqkit.spec import Spec
 
-_ACCEPTED = {*READING, "executor", "subset", "time", "unit", "step", "weights", "sigma", "counts"}
-_ACCEPTED |= {"ridge", "standardize", "penalize_intercept", "se", "cluster", "residual_cov"}
+_STACKED = {"ridge", "standardize", "penalize_intercept", "se", "residual_cov"}
 _SAMPLE_ROWS = 1000
 
 
-def prepared(
-    caller: str, formula: str, data: Any, by: Any, options: Mapping[str, Any]
-) -> tuple[Dataset, Spec]:
-    """The rows, with the bases and the levels that they all share."""
-    for name, value in options.items():
-        if name not in _ACCEPTED and value is not None and value is not OPTIONS[name].default:
-            raise OptionError(f"{name}= cannot be used with {caller}.")
-    parts = parse_formula(formula)
-    if parts.absorbed or parts.instrumented:
-        raise FormulaError(f"Absorbed factors and instruments cannot be used with {caller}.")
+def grouped(formula: str, data: Any, by: Any, options: Mapping[str, Any]) -> tuple[Dataset, Spec]:
+    ((dataset, spec),) = from_formulas(
+        [formula], opened(data, options), options, by=_names(by), instruments=True
+    )
+    return dataset, spec
 
-    ((dataset, spec),) = from_formulas([formula], opened(data, options), options, by=_names(by))
-    if isinstance(dataset.encoder.row_options.cluster, tuple):
-        raise OptionError(f"cluster= takes only one column in {caller}.")
+
+def beyond_stacks(dataset: Dataset, spec: Spec) -> LsqkitError | None:
+    """What the stacks cannot do, as `rolling` refuses it."""
+    design, row_options = dataset.encoder.design, dataset.encoder.row_options
+    assert isinstance(design, FormulaDesign)
+    if design.formula.absorbed or design.formula.instrumented:
+        return FormulaError("Absorbed factors and instruments cannot be used with rolling.")
     if dataset.encoder.has_smooths:
-        raise FormulaError(f"s() cannot be used with {caller}. Use ns(), with knots= and boundary_knots=.")
+        return FormulaError("s() cannot be used with rolling. Use ns(), with knots= and boundary_knots=.")
+    if design.staggered:
+        return FormulaError("sunab() cannot be used with rolling.")
     if spec.automatic:
-        raise OptionError(f'ridge="auto" cannot be used with {caller}. Give a number.')
-    if spec["se"] not in ("classical", *robust.POWERS):
-        raise OptionError(f"se={spec['se']!r} cannot be used with {caller}.")
+        return OptionError('ridge="auto" cannot be used with rolling. Give a number.')
+    others = [name for name in spec.options if name not in _STACKED]
+    others += ["se"] * (spec["se"] not in ("classical", *robust.POWERS))
+    others += ["cluster"] * (len(row_options.ways("cluster")) > 1)
+    return OptionError(f"{others[0]}= cannot be used with rolling.") if others else None
+
+
+def prepared(dataset: Dataset, spec: Spec, most_columns: int) -> Dataset:
+    """The rows, with the bases and the levels that they all share."""
     if "ridge" in spec:
         check_held_out_clusters(dataset, spec)
     estimator = choose_estimator(dataset, spec)
     choose_covariance(dataset, spec)
 
     encoder = learned(dataset.encoder, dataset.passes, estimator.centres_powers)
-    encoder = replace(encoder, levels=_levels(encoder, dataset.passes))
-    check_terms(encoder, spec)
-    return replace(dataset, encoder=encoder), spec
+    encoder = replace(encoder, levels=_levels(encoder, dataset.passes, most_columns))
+    assert isinstance(encoder.design, FormulaDesign)
+    if not encoder.design.formula.absorbed:
+        check_terms(encoder, spec)
+    return replace(dataset, encoder=encoder)
 
 
 def _names(by: Any) -> tuple[str, ...]:
@@ -78,25 +83,24 @@ def _names(by: Any) -> tuple[str, ...]:
     return names
 
 
-def _levels(encoder: Encoder, passes: Passes) -> Levels:
+def _levels(encoder: Encoder, passes: Passes, most: int) -> Levels:
     assert isinstance(encoder.design, FormulaDesign)
-    has_factors = any(variable.is_factor for variable in encoder.design.variables)
-    levels = passes.reduce(partial(_levels_in, encoder), "Finding the levels", united) if has_factors else {}
+    task = partial(_levels_in, encoder, most)
+    levels = passes.reduce(task, "Finding the levels", united) if encoder.design.structure.factors else {}
     if levels is None:
         raise why_no_rows(encoder, passes)
-    return _within_limit(encoder, levels)
+    return _within_limit(encoder, levels, most)
 
 
-def _levels_in(encoder: Encoder, batch: Batch) -> Levels | None:
+def _levels_in(encoder: Encoder, most: int, batch: Batch) -> Levels | None:
     usable = encoder.sample(batch).batch
-    return _within_limit(encoder, encoder.design.levels_in(usable)) if usable.size else None
+    return _within_limit(encoder, encoder.design.levels_in(usable), most) if usable.size else None
 
 
-def _within_limit(encoder: Encoder, levels: Levels) -> Levels:
-    if (width := encoder.design.width(levels) - 1) > limits.STACKED_COLUMNS:
+def _within_limit(encoder: Encoder, levels: Levels, most: int) -> Levels:
+    if (width := encoder.design.width(levels) - 1) > most:
         raise LimitError(
-            f"The model needs {width:,} columns or more, "
-            f"past the limit of {limits.STACKED_COLUMNS:,} for many fits at once."
+            f"The model needs {width:,} columns or more, past the limit of {most:,} for many fits at once."
         )
     return levels
 
@@ -198,13 +202,18 @@ def in_memory(batch: Batch) -> Passes:
 
 
 def fit_alone(encoder: Encoder, passes: Passes, spec: Spec) -> Model | None:
-    """The fit of one problem's rows with all the levels, or None if they cannot be fitted."""
-    assert isinstance(encoder.design, FormulaDesign)
-    design = replace(encoder.design, fixed_levels=encoder.levels)
+    """As `fit_with_levels`, or None if the rows cannot be fitted."""
     try:
-        model = fit_model(Dataset(Encoder(design, replace(encoder.row_options, by=())), passes), spec)
+        return fit_with_levels(encoder, passes, spec)
     except (SolveError, OptionError):
         return None
+
+
+def fit_with_levels(encoder: Encoder, passes: Passes, spec: Spec) -> Model:
+    """The fit of one problem's rows, with the levels of all the rows."""
+    assert isinstance(encoder.design, FormulaDesign)
+    design = replace(encoder.design, fixed_levels=encoder.levels)
+    model = fit_model(Dataset(Encoder(design, replace(encoder.row_options, by=())), passes), spec)
     assert isinstance(model.encoder.design, FormulaDesign)
     design = replace(model.encoder.design, fixed_levels=None)
     return replace(model, encoder=replace(model.encoder, design=design))

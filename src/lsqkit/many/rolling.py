@@ -13,11 +13,20 @@ from typing import Any, Unpack
 import numpy as np
 import polars as pl
 
+from lsqkit import limits
 from lsqkit.batch import Batch
 from lsqkit.design.formula import FormulaDesign
 from lsqkit.errors import OptionError, counted, listing, warn
 from lsqkit.many import look_ahead
-from lsqkit.many.problems import prepared, resting_terms, stack_of, typical_sizes, within_memory
+from lsqkit.many.problems import (
+    beyond_stacks,
+    grouped,
+    prepared,
+    resting_terms,
+    stack_of,
+    typical_sizes,
+    within_memory,
+)
 from lsqkit.many.window_repairs import FADED, WindowRows, repair
 from lsqkit.many.windows import Length, Windows, length_of, windows_of
 from lsqkit.model import notes
@@ -59,7 +68,10 @@ def rolling(
         least = length if least is None else least
         if least > length:
             raise OptionError(f"min_rows={least} is more than the window of {counted(length, 'row')}.")
-    dataset, spec = prepared("rolling", formula, data, by, {**options, "time": time})
+    dataset, spec = grouped(formula, data, by, {**options, "time": time})
+    if refusal := beyond_stacks(dataset, spec):
+        raise refusal
+    dataset = prepared(dataset, spec, limits.STACKED_COLUMNS)
     encoder = dataset.encoder
     look_ahead.check_formula(encoder)
     dataset.passes.check_order()

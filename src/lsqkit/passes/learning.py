@@ -53,7 +53,8 @@ def cell_weights(dataset: Dataset) -> Floats:
 
 
 def _cell_weights(encoder: Encoder, batch: Batch) -> Floats:
-    assert isinstance(design := encoder.design, FormulaDesign) and design.staggered
+    design = encoder.design
+    assert isinstance(design, FormulaDesign) and design.staggered
     sample, variable = encoder.sample(batch), design.staggered
     codes, _ = variable.codes(
         design.evaluator(sample.batch, strict=False).labels(variable.node), encoder.levels

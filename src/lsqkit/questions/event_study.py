@@ -35,5 +35,10 @@ def event_study(
 def _typed(keys: list[Any]) -> pl.Series:
     """The cohorts are known by their names, which spell numbers or dates."""
     names = pl.Series(keys)
-    casts = (names.cast(dtype, strict=False) for dtype in (pl.Int64, pl.Float64, pl.Date))
+    text = names.cast(pl.String)
+    casts = (
+        text.cast(pl.Int64, strict=False),
+        text.cast(pl.Float64, strict=False),
+        text.str.to_date("%F", strict=False),
+    )
     return next((cast for cast in casts if not cast.has_nulls()), names)

@@ -18,7 +18,7 @@ from lsqkit.design.syntax import Node
 from lsqkit.errors import DataError, OptionError, counted, listing, warn
 from lsqkit.inference.distributions import t_tests
 from lsqkit.model import Unbiased
-from lsqkit.numerics.extended import Extended, side_by_side
+from lsqkit.numerics.extended import Extended, Floats, side_by_side
 from lsqkit.options.values import listed
 from lsqkit.passes.encoder import Encoder
 from lsqkit.predict.new_data import rows_as_fitted
@@ -30,10 +30,10 @@ from lsqkit.questions.totals import Totals, combined, design_rows
 
 @dataclass(frozen=True)
 class _Sums:
-    """`rows` sums `design_rows` over rows of the total weight `n`, and `faults` counts those left out."""
+    """`rows` sums `design_rows` over rows of the total weights `n`, and `faults` counts those left out."""
 
     rows: Extended
-    n: float
+    n: Floats
     faults: Counter[str]
 
     def __add__(self, other: "_Sums") -> "_Sums":
@@ -51,14 +51,14 @@ def slopes(model: Unbiased, names: Any, data: Any, options: Mapping[str, Any], l
 
     dataset = rows_as_fitted(model, data, options)
     sums = dataset.passes.reduce(partial(_summed, model, asked, len(labels), dataset.encoder), "Slopes")
-    if sums is None or not sums.n:
+    if sums is None or not sums.n.all():
         raise DataError("slopes() needs at least one row that the fit can predict.")
     if sums.faults:
         reasons = (f"{counted(count, 'row')} with {reason}" for reason, count in sums.faults.most_common())
         warn(f"The slopes leave out {listing(reasons)}.")
     if not (finite := np.isfinite(sums.rows.hi).all(axis=1)).all():
         raise DataError(f"The slope along {labels[finite.argmin()]} is infinite in some of these rows.")
-    found = combined(model, sums.rows / sums.n)
+    found = combined(model, sums.rows / sums.n[:, None])
     estimate, std_error = found.estimates()
     tests = t_tests(estimate, std_error, found.df, level)
     return answers(model, {"term": labels}, estimate, std_error, tests=tests)
@@ -88,14 +88,17 @@ def _summed(model: Unbiased, asked: list[Node], count: int, encoder: Encoder, ba
     predictors = Predictors.of(model, "slopes()")
     size, copies = placed.rows.size, placed.rows.weights
     if not size:
-        return _Sums(Extended.zeros(count, len(encoder.columns.names) + 1), 0, faults)
+        return _Sums(Extended.zeros(count, len(encoder.columns.names) + 1), np.zeros(count), faults)
     values = predictors.supposing(batch if size == batch.size else batch.take(placed.places), {})
     totals = Totals(encoder.levels, values, groups=np.zeros(size, np.intp), count=1, copies=copies)
     parts = [
         (_steps if node in predictors.factors else _derivative)(predictors, node, totals) for node in asked
     ]
     rows = side_by_side([part.T for part in parts]).T
-    return _Sums(rows, size if copies is None else copies.sum(), faults)
+    # Where is.na() has let a row go without a numeric predictor, that row has no slope along it.
+    known = (~values.is_missing(node) | (node in predictors.factors) for node in asked)
+    n = [own.sum() if copies is None else copies @ own for own in known]
+    return _Sums(rows, np.repeat(n, list(map(len, parts))).astype(float), faults)
 
 
 def _derivative(predictors: Predictors, column: Node, totals: Totals) -> Extended:

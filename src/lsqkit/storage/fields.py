@@ -59,7 +59,8 @@ def encoder_fields(encoder: Encoder) -> dict[str, Any]:
     }
 
 
-def encoder_of(content: dict[str, Any]) -> Encoder:
+def encoder_of(content: dict[str, Any], has_effects: bool = True) -> Encoder:
+    """The encoder that groups share has no absorbed effects, since each group has its own."""
     design: Design
     if part := content["formula"]:
         design = FormulaDesign(
@@ -82,7 +83,7 @@ def encoder_of(content: dict[str, Any]) -> Encoder:
         for variable in design.structure.factors:
             levels[variable.name] = replace(levels[variable.name], codebook=design.codebook(variable.node))
     check_width(design, levels, WIDE_COLUMNS)
-    if isinstance(design, FormulaDesign) and design.formula.absorbed:
+    if isinstance(design, FormulaDesign) and design.formula.absorbed and has_effects:
         design = within_design(design, levels, content["absorbed"])
     row_options: dict[str, Any] = {
         name: tuple(own) if isinstance(own, list) else own for name, own in content["weighting"].items()
