@@ -131,8 +131,8 @@ def test_used_rows(tmp_path, small_batches):
     complete = pl.all_horizontal(
         pl.col("y", "id").is_not_null(), pl.col("x").shift().over("firm").is_not_null()
     )
-    usable = pl.lit(data.select(complete & (pl.col("c") > 0) & (pl.col("u") < 0.8)).to_series())
-    expected = data.select(usable & ((pl.col("c") * usable).sum().over("lone") > 1)).to_series()
+    marked, usable = data.with_columns(ok=complete & (pl.col("c") > 0) & (pl.col("u") < 0.8)), pl.col("ok")
+    expected = marked.select(usable & ((pl.col("c") * usable).sum().over("lone") > 1)).to_series()
     assert fit.used(path).tolist() == expected.to_list()
     assert fit.used(data.reverse()).tolist() == expected.reverse().to_list()
 
