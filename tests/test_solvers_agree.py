@@ -97,6 +97,7 @@ def assert_same(found, expected):
             for options in (
                 {"lasso": 2.0},
                 {"lasso": "auto"},
+                {"lasso": "1se", "weights": 1 + np.arange(shape[0]) % 3},
                 {"lasso": 1.0, "ridge": 1.0, "updatable": True},
                 {"ridge": 1.0, "bounds": (0, None)},
             )

@@ -159,6 +159,7 @@ def invert(
     Comparing,
     'rolling "y ~ x" data.csv --window 250',
     'rolling "stock ~ market" returns.parquet --window 90d --time date --by ticker -o betas.parquet',
+    without=("cluster", "prior_sd"),
 )
 def rolling(
     formula: Formula,

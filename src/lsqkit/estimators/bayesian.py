@@ -1,6 +1,7 @@
 """The Bayesian fit with a normal prior on each coefficient, and a flat one on the intercept."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -10,7 +11,9 @@ import numpy as np
 from lsqkit.errors import OptionError, SolveError, listing
 from lsqkit.estimators import base
 from lsqkit.estimators.penalties import penalty_for
+from lsqkit.estimators.ridge_path import RidgePath, solver_for
 from lsqkit.model import Oblique, Sandwich, Saved
+from lsqkit.model.penalised import cross_validated
 from lsqkit.numerics.cholesky import factorize
 from lsqkit.numerics.extended import Extended, Floats, column_norms, side_by_side
 from lsqkit.numerics.factorization import Factorization
@@ -18,6 +21,7 @@ from lsqkit.numerics.solution import Residuals, Solution
 from lsqkit.numerics.working_columns import working_moments
 from lsqkit.options.values import Auto
 from lsqkit.passes.dataset import Dataset
+from lsqkit.solvers.choice import Method, Plan
 from lsqkit.solvers.evidence import Maximum, maximised
 from lsqkit.solvers.normal_equations import solve
 from lsqkit.solvers.problem import Estimate, Problem, of_outputs
@@ -42,6 +46,7 @@ class Bayesian(Oblique):
     sd: Floats
     df: Floats
     log_evidence: Floats
+    loo_rmse: Floats | None
 
     @property
     def title(self) -> str:
@@ -66,17 +71,20 @@ class Bayesian(Oblique):
             yield "prior chosen by the evidence"
 
     def statistics(self) -> dict[str, Floats]:
-        return {"prior_sd": self.prior_sd, "log_evidence": self.log_evidence}
+        held_out = cross_validated(self, self.loo_rmse, self.moments.total_norms(self.is_centred))
+        return {"prior_sd": self.prior_sd, "log_evidence": self.log_evidence} | held_out
 
     def figures(self) -> dict[str, Floats]:
         return {"Prior SD": self.prior_sd, "Log evidence": self.log_evidence}
 
     def saved_fields(self) -> dict[str, Any]:
-        return super().saved_fields() | {name: getattr(self, name) for name in _SAVED}
+        return super().saved_fields() | {name: getattr(self, name) for name in (*_SAVED, "loo_rmse")}
 
     @classmethod
     def restored_fields(cls, saved: Saved) -> dict[str, Any]:
-        return super().restored_fields(saved) | {name: saved.array(name, saved.m) for name in _SAVED}
+        own = {name: saved.array(name, saved.m) for name in _SAVED}
+        loo_rmse = saved.array("loo_rmse", saved.m) if saved.fields.get("loo_rmse") else None
+        return super().restored_fields(saved) | own | {"loo_rmse": loo_rmse}
 
 
 def fit(dataset: Dataset, spec: Spec) -> Bayesian:
@@ -111,7 +119,18 @@ def fit(dataset: Dataset, spec: Spec) -> Bayesian:
         sd=sd,
         df=flat + np.array([each.df for each in maxima]),
         log_evidence=constant + np.array([each.log_evidence for each in maxima]),
+        loo_rmse=_loo_rmse(base.Summed(dataset, sums), spec, maxima) if spec.automatic else None,
     )
+
+
+def _loo_rmse(data: base.Summed, spec: Spec, maxima: list[Maximum]) -> Floats:
+    """Of the ridge that the posterior mean is. NaN where the arithmetic cannot find it."""
+    with suppress(SolveError), np.errstate(all="ignore"):
+        ridges = np.square([each.ridge_root for each in maxima])
+        if np.isfinite(ridges).all() and ridges.all():
+            spec = spec.having(ridge=Auto(ridges))
+            return RidgePath.of(data, solver_for(data, spec, Plan(Method.EXACT_SUMS)), spec).rmse(ridges)
+    return np.full(len(maxima), np.nan)
 
 
 def _maxima(problem: Problem, scale: Floats, prior_sd: Floats | Auto, known_noise: bool) -> Iterator[Maximum]:

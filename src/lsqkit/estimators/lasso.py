@@ -14,6 +14,7 @@ from lsqkit.estimators.lasso_sums import SummedPath
 from lsqkit.estimators.penalties import check_held_out_clusters
 from lsqkit.inputs.datasets import from_arrays
 from lsqkit.model import Model, Penalised, Saved
+from lsqkit.model.penalised import cross_validated
 from lsqkit.numerics.extended import Floats
 from lsqkit.numerics.working_columns import working_moments
 from lsqkit.options.values import Auto
@@ -32,13 +33,13 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, kw_only=True)
 class LassoModel(Penalised):
-    """`cv_mse` is each output's cross-validated error at the penalty that "auto" chose.
+    """`cv_rmse` is each output's root mean cross-validated error at the penalty that "auto" chose.
 
     The rank would cost far more than the fit. Only a model that release 0.2 or earlier saved is `ranked`.
     """
 
     kind = "lasso"
-    cv_mse: Floats | None
+    cv_rmse: Floats | None
     ranked: bool = False
 
     @property
@@ -56,13 +57,12 @@ class LassoModel(Penalised):
             row_options = self.encoder.row_options
             held_out = f" on whole clusters{row_options.origin('cluster')}" if row_options.cluster else ""
             yield f"penalty chosen by {FOLDS}-fold cross-validation{held_out}"
+            if self.spec["lasso"] is not None and self.spec["lasso"].one_se:
+                yield "the largest within one standard error of the best"
         yield from super().description()
 
     def statistics(self) -> dict[str, Floats]:
-        return {} if self.cv_mse is None else {"cv_mse": self.cv_mse}
-
-    def figures(self) -> dict[str, Floats]:
-        return super().figures() | ({} if self.cv_mse is None else {"Cross-validated MSE": self.cv_mse})
+        return cross_validated(self, self.cv_rmse, self.total)
 
     def known_rank(self) -> int | None:
         if not self.ranked or self.moments is None:
@@ -76,11 +76,11 @@ class LassoModel(Penalised):
         return _model(SummedPath.of(encoder, sums, self.spec, plan, dataset=None), keeps_sums=True)
 
     def saved_fields(self) -> dict[str, Any]:
-        return super().saved_fields() | {"cv_mse": self.cv_mse, "ranked": self.ranked}
+        return super().saved_fields() | {"cv_rmse": self.cv_rmse, "ranked": self.ranked}
 
     @classmethod
     def restored_fields(cls, saved: Saved) -> dict[str, Any]:
-        own = {"cv_mse": saved.optional("cv_mse", saved.m), "ranked": bool(saved.fields["ranked"])}
+        own = {"cv_rmse": saved.optional("cv_rmse", saved.m), "ranked": bool(saved.fields["ranked"])}
         return super().restored_fields(saved) | own
 
 
@@ -135,9 +135,9 @@ def _with_path(dataset: Dataset, spec: Spec, use: Callable[[LassoPath], T]) -> T
 
 def _model(path: LassoPath, keeps_sums: bool) -> LassoModel:
     spec, outputs, columns = path.spec, np.arange(len(path.total)), path.encoder.columns
-    varied, cv_mse = spec[path.varied], None
+    varied, cv_rmse = spec[path.varied], None
     if spec.automatic:
-        varied, cv_mse = np.array([path.choose(output) for output in outputs.tolist()]).T
+        varied, cv_rmse = np.array([path.choose(output) for output in outputs.tolist()]).T
     lassos, ridges = path.pairs(outputs, varied)
     # With a ridge, the degrees of freedom take an inverse.
     with_df = not (spec.coefficients_only and ridges.any())
@@ -160,7 +160,7 @@ def _model(path: LassoPath, keeps_sums: bool) -> LassoModel:
         df=solved.df if with_df and not np.isnan(solved.df).any() else None,
         total=path.total,
         scale=path.penalty.scale.hi,
-        cv_mse=cv_mse,
+        cv_rmse=cv_rmse,
         moments=path.moments() if keeps_sums else None,
     )
 

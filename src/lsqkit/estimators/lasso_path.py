@@ -19,8 +19,8 @@ from lsqkit.solvers.lasso.active_set import LassoSolution, not_converged
 from lsqkit.solvers.penalty import Penalty
 from lsqkit.spec import Spec
 
-# Gives a fold's squared errors at falling lasso and ridge penalties, or NaN where it cannot be solved.
-# Each call goes on from where the last one ended.
+# Gives some folds' (folds, penalties) squared errors at falling lasso and ridge penalties, or NaN where a
+# fold cannot be solved. Each call goes on from where the last one ended.
 Fold: TypeAlias = Callable[[Floats, Floats], Floats]
 
 FOLDS = 10
@@ -66,8 +66,8 @@ class LassoPath(ABC):
         """The norms of the columns, about their means if the intercept is free."""
 
     @abstractmethod
-    def folds(self, output: int) -> list[Fold]:
-        """Each training set's penalties shrink with its share of the weight, as its squared errors do."""
+    def folds(self, output: int) -> tuple[list[Fold], Floats]:
+        """With each fold's weight. A training set's penalties shrink with its weight, as its squares do."""
 
     @abstractmethod
     def moments(self) -> Moments:
@@ -122,44 +122,54 @@ class LassoPath(ABC):
             raise OptionError("Cross-validation needs at least 2 rows, or clusters in at least 2 folds.")
         pairs = self.pairs(output, varied)
         products = 4 * len(self.penalty.factor) ** 3
-        return np.asarray(np.sum(each_in_parallel(lambda fold: fold(*pairs), folds, products), axis=0))
+        return np.vstack(each_in_parallel(lambda fold: fold(*pairs), folds, products))
 
-    def cross_validated(self, output: int) -> tuple[Floats, Floats]:
-        """Falling penalties, which go on while the error falls, and their errors."""
-        folds, varied = self.folds(output), self._grid(output)
-        errors = self._errors(output, folds, varied)
-        while varied[-1] > varied[0] * 10.0**-_MOST_DECADES and not np.isnan(errors[-1]):
+    def cross_validated(self, output: int) -> tuple[Floats, Floats, Floats]:
+        """Falling penalties, which go on while the error falls, with the errors and their standard errors.
+
+        As in glmnet, a standard error is that of the weighted mean of the folds' own mean errors.
+        """
+        (folds, weights), varied = self.folds(output), self._grid(output)
+        by_fold = self._errors(output, folds, varied)
+        while (
+            not np.isnan((errors := by_fold.sum(axis=0))[-1])
+            and varied[-1] > varied[0] * 10.0**-_MOST_DECADES
+        ):
             recent = varied < varied[-1] * 10**0.5
             falling = errors[recent].min() < (1 - _LEVEL) * errors[~recent].min() and errors[-1] > 1e-24
             if not (falling or self._still_shrinks(output, varied[-1])):
                 break
             more = varied[-1] * np.logspace(0, -0.5, _PER_DECADE // 2 + 2)[1:]
-            varied, errors = np.append(varied, more), np.append(errors, self._errors(output, folds, more))
-        solved = ~np.isnan(errors)
+            varied, by_fold = np.append(varied, more), np.hstack([by_fold, self._errors(output, folds, more)])
+        solved, shares = ~np.isnan(errors), weights[:, None] / weights.sum()
         if not solved[0]:
             raise not_converged()
-        return varied[solved], errors[solved]
+        with np.errstate(all="ignore"):
+            spread = np.sqrt(np.nansum((by_fold - shares * errors) ** 2 / shares, axis=0) / (len(shares) - 1))
+        return varied[solved], errors[solved], spread[solved]
 
-    def _mse(self, output: int, errors: Floats) -> Floats:
-        with np.errstate(over="ignore"):
-            return np.asarray((np.sqrt(errors / self.row_counts.n) * self.unit(output)) ** 2)
+    def _rmse(self, output: int, errors: Floats) -> Floats:
+        return np.asarray(np.sqrt(errors / self.row_counts.n) * self.unit(output))
 
     def choose(self, output: int) -> tuple[float, float]:
-        """The penalty with the least cross-validated error, and that mean squared error."""
-        varied, errors = self.cross_validated(output)
-        return float(varied[errors.argmin()]), float(self._mse(output, errors).min())
+        """The penalty that cross-validation chooses, and the root mean squared error there."""
+        varied, errors, spread = self.cross_validated(output)
+        best = errors.argmin()
+        if self.spec[self.varied].one_se:
+            best = (errors <= errors[best] + spread[best]).argmax()
+        return float(varied[best]), float(self._rmse(output, errors)[best])
 
     def traces(self, outputs: Sequence[int], given: Floats | None, also: Floats) -> Iterator[Trace]:
         """At the penalties `given`, or else on the grid of "auto" and at `also`."""
         for output in outputs:
             if given is None:
-                varied, errors = self.cross_validated(output)
+                varied, errors, _ = self.cross_validated(output)
                 more = np.setdiff1d(also, varied)[::-1]
             else:
                 varied, errors, more = np.empty(0), np.empty(0), np.unique(given)[::-1]
             if more.size:
                 varied = np.append(varied, more)
-                errors = np.append(errors, self._errors(output, self.folds(output), more))
+                errors = np.append(errors, self._errors(output, self.folds(output)[0], more).sum(axis=0))
             falling = np.argsort(-varied)
             varied, errors = varied[falling], errors[falling]
             solved = self._solved(output, varied, shorten=given is None)
@@ -170,11 +180,9 @@ class LassoPath(ABC):
                 else ((coef != 0) | self.penalty.free[:, None]).sum(axis=0)
             )
             shown = np.arange(coef.shape[1]) if given is None else np.searchsorted(-varied, -given)
-            columns = {
-                self.varied: varied[shown],
-                "df": df[shown],
-                "cv_mse": self._mse(output, errors[shown]),
-            }
+            with np.errstate(over="ignore"):
+                mse = self._rmse(output, errors[shown]) ** 2
+            columns = {self.varied: varied[shown], "df": df[shown], "cv_mse": mse}
             yield Trace(
                 self.encoder.design.outputs[output], columns, self.encoder.columns.names, coef[:, shown]
             )

@@ -142,23 +142,24 @@ class RowsPath(LassoPath):
     def lengths(self) -> Floats:
         return np.asarray(self.matrix.unshifted_sizes[1])
 
-    def folds(self, output: int) -> list[Fold]:
+    def folds(self, output: int) -> tuple[list[Fold], Floats]:
         rows = self.matrix.rows
         copies = np.ones(rows.size) if rows.counts is None else rows.counts
         clusters = self.gathered.clusters
         hashes = None if clusters is None else checksums(self.gathered.cluster_keys)[clusters]
         shares = [share for share in fold_shares(copies, hashes, FOLDS) if share.any()]
         if len(shares) < 2:
-            return []
+            return [], np.empty(0)
         precision = 1.0 if rows.precision is None else rows.precision
         searches = [self._search(output, (copies - share) * precision) for share in shares]
-        return [
-            partial(self._errors_of, [searches[k] for k in group]) for group in self._groups(len(searches))
-        ]
+        groups = ([searches[k] for k in group] for group in self._groups(len(searches)))
+        return [partial(self._errors_of, group) for group in groups], (np.array(shares) * precision).sum(
+            axis=1
+        )
 
     def _errors_of(self, searches: Sequence[Search], lassos: Floats, ridges: Floats) -> Floats:
         """The squared errors on what each search's weights leave out."""
-        matrix, total, output = self.matrix, np.zeros(len(lassos)), searches[0].output
+        matrix, total, output = self.matrix, np.empty((len(searches), len(lassos))), searches[0].output
         paths: list[_Fits] = [[] for _ in searches]
         shares = [search.weights.sum() / matrix.weights.sum() for search in searches]
         each = zip(searches, shares, paths, strict=True)
@@ -166,14 +167,14 @@ class RowsPath(LassoPath):
             run_together(
                 matrix, [self._along(one, lassos * share, ridges * share, path) for one, share, path in each]
             )
-        for search, path in zip(searches, paths, strict=True):
+        for search, path, own in zip(searches, paths, total, strict=True):
             used = matrix.sorted(np.unique(np.concatenate([[0], *(columns for columns, _ in path)])))
             coef = _as_matrix(path, used, len(lassos))
             fitted = Block.of(matrix, used, np.ones(matrix.rows.size), np.ones(len(used))).combined(coef)
             errors = (matrix.rows.observed.hi[:, [output]] - fitted) / self.unit(output)
             errors -= np.average(errors, axis=0, weights=search.weights) * matrix.centred
-            total += (matrix.weights - search.weights) @ errors**2
-            total[len(path) :] = np.nan
+            own[:] = (matrix.weights - search.weights) @ errors**2
+            own[len(path) :] = np.nan
         return total
 
 

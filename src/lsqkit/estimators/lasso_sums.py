@@ -103,7 +103,7 @@ class SummedPath(LassoPath):
         moments = self.working.select(np.arange(self.working.width), np.full(len(lassos), output))
         return Residuals.at(moments, self._problem(self.ridges[output]).path(output, lassos)).norm
 
-    def folds(self, output: int) -> list[Fold]:
+    def folds(self, output: int) -> tuple[list[Fold], Floats]:
         shift = np.concatenate([self.working_columns.shift, self.working.shift[self.working.width :]])
         positions = self.working_columns.layout.positions
         parts = [self.sums.folds[number] for number in sorted(self.sums.folds)]
@@ -123,7 +123,7 @@ class SummedPath(LassoPath):
 
             return errors
 
-        return [fold(k) for k in range(len(parts))]
+        return [fold(k) for k in range(len(parts))], weights
 
 
 def _of_output(moments: Moments, output: int) -> Moments:

@@ -12,7 +12,7 @@ from lsqkit.estimators import base, ordinary
 from lsqkit.estimators.penalties import check_held_out_clusters, design_matrix
 from lsqkit.estimators.ridge_path import RidgePath, moment_solver, ridge_fits, solver_for
 from lsqkit.model.base import Model
-from lsqkit.model.penalised import Penalised
+from lsqkit.model.penalised import Penalised, cross_validated
 from lsqkit.model.saved import Saved
 from lsqkit.numerics.design_matrix import output_norms
 from lsqkit.numerics.extended import Floats, Indices, column_norms
@@ -76,6 +76,9 @@ class Ridge(Penalised):
             clusters = f"whole clusters{row_options.origin('cluster')}"
             yield f"penalty chosen by leaving out {clusters if row_options.cluster else 'one row at a time'}"
         yield from super().description()
+
+    def statistics(self) -> dict[str, Floats]:
+        return cross_validated(self, self.loo_rmse, self.total)
 
     def path(self, dataset: Dataset) -> RidgePath:
         return ridge_fits(dataset, self.spec.having(ridge=Auto()))

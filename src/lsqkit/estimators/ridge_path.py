@@ -37,6 +37,8 @@ from lsqkit.solvers.ridge_moments import MomentSolver
 from lsqkit.solvers.spectrum import Spectrum
 from lsqkit.spec import Spec
 
+_OUTPUTS_AT_ONCE = 32
+
 
 @dataclass(frozen=True)
 class RidgePath:
@@ -77,6 +79,13 @@ class RidgePath:
             }
             coef = self.working_columns.to_user(Extended(spectrum.path(k, ridges))).hi
             yield Trace(self.encoder.design.outputs[k], columns, self.encoder.columns.names, coef)
+
+    def rmse(self, ridges: Floats) -> Floats:
+        """Each output's root mean held-out error at its own penalty."""
+        # A pass tries all its penalties on all its outputs, so each takes only a few.
+        parts = np.array_split(np.arange(len(ridges)), len(ridges) // _OUTPUTS_AT_ONCE + 1)
+        errors = np.concatenate([self.holdout(ridges[some], some).diagonal() for some in parts])
+        return np.asarray(np.sqrt(errors / self.row_counts.n) * self.spectrum.unit)
 
     def without(self, parts: Iterable[tuple[Rows, Indices]]) -> Spectrum | None:
         """The spectrum of what is left without these rows, which come with their places among those fitted.

@@ -53,6 +53,15 @@ class PenaltyPath(Protocol):
         """At the penalties `given`, or else on a grid that includes `also`."""
 
 
+@np.errstate(over="ignore", divide="ignore", invalid="ignore")
+def cross_validated(model: Model, rmse: Floats | None, total: Floats) -> dict[str, Floats]:
+    """An automatic fit's statistics, from its root mean held-out error and the norm that R² refers to."""
+    if rmse is None or not model.spec.automatic:
+        return {}
+    total = model.absorption.total if model.absorption else total
+    return {"cv_mse": rmse**2, "cv_r2": 1 - model.row_counts.n * (rmse / total) ** 2}
+
+
 @dataclass(frozen=True, kw_only=True)
 class Penalised(Model):
     """For each output: the penalties, the effective degrees of freedom, and the norm of y that R² refers to.
@@ -96,7 +105,11 @@ class Penalised(Model):
     def figures(self) -> dict[str, Floats]:
         penalties = {"Ridge penalty": self.ridge, "Lasso penalty": self.lasso}
         figures = penalties | {"Effective df": self.df_model}
-        return {name: each for name, each in figures.items() if (each > 0).any()}
+        figures = {name: each for name, each in figures.items() if (each > 0).any()}
+        held_out = zip(
+            ("Cross-validated MSE", "Cross-validated R²"), self.statistics().values(), strict=False
+        )
+        return figures | dict(held_out)
 
     def saved_fields(self) -> dict[str, Any]:
         return {

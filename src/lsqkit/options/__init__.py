@@ -131,7 +131,7 @@ class Decomposing(Precisions, PenaltyForm, total=False):
 
 
 class Penalising(Weights, PenaltyForm, total=False):
-    cluster: Annotated[Columns, _columns("Groups for clustered errors, or for auto to hold out.")]
+    cluster: Annotated[Columns, _columns("Groups for clustered errors, or to hold out whole.")]
 
 
 class RidgeOption(TypedDict, total=False):
@@ -142,7 +142,7 @@ class Rolling(Panel, Weighing, PenaltyForm, RidgeOption, total=False):
     """Without time=, which `rolling` takes as an argument of its own."""
 
 
-class Comparing(Weights, PenaltyForm, RidgeOption, total=False):
+class Comparing(Penalising, RidgeOption, total=False):
     prior_sd: Annotated[
         Penalty,
         Option(
@@ -172,7 +172,15 @@ class Grouping(Penalising, RidgeOption, total=False):
 
 
 class Fitting(Grouping, LassoPaths, Comparing, total=False):
-    lasso: Annotated[Penalty, _penalty("The lasso penalty, given as for ridge. Both are the elastic net.")]
+    lasso: Annotated[
+        Penalty | Literal["1se"],
+        Option(
+            "The lasso penalty, given as for ridge or as 1se. Both are the elastic net.",
+            "N|auto|1se",
+            flags.numbers_or_auto,
+            values.lasso_penalty,
+        ),
+    ]
     constraints: Annotated[
         str | Sequence[str] | None,
         Option(

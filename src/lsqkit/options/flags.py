@@ -10,7 +10,7 @@ def numbers(text: str) -> list[float]:
 
 
 def numbers_or_auto(text: str) -> list[float] | str:
-    return text if text == "auto" else numbers(text)
+    return text if text in ("auto", "1se") else numbers(text)
 
 
 def matrix(text: str) -> list[list[float]]:

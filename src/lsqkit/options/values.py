@@ -13,10 +13,14 @@ from lsqkit.errors import LimitError, OptionError, counted, listing
 
 @dataclass(frozen=True)
 class Auto:
-    """Cross-validate the penalty: among `candidates` if given, and one for all outputs if `shared`."""
+    """Cross-validate the penalty: among `candidates` if given, and one for all outputs if `shared`.
+
+    With `one_se`, take the largest penalty within one standard error of the least error.
+    """
 
     candidates: NDArray[np.float64] | None = None
     shared: bool = False
+    one_se: bool = False
 
     @property
     def least(self) -> float:
@@ -83,6 +87,10 @@ def penalty(name: str, value: Any, outputs: int) -> NDArray[np.float64] | Auto |
     if len(found) not in (1, outputs):
         raise OptionError(f"{name}= has {len(found)} values, but the model has {counted(outputs, 'output')}.")
     return np.broadcast_to(found, outputs).copy() if found.any() else None
+
+
+def lasso_penalty(name: str, value: Any, outputs: int) -> NDArray[np.float64] | Auto | None:
+    return Auto(one_se=True) if isinstance(value, str) and value == "1se" else penalty(name, value, outputs)
 
 
 def penalty_factors(name: str, value: Any, outputs: int) -> dict[str, float] | NDArray[np.float64]:

@@ -1,15 +1,13 @@
 """Several formulas side by side, on the rows that all of them can use."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
+from dataclasses import replace
 from typing import Any, Unpack
 
 import numpy as np
 import polars as pl
 
-from lsqkit.absorbed import with_leverages
 from lsqkit.errors import OptionError
-from lsqkit.estimators.ridge import Ridge
 from lsqkit.fitting import fit_model
 from lsqkit.inference import tables
 from lsqkit.inputs.datasets import formula_list, from_formulas
@@ -17,12 +15,12 @@ from lsqkit.inputs.lags import stored_roles
 from lsqkit.inputs.tables import opened
 from lsqkit.model import Model
 from lsqkit.numerics.extended import Floats
-from lsqkit.numerics.rows import Rows
 from lsqkit.options import Comparing, Running, declared, with_options
-from lsqkit.passes.dataset import Dataset
+from lsqkit.options.values import Auto
 from lsqkit.predict import streams
 from lsqkit.predict.new_data import new_rows
 from lsqkit.predict.scores import SCORING, errors, score
+from lsqkit.selection.held_out import held_out_mse
 
 
 @with_options
@@ -32,7 +30,8 @@ def compare(
     """model, n, rank, train_mse, loo_mse, aic, bic. The errors are Σ w e² / n, and leave-one-out is exact.
 
     With several outputs there is a row for each, named in a column `output`. Other rows in `test`
-    add test_mse. `prior_sd` adds prior_sd and log_evidence, and leaves loo_mse null.
+    add test_mse. `prior_sd` adds prior_sd and log_evidence, and leaves loo_mse null. With `cluster`, loo_mse
+    leaves out each whole cluster.
     """
     formulas = formula_list(formulas)
     asked = from_formulas(formulas, opened(data, options), options)
@@ -40,9 +39,13 @@ def compare(
         raise OptionError("The formulas have different outputs, so their errors cannot be compared.")
     parts, models = [], []
     for formula, (dataset, spec) in zip(formulas, asked, strict=True):
-        model = fit_model(dataset, spec)
+        # Only "auto" has a use for the clusters while it fits.
+        unclustered = replace(dataset.encoder, row_options=replace(dataset.encoder.row_options, cluster=None))
+        model = fit_model(
+            dataset if isinstance(spec["ridge"], Auto) else dataset.encoded_by(unclustered), spec
+        )
         models.append(model)
-        loo_mse = _loo_mse(model, with_leverages(Dataset(model.encoder, dataset.passes)))
+        loo_mse = held_out_mse(model, dataset)
         columns = tables.statistics(model).with_columns(
             model=pl.lit(formula),
             train_mse=pl.col("rss") / model.row_counts.n,
@@ -68,15 +71,3 @@ def _test_mse(models: Sequence[Model], test: Any, options: Mapping[str, Any]) ->
     shared = np.logical_and.reduce([~np.isnan(each["y"][:, 0]) for each in found])
     parts = ({name: values[shared] for name, values in each.items()} for each in found)
     return np.concatenate([score(model, [part])["mse"] for model, part in zip(models, parts, strict=True)])
-
-
-def _loo_mse(model: Model, dataset: Dataset) -> Floats:
-    if isinstance(model, Ridge) and model.loo_rmse is not None:
-        return model.loo_rmse**2
-    return dataset.total(partial(_loo_squares, model), "Cross-validating") / model.row_counts.n
-
-
-def _loo_squares(model: Model, rows: Rows) -> Floats:
-    remainder = model.leverages(rows)[1]
-    errors = (rows.observed - model.solution.predict(rows)).hi / np.where(remainder > 0, remainder, np.nan)
-    return np.asarray((np.ones(rows.size) if rows.weights is None else rows.weights) @ errors**2)

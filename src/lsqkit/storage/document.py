@@ -75,4 +75,6 @@ def _plain(value: Any) -> Any:
         return list(map(_plain, value))
     if isinstance(value, Mapping):
         return {key: _plain(item) for key, item in value.items()}
-    return "auto" if isinstance(value, Auto) else value
+    if isinstance(value, Auto):
+        return "1se" if value.one_se else "auto"
+    return value

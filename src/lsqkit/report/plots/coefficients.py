@@ -49,6 +49,10 @@ def coefficient_sheet(model: Model, level: float = 0.95, terms: str | Sequence[s
     if terms is None:
         shown = np.arange(int(model.columns.layout.intercept and len(names) > 1), len(names))
         captions += ["The intercept is left out."] if shown[0] else []
+        if not model.listed.all():
+            captions.append("The smooths are left out.")
+            if not (shown := shown[model.listed[shown]]).size:
+                raise OptionError("This fit has only smooths, whose coefficients say little. Use plot().")
         if "lasso" in model.spec and 0 < len(kept := shown[model.coef[shown].any(axis=1)]) < len(shown):
             captions.append(f"The lasso set the other {len(shown) - len(kept):,} terms to 0.")
             shown = kept
