@@ -23,6 +23,7 @@ MODELS = {
     "ridge": ("y + y2 ~ x + g", {"ridge": "auto", "standardize": True, "penalty_factor": {"x": 2}}),
     "dual": ("y ~ x * z * g", {"ridge": 1.0}),
     "lasso": ("y ~ x + z + u", {"lasso": "auto", "ridge": 1.0, "bounds": {"x": (0, 1.5)}}),
+    "one_se": ("y ~ x + rbf(z, u, df=5)", {"lasso": "1se"}),
     "constrained": ("y ~ x + z + u", {"constraints": ["x + z = 1", "u <= 5"], "se": "hc1"}),
     "absorbed": ("y + y2 ~ x + z | id + g:h[u]", {"cluster": ["id", "c"]}),
     "instrumented": ("y ~ x | h | y2 ~ z + g", {"se": "hc1"}),

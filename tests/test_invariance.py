@@ -67,6 +67,8 @@ CASES = {
     "huber": (PLAIN, {"loss": "huber", "counts": "c"}),
     "ar1": ("y ~ x + gappy", {"correlation": "ar1", "time": "row", "unit": "h"}),
     "row_cov": (PLAIN, {"row_cov": 0.5 ** abs(np.arange(180)[:, None] - np.arange(180))}),
+    "smooths": ("y ~ g + s(x, k=6, by=h) + s(day, k=5) + s(gappy, k=5, period=9)", {"weights": "w"}),
+    "absorbed smooth": ("y3 ~ s(x, k=6) + rbf(z, u, df=4) | firm", {"counts": "c"}),
     "prior": (PLAIN, {"prior_sd": "auto"}),
 }
 # These are defined by the order of the rows.

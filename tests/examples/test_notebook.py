@@ -62,6 +62,14 @@ def test_bias_and_variance(shown):
     assert 0 < shown.by_penalty["expected_error"].arg_min() < shown.by_penalty.height - 1
 
 
+def test_a_smooth_trades_variance_for_bias(shown):
+    table = shown.by_smoothness
+    assert table["bias2"].is_sorted() and table["variance"].is_sorted(descending=True)
+    assert_allclose(table["bias2"][-1], shown.by_degree["bias2"][0], 1e-2)
+    best = 10.0 ** (table["expected_error"].arg_min() - 3)
+    assert best / 10 < shown.smooth.smooths()["penalty"][0] < best * 10
+
+
 def test_the_bayesian_view(shown):
     assert_allclose(shown.bayes.coef, shown.same_ridge.coef)
     in_the_hole, at_the_rows = shown.holed.intervals({"x": [0.0, 0.75]})["se_fit"]

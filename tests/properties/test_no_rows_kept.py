@@ -29,6 +29,7 @@ FORMULAS = [
     ("y ~ x + z", {"correlation": "ar1", "time": "t"}),
     ("y ~ x + z", {"row_cov": np.eye(120) + 0.1}),
     ("y ~ x + z", {"prior_sd": "auto"}),
+    ("y ~ rbf(x, z, df=6)", {"lasso": "1se"}),
     ("y ~ g + s(x, k=6, by=g) + s(z, k=5, period=2)", {}),
     ("y ~ x + z", {"constraints": "x + z = 1", "bounds": {"x": (0, 0.1)}}),
     ("y ~ x + z + g", {"ridge": "auto", "standardize": True}),

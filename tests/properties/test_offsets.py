@@ -25,6 +25,7 @@ ABSORBING = {
     "instruments": {},
     "chosen ridge": {"ridge": "auto"},
     "chosen lasso": {"lasso": "auto"},
+    "chosen by one error": {"lasso": "1se"},
     "standardised": {"ridge": 8, "standardize": True},
 }
 OTHERS = {
@@ -127,6 +128,18 @@ def test_an_offset_changes_no_slope(name, absorbed, seed):
     np.testing.assert_allclose(fit.std_error[-2:], near.std_error[-2:], rtol=10.0**-wanted)
     if (name, absorbed) in RATIONAL:
         assert true_digits(fit, exact_slopes(name, absorbed, far, fit)) >= fit.digits - 0.1
+
+
+@pytest.mark.parametrize("absorbed", ["", "| a", "| a[t] + b"])
+@pytest.mark.parametrize("seed", range(2 * CASES))
+def test_an_offset_changes_no_smooth(absorbed, seed):
+    rng = np.random.default_rng([seed, len(absorbed)])
+    data = rows(rng)
+    data["y"] += data["v"] ** 2
+    far = data | {column: moved(data[column], rng) for column in "yxz"}
+    near, fit = (lsqkit.fit(f"y ~ s(v, k=6) + x + z {absorbed}", each, weights="w") for each in (data, far))
+    assert true_digits(fit, near.coef[-2:]) >= min(fit.digits, near.digits) - 0.3 >= 8
+    np.testing.assert_allclose(fit.smooths()["edf"], near.smooths()["edf"], rtol=1e-9)
 
 
 def an_outlier(data, rng):

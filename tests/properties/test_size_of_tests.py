@@ -126,6 +126,13 @@ def test_the_other_estimators(name):
     check_rates(trials("x + z + g", *OTHERS[name], 100))
 
 
+def test_plain_terms_beside_a_smooth():
+    def bent(rng, data, count):
+        return weighted(rng, data, count) + np.sin(2 * data["v"])
+
+    check_rates(trials("x + z + g + s(v, k=12)", {"weights": "w"}, bent, 100))
+
+
 def test_a_known_covariance_between_rows():
     def fit(seed):
         rng = np.random.default_rng(seed)

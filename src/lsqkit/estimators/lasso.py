@@ -80,7 +80,9 @@ class LassoModel(Penalised):
 
     @classmethod
     def restored_fields(cls, saved: Saved) -> dict[str, Any]:
-        own = {"cv_rmse": saved.optional("cv_rmse", saved.m), "ranked": bool(saved.fields["ranked"])}
+        name, power = ("cv_rmse", 1.0) if "cv_rmse" in saved.fields else ("cv_mse", 0.5)
+        error = saved.optional(name, saved.m)
+        own = {"cv_rmse": None if error is None else error**power, "ranked": bool(saved.fields["ranked"])}
         return super().restored_fields(saved) | own
 
 
