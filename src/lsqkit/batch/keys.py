@@ -16,6 +16,8 @@ from lsqkit import _kernel
 Codes: TypeAlias = NDArray[np.int32]
 Keys: TypeAlias = NDArray[Any]
 _MANY = 100_000
+# So many rows usually show every level of a factor, which spares a search of the others.
+FIRST_ROWS = 1 << 13
 # NumPy drops the zero bytes at the end of a string, so keys hold them as a byte that UTF-8 never uses.
 _NUL = b"\xff"
 
@@ -150,8 +152,10 @@ def spelt(keys: Keys) -> list[str]:
 
 def example_rows(codes: Codes) -> NDArray[np.intp]:
     """A row that has each code, where all of 0, 1, 2… are in use."""
-    rows = np.empty(codes.max(initial=-1) + 1, np.intp)
-    rows[codes] = np.arange(len(codes))
+    rows = np.full(codes.max(initial=-1) + 1, -1)
+    for some in codes[:FIRST_ROWS], codes:
+        if rows.min(initial=0) < 0:
+            rows[some] = np.arange(len(some))
     return rows
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lsqkit.batch.keys import (
+    FIRST_ROWS,
     Codes,
     KeyIndex,
     Keys,
@@ -269,6 +270,11 @@ class Labels:
 
     def compact(self) -> "Labels":
         """Without the unused values."""
+        if (
+            len(self.values) < FIRST_ROWS
+            and np.bincount(self.codes[:FIRST_ROWS] + 1, None, len(self.values) + 1)[1:].all()
+        ):
+            return self
         index = KeyIndex(np.array([-1]))
         codes = index.add(self.codes) - 1
         used = index.keys[1:]
@@ -400,7 +406,7 @@ def joined(parts: Sequence[Any]) -> Column:
 def taken(column: Any, rows: NDArray[Any]) -> Any:
     """Those rows of a column, with all their digits and labels. Row −1 is a missing value."""
     if isinstance(column, Labels):
-        return replace(column, codes=np.append(column.codes, np.int32(-1))[rows])
+        return replace(column, codes=np.append(column.codes, np.int32(-1)).take(rows))
     if rows.min(initial=0) >= 0:
         return column[rows]
     missing = np.array([None], column.dtype if column.dtype.kind in "fmM" else np.float64)

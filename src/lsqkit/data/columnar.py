@@ -3,12 +3,14 @@
 import base64
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any
+from itertools import pairwise
+from typing import Any, NamedTuple
 
+import numpy as np
 import polars as pl
 
 from lsqkit.batch import Batch, Part, Partition, Role, RowNames
-from lsqkit.data.columns import is_dictionary, listed_levels
+from lsqkit.data.columns import from_codes, is_dictionary, listed_levels
 from lsqkit.data.paths import File
 from lsqkit.data.source import Selection, Source
 from lsqkit.data.tables import (
@@ -20,6 +22,9 @@ from lsqkit.data.tables import (
     stored_index,
     to_batch,
 )
+
+# The types that pyarrow and polars read alike.
+_PLAIN = (pl.Float64, pl.Float32, pl.Int64, pl.Int32, pl.Int16, pl.Int8, pl.String, pl.Categorical)
 
 
 class ColumnarFile(Source):
@@ -45,9 +50,30 @@ class ColumnarFile(Source):
         if not self._by_polars:
             kinds = kinds_in(wanted, arrow_columns(self._empty, wanted))
             return Selection(partial(self._in_turn, wanted, step), None, notes, kinds)
-        sizes = {start: min(step, self._height - start) for start in range(0, max(self._height, 1), step)}
-        parts = [Part(partial(_read_range, self._file, wanted, *each), each[1]) for each in sizes.items()]
+        dtypes = {want.key: self._empty[want.key].dtype for want in wanted.values()}
+        parts = [
+            Part(partial(_read_range, self._file, wanted, dtypes, run), len(run.rows))
+            for run in self._runs(step)
+        ]
         return Selection(parts.__iter__, len(parts), notes, kinds_in(wanted, self._empty))
+
+    def _runs(self, step: int) -> Iterator["_Run"]:
+        """Whole row groups where they are of about a batch or less, so that none is decoded twice."""
+        groups = [self._height]
+        # A small file is read in less time than pyarrow's reader takes to import.
+        if by_group := self._file.format == "parquet" and 8 * self._height > step:
+            from pyarrow.parquet import read_metadata
+
+            with self._file.reading():
+                about = read_metadata(self._file.path)
+            groups = [about.row_group(k).num_rows for k in range(about.num_row_groups)]
+        if not by_group or max(groups) > 2 * step:
+            for start in range(0, max(self._height, 1), step):
+                yield _Run(range(start, min(start + step, self._height)), range(0))
+            return
+        starts = np.cumsum([0, *groups])
+        cuts = [*np.unique(starts[:-1] // step, return_index=True)[1].tolist(), len(groups)]
+        yield from (_Run(range(starts[a], starts[b]), range(a, b)) for a, b in pairwise(cuts))
 
     def _wanted(self, position: int, role: Role) -> Wanted:
         key = self.header[position]
@@ -80,16 +106,41 @@ def _polars_reads(schema: Any) -> bool:
     return True
 
 
-def _read_range(file: File, wanted: Mapping[str, Wanted], start: int, size: int) -> Batch:
-    keys = list(dict.fromkeys(want.key for want in wanted.values()))
+class _Run(NamedTuple):
+    """Some `rows` of a file, and the row `groups` that they fill, if any."""
+
+    rows: range
+    groups: range
+
+
+def _read_range(file: File, wanted: Mapping[str, Wanted], dtypes: Mapping[str, Any], run: _Run) -> Batch:
+    start, size = run.rows.start, len(run.rows)
+    plain = {key: dtype for key, dtype in dtypes.items() if run.groups and dtype in _PLAIN}
+    columns = _of_groups(file, plain, run.groups) if plain else {}
+    keys = [key for key in dtypes if key not in plain]
     # polars holds whole row groups of the columns it reads, so it is given a few columns at a time.
     step = max(1, len(keys) if size < 10_000 else len(keys) // 4)
-    columns: dict[str, pl.Series] = {}
     with file.reading():
         rows = _query(file).slice(start, size)
         for at in range(0, len(keys), step):
             columns |= rows.select(pl.selectors.by_name(keys[at : at + step])).collect().rechunk().to_dict()
     return to_batch(wanted, RowNames(start, file.title), columns, size)
+
+
+def _of_groups(file: File, dtypes: Mapping[str, Any], groups: range) -> dict[str, Any]:
+    """By pyarrow, which gives the codes that Parquet stores for text. polars would spell out each row."""
+    import pyarrow as pa
+    from pyarrow.parquet import ParquetFile, read_metadata
+
+    with file.reading(pa.ArrowException):
+        about = read_metadata(file.path)
+        first = about.row_group(groups[0])
+        chunks = map(first.column, range(about.num_columns)) if pl.String in dtypes.values() else ()
+        small = {each.path_in_schema for each in chunks if each.total_uncompressed_size < 4 * first.num_rows}
+        coded = [key for key in small & dtypes.keys() if dtypes[key] == pl.String]
+        with ParquetFile(file.path, metadata=about, read_dictionary=coded, pre_buffer=False) as reader:
+            table = reader.read_row_groups(groups, list(dtypes), use_threads=False).combine_chunks()
+    return {key: from_codes(table[key], key) if key in coded else table[key] for key in dtypes}
 
 
 def _query(file: File) -> pl.LazyFrame:

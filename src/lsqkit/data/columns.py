@@ -14,7 +14,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from lsqkit.batch import LABEL_ROLES, Column, Labels, Role, level_name
+from lsqkit.batch import LABEL_ROLES, Column, Labels, Role, level_name, taken
 from lsqkit.batch.keys import KeyIndex, example_rows
 from lsqkit.batch.long_numbers import LongNumbers
 from lsqkit.batch.spelling import number_in
@@ -164,6 +164,8 @@ def _of_arrow(values: Any, name: str) -> Held:
     """By way of polars, which lacks a few of Arrow's types, and forgets the order of a dictionary."""
     import pyarrow as pa
 
+    if is_dictionary(values.type):
+        return to_factor(from_codes(values, name), listed_levels(values) if values.type.ordered else (), name)
     if pa.types.is_decimal256(values.type):
         return _of_objects(values.to_pylist(), name)
     if pa.types.is_timestamp(values.type):
@@ -174,9 +176,22 @@ def _of_arrow(values: Any, name: str) -> Held:
         series = pl.Series(values)
     except pl.exceptions.PolarsError as error:
         raise DataError(f"Column {name!r} has the type {values.type}, which cannot be read.") from error
-    if is_dictionary(values.type):
-        return to_factor(series, listed_levels(values) if values.type.ordered else (), name)
     return _of_polars(series, name)
+
+
+def from_codes(values: Any, name: str) -> Labels:
+    """An Arrow column of dictionaries. Only their entries are read as labels."""
+    import pyarrow as pa
+
+    chunks = getattr(values, "chunks", [values])
+    entries = pa.chunked_array([chunk.dictionary for chunk in chunks], values.type.value_type)
+    labels = to_column(entries, "label", name, str)
+    places = pl.Series(pa.chunked_array([chunk.indices for chunk in chunks], values.type.index_type))
+    if len(chunks) > 1:
+        starts = np.cumsum([0, *map(len, entries.chunks)])[:-1]
+        places = places + pl.Series(starts.repeat(list(map(len, chunks))))
+    found = taken(labels, places.cast(pl.Int32).fill_null(-1).to_numpy()).compact()
+    return Strings(found.codes, found.values, found.order)
 
 
 def is_dictionary(arrow_type: Any) -> bool:
@@ -245,7 +260,7 @@ def _of_polars(values: pl.Series, name: str) -> Held:
         codes = values.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
         return Labels(codes, tuple(dtype.categories), "given")
     if dtype in (pl.String, pl.Categorical):
-        labels = encode(values.cast(pl.String))
+        labels = encode(values)
         return Strings(labels.codes, labels.values) if dtype == pl.String else labels
     if isinstance(dtype, pl.Extension):
         return _of_extension(values, dtype, name)

@@ -12,12 +12,20 @@ from lsqkit.batch.keys import Codes, KeyIndex, Keys, example_rows
 from lsqkit.batch.labels import Labels, LevelOrder
 from lsqkit.errors import OptionError
 
+# Arrow's string views hold text of up to this length in their own 16 bytes, padded with zeros.
+_INLINE_BYTES = 12
+# Fewer rows do not repay importing pyarrow.
+_WORTH_ARROW = 500_000
+
 
 def encode(values: pl.Series, order: LevelOrder = "text") -> Labels:
     """Label text or integers by their distinct values."""
     check_polars_runs()
     present = values.drop_nulls()
-    if values.dtype in (pl.String, pl.Int128, pl.UInt128):
+    if values.dtype == pl.Categorical:
+        codes = KeyIndex().add(present.to_physical().to_numpy())
+        labels = Labels(codes, _compactly(present.gather(example_rows(codes)).cast(pl.String)), order)
+    elif values.dtype in (pl.String, pl.Int128, pl.UInt128):
         codes, distinct = _numbered(present.cast(pl.String))
         labels = Labels(codes, _compactly(distinct), order)
     else:
@@ -27,6 +35,11 @@ def encode(values: pl.Series, order: LevelOrder = "text") -> Labels:
 
 def _numbered(text: pl.Series) -> tuple[Codes, pl.Series]:
     """The codes and the distinct values. Hashes are quicker to number than text, unless two collide."""
+    if len(text) > _WORTH_ARROW and text.str.len_bytes().max() <= _INLINE_BYTES:  # type: ignore[operator]
+        index, chunks = KeyIndex(), text.to_frame().to_arrow(compat_level=pl.CompatLevel.newest())[0].chunks
+        views = (np.frombuffer(each.buffers()[1], "V16", len(each), 16 * each.offset) for each in chunks)
+        codes = np.concatenate(list(map(index.add, views)))
+        return codes, text.gather(example_rows(codes))
     codes = KeyIndex().add(text.hash().to_numpy())
     distinct = text.gather(example_rows(codes))
     if distinct.gather(codes).equals(text):

@@ -12,6 +12,7 @@ from lsqkit.batch import LABEL_ROLES, Batch, Column, Labels, Part, Partition, Ro
 from lsqkit.data.columns import is_dictionary, listed_levels, to_column, to_factor
 from lsqkit.data.source import Selection, Source
 from lsqkit.errors import DataError, counted, listing
+from lsqkit.numerics.threads import each_in_parallel
 
 
 def rows_per_batch(columns: int) -> int:
@@ -61,7 +62,8 @@ class Table(Source):
         step = batch.even_step(self._height, rows_per_batch(len(roles)))
         starts = range(0, max(self._height, 1), step)
         wanted = {name: Wanted(name, role) for name, role in roles.items()}
-        whole = {name: self._prepared(name, role) for name, role in roles.items()}
+        prepared = each_in_parallel(lambda each: self._prepared(*each), list(roles.items()), self._height)
+        whole = dict(zip(roles, prepared, strict=True))
 
         def part(start: int) -> Partition:
             size = min(step, self._height - start)
