@@ -1,6 +1,6 @@
 // The cross products Z'WZ, each within about 4e-29 |a| |b| of its exact value, or else rounded.
 #pragma once
-#include "sparse_gram.h"
+#include "cells.h"
 #include "tiles.h"
 
 namespace {
@@ -86,15 +86,18 @@ void accumulate(const Accumulation& job) {
     Tiles tiles(block, wanted, job.share, rounded);
     const Index mixed_rows = first_reported < width ? sparse_width : 0;
     Buffer<double> mixed_hi(mixed_rows * block.panels * kLanes), mixed_lo(mixed_rows * block.panels * kLanes);
+    CellSums cells(job, block);
 
     for (Index start = 0; start < rows; start += kBlockRows) {
         const Index count = least(kBlockRows, rows - start);
         block.fill(start, count);
         tiles.add_block();
-        for (Index r = 0; r < count && mixed_rows; ++r)
+        if (job.cells.count && mixed_rows) cells.add(start, count);
+        for (Index r = 0; r < count && mixed_rows && !job.cells.count; ++r)
             (rounded ? add_rounded_sparse_row : add_sparse_row)(job, block, start + r, r * kLanes, mixed_hi,
                                                                 mixed_lo);
     }
+    if (job.cells.count && mixed_rows) cells.spread(mixed_hi, mixed_lo, leads);
 
     for (Index j = first_reported; j < width; ++j) {
         if (!rounded) job.shift[position(j)] = block.shift[j];
@@ -124,7 +127,7 @@ void accumulate(const Accumulation& job) {
         for (Index j = first_reported; j < width; ++j)
             write(i, position(j), {mixed_hi[at + j], mixed_lo[at + j]});
     }
-    if (sparse_width) add_sparse_gram(job);
+    if (sparse_width && !job.cells.count) add_sparse_gram(job);
 }
 
 }  // namespace

@@ -10,12 +10,22 @@ void bind_dense(nb::module_& m) {
     m.def(
         "accumulate",
         [](nb::list blocks, Index rows, Index leading, Flat<const double> weights, Flat<const double> scale,
-           Flat<double> shift, Out gram, Out squares, Flat<double> extent, nb::handle arrays, Part share) {
+           Flat<double> shift, Out gram, Out squares, Flat<double> extent, nb::handle arrays,
+           nb::handle repeats, Part share) {
             const auto columns = columns_of(blocks, rows);
             const Sparse sparse = arrays.is_none() ? Sparse{} : sparse_of(nb::borrow<nb::tuple>(arrays));
+            Cells cells{};
+            std::vector<Column> numbers;
+            if (!repeats.is_none()) {
+                auto integers = [&](int k) { return nb::cast<Flat<const std::int32_t>>(repeats[k], false).data(); };
+                numbers = columns_of(nb::borrow<nb::list>(repeats[2]), rows);
+                cells = {rows_of(nb::borrow<nb::tuple>(arrays)), integers(0), integers(1),
+                         {numbers.data(), rows, Index(numbers.size())}};
+            }
             nb::gil_scoped_release released;
             kernel->accumulate({{columns.data(), rows, Index(columns.size())},
                                 sparse,
+                                cells,
                                 leading,
                                 weights.data(),
                                 scale.data(),
@@ -27,7 +37,7 @@ void bind_dense(nb::module_& m) {
                                 {share.first, share.second}});
         },
         "blocks"_a, "rows"_a, "leading"_a, "weights"_a.none(), "scale"_a, "shift"_a, "gram"_a, "squares"_a,
-        "extent"_a, "sparse"_a.none(), "share"_a);
+        "extent"_a, "sparse"_a.none(), "cells"_a.none(), "share"_a);
 
     m.def("reduce", [](Out work, Index identity_at, Index first, Index last, Part share) {
         nb::gil_scoped_release released;

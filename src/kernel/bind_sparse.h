@@ -34,6 +34,13 @@ void bind_sparse(nb::module_& m) {
         "arrays"_a, "hi"_a, "lo"_a.none(), "total_hi"_a.noconvert(), "total_lo"_a.noconvert(),
         "transposed"_a);
 
+    m.def("sparse_quadratic", [](nb::tuple arrays, In form, Flat<double> out) {
+        const Sparse sparse = sparse_of(arrays);
+        const Input matrix = input(form, In());
+        nb::gil_scoped_release released;
+        kernel->sparse.quadratic(sparse, out.size(), matrix, out.data());
+    });
+
     m.def(
         "sparse_summary",
         [](nb::tuple arrays, Flat<const double> weights, Flat<double> running) {

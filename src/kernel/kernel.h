@@ -35,6 +35,14 @@ struct Sparse {
     Index width;
 };
 
+// Row i is row codes[i] of a Sparse, whose `count` rows are of one length. Its entry k is multiplied by row
+// i of the column sources[k] - 1 of `numbers`, unless that source is 0.
+struct Cells {
+    Index count;
+    const std::int32_t *codes, *sources;
+    Table numbers;
+};
+
 // Of the entries stored in a sparse column, or all 0 if it has none. The sum and the squares are weighted.
 struct ColumnSummary {
     double count, sum, squares, least, greatest;
@@ -50,6 +58,7 @@ struct Share {
 struct Accumulation {
     Table dense;
     Sparse sparse;
+    Cells cells;  // with a count of 0, `sparse` has every row. Any other needs exact sums and no scaling.
     Index leading;
     const double* weights;  // null is all 1
     const double* scale;    // powers of two
@@ -178,6 +187,8 @@ struct SparseKernel {
     void (*transposed)(const Sparse&, Index rows, Input matrix, Index outputs, Output total);
     void (*summary)(const Sparse&, Index rows, const double* weights, ColumnSummary* running);
     void (*normal)(const Sparse&, Index rows, const NormalProduct&);
+    // Each row's s' C s, in float64, for a symmetric C.
+    void (*quadratic)(const Sparse&, Index rows, Input form, double* out);
 };
 
 struct StackKernel;  // in stacks.h

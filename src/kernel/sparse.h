@@ -112,6 +112,21 @@ void sparse_normal(const Sparse& sparse, Index rows, const NormalProduct& job) {
     for (Index j = 0; j < sparse.width; ++j) job.total[j] += both[2 * j + 1];
 }
 
-const SparseKernel sparse_kernel = {sparse_multiply, sparse_transposed, sparse_summary, sparse_normal};
+void sparse_quadratic(const Sparse& sparse, Index rows, Input form, double* out) {
+    for (Index row = 0; row < rows; ++row) {
+        double total = 0;
+        for (Index k = sparse.starts[row], end = sparse.starts[row + 1]; k < end; ++k) {
+            const double* with = form.hi + sparse.indices[k] * form.row_stride;
+            double sum = entry(sparse, k).hi * with[sparse.indices[k] * form.column_stride] / 2;
+            for (Index l = k + 1; l < end; ++l)
+                sum = fused_add(entry(sparse, l).hi, with[sparse.indices[l] * form.column_stride], sum);
+            total = fused_add(entry(sparse, k).hi, sum, total);
+        }
+        out[row] = 2 * total;
+    }
+}
+
+const SparseKernel sparse_kernel = {sparse_multiply, sparse_transposed, sparse_summary, sparse_normal,
+                                    sparse_quadratic};
 
 }  // namespace

@@ -87,13 +87,14 @@ def test_a_pipe(read):
 @pytest.mark.parametrize("write", ["write_parquet", "write_ipc", "write_ipc_stream"])
 def test_columnar_files_in_ranges(write, read, monkeypatch):
     monkeypatch.setattr(batch, "BATCH_CELLS", 40)
-    values = {"x": list(range(50)), "g": ["a", None] * 25}
+    values = {"x": list(range(90)), "g": ["a", None] * 45}
     getattr(pl.DataFrame(values), write)("a [1].data")
     result = read("a [1].data")
     assert result.values == values
     assert result.batches[1].locate(3) == "row 23 of a [1].data"
     partitions = open_source("a [1].data").scan({}).partitions()
     assert [(each.size, pickle.loads(pickle.dumps(each)).read().size) for each in partitions] == [
+        (40, 40),
         (40, 40),
         (10, 10),
     ]

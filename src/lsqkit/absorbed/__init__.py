@@ -9,7 +9,7 @@ from itertools import compress
 import numpy as np
 
 from lsqkit import limits
-from lsqkit.absorbed.cells import find_factors
+from lsqkit.absorbed.cells import factors_of, find_factors, read_cells
 from lsqkit.absorbed.leverage import leverages, smaller_levels
 from lsqkit.absorbed.rank import Rank, clustered_rank, rank_of
 from lsqkit.absorbed.removal import CLOSE, CLOSEST, Removal, changed
@@ -83,7 +83,8 @@ def _absorbs(dataset: Dataset) -> bool:
 def _removed(dataset: Dataset, spec: Spec, is_penalised: bool) -> tuple[Removal, Rank]:
     design, clustered = dataset.encoder.design, dataset.encoder.row_options.cluster is not None
     assert isinstance(design, FormulaDesign)
-    factors, cells, singletons = find_factors(dataset)
+    indexes, cells, levels = read_cells(dataset)
+    factors, cells, singletons = factors_of(dataset, indexes, cells)
     needs_leverages = spec["se"] in ("hc2", "hc3") or (isinstance(spec["ridge"], Auto) and not clustered)
     if needs_leverages and (count := smaller_levels(factors)) > limits.LEVERAGE_LEVELS:
         request = f"se={spec['se']!r}" if "se" in spec else 'ridge="auto" without cluster='
@@ -97,7 +98,7 @@ def _removed(dataset: Dataset, spec: Spec, is_penalised: bool) -> tuple[Removal,
         dataset = _holding_out_levels(dataset)
 
     # A penalty gives almost no coefficient to a column of rounding alone, unless that column is scaled up.
-    removal = Removal(_with_levels(dataset, design), cells, not is_penalised or spec["standardize"])
+    removal = Removal(_with_levels(dataset, design, levels), cells, not is_penalised or spec["standardize"])
     removal.remove(CLOSEST if is_penalised else CLOSE)
     rank = rank_of(factors, cells, removal.schur)
     removal.change(rank=rank.count, split=rank.split, null=rank.null)
@@ -119,11 +120,14 @@ def _holding_out_levels(dataset: Dataset) -> Dataset:
     return replace(dataset, encoder=replace(dataset.encoder, row_options=row_options))
 
 
-def _with_levels(dataset: Dataset, plain: FormulaDesign) -> Dataset:
+def _with_levels(dataset: Dataset, plain: FormulaDesign, levels: Levels) -> Dataset:
     """The levels of the terms' own factors fix the columns, and so must be known before any are summed."""
-    if all(not variable.is_factor for variable in plain.structure.encoded_variables):
+    if not levels:
         return dataset
-    levels = dataset.passes.reduce(partial(_levels, plain, dataset.encoder), "Finding levels", united) or {}
+    if design_of(dataset.encoder.design).absorption.singletons:  # They may have had levels to themselves.
+        levels = (
+            dataset.passes.reduce(partial(_levels, plain, dataset.encoder), "Finding levels", united) or {}
+        )
     # The rows are made dense, so batches must shrink where a few columns become many.
     width, passes = check_width(plain, levels), dataset.passes
     passes = passes.by_row(width // 4) if width > 3 * len(plain.kinds) + 4 else passes

@@ -15,6 +15,7 @@ from lsqkit import _kernel
 from lsqkit.batch import Batch, LabelIndex, Labels
 from lsqkit.batch.keys import KeyIndex, Keys, example_rows, renumbering
 from lsqkit.design.formula import FormulaDesign
+from lsqkit.design.levels import Levels, united
 from lsqkit.design.terms import Absorbed
 from lsqkit.design.within import AbsorbedFactor, Position, combinations, labels_of, powers_of
 from lsqkit.errors import DataError
@@ -137,9 +138,14 @@ def _compressed(parts: list[Cells]) -> list[Cells]:
 
 def find_factors(dataset: Dataset) -> tuple[list[AbsorbedFactor], Cells, int]:
     """The factors, as yet without effects, their cells, and the number of singletons that were dropped."""
+    return factors_of(dataset, *read_cells(dataset)[:2])
+
+
+def factors_of(
+    dataset: Dataset, indexes: list[LabelIndex], cells: Cells
+) -> tuple[list[AbsorbedFactor], Cells, int]:
     design = dataset.encoder.design
     assert isinstance(design, FormulaDesign)
-    indexes, cells = _read(dataset)
     alone = cells.singletons()
     if alone.all():
         raise DataError("No rows are left to fit: each is alone in a level of an absorbed factor.")
@@ -160,13 +166,16 @@ def find_factors(dataset: Dataset) -> tuple[list[AbsorbedFactor], Cells, int]:
     return factors, cells, int(np.count_nonzero(alone))
 
 
-def _read(dataset: Dataset) -> tuple[list[LabelIndex], Cells]:
+def read_cells(dataset: Dataset) -> tuple[list[LabelIndex], Cells, Levels]:
+    """The absorbed factors' levels and cells, and the levels of the terms' own factors."""
+    levels: Levels = {}
     indexes: list[LabelIndex] = []
     parts: list[Cells] = []
     compressed_at = 0
-    for labels, cells in filter(
+    for labels, cells, own in filter(
         None, dataset.passes.map(partial(_of_batch, dataset.encoder), "Finding levels")
     ):
+        levels = united(levels or own, own)
         indexes = indexes or [LabelIndex(each.values) for each in labels]
         each_factor = zip(indexes, labels, cells.positions, strict=True)
         positions = [Position(index.add(each), at.slopes) for index, each, at in each_factor]
@@ -177,10 +186,10 @@ def _read(dataset: Dataset) -> tuple[list[LabelIndex], Cells]:
             compressed_at = sum(map(len, parts))
     if not parts:
         raise why_no_rows(dataset.encoder, dataset.passes)
-    return indexes, Cells.joined(parts)
+    return indexes, Cells.joined(parts), levels
 
 
-def _of_batch(encoder: Encoder, batch: Batch) -> tuple[list[Labels], Cells] | None:
+def _of_batch(encoder: Encoder, batch: Batch) -> tuple[list[Labels], Cells, Levels] | None:
     """The cells have this batch's own codes, which the labels explain."""
     design, sample = encoder.design, encoder.sample(batch)
     assert isinstance(design, FormulaDesign)
@@ -193,4 +202,5 @@ def _of_batch(encoder: Encoder, batch: Batch) -> tuple[list[Labels], Cells] | No
     (cells,) = _compressed(
         [Cells(positions, [len(own.values) for own in labels], sample.weights, sample.counts)]
     )
-    return [replace(own, codes=at.codes) for own, at in zip(labels, cells.positions, strict=True)], cells
+    labels = [replace(own, codes=at.codes) for own, at in zip(labels, cells.positions, strict=True)]
+    return labels, cells, design.levels_in(sample.batch)

@@ -144,7 +144,7 @@ class Removal:
         least_left, before = min(self.schur.rounding / tolerance, 1.0) / _SLACK, np.array(np.inf)
         for _ in range(_MOST_ROUNDS):
             absorption = self.absorption
-            parts = self.rows.passes.map(partial(_batch_sums, self.rows.encoder), "Absorbing")
+            parts = self.rows.passes.map(partial(_batch_sums, self.rows.encoder.for_sums), "Absorbing")
             moments, sums = _totals(absorption.factors, parts)
             norms, total = moments.unshifted().norms[1:], absorption.total
             if not self.whole.size:
@@ -345,7 +345,7 @@ def _batch_sums(encoder: Encoder, batch: Batch) -> tuple[Moments, LevelSums] | N
     if not sample.batch.size:
         return None
     rows, factors = encoder.rows(sample), design_of(encoder.design).absorption.factors
-    found = _level_sums(encoder, factors, sample, [part.hi for part in (*rows.dense, rows.observed)])
+    found = _level_sums(encoder, factors, sample, rows)
     try:
         return _moments(rows), found
     except NotFinite:
@@ -359,12 +359,12 @@ def _other_sums(
 ) -> tuple[int, LevelSums] | None:
     sample = encoder.sample(batch)
     size = sample.batch.size
-    return (size, _level_sums(encoder, factors, sample, [columns(sample)])) if size else None
+    if not size:
+        return None
+    return size, _level_sums(encoder, factors, sample, Rows(size, (), None, Extended(columns(sample))))
 
 
-def _level_sums(
-    encoder: Encoder, factors: Sequence[AbsorbedFactor], sample: Sample, blocks: Sequence[Floats]
-) -> LevelSums:
+def _level_sums(encoder: Encoder, factors: Sequence[AbsorbedFactor], sample: Sample, rows: Rows) -> LevelSums:
     found, weights = LevelSums(), sample.weights
     for factor in factors:
         at = factor.locate(design_of(encoder.design).evaluator(sample.batch))
@@ -372,5 +372,14 @@ def _level_sums(
             raise DataError(f"The data changed between passes: it now has a new level of {factor.term.name}.")
         codes, levels = in_use(at.codes, len(factor.index))
         slopes = [slope if weights is None else slope * weights for slope in factor.basis.at(*at)]
-        found.append((levels, [level_sums(blocks, codes, len(levels), each) for each in (weights, *slopes)]))
+        found.append((levels, [_sums(rows, codes, len(levels), each) for each in (weights, *slopes)]))
     return found
+
+
+def _sums(rows: Rows, codes: Codes, count: int, weights: Floats | None) -> Floats:
+    """(count, columns), without the constant and with the outputs."""
+    dense = level_sums([part.hi for part in (*rows.dense, rows.observed)], codes, count, weights)
+    if rows.sparse is None:
+        return dense
+    sparse = rows.sparse.sums_by(codes, count, (np.ones(rows.size) if weights is None else weights)[:, None])
+    return np.hstack([dense[:, : rows.leading - 1], sparse[:, :, 0], dense[:, rows.leading - 1 :]])

@@ -4,6 +4,7 @@ A key is an int64 or UTF-8 bytes, or a record of those for several columns. Wher
 text they are spelt out, so 17 in one file is "17" in another.
 """
 
+import math
 import zlib
 from collections.abc import Sequence
 from typing import Any, TypeAlias
@@ -16,6 +17,8 @@ from lsqkit import _kernel
 Codes: TypeAlias = NDArray[np.int32]
 Keys: TypeAlias = NDArray[Any]
 _MANY = 100_000
+# Working by cell pays once there are this many rows for each entry of each cell.
+_ROWS_FOR_AN_ENTRY = 3
 # So many rows usually show every level of a factor, which spares a search of the others.
 FIRST_ROWS = 1 << 13
 # NumPy drops the zero bytes at the end of a string, so keys hold them as a byte that UTF-8 never uses.
@@ -94,6 +97,38 @@ def joint_codes(parts: Sequence[Codes]) -> Codes:
     for part in parts[1:]:
         codes = KeyIndex().add(codes * (np.int64(1) + part.max(initial=0)) + part)
     return codes
+
+
+def in_cells(
+    parts: Sequence[Codes], counts: Sequence[int], entries: int
+) -> tuple[Codes | None, Sequence[Codes]]:
+    """Each row's combination of codes, called its cell, and the parts by cell. Some cells may have no rows.
+
+    A part's codes are below its count. Unless the cells are few, given the `entries` that each will hold,
+    this gives None and the parts as they are.
+    """
+    total, most = math.prod(counts), len(parts[0]) // (_ROWS_FOR_AN_ENTRY * entries)
+    if not 0 < max(counts) <= most or total >= 2**63:
+        return None, parts
+
+    def joint(rows: slice) -> NDArray[Any]:
+        codes: Any = parts[0][rows].astype(np.int32 if total <= most else np.int64)
+        for part, count in zip(parts[1:], counts[1:], strict=True):
+            codes *= count
+            codes += part[rows]
+        return np.asarray(codes)
+
+    if total <= most:
+        codes, cells = joint(slice(None)), np.arange(total)
+    else:
+        # Few combinations may be in use, as when factors are nested. The first rows then repeat them.
+        first = joint(slice(FIRST_ROWS))
+        if len(KeyIndex(first)) > -most * math.expm1(-len(first) / most):
+            return None, parts
+        codes, cells = numbered(joint(slice(None)))
+        if len(cells) > most:
+            return None, parts
+    return codes, [own.astype(np.int32) for own in np.unravel_index(cells, counts)]
 
 
 def renumbering(kept: NDArray[np.bool_]) -> Codes:

@@ -96,7 +96,7 @@ def cluster_scores(dataset: Dataset, influence: Influence) -> tuple[Floats, Floa
     total = np.zeros((0, shape[0] * shape[1] + 1))
     used = np.zeros(0, bool)
     task = partial(_of_batch, influence, dataset.encoder.row_options)
-    for ways, sums, leverages, present in dataset.each(task, "Clusters"):
+    for ways, sums, leverages, present in dataset.encoded_by(dataset.encoder.for_sums).each(task, "Clusters"):
         indexes = indexes or [LabelIndex(labels.values) for labels in ways]
         found = [index.add(labels) for index, labels in zip(indexes, ways, strict=True)]
         codes = found[0] if len(ways) == 1 else groups.add(combined_keys(found))

@@ -31,7 +31,7 @@ from lsqkit.design.levels import Levels
 from lsqkit.design.within import Absorption, WithinDesign
 from lsqkit.model import Regression, Sandwich
 from lsqkit.model.covariance import LEAST_SHARE, is_blind_somewhere, shares_shown
-from lsqkit.numerics.extended import Extended, Floats, Indices
+from lsqkit.numerics.extended import Extended, Floats, Indices, column_norms
 from lsqkit.numerics.influence import Influence
 from lsqkit.numerics.rows import Rows
 from lsqkit.passes.dataset import Dataset
@@ -121,28 +121,23 @@ class _Columns(Influence):
         whitened = self.whiten(rows)
         return whitened, whitened[:, self.at]
 
-    def to_square(self, rows: Rows) -> tuple[Floats, Floats]:
-        whitened, probes = self.measured(rows)
-        return whitened, np.linalg.norm(probes, axis=1, keepdims=True)
+    def residuals(self, rows: Rows) -> Floats:
+        return self.whiten(rows)[:, self.at]
+
+    def to_square(self, rows: Rows, residuals: Floats) -> Floats:
+        return column_norms(residuals.T)[:, None]
 
 
 @dataclass(frozen=True, kw_only=True)
 class _Noise(Influence):
-    """The probes of step 3, which are the residuals of noise that has these (r, draws) `effects`."""
+    """The probes of step 3, which are the residuals of noise."""
 
-    effects: Floats
-
-    def measured(self, rows: Rows) -> tuple[Floats, Floats]:
-        whitened = self.whiten(rows)
-        return whitened, rows.observed.hi - whitened @ self.effects
-
-    def to_square(self, rows: Rows) -> tuple[Floats, Floats]:
-        whitened, probes = self.measured(rows)
-        squares = np.vecdot(probes, probes)[:, None]
+    def to_square(self, rows: Rows, residuals: Floats) -> Floats:
+        squares = np.vecdot(residuals, residuals)[:, None]
         if rows.counts is not None:
             # A row's noise is the mean of its copies', and they scatter about that mean.
             squares += len(self.unit) * (1 - 1 / rows.counts[:, None]) * rows.relative_sd**2
-        return whitened, np.sqrt(squares)
+        return np.asarray(np.sqrt(squares))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -167,7 +162,7 @@ class _NoiseEncoder(Encoder):
 
 def _by_noise(probing: _Probing, dataset: Dataset) -> Floats:
     meat, regression, encoder = probing.meat, probing.regression, dataset.encoder
-    influence = regression.influence
+    influence, whiten = regression.influence, regression.influence.whiten
     absorber = Absorber(dataset) if isinstance(encoder.design, WithinDesign) else None
     # The parts of an indefinite meat cancel, and each has an error of its own.
     deviation = LEAST_SHARE + (0.0 if meat.roots else meat.df**-0.5)
@@ -179,7 +174,8 @@ def _by_noise(probing: _Probing, dataset: Dataset) -> Floats:
                 noisy = replace(noisy, absorption=absorber.effects_on(noisy.noise, seeded))
             rows = seeded.encoded_by(noisy)
             effects = rows.total(partial(_effects, influence), "Checking the errors")
-            probes = _Noise(influence.whiten, influence.predict, np.ones(len(bits)), effects=effects)
+            predict = replace(whiten.projection, matrix=whiten.projection.matrix @ effects)
+            probes = _Noise(whiten, predict, np.ones(len(bits)), is_mild=whiten.is_mild)
             total += probing.summed(probes, rows)
         expected = meat.correction * total / (done * _DRAWS)
         shares = shares_shown(expected, regression.factorization.sensitivity.hi)

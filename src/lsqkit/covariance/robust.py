@@ -3,8 +3,12 @@
     meat = Σᵢ sᵢ sᵢ' / (1 − hᵢ)^power
 
 for the scores s and the leverages h. HC1 is HC0 times n / df_resid.
+
+The meat is the moments of the rows under other weights. So sparse rows are summed as they stand, in extended
+precision and at the cost of their non-zeros, and the sums are whitened once.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from operator import add
@@ -16,9 +20,9 @@ from lsqkit.covariance.sandwich import Meat, PerFit, over
 from lsqkit.model import Regression
 from lsqkit.numerics.cholesky import factorize
 from lsqkit.numerics.extended import Extended, Floats
-from lsqkit.numerics.factorization import NEAR_ONE
+from lsqkit.numerics.factorization import NEAR_ONE, Whitening
 from lsqkit.numerics.influence import Influence
-from lsqkit.numerics.moments import design_moments
+from lsqkit.numerics.moments import Moments, accumulate, design_moments
 from lsqkit.numerics.rows import Rows
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.row_options import RowOptions
@@ -26,14 +30,20 @@ from lsqkit.passes.row_options import RowOptions
 POWERS = {"hc0": 0, "hc1": 0, "hc2": 1, "hc3": 2}
 # What is left of a score that is exactly 0, beside the norm of them all, over the error of the moments.
 NOISE = 1e3
+# The root of exact moments with this condition number keeps 14 digits.
+_MOST_CONDITION = 1e6
 
 
 def meat(regression: Regression, dataset: Dataset) -> Meat:
     influence, power = regression.influence, POWERS[regression.spec["se"]]
+    dataset = dataset.encoded_by(dataset.encoder.for_sums)
     total = dataset.total(partial(_summed, influence, power), "Robust errors")
+    products = np.asarray(total.products)
+    if total.moments:
+        products = products + np.array([_whitened(each, influence.whiten) for each in total.moments])
     return replace(
-        described(total.products, regression, dataset.encoder.row_options),
-        roots=partial(_precise_roots, dataset, influence, power),
+        described(products, regression, dataset.encoder.row_options),
+        roots=partial(_precise_roots, dataset, influence, power, bool(total.moments)),
         # Dividing by 1 − h makes up for all that the leverages take.
         leverage=0.0 if power else total.leverage,
     )
@@ -68,33 +78,62 @@ def about_undefined(se: str) -> str:
 
 @dataclass(frozen=True)
 class _Total:
-    """The meat of some rows, and the greatest leverage that the terms give one of them."""
+    """The meat of some rows, and the greatest leverage that the terms give one of them.
 
-    products: Floats
+    Rows that were whitened are in the `products`, and the others in each output's `moments`.
+    """
+
     leverage: float
+    products: Floats | float = 0.0
+    moments: Sequence[Moments] = ()
 
     def __add__(self, other: "_Total") -> "_Total":
-        return _Total(self.products + other.products, max(self.leverage, other.leverage))
+        moments = list(map(add, self.moments, other.moments)) or self.moments or other.moments
+        return _Total(max(self.leverage, other.leverage), self.products + other.products, moments)
 
 
 def _summed(influence: Influence, power: int, rows: Rows) -> _Total:
+    if influence.whiten.is_needless(rows):
+        return _as_they_stand(influence, power, rows)
+
     def of(piece: Rows) -> _Total:
-        whitened, residuals = influence.to_square(piece)
-        leverage = 0.0
-        if not power:
-            squares = np.einsum("ij,ij->i", whitened, whitened)
-            leverage = (squares if piece.precision is None else squares * piece.precision).max()
-        factors = _factors(influence, power, piece, whitened, residuals).T
+        whitened, residuals = influence.measured(piece)
+        leverage = 0.0 if power else _greatest(np.einsum("ij,ij->i", whitened, whitened), piece)
+        remainder = influence.whiten.leverage(piece, whitened)[1] if power else None
+        factors = _factors(influence, piece, influence.to_square(piece, residuals), remainder, power).T
         scores = (
             np.multiply(whitened, each[:, None], whitened if len(factors) == 1 else None) for each in factors
         )
-        return _Total(np.array([each.T @ each for each in scores]), leverage)
+        return _Total(leverage, np.array([each.T @ each for each in scores]))
 
     return reduce(add, (of(piece) for _, piece in rows.pieces(influence.whiten.rank)))
 
 
-def _factors(influence: Influence, power: int, rows: Rows, whitened: Floats, residuals: Floats) -> Floats:
-    remainder = influence.whiten.leverage(rows, whitened)[1] if power else None
+def _as_they_stand(influence: Influence, power: int, rows: Rows) -> _Total:
+    whiten, pieces = influence.whiten, rows.pieces(len(influence.unit), 1 << 21)
+    parts = [influence.to_square(piece, influence.quick_residuals(piece)) for _, piece in pieces]
+    residuals = parts[0] if len(parts) == 1 else np.concatenate(parts)
+    squares = _factors(influence, rows, residuals, whiten.remainders(rows) if power else None, power).T ** 2
+    if np.isnan(squares).any():
+        return _Total(0.0, np.full((len(squares), whiten.rank, whiten.rank), np.nan))
+    design = Rows(rows.size, rows.dense, rows.sparse, rows.observed[:, :0])
+    moments = [accumulate(replace(design, precision=each))[0] for each in squares]
+    return _Total(0.0 if power else _greatest(whiten.squares(rows), rows), moments=moments)
+
+
+def _greatest(squares: Floats, rows: Rows) -> float:
+    return float((squares if rows.precision is None else squares * rows.precision).max())
+
+
+def _whitened(moments: Moments, whiten: Whitening) -> Floats:
+    shifted = moments.shifted_to(whiten.projection.shift)
+    matrix = whiten.projection.matrix.ldexp(shifted.exponent[:, None])
+    return (matrix.T @ (shifted.gram @ matrix)).hi
+
+
+def _factors(
+    influence: Influence, rows: Rows, residuals: Floats, remainder: Floats | None, power: int
+) -> Floats:
     if remainder is not None and (close := np.flatnonzero(remainder < NEAR_ONE)).size:
         residuals[close] = influence.residuals(rows.take(close))
     return score_factors(rows, residuals, remainder, power)
@@ -113,8 +152,10 @@ def score_factors(rows: Rows, residuals: Floats, remainder: Floats | None, power
     return factors
 
 
-def _precise_roots(dataset: Dataset, influence: Influence, power: int) -> list[Extended]:
+def _precise_roots(dataset: Dataset, influence: Influence, power: int, sparse: bool) -> list[Extended]:
     """A meat that a few rows dominate is summed again, and factored, in extended precision."""
+    if sparse and (found := _sparse_roots(dataset, influence, power)):
+        return found
     rank, roots = influence.whiten.rank, []
     for moments in dataset.total(partial(_precisely_summed, influence, power), "Robust errors"):
         cholesky = factorize(moments)
@@ -123,12 +164,34 @@ def _precise_roots(dataset: Dataset, influence: Influence, power: int) -> list[E
     return roots
 
 
+def _sparse_roots(dataset: Dataset, influence: Influence, power: int) -> list[Extended] | None:
+    """From rows that are not whitened, unless their moments are too ill-conditioned to keep the digits."""
+    projection, rank = influence.whiten.projection, influence.whiten.rank
+    used = np.flatnonzero(projection.matrix.hi.any(axis=1))
+    if len(used) > rank:
+        return None
+    total = dataset.total(partial(_summed, replace(influence, is_mild=False), power), "Robust errors")
+    roots = []
+    for moments in total.moments:
+        chosen = moments.shifted_to(projection.shift).select(used)
+        cholesky = factorize(chosen)
+        if (
+            np.any(total.products)
+            or np.abs(cholesky.whitener.hi * chosen.norms).max(initial=0) > _MOST_CONDITION
+        ):
+            return None
+        roots.append(Extended.zeros(rank, rank))
+        roots[-1][: cholesky.rank] = cholesky.root @ projection.matrix[used]
+    return roots
+
+
 def _precisely_summed(influence: Influence, power: int, rows: Rows) -> NDArray[np.object_]:
     """The `Moments` of the scores, for each output."""
 
     def of(piece: Rows) -> NDArray[np.object_]:
         whitened = influence.whiten.projection(piece)
-        factors = _factors(influence, power, piece, whitened.hi, influence.residuals(piece)).T
+        remainder = influence.whiten.leverage(piece, whitened.hi)[1] if power else None
+        factors = score_factors(piece, influence.residuals(piece), remainder, power).T
         return np.array([design_moments(whitened * factor[:, None]) for factor in factors])
 
     return reduce(add, (of(piece) for _, piece in rows.pieces(influence.whiten.rank)))

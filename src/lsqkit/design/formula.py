@@ -8,8 +8,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from lsqkit.batch import Batch, Role
-from lsqkit.batch.keys import Codes
+from lsqkit.batch import Batch, Labels, Role
+from lsqkit.batch.keys import in_cells
 from lsqkit.batch.labels import Codebook
 from lsqkit.design.bases import State
 from lsqkit.design.calls import FACTORS, inputs_of
@@ -22,10 +22,12 @@ from lsqkit.design.structure import Structure, centring, structure_of
 from lsqkit.design.syntax import Node
 from lsqkit.design.terms import Formula
 from lsqkit.numerics.extended import Extended, Floats, Indices, Mask, side_by_side
-from lsqkit.numerics.rows import Rows, Sparse
+from lsqkit.numerics.rows import Repeated, Rows, Sparse
 
 # The columns of each numeric variable, by its index.
 Numbers: TypeAlias = dict[int, list[Extended]]
+# The values of a term that has only factors.
+_ONES: list[Extended | None] = [None]
 
 
 @dataclass(frozen=True)
@@ -211,9 +213,9 @@ class FormulaDesign:
             columns, sparse = tuple(map(values.column, self.measured)), None
         else:
             # Predictions need neither the outputs nor the instruments.
-            numbers, codes = self._variable_values(values, levels, faults, instruments=outputs)
+            numbers, labels = self._variable_values(values, levels, instruments=outputs)
             columns = self._dense_columns(values, numbers)
-            sparse = self._sparse_columns(levels, numbers, codes, batch.size) if codes else None
+            sparse = self._sparse_columns(levels, numbers, labels, faults) if labels else None
 
         offset = reduce(add, map(values.number, self.formula.offsets)) if self.formula.offsets else None
         observed = side_by_side([values.number(node) for node in self.formula.outputs]) if outputs else None
@@ -225,23 +227,22 @@ class FormulaDesign:
         return encoded
 
     def _variable_values(
-        self, values: Evaluator, levels: Levels, faults: dict[str, Mask], instruments: bool
-    ) -> tuple[Numbers, dict[int, Codes]]:
-        """The numbers and the factors' codes, by variable. Rows with an unseen level go in `faults`."""
+        self, values: Evaluator, levels: Levels, instruments: bool
+    ) -> tuple[Numbers, dict[int, Labels]]:
+        """The numbers and the factors' labels, by variable."""
         numbers: Numbers = {}
-        codes: dict[int, Codes] = {}
+        labels: dict[int, Labels] = {}
         for k, variable in enumerate(self.structure.encoded_variables):
             needed = instruments or k < len(self.variables)
             if needed and variable.is_factor:
-                codes[k], unseen = variable.codes(values.labels(variable.node), levels)
-                faults |= unseen
+                labels[k] = values.labels(variable.node).compact()
             elif needed:
                 numbers[k] = values.columns(variable.node)
             elif variable.is_factor:
-                codes[k] = np.zeros(values.batch.size, np.int32)
+                labels[k] = Labels(np.zeros(values.batch.size, np.int32), levels[variable.name].names[:1])
             else:
                 numbers[k] = [Extended.zeros(values.batch.size)] * variable.size(levels)
-        return numbers, codes
+        return numbers, labels
 
     def _dense_columns(self, values: Evaluator, numbers: Numbers) -> tuple[Extended, ...]:
         """The terms without a factor. The higher powers of a ladder are taken about its centre."""
@@ -254,26 +255,30 @@ class FormulaDesign:
         return tuple(column for products in dense.values() for column in products)
 
     def _sparse_columns(
-        self, levels: Levels, numbers: Numbers, codes: dict[int, Codes], size: int
+        self, levels: Levels, numbers: Numbers, labels: dict[int, Labels], faults: dict[str, Mask]
     ) -> Sparse | None:
-        """The terms with a factor. Each of their numeric columns has one non-zero in a row."""
+        """The terms with a factor. Each of their numeric columns has one non-zero in a row.
+
+        Rows that share all their levels are encoded once. Rows with an unseen level go in `faults`.
+        """
         starts, width = self.structure.starts(levels)
         placed = zip(self.structure.encoded_terms, starts, strict=True)
         terms = [(term, start) for term, start in placed if term.sparse and term.width(levels)]
+        entries = [each for term, _ in terms for each in term.products(numbers) or _ONES]
+        counts = [len(own.values) for own in labels.values()]
+        cells, parts = in_cells([own.codes for own in labels.values()], counts, max(len(entries), 1))
+        codes = {}
+        for (k, own), part in zip(labels.items(), parts, strict=True):
+            variable = self.structure.encoded_variables[k]
+            codes[k], unseen = variable.codes(Labels(part, own.values, own.order), levels)
+            faults |= {reason: found if cells is None else found[cells] for reason, found in unseen.items()}
         if not terms:
             return None
-        leading = terms[0][1]
-        indices, entries = [], []
+        leading, indices = terms[0][1], []
         for term, start in terms:
             cell = term.first_cell(codes, levels) + np.int32(start - leading)
             indices += [cell + np.int32(place) for place in term.numeric_cells(levels)]
-            entries += term.products(numbers) or [Extended(np.broadcast_to(1.0, size))]
-        values = None
-        if any(index in numbers for term, _ in terms for index in term.indices):
-            joined = side_by_side(entries)
-            values = Extended(joined.hi.ravel(), None if joined.lo is None else joined.lo.ravel())
-        row_starts = np.arange(size + 1) * len(indices)
-        return Sparse(row_starts, np.column_stack(indices).ravel(), values, width - leading)
+        return Repeated.of_entries(np.column_stack(indices), entries, width - leading, cells)
 
     def without_effects(self, encoded: Encoded, values: Evaluator) -> Encoded:
         """A `WithinDesign` takes the absorbed effects out of the rows here."""

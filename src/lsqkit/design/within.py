@@ -9,16 +9,16 @@ import numpy as np
 
 from lsqkit import _kernel
 from lsqkit.batch import Batch, LabelIndex, Labels
-from lsqkit.batch.keys import Codes, KeyIndex, Keys, combined_keys
+from lsqkit.batch.keys import Codes, KeyIndex, Keys, combined_keys, in_cells
 from lsqkit.design.expressions import Evaluator
 from lsqkit.design.formula import FormulaDesign
 from lsqkit.design.levels import Levels
 from lsqkit.design.protocol import Columns, Design, Encoded
 from lsqkit.design.structure import powers_in
 from lsqkit.design.terms import Absorbed
-from lsqkit.numerics.extended import Extended, Floats, Mask
+from lsqkit.numerics.extended import Extended, Floats, Indices, Mask
 from lsqkit.numerics.levels import LevelBasis
-from lsqkit.numerics.rows import Rows
+from lsqkit.numerics.rows import Repeated, Rows, Sparse
 
 _unknown = partial(np.empty, 0)
 # For each factor, the (levels, columns) effects of its constant and of each of its slopes.
@@ -147,10 +147,17 @@ class Absorption:
             size = max(np.abs(tables[0].hi).max() for tables in self.null)
             yield "a combination of levels that the fit cannot determine", missed > _NULL_SLACK * size
 
-    def subtracted(self, columns: Sequence[Extended], positions: Sequence[Position]) -> Extended:
-        left = less_effects(columns, self.factors, [factor.effects for factor in self.factors], positions)
-        for column in np.flatnonzero(self.noise):
-            left[np.abs(left.hi[:, column]) <= self.noise[column], column] = 0.0
+    def subtracted(
+        self, columns: Sequence[Extended], positions: Sequence[Position], places: Indices | None = None
+    ) -> Extended:
+        """All the columns that have effects, or those at some `places`, less their effects."""
+        effects, noise = [factor.effects for factor in self.factors], self.noise
+        if places is not None:
+            effects = [[_taken(table, places) for table in tables] for tables in effects]
+            noise = noise[places] if noise.size else noise
+        left = less_effects(columns, self.factors, effects, positions)
+        for column in np.flatnonzero(noise):
+            left[np.abs(left.hi[:, column]) <= noise[column], column] = 0.0
         return left
 
 
@@ -171,15 +178,26 @@ def less_effects(
     return Extended(*left)
 
 
+def _taken(table: Extended, places: Indices) -> Extended:
+    """Some columns, laid out by row as the kernel needs."""
+    return Extended(
+        table.hi.take(places, axis=1), None if table.lo is None else table.lo.take(places, axis=1)
+    )
+
+
 def _parts(values: Extended | None) -> tuple[Floats | None, Floats | None]:
     return (None, None) if values is None else (values.hi, values.lo)
 
 
 @dataclass(frozen=True, kw_only=True)
 class WithinDesign(FormulaDesign):
-    """Its rows have the formula's columns in the same places, all dense."""
+    """Its rows have the formula's columns in the same places, all dense.
+
+    If it `keeps_sparse`, the factors' columns stay sparse where they can, which may differ between batches.
+    """
 
     absorption: Absorption
+    keeps_sparse: bool = False
 
     @staticmethod
     def of(design: FormulaDesign, absorption: Absorption) -> "WithinDesign":
@@ -202,23 +220,51 @@ class WithinDesign(FormulaDesign):
     def without_effects(self, encoded: Encoded, values: Evaluator) -> Encoded:
         absorption = self.absorption
         rows = encoded.rows
-        m = len(self.outputs)
-        terms = [*rows.dense, *([rows.sparse.densely()] if rows.sparse else [])]
         if not absorption.factors[0].effects:
-            return replace(encoded, rows=Rows(rows.size, tuple(terms), None, rows.outputs))
+            return encoded if self.keeps_sparse else replace(encoded, rows=_dense(rows))
 
         positions = absorption.locate(values)
         faults = dict(encoded.faults)
         if not values.strict or any(at.codes.min(initial=0) < 0 for at in positions):
             faults |= {reason: found for reason, found in absorption.faults(positions) if found.any()}
             positions = [Position(at.codes.clip(0), at.slopes) for at in positions]
+        m = len(self.outputs)
         observed = rows.outputs if rows.outputs is not None else Extended(np.zeros((rows.size, m)))
-        left = absorption.subtracted([*terms, observed], positions)
+        if sparse := self._by_cell(rows, positions):
+            places = np.r_[: rows.leading - 1, -m:0]
+            left = absorption.subtracted([*rows.dense, observed], positions, places)
+        else:
+            left = absorption.subtracted([*_dense(rows).dense, observed], positions)
         known = absorption.leverages
         leverage = known.of(values) if known else np.broadcast_to(np.nan, rows.size)
-        within = Rows(rows.size, (left[:, :-m],), None, left[:, -m:], absorbed=leverage)
+        within = Rows(rows.size, (left[:, :-m],), sparse, left[:, -m:], absorbed=leverage)
         # Only predictions need the effects themselves.
         return Encoded(within, encoded.offset, faults, None if values.strict else observed - within.observed)
+
+    def _by_cell(self, rows: Rows, positions: Sequence[Position]) -> Repeated | None:
+        """The dummies less their effects, which are alike in rows that share every level, absorbed or not."""
+        sparse, factors = rows.sparse, self.absorption.factors
+        if not (self.keeps_sparse and isinstance(sparse, Repeated)):
+            return None
+        if sparse.numbers or any(at.slopes for at in positions):
+            return None
+        dummies, width = sparse.cells.densely(), sparse.width
+        counts = [len(dummies), *(len(factor.index) for factor in factors)]
+        cells, (own, *levels) = in_cells([sparse.codes, *(at.codes for at in positions)], counts, width)
+        if cells is None:
+            return None
+        columns, by_cell = np.arange(width, dtype=np.int32), [Position(codes, ()) for codes in levels]
+        left = self.absorption.subtracted([dummies[own]], by_cell, np.arange(width) + rows.leading - 1)
+        table = Sparse.of_table(np.tile(columns, (len(own), 1)), left, width)
+        return Repeated(table, cells, np.zeros_like(columns))
+
+
+def _dense(rows: Rows) -> Rows:
+    return (
+        rows
+        if rows.sparse is None
+        else replace(rows, dense=(*rows.dense, rows.sparse.densely()), sparse=None)
+    )
 
 
 def design_of(design: Design) -> WithinDesign:

@@ -114,7 +114,7 @@ class DesignMatrix:
         if (sparse := self.rows.sparse) is None:
             return []
         low = None if sparse.values is None else sparse.values.lo
-        parts = [sparse] if low is None else [sparse, replace(sparse, values=Extended(low))]
+        parts = [sparse] if low is None else [sparse, sparse.having(Extended(low))]
         return [part.rounded().T.tocsr() for part in parts]
 
     @cached_property

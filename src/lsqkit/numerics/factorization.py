@@ -16,6 +16,8 @@ from lsqkit.numerics.working_columns import Projection, WorkingColumns
 _FLOAT64_CONDITION = 1e4
 # A leverage this close to 1 is recomputed in extended precision.
 NEAR_ONE = 1e-4
+# A rounding error that grows by this much still leaves 14 digits.
+_MOST_MAGNIFIED = 100
 # The leverage of absorbed factors is found in float64.
 _ABSORBED_ROUNDING = 1e-10
 # How far a new row may miss an aliasing relation, relative to the training rows' terms in it.
@@ -167,6 +169,31 @@ class Whitening:
 
     def __call__(self, rows: Rows) -> Floats:
         return self.projection(rows, exact=not self.is_mild).hi
+
+    def is_needless(self, rows: Rows) -> bool:
+        """Whether sums over these rows are better taken as the rows stand, and then whitened once."""
+        sparse = rows.sparse
+        return self.is_mild and sparse is not None and max(rows.leading, 2 * sparse.work) <= sparse.width
+
+    @cached_property
+    def _inverse(self) -> Floats:
+        """(Z'WZ)⁻¹"""
+        return self.projection.matrix.hi @ self.projection.matrix.hi.T
+
+    def squares(self, rows: Rows) -> Floats:
+        """‖q‖² without forming q. Its relative error is about the rounding times the condition squared."""
+        return rows.quadratic(self._inverse, self.projection.shift)
+
+    def remainders(self, rows: Rows) -> Floats:
+        """As the second part of `leverage`. Only the rows whose `squares` are too rough are whitened."""
+        own = self.squares(rows) * (1.0 if rows.precision is None else rows.precision)
+        remainder = 1 - own - (0.0 if rows.absorbed is None else rows.absorbed / rows.relative_sd[:, 0] ** 2)
+        rough = np.flatnonzero(
+            (self.condition**2 * own > _MOST_MAGNIFIED * remainder) | (remainder < NEAR_ONE)
+        )
+        for at, piece in rows.take(rough).pieces(self.rank):
+            remainder[rough[at]] = self.leverage(piece, self(piece))[1]
+        return np.asarray(remainder)
 
     def leverage(self, rows: Rows, whitened: Floats) -> tuple[Floats, Floats]:
         """h = w ‖q‖² for one copy of each row, and 1 − h, which is 0 if it is lost in rounding."""

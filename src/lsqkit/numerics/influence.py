@@ -1,14 +1,15 @@
 """What a second pass computes from each batch of rows, given the fit."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from lsqkit import _kernel
 from lsqkit.batch.keys import Codes
-from lsqkit.numerics.extended import ROUNDING, Floats, side_by_side
+from lsqkit.numerics.extended import CACHED_CELLS, ROUNDING, Floats, side_by_side
 from lsqkit.numerics.factorization import Factorization, Whitening
-from lsqkit.numerics.levels import level_totals
+from lsqkit.numerics.levels import level_sums, level_totals
 from lsqkit.numerics.rows import Rows
 from lsqkit.numerics.solution import Solution
 from lsqkit.numerics.working_columns import Projection
@@ -21,14 +22,14 @@ _MILD_CANCELLING = 1e-3
 class Influence:
     """A row has the orthonormal coordinates q, the residual e, the weight w, and so the score w e q.
 
-    Each output's residuals are divided by its `unit`, so that their squares cannot overflow. Where float64
-    will do for both, `joint` gives q and the predictions in one product. `rounding` is their relative error.
+    Each output's residuals are divided by its `unit`, so that their squares cannot overflow. It `is_mild`
+    if float64 will do for both q and the predictions. `rounding` is their relative error.
     """
 
     whiten: Whitening
     predict: Projection
     unit: Floats
-    joint: Projection | None = None
+    is_mild: bool = False
     rounding: float = 4 * ROUNDING
 
     @staticmethod
@@ -38,8 +39,14 @@ class Influence:
         rounding = ROUNDING * (4 + whiten.condition * whiten.is_mild) + whiten.skew
         if not (whiten.is_mild and (norm > _MILD_CANCELLING * terms).all()):
             return Influence(whiten, predict, unit, rounding=rounding)
-        joint = replace(predict, matrix=side_by_side([whiten.projection.matrix, predict.matrix]))
-        return Influence(whiten, predict, unit, joint, rounding + ROUNDING * float((terms / unit).max()))
+        return Influence(whiten, predict, unit, True, rounding + ROUNDING * float((terms / unit).max()))
+
+    @cached_property
+    def _joint(self) -> Projection:
+        """Gives q and the predictions in one product."""
+        return replace(
+            self.predict, matrix=side_by_side([self.whiten.projection.matrix, self.predict.matrix])
+        )
 
     def residuals(self, rows: Rows) -> Floats:
         """(n, m), from predictions in extended precision."""
@@ -47,17 +54,33 @@ class Influence:
 
     def measured(self, rows: Rows) -> tuple[Floats, Floats]:
         """q as (n, r), and e as (n, m)."""
-        if self.joint is None:
+        if not self.is_mild:
             return self.whiten(rows), self.residuals(rows)
-        both, rank = self.joint(rows, exact=False).hi, self.whiten.rank
+        both, rank = self._joint(rows, exact=False).hi, self.whiten.rank
         return both[:, :rank], (rows.observed.hi - both[:, rank:]) / self.unit
 
-    def to_square(self, rows: Rows) -> tuple[Floats, Floats]:
-        """As `measured`, for a caller that needs only each row's e²."""
-        return self.measured(rows)
+    def quick_residuals(self, rows: Rows) -> Floats:
+        """The e of `measured`, for a caller that needs no q."""
+        if not self.is_mild:
+            return self.residuals(rows)
+        return (rows.observed.hi - self.predict(rows, exact=False).hi) / self.unit
+
+    def to_square(self, rows: Rows, residuals: Floats) -> Floats:
+        """What may stand for the residuals, for a caller that needs only each row's e²."""
+        return residuals
 
     def summed_scores(self, rows: Rows, groups: Codes, count: int) -> tuple[Floats, Floats]:
         """Over all copies of each group's rows: Σ w e q as (m, count, r), and the leverage Σ w q'q."""
+        projection, weights = self.whiten.projection, rows.weights
+        cells = count * len(projection.matrix)
+        if self.whiten.is_needless(rows) and cells <= rows.size:
+            raw = np.zeros((count, len(projection.matrix), len(self.unit)))
+            for at, piece in rows.pieces(len(self.unit), max(CACHED_CELLS * 4, 4 * raw.size)):
+                factors = self.quick_residuals(piece) * (1.0 if weights is None else weights[at, None])
+                raw += piece.sums_by(groups[at], count, factors, projection.shift)
+            leverages = level_sums([self.whiten.squares(rows)], groups, count, weights)[:, 0]
+            return raw.transpose(2, 0, 1) @ projection.matrix.hi, leverages
+
         total, squares = np.zeros((len(self.unit), count, self.whiten.rank)), np.empty(rows.size)
         for at, piece in rows.pieces(self.whiten.rank):
             whitened, residuals = self.measured(piece)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from lsqkit import _kernel
 from lsqkit.errors import SolveError
 from lsqkit.numerics.extended import Extended, Floats, Indices
-from lsqkit.numerics.rows import Rows
+from lsqkit.numerics.rows import Repeated, Rows
 from lsqkit.numerics.threads import in_parallel
 
 # An entry's error relative to the product of its columns' norms, with a margin of about 25.
@@ -250,12 +250,26 @@ def add_up(rows: Rows, weights: Floats | None, scale: Floats, *results: Floats) 
     """Have the kernel fill in its `results`: the shift, the gram, the squares and the extent."""
     shift, gram, squares, extent = results
     blocks = [*rows.blocks(), (rows.observed.hi, rows.observed.lo)]
-    sparse = None if rows.sparse is None else rows.sparse.arrays
-    leading = rows.leading
+    sparse, cells, leading = rows.sparse, None, rows.leading
+    if isinstance(sparse, Repeated) and len(gram) == 2 and (scale == 1).all():
+        cells = sparse.codes, sparse.sources, [(each.hi, each.lo) for each in sparse.numbers]
+        sparse = sparse.cells
+    arrays = None if sparse is None else sparse.arrays
     task = partial(
-        _kernel.accumulate, blocks, rows.size, leading, weights, scale, shift, gram, squares, extent, sparse
+        _kernel.accumulate,
+        blocks,
+        rows.size,
+        leading,
+        weights,
+        scale,
+        shift,
+        gram,
+        squares,
+        extent,
+        arrays,
+        cells,
     )
-    pairs = 0 if rows.sparse is None else len(rows.sparse.indices) ** 2 // rows.size
+    pairs = 0 if sparse is None or cells else len(sparse.indices) ** 2 // rows.size
     # Every share copies all the rows, so a few columns are not worth sharing.
     columns = max(leading + 2 * rows.observed.shape[1] - 32, 0)
     fewest = (gram.shape[2] - gram.shape[1]) // _OUTPUTS_AT_ONCE + 1

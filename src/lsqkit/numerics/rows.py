@@ -3,13 +3,15 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lsqkit import _kernel
+from lsqkit.batch.keys import Codes
 from lsqkit.numerics.extended import CACHED_CELLS, Extended, Floats, Indices, product, side_by_side
+from lsqkit.numerics.levels import level_sums
 from lsqkit.numerics.threads import Share, in_parallel, part_of
 
 if TYPE_CHECKING:
@@ -35,6 +37,13 @@ class Sparse:
         return Sparse(starts, indices, None if all_ones else Extended.of(matrix.data), matrix.shape[1])
 
     @staticmethod
+    def of_table(columns: NDArray[np.int32], values: Extended | None, width: int) -> "Sparse":
+        """From (rows, k) columns and values."""
+        if values is not None:
+            values = Extended(values.hi.ravel(), None if values.lo is None else values.lo.ravel())
+        return Sparse(np.arange(len(columns) + 1) * columns.shape[1], columns.ravel(), values, width)
+
+    @staticmethod
     def joined(parts: Sequence["Sparse"]) -> "Sparse":
         """One under another."""
         starts = np.cumsum(np.concatenate([[0], *(np.diff(part.starts) for part in parts)]))
@@ -58,9 +67,12 @@ class Sparse:
         values = None if self.values is None else self.values[entries]
         return Sparse(starts, self.indices[entries], values, self.width)
 
+    def having(self, values: Extended) -> "Sparse":
+        return Sparse(self.starts, self.indices, values, self.width)
+
     def run(self, rows: slice) -> "Sparse":
         """Consecutive rows for the kernel alone, as their `starts` do not begin at 0."""
-        return replace(self, starts=self.starts[rows.start : rows.stop + 1])
+        return Sparse(self.starts[rows.start : rows.stop + 1], self.indices, self.values, self.width)
 
     def rounded(self) -> "csr_array":
         """As a SciPy array, without the low parts."""
@@ -74,8 +86,32 @@ class Sparse:
     def densely(self) -> Extended:
         """As a matrix, with its zeros."""
         lo = None if self.values is None else self.values.lo
-        low = None if lo is None else replace(self, values=Extended(lo)).rounded().toarray()
+        low = None if lo is None else self.having(Extended(lo)).rounded().toarray()
         return Extended(self.rounded().toarray(), low)
+
+    @property
+    def work(self) -> float:
+        """The entries that a product reads for each row."""
+        return len(self.indices) / max(len(self.starts) - 1, 1)
+
+    def times(self, matrix: Floats) -> Floats:
+        """self @ matrix, in float64."""
+        return np.asarray(self.rounded() @ matrix)
+
+    def quadratic(self, form: Floats) -> Floats:
+        """s' form s for each row s, in float64."""
+        found = np.empty(len(self.starts) - 1)
+        _kernel.sparse_quadratic(self.arrays, form, found)
+        return found
+
+    def sums_by(self, groups: Codes, count: int, factors: Floats) -> Floats:
+        """(count, width, m): each group's sum of its rows times each of the (n, m) `factors`, in float64."""
+        from scipy.sparse import csc_array
+
+        matrix = self.rounded()
+        places = matrix.indices + (groups * np.int64(self.width)).repeat(np.diff(matrix.indptr))
+        spread = csc_array((matrix.data, places, matrix.indptr), shape=(count * self.width, len(groups)))
+        return np.asarray(spread @ factors).reshape(count, self.width, -1)
 
     def add_product(self, total: Extended, matrix: Extended) -> None:
         """total += self @ matrix, in extended precision. `total` must have low parts."""
@@ -103,6 +139,77 @@ class Sparse:
         parts = (None, None) if self.values is None else (self.values.hi, self.values.lo)
         hi, lo = (None if part is None else np.ascontiguousarray(part) for part in parts)
         return self.starts, np.ascontiguousarray(self.indices), hi, lo, self.width
+
+
+class Repeated(Sparse):
+    """Rows that share their levels, and so their columns. Each is written out only if some step needs that.
+
+    Row i is the row `codes[i]` of the `cells`, which are all of one length. Its entry k is multiplied by the
+    row's own value of `numbers[sources[k] − 1]`, unless that source is 0.
+    """
+
+    def __init__(self, cells: Sparse, codes: Codes, sources: Codes, numbers: Sequence[Extended] = ()) -> None:
+        self.cells, self.codes, self.sources, self.numbers = cells, codes, sources, numbers
+        object.__setattr__(self, "width", cells.width)
+
+    @staticmethod
+    def of_entries(
+        columns: NDArray[np.int32], entries: Sequence[Extended | None], width: int, codes: Codes | None
+    ) -> Sparse:
+        """From each cell's columns, and each entry's values by row, or None for 1. No `codes` is no cells."""
+        numbers = list(dict.fromkeys(each for each in entries if each is not None))
+        if codes is None:
+            return Sparse.of_table(columns, _multipliers(entries, len(columns)) if numbers else None, width)
+        sources = np.array([[None, *numbers].index(each) for each in entries], np.int32)
+        return Repeated(Sparse.of_table(columns, None, width), codes, sources, numbers)
+
+    def _of_rows(self, entries: NDArray[Any]) -> NDArray[Any]:
+        return entries.reshape(-1, len(self.sources)).take(self.codes, axis=0)
+
+    @cached_property
+    def _written(self) -> Sparse:
+        values = own = self.cells.values
+        if own is not None:
+            values = Extended(self._of_rows(own.hi), None if own.lo is None else self._of_rows(own.lo))
+        if self.numbers:
+            numbers = _multipliers([[None, *self.numbers][k] for k in self.sources], len(self.codes))
+            values = numbers if values is None else values * numbers
+        return Sparse.of_table(self._of_rows(self.cells.indices), values, self.width)
+
+    starts = property(lambda self: self._written.starts)
+    indices = property(lambda self: self._written.indices)
+    values = property(
+        lambda self: self._written.values if self.numbers or self.cells.values is not None else None
+    )
+    work = property(lambda self: 1 + len(self.numbers))
+
+    def take(self, rows: slice | Indices) -> Sparse:
+        codes = np.ascontiguousarray(self.codes[rows])
+        some = Repeated(self.cells, codes, self.sources, [each[rows] for each in self.numbers])
+        return some if len(codes) >= len(self.cells.indices) else some._written
+
+    def times(self, matrix: Floats) -> Floats:
+        total: Any = 0.0
+        for source in np.unique(self.sources):
+            own = self.cells.rounded()
+            own.data = own.data * np.resize(self.sources == source, own.nnz)
+            part = (own @ matrix).take(self.codes, axis=0)
+            total += part * self.numbers[source - 1].hi[:, None] if source else part
+        return np.asarray(total)
+
+    def quadratic(self, form: Floats) -> Floats:
+        return super().quadratic(form) if self.numbers else self.cells.quadratic(form).take(self.codes)
+
+    def sums_by(self, groups: Codes, count: int, factors: Floats) -> Floats:
+        cells = len(self.cells.starts) - 1
+        if self.numbers or cells * count > len(groups):
+            return super().sums_by(groups, count, factors)
+        totals = level_sums([factors], self.codes * count + groups, cells * count).reshape(cells, -1)
+        return np.asarray(self.cells.rounded().T @ totals).reshape(self.width, count, -1).swapaxes(0, 1)
+
+
+def _multipliers(entries: Sequence[Extended | None], size: int) -> Extended:
+    return side_by_side([Extended(np.broadcast_to(1.0, size)) if each is None else each for each in entries])
 
 
 @dataclass(frozen=True)
@@ -206,8 +313,34 @@ class Rows:
         if self.sparse is not None and exact:
             self.sparse.add_product(total, matrix[leading:])
         elif self.sparse is not None:
-            total.hi += self.sparse.rounded() @ matrix.hi[leading:]
+            total.hi += self.sparse.times(matrix.hi[leading:])
         return total
+
+    def quadratic(self, form: Floats, shift: Floats) -> Floats:
+        """z' form z for each row z less the shift, in float64, at the cost of the pairs of its non-zeros."""
+        leading = self.leading
+        doubled = np.concatenate([form[:leading, :leading], 2 * form[leading:, :leading]])
+        products = self.times(Extended(doubled), shift, exact=False).hi
+        total = products[:, 0]
+        if self.dense:
+            total += np.einsum("ij,ij->i", self._shifted(shift), products[:, 1:])
+        return total if self.sparse is None else total + self.sparse.quadratic(form[leading:, leading:])
+
+    def _shifted(self, shift: Floats) -> Floats:
+        """The dense columns less their shift, rounded."""
+        dense = side_by_side(self.dense)
+        shifted = dense.hi - shift[1 : self.leading]
+        return shifted if dense.lo is None else shifted + dense.lo
+
+    def sums_by(self, groups: Codes, count: int, factors: Floats, shift: Floats) -> Floats:
+        """(count, width, m): each group's sum of its rows less the shift, times each of (n, m) `factors`."""
+        dense = [np.ones(1), *(self._shifted(shift).T if self.dense else ())]
+        sums = [
+            level_sums([factors], groups, count, own if k else None)[:, None] for k, own in enumerate(dense)
+        ]
+        if self.sparse is not None:
+            sums.append(self.sparse.sums_by(groups, count, factors))
+        return np.concatenate(sums, axis=1)
 
     def transposed_times(self, matrix: Extended, shift: Floats, quick: bool = False) -> Extended:
         """(rows − shift)' @ matrix. If `quick`, the `product` has the rows' deviations for units."""

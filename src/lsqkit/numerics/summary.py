@@ -73,7 +73,7 @@ def power_sums(origin: Floats, rows: Rows) -> Extended:
     dense = (side_by_side(rows.dense) - origin[1 : rows.leading],) if rows.dense else ()
     squared = replace(rows, dense=tuple(part**2 for part in dense))
     if rows.sparse is not None and rows.sparse.values is not None:
-        squared = replace(squared, sparse=replace(rows.sparse, values=rows.sparse.values**2))
+        squared = replace(squared, sparse=rows.sparse.having(rows.sparse.values**2))
     weights = Extended(np.ones((rows.size, 1)) if rows.weights is None else rows.weights[:, None])
     both = replace(rows, dense=dense), squared
     return side_by_side([each.transposed_times(weights, np.zeros(rows.leading)) for each in both])

@@ -77,6 +77,16 @@ class Encoder:
     def has_smooths(self) -> bool:
         return isinstance(self.design, FormulaDesign) and bool(self.design.structure.smooths)
 
+    @cached_property
+    def for_sums(self) -> "Encoder":
+        """For a task that only sums over the rows, and takes each batch's columns dense or sparse."""
+        design = self.design
+        return (
+            replace(self, design=replace(design, keeps_sparse=True))
+            if isinstance(design, WithinDesign)
+            else self
+        )
+
     def without_options(self) -> "Encoder":
         """For rows that need only be encoded, whatever weights or clusters the fit's own rows had."""
         return replace(self, row_options=RowOptions())

@@ -94,7 +94,7 @@ class Summing:
             return Sums(RowCounts.of(batch, sample, None), {}, {})
         levels = design.levels_in(sample.batch)
         check_width(design, levels)
-        rows = self.encoder.rows(sample, levels)
+        rows = (self.encoder.for_sums if self.shift is None else self.encoder).rows(sample, levels)
         if self.shift is not None:
             moments, extent = accumulate_rounded(rows, self.shift, self.output_products)
             row_counts = RowCounts.of(batch, sample, design.extent(sample.batch, extent[:2]))
