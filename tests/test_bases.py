@@ -106,3 +106,19 @@ def test_bell_curves_in_several_columns():
     with pytest.warns(lsqkit.LsqkitWarning, match="outside"):
         above, below = (fit.predict(data.with_columns(pl.col("u") + step)) for step in (1e-5, -1e-5))
     close(fit.slopes("u", data)["estimate"], np.mean(above - below) / 2e-5, 1e-6)
+
+
+@pytest.mark.parametrize("basis", ["poly({}, degree=2)", "poly({}, 3, raw=True)", "rbf({}, df=9)"])
+def test_a_basis_of_every_column(basis, tmp_path):
+    data = DATA["x", "z", "u", "w", "g", "y"]
+    expected = lsqkit.fit(f"y ~ {basis.format('x, z, u')}", data, weights="w")
+    lsqkit.fit(f"y ~ {basis.format('.')}", data.drop("g"), weights="w").save(tmp_path / "model.json")
+    for fit in (
+        lsqkit.load(tmp_path / "model.json"),
+        lsqkit.fit(f"y ~ {basis.format('. - g')}", data, weights="w"),
+    ):
+        close(fit.coef, expected.coef)
+        close(fit.predict(data["x", "z", "u"]), expected.predict(data))
+        close(fit.slopes("z", data)["estimate"], expected.slopes("z", data)["estimate"])
+    with pytest.raises(lsqkit.DataError, match="'g' holds text"):
+        lsqkit.fit(f"y ~ {basis.format('.')}", data)

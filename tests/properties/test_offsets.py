@@ -136,7 +136,7 @@ def test_an_offset_changes_no_smooth(absorbed, seed):
     rng = np.random.default_rng([seed, len(absorbed)])
     data = rows(rng)
     data["y"] += data["v"] ** 2
-    far = data | {column: moved(data[column], rng) for column in "yxz"}
+    far = data | {column: moved(data[column], rng) for column in "yxzv"}
     near, fit = (lsqkit.fit(f"y ~ s(v, k=6) + x + z {absorbed}", each, weights="w") for each in (data, far))
     assert true_digits(fit, near.coef[-2:]) >= min(fit.digits, near.digits) - 0.3 >= 8
     np.testing.assert_allclose(fit.smooths()["edf"], near.smooths()["edf"], rtol=1e-9)

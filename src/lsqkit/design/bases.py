@@ -226,10 +226,12 @@ def learn_extent(call: Node) -> Learner[Extent]:
 def _smooth(call: Node) -> BasisFunction:
     smooth = Smooth.of(call)
 
-    def learn() -> Learner[State]:
-        return (yield from smooth.learn((yield from learn_extent(call))))
+    def evaluate(inputs: list[Extended], states: list[State], place: int | None = None) -> list[Extended]:
+        return list(map(Extended, smooth.matrix(inputs[0], states[0], slopes=place is not None)))
 
-    return _in_float64(smooth.arguments, _numbered(smooth.k - 1), learn, smooth.matrix)
+    return BasisFunction(
+        smooth.arguments.inputs, _numbered(smooth.k - 1), smooth.learn, evaluate, slopes=evaluate
+    )
 
 
 def _spread(count: int, inputs: int) -> Floats:

@@ -16,7 +16,7 @@ from lsqkit.design.lags import shifted_name, unshifted, with_shifted_columns
 from lsqkit.design.parser import parse_expression, parse_formula
 from lsqkit.design.smooths import Smooth
 from lsqkit.design.syntax import Node
-from lsqkit.design.terms import absorbed_factors, expand
+from lsqkit.design.terms import absorbed_factors, expand, is_over_dot
 from lsqkit.errors import DataError, pointing
 from lsqkit.numerics.extended import Floats, Mask
 
@@ -37,7 +37,7 @@ def _mentioned(node: Node) -> Iterable[Node]:
         return []
     if node.is_call("s") and (by := Smooth.of(node).by):
         return [*_mentioned(inputs_of(node)[0]), *_mentioned(by)]
-    if node.kind in ("call", "subscript") and not node.is_call("offset", "cbind"):
+    if node.kind in ("call", "subscript") and not (node.is_call("offset", "cbind") or is_over_dot(node)):
         return (part for part in data_nodes(node) if part.kind == "name")
     return [node] if node.kind == "name" else (name for child in node.children for name in _mentioned(child))
 

@@ -12,15 +12,18 @@ from functools import partial
 import numpy as np
 
 from lsqkit import limits
+from lsqkit.batch.keys import Codes
 from lsqkit.design.arguments import Arguments, constant
 from lsqkit.design.summaries import Extent, Learner, State
 from lsqkit.design.syntax import Node
-from lsqkit.numerics.extended import Extended, Floats, Indices
+from lsqkit.errors import DataError
+from lsqkit.numerics.extended import Extended, Floats
 
 # The steps reach this share of the range past each end of it.
 _MARGIN = 0.001
 # The four pieces that are not 0 within a step, by the powers of the place in that step.
 _PIECES = np.array([[1, -3, 3, -1], [4, 0, -6, 3], [1, 3, 3, -3], [0, 0, 0, 1]]) / 6
+_RISES = _PIECES[:, 1:] * [1, 2, 3]
 _HABITS = {"bs": "It is always a P-spline, and period= makes it cyclic", "sp": "Write penalty="}
 
 
@@ -56,33 +59,53 @@ class Smooth:
         identity = np.eye(self.k)
         return np.diff(np.vstack([identity, identity[:2]]) if self.period else identity, 2, axis=0)[:, 1:]
 
-    def learn(self, extent: Extent) -> Learner[State]:
-        state = {"boundary": [extent.low, extent.high]}
+    def learn(self) -> Learner[State]:
+        extent: Extent = yield Extent.of
+        if extent.least == extent.greatest:
+            raise DataError(f"{self.arguments.call.label()} needs at least 2 distinct values, but has 1.")
+        state = {
+            "least": list(extent.least),
+            "range": [sum(np.subtract(extent.greatest, extent.least).tolist())],
+        }
         sums = yield partial(self._sums, state)
         return state | {"means": (sums[1:] / sums.sum()).tolist()}
 
     def _sums(self, state: State, x: Extended, counts: Floats) -> Floats:
-        places, values = self._band(x.hi, state, slopes=False)
-        return np.asarray(np.bincount(places.ravel(), (values * counts).ravel(), self.k), float)
+        step, t, _ = self._located(x, state)
+        sums, power = [], counts
+        for _ in range(4):
+            sums.append(np.bincount(step, power, self.k))
+            power = power * t
+        return np.asarray(sum(np.roll(piece, k) for k, piece in enumerate(_PIECES @ sums)))
 
-    def _band(self, x: Floats, state: State, slopes: bool) -> tuple[Indices, Floats]:
-        """(4, rows) each: the splines that are not 0, and their values or slopes. The ends go straight."""
+    def _located(self, x: Extended, state: State) -> tuple[Codes, Floats, float]:
+        """Each row's step, its place in it, from 0 to 1 unless past an end, and the steps in a unit of x."""
         if self.period:
             steps, rate = self.k, self.k / self.period
-            position = np.mod(x, self.period) * rate
+            position = np.mod(x.hi if x.lo is None else np.mod(x.hi, self.period) + x.lo, self.period) * rate
         else:
-            (low, high), steps = state["boundary"], self.k - 3
-            rate = steps / (1 + 2 * _MARGIN) / (high - low)
-            position = (x - low + _MARGIN * (high - low)) * rate
-        step = np.nan_to_num(position).clip(0, steps - 1).astype(np.intp)
-        t = (position - step).clip(0, 1)
-        rises = _PIECES @ [0 * t, t**0, 2 * t, 3 * t * t]
-        values = (
-            rises * rate if slopes else _PIECES @ [t**0, t, t * t, t * t * t] + rises * (position - step - t)
-        )
-        return (step + np.arange(4)[:, None]) % self.k, values
+            (least, rest), (length,), steps = state["least"], state["range"], self.k - 3
+            rate, position = steps / (1 + 2 * _MARGIN) / length, x.hi - least
+            position += _MARGIN * length - rest if x.lo is None else x.lo - rest + _MARGIN * length
+            position *= rate
+        step = np.fmin(np.fmax(position, 0), steps - 1).astype(np.int32)
+        position -= step
+        return step, position, rate
 
-    def matrix(self, x: Floats, state: State, slopes: bool) -> Floats:
-        splines = np.zeros((self.k, len(x)))
-        np.put_along_axis(splines, *self._band(x, state, slopes), axis=0)
-        return splines[1:].T if slopes else splines[1:].T - state["means"]
+    def band(self, x: Extended, state: State, slopes: bool = False) -> tuple[Codes, Floats]:
+        """The first of each row's four splines that are not 0, and their (4, rows) values or slopes."""
+        step, place, rate = self._located(x, state)
+        t, powers = place.clip(0, 1), np.ones((4, len(step)))
+        for k in range(1, 4):
+            np.multiply(powers[k - 1], t, out=powers[k])
+        if slopes:
+            return step, _RISES @ powers[:3] * rate
+        values, beyond = _PIECES @ powers, np.flatnonzero(place != t)
+        values[:, beyond] += _RISES @ powers[:3, beyond] * (place - t)[beyond]
+        return step, values
+
+    def matrix(self, x: Extended, state: State, slopes: bool = False) -> Floats:
+        """(k − 1, rows): the columns that the user sees, or their slopes."""
+        (step, values), splines = self.band(x, state, slopes), np.zeros((self.k, len(x)))
+        np.put_along_axis(splines, (step + np.arange(4)[:, None]) % self.k, values, axis=0)
+        return splines[1:] if slopes else splines[1:] - np.array(state["means"])[:, None]

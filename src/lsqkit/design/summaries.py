@@ -118,15 +118,30 @@ class Histogram:
 
 @dataclass(frozen=True)
 class Extent:
-    low: float
-    high: float
+    """The least and the greatest value, each with its low part."""
+
+    least: tuple[float, float]
+    greatest: tuple[float, float]
 
     @staticmethod
     def of(values: Extended, counts: Floats) -> "Extent":
-        return Extent(float(values.hi.min()), float(values.hi.max()))
+        low, high, rest = float(values.hi.min()), float(values.hi.max()), values.lo
+        if rest is None:
+            return Extent((low, 0.0), (high, 0.0))
+        return Extent(
+            (low, float(rest[values.hi == low].min())), (high, float(rest[values.hi == high].max()))
+        )
+
+    @property
+    def low(self) -> float:
+        return self.least[0]
+
+    @property
+    def high(self) -> float:
+        return self.greatest[0]
 
     def __add__(self, other: "Extent") -> "Extent":
-        return Extent(min(self.low, other.low), max(self.high, other.high))
+        return Extent(min(self.least, other.least), max(self.greatest, other.greatest))
 
 
 def quantiles(probabilities: Floats, bounds: tuple[float, float] = (-np.inf, np.inf)) -> Learner[Floats]:

@@ -153,6 +153,13 @@ def _is_list(node: Node) -> bool:
     return node.is_call("c") or not node.names()
 
 
+def is_over_dot(node: Node) -> bool:
+    """Whether this is a basis of all the columns, as in poly(., degree=2) or rbf(. - id)."""
+    return node.is_call("poly", "rbf") and any(
+        part.kind == "dot" for each in node.children[:1] for part in each.walk()
+    )
+
+
 class _Expansion:
     def __init__(self, dot: tuple[str, ...], factors: Collection[str]) -> None:
         self.dot = dot
@@ -188,6 +195,11 @@ class _Expansion:
                     raise node.error("An offset takes one expression, and can only be added")
                 self.offsets.append(node.children[0])
                 return {}
+            case "call" if is_over_dot(node):
+                inner = _Expansion(self.dot, self.factors)
+                chosen = inner.terms(node.children[0], crossed=True)
+                inputs = [each for each, index in inner.variables.items() if frozenset([index]) in chosen]
+                node = replace(node, children=(*inputs, *node.children[1:]), shown=node.label())
             case "call" if node.text == "s":
                 if crossed:
                     raise node.error("A smooth cannot be in an interaction. For each level, write s(x, by=g)")

@@ -10,7 +10,7 @@ from lsqkit.design.formula import FormulaDesign
 from lsqkit.estimators.smooth import Smoothed, Spline
 from lsqkit.inference.distributions import critical
 from lsqkit.model import Model
-from lsqkit.numerics.extended import Floats, Indices
+from lsqkit.numerics.extended import Extended, Floats, Indices
 from lsqkit.predict.curve import sole_variable
 from lsqkit.report.plots.curve import SECONDS, as_kind
 from lsqkit.report.plots.points import Cloud
@@ -54,21 +54,24 @@ def spline_panels(model: Model, output: int, cloud: Cloud) -> list[Panel]:
 def _draw(model: Smoothed, place: int, output: int, cloud: Cloud, axes: Axes) -> None:
     spline, design, x = model.splines[place], model.encoder.design, cloud.points.inputs[:, place]
     assert isinstance(design, FormulaDesign)
-    smooth, (state,), coef = spline.smooth, design.learned[spline.call.label()], model.solution.coef
-    name, ends = smooth.arguments.inputs[0].title(), state["boundary"]
+    smooth, (state,) = spline.smooth, design.learned[spline.call.label()]
+    name, ends = smooth.arguments.inputs[0].title(), state["least"][0] + np.array([0, *state["range"]])
     kind = design.kinds.get(name, "number")
     if smooth.period and ends[1] - ends[0] > smooth.period:
-        x, ends, kind, name = x % smooth.period, [0, smooth.period], "number", f"{name} within its period"
+        x, ends, kind, name = (
+            x % smooth.period,
+            np.array([0, smooth.period]),
+            "number",
+            f"{name} within its period",
+        )
     elif spline.by and np.nanmax(x, initial=-np.inf) > np.nanmin(x, initial=np.inf):
-        ends = [np.nanmin(x), np.nanmax(x)]
+        ends = np.array([np.nanmin(x), np.nanmax(x)])
 
     grid = np.linspace(ends[0], ends[1], 300)
-    basis, whiten = smooth.matrix(grid, state, slopes=False), model.factorization.sensitivity[spline.columns]
-    curve, errors = basis @ coef[spline.columns, output], model.covariance.std_error((whiten.T @ basis.T).T)
-    margin = (critical(0.95, model.df_limits) * errors)[:, output]
-    partial_residuals = (
-        smooth.matrix(x, state, slopes=False) @ coef[spline.columns, output] + cloud.points.residual
-    )
+    basis, coef = smooth.matrix(Extended(grid), state), model.solution.coef[spline.columns, output]
+    errors = model.covariance.std_error((model.factorization.sensitivity[spline.columns].T @ basis).T)
+    curve, margin = coef @ basis, (critical(0.95, model.df_limits) * errors)[:, output]
+    partial_residuals = coef @ smooth.matrix(Extended(x), state) + cloud.points.residual
 
     dots(axes, cloud, as_kind(np.nan_to_num(x, nan=ends[0]), kind), partial_residuals)
     zero_line(axes)
