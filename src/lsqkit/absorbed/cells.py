@@ -6,6 +6,7 @@ The factors' equations need no more of the rows than the cells and their weights
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import permutations
 from typing import Any
 
 import numpy as np
@@ -16,9 +17,11 @@ from lsqkit.batch import Batch, LabelIndex, Labels
 from lsqkit.batch.keys import KeyIndex, Keys, example_rows, renumbering
 from lsqkit.design.formula import FormulaDesign
 from lsqkit.design.levels import Levels, united
+from lsqkit.design.structure import powers_in
+from lsqkit.design.syntax import Node
 from lsqkit.design.terms import Absorbed
 from lsqkit.design.within import AbsorbedFactor, Position, combinations, labels_of, powers_of
-from lsqkit.errors import DataError
+from lsqkit.errors import DataError, SolveError
 from lsqkit.numerics.extended import Extended, Floats, Indices, Mask
 from lsqkit.numerics.levels import LevelBasis, level_totals
 from lsqkit.numerics.threads import each_in_parallel
@@ -29,6 +32,8 @@ from lsqkit.passes.row_counts import why_no_rows
 # Fewer cells than this cost less to keep than to merge.
 _FEW = 1 << 14
 _SAMPLED_LEVELS = 63  # a mask, which picks one level in 64
+# In standard deviations. Past this, a power loses digits beside other powers in another factor.
+_MOST_OFFSET = 3000
 
 
 @dataclass(frozen=True)
@@ -161,9 +166,36 @@ def factors_of(
         each_factor = zip(cells.positions, used, strict=True)
         positions = [Position(renumbering(own).take(at.codes), at.slopes) for at, own in each_factor]
         cells = replace(cells, positions=positions, levels=list(map(len, indexes)))
-    terms = design.formula.absorbed
+    terms = joined_slopes(design.formula.absorbed)
     factors = [AbsorbedFactor(term, indexes[k], cells.basis(k, term)) for k, term in enumerate(terms)]
+    _check_powers(factors)
     return factors, cells, int(np.count_nonzero(alone))
+
+
+def joined_slopes(terms: Sequence[Absorbed]) -> list[Absorbed]:
+    """a[t] + a[u] is a[t, u]. Only within one factor are the slopes made orthogonal."""
+    found: dict[frozenset[Node], Absorbed] = {}
+    for term in terms:
+        first = found.get(keys := frozenset(term.keys), term)
+        found[keys] = replace(
+            first, slopes=first.slopes + tuple(s for s in term.slopes if s not in first.slopes)
+        )
+    return list(found.values())
+
+
+def _check_powers(factors: Sequence[AbsorbedFactor]) -> None:
+    """Far from 0, t² is nearly linear in t. The iteration would take a[t] + b[I(t^2)] to overlap."""
+    for own, other in permutations(factors, 2):
+        bases = {next(powers_in(s))[0] for s in other.term.slopes if s not in own.term.slopes}
+        for d, slope in enumerate(own.term.slopes):
+            (base, power), inverse = next(powers_in(slope)), own.basis.inverse
+            if base in bases and power > own.basis.powers[d][1] and slope not in other.term.slopes:
+                offsets = np.abs(own.basis.anchors[:, d]) * np.sqrt(inverse[:, d + 1] / inverse[:, 0])
+                if np.median(offsets) > _MOST_OFFSET:
+                    raise SolveError(
+                        f"{base.label()} is too far from 0 to tell {own.term.name}[{slope.label()}] from the slopes "
+                        f"of {other.term.name}. Give {own.term.name} every lower power too, or move the origin."
+                    )
 
 
 def read_cells(dataset: Dataset) -> tuple[list[LabelIndex], Cells, Levels]:
@@ -195,7 +227,7 @@ def _of_batch(encoder: Encoder, batch: Batch) -> tuple[list[Labels], Cells, Leve
     assert isinstance(design, FormulaDesign)
     if not sample.batch.size:
         return None
-    values, terms = design.evaluator(sample.batch), design.formula.absorbed
+    values, terms = design.evaluator(sample.batch), joined_slopes(design.formula.absorbed)
     labels = [labels_of(term, values) for term in terms]
     slopes = [list(map(values.number, term.slopes)) for term in terms]
     positions = [Position(own.codes, variables) for own, variables in zip(labels, slopes, strict=True)]

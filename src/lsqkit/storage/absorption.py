@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from lsqkit.absorbed.cells import joined_slopes
 from lsqkit.batch import LabelIndex
 from lsqkit.batch.keys import KeyIndex, Keys, combined_keys, key_columns, keys_of, spelt
 from lsqkit.design.formula import FormulaDesign
@@ -64,7 +65,10 @@ def _tables(fields: list[Any], basis: LevelBasis, width: int) -> list[Extended]:
 def within_design(design: FormulaDesign, levels: Levels, fields: dict[str, Any]) -> WithinDesign:
     m = len(design.outputs)
     width = design.width(levels) - 1 + m
-    factors = [_factor(*each, width) for each in zip(design.formula.absorbed, fields["factors"], strict=True)]
+    # Version 2 kept a[t] + a[u] as two factors.
+    written = design.formula.absorbed
+    terms = written if len(written) == len(fields["factors"]) else joined_slopes(written)
+    factors = [_factor(*each, width) for each in zip(terms, fields["factors"], strict=True)]
     split = []
     for pair in fields["split"]:
         each_factor = zip(pair["factors"], pair["labels"], strict=True)
