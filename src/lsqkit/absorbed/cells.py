@@ -193,8 +193,9 @@ def _check_powers(factors: Sequence[AbsorbedFactor]) -> None:
                 offsets = np.abs(own.basis.anchors[:, d]) * np.sqrt(inverse[:, d + 1] / inverse[:, 0])
                 if np.median(offsets) > _MOST_OFFSET:
                     raise SolveError(
-                        f"{base.label()} is too far from 0 to tell {own.term.name}[{slope.label()}] from the slopes "
-                        f"of {other.term.name}. Give {own.term.name} every lower power too, or move the origin."
+                        f"{base.label()} is too far from 0 to tell {own.term.name}[{slope.label()}] from "
+                        f"the slopes of {other.term.name}. Give {own.term.name} every lower power too, "
+                        "or move the origin."
                     )
 
 
