@@ -92,20 +92,19 @@ class Smooth:
         position -= step
         return step, position, rate
 
-    def band(self, x: Extended, state: State, slopes: bool = False) -> tuple[Codes, Floats]:
-        """The first of each row's four splines that are not 0, and their (4, rows) values or slopes."""
-        step, place, rate = self._located(x, state)
-        t, powers = place.clip(0, 1), np.ones((4, len(step)))
-        for k in range(1, 4):
-            np.multiply(powers[k - 1], t, out=powers[k])
-        if slopes:
-            return step, _RISES @ powers[:3] * rate
-        values, beyond = _PIECES @ powers, np.flatnonzero(place != t)
-        values[:, beyond] += _RISES @ powers[:3, beyond] * (place - t)[beyond]
-        return step, values
-
     def matrix(self, x: Extended, state: State, slopes: bool = False) -> Floats:
         """(k − 1, rows): the columns that the user sees, or their slopes."""
-        (step, values), splines = self.band(x, state, slopes), np.zeros((self.k, len(x)))
-        np.put_along_axis(splines, (step + np.arange(4)[:, None]) % self.k, values, axis=0)
-        return splines[1:] if slopes else splines[1:] - np.array(state["means"])[:, None]
+        (step, place, rate), size = self._located(x, state), len(x)
+        t, powers = place.clip(0, 1), np.ones((4, size))
+        for k in range(1, 4):
+            np.multiply(powers[k - 1], t, out=powers[k])
+        values = _RISES @ powers[:3] * rate if slopes else _PIECES @ powers
+        if not slopes and (beyond := np.flatnonzero(place != t)).size:
+            values[:, beyond] += _RISES @ powers[:3, beyond] * (place - t)[beyond]
+
+        splines, cells = np.zeros((self.k, size)), step * np.intp(size) + np.arange(size)
+        for k, own in enumerate(values):
+            splines.put(cells + k * size, own, mode="wrap")
+        if not slopes:
+            splines[1:] -= np.array(state["means"])[:, None]
+        return splines[1:]

@@ -123,10 +123,12 @@ def keyed(model: Groups, table: pl.DataFrame) -> pl.DataFrame:
 def summarise(model: Groups) -> Summary:
     assert isinstance(model.encoder.design, FormulaDesign)
     estimates, measures = coefficients(model, 0.95), statistics(model)
+    bases = {model.encoder.columns.terms[place].columns for place in model.encoder.design.structure.smooths}
+    terms = [name for k, name in enumerate(model.encoder.columns.names) if not any(k in own for own in bases)]
     sections = []
     for output in model.outputs[:_MOST_OUTPUTS]:
         own, by_term = measures.filter(output=output), estimates.filter(output=output)
-        columns = {term: by_term.filter(term=term)["estimate"] for term in model.encoder.columns.names}
+        columns = {term: by_term.filter(term=term)["estimate"] for term in terms}
         header, rows = _table(model, columns, own)
         sections.append(Section(output if len(model.outputs) > 1 else "", header, rows, []))
     method = (

@@ -104,12 +104,9 @@ class Penalised(Model):
 
     def figures(self) -> dict[str, Floats]:
         penalties = {"Ridge penalty": self.ridge, "Lasso penalty": self.lasso}
-        figures = penalties | {"Effective df": self.df_model}
-        figures = {name: each for name, each in figures.items() if (each > 0).any()}
-        held_out = zip(
-            ("Cross-validated MSE", "Cross-validated R²"), self.statistics().values(), strict=False
-        )
-        return figures | dict(held_out)
+        held_out = self.statistics().get("cv_mse", np.zeros(1))
+        figures = penalties | {"Effective df": self.df_model, "Cross-validated MSE": held_out}
+        return {name: each for name, each in figures.items() if (each > 0).any()}
 
     def saved_fields(self) -> dict[str, Any]:
         return {

@@ -73,7 +73,7 @@ def truth_of(truth: Any, source: Source) -> Truth:
         )
     node = parse_expression(truth) if isinstance(truth, str) else Node("name", _VALUES)
     if call := next((part for part in node.walk() if part.is_call(*BASES)), None):
-        raise call.error(f"The truth cannot use {call.text}(), which depends on the rows")
+        raise call.error(f"truth= and sigma= cannot use {call.text}(), which depends on the rows")
     whole = [Node("call", "I", (node,))]
     return Truth(roles_of(whole, resolved(whole, source)), partial(_expression, node))
 
