@@ -82,7 +82,8 @@ class Evaluator:
         inputs = [self.number(child) for child in basis.inputs]
         with np.errstate(all="ignore"):
             columns = basis.evaluate(inputs, self.learned.get(node.label(), []))
-        return [self._finite(column, node) for column in columns]
+            is_finite = np.isfinite(sum(column.hi.sum() for column in columns))
+        return columns if is_finite else [self._finite(column, node) for column in columns]
 
     def number(self, node: Node) -> Extended:
         if node.kind == "name" and node.text in self.kinds:

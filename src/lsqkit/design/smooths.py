@@ -76,7 +76,8 @@ class Smooth:
         for _ in range(4):
             sums.append(np.bincount(step, power, self.k))
             power = power * t
-        return np.asarray(sum(np.roll(piece, k) for k, piece in enumerate(_PIECES @ sums)))
+        splines = np.add.outer(np.arange(4), np.arange(self.k)) % self.k
+        return np.asarray(np.bincount(splines.ravel(), (_PIECES @ sums).ravel()), float)
 
     def _located(self, x: Extended, state: State) -> tuple[Codes, Floats, float]:
         """Each row's step, its place in it, from 0 to 1 unless past an end, and the steps in a unit of x."""
