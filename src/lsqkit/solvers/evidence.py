@@ -136,9 +136,15 @@ class _Evidence:
         if best[-1] == len(grid) - 1:
             return grid[best[0]], 0.0, 1
 
-        at = brentq(lambda at: self._slope(at)[0], *np.log(grid[[best[0] - 1, best[-1] + 1]]), xtol=1e-15)
+        ends = np.log(grid[[best[0] - 1, best[-1] + 1]])
+        # Along a level stretch, the slopes are only rounding.
+        is_crossed = self._slope(ends[0])[0] * self._slope(ends[1])[0] < 0
+        at = (
+            brentq(lambda at: self._slope(at)[0], *ends, xtol=1e-15) if is_crossed else np.log(grid[best[-1]])
+        )
         (slope, terms), ridge = self._slope(at), np.exp([at])
-        drift = (abs(slope) + SPECTRUM_ERROR * terms) / abs(self._slope(at + 1e-3)[0] - slope) * 1e-3
+        curvature = max(abs(self._slope(at + 1e-3)[0] - slope) * 1e3, SPECTRUM_ERROR)
+        drift = (abs(slope) + SPECTRUM_ERROR * terms) / curvature
         return float(ridge[0]), drift * self.sensitivity(ridge), 0
 
     def sensitivity(self, ridge: Floats) -> float:
