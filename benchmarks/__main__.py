@@ -10,7 +10,18 @@ import sys
 from importlib import import_module
 from importlib.metadata import version
 
-NAMES = ("survey", "accuracy", "arrays", "options", "ridge", "files", "billion", "flights", "startup")
+NAMES = (
+    "survey",
+    "accuracy",
+    "arrays",
+    "options",
+    "ridge",
+    "files",
+    "billion",
+    "cluster",
+    "flights",
+    "startup",
+)
 
 
 def main(names: list[str]) -> None:

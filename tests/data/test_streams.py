@@ -202,6 +202,7 @@ def test_memory_does_not_follow_the_rows_of_a_relation():
     script = """
 import duckdb, lsqkit, os
 os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+duckdb.sql("SET enable_progress_bar = false")  # A slow query would draw it among the figures.
 for rows in 2_000_000, 20_000_000:
     relation = duckdb.sql(f"SELECT range % 7 AS y, range % 11 AS x, range / 3 AS z FROM range({rows})")
     assert lsqkit.fit("y ~ x + z", relation).n == rows

@@ -30,6 +30,8 @@ from lsqkit.passes.row_options import RowOptions
 POWERS = {"hc0": 0, "hc1": 0, "hc2": 1, "hc3": 2}
 # What is left of a score that is exactly 0, beside the norm of them all, over the error of the moments.
 NOISE = 1e3
+# A bound on the leverages that is under this serves the guard as well as they do.
+_SLIGHT = 0.01
 # The root of exact moments with this condition number keeps 14 digits.
 _MOST_CONDITION = 1e6
 
@@ -117,8 +119,11 @@ def _as_they_stand(influence: Influence, power: int, rows: Rows) -> _Total:
     if np.isnan(squares).any():
         return _Total(0.0, np.full((len(squares), whiten.rank, whiten.rank), np.nan))
     design = Rows(rows.size, rows.dense, rows.sparse, rows.observed[:, :0])
-    moments = [accumulate(replace(design, precision=each))[0] for each in squares]
-    return _Total(0.0 if power else _greatest(whiten.squares(rows), rows), moments=moments)
+    moments, extents = zip(*(accumulate(replace(design, precision=each)) for each in squares), strict=True)
+    if power:
+        return _Total(0.0, moments=moments)
+    bound = _greatest(np.square([whiten.reach(rows, extents[0])]), rows)
+    return _Total(bound if bound < _SLIGHT else _greatest(whiten.squares(rows), rows), moments=moments)
 
 
 def _greatest(squares: Floats, rows: Rows) -> float:

@@ -185,12 +185,14 @@ def from_codes(values: Any, name: str) -> Labels:
 
     chunks = getattr(values, "chunks", [values])
     entries = pa.chunked_array([chunk.dictionary for chunk in chunks], values.type.value_type)
-    labels = to_column(entries, "label", name, str)
+    labels: Any = to_column(entries, "label", name, str)
     places = pl.Series(pa.chunked_array([chunk.indices for chunk in chunks], values.type.index_type))
     if len(chunks) > 1:
         starts = np.cumsum([0, *map(len, entries.chunks)])[:-1]
         places = places + pl.Series(starts.repeat(list(map(len, chunks))))
-    found = taken(labels, places.cast(pl.Int32).fill_null(-1).to_numpy()).compact()
+    codes = places.cast(pl.Int32).fill_null(-1).to_numpy()
+    is_in_order = np.array_equal(labels.codes, np.arange(len(labels)))
+    found = (replace(labels, codes=codes) if is_in_order else taken(labels, codes)).compact()
     return Strings(found.codes, found.values, found.order)
 
 

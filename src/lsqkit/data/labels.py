@@ -8,10 +8,12 @@ from functools import cache
 import numpy as np
 import polars as pl
 
-from lsqkit.batch.keys import Codes, KeyIndex, Keys, example_rows
+from lsqkit.batch.keys import FIRST_ROWS, Codes, KeyIndex, Keys, example_rows
 from lsqkit.batch.labels import Labels, LevelOrder
 from lsqkit.errors import OptionError
 
+# So few values, as in a dictionary, take less time in Python than a call of polars does.
+_FEW = 500
 # Arrow's string views hold text of up to this length in their own 16 bytes, padded with zeros.
 _INLINE_BYTES = 12
 # Fewer rows do not repay importing pyarrow.
@@ -21,6 +23,8 @@ _WORTH_ARROW = 500_000
 def encode(values: pl.Series, order: LevelOrder = "text") -> Labels:
     """Label text or integers by their distinct values."""
     check_polars_runs()
+    if values.dtype == pl.String and len(values) <= _FEW:
+        return Labels.named(np.arange(len(values)), values.to_list(), order)
     present = values.drop_nulls()
     if values.dtype == pl.Categorical:
         codes = KeyIndex().add(present.to_physical().to_numpy())
@@ -35,7 +39,8 @@ def encode(values: pl.Series, order: LevelOrder = "text") -> Labels:
 
 def _numbered(text: pl.Series) -> tuple[Codes, pl.Series]:
     """The codes and the distinct values. Hashes are quicker to number than text, unless two collide."""
-    if len(text) > _WORTH_ARROW and text.str.len_bytes().max() <= _INLINE_BYTES:  # type: ignore[operator]
+    recurs = len(text) > _WORTH_ARROW and text.head(FIRST_ROWS).n_unique() < FIRST_ROWS / 2
+    if recurs and text.str.len_bytes().max() <= _INLINE_BYTES:  # type: ignore[operator]
         index, chunks = KeyIndex(), text.to_frame().to_arrow(compat_level=pl.CompatLevel.newest())[0].chunks
         views = (np.frombuffer(each.buffers()[1], "V16", len(each), 16 * each.offset) for each in chunks)
         codes = np.concatenate(list(map(index.add, views)))

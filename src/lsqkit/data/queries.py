@@ -3,6 +3,7 @@
 import io
 import pickle
 import re
+import shutil
 import tempfile
 import threading
 import weakref
@@ -14,6 +15,7 @@ from typing import IO, Any, NamedTuple
 
 import polars as pl
 
+from lsqkit import limits
 from lsqkit.batch import Batch, Labels, Role, RowNames
 from lsqkit.data.columns import to_column
 from lsqkit.data.source import Selection, Source
@@ -52,6 +54,14 @@ class Store:
             # polars' own pickles are several times as slow.
             pickle.dump(frame.write_ipc(None) if isinstance(frame, pl.DataFrame) else frame, self._file, 5)
         return partial(self._load, start)
+
+    def has_room(self) -> bool:
+        """For what could also be read again: within the limit, and far from filling the disk."""
+        try:
+            free = shutil.disk_usage(tempfile.gettempdir()).free
+        except OSError:
+            return False
+        return 8 * self._cells < limits.HELD_BYTES < free
 
     def _load(self, start: int) -> Any:
         with self._lock:

@@ -147,17 +147,10 @@ class Absorption:
             size = max(np.abs(tables[0].hi).max() for tables in self.null)
             yield "a combination of levels that the fit cannot determine", missed > _NULL_SLACK * size
 
-    def subtracted(
-        self, columns: Sequence[Extended], positions: Sequence[Position], places: Indices | None = None
-    ) -> Extended:
-        """All the columns that have effects, or those at some `places`, less their effects."""
-        effects, noise = [factor.effects for factor in self.factors], self.noise
-        if places is not None:
-            effects = [[_taken(table, places) for table in tables] for tables in effects]
-            noise = noise[places] if noise.size else noise
-        left = less_effects(columns, self.factors, effects, positions)
-        for column in np.flatnonzero(noise):
-            left[np.abs(left.hi[:, column]) <= noise[column], column] = 0.0
+    def subtracted(self, columns: Sequence[Extended], positions: Sequence[Position]) -> Extended:
+        left = less_effects(columns, self.factors, [factor.effects for factor in self.factors], positions)
+        for column in np.flatnonzero(self.noise):
+            left[np.abs(left.hi[:, column]) <= self.noise[column], column] = 0.0
         return left
 
 
@@ -178,7 +171,7 @@ def less_effects(
     return Extended(*left)
 
 
-def _taken(table: Extended, places: Indices) -> Extended:
+def _taken(table: Extended, places: Indices | Codes) -> Extended:
     """Some columns, laid out by row as the kernel needs."""
     return Extended(
         table.hi.take(places, axis=1), None if table.lo is None else table.lo.take(places, axis=1)
@@ -223,40 +216,56 @@ class WithinDesign(FormulaDesign):
         if not absorption.factors[0].effects:
             return encoded if self.keeps_sparse else replace(encoded, rows=_dense(rows))
 
-        positions = absorption.locate(values)
-        faults = dict(encoded.faults)
-        if not values.strict or any(at.codes.min(initial=0) < 0 for at in positions):
-            faults |= {reason: found for reason, found in absorption.faults(positions) if found.any()}
-            positions = [Position(at.codes.clip(0), at.slopes) for at in positions]
-        m = len(self.outputs)
+        faults, m = dict(encoded.faults), len(self.outputs)
         observed = rows.outputs if rows.outputs is not None else Extended(np.zeros((rows.size, m)))
-        if sparse := self._by_cell(rows, positions):
-            places = np.r_[: rows.leading - 1, -m:0]
-            left = absorption.subtracted([*rows.dense, observed], positions, places)
+        sparse: Sparse | None
+        if both := self._by_cell(rows, values):
+            left, sparse = both
         else:
-            left = absorption.subtracted([*_dense(rows).dense, observed], positions)
+            positions = absorption.locate(values)
+            if not values.strict or any(at.codes.min(initial=0) < 0 for at in positions):
+                faults |= {reason: found for reason, found in absorption.faults(positions) if found.any()}
+                positions = [Position(at.codes.clip(0), at.slopes) for at in positions]
+            left, sparse = absorption.subtracted([*_dense(rows).dense, observed], positions), None
         known = absorption.leverages
         leverage = known.of(values) if known else np.broadcast_to(np.nan, rows.size)
         within = Rows(rows.size, (left[:, :-m],), sparse, left[:, -m:], absorbed=leverage)
         # Only predictions need the effects themselves.
         return Encoded(within, encoded.offset, faults, None if values.strict else observed - within.observed)
 
-    def _by_cell(self, rows: Rows, positions: Sequence[Position]) -> Repeated | None:
-        """The dummies less their effects, which are alike in rows that share every level, absorbed or not."""
-        sparse, factors = rows.sparse, self.absorption.factors
+    def _by_cell(self, rows: Rows, values: Evaluator) -> tuple[Extended, Repeated] | None:
+        """The dense columns and the outputs, and then the dummies, less their effects.
+
+        The dummies are then alike in rows that share every level, absorbed or not.
+        """
+        sparse, factors, noise = rows.sparse, self.absorption.factors, self.absorption.noise
         if not (self.keeps_sparse and isinstance(sparse, Repeated)):
             return None
-        if sparse.numbers or any(at.slopes for at in positions):
+        if sparse.numbers or noise.any() or any(factor.term.slopes for factor in factors):
             return None
-        dummies, width = sparse.cells.densely(), sparse.width
-        counts = [len(dummies), *(len(factor.index) for factor in factors)]
-        cells, (own, *levels) = in_cells([sparse.codes, *(at.codes for at in positions)], counts, width)
+        labels, dummies = (
+            [labels_of(factor.term, values).compact() for factor in factors],
+            sparse.cells.densely(),
+        )
+        counts, width = [len(dummies), *(len(own.values) for own in labels)], sparse.width
+        cells, (own, *parts) = in_cells([sparse.codes, *(own.codes for own in labels)], counts, width)
         if cells is None:
             return None
-        columns, by_cell = np.arange(width, dtype=np.int32), [Position(codes, ()) for codes in levels]
-        left = self.absorption.subtracted([dummies[own]], by_cell, np.arange(width) + rows.leading - 1)
-        table = Sparse.of_table(np.tile(columns, (len(own), 1)), left, width)
-        return Repeated(table, cells, np.zeros_like(columns))
+        each = zip(factors, labels, parts, strict=True)
+        positions = [Position(factor.index.find(replace(own, codes=part)), ()) for factor, own, part in each]
+        if any(at.codes.min() < 0 for at in positions):
+            return None
+        before, after = (Extended(np.zeros((len(own), k))) for k in (rows.leading - 1, len(self.outputs)))
+        table = self.absorption.subtracted([before, dummies[own], after], positions)
+        effects = -_taken(table, np.r_[: rows.leading - 1, -len(self.outputs) : 0])
+        left = np.empty((2, rows.size, effects.shape[1]))
+        blocks = [(each.hi, each.lo) for each in (*rows.dense, rows.observed)]
+        _kernel.subtract_effects(blocks, [(cells, effects.hi, effects.lo, None, None)], left)
+        columns = np.arange(width, dtype=np.int32)
+        by_cell = Sparse.of_table(
+            np.tile(columns, (len(own), 1)), _taken(table, columns + rows.leading - 1), width
+        )
+        return Extended(*left), Repeated(by_cell, cells, np.zeros_like(columns))
 
 
 def _dense(rows: Rows) -> Rows:

@@ -184,6 +184,12 @@ class Whitening:
         """‖q‖² without forming q. Its relative error is about the rounding times the condition squared."""
         return rows.quadratic(self._inverse, self.projection.shift)
 
+    def reach(self, rows: Rows, extent: Floats) -> float:
+        """A bound on every ‖q‖, by the triangle inequality, from the `extent` of the dense columns."""
+        sizes, leading = column_norms(self.projection.matrix.hi.T), rows.leading
+        dense = sizes[0] + np.abs(extent - self.projection.shift[1:leading]).max(axis=0) @ sizes[1:leading]
+        return float(dense + (rows.sparse.reach(sizes[leading:]) if rows.sparse else 0.0))
+
     def remainders(self, rows: Rows) -> Floats:
         """As the second part of `leverage`. Only the rows whose `squares` are too rough are whitened."""
         own = self.squares(rows) * (1.0 if rows.precision is None else rows.precision)

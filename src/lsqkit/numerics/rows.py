@@ -98,6 +98,10 @@ class Sparse:
         """self @ matrix, in float64."""
         return np.asarray(self.rounded() @ matrix)
 
+    def reach(self, sizes: Floats) -> float:
+        """A bound on |s| @ sizes, for every row s."""
+        return float((abs(self.rounded()) @ sizes).max())
+
     def quadratic(self, form: Floats) -> Floats:
         """s' form s for each row s, in float64."""
         found = np.empty(len(self.starts) - 1)
@@ -188,14 +192,21 @@ class Repeated(Sparse):
         some = Repeated(self.cells, codes, self.sources, [each[rows] for each in self.numbers])
         return some if len(codes) >= len(self.cells.indices) else some._written
 
+    def _cells_times(self, factors: NDArray[Any]) -> Sparse:
+        """The cells, with entry k of each multiplied by factors[k]."""
+        own = np.tile(factors.astype(float), len(self.cells.starts) - 1)
+        return self.cells.having(Extended(own if self.cells.values is None else own * self.cells.values.hi))
+
     def times(self, matrix: Floats) -> Floats:
-        total: Any = 0.0
-        for source in np.unique(self.sources):
-            own = self.cells.rounded()
-            own.data = own.data * np.resize(self.sources == source, own.nnz)
-            part = (own @ matrix).take(self.codes, axis=0)
-            total += part * self.numbers[source - 1].hi[:, None] if source else part
-        return np.asarray(total)
+        total = self._cells_times(self.sources == 0).times(matrix).take(self.codes, axis=0)
+        for source, number in enumerate(self.numbers, 1):
+            part = self._cells_times(self.sources == source).times(matrix).take(self.codes, axis=0)
+            total += part * number.hi[:, None]
+        return total
+
+    def reach(self, sizes: Floats) -> float:
+        most = np.array([1.0, *(np.abs(each.hi).max() for each in self.numbers)])
+        return self._cells_times(most[self.sources]).reach(sizes)
 
     def quadratic(self, form: Floats) -> Floats:
         return super().quadratic(form) if self.numbers else self.cells.quadratic(form).take(self.codes)

@@ -22,6 +22,7 @@ from lsqkit.design.syntax import Node, Parts
 from lsqkit.design.terms import absorbed_factors
 from lsqkit.passes.executors import Passes
 from lsqkit.passes.row_options import KEYS, OPTIONS, SUBSET, RowOptions
+from lsqkit.passes.scans import keep_text
 
 
 class Test(NamedTuple):
@@ -110,6 +111,9 @@ class _Census:
     @property
     def count(self) -> int | None:
         return self._passes.scan.count
+
+    def keep(self) -> None:
+        keep_text(self._passes.scan)
 
     def partitions(self) -> Iterator[Partition]:
         number = -1

@@ -1,16 +1,19 @@
 """Scans over arrays in memory, and wrappers that add to the scan of a file or table."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from lsqkit import batch as batches
 from lsqkit.batch import Batch, Column, Part, Partition, RowNames, Scan, batches_of, read_with
 from lsqkit.errors import OptionError
+
+if TYPE_CHECKING:
+    from lsqkit.data.queries import Store
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,15 @@ class Wrapper:
     def count(self) -> int | None:
         return self.scan.count
 
+    def keep(self) -> None:
+        keep_text(self.scan)
+
+
+def keep_text(scan: Scan) -> None:
+    """Say that more than one pass is to come, so that a scan which can keep its parsed text does so."""
+    if hasattr(scan, "keep"):
+        scan.keep()
+
 
 @dataclass(frozen=True)
 class Changed(Wrapper):
@@ -69,12 +81,23 @@ class Changed(Wrapper):
         return (read_with(partition, self.change) for partition in self.scan.partitions())
 
 
-@dataclass(frozen=True)
 class Remembered(Wrapper):
-    """Keeps the first batch, so that small data is read once however many passes there are."""
+    """Keeps the first batch, so that small data is read once however many passes there are.
 
-    # The first pass goes on from that batch, since a gzipped file must be decoded to get past it.
-    _begun: list[Iterator[Partition]] = field(default_factory=list)
+    If told to `keep`, it does the same with later batches of text, whose size is not known until they are
+    parsed. Other formats are decoded in about the time that keeping them would take.
+    """
+
+    def __init__(self, scan: Scan) -> None:
+        super().__init__(scan)
+        # The first pass goes on from that batch, since a gzipped file must be decoded to get past it.
+        self._begun: list[Iterator[Partition]] = []
+        self._kept: dict[int, Partition] = {}
+        self._keeps = False
+        self._last: int | None = None
+
+    def keep(self) -> None:
+        self._keeps = True
 
     @cached_property
     def _head(self) -> list[Partition]:
@@ -83,7 +106,40 @@ class Remembered(Wrapper):
 
     def partitions(self) -> Iterator[Partition]:
         yield from self._head
-        yield from self._begun.pop() if self._begun else islice(self.scan.partitions(), 1, None)
+        if len(self._kept) == self._last:
+            yield from (self._kept[number] for number in sorted(self._kept))
+            return
+        number = 0
+        rest = self._begun.pop() if self._begun else islice(self.scan.partitions(), 1, None)
+        for number, partition in enumerate(rest, 1):
+            if self._keeps and partition.size is None:
+                yield self._kept.get(number) or Part(
+                    partial(self._read, self._store, partition, number), None
+                )
+            else:
+                yield partition
+        self._last = number
+
+    @cached_property
+    def _store(self) -> "Store":
+        from lsqkit.data.queries import Store
+
+        return Store()
+
+    def _read(self, store: "Store", partition: Partition, number: int) -> Batch:
+        batch = partition.read()
+        if store.has_room():
+            # A batch's own `locate` may hold all of its text.
+            load = store.add(replace(batch, locate=str), batch.size * len(batch.columns))
+            self._kept[number] = Part(partial(_located, load, self.scan, number), None)
+        return batch
+
+
+def _located(load: Callable[[], Batch], scan: Scan, number: int) -> Batch:
+    def locate(row: int) -> str:
+        return next(islice(scan.partitions(), number, None)).read().locate(row)
+
+    return replace(load(), locate=locate)
 
 
 @dataclass(frozen=True)
