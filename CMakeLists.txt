@@ -3,9 +3,9 @@ project(lsqkit LANGUAGES CXX)
 
 set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 find_package(nanobind CONFIG REQUIRED)
-nanobind_add_module(_kernel NOMINSIZE src/kernel/module.cpp src/kernel/graph_module.cpp)
+nanobind_add_module(_kernel NOMINSIZE STABLE_ABI src/kernel/module.cpp src/kernel/graph_module.cpp)
 
 # The error-free transformations need every operation rounded exactly as written.
 if(MSVC)
