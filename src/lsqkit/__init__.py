@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from lsqkit.selection.stepwise import stepwise
     from lsqkit.selection.together import anova, table
 
-__version__ = "0.2.1"
+__version__ = "0.3.0"
 __all__ = [
     "DataError",
     "Fit",
