@@ -63,7 +63,7 @@ def test_averages_of_a_weighted_unbalanced_panel(tmp_path, small_batches, by):
     same_table(lsqkit.load(tmp_path / "m.json").event_study(by=by), found)
 
 
-@pytest.mark.parametrize("never", [0, 1990, 2008])
+@pytest.mark.parametrize("never", [0, 1990, 2008, None, np.nan, np.inf])
 def test_ways_to_say_never_treated(never):
     data = DATA.with_columns(pl.col("cohort").cast(float).replace(9999, never))
     fit = lsqkit.fit(FORMULA, data)

@@ -9,6 +9,7 @@ import subprocess
 import docx
 import numpy as np
 import polars as pl
+import pyreadstat
 import pytest
 import statsmodels.formula.api as smf
 from samples import table
@@ -131,6 +132,33 @@ def test_statistics_at_the_foot():
         "AIC",
         "Rows",
     ]
+
+
+@pytest.mark.parametrize("options", [{}, {"weights": "w"}, {"ridge": 1.0}, {"lasso": 1.0}])
+@pytest.mark.parametrize("right", ["x", "x + offset(z) | g"])
+def test_the_mean_of_each_output(tmp_path, small_batches, right, options):
+    data = DATA.with_columns(x=pl.when(pl.col("u") > -0.5).then("x"))
+    lsqkit.fit(f"y + log(w) ~ {right}", data, **options).save(tmp_path / "m.json")
+    used = data.drop_nulls()
+    found = cells(lsqkit.table(lsqkit.load(tmp_path / "m.json"), statistics="mean", digits=8))
+    assert found["Output mean"] == [f"{used['y'].mean():.8f}", f"{used['w'].log().mean():.8f}"]
+
+
+def test_the_mean_in_groups_and_of_arrays():
+    fits = [lsqkit.fit_by("log(w) ~ x", DATA, "h"), lsqkit.fit_arrays(DATA["x", "z"], DATA["y"])]
+    means = [*DATA.group_by("h").agg(pl.col("w").log().mean()).sort("h")["w"], DATA["y"].mean()]
+    assert cells(lsqkit.table(fits, statistics="mean"))["Output mean"] == [f"{mean:.3f}" for mean in means]
+
+
+@pytest.mark.parametrize("suffix, write", [("dta", pyreadstat.write_dta), ("sav", pyreadstat.write_sav)])
+def test_a_files_variable_labels(tmp_path, suffix, write):
+    path = tmp_path / f"d.{suffix}"
+    write(DATA.to_pandas(), str(path), column_labels={"x": "Age in years", "y": "Wage", "z": "Unused"})
+    lsqkit.fit("y ~ x + u", path).save(tmp_path / "m.json")
+    fit = lsqkit.load(tmp_path / "m.json")
+    assert {"Age in years", "u"} <= cells(lsqkit.table(fit)).keys() and "Wage" in str(lsqkit.table(fit))
+    assert "Age" in cells(lsqkit.table(fit, labels={"x": "Age"}))
+    assert "Unused" not in (tmp_path / "m.json").read_text()
 
 
 def test_a_column_for_each_output_and_group():

@@ -16,6 +16,7 @@ from lsqkit.errors import (
 
 if TYPE_CHECKING:
     from lsqkit.api import fit, fit_arrays, load
+    from lsqkit.many.each import fit_each
     from lsqkit.many.fits import GroupFits, fit_by
     from lsqkit.many.rolling import rolling
     from lsqkit.report.plots import plot_bias_variance, plot_path
@@ -45,6 +46,7 @@ __all__ = [
     "fit",
     "fit_arrays",
     "fit_by",
+    "fit_each",
     "lasso_path",
     "load",
     "plot_bias_variance",
@@ -63,6 +65,7 @@ _HOMES = {
     "load": "api",
     "Fit": "result",
     "fit_by": "many.fits",
+    "fit_each": "many.each",
     "GroupFits": "many.fits",
     "rolling": "many.rolling",
     "compare": "selection.comparison",

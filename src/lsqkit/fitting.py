@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from lsqkit.absorbed import fit_within, without_leverages
+from lsqkit.absorbed import Removed, fit_within, without_leverages
 from lsqkit.covariance import choose_covariance
 from lsqkit.errors import OptionError, SolveError, listing
 from lsqkit.estimators import choose_estimator
@@ -17,9 +17,14 @@ from lsqkit.spec import Spec
 
 
 def fit_model(dataset: Dataset, spec: Spec) -> Model:
+    return completed(*estimated(dataset, spec), spec)
+
+
+def estimated(dataset: Dataset, spec: Spec, removed: Removed | None = None) -> tuple[Model, Dataset]:
+    """The model before its covariance, and its rows. `fit_each` may have `removed` the effects already."""
     # Options that do not go together are refused before any pass.
     estimator = choose_estimator(dataset, spec)
-    sandwich = choose_covariance(dataset, spec)
+    choose_covariance(dataset, spec)
 
     # Bases learn their centres and knots.
     dataset = dataset.sized_for_design()
@@ -27,18 +32,20 @@ def fit_model(dataset: Dataset, spec: Spec) -> Model:
 
     # The estimator sums the rows and solves. On the way it finds each factor's levels.
     # It is given the rows without the effects of any absorbed factors.
-    model, dataset = fit_within(estimator.fit, dataset, spec)
+    model, dataset = fit_within(estimator.fit, dataset, spec, removed)
     dataset.refuse_totals(model.row_counts)
     if np.isinf(model.solution.coef).any():
         raise NotFinite
     if getattr(model.encoder.design, "staggered", None):
         model = replace(model, cell_weights=tuple(cell_weights(dataset.encoded_by(model.encoder)).tolist()))
+    return model, dataset
 
-    # The covariance may take further passes. A penalised model has none.
+
+def completed(model: Model, dataset: Dataset, spec: Spec) -> Model:
+    """The covariance may take further passes. A penalised model has none."""
     if isinstance(model, Unbiased):
-        rows = dataset.encoded_by(model.encoder)
+        sandwich, rows = choose_covariance(dataset, spec), dataset.encoded_by(model.encoder)
         model = model.with_covariance(partial(sandwich, rows) if sandwich else None)
-
     return _with_notes(without_leverages(model, dataset), dataset)
 
 

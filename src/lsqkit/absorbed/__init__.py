@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import compress
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,7 +22,7 @@ from lsqkit.design.within import Absorption, WithinDesign, design_of
 from lsqkit.errors import DataError, OptionError, counted, listing
 from lsqkit.model import Model, Unbiased
 from lsqkit.model.notes import about_perfect
-from lsqkit.numerics.extended import ROUNDING
+from lsqkit.numerics.extended import ROUNDING, Indices
 from lsqkit.options.values import Auto
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
@@ -33,14 +34,36 @@ from lsqkit.spec import Spec
 _LEVELS_TO_HOLD_OUT = 10
 
 
-def fit_within(fit: Callable[[Dataset, Spec], Model], dataset: Dataset, spec: Spec) -> tuple[Model, Dataset]:
-    """The model, and the rows that it was given."""
+class Removed(NamedTuple):
+    """The effects, found to a `tolerance`, and the factors' rank."""
+
+    removal: Removal
+    rank: Rank
+    tolerance: float
+
+    def judged(self) -> "Removed":
+        self.removal.judge(self.tolerance)
+        return self
+
+    def part(self, dataset: Dataset, levels: Levels, columns: Indices) -> "Removed":
+        """For a design on the same rows, which has some of these `columns`."""
+        plain, absorption = dataset.encoder.design, self.removal.absorption
+        assert isinstance(plain, FormulaDesign)
+        factors = [replace(factor, effects=()) for factor in absorption.factors]
+        design = WithinDesign.of(plain, replace(absorption, factors=factors))
+        dataset = dataset.encoded_by(Encoder(design, self.removal.rows.encoder.row_options))
+        return self._replace(removal=self.removal.part(_laid_out(dataset, plain, levels), columns)).judged()
+
+
+def fit_within(
+    fit: Callable[[Dataset, Spec], Model], dataset: Dataset, spec: Spec, removed: Removed | None = None
+) -> tuple[Model, Dataset]:
+    """The model, and the rows that it was given. Their effects may have been `removed` already."""
     if not _absorbs(dataset):
         return fit(dataset, spec), dataset
-    is_penalised = "ridge" in spec or "lasso" in spec
-    removal, rank = _removed(dataset, spec, is_penalised)
+    removal, rank, tolerance = removed or refined(dataset, spec).judged()
     model = fit(removal.rows, spec)
-    if not (is_penalised or removal.is_settled(model)):
+    if not (tolerance == CLOSEST or removal.is_settled(model)):
         removal.remove(CLOSEST)
         model = fit(removal.rows, spec)
     notes = (*_about_factors(removal.absorption, rank), *_about_columns(model, removal), *model.notes)
@@ -52,7 +75,7 @@ def within(dataset: Dataset, spec: Spec) -> Dataset:
     if not _absorbs(dataset):
         return dataset
     encoder = learned(dataset.encoder, dataset.passes, centre_powers=False)
-    return _removed(dataset.encoded_by(encoder), spec, is_penalised=True)[0].rows
+    return refined(dataset.encoded_by(encoder), spec, is_penalised=True).judged().removal.rows
 
 
 def with_leverages(dataset: Dataset) -> Dataset:
@@ -80,7 +103,9 @@ def _absorbs(dataset: Dataset) -> bool:
     return isinstance(design, FormulaDesign) and bool(design.formula.absorbed)
 
 
-def _removed(dataset: Dataset, spec: Spec, is_penalised: bool) -> tuple[Removal, Rank]:
+def refined(dataset: Dataset, spec: Spec, is_penalised: bool = False) -> Removed:
+    """The effects on every column. What they leave of each has yet to be `judged`."""
+    is_penalised |= "ridge" in spec or "lasso" in spec
     design, clustered = dataset.encoder.design, dataset.encoder.row_options.cluster is not None
     assert isinstance(design, FormulaDesign)
     indexes, cells, levels = read_cells(dataset)
@@ -99,14 +124,14 @@ def _removed(dataset: Dataset, spec: Spec, is_penalised: bool) -> tuple[Removal,
 
     # A penalty gives almost no coefficient to a column of rounding alone, unless that column is scaled up.
     removal = Removal(_with_levels(dataset, design, levels), cells, not is_penalised or spec["standardize"])
-    removal.remove(CLOSEST if is_penalised else CLOSE)
+    removal.refine(tolerance := CLOSEST if is_penalised else CLOSE)
     rank = rank_of(factors, cells, removal.schur)
     removal.change(rank=rank.count, split=rank.split, null=rank.null)
     if clustered:
         removal.change(clustered_rank=clustered_rank(removal.rows, cells))
     if needs_leverages:
         removal.change(leverages=leverages(factors, cells))
-    return removal, rank
+    return Removed(removal, rank, tolerance)
 
 
 def _holding_out_levels(dataset: Dataset) -> Dataset:
@@ -128,9 +153,13 @@ def _with_levels(dataset: Dataset, plain: FormulaDesign, levels: Levels) -> Data
         levels = (
             dataset.passes.reduce(partial(_levels, plain, dataset.encoder), "Finding levels", united) or {}
         )
-    # The rows are made dense, so batches must shrink where a few columns become many.
+    return _laid_out(dataset, plain, levels)
+
+
+def _laid_out(dataset: Dataset, plain: FormulaDesign, levels: Levels) -> Dataset:
+    """The rows are made dense, so batches must shrink where a few columns become many."""
     width, passes = check_width(plain, levels), dataset.passes
-    passes = passes.by_row(width // 4) if width > 3 * len(plain.kinds) + 4 else passes
+    passes = passes.by_row(width // 4) if levels and width > 3 * len(plain.kinds) + 4 else passes
     return changed(
         replace(dataset, encoder=replace(dataset.encoder, levels=levels), passes=passes), levels=levels
     )

@@ -13,6 +13,7 @@ error f in any direction. With C = (X'WX)⁻¹, and with dₑ = d_y + Σ |β| d 
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
@@ -92,10 +93,7 @@ class Removal:
         self._stored, self.rows = dataset, replace(dataset, sound_columns=self.sound_columns)
         self.schur = SchurComplement(cells, [factor.basis for factor in self.absorption.factors])
         self.drops_rounded = drops_rounded
-        design, levels = design_of(dataset.encoder.design), dataset.encoder.levels
-        self.rounding = np.repeat([FLOAT64_ROUNDING, 0.0], [design.width(levels) - 1, len(design.outputs)])
-        layout = FormulaDesign.columns(design, levels, bool(design.formula.instruments)).layout
-        self.rounding[layout.positions - 1] = layout.rounding
+        self.rounding = _rounding(dataset.encoder)
         self._sound: Mask | None = None
         self._lightest = 1.0
         self.whole = self.left = self.error = self.allowance = self.floor = np.empty(0)
@@ -116,6 +114,10 @@ class Removal:
         return self.left <= self._negligible
 
     @property
+    def was_doubted(self) -> bool:
+        return self._sound is not None
+
+    @property
     def _subtraction_error(self) -> Floats:
         """A bound on ‖f‖. One effect cancels exactly against a value near it, but a sum of effects rounds."""
         is_one_effect = sum(basis.inverse.shape[1] for basis in self.schur.bases) == 1
@@ -123,12 +125,38 @@ class Removal:
 
     def remove(self, tolerance: float) -> None:
         """Take the effects out of the `rows`, to a tolerance relative to what is left of each column."""
-        self.change(noise=np.empty(0))
-        self._refine(tolerance)
+        self.refine(tolerance)
+        self.judge(tolerance)
+
+    def part(self, dataset: Dataset, columns: Indices) -> "Removal":
+        """The rounds so far, for a dataset that has some of these `columns` and no effects yet."""
+        part = copy(self)
+        part._stored, part.rows = dataset, replace(dataset, sound_columns=part.sound_columns)
+        factors = [
+            replace(
+                each,
+                effects=[
+                    Extended(table.hi.take(columns, axis=1), table.low.take(columns, axis=1))
+                    for table in each.effects
+                ],
+            )
+            for each in self.absorption.factors
+        ]
+        outputs = columns[-len(dataset.encoder.design.outputs) :] - len(self.whole)
+        part.change(factors=factors, total=self.absorption.total[outputs])
+        part.whole, part.left, part.error, part.floor = (
+            each[columns] for each in (self.whole, self.left, self.error, self.floor)
+        )
+        part.rounding = _rounding(dataset.encoder)
+        part.allowance = part.rounding * part.whole
+        return part
+
+    def judge(self, tolerance: float) -> None:
+        """After the rounds, find the columns that the factors explain, and how far the others may be off."""
         if (explained := self.explained & (self.whole > 0)).any():
             self.sound_columns()
             if (explained & ~self.explained).any():
-                self._refine(tolerance)
+                self.refine(tolerance)
         if self.schur.unseen_weight:
             # The iteration cannot see the lightest rows, but fitting them could gain no more than they hold.
             light = self.rows.total(partial(_light_squares, self.schur.unseen_weight, self.left), "Absorbing")
@@ -139,7 +167,8 @@ class Removal:
         noise = explained * 2 * self._negligible / np.sqrt(self._lightest)
         self.change(rounding=unknown / np.where(explained, np.inf, self.left), noise=noise)
 
-    def _refine(self, tolerance: float) -> None:
+    def refine(self, tolerance: float) -> None:
+        self.change(noise=np.empty(0))
         # Rounding is relative to a column before the round, so a round that takes most of it is not the last.
         least_left, before = min(self.schur.rounding / tolerance, 1.0) / _SLACK, np.array(np.inf)
         for _ in range(_MOST_ROUNDS):
@@ -240,6 +269,14 @@ class Removal:
             # A coefficient that is held at 0 or at a bound is exactly there.
             error[(solution.error == 0) & np.isfinite(error)] = 0.0
         return error
+
+
+def _rounding(encoder: Encoder) -> Floats:
+    design, levels = design_of(encoder.design), encoder.levels
+    rounding = np.repeat([FLOAT64_ROUNDING, 0.0], [design.width(levels) - 1, len(design.outputs)])
+    layout = FormulaDesign.columns(design, levels, bool(design.formula.instruments)).layout
+    rounding[layout.positions - 1] = layout.rounding
+    return rounding
 
 
 def _inverse_roots(model: Model, rows: Dataset) -> Iterator[tuple[Floats, Indices]]:

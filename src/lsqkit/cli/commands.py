@@ -203,6 +203,47 @@ def compare(
     output.print_models(table, as_json)
 
 
+def _repeated(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=f"{text} It can be repeated.")
+
+
+@_command(
+    Fitting,
+    'table data.csv "y ~ x" "y ~ x + z | firm" --cluster firm -o t.tex',
+    'table survey.dta "y ~ x" --by region --keep x --labels "x=Years of school" -o t.docx',
+)
+def table(
+    file: File,
+    formulas: Formulas,
+    out: Annotated[
+        Path | None,
+        typer.Option("-o", "--output", metavar="OUT", help="A .tex, .docx, .html, .md or .csv file."),
+    ] = None,
+    by: By = None,
+    keep: Annotated[
+        list[str] | None, _repeated("TERM", "Show only these terms, factors or patterns.")
+    ] = None,
+    drop: Annotated[list[str] | None, _repeated("TERM", "Leave these out.")] = None,
+    labels: Annotated[list[str] | None, _repeated("NAME=TEXT", "A new name for a term or a column.")] = None,
+    digits: Annotated[int | None, typer.Option(metavar="N", help="Decimal places.")] = None,
+    stars: Annotated[
+        str | None, typer.Option(metavar="P,P...|none", help="The levels that earn a star.")
+    ] = None,
+    statistics: Annotated[
+        str | None, typer.Option(metavar="NAME,NAME...", help="The rows at the foot.")
+    ] = None,
+    rows: Annotated[
+        list[str] | None, _repeated("HEADING=A,B...", "A row of your own, with a cell for each column.")
+    ] = None,
+    **options: Any,
+) -> None:
+    """Fit each formula, and print the fits side by side or write them to a file."""
+    from lsqkit.cli import tabulating
+
+    looks = {"keep": keep, "drop": drop, "labels": labels, "digits": digits, "stars": stars}
+    tabulating.table(file, formulas, out, by, looks | {"statistics": statistics, "rows": rows}, options)
+
+
 @_command(Weights, 'stepwise "y ~ (a + b + c)^2" data.csv --criterion bic')
 def stepwise(
     formula: Formula,

@@ -51,11 +51,12 @@ class FormulaDesign:
     codebooks: dict[str, Codebook] = field(default_factory=dict)
     variable_labels: dict[str, str] = field(default_factory=dict)
     peers: tuple["FormulaDesign", ...] = ()  # whose incomplete rows are dropped too
+    joint: Structure | None = None  # stands in for the text, in a design with several formulas' columns
 
     @cached_property
     def structure(self) -> Structure:
         kinds = tuple(self.kinds.items())
-        return structure_of(
+        return self.joint or structure_of(
             self.text, self.dot, kinds, outputs=self.has_outputs, follows_ref=self.follows_ref
         )
 
@@ -145,9 +146,6 @@ class FormulaDesign:
             cohort = self.evaluator(batch, strict=False).unchecked(inputs_of(self.staggered.node)[0])
             found[label] = np.isin(cohort.hi, states[0]["always"])
         return {name: rows for name, rows in found.items() if rows.any()}
-
-    def beyond_breaks(self, batch: Batch, missing: Mapping[str, Mask]) -> dict[str, Mask]:
-        return self.gaps(batch, missing, ())
 
     def centred_on(self, batch: Batch) -> "FormulaDesign":
         """With a centre for each ladder of powers. Any near the data will do, so one batch settles it."""

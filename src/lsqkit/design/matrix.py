@@ -112,6 +112,9 @@ class MatrixDesign:
             return Encoded(Rows(batch.size, (Extended.of(matrix),), None, observed))
         return Encoded(Rows(batch.size, (), Sparse.of(matrix), observed))
 
+    def derived_outputs(self, batch: Batch, rows: Rows | None = None) -> dict[str, Floats]:
+        return {}
+
     def extent(self, batch: Batch, dense: Floats | None = None) -> Floats:
         if dense is not None and dense.shape[1] == len(self.measured):
             return dense

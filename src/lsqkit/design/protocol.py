@@ -76,6 +76,9 @@ class Design(Protocol):
     def encode(self, batch: Batch, levels: Levels, outputs: bool = True, strict: bool = True) -> Encoded:
         """The rows must be complete. Unless `strict`, a row that cannot be encoded is marked."""
 
+    def derived_outputs(self, batch: Batch, rows: Rows | None = None) -> dict[str, Floats]:
+        """The outputs that a formula works out from the columns."""
+
     def extent(self, batch: Batch, dense: Floats | None = None) -> Floats:
         """(2, measured) least and greatest values. `dense` has the same for the dense columns of `Rows`."""
 

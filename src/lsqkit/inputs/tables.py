@@ -44,13 +44,7 @@ def table_passes(
 
     The labels that the `formulas` name are checked. Those of new rows are spelt as the `fitted` ones were.
     """
-    for name, option in row_options.stored_columns.items():
-        try:
-            source.resolve(name)
-        except DataError as error:
-            raise DataError(f"{option}= needs the column {name!r}. {error}") from None
-    roles = {**row_options.expression_roles(source), **row_options.roles(), **roles}
-    tested = _subset_roles(row_options, source)
+    roles, tested = columns_read(source, roles, row_options)
     read = tested | roles
     passes = Passes(source.scan(read), executor, keeps_order=cache(partial(source.keeps_order, read)))
     scan: Scan = passes.scan
@@ -69,6 +63,19 @@ def table_passes(
     # A row needs no value in a column that was read only to work out the subset.
     spent = partial(Batch.having, columns={}, without=tested.keys() - roles.keys())
     return replace(passes, scan=Changed(passes.scan, spent)) if tested else passes
+
+
+def columns_read(
+    source: "Source", roles: Mapping[str, Role], row_options: RowOptions
+) -> tuple[dict[str, Role], dict[str, Role]]:
+    """The `roles` with those of the row options, and apart from them those that subset= tests."""
+    for name, option in row_options.stored_columns.items():
+        try:
+            source.resolve(name)
+        except DataError as error:
+            raise DataError(f"{option}= needs the column {name!r}. {error}") from None
+    needed = {**row_options.expression_roles(source), **row_options.roles(), **roles}
+    return needed, _subset_roles(row_options, source)
 
 
 def _subset_roles(row_options: RowOptions, source: "Source") -> dict[str, Role]:

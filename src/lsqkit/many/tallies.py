@@ -50,13 +50,19 @@ class Tallies:
         values = design.evaluator(sample.batch)
         numeric = [name for name in design.roles(False) if design.kinds[name] != "label"]
         columns = {name: values.column(name).hi for name in numeric}
+        columns |= {name: values.column(name).hi for name in design.output_keys if name in design.kinds}
+        columns |= design.derived_outputs(sample.batch)
+        ranged = {f" {k}": columns[name] for k, name in enumerate(design.measured)}
+        for name, column in columns.items():
+            if np.isnan(sample.batch.totals.get(name) or column.sum()):
+                sums[f"gaps {name}"] = level_totals(np.isnan(column) * sample.copies, codes, count)
+                columns[name] = np.nan_to_num(column)
         totals = (
             level_sums(list(columns.values()), codes, count, sample.counts)
             if columns
             else np.empty((count, 0))
         )
         sums |= {f"total {name}": total for name, total in zip(columns, totals.T, strict=True)}
-        ranged = {f" {k}": columns[name] for k, name in enumerate(design.measured)}
         if sample.precision is not None:
             sums["log_precision"] = level_totals(np.log(sample.precision) * sample.copies, codes, count)
             ranged[""] = sample.precision
@@ -130,8 +136,9 @@ class Tallies:
             heaviest=own.get("high", 1.0),
             extent=self.extent(design, group),
             notes=(),
+            gaps=named("gaps "),
             means={
-                name: total / n * seconds[name]
+                name: total / max(n - own.get(f"gaps {name}", 0), 1) * seconds.get(name, 1)
                 for name, total in named("total ").items()
                 if np.isfinite(total)
             },

@@ -11,12 +11,14 @@ import numpy as np
 from lsqkit.batch import Batch, Labels
 from lsqkit.design.formula import FormulaDesign
 from lsqkit.design.levels import Levels
+from lsqkit.design.parser import parse_expression
 from lsqkit.design.protocol import Columns, Design
+from lsqkit.design.syntax import Node
 from lsqkit.design.within import WithinDesign
 from lsqkit.errors import DataError
 from lsqkit.numerics.extended import Floats, Indices, Mask
 from lsqkit.numerics.rows import Rows
-from lsqkit.passes.row_options import SUBSET, RowOptions
+from lsqkit.passes.row_options import PRECISIONS, SUBSET, RowOptions
 
 T = TypeVar("T")
 
@@ -54,7 +56,7 @@ class Sample:
 
 @dataclass(frozen=True)
 class Encoder:
-    """A row needs a value in every column of its batch.
+    """A row needs a value in every column of its batch, unless the formula has a way to do without.
 
     If `trusting`, matrices are not searched for missing values: that would cost a pass over them, and the
     sums reveal any.
@@ -109,8 +111,7 @@ class Encoder:
             if (rows := self._missing(name, column, batch)) is not None and rows.any():
                 holds_outputs = name == "y" and not isinstance(self.design, FormulaDesign)
                 missing |= self._by_output(column) if holds_outputs else {name: rows}
-        if isinstance(self.design, FormulaDesign):
-            missing |= self.design.beyond_breaks(batch, missing)
+        missing = self.gaps(batch, missing)
         precision, counts = self.row_options.read(batch)
         unusable = list(missing.values())
         incomplete = int(np.logical_or.reduce(unusable).sum()) if missing else 0
@@ -125,6 +126,21 @@ class Encoder:
             sample = sample.take(np.flatnonzero(~np.logical_or.reduce(unusable)))
         return sample if keep_weightless else self._without_singletons(sample)
 
+    @cached_property
+    def _option_nodes(self) -> list[Node]:
+        options = self.row_options
+        expressions = filter(None, map(options.expression, PRECISIONS))
+        return [
+            *(Node("name", name) for name in (*options.column_names(), *options.by)),
+            *map(parse_expression, expressions),
+        ]
+
+    def gaps(self, batch: Batch, missing: dict[str, Mask]) -> dict[str, Mask]:
+        """What makes rows incomplete, given where each column is `missing`."""
+        if not isinstance(self.design, FormulaDesign):
+            return missing
+        return self.design.gaps(batch, missing, self._option_nodes if missing else ())
+
     def _by_output(self, outputs: Any) -> dict[str, Mask]:
         absent = np.isnan(outputs).reshape(len(outputs), -1)
         return {self.design.outputs[k]: absent[:, k] for k in np.flatnonzero(absent.any(axis=0)).tolist()}
@@ -135,6 +151,12 @@ class Encoder:
         kept = np.flatnonzero(~self.design.singletons(sample.batch))
         dropped = sample.batch.size - len(kept)
         return replace(sample.take(kept), singletons=dropped) if dropped else sample
+
+    @property
+    def _cohorts(self) -> list[str]:
+        """A cohort that is never treated may be infinite."""
+        variable = self.design.staggered if isinstance(self.design, FormulaDesign) else None
+        return variable.node.children[0].names() if variable else []
 
     def _missing(self, name: str, column: Any, batch: Batch) -> Mask | None:
         if isinstance(column, Labels):
@@ -152,7 +174,7 @@ class Encoder:
             entries = column.tocoo()
             missing = np.isin(np.arange(batch.size), entries.row[np.isnan(entries.data)])
             infinite = tuple(axis[np.isinf(entries.data)] for axis in entries.coords)
-        if infinite[0].size and name not in self.row_options.column_names():
+        if infinite[0].size and name not in (*self.row_options.column_names(), *self._cohorts):
             if column.ndim == 2:
                 name = (self.design.measured if name == "X" else self.design.outputs)[infinite[1][0]]
             raise DataError(f"Column {name!r} is infinite at {batch.locate(int(infinite[0][0]))}.")

@@ -76,7 +76,7 @@ def _gathered(encoder: Encoder, scan: Scan, wanted: Callable[[Shape], bool]) -> 
 
     def counted_rows(batch: Batch, sample: Sample) -> RowCounts:
         extent = design.extent(sample.batch) if sample.batch.size and not design.is_plain else None
-        return RowCounts.of(batch, sample, extent)
+        return RowCounts.of(batch, sample, extent, design.derived_outputs(sample.batch))
 
     row_counts = reduce(add, starmap(counted_rows, samples))
     encoder, used = (

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -21,7 +22,8 @@ class RowCounts:
     """`n` counts copies; `read`, `incomplete`, `weightless` and `excluded` count rows.
 
     `extent` is `Design.extent`.
-    `means` are those of the numeric columns as they were read, with times in seconds.
+    `means` are those of the numeric columns as they were read, with times in seconds, and of the
+    outputs. `gaps` counts the copies that a mean leaves out, where is.na() lets a column have missing values.
     """
 
     n: int
@@ -35,12 +37,17 @@ class RowCounts:
     extent: Floats | None
     notes: tuple[str, ...]
     means: dict[str, float] = field(default_factory=dict)
+    gaps: dict[str, float] = field(default_factory=dict)
     excluded: int = 0
     ends_stand_out: bool = False
 
     @staticmethod
-    def of(batch: Batch, sample: Sample, extent: Floats | None) -> "RowCounts":
+    def of(
+        batch: Batch, sample: Sample, extent: Floats | None, outputs: Mapping[str, Floats] | None = None
+    ) -> "RowCounts":
+        """`outputs` has the values of those that are not columns."""
         size = sample.batch.size
+        means, gaps = _means(sample, outputs or {}) if size else ({}, {})
         precision = sample.precision
         counts = sample.counts
         log_precision = 0.0
@@ -60,7 +67,8 @@ class RowCounts:
             heaviest=heaviest,
             extent=extent,
             notes=batch.notes,
-            means=_means(sample) if size else {},
+            means=means,
+            gaps=gaps,
             excluded=sample.excluded,
             ends_stand_out=ends_stand_out(sample.batch),
         )
@@ -69,7 +77,7 @@ class RowCounts:
         extent = other.extent if self.extent is None else self.extent
         if self.extent is not None and other.extent is not None:
             extent = np.array(
-                [np.minimum(self.extent[0], other.extent[0]), np.maximum(self.extent[1], other.extent[1])]
+                [np.fmin(self.extent[0], other.extent[0]), np.fmax(self.extent[1], other.extent[1])]
             )
         return RowCounts(
             n=self.n + other.n,
@@ -83,6 +91,7 @@ class RowCounts:
             extent=extent,
             notes=tuple(dict.fromkeys(self.notes + other.notes)),
             means=self._means_with(other),
+            gaps=dict(Counter(self.gaps) + Counter(other.gaps)),
             excluded=self.excluded + other.excluded,
             ends_stand_out=self.ends_stand_out or other.ends_stand_out,
         )
@@ -90,9 +99,13 @@ class RowCounts:
     def _means_with(self, other: "RowCounts") -> dict[str, float]:
         if not (self.n and other.n):
             return self.means or other.means
-        share = other.n / (self.n + other.n)
-        shared = self.means.keys() & other.means.keys()
-        return {name: self.means[name] + share * (other.means[name] - self.means[name]) for name in shared}
+        means = {}
+        for name in self.means.keys() & other.means.keys():
+            mine, theirs = self.n - self.gaps.get(name, 0), other.n - other.gaps.get(name, 0)
+            means[name] = self.means[name] + theirs / max(mine + theirs, 1) * (
+                other.means[name] - self.means[name]
+            )
+        return means
 
     def with_rough_extent(self) -> "RowCounts":
         """Rounded outwards. A sparse column's extreme is one row's value, whose coefficient shows the row."""
@@ -109,24 +122,37 @@ class RowCounts:
         return listing(f"{name.removesuffix('=')} ({count:,})" for name, count in worst_first)
 
 
-def _means(sample: Sample) -> dict[str, float]:
+def _means(sample: Sample, outputs: Mapping[str, Floats]) -> tuple[dict[str, float], dict[str, float]]:
+    """With the `gaps`."""
     batch, counts = sample.batch, sample.counts
     n = batch.size if counts is None else float(counts.sum())
-    totals = dict(batch.totals)
-    if counts is not None or len(totals) < len(batch.columns):
-        vectors = batch.vectors("biumM" if counts is None else "biufmM")
-        totals |= {name: _total(column, counts) for name, column in vectors}
-        labelled = (
-            each for each in batch.columns.items() if isinstance(each[1], Labels) and each[1].codebook
-        )
-        totals |= {name: _total(Labels.of(column).numbers(), counts) for name, column in labelled}
-    return {name: total / n for name, total in totals.items() if math.isfinite(total)}
+    totals = {name: total for name, total in batch.totals.items() if counts is None and not math.isnan(total)}
+    columns, gaps = dict(outputs), {}
+    if len(totals) < len(batch.columns):
+        columns |= {name: column for name, column in batch.vectors("biufmM") if name not in totals}
+        columns |= {
+            name: own.numbers()
+            for name, own in batch.columns.items()
+            if isinstance(own, Labels) and own.codebook
+        }
+    for name, column in columns.items():
+        totals[name] = _total(column, counts)
+        if math.isnan(totals[name]):
+            known = ~np.isnan(column)
+            totals[name], gaps[name] = (
+                _total(column[known], sample.copies[known]),
+                float(sample.copies[~known].sum()),
+            )
+    means = {
+        name: total / max(n - gaps.get(name, 0), 1) for name, total in totals.items() if math.isfinite(total)
+    }
+    return means, gaps
 
 
 @np.errstate(all="ignore")
 def _total(column: np.ndarray, counts: Floats | None) -> float:
     if column.dtype.kind in "mM":
-        column = column.astype(f"{column.dtype.kind}8[us]").view(np.int64) / 1e6
+        column = column.astype(f"{column.dtype.kind}8[us]").view("m8[us]") / np.timedelta64(1, "s")
     return float((column if counts is None else column * counts).sum(dtype=float))
 
 

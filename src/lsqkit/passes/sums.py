@@ -1,6 +1,6 @@
 """The main pass: the moments, and the levels that lay them out, found together."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from operator import add
@@ -40,6 +40,14 @@ class Sums:
         return reduce(add, (self.folds[fold] for fold in sorted(self.folds)))
 
 
+@dataclass(frozen=True, kw_only=True)
+class SummedPasses(Passes):
+    """Passes that can give the `sums` of one encoder's rows, as other formulas have summed those columns."""
+
+    encoder: Encoder
+    sums: Callable[[], Sums]
+
+
 def check_width(design: Design, levels: Levels, most: int = limits.COLUMNS) -> int:
     width = design.width(levels)
     if width <= most + 1:
@@ -67,13 +75,19 @@ class Summing:
     shift: Floats | None = None
 
     def over(self, passes: Passes, earlier: Sums | None = None) -> Sums:
+        if (
+            isinstance(passes, SummedPasses)
+            and passes.encoder is self.encoder
+            and self.folds == 1
+            and self.shift is None
+        ):
+            return _checked(passes.sums())
         sums = passes.reduce(self.batch, "Summing", self.merge)
         if earlier is not None:
             return earlier if sums is None else self.merge(earlier, sums)
         if sums is None or not sums.folds:
             raise no_rows(sums.row_counts if sums else None, self.encoder.row_options)
-        _refuse_underflow(sums.moments)
-        return sums
+        return _checked(sums)
 
     def batch(self, batch: Batch) -> Sums:
         for trusting in (True, False):
@@ -95,9 +109,10 @@ class Summing:
         levels = design.levels_in(sample.batch)
         check_width(design, levels)
         rows = (self.encoder.for_sums if self.shift is None else self.encoder).rows(sample, levels)
+        outputs = design.derived_outputs(sample.batch, rows)
         if self.shift is not None:
             moments, extent = accumulate_rounded(rows, self.shift, self.output_products)
-            row_counts = RowCounts.of(batch, sample, design.extent(sample.batch, extent[:2]))
+            row_counts = RowCounts.of(batch, sample, design.extent(sample.batch, extent[:2]), outputs)
             return Sums(row_counts, levels, {0: moments}, peaks=extent[2])
         if self.folds == 1:
             moments, dense_extent = accumulate(rows, self.output_products)
@@ -106,7 +121,8 @@ class Summing:
             shares = self._shares(sample)
             folds = {k: self._sum(rows, share) for k, share in enumerate(shares) if share.any()}
             dense_extent = None
-        return Sums(RowCounts.of(batch, sample, design.extent(sample.batch, dense_extent)), levels, folds)
+        row_counts = RowCounts.of(batch, sample, design.extent(sample.batch, dense_extent), outputs)
+        return Sums(row_counts, levels, folds)
 
     def _shares(self, sample: Sample) -> Iterator[Floats]:
         if self.encoder.row_options.cluster is None:
@@ -134,12 +150,13 @@ class Summing:
         return Sums(row_counts, levels, folds, np.maximum(first.peaks, second.peaks))
 
 
-def _refuse_underflow(moments: Moments) -> None:
+def _checked(sums: Sums) -> Sums:
     """A coefficient is about an output's size over a column's. Below float64's range it would be 0."""
-    if moments.exponent.any():
+    if (moments := sums.moments).exponent.any():
         columns, outputs = np.split(moments.norms[1:], [moments.width - 1])
         if (outputs[outputs > 0] < np.finfo(float).tiny * columns.max(initial=0)).any():
             raise SolveError("A coefficient is too small for float64. Put the columns in less extreme units.")
+    return sums
 
 
 def fold_shares(copies: Floats, cluster_hashes: NDArray[Any] | None, folds: int) -> Iterator[Floats]:

@@ -14,6 +14,7 @@ from lsqkit.design.formula import FormulaDesign
 from lsqkit.design.syntax import NAME
 from lsqkit.errors import OptionError, counted, listing, suggestion
 from lsqkit.estimators.instrumented import Instrumented
+from lsqkit.estimators.ordinary import Ordinary
 from lsqkit.inference import events, tables
 from lsqkit.model import Model, Unbiased
 from lsqkit.options.values import is_number, listed
@@ -129,9 +130,11 @@ class _Labels:
         labels: dict[str, str] = {}
         plain: set[str] = set()
         for design in (model.encoder.design for model in reversed(models)):
-            plain.update(
-                design.kinds if isinstance(design, FormulaDesign) else (*design.measured, *design.outputs)
-            )
+            if isinstance(design, FormulaDesign):
+                labels |= design.variable_labels
+                plain.update(design.kinds)
+            else:
+                plain.update(design.measured, design.outputs)
         return _Labels(labels | {name: str(text) for name, text in given.items()}, plain)
 
     def __call__(self, name: str) -> str:
@@ -218,13 +221,23 @@ def _measures(column: _Column) -> dict[tuple[str, str], Any]:
     """By the statistic, and the factor or the term that it is about."""
     model, own = column.model, dict(column.statistics)
     output = model.outputs.index(own.pop("output"))
-    own |= {"n": f"{own['n']:,}", "clusters": _clusters(model)}
+    own |= {"n": f"{own['n']:,}", "clusters": _clusters(model), "mean": _mean(model, output)}
     found = {(name, ""): value for name, value in own.items()}
     found |= {("absorbed", factor): True for factor in model.absorbed_names}
     if isinstance(model, Instrumented):
         tests = zip(model.test_names, model.tests[:, 0, output], strict=True)
         found |= {("first_stage_f", term): f for (test, term), f in tests if term and test == "first_stage"}
     return {key: value for key, value in found.items() if value is not None}
+
+
+def _mean(model: Model, output: int) -> float | None:
+    """Over the rows used, without their weights, as in fixest. A fit of arrays has it only in its sums."""
+    design = model.encoder.design
+    if isinstance(design, FormulaDesign):
+        return model.row_counts.means.get(design.output_keys[output])
+    if not isinstance(model, Ordinary) or model.encoder.row_options.weighs:
+        return None
+    return float(model.moments.unshifted().means().hi[model.moments.width + output])
 
 
 def _clusters(model: Model) -> str | None:

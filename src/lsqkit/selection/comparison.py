@@ -8,19 +8,22 @@ import numpy as np
 import polars as pl
 
 from lsqkit.errors import OptionError
-from lsqkit.fitting import fit_model
 from lsqkit.inference import tables
 from lsqkit.inputs.datasets import formula_list, from_formulas
 from lsqkit.inputs.lags import stored_roles
+from lsqkit.inputs.sharing import Asked
 from lsqkit.inputs.tables import opened
+from lsqkit.many.each import fit_together
 from lsqkit.model import Model
 from lsqkit.numerics.extended import Floats
 from lsqkit.options import Comparing, Running, declared, with_options
 from lsqkit.options.values import Auto
+from lsqkit.passes.dataset import Dataset
 from lsqkit.predict import streams
 from lsqkit.predict.new_data import new_rows
 from lsqkit.predict.scores import SCORING, errors, score
 from lsqkit.selection.held_out import held_out_mse
+from lsqkit.spec import Spec
 
 
 @with_options
@@ -37,14 +40,8 @@ def compare(
     asked = from_formulas(formulas, opened(data, options), options)
     if len({dataset.encoder.design.outputs for dataset, _ in asked}) > 1:
         raise OptionError("The formulas have different outputs, so their errors cannot be compared.")
-    parts, models = [], []
-    for formula, (dataset, spec) in zip(formulas, asked, strict=True):
-        # Only "auto" has a use for the clusters while it fits.
-        unclustered = replace(dataset.encoder, row_options=replace(dataset.encoder.row_options, cluster=None))
-        model = fit_model(
-            dataset if isinstance(spec["ridge"], Auto) else dataset.encoded_by(unclustered), spec
-        )
-        models.append(model)
+    parts, models = [], fit_together([_for_fitting(*each) for each in asked])
+    for formula, model, (dataset, spec) in zip(formulas, models, asked, strict=True):
         loo_mse = held_out_mse(model, dataset)
         columns = tables.statistics(model).with_columns(
             model=pl.lit(formula),
@@ -57,6 +54,14 @@ def compare(
     if test is not None:
         table = table.with_columns(test_mse=_test_mse(models, test, options))
     return table if len(table) > len(formulas) else table.drop("output")
+
+
+def _for_fitting(dataset: Dataset, spec: Spec) -> Asked:
+    """Only "auto" has a use for the clusters while it fits."""
+    unclustered = replace(dataset.encoder, row_options=replace(dataset.encoder.row_options, cluster=None))
+    return Asked(
+        dataset if isinstance(spec["ridge"], Auto) else dataset.encoded_by(unclustered), spec, dataset.passes
+    )
 
 
 def _test_mse(models: Sequence[Model], test: Any, options: Mapping[str, Any]) -> Floats:

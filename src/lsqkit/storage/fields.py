@@ -108,6 +108,7 @@ def content_of(model: Model) -> dict[str, Any]:
         **_named(model, "notes", "rank", "baseless", "cell_weights"),
         "rows": _named(model.row_counts, *_ROWS, "extent", "notes"),
         "means": {name: means[name] for name in sorted(means.keys() & averaged)},
+        "gaps": {name: count for name, count in model.row_counts.gaps.items() if name in averaged},
         "shift": solution.working_columns.shift,
         "residuals": _named(solution.residuals, "norm", "correlation"),
         "sandwich": None,
@@ -136,6 +137,7 @@ def model_of(content: dict[str, Any]) -> Model:
             extent=extent,
             notes=tuple(rows["notes"]),
             means={name: float(mean) for name, mean in content["means"].items()},
+            gaps={name: float(count) for name, count in content.get("gaps", {}).items()},
         ),
         solution=Solution(
             working_columns=working_columns,

@@ -1,0 +1,242 @@
+"""`fit_each`: formulas on the same rows share their work, and each is still fitted by `fitting.py`.
+
+The columns of all the formulas make one joint design, which is never solved. The absorbed effects on a
+column, and the sum of its products with another, do not depend on what else a formula holds. So they are
+found once, and each formula is handed its own part. Any further pass, as for refinement, reads only that
+formula's columns.
+"""
+
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, Unpack
+
+import numpy as np
+
+from lsqkit.absorbed import Removed, refined
+from lsqkit.design.formula import FormulaDesign
+from lsqkit.design.levels import Levels
+from lsqkit.design.structure import Structure
+from lsqkit.design.syntax import Node
+from lsqkit.errors import LsqkitError
+from lsqkit.estimators import choose_estimator
+from lsqkit.fitting import completed, estimated, fit_model
+from lsqkit.inputs.datasets import formula_list
+from lsqkit.inputs.sharing import Asked, grouped, narrowed, notes_without, on_own_rows
+from lsqkit.inputs.tables import opened
+from lsqkit.model import Model
+from lsqkit.numerics.extended import Indices
+from lsqkit.options import Fitting, with_options
+from lsqkit.passes.dataset import Dataset
+from lsqkit.passes.learning import learned
+from lsqkit.passes.sums import SummedPasses, Summing, Sums
+from lsqkit.result import Fit
+
+# The sums cost the square of the columns, so a joint design has at most so many beyond its widest formula's.
+_SPARE_COLUMNS = 64
+
+
+@with_options
+def fit_each(formulas: str | Sequence[str], data: Any, **options: Unpack[Fitting]) -> list[Fit]:
+    """A fit for each formula, which is that of `fit`, on its own complete rows.
+
+    They share the reading, and those on the same rows share the absorbing and the sums.
+    """
+    models: dict[int, Model] = {}
+    for group in on_own_rows(formula_list(formulas), opened(data, options), options):
+        models |= zip(group, fit_together(list(group.values())), strict=True)
+    return [Fit(models[k]) for k in sorted(models)]
+
+
+def fit_together(asked: Sequence[Asked]) -> list[Model]:
+    """The models of formulas that have the same complete rows."""
+
+    def kind(k: int) -> Hashable:
+        formula, staggered = asked[k].design.formula, asked[k].design.staggered
+        return formula.absorbed, formula.offsets, staggered and staggered.name
+
+    models: dict[int, Model] = {}
+    for places in grouped(range(len(asked)), kind):
+        models |= zip(places, _models([asked[k] for k in places]), strict=True)
+    return [models[k] for k in range(len(asked))]
+
+
+@contextmanager
+def _naming(asked: Asked) -> Iterator[None]:
+    try:
+        yield
+    except LsqkitError as error:
+        error.args = (f"In {asked.design.text}: {error}",)
+        raise
+
+
+def _models(asked: Sequence[Asked]) -> list[Model]:
+    joint = None
+    # If the joint design cannot be made, the formula at fault will say why when it is fitted by itself.
+    with suppress(LsqkitError):
+        joint = _Joint.of(asked) if len(asked) > 1 else None
+    if joint is None and len(asked) > 1:
+        return _models(asked[: len(asked) // 2]) + _models(asked[len(asked) // 2 :])
+    if joint is None:
+        with _naming(asked[0]):
+            return [fit_model(asked[0].dataset, asked[0].spec)]
+
+    models = []
+    for own in asked:
+        with _naming(own):
+            models.append(completed(*joint.estimated(own), own.spec))
+    return models
+
+
+def _joined(asked: Sequence[Asked]) -> Dataset:
+    """Rows with every column of the formulas. Instruments are terms like any other here."""
+    designs, first = [own.design for own in asked], asked[0]
+    variables: dict[Hashable, int] = {}
+    nodes: list[Node] = []
+    terms: dict[tuple[int, ...], None] = {}
+    for design in designs:
+        for term in design.structure.encoded_terms:
+            for variable in term.variables:
+                if (variable.node, variable.name) not in variables:
+                    variables[variable.node, variable.name] = len(nodes)
+                    nodes.append(variable.node)
+            terms[tuple(variables[each.node, each.name] for each in term.variables)] = None
+    outputs = [node for design in designs for node in design.formula.outputs]
+    formula = replace(
+        first.design.formula,
+        outputs=tuple(dict.fromkeys(outputs)),
+        variables=tuple(nodes),
+        terms=tuple(terms),
+        intercept=any(design.intercept for design in designs),
+        instrumented=0,
+        instruments=(),
+        instrument_variables=(),
+    )
+    kinds = {name: kind for design in designs for name, kind in design.kinds.items()}
+    design = replace(first.design, kinds=kinds, joint=Structure(formula, kinds, follows_ref=True))
+    foreign = frozenset.intersection(*(own.foreign for own in asked))
+    return Dataset(replace(first.dataset.encoder, design=design), narrowed(first.whole, foreign))
+
+
+def _design(dataset: Dataset) -> FormulaDesign:
+    assert isinstance(dataset.encoder.design, FormulaDesign)
+    return dataset.encoder.design
+
+
+def _columns(design: FormulaDesign, levels: Levels) -> list[Hashable]:
+    """What each column of `Rows` holds, from the constant to the outputs."""
+    structure = design.structure
+    centred = {rung for ladder in structure.ladders.values() for rung in ladder[1:] if design.centres}
+    terms = sorted(enumerate(structure.encoded_terms), key=lambda pair: pair[1].sparse)
+    cells = (
+        (tuple((each.node, each.name) for each in term.variables), cell, (k, cell) in centred)
+        for k, term in terms
+        for cell in range(term.width(levels))
+    )
+    return [None, *cells, *design.formula.outputs]
+
+
+@dataclass(frozen=True)
+class _Joint:
+    """The joint design's rows, which have lost any absorbed effects that were `removed`."""
+
+    rows: Dataset
+    removed: Removed | None
+
+    @staticmethod
+    def of(asked: Sequence[Asked]) -> "_Joint | None":
+        """None if the formulas have too few columns in common."""
+        centres = [choose_estimator(own.dataset, own.spec).centres_powers for own in asked]
+        rows = _joined(asked)
+        sizes = [
+            len(each.structure.encoded_terms) + len(each.outputs)
+            for each in (_design(rows), *(own.design for own in asked))
+        ]
+        if sizes[0] > _SPARE_COLUMNS + max(sizes[1:]) or not all(own.spec.output_products for own in asked):
+            return None
+        rows = rows.sized_for_design()
+        rows = rows.encoded_by(learned(rows.encoder, rows.passes, any(centres)))
+        if _design(rows).structure.factors and (first := rows.passes.first()):
+            levels = _design(rows).levels_in(rows.encoder.sample(first).batch)
+            if _design(rows).width(levels) > _SPARE_COLUMNS + max(own.design.width(levels) for own in asked):
+                return None
+        removed = refined(rows, asked[0].spec) if _design(rows).formula.absorbed else None
+        joint = _Joint(removed.removal.rows if removed else rows, removed)
+        return joint if removed or joint.sums else None
+
+    @cached_property
+    def sums(self) -> Sums:
+        return Summing(self.rows.encoder, output_products=True).over(self.rows.passes)
+
+    @cached_property
+    def _levels(self) -> Levels:
+        return self.rows.encoder.levels if self.removed else self.sums.levels
+
+    @cached_property
+    def _places(self) -> dict[Hashable, int]:
+        return {key: place for place, key in enumerate(_columns(_design(self.rows), self._levels))}
+
+    def _part(self, dataset: Dataset, centres_powers: bool) -> tuple[Dataset, Levels, Indices | None]:
+        """A dataset with what the joint design has learned, its levels, and the places of its columns.
+
+        It has no places if the two designs disagree on whether a power is taken about a centre.
+        """
+        design, whole = _design(dataset), _design(self.rows)
+        ladders = [base.label() for base in design.structure.ladders if centres_powers]
+        design = replace(
+            design,
+            learned={call.label(): whole.learned[call.label()] for call in design.structure.learners},
+            centres={base: whole.centres[base] for base in ladders}
+            if whole.centres.keys() >= {*ladders}
+            else {},
+        )
+        levels = {variable.name: self._levels[variable.name] for variable in design.structure.factors}
+        places = [self._places.get(key) for key in _columns(design, levels)]
+        is_whole = None not in places and len(design.centres) == len(ladders)
+        return (
+            dataset.encoded_by(replace(dataset.encoder, design=design)),
+            levels,
+            np.array(places) if is_whole else None,
+        )
+
+    def estimated(self, asked: Asked) -> tuple[Model, Dataset]:
+        dataset, levels, places = self._part(
+            asked.dataset, choose_estimator(asked.dataset, asked.spec).centres_powers
+        )
+        if places is None:
+            return estimated(dataset, asked.spec)
+
+        def with_sums(rows: Dataset) -> Dataset:
+            sums = partial(self._sums_of, asked, levels, places)
+            return replace(rows, passes=SummedPasses(**vars(rows.passes), encoder=rows.encoder, sums=sums))
+
+        if not self.removed:
+            return estimated(with_sums(dataset), asked.spec)
+        removed = self.removed.part(dataset, levels, places[1:] - 1)
+        # A column that the factors explain has become 0, or has had further rounds.
+        if not removed.removal.was_doubted:
+            removed.removal.rows = with_sums(removed.removal.rows)
+        return estimated(dataset, asked.spec, removed)
+
+    def _sums_of(self, asked: Asked, levels: Levels, places: Indices) -> Sums:
+        counts, whole, design = self.sums.row_counts, _design(self.rows), asked.design
+        columns, outputs = np.split(places, [-len(design.outputs)])
+        moments = self.sums.moments.select(columns, outputs - self.sums.moments.width)
+        # Which cohorts are always treated was not known when the missing values were counted.
+        late = {
+            name: count
+            for name, count in counts.missing.items()
+            if design.staggered and name == design.staggered.node.label()
+        }
+        foreign = asked.foreign | {*whole.output_keys} - {*design.output_keys} - design.kinds.keys()
+        assert counts.extent is not None
+        counts = replace(
+            counts,
+            missing=counts.missing if asked.missing is None else {**asked.missing, **late},
+            extent=counts.extent[:, list(map(whole.measured.index, design.measured))],
+            notes=notes_without(counts.notes, asked.unread),
+            means={name: mean for name, mean in counts.means.items() if name not in foreign},
+            gaps={name: count for name, count in counts.gaps.items() if name not in foreign},
+        )
+        return Sums(counts, levels, {0: moments})
