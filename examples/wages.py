@@ -1,10 +1,4 @@
-"""Four wage models side by side, as text and as LaTeX. It writes wages.html and wages.tex here.
-
-The LaTeX needs the maketables package.
-"""
-
-from importlib.util import find_spec
-from pathlib import Path
+"""Four wage models side by side, as text and as LaTeX. It writes wages.html and wages.tex here."""
 
 import numpy as np
 
@@ -34,7 +28,7 @@ formulas = [
     "log(wage) ~ educ + exper + exper^2 + sex + union",
     "log(wage) ~ educ * sex + exper + exper^2 + union",
 ]
-fits = [lsqkit.fit(formula, workers, cluster="region") for formula in formulas]
+fits = lsqkit.fit_each(formulas, workers, cluster="region")
 print(lsqkit.table(fits, drop="Intercept"))
 
 full = fits[-1]
@@ -46,18 +40,6 @@ print("\nAverage slopes over the sample:")
 print(full.slopes(["educ", "exper", "sex"], workers).select("term", "estimate", "std_error"))
 
 full.report(workers, "wages.html", title="Wages, schooling and experience", anova=2)
-if find_spec("maketables"):
-    import maketables
-
-    labels = {
-        "log(wage)": "Log wage",
-        "educ": "Years of school",
-        "exper": "Experience",
-        "I(exper^2)": "Experience squared",
-        "sex": "Sex",
-        "union": "Union",
-    }
-    table = maketables.ETable(fits, labels=labels, drop="Intercept", coef_fmt="b:.5f* \n (se:.5f)")
-    Path("wages.tex").write_text(table.make("tex"), encoding="utf-8")
-else:
-    print("\nFor the table in LaTeX: pip install maketables")
+labels = {"log(wage)": "Log wage", "educ": "Years of school", "exper": "Experience"}
+labels |= {"I(exper^2)": "Experience squared", "sex": "Sex", "union": "Union"}
+lsqkit.table(fits, drop="Intercept", labels=labels).save("wages.tex")

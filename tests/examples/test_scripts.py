@@ -95,6 +95,16 @@ def test_wages(run, tmp_path, capsys):
     assert "Years of school" in latex and "exper^2" not in latex
 
 
+def test_staggered(run, tmp_path):
+    import statsmodels.formula.api as smf
+
+    shown = run("staggered.py", "castle.tex", "event_study.png", "event_study.docx")
+    states = shown["states"]
+    peer = smf.wls("l_homicide ~ post + C(sid) + C(year)", states, weights=states["popwt"]).fit()
+    assert f"{peer.params['post']:.3f}" in (tmp_path / "castle.tex").read_text(encoding="utf-8")
+    assert shown["events"][0].n == 550 and len(list(tmp_path.iterdir())) == 3
+
+
 def test_factorial(run, tmp_path):
     means = run("factorial.py", "factorial.html")["fit"].means("variety")
     # The means with which the script simulates its data.
