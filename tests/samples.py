@@ -33,6 +33,22 @@ def table(seed=0, rows=120):
     )
 
 
+def on_dummies(data, absorbed, weighted=False):
+    """The columns of x + z + g, then an intercept and the absorbed factors' dummies; and the rows.
+
+    If `weighted`, the rows are repeated by c, and the columns scaled by √w. Singletons are dropped.
+    """
+    rows = data[np.arange(len(data)).repeat(data["c"])] if weighted else data
+    factors = [term.rstrip("]").split("[") for term in absorbed.split(" + ") if term]
+    for name, *_ in factors * 3:
+        rows = rows.filter(pl.len().over(name.split("^")) > 1)
+    columns = [rows["x", "z"], rows["g"] == "b", rows["g"] == "c", np.ones(len(rows))]
+    for name, *slopes in factors:
+        dummies = rows.select(pl.concat_str(name.split("^"), separator=" ")).to_dummies().to_numpy()
+        columns += [dummies, *(dummies * rows[[slope]].to_numpy() for slope in slopes)]
+    return np.column_stack(columns) * (np.sqrt(rows[["w"]].to_numpy()) if weighted else 1.0), rows
+
+
 def close(found, expected, rtol=1e-10, atol=0.0):
     np.testing.assert_allclose(np.asarray(found, float), np.asarray(expected, float), rtol=rtol, atol=atol)
 

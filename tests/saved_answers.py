@@ -27,6 +27,9 @@ MODELS = {
     "constrained": ("y ~ x + z + u", {"constraints": ["x + z = 1", "u <= 5"], "se": "hc1"}),
     "absorbed": ("y + y2 ~ x + z | id + g:h[u]", {"cluster": ["id", "c"]}),
     "instrumented": ("y ~ x | h | y2 ~ z + g", {"se": "hc1"}),
+    "cr2": ("y + y2 ~ x + g", {"cluster": "id", "se": "cr2"}),
+    "cr3": ("y ~ x + z | h", {"cluster": "id", "se": "cr3"}),
+    "conley": ("y ~ x + g", {"se": "conley", "location": ["z", "u"], "cutoff": 15}),
     "lags": ("y ~ lag(x) + diff(z)", {"time": "t", "se": "hac"}),
     "huber": ("y + y2 ~ x + g", {"loss": "huber"}),
     "ar1": ("y + y2 ~ x + g", {"correlation": "ar1", "time": "t"}),
@@ -67,6 +70,7 @@ def answers(path):
             "effects": fit.effects,
             "smooths": fit.smooths,
             "instrument_tests": fit.instrument_tests,
+            "first_stage": fit.first_stage,
         }
         if "g[b]" in fit.terms:
             questions["pairwise"] = lambda: fit.pairwise("g", adjust="none")

@@ -10,7 +10,7 @@ from samples import close
 import lsqkit
 
 FOLDER = ROOT.parent / "shared" / "reference" / "cases"
-TOPICS = (None, "paper", "curves")
+TOPICS = (None, "inference", "paper", "curves")
 LISTED = {
     name: case
     for path in (FOLDER / "cases.json", FOLDER / "more.json")

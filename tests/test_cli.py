@@ -205,6 +205,32 @@ def test_a_large_summary_stays_readable(terms, outputs):
     assert fit.summary(full=True).count("long_name") == terms * outputs
 
 
+def test_the_flags_of_inference(run, tmp_path):
+    asked = "--pairwise", "C(c)", "--against", "1", "--trends", "g", "--degree", "1", "--residual-tests"
+    asked += "--bootstrap", "x = 2", "--draws", "99", "--seed", "3", "--distribution", "webb"
+    command = "fit", "y ~ x + g + C(c)", "data.csv", "--cluster", "id", "--se", "cr2", *asked
+    found, fit = json.loads(run(*command, "--json").out), lsqkit.fit(command[1], DATA, cluster="id", se="cr2")
+    for name, expected in {
+        "coefficients": fit.coefficients(),
+        "pairwise": fit.pairwise("c", against=1),
+        "trends": fit.trends("g", 1),
+        "residual_tests": fit.residual_tests(DATA),
+        "bootstrap": fit.bootstrap("x = 2", DATA, draws=99, seed=3, distribution="webb"),
+    }.items():
+        close([row["p"] for row in found[name]], expected["p"])
+    for text in run(*command, "--report", "r.html").out, (tmp_path / "r.html").read_text():
+        assert all(words in text for words in ("CR2", "Dunnett", "Trends", "bootstrap", "breusch_pagan"))
+
+    space = "--se", "conley", "--location", "x", "--location", "u", "--cutoff", "20"
+    printed = run("fit", "y ~ g | y2 ~ z", "data.csv", *space, "--first-stage", "--anderson-rubin").out
+    assert all(words in printed for words in ("Conley", "First stage", "Anderson-Rubin"))
+    assert "or --bootstrap" in " ".join(run("fit", "y ~ x", "data.csv", "--cluster", "id").out.split())
+    assert (
+        "--draws has no meaning without --bootstrap"
+        in run("fit", "y ~ x", "data.csv", "--draws", "9", code=2).err
+    )
+
+
 def test_a_real_process_reads_standard_input_and_warns_on_standard_error(tmp_path):
     def run(*arguments, text):
         return subprocess.run(

@@ -64,7 +64,7 @@ def test_against_exact_arithmetic(unit, offset, strength, small_batches):
 def test_the_tests_are_those_of_their_regressions(options, small_batches):
     data, options = market(), options | {"weights": "w"}
     fit = lsqkit.fit(FORMULA, data, **options)
-    found = fit.instrument_tests().filter(output="y2")
+    found = fit.instrument_tests().filter(output="y2").head(4)
     assert found["test"].to_list() == ["first_stage", "first_stage", "wu_hausman", "sargan"]
     assert found["term"].to_list() == ["d", "e", None, None]
 
@@ -124,7 +124,7 @@ def test_a_dot_leaves_out_the_other_parts_and_aliased_terms_stay_aliased():
     fit = lsqkit.fit("y ~ . | d ~ z1", data)
     assert fit.terms == ["Intercept", "x", "twice", "d"]
     close(fit.coef, np.insert(lsqkit.fit("y ~ x | d ~ z1", data).coef, 2, np.nan))
-    assert fit.instrument_tests()["test"].to_list() == ["first_stage", "wu_hausman"]
+    assert fit.instrument_tests()["test"].to_list()[:3] == ["first_stage", "wu_hausman", "cragg_donald"]
 
 
 def test_weak_instruments_get_a_note():

@@ -9,6 +9,7 @@ import tempfile
 import zlib
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import dask.dataframe
@@ -19,7 +20,7 @@ import pyarrow.dataset
 import pyarrow.feather
 import pytest
 from distributed import Client, LocalCluster
-from samples import OnlyArrow, close, same_fit, table
+from samples import OnlyArrow, close, same_fit, same_table, table
 
 import lsqkit
 
@@ -45,6 +46,9 @@ CASES = {
     "cluster by text": (PLAIN, {"cluster": "firm", "weights": "w"}),
     "cluster by date": (PLAIN, {"cluster": "day"}),
     "cluster by a term": ("y ~ x + C(id)", {"cluster": "id"}),
+    "cr2": ("y ~ x + z | firm + day", {"cluster": "firm", "se": "cr2", "counts": "c"}),
+    "cr3": (PLAIN, {"cluster": "day", "se": "cr3"}),
+    "conley": (PLAIN, {"se": "conley", "location": ["gappy", "u"], "cutoff": 20}),
     "ridge": (PLAIN, {"ridge": 3, "penalize_intercept": True}),
     "ridge auto": (PLAIN, {"ridge": "auto", "standardize": True}),
     "ridge auto by cluster": (PLAIN, {"ridge": "auto", "cluster": "firm"}),
@@ -184,6 +188,20 @@ def test_one_table_gives_one_fit(case, turn, executors, tmp_path, monkeypatch):
     if container in ONE_SHOT:
         data = held_in(container, frame, 3, tmp_path, rng)
     close(found.predict(data), predictions, rtol, atol=rtol)
+
+
+@pytest.mark.filterwarnings("ignore::lsqkit.LsqkitWarning")
+@pytest.mark.parametrize("turn, container", list(enumerate(["iterator", ".csv", ".parquet", "dask"])))
+def test_and_one_answer_from_the_fitted_rows(turn, container, executors, tmp_path, monkeypatch):
+    frame, rng = sample(clusters=20), np.random.default_rng(turn)
+    fit = lsqkit.fit("y ~ gappy + x | day", frame, cluster="firm", time="row", weights="w")
+    instrumented = lsqkit.fit("y ~ g | day | y3 ~ z", frame, se="hc3")
+    questions = [partial(fit.bootstrap, "x = 2"), fit.residual_tests, instrumented.anderson_rubin]
+    expected = [ask(frame) for ask in questions]
+    monkeypatch.setattr("lsqkit.batch.BATCH_CELLS", 300)
+    for ask, answer in zip(questions, expected, strict=True):
+        data = held_in(container, frame[rng.permutation(len(frame))], 3, tmp_path, rng)
+        same_table(ask(data, executor=executors[turn]), answer, 1e-8)
 
 
 def at_two_million_rows():

@@ -18,7 +18,8 @@ def rows(count=72):
     firm, d = rng.permutation(np.arange(count) % 8), z1 + z2 + u
     columns = {"x": 3 * x + 1, "z": z, "d": d, "z1": z1, "z2": z2, "firm": firm, "row": np.arange(count)}
     columns |= {"y": 2 + 4 * x + z - d + u + noise + firm / 4, "year": rng.permutation(count + 9)[:count]}
-    return pl.DataFrame(columns | {"w": rng.uniform(0.5, 2, count), "c": rng.integers(1, 4, count)})
+    columns |= {"w": rng.uniform(0.5, 2, count), "c": rng.integers(1, 4, count)}
+    return pl.DataFrame(columns | {"lat": 0.0, "lon": np.arange(count)})
 
 
 ROWS = rows()
@@ -36,6 +37,8 @@ SETTINGS = [
         "step": 1,
         "cluster": "firm",
         "lags": 2,
+        "location": ["lat", "lon"],
+        "cutoff": 150,
         "noise_cov": [[2.5]],
         "residual_cov": True,
         "updatable": True,
@@ -53,7 +56,7 @@ SETTINGS = [
         "prior_sd": 0.4,
         "executor": ThreadPoolExecutor(2),
     }.items(),
-    *(("se", kind) for kind in ("hc0", "hc1", "hc2", "hc3", "hac", "driscoll_kraay")),
+    *(("se", kind) for kind in ("hc0", "hc1", "hc2", "hc3", "cr2", "cr3", "hac", "driscoll_kraay", "conley")),
 ]
 
 
@@ -73,10 +76,14 @@ def test_each_pair_matches_or_is_refused(setting):
         options = dict(pair)
         if options.get("se") == "driscoll_kraay":
             options["time"] = "year"
+        elif options.get("se") in ("cr2", "cr3"):
+            options["cluster"] = "firm"
+        elif options.get("se") == "conley":
+            options |= {"location": ["lat", "lon"], "cutoff": 150}
         try:
             found = fit(options)
         except lsqkit.OptionError as error:
-            assert any(f"{name}=" in str(error) for name, _ in pair), (options, error)
+            assert any(f"{name}=" in str(error) for name in options), (options, error)
             continue
         (coef, errors), at = textbook.answer(ROWS, options), [found.terms.index(t) for t in textbook.TERMS]
         np.testing.assert_allclose(found.coef[at], coef, 1e-6, 1e-9, err_msg=str(options))

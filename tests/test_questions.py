@@ -11,7 +11,7 @@ from samples import close, same_table, table
 from scipy import stats
 
 import lsqkit
-from lsqkit.inference.multiple_comparisons import tukey_critical, tukey_p
+from lsqkit.inference.multiple_comparisons import adjusted_p, half_width, log_range_tail
 
 DATA = table()
 EMPTY_CELL = DATA.filter((pl.col("g") != "c") | (pl.col("h") != "q"))
@@ -150,9 +150,10 @@ def test_adjustments():
 def test_the_studentized_range(means, df):
     t = np.linspace(0.01, 5.5, 700)
     expected = stats.studentized_range.sf(np.sqrt(2) * t[::233], means, df)
-    close(tukey_p(t[::233], means, df), expected, 1e-6, atol=1e-11)
-    close(tukey_p(t, means, df)[::233], expected, 1e-6, atol=1e-11)
-    close(stats.studentized_range.sf(np.sqrt(2) * tukey_critical(0.95, means, df), means, df), 0.05, 1e-7)
+    family = log_range_tail(means), means * (means - 1) / 2, df
+    close(adjusted_p(t[::233], *family), expected, 1e-6, atol=1e-11)
+    close(adjusted_p(t, *family)[::233], expected, 1e-6, atol=1e-11)
+    close(stats.studentized_range.sf(np.sqrt(2) * half_width(0.95, *family), means, df), 0.05, 1e-7)
 
 
 @pytest.mark.parametrize(
@@ -249,7 +250,7 @@ def test_a_whole_term_in_either_order():
         (lambda fit: fit.means("g", at={"g": "d"}), "no level 'd'"),
         (lambda fit: fit.means("g", at={"x": "high"}), "cannot be set"),
         (lambda fit: fit.means("g", at={"x": -1}), "undefined"),
-        (lambda fit: fit.pairwise("g", adjust="sidak"), "'tukey', 'holm'"),
+        (lambda fit: fit.pairwise("g", adjust="sidak"), "'dunnett', 'holm'"),
         (lambda fit: fit.estimate("g[b] = g[c]"), "goes in test"),
         (lambda fit: fit.estimate("log(-log(x))"), "undefined"),
         (lambda fit: fit.slopes("x", DATA.clear()), "at least one row"),

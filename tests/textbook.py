@@ -64,7 +64,21 @@ def least_squares(problem, basis=None):
     coef = bread @ fitted.T @ y
     residuals, se = y - X @ coef, options.get("se")
     firm, year = problem.rows["firm"].to_numpy(), problem.rows["year"].to_numpy()
-    if "cluster" in options:
+    if se in ("cr2", "cr3"):
+        same, groups = firm[:, None] == firm, len(set(firm))
+        values, vectors = np.linalg.eigh(same * (np.eye(n) - fitted @ bread @ fitted.T))
+        residuals = (
+            vectors
+            * np.where(values > 1e-10, values, np.inf) ** (-0.5 if se == "cr2" else -1)
+            @ vectors.T
+            @ residuals
+        )
+        pairs = same * (1 if se == "cr2" else (groups - 1) / groups)
+    elif se == "conley":
+        # The rows lie on the equator, so the cutoff reaches one degree.
+        lon = problem.rows["lon"].to_numpy()
+        pairs = (abs(lon[:, None] - lon) <= 1) * n / (n - k)
+    elif "cluster" in options:
         groups, nested = len(set(firm)), len(set(firm)) - 1 if "absorbed" in options else 0
         pairs = (firm[:, None] == firm) * groups / (groups - 1) * (n - 1) / (n - k + nested)
     elif se in ("hac", "driscoll_kraay"):

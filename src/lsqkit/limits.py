@@ -13,8 +13,15 @@ WIDE_COLUMNS = 5_000_000
 STACKED_COLUMNS = 300
 # The combinations of levels behind adjusted means, and the comparisons between them.
 GRID_ROWS = 5_000_000
+DUNNETT_LEVELS = 500
 # Of the absorbed factors beside the largest, where leverages are needed.
 LEVERAGE_LEVELS = 2_000
+# The numbers held for all clusters by CR2, CR3 and the bootstrap, and in each stack behind CR2's df.
+CLUSTER_CELLS = 1 << 28
+CR2_CELLS = 1 << 24
+DRAWS = 1_000_000
+# Of the Breusch-Godfrey test.
+TESTED_LAGS = 100
 # The steps of time that errors over time may reach.
 LAGS = 10**9
 # The same, where their rank needs a dense matrix. Past this it is a bound, with a note.

@@ -11,13 +11,23 @@ from numpy.typing import ArrayLike
 from lsqkit.fitting import update_model
 from lsqkit.model import Model, Unbiased
 from lsqkit.numerics.extended import Floats, Mask
-from lsqkit.options import ColumnOption, Ordering, Plotting, Reporting, Texts, Weights, with_options
+from lsqkit.options import (
+    ColumnOption,
+    Ordering,
+    Plotting,
+    Refitting,
+    Reporting,
+    Texts,
+    Weights,
+    with_options,
+)
 from lsqkit.passes.dataset import Dataset
 from lsqkit.predict import direct, streams
 from lsqkit.predict.new_data import (
     DIAGNOSING,
     INTERVALS,
     PREDICTING,
+    REFITTING,
     UPDATING,
     Needs,
     new_rows,
@@ -188,10 +198,23 @@ class Fit(ForMaketables):
         return streams.used(self._model, rows_as_fitted(self._model, data, options, y))
 
     def instrument_tests(self) -> "pl.DataFrame":
-        """output, test, term, statistic, df_num, df_den, p: first_stage, wu_hausman and sargan."""
+        """output, test, term, statistic, df_num, df_den, p: strength, endogeneity and validity."""
         from lsqkit.inference import instruments
 
         return instruments.instrument_tests(self._model)
+
+    def first_stage(self, level: float = 0.95) -> "pl.DataFrame":
+        """As `coefficients`, with each instrumented term as the output."""
+        from lsqkit.inference import instruments
+
+        return instruments.first_stage(self._model, level)
+
+    @with_options
+    def anderson_rubin(self, data: Any, level: float = 0.95, **options: Unpack[Refitting]) -> "pl.DataFrame":
+        """output, term, conf_low, conf_high: each piece of a confidence set that allows weak instruments."""
+        from lsqkit.questions.anderson_rubin import anderson_rubin
+
+        return anderson_rubin(self._model, self._rows(data, None, options, needs=REFITTING), level)
 
     def anova(self, type: int = 2) -> "pl.DataFrame":
         """Each term after those before it (type 1), all that do not contain it (2), or all others (3).
@@ -223,6 +246,39 @@ class Fit(ForMaketables):
 
         return anova.wald_test(Unbiased.of(self._model, "test()"), hypotheses)
 
+    @with_options
+    def bootstrap(
+        self,
+        hypotheses: Names,
+        data: Any,
+        y: ArrayLike | None = None,
+        *,
+        draws: int = 9999,
+        seed: int = 0,
+        level: float = 0.95,
+        distribution: str = "rademacher",
+        **options: Unpack[Refitting],
+    ) -> "pl.DataFrame":
+        """output, hypothesis, estimate, t, p, conf_low, conf_high, draws: the wild cluster bootstrap.
+
+        Each hypothesis, such as "x = 0", is tested alone. `distribution="webb"` is for very few clusters.
+        """
+        from lsqkit.questions.bootstrap import bootstrap
+
+        rows = self._rows(data, y, options, needs=REFITTING)
+        return bootstrap(
+            self._model, hypotheses, rows, draws=draws, seed=seed, level=level, distribution=distribution
+        )
+
+    @with_options
+    def residual_tests(
+        self, data: Any, y: ArrayLike | None = None, *, lags: int = 1, **options: Unpack[Refitting]
+    ) -> "pl.DataFrame":
+        """output, test, statistic, df, p: for unequal variances, the shape, autocorrelation and normality."""
+        from lsqkit.questions.residual_tests import residual_tests
+
+        return residual_tests(self._model, self._rows(data, y, options, needs=REFITTING), lags)
+
     def estimate(self, *expressions: str, level: float = 0.95) -> "pl.DataFrame":
         """Functions of the coefficients, such as "a - b" or "a / b", with errors by the delta method."""
         from lsqkit.questions.expressions import estimate
@@ -245,13 +301,33 @@ class Fit(ForMaketables):
         factor: Names,
         by: Names | None = None,
         at: At = None,
-        adjust: str = "tukey",
+        adjust: str | None = None,
         level: float = 0.95,
+        against: Any = None,
     ) -> "pl.DataFrame":
-        """The differences between `means`. `adjust` is "tukey", "holm", "bonferroni" or "none"."""
+        """The differences between `means`: of all pairs, or of each other level less the one `against`.
+
+        `adjust` is then "tukey" or "dunnett" by default. It may be "holm", "bonferroni" or "none".
+        """
         from lsqkit.questions.means import pairwise
 
-        return pairwise(Unbiased.of(self._model, "pairwise()"), factor, by, at, adjust=adjust, level=level)
+        return pairwise(
+            Unbiased.of(self._model, "pairwise()"),
+            factor,
+            by,
+            at,
+            adjust=adjust,
+            level=level,
+            against=against,
+        )
+
+    def trends(
+        self, factor: str, degree: int = 2, by: Names | None = None, at: At = None, level: float = 0.95
+    ) -> "pl.DataFrame":
+        """The orthonormal polynomial contrasts of `means`, over the levels' own numbers or else 1, 2, 3…"""
+        from lsqkit.questions.means import trends
+
+        return trends(Unbiased.of(self._model, "trends()"), factor, by, at, degree=degree, level=level)
 
     @with_options
     def slopes(

@@ -16,6 +16,9 @@ APART = np.abs(np.subtract.outer(range(ROWS), range(ROWS)))
 ABSORBING = {
     "plain": {},
     "robust": {"se": "hc1"},
+    "cr2": {"se": "cr2", "cluster": np.arange(ROWS) // 2},
+    "cr3": {"se": "cr3", "cluster": "a"},
+    "conley": {"se": "conley", "location": [np.zeros(ROWS), np.arange(ROWS)], "cutoff": 120},
     "min_norm": {"aliased": "min_norm"},
     "ridge": {"ridge": 8},
     "lasso": {"lasso": 8},

@@ -61,6 +61,9 @@ ERRORS = {
     "weights": ({"weights": "w"}, weighted),
     **{se: ({"se": se, "weights": "w"}, unequal) for se in ("hc0", "hc1", "hc2", "hc3")},
     "clusters": ({"cluster": "c"}, by_cluster),
+    "cr2": ({"cluster": "c", "se": "cr2"}, by_cluster),
+    "cr3": ({"cluster": "c", "se": "cr3"}, by_cluster),
+    "conley": ({"se": "conley", "location": ["lat", "c"], "cutoff": 50}, by_cluster),
     "two ways": ({"cluster": ["c", "s"]}, by_both),
     "newey-west": ({"se": "hac", "lags": 4, **IN_TIME}, autoregressive),
     "driscoll-kraay": ({"se": "driscoll_kraay", "lags": 1, "time": "s"}, by_period),
@@ -86,7 +89,15 @@ def design(rng):
     v, own, z = rng.standard_normal((3, len(UNIT)))
     w = rng.uniform(0.5, 3, len(UNIT))
     columns = {"x": v + own / 2, "z": z + np.sin(UNIT), "v": v, "g": rng.choice(list("abc"), len(UNIT))}
-    return columns | {"i": UNIT, "t": TIME, "c": CLUSTER, "s": PERIOD, "w": w, "sd": w**-0.5}
+    return columns | {
+        "i": UNIT,
+        "t": TIME,
+        "c": CLUSTER,
+        "s": PERIOD,
+        "w": w,
+        "sd": w**-0.5,
+        "lat": TIME % 10 / 50,
+    }
 
 
 def fitted(terms, data, noise, **options):
@@ -114,8 +125,15 @@ def trials(terms, options, noise, count):
         yield fitted(terms, data, noise(rng, data, count), **options)
 
 
-@pytest.mark.parametrize("model", MODELS)
-@pytest.mark.parametrize("errors", ERRORS)
+@pytest.mark.parametrize(
+    "model, errors",
+    [
+        (model, errors)
+        for model in MODELS
+        for errors in ERRORS
+        if errors != "cr3" or "instruments" not in model
+    ],
+)
 def test_each_kind_of_error(model, errors):
     (terms, own), (options, noise) = MODELS[model], ERRORS[errors]
     check_rates(trials(terms, own | options, noise, 190))
@@ -131,6 +149,37 @@ def test_plain_terms_beside_a_smooth():
         return weighted(rng, data, count) + np.sin(2 * data["v"])
 
     check_rates(trials("x + z + g + s(v, k=12)", {"weights": "w"}, bent, 100))
+
+
+@pytest.mark.parametrize("seed", range(CASES))
+def test_the_remedies_for_twelve_unequal_clusters(seed):
+    rng, found = np.random.default_rng(seed), {"hc1": [], "cr2": [], "cr3": [], "bootstrap": []}
+    cluster = np.arange(12).repeat(np.geomspace(10, 200, 12).round().astype(int))
+    for _ in range(8):
+        data = {"c": cluster, "x": 1.0 * np.isin(cluster, rng.choice(12, 4, replace=False))}
+        noise = rng.standard_normal((100, 12))[:, cluster] + 2 * rng.standard_normal((100, len(cluster)))
+        for se in "cr3", "cr2", "hc1":
+            fit = fitted("x", data, noise, cluster="c", se=se)
+            found[se] += fit.test("x")["p"].to_list()
+        rows = data | {f"y{k}": values for k, values in enumerate(noise)}
+        found["bootstrap"] += fit.bootstrap("x = 0", rows, draws=399)["p"].to_list()
+    default, *remedies = (np.mean(np.array(p) < LEVEL) for p in found.values())
+    assert default > 0.1 and all(0.02 < rate < 0.1 for rate in remedies)
+
+
+@pytest.mark.parametrize("seed", range(CASES))
+def test_the_tests_of_residuals_of_instruments_and_against_a_control(seed):
+    rng = np.random.default_rng(seed)
+    data = design(rng)
+    noise = weighted(rng, data, 190)
+    fit, rows = (
+        fitted("x + z + g", data, noise, weights="w"),
+        data | {f"y{k}": own for k, own in enumerate(noise)},
+    )
+    weak = fitted("g | x ~ z", data, noise, se="hc1").instrument_tests().filter(test="anderson_rubin")
+    against = fit.pairwise("g", against="a").group_by("output").min()
+    for table in weak, against, *fit.residual_tests(rows).drop_nulls("p").partition_by("test"):
+        assert 0 < (table["p"] < LEVEL).mean() < 0.12
 
 
 def test_a_known_covariance_between_rows():

@@ -116,19 +116,23 @@ def _sizes(schur: SchurComplement, links: Sequence[_Link], probes: Floats) -> Fl
 
 def clustered_rank(dataset: Dataset, cells: Cells) -> int:
     """As in fixest, the levels of a factor nested in the clusters count as one. Its slopes all count."""
-    absorption, free = design_of(dataset.encoder.design).absorption, _unnested(dataset)
+    absorption, free = design_of(dataset.encoder.design).absorption, unnested(dataset)
     factors = absorption.factors
     if len(free) == len(factors):
         return absorption.rank
-    cells = replace(
-        cells, positions=[cells.positions[k] for k in free], levels=[cells.levels[k] for k in free]
-    )
-    count = rank_of([factors[k] for k in free], cells).count if free else 1
+    count = rank_of([factors[k] for k in free], cells_of(cells, free)).count if free else 1
     slopes = sum(own.basis.rank - len(own.index) for k, own in enumerate(factors) if k not in free)
     return min(count + slopes, absorption.rank)
 
 
-def _unnested(dataset: Dataset) -> list[int]:
+def cells_of(cells: Cells, factors: Sequence[int]) -> Cells:
+    """The same cells, with only these factors."""
+    return replace(
+        cells, positions=[cells.positions[k] for k in factors], levels=[cells.levels[k] for k in factors]
+    )
+
+
+def unnested(dataset: Dataset) -> list[int]:
     """The factors that have, for each way of clustering, a level with rows in several clusters."""
     factors = design_of(dataset.encoder.design).absorption.factors
     ways = [{Node("name", name) for name in way} for way in dataset.encoder.row_options.ways("cluster")]

@@ -27,7 +27,7 @@ class Command(TyperCommand):
 
 
 def _lacks_count(word: str, after: list[str]) -> bool:
-    return word == "--units-row" and not (after and after[0].isdecimal())
+    return word in ("--units-row", "--residual-tests") and not (after and after[0].isdecimal())
 
 
 def _flag(name: str, kind: Any, metavar: str | None, text: str) -> Parameter:

@@ -81,7 +81,10 @@ def scaling(n: PerFit, df_resid: PerFit, clusters: PerFit) -> tuple[PerFit, PerF
 
 def about_few(least: int, most: int = 0) -> str:
     count = f"{least} to {most}" if most > least else least
-    return f"There are few clusters ({count}), so the clustered errors may be too small."
+    return (
+        f"There are few clusters ({count}), so the clustered errors may be too small. "
+        'Consider se="cr2", se="cr3" or bootstrap(), with one column of clusters.'
+    )
 
 
 def cluster_scores(dataset: Dataset, influence: Influence) -> tuple[Floats, Floats, list[Codes]]:

@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from lsqkit.model import Regression, Sandwich
+from lsqkit.model.satterthwaite import Satterthwaite
 from lsqkit.numerics.extended import Extended, Floats
 from lsqkit.numerics.factorization import Factorization
 from lsqkit.passes.dataset import Dataset
@@ -22,6 +23,7 @@ PerFit: TypeAlias = Any
 _SAFE_TO_SQUARE = 1e-6
 # Eigenvalues this far below 0, beside the largest, are more than rounding.
 _NEGATIVE = 1e-12
+WAS_INDEFINITE = "had a covariance with negative eigenvalues"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +40,8 @@ class Meat:
     groups             how many sums of scores were held for each output, or 0 if each score was only squared
     leverage           a bound on Σⱼ |Kᵢⱼ| hⱼ for every row i, where h is the leverage of the terms. Give it
                        only if the scores are as they stand and Kᵢᵢ = 1. It spares most fits the guard's work.
+    expected           the guard's E, if it has a closed form, which spares all that work
+    satterthwaite      gives each test its own degrees of freedom
     """
 
     products: Floats
@@ -50,6 +54,8 @@ class Meat:
     most_restrictions: float = np.inf
     groups: int = 1
     leverage: float | None = None
+    expected: Floats | None = None
+    satterthwaite: Satterthwaite | None = None
 
 
 MeatMethod: TypeAlias = Callable[[Regression, Dataset], Meat]
@@ -65,7 +71,7 @@ def sandwich_of(meat: Meat, regression: Regression) -> Sandwich:
         roots = meat.roots()
     else:
         if (negative := values[:, 0] < -_NEGATIVE * values[:, -1]).any():
-            notes += (f"The {meat.label} had a covariance with negative eigenvalues. They are now 0.",)
+            notes += (f"The {meat.label} {WAS_INDEFINITE}. They are now 0.",)
             products = products.copy()
             products[negative] += [
                 _negative_part(each, regression.factorization) for each in products[negative]
@@ -87,6 +93,7 @@ def assembled(meat: Meat, roots: list[Extended], regression: Regression) -> Sand
         roots=roots,
         noise=noise,
         most_restrictions=0 if is_empty else meat.most_restrictions,
+        satterthwaite=meat.satterthwaite,
     )
 
 

@@ -33,7 +33,7 @@ _SAMPLE_ROWS = 128
 _DOMINANT = 1 - 1e-5
 
 WEIGHTS = frozenset({"weights", "sigma", "counts"})
-ERRORS = frozenset({"se", "lags", "cluster", "noise_cov"})
+ERRORS = frozenset({"se", "lags", "cluster", "location", "cutoff", "noise_cov"})
 PENALTY_FORM = frozenset({"standardize", "penalize_intercept"})
 
 

@@ -11,9 +11,9 @@ stage's effects that is at most η‖e‖/ρ twice over, for the residuals e and
 between X and PX. The errors of the whole fit and of the small regression add to it.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import compress
 from typing import Any
 
@@ -21,7 +21,7 @@ import numpy as np
 
 from lsqkit.design.formula import FormulaDesign
 from lsqkit.design.protocol import Columns
-from lsqkit.errors import FormulaError, SolveError, counted, listing
+from lsqkit.errors import FormulaError, OptionError, SolveError, counted, listing
 from lsqkit.estimators import base, ordinary
 from lsqkit.model import Covariance, Oblique, Regression, Sandwich, Saved
 from lsqkit.model.covariance import SandwichMethod
@@ -47,23 +47,21 @@ _STIFF = 1e12
 class Instrumented(Oblique):
     """`tests` is (tests, 3, m): the statistic and the two degrees of freedom of each of `test_names`.
 
-    `stages` is held only until the covariance and the tests are known.
+    `first_stage` is (3, columns, instrumented terms): the estimates, errors and degrees of freedom.
+    Files from before version 3 have none. `stages` is held only until the covariance and the tests are known.
     """
 
     kind = "instrumented"
 
     instrumented: int
     tests: Floats = field(default_factory=lambda: np.empty(0))
+    test_names: tuple[tuple[str, str | None], ...] = ()
+    first_stage: Floats | None = None
     stages: "Stages | None" = None
 
     @property
     def title(self) -> str:
         return "Two-stage least squares"
-
-    @property
-    def test_names(self) -> list[tuple[str, str | None]]:
-        first = [("first_stage", term) for term in self.columns.names[-self.instrumented :]]
-        return [*first, ("wu_hausman", None), ("sargan", None)][: len(self.tests)]
 
     @property
     def influence(self) -> Influence:
@@ -78,32 +76,49 @@ class Instrumented(Oblique):
         named = zip(self.test_names, self.tests, strict=True)
         return {
             f"First-stage F of {term}": test[0]
-            for (_, term), test in named
-            if term and not np.isnan(test[0, 0])
+            for (name, term), test in named
+            if name == "first_stage" and not np.isnan(test[0, 0])
         }
 
     def with_covariance(self, sandwich: SandwichMethod | None = None) -> "Instrumented":
         covariance = sandwich(self.regression) if sandwich else self.own_covariance
         if self.stages is None:
             return replace(self, covariance=covariance)
-        tests = _Tests(self, self.stages, sandwich)
-        found = np.array([*tests.first_stage(), tests.wu_hausman(), *tests.sargan()])
-        model = replace(self, covariance=covariance, tests=found)
-        return replace(model, notes=(*self.notes, *_weakness(model, self.stages)), stages=None)
+        tests, terms = Tests(self, self.stages, sandwich), self.columns.names[-self.instrumented :]
+        first, strengths, effective, reduced = tests.reduced_forms()
+        found: dict[tuple[str, str | None], Floats | None] = {
+            **{("first_stage", term): own for term, own in zip(terms, strengths, strict=True)},
+            ("wu_hausman", None): tests.wu_hausman(),
+            ("sargan", None): tests.sargan(),
+            ("cragg_donald", None): tests.cragg_donald(),
+            ("effective_f", terms[0]): effective if len(terms) == 1 else None,
+            ("anderson_rubin", None): reduced,
+        }
+        made = {name: np.broadcast_to(own, reduced.shape) for name, own in found.items() if own is not None}
+        model = replace(self, tests=np.array([*made.values()]), test_names=tuple(made), first_stage=first)
+        return replace(model, covariance=covariance, notes=(*self.notes, *_weakness(model)), stages=None)
 
     def saved_fields(self) -> dict[str, Any]:
-        return super().saved_fields() | {"instrumented": self.instrumented, "tests": self.tests}
+        names = "instrumented", "tests", "test_names", "first_stage"
+        return super().saved_fields() | {name: getattr(self, name) for name in names}
 
     @classmethod
     def restored_fields(cls, saved: Saved) -> dict[str, Any]:
+        names, instrumented = tuple(map(tuple, saved.fields["test_names"])), int(saved.fields["instrumented"])
         own = {
-            "instrumented": int(saved.fields["instrumented"]),
-            "tests": saved.array("tests", -1, 3, saved.m),
+            "instrumented": instrumented,
+            "tests": saved.array("tests", len(names), 3, saved.m),
+            "test_names": names,
+            "first_stage": saved.optional("first_stage", 3, -1, instrumented),
         }
         return super().restored_fields(saved) | own
 
 
 def fit(dataset: Dataset, spec: Spec) -> Instrumented:
+    if spec["se"] == "cr3":
+        raise OptionError(
+            "se='cr3' cannot be used with instruments, whose first stage it would not fit again."
+        )
     dataset, sums = base.summed(dataset, spec)
     encoder, design, columns = dataset.encoder, dataset.encoder.design, dataset.encoder.columns
     assert isinstance(design, FormulaDesign)
@@ -285,7 +300,7 @@ def _about_instruments(stages: Stages, names: np.ndarray) -> Iterator[str]:
         yield f"The instruments explain {exact} exactly, so instrumenting changes nothing there."
 
 
-def _weakness(model: Instrumented, stages: Stages) -> Iterator[str]:
+def _weakness(model: Instrumented) -> Iterator[str]:
     caution = "so the estimates may be biased and their limits too narrow"
     first = zip(model.columns.names[-model.instrumented :], model.tests[:, 0, 0], strict=False)
     if unknown := listing(
@@ -294,36 +309,89 @@ def _weakness(model: Instrumented, stages: Stages) -> Iterator[str]:
         yield f"The first-stage F of {unknown} is null, so the instruments may be weak."
     if weak := listing(f"{term} ({f:.3g})" for term, f in first if f < _WEAK):
         yield f"The instruments are weak, {caution}: the first-stage F is under {_WEAK} for {weak}."
-    elif model.instrumented > 1 and stages.least_correlation < 1:
-        square, df = stages.least_correlation**2, model.df_resid[0] + model.rank - stages.explained
-        if (f := square / (1 - square) * df / model.tests[0, 1, 0]) < _WEAK / 2:
-            yield f"The instruments are too weak to tell the terms apart (Cragg-Donald F {f:.3g}), {caution}."
+    elif (
+        model.instrumented > 1
+        and (f := model.tests[model.test_names.index(("cragg_donald", None)), 0, 0]) < _WEAK / 2
+    ):
+        yield f"The instruments are too weak to tell the terms apart (Cragg-Donald F {f:.3g}), {caution}."
 
 
-class _FirstStage(Influence):
-    """Its residuals are a combination of the design's own columns."""
+@dataclass(frozen=True, kw_only=True)
+class _Reduced(Influence):
+    """Each residual is one of the `outputs`, or 0 where that is −1, less some of the design's columns."""
+
+    outputs: Indices
 
     def residuals(self, rows: Rows) -> Floats:
-        return self.predict(rows).hi / self.unit
+        return (rows.observed[:, self.outputs] * (self.outputs >= 0) - self.predict(rows)).hi / self.unit
 
 
 @dataclass(frozen=True)
-class _Tests:
-    """Each is Wald's test in a small regression, under the fit's own kind of covariance."""
+class Tests:
+    """Most are Wald's test in a small regression, under the fit's own kind of covariance."""
 
     model: Instrumented
     stages: Stages
     sandwich: SandwichMethod | None
 
-    def first_stage(self) -> Floats:
+    def on_instruments(self, outputs: Indices, weights: Floats) -> tuple[Estimate, Covariance]:
+        """Regress sums on the exogenous terms and the instruments.
+
+        Each sum has the instrumented terms times a column of `weights`, and one of the `outputs`, or none
+        for −1.
+        """
         stages, sources = self.stages, np.arange(self.stages.endogenous[0])
-        columns, targets = stages.root[:, sources], stages.root[:, stages.endogenous]
+        user = stages.whole.factorization.working_columns.user_columns(stages.root)
+        columns, terms = stages.root[:, sources], user[:, stages.endogenous] @ weights
+        targets = stages.outputs[:, outputs] * (outputs >= 0) + terms
         fit = stages.regress(columns, targets, sources)
-        left = targets - columns @ fit.solution.working
-        covariance = self._covariance(columns, fit, Residuals.of(left.hi, False), left, _FirstStage)
-        return np.repeat(
-            self._f_test(fit, covariance, stages.exogenous).T[:, :, None], len(self.model.outputs), 2
+        fitted = columns @ fit.solution.working
+        beyond = stages.whole.solution.residuals.norm[outputs] * (outputs >= 0)
+        norm = np.hypot(beyond, column_norms((targets - fitted).hi))
+        return fit, self._covariance(columns, fit, norm, fitted - terms, partial(_Reduced, outputs=outputs))
+
+    def reduced_forms(self) -> tuple[Floats, Floats, Floats, Floats]:
+        """The `first_stage`, each term's F, the first term's effective F, and Anderson and Rubin's (1949) F.
+
+        The effective F (Montiel Olea and Pflueger, 2013) is the instruments' squared effects over their
+        variances.
+        """
+        stages, count, m = self.stages, self.stages.instrumented, len(self.model.outputs)
+        fit, covariance = self.on_instruments(np.arange(-count, m).clip(-1), np.eye(count, count + m))
+        tests, cholesky = self._f_test(fit, covariance, stages.exogenous), fit.factorization.cholesky
+        own = slice(cholesky.rank - int(tests[1, 0]), None)
+        errors = covariance.std_error(Extended(np.eye(cholesky.rank)[own]))
+        with np.errstate(divide="ignore", invalid="ignore"):
+            effective = (column_norms(cholesky.effects.hi[own]) / column_norms(errors))[0] ** 2
+
+        whole, width = stages.whole.factorization.working_columns, stages.endogenous[0]
+        layout = replace(
+            whole.layout, positions=whole.layout.positions[:width], rounding=whole.layout.rounding[:width]
         )
+        first = Factorization(replace(whole, layout=layout), cholesky, fit.factorization.norms)
+        directions = first.sensitivity
+        table = (
+            first.settle(fit.solution.working)[1].hi,
+            covariance.std_error(directions),
+            covariance.df_along(directions),
+        )
+        return (
+            np.where(cholesky.kept[:, None], np.array(table)[..., :count], np.nan),
+            tests.T[:count, :, None],
+            np.array([[effective], [tests[1, 0]], [np.nan]]),
+            tests[:, count:],
+        )
+
+    def cragg_donald(self) -> Floats:
+        """The classical first-stage F of the terms' worst-explained combination (Cragg and Donald, 1993)."""
+        stages = self.stages
+        terms = stages.root[:, stages.terms] @ stages.second.factorization.cholesky.whitener.T
+        count = stages.explained - int(stages.kept[: stages.exogenous].sum())
+        # The explained parts of these columns are orthonormal.
+        unexplained = np.linalg.svd(terms.hi[stages.explained :], compute_uv=False).max(initial=0)
+        df = self.model.df_resid[0] + self.model.rank - stages.explained
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return np.array([[df / count / unexplained**2], [count], [np.nan]])
 
     def wu_hausman(self) -> Floats:
         """Whether the first stage's residuals add anything to least squares."""
@@ -334,45 +402,43 @@ class _Tests:
         fit = stages.regress(columns, stages.outputs, np.append(stages.terms, stages.endogenous))
         fitted = columns @ fit.solution.working
         return self._f_test(
-            fit, self._covariance(columns, fit, stages.residuals(fitted), fitted), len(stages.terms)
+            fit, self._covariance(columns, fit, stages.residuals(fitted).norm, fitted), len(stages.terms)
         )
 
-    def sargan(self) -> Iterator[Floats]:
+    def sargan(self) -> Floats | None:
         """Whether the spare instruments explain the residuals. Under robust errors this is Hansen's J."""
         model, stages = self.model, self.stages
-        if spare := stages.explained - model.rank:
-            columns = Extended(np.linalg.qr(stages.projected.hi, "complete")[0][:, model.rank :])
-            fitted = stages.root[:, stages.terms] @ model.solution.working
-            fit, residuals = (
-                stages.regress(columns, (stages.outputs - fitted)[: stages.explained]),
-                model.solution.residuals,
-            )
-            # The statistic has no correction for leverage or for degrees of freedom.
-            plain = model.spec.having(se="hc0") if model.spec["se"] in ("hc2", "hc3") else model.spec
-            covariance = replace(self, model=replace(model, spec=plain))._covariance(
-                columns, fit, residuals, fitted
-            )
-            scale = residuals.norm / (1 if isinstance(covariance, Sandwich) else np.sqrt(model.row_counts.n))
-            yield self._f_test(fit, replace(covariance, scale=scale, df=np.nan), 0) * [[spare], [1], [1]]
+        if not (spare := stages.explained - model.rank):
+            return None
+        columns = Extended(np.linalg.qr(stages.projected.hi, "complete")[0][:, model.rank :])
+        fitted, norm = stages.root[:, stages.terms] @ model.solution.working, model.solution.residuals.norm
+        fit = stages.regress(columns, (stages.outputs - fitted)[: stages.explained])
+        # The statistic has no correction for leverage or for degrees of freedom.
+        plain = model.spec.having(se="hc0") if model.spec["se"] in ("hc2", "hc3", "cr2") else model.spec
+        covariance = replace(self, model=replace(model, spec=plain))._covariance(columns, fit, norm, fitted)
+        scale = norm / (1 if isinstance(covariance, Sandwich) else np.sqrt(model.row_counts.n))
+        return np.asarray(
+            self._f_test(fit, replace(covariance, scale=scale, df=np.nan), 0) * [[spare], [1], [1]]
+        )
 
     def _covariance(
         self,
         columns: Extended,
         fit: Estimate,
-        residuals: Residuals,
+        norm: Floats,
         predicted: Extended,
-        scores: type[Influence] = Influence,
+        scores: Callable[..., Influence] = Influence,
     ) -> Covariance:
-        cholesky, unit = fit.factorization.cholesky, np.where(residuals.norm > 0, residuals.norm, 1.0)
+        cholesky, unit = fit.factorization.cholesky, np.where(norm > 0, norm, 1.0)
         df = max(self.model.row_counts.n - self.model.encoder.absorbed_rank - cholesky.rank, 0)
         if self.sandwich is None:
-            return Covariance(residuals.norm / np.sqrt(df or np.nan), df, "")
+            return Covariance(norm / np.sqrt(df or np.nan), df, "")
         whiten = self.stages.whitening(columns @ cholesky.whitener.T)
         regression = Regression(
             spec=self.model.spec,
             n=self.model.row_counts.n,
             df_resid=df,
-            norm=residuals.norm,
+            norm=norm,
             factorization=fit.factorization,
             influence=scores(whiten, self.stages.on_rows(predicted), unit),
         )
@@ -384,12 +450,16 @@ class _Tests:
         cholesky = fit.factorization.cholesky
         tested = slice(int(cholesky.kept[:given].sum()), None)
         values = cholesky.effects.hi[tested]
-        f = covariance.f_statistic(np.eye(cholesky.rank)[tested], values) if len(values) else np.nan
-        return np.array(np.broadcast_arrays(f, len(values), np.full(values.shape[1], covariance.df)))
+        f, df = (
+            covariance.f_test(np.eye(cholesky.rank)[tested], values)
+            if len(values)
+            else (np.nan, covariance.df)
+        )
+        return np.array(np.broadcast_arrays(f, np.full(values.shape[1], len(values)), df))
 
 
 ESTIMATOR = base.Estimator(
-    accepts=frozenset({"weights", "counts", "se", "lags", "cluster"}),
+    accepts=frozenset({"weights", "counts", "se", "lags", "cluster", "location", "cutoff"}),
     fit=fit,
     models=(Instrumented,),
     label="instruments",

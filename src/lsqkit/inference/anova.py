@@ -64,18 +64,19 @@ def _contributions(model: Unbiased, type: int) -> list[terms.Contribution]:
 def anova(model: Unbiased, type: int) -> pl.DataFrame:
     found = _contributions(model, type)
     df = np.array([*(part.df for part in found), int(model.df_resid[0])])[:, None]
-    sum_sq, f = np.full((2, len(df), len(model.outputs)), np.nan)
+    sum_sq, f, df_den = np.full((3, len(df), len(model.outputs)), np.nan)
     with np.errstate(over="ignore"):
         sum_sq[-1] = model.solution.residuals.norm**2
         for k, part in enumerate(found):
             if part.df:
                 sum_sq[k] = (part.own**2).sum(axis=0)
-                f[k] = model.covariance.f_statistic(part.directions, part.values, part.given)
+                f[k], df_den[k] = model.covariance.f_test(part.directions, part.values, part.given)
     if model.is_oblique:
         sum_sq[:] = np.nan
     names = [*(term.name for term in model.columns.terms), "Residuals"]
-    columns = by_output(model, names, df=df, sum_sq=sum_sq, f=f, p=f_tail(f, df, model.covariance.df))
-    result = table(columns, ["sum_sq", "f", "p"])
+    own = {"df_den": df_den} if model.df_differ else {}
+    columns = by_output(model, names, df=df, sum_sq=sum_sq, f=f, **own, p=f_tail(f, df, df_den))
+    result = table(columns, ["sum_sq", "f", "df_den", "p"])
     # As in R, a term that adds no column has no row in the sequential table.
     return result.filter((pl.col("df") > 0) | (pl.col("term") == "Residuals")) if type == 1 else result
 
@@ -146,20 +147,19 @@ def wald_test(model: Unbiased, hypotheses: Sequence[str]) -> pl.DataFrame:
             raise OptionError("The constraints already decide the hypothesis, or a part of it.")
 
     part = terms.restricted(combinations.directions, combinations.values - targets[:, None])
-    f = model.covariance.f_statistic(part.directions, part.values)
-    df = np.full(len(f), model.df_limits, float)
+    f, df = model.covariance.f_test(part.directions, part.values)
     if isinstance(model.covariance, Sandwich) and np.isnan(f).any():
         if model.encoder.row_options.cluster is not None and part.df > model.covariance.most_restrictions:
             raise OptionError(
-                f"{df[0] + 1:.0f} clusters are too few to test {counted(part.df, 'restriction')}: "
-                "their clustered covariance is singular."
+                f"{model.covariance.df + 1:.0f} clusters are too few to test "
+                f"{counted(part.df, 'restriction')}: their clustered covariance is singular."
             )
         warn(
             f"The {model.covariance.label} cannot estimate the variance that this test needs, so it is null."
         )
     p = f_tail(f, part.df, df)
     columns = {"f": f, "df_num": np.full(len(f), part.df), "df_den": df, "p": p}
-    return table({"output": model.outputs, **columns}, ["f", "p"])
+    return table({"output": model.outputs, **columns}, ["f", "df_den", "p"])
 
 
 def _are_independent(rows: Floats, sizes: Floats) -> bool:

@@ -70,6 +70,18 @@ class Combinations:
         slack = self.slack[first] + self.slack[second]
         return Combinations(self.model, values, directions, shifts=shifts, slack=slack)
 
+    def df_of_pairs(self, first: Indices, second: Indices) -> Floats:
+        """The `df` of these differences, without holding them all."""
+        if not self.model.df_differ:
+            return np.broadcast_to(self.model.df_limits, (len(first), len(self.model.outputs)))
+        return np.vstack(
+            [self.differences(first[at], second[at]).df for at in self._runs(np.arange(len(first)))]
+        )
+
+    def _runs(self, places: Indices) -> list[Indices]:
+        step = _CELLS_AT_ONCE // len(self.model.columns.names) + 1
+        return np.split(places, range(step, len(places), step))
+
     def pairs(self, members: Indices) -> tuple[Floats, Floats]:
         """The `estimates` of the differences between members, in the order 1 − 2, 1 − 3, 2 − 3.
 
@@ -100,9 +112,7 @@ class Combinations:
             errors[shown < LEAST_SHARE * true] = np.nan
             doubtful = unsure | ~determined | doubtful & (shown >= LEAST_SHARE * true)
 
-        again = np.flatnonzero(doubtful)
-        step = _CELLS_AT_ONCE // len(self.model.columns.names) + 1
-        for at in np.split(again, range(step, len(again), step)):
+        for at in self._runs(np.flatnonzero(doubtful)):
             values[at], errors[at] = relative.differences(first[at], second[at]).estimates()
         return values, errors
 

@@ -73,7 +73,7 @@ def reported(model: Model, level: float = 0.95) -> pl.DataFrame:
         keys, found = averages(model, "period")
         estimate, std_error = found.estimates()
         testable = ~model.covariance.blind(found.directions)
-        numbers = tables.tested(estimate.T, std_error.T, found.df.T, testable.T, level)
+        numbers = tables.tested(estimate.T, std_error.T, found.df.T, testable.T, level, model.df_differ)
         labels = tables.table(tables.by_output(model, list(map(period_term, keys))))
         table = pl.concat(
             [table, labels.hstack(numbers).with_columns(place=columns.start)], how="diagonal_relaxed"

@@ -30,13 +30,9 @@ def by_output(model: Model, labels: Sequence[str], **columns: Floats | Indices) 
 
 
 def coefficients(model: Model, level: float) -> pl.DataFrame:
-    df = (
-        model.covariance.df_along(model.factorization.sensitivity)
-        if isinstance(model, Unbiased)
-        else model.df_limits
+    numbers = tested(
+        model.coef.T, model.std_error.T, model.coef_df.T, model.testable.T, level, model.df_differ
     )
-    df = np.broadcast_to(df, model.coef.shape).T
-    numbers = tested(model.coef.T, model.std_error.T, df, model.testable.T, level)
     return table(by_output(model, model.columns.names)).hstack(numbers)
 
 
@@ -48,9 +44,11 @@ def smooths(model: Model) -> pl.DataFrame:
     )
 
 
-def tested(estimate: Floats, std_error: Floats, df: Floats, testable: Mask, level: float) -> pl.DataFrame:
+def tested(
+    estimate: Floats, std_error: Floats, df: Floats, testable: Mask, level: float, shows_df: bool = False
+) -> pl.DataFrame:
     """A row for each coefficient. What one cannot have is null, and what it has but is undefined is NaN."""
-    tests = t_tests(estimate, std_error, df, level)
+    tests = ({"df": df} if shows_df else {}) | t_tests(estimate, std_error, df, level)
     columns = {"estimate": estimate, "std_error": std_error, **tests}
     result = table({name: values.ravel() for name, values in columns.items()})
     if testable.all():
@@ -99,14 +97,14 @@ def joint_loglik(model: Model) -> float:
     return total + _dependence(*residuals, model.row_counts.n, model.df_resid.max(), noise_cov)
 
 
-def _overall_test(model: Model) -> tuple[ArrayLike, ArrayLike, ArrayLike]:
+def overall_test(model: Model) -> tuple[ArrayLike, float, ArrayLike]:
     """That every coefficient but the intercept is 0."""
     if isinstance(model, Unbiased) and not model.refusal("anova()"):
         columns = range(int(model.columns.layout.intercept), len(model.columns.names))
         slopes = terms.sequential(model.factorization, columns)
         if slopes.df:
-            f = model.covariance.f_statistic(slopes.directions, slopes.values)
-            return f, slopes.df, model.covariance.df
+            f, df = model.covariance.f_test(slopes.directions, slopes.values)
+            return f, slopes.df, df
     return np.nan, np.nan, np.nan
 
 
@@ -129,7 +127,7 @@ def statistics(model: Model) -> pl.DataFrame:
         residual=residual,
         shares=(r2, unexplained),
         r2_within=within,
-        f_test=_overall_test(model),
+        f_test=overall_test(model),
         loglik=marginal_loglik(model),
         known_sd=model.noise_sd if model.noise_is_known else None,
         noise_parameters=model.noise_parameters,

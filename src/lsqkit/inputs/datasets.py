@@ -112,6 +112,7 @@ def from_formulas(
 def _spec(options: Mapping[str, Any], given: Mapping[str, Column], *, outputs: int, vector: bool) -> Spec:
     spec = Spec.of(options, outputs, vector)
     missing = [Labels.of(column).codes < 0 for key, column in given.items() if key.startswith("cluster")]
+    missing += [np.isnan(np.asarray(column)) for key, column in given.items() if key.startswith("location")]
     if not missing:
         return spec
     return replace(spec, unclustered=tuple(np.flatnonzero(np.logical_or.reduce(missing)).tolist()))

@@ -36,7 +36,11 @@ def row_options_of(options: Mapping[str, Any], index: Any) -> tuple[RowOptions, 
     for option in OPTIONS:
         if (value := options.get(option)) is None:
             continue
-        parts = _parts(value) if option in KEYS else [value]
+        parts = _parts(value) if option in (*KEYS, "location") else [value]
+        if option == "location" and len(parts) != 2:
+            raise OptionError(
+                'location= takes two columns, the latitude and then the longitude, as in ["lat", "lon"].'
+            )
         if len(parts) > 1:
             sources[option] = tuple(column_name(option, part, f"[{k}]") for k, part in enumerate(parts))
         elif option == "subset" and isinstance(value, str):
@@ -104,7 +108,7 @@ def _parts(value: Any) -> list[Any]:
 def _column(option: str, values: Any) -> Column:
     if np.ndim(values) != 1:
         raise OptionError(f"{option}= must be a column's name, or an array with one value for each row.")
-    if option in WEIGHTS:
+    if option in (*WEIGHTS, "location"):
         try:
             return np.asarray(arrays.numbers(f"{option}=", values))
         except DataError as error:

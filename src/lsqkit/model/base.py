@@ -150,6 +150,20 @@ class Model(ABC):
         """The degrees of freedom of t in tests and limits."""
         return self.df_resid
 
+    @property
+    def df_differ(self) -> bool:
+        """Whether each estimate has its own degrees of freedom, which tables then show."""
+        return False
+
+    @property
+    def coef_df(self) -> Floats:
+        """(p, m): the degrees of freedom of each coefficient's t."""
+        return np.broadcast_to(self.df_limits, self.coef.shape)
+
+    def df_at(self, rows: Rows) -> Floats | float:
+        """The same for the fitted means of these rows."""
+        return self.df_limits
+
     @abstractmethod
     def shares(self) -> tuple[Floats, Floats]:
         """R² and 1 − R², each with all its digits."""

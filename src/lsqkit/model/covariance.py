@@ -10,6 +10,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from lsqkit.model.satterthwaite import Satterthwaite
 from lsqkit.numerics.extended import Extended, Floats, Mask, column_norms
 from lsqkit.numerics.factorization import Factorization
 from lsqkit.numerics.influence import Influence
@@ -63,6 +64,10 @@ class Covariance:
         with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
             return np.asarray((self._whitened(directions, values / self.scale)[given:] ** 2).mean(axis=0))
 
+    def f_test(self, directions: Floats, values: Floats, given: int = 0) -> tuple[Floats, Floats]:
+        """(m,) each: the F of `f_statistic`'s hypothesis, and its second degrees of freedom."""
+        return self.f_statistic(directions, values, given), self.df_along(Extended(directions[:1]))[0]
+
     def _whitened(self, directions: Floats, values: Floats) -> Floats:
         return values
 
@@ -73,13 +78,15 @@ class Sandwich(Covariance):
 
     No root has a rank above `most_restrictions`, and entries below `noise` may be rounding alone.
     `expected` (r, r) is what that covariance averages under independent noise of variance 1, where the
-    truth is the identity. It is None if no direction is blind.
+    truth is the identity. It is None if no direction is blind. With `satterthwaite`, each test has its own
+    degrees of freedom, and `df` is only their greatest.
     """
 
     roots: list[Extended]
     noise: float
     most_restrictions: float = np.inf
     expected: Floats | None = None
+    satterthwaite: Satterthwaite | None = None
 
     def _loadings(self, directions: Extended, output: int) -> Floats:
         # A root has low parts only if it needs them.
@@ -99,6 +106,31 @@ class Sandwich(Covariance):
     def std_error(self, directions: Extended) -> Floats:
         deviations, blind = self._deviations(directions)
         return np.where(blind, np.nan, deviations * self.scale)
+
+    def df_along(self, directions: Extended) -> Floats:
+        if self.satterthwaite is None:
+            return super().df_along(directions)
+        df = self.satterthwaite.df(directions.hi[:, None])[:, None]
+        return np.where(np.isnan(self.std_error(directions)), np.nan, df)
+
+    def f_test(self, directions: Floats, values: Floats, given: int = 0) -> tuple[Floats, Floats]:
+        """With `satterthwaite`, Wald's statistic is taken as Hotelling's T², which is clubSandwich's HTZ."""
+        f, df = super().f_test(directions, values, given)
+        if self.satterthwaite is None:
+            return f, df
+        count, known, df = len(values) - given, np.flatnonzero(~np.isnan(f)), df * np.nan
+        if given and known.size:
+            # The test is of the last values less their regression on the given ones, which differs by output.
+            triangles = np.asarray(
+                np.linalg.qr(np.array([self.roots[k].hi for k in known]) @ directions.T, "r")
+            )
+            df[known] = (
+                self.satterthwaite.df(np.linalg.solve(triangles.mT, directions)[:, given:]) - count + 1
+            )
+        elif known.size:
+            df[known] = self.satterthwaite.df(directions[None]) - count + 1
+        df[df <= 0] = np.nan
+        return f * df / (df + count - 1), df
 
     def blind(self, directions: Extended) -> Mask:
         return self._deviations(directions)[1]

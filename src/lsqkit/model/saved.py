@@ -11,11 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lsqkit.model.covariance import Sandwich
+from lsqkit.model.satterthwaite import Satterthwaite
 from lsqkit.numerics.cholesky import Cholesky
 from lsqkit.numerics.extended import Extended, Floats
 from lsqkit.numerics.factorization import Factorization
 from lsqkit.numerics.moments import SUM_ERROR, Moments
 from lsqkit.numerics.working_columns import WorkingColumns
+
+_STACKS = ("expected", "shown", "links", "own_links")
 
 
 def packed(array: NDArray[Any]) -> str:
@@ -66,6 +69,9 @@ def sandwich_fields(sandwich: Sandwich) -> dict[str, Any]:
         "most_restrictions": np.array(sandwich.most_restrictions, float),
         "expected": None if sandwich.expected is None else packed(sandwich.expected),
     }
+    if own := sandwich.satterthwaite:
+        stacks = {name: [getattr(own, name).shape, packed(getattr(own, name))] for name in _STACKS}
+        fields["satterthwaite"] = stacks | {"apart": own.apart}
     return {"sandwich": fields}
 
 
@@ -127,6 +133,9 @@ class Saved:
     def sandwich(self, rank: int) -> Sandwich:
         part = self.part("sandwich")
         df, most, expected = map(part.fields.get, ("df", "most_restrictions", "expected"))
+        if own := part.fields.get("satterthwaite"):
+            stacks = {name: unpacked(own[name][1], tuple(own[name][0])) for name in _STACKS}
+            own = Satterthwaite(**stacks, apart=int(own["apart"]))
         return Sandwich(
             scale=part.array("scale", self.m),
             df=np.inf if df is None else float(df),
@@ -135,4 +144,5 @@ class Saved:
             noise=float(part.fields["noise"]),
             most_restrictions=np.inf if most is None else float(most),
             expected=None if expected is None else unpacked(expected, (rank, rank)),
+            satterthwaite=own,
         )

@@ -104,6 +104,22 @@ class Unbiased(Model):
         return self.covariance.df
 
     @property
+    def df_differ(self) -> bool:
+        return isinstance(self.covariance, Sandwich) and self.covariance.satterthwaite is not None
+
+    @cached_property
+    def coef_df(self) -> Floats:
+        return self.covariance.df_along(self.factorization.sensitivity)
+
+    def df_at(self, rows: Rows) -> Floats | float:
+        if not (self.df_differ and rows.size):
+            return self.df_limits
+        whiten = self.factorization.whitening
+        return np.vstack(
+            [self.covariance.df_along(Extended(whiten(piece))) for _, piece in rows.pieces(whiten.rank)]
+        )
+
+    @property
     def effects_sd(self) -> Floats:
         """(m,): the standard deviation of each effect, if the rows are as the estimator assumes."""
         return self.noise_sd

@@ -8,7 +8,7 @@ import numpy as np
 
 from lsqkit import _kernel
 from lsqkit.batch.keys import Codes, example_rows
-from lsqkit.numerics.extended import ROUNDING, Extended, Floats, Mask
+from lsqkit.numerics.extended import ROUNDING, Extended, Floats, Indices, Mask
 
 # A slope's variable may be off by this share of its size, from the steps that made it.
 _DATA_ROUNDING = 64 * ROUNDING
@@ -25,6 +25,14 @@ def level_sums(blocks: Sequence[Floats], codes: Codes, count: int, weights: Floa
 def level_totals(values: Floats | None, codes: Codes, count: int) -> Floats:
     """(count,). Values of None are all 1."""
     return level_sums([np.ones(1)], codes, count, values)[:, 0]
+
+
+def by_size(codes: Codes | Indices) -> list[Indices]:
+    """The rows that have each code, as one (codes, size) array for each size."""
+    starts, order = _kernel.group_by_code(codes.astype(np.int32, copy=False), int(codes.max(initial=0)) + 1)
+    sizes = np.diff(starts)
+    places = (starts[:-1][sizes == size, None] + np.arange(size) for size in np.unique(sizes[sizes > 0]))
+    return [order.take(each) if len(order) else each for each in places]
 
 
 def _is_whole(values: Extended) -> bool:

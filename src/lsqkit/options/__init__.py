@@ -20,7 +20,7 @@ Columns: TypeAlias = ColumnOption | Sequence[ColumnOption]
 Texts: TypeAlias = str | Sequence[str] | None
 Penalty: TypeAlias = ArrayLike | Literal["auto"] | None
 Ends: TypeAlias = tuple[float | None, float | None]
-_ERRORS = ("classical", "hc0", "hc1", "hc2", "hc3", "hac", "driscoll_kraay")
+_ERRORS = ("classical", "hc0", "hc1", "hc2", "hc3", "cr2", "cr3", "hac", "driscoll_kraay", "conley")
 
 
 @dataclass(frozen=True)
@@ -130,8 +130,20 @@ class Decomposing(Precisions, PenaltyForm, total=False):
     """Without sigma=, which `bias_variance` takes as an argument of its own."""
 
 
-class Penalising(Weights, PenaltyForm, total=False):
+class Clustering(Weights, total=False):
     cluster: Annotated[Columns, _columns("Groups for clustered errors, or to hold out whole.")]
+
+
+class Refitting(Clustering, total=False):
+    """All that decides which rows a fit uses."""
+
+    location: Annotated[
+        Columns, _columns("The latitude and then the longitude, in degrees, for conley errors.")
+    ]
+
+
+class Penalising(Clustering, PenaltyForm, total=False):
+    pass
 
 
 class RidgeOption(TypedDict, total=False):
@@ -171,7 +183,7 @@ class Grouping(Penalising, RidgeOption, total=False):
     se: Annotated[str, _choice("The kind of standard errors.", *_ERRORS)]
 
 
-class Fitting(Grouping, LassoPaths, Comparing, total=False):
+class Fitting(Grouping, LassoPaths, Comparing, Refitting, total=False):
     lasso: Annotated[
         Penalty | Literal["1se"],
         Option(
@@ -201,6 +213,7 @@ class Fitting(Grouping, LassoPaths, Comparing, total=False):
     lags: Annotated[
         int | None, Option("How far hac and driscoll_kraay errors reach.", "N", int, values.count)
     ]
+    cutoff: Annotated[float | None, Option("How far conley errors reach.", "KM", float, values.distance)]
     noise_cov: Annotated[
         ArrayLike | None,
         Option("The known covariance between outputs.", "4,1;1,2", flags.matrix, values.noise_covariance),
@@ -217,16 +230,35 @@ class Tables(TypedDict, total=False):
     test: Annotated[Texts, _repeatable("Add a joint test of these, such as a = b.", "HYPOTHESIS")]
     means: Annotated[Texts, _repeatable("Add the adjusted means by a factor, or by a:b.", "FACTOR")]
     pairwise: Annotated[Texts, _repeatable("Add the comparisons of its levels; a|b is within b.", "FACTOR")]
+    trends: Annotated[Texts, _repeatable("Add the linear and quadratic trends over its levels.", "FACTOR")]
+    bootstrap: Annotated[
+        Texts, _repeatable("Add the wild cluster bootstrap of this, such as x = 0.", "HYPOTHESIS")
+    ]
     instrument_tests: Annotated[bool, _switch("Add the tests of the instruments.")]
+    first_stage: Annotated[bool, _switch("Add the first stage's coefficients.")]
+    anderson_rubin: Annotated[bool, _switch("Add the confidence set that holds under weak instruments.")]
+    residual_tests: Annotated[
+        int | None, Option("Add the tests of the residuals, with 1 or so many lags.", "[LAGS]", int)
+    ]
     lack_of_fit: Annotated[bool, _switch("Add the test of the model's shape against repeated rows.")]
     detection_limits: Annotated[bool, _switch("Add the detection limits of a calibration.")]
+
+
+class Tabulating(Tables, total=False):
+    against: Annotated[
+        Any, Option("The level that pairwise compares the others with.", "LEVEL", flags.number_or_name)
+    ]
+    degree: Annotated[int | None, Option("The highest degree of the trends.", "N", int)]
+    draws: Annotated[int | None, Option("The bootstrap's draws; 9,999 by default.", "N", int)]
+    seed: Annotated[int | None, Option("The bootstrap's seed.", "N", int)]
+    distribution: Annotated[str | None, Option("The bootstrap's signs.", "rademacher|webb")]
 
 
 class Plotting(Weights, total=False):
     label: Annotated[ColumnOption, Option("The IDs by which plots label the rows that stand out.", "COLUMN")]
 
 
-class Reporting(Tables, Plotting, total=False):
+class Reporting(Tabulating, Plotting, Refitting, total=False):
     title: Annotated[str | None, Option("The report's title.", "TEXT")]
 
 

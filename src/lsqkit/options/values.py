@@ -64,6 +64,12 @@ def count(name: str, value: Any, outputs: int) -> int:
     return int(value)
 
 
+def distance(name: str, value: Any, outputs: int) -> float:
+    if not (is_number(value) and 0 < value < np.inf):
+        raise OptionError(f"{name}= must be a positive number of km, not {value!r}.")
+    return float(value)
+
+
 def penalties(value: Any, name: str) -> NDArray[np.float64]:
     """One or more penalties, as a vector."""
     given = np.atleast_1d(np.array(value, object))

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 PRECISIONS = ("weights", "sigma")
 WEIGHTS = (*PRECISIONS, "counts")
 KEYS = ("cluster", "unit")
-OPTIONS = (*WEIGHTS, *KEYS, "time", "subset")
+OPTIONS = (*WEIGHTS, *KEYS, "time", "location", "subset")
 
 
 def array_key(option: str) -> str:
@@ -50,6 +50,7 @@ class RowOptions:
     cluster: str | tuple[str, ...] | None = None
     unit: str | tuple[str, ...] | None = None
     time: str | None = None
+    location: tuple[str, str] | None = None
     subset: str | None = None
     step: Step | None = None  # of time, as it was given or as the lags found it
     by: tuple[str, ...] = ()  # the columns whose groups are fitted apart
@@ -101,6 +102,20 @@ class RowOptions:
     def labels(self, option: str, batch: Batch) -> list[Labels]:
         """Of each way of clustering, or of each column of the units."""
         return [Labels.combined([batch.columns[name] for name in way]) for way in self.ways(option)]
+
+    def places(self, batch: Batch) -> list[Floats]:
+        """The latitudes and the longitudes, in degrees."""
+        found = []
+        for name, word, most in zip(
+            self.names("location"), ("latitude", "longitude"), (90, 360), strict=True
+        ):
+            found.append(degrees := self._numbers("location", name, batch) + 0.0)
+            if (bad := np.flatnonzero(np.abs(degrees) > most)).size:
+                raise OptionError(
+                    f"location= takes the latitude and then the longitude, in degrees. A {word} lies within "
+                    f"±{most}, but {name!r} is {degrees[bad[0]]:g} at {batch.locate(int(bad[0]))}."
+                )
+        return found
 
     def held_out(self, batch: Batch) -> Labels:
         """The clusters in this batch, which cross-validation leaves out whole."""
@@ -179,6 +194,9 @@ class RowOptions:
         source = getattr(self, option)
         if not isinstance(source, str):
             return None if source is None else np.full(batch.size, source, float)
+        return self._numbers(option, source, batch)
+
+    def _numbers(self, option: str, source: str, batch: Batch) -> Floats:
         column = batch.columns[source]
         if (
             isinstance(column, Labels)

@@ -29,7 +29,10 @@ _UNREACHED, _AMBIGUOUS = "that the curve never reaches", "that the curve reaches
 
 
 def check_calibration(model: Model, request: str) -> None:
-    Unbiased.of(model, request)
+    if Unbiased.of(model, request).df_differ:
+        raise OptionError(
+            f"{request} needs one number of degrees of freedom, so it cannot be used with se='cr2'."
+        )
     if sole_variable(model) is None or model.encoder.levels:
         raise OptionError(f"{request} needs a model of one numeric variable.")
 

@@ -27,7 +27,7 @@ from lsqkit.options.values import is_number
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
 from lsqkit.passes.executors import Passes
-from lsqkit.passes.row_options import PRECISIONS, RowOptions, array_key
+from lsqkit.passes.row_options import OPTIONS, PRECISIONS, RowOptions, array_key
 
 if TYPE_CHECKING:
     from lsqkit.data import Source
@@ -44,11 +44,10 @@ class Needs:
 
 PREDICTING = Needs(outputs=False)
 INTERVALS = Needs(outputs=False, optional=("weights", "sigma"))
-DIAGNOSING = Needs(
-    outputs=True, required=("weights", "sigma"), optional=("counts", "cluster", "time", "unit", "subset")
-)
+DIAGNOSING = Needs(outputs=True, required=PRECISIONS, optional=OPTIONS)
+REFITTING = Needs(outputs=True, required=OPTIONS)
 # Each of the fit's rules applies if the rows have what it needs. So a missing output drops a row.
-AS_FITTED = Needs(outputs=False, optional=("weights", "sigma", "counts", "cluster", "time", "unit", "subset"))
+AS_FITTED = Needs(outputs=False, optional=OPTIONS)
 UPDATING = Needs(outputs=True, required=("weights", "sigma", "counts", "subset"))
 # A query or a stream has one of these.
 _LAZY = ("collect", "npartitions", "expect", "to_batches", "__next__", "__arrow_c_stream__")
@@ -196,13 +195,11 @@ def has_inputs(header: "Source", fitted: RowOptions, option: str) -> bool:
 
 
 def own_needed(fitted: RowOptions, option: str) -> OptionError:
-    name, text = getattr(fitted, option), fitted.expression(option)
+    names, text = fitted.stored_names(option), fitted.expression(option)
     columns = (
         f"the columns of {text}, or "
         if text
-        else ""
-        if name == array_key(option)
-        else f"a column {name!r}, or "
+        else "".join(f"a column {name!r}, " for name in names) + "or " * bool(names)
     )
     return OptionError(f"The fit used {option}=, so new rows need their own: {columns}the keyword {option}=.")
 

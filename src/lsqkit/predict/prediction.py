@@ -90,16 +90,20 @@ def residuals(model: Model, placed: Placed) -> dict[str, Floats]:
 
 
 def intervals(model: Model, level: float, placed: Placed) -> dict[str, Floats]:
-    fit, quantile = predictions(model, placed)["fit"], critical(level, model.df_limits)
-    with np.errstate(invalid="ignore"):
+    fit, df = predictions(model, placed)["fit"], model.df_at(placed.rows)
+    of_mean = of_row = critical(level, df)
+    with np.errstate(divide="ignore", invalid="ignore"):
         se_fit, se_row = model.errors_at(placed.rows)
+        if model.df_differ:
+            # By Satterthwaite's rule, the degrees of freedom grow as the mean's part in the variance falls.
+            of_row = critical(level, np.minimum(df * (se_row / se_fit) ** 4, model.df_limits))
     return {
         "fit": fit,
         "se_fit": se_fit,
-        "conf_low": fit - quantile * se_fit,
-        "conf_high": fit + quantile * se_fit,
-        "pred_low": fit - quantile * se_row,
-        "pred_high": fit + quantile * se_row,
+        "conf_low": fit - of_mean * se_fit,
+        "conf_high": fit + of_mean * se_fit,
+        "pred_low": fit - of_row * se_row,
+        "pred_high": fit + of_row * se_row,
     }
 
 

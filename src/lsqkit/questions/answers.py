@@ -19,9 +19,12 @@ def answers(
     estimate: Floats,
     std_error: Floats,
     *,
+    df: Floats | None,
     tests: Mapping[str, Floats],
 ) -> pl.DataFrame:
     """`labels` name the k answers, and the numbers are (k, m). What is unknown is null, with a warning."""
+    if model.df_differ and df is not None:
+        tests = {"df": np.where(np.isnan(std_error), np.nan, df), **tests}
     if "constraints" in model.spec:
         # What the equalities fix has an error of rounding alone, and nothing to test.
         fixed = std_error <= _ROUNDING * np.nan_to_num(model.std_error).max(axis=0)

@@ -25,10 +25,9 @@ def event_study(
         raise OptionError(f"{given[0]}= has no meaning without the data.")
     weights = None if data is None else cell_weights(rows_as_fitted(model, data, options))
     keys, found = events.averages(model, by, weights)
-    estimate, std_error = found.estimates()
-    table = answers(
-        model, {by: _typed(keys)}, estimate, std_error, tests=t_tests(estimate, std_error, found.df, level)
-    )
+    (estimate, std_error), df = found.estimates(), found.df
+    tests = t_tests(estimate, std_error, df, level)
+    table = answers(model, {by: _typed(keys)}, estimate, std_error, df=df, tests=tests)
     return table.drop("all", strict=False)
 
 

@@ -31,7 +31,7 @@ def estimate(model: Unbiased, given: Sequence[Any], level: float) -> pl.DataFram
     found = [_estimated(model, parse_expression(text, terms.find), terms, coef) for text in texts]
     values, errors, df = np.array(found).transpose(1, 0, 2)
     tests = t_tests(values, errors, df, level)
-    return answers(model, {"expression": texts}, values, errors, tests=tests)
+    return answers(model, {"expression": texts}, values, errors, df=df, tests=tests)
 
 
 def _estimated(model: Unbiased, node: Node, terms: TermNames, coef: Extended) -> tuple[Floats, ...]:

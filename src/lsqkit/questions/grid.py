@@ -20,7 +20,7 @@ from lsqkit.design.calls import inputs_of
 from lsqkit.design.syntax import Node
 from lsqkit.errors import LimitError, OptionError, listing, suggestion
 from lsqkit.model import Unbiased
-from lsqkit.numerics.extended import Extended, Indices
+from lsqkit.numerics.extended import Extended, Floats, Indices
 from lsqkit.options.values import listed
 from lsqkit.questions.predictors import Predictors
 from lsqkit.questions.totals import Totals, design_rows
@@ -88,6 +88,25 @@ class Grid:
             names = tuple(known.names[place] for place in places)
         names = tuple(dict.fromkeys(map(str, names)))
         return Labels(np.arange(len(names), dtype=np.int32), names)
+
+    def place_of(self, nodes: Sequence[Node], levels: Sequence[Any]) -> int:
+        """Of these levels, among the combinations of some shown predictors."""
+        places = {}
+        for node, level in zip(nodes, levels, strict=True):
+            chosen, axis = (
+                each.levels if isinstance(each, Labels) else list(np.asarray(each))
+                for each in (self._chosen(node, [level]), self.axes[node])
+            )
+            if chosen[0] not in axis:
+                raise OptionError(f"{level!r} is not among the values that at= gives {node.title()}.")
+            places[node] = np.array([axis.index(chosen[0])])
+        return int(self._cells(places, nodes, 1)[0])
+
+    def scores(self, node: Node) -> Floats:
+        """The numbers that a shown predictor's levels are, or else 1, 2, 3…"""
+        axis = self.axes[node]
+        numbers = np.asarray(axis.numbers() if isinstance(axis, Labels) else axis).astype(float)
+        return numbers if np.isfinite(numbers).all() else np.arange(1.0, len(axis) + 1)
 
     def _axis(self, node: Node) -> Column:
         """A numeric column that was given no value stands at its mean."""

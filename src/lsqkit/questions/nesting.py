@@ -80,12 +80,11 @@ def _test(small: Unbiased, large: Unbiased, largest: Unbiased) -> dict[str, Any]
         _check_absorbs_more(small, large)
         sum_sq = small.solution.residuals.norm**2 - large.solution.residuals.norm**2
     if df and isinstance(large.covariance, Sandwich):
-        f = large.covariance.f_statistic(directions, values)
-        covariance = large.covariance
+        f, df_den = large.covariance.f_test(directions, values)
     else:
         with np.errstate(divide="ignore", invalid="ignore"):
-            f = sum_sq / df / covariance.scale**2
-    return {"df": df, "sum_sq": sum_sq, "f": f, "p": f_tail(f, df, covariance.df)}
+            f, df_den = sum_sq / df / covariance.scale**2, np.array(covariance.df)
+    return {"df": df, "sum_sq": sum_sq, "f": f, "p": f_tail(f, df, df_den)}
 
 
 def _check_absorbs_more(small: Unbiased, large: Unbiased) -> None:

@@ -59,9 +59,10 @@ def slopes(model: Unbiased, names: Any, data: Any, options: Mapping[str, Any], l
     if not (finite := np.isfinite(sums.rows.hi).all(axis=1)).all():
         raise DataError(f"The slope along {labels[finite.argmin()]} is infinite in some of these rows.")
     found = combined(model, sums.rows / sums.n[:, None])
-    estimate, std_error = found.estimates()
-    tests = t_tests(estimate, std_error, found.df, level)
-    return answers(model, {"term": labels}, estimate, std_error, tests=tests)
+    (estimate, std_error), df = found.estimates(), found.df
+    return answers(
+        model, {"term": labels}, estimate, std_error, df=df, tests=t_tests(estimate, std_error, df, level)
+    )
 
 
 def _labels(predictors: Predictors, node: Node) -> list[str]:

@@ -7,13 +7,16 @@ from typing import Any
 
 import polars as pl
 
-from lsqkit.errors import LsqkitWarning, listing, warn
-from lsqkit.inference import anova
+from lsqkit.errors import LsqkitWarning, OptionError, listing, warn
+from lsqkit.inference import anova, instruments
 from lsqkit.model import Model, Unbiased
 from lsqkit.options import Tables, declared
 from lsqkit.options.values import listed
 from lsqkit.passes.dataset import Dataset
 from lsqkit.questions import means
+
+# The options that change a table, by the option that asks for it.
+_SETTINGS = {"pairwise": ["against"], "trends": ["degree"], "bootstrap": ["draws", "seed", "distribution"]}
 
 
 @dataclass(frozen=True)
@@ -29,10 +32,14 @@ class Answer:
 
 def answers(model: Model, dataset: Dataset, options: Mapping[str, Any]) -> list[Answer]:
     found: list[Answer] = []
+    for name, settings in _SETTINGS.items():
+        for setting in settings:
+            if options.get(setting) is not None and not options.get(name):
+                raise OptionError(f"{setting}= has no meaning without {name}=.")
     for name in declared(Tables):
         if options.get(name) is not None and options[name] is not False:
             with warnings.catch_warnings(record=True, action="always", category=LsqkitWarning) as caught:
-                own = list(_answers(Unbiased.of(model, f"{name}()"), dataset, name, options[name]))
+                own = list(_answers(Unbiased.of(model, f"{name}()"), dataset, name, options))
             cautions = tuple(dict.fromkeys(str(warning.message) for warning in caught))
             found += [*own[:-1], *(replace(last, cautions=cautions) for last in own[-1:])]
     for caution in (caution for answer in found for caution in answer.cautions):
@@ -40,7 +47,9 @@ def answers(model: Model, dataset: Dataset, options: Mapping[str, Any]) -> list[
     return found
 
 
-def _answers(model: Unbiased, dataset: Dataset, name: str, value: Any) -> Iterator[Answer]:
+def _answers(model: Unbiased, dataset: Dataset, name: str, options: Mapping[str, Any]) -> Iterator[Answer]:
+    value = options[name]
+    settings = {each: options[each] for each in _SETTINGS.get(name, ()) if options.get(each) is not None}
     match name:
         case "anova":
             kind = 2 if value is True else value
@@ -57,14 +66,31 @@ def _answers(model: Unbiased, dataset: Dataset, name: str, value: Any) -> Iterat
                 yield Answer(name, f"Adjusted means by {words}", table)
         case "pairwise":
             for factors, by, words in map(_factors, listed(value)):
-                table = means.pairwise(model, factors, by, None, adjust="tukey", level=0.95)
-                yield Answer(
-                    name, f"Comparisons of {words}", table, "p and the limits have Tukey's adjustment."
-                )
-        case "instrument_tests":
-            from lsqkit.inference.instruments import instrument_tests
+                table = means.pairwise(model, factors, by, None, adjust=None, level=0.95, **settings)
+                remark = f"p and the limits have {'Dunnett' if settings else 'Tukey'}'s adjustment."
+                yield Answer(name, f"Comparisons of {words}", table, remark)
+        case "trends":
+            for factors, by, words in map(_factors, listed(value)):
+                table = means.trends(model, factors, by, None, degree=settings.get("degree"), level=0.95)
+                yield Answer(name, f"Trends over {words}", table)
+        case "bootstrap":
+            from lsqkit.questions.bootstrap import bootstrap
 
-            yield Answer(name, "Tests of the instruments", instrument_tests(model))
+            yield Answer(name, "Wild cluster bootstrap", bootstrap(model, value, dataset, **settings))
+        case "residual_tests":
+            from lsqkit.questions.residual_tests import residual_tests
+
+            remark = "A small p points to unequal variances, a wrong shape, autocorrelation or non-normality."
+            yield Answer(name, "Tests of the residuals", residual_tests(model, dataset, int(value)), remark)
+        case "anderson_rubin":
+            from lsqkit.questions.anderson_rubin import anderson_rubin
+
+            remark = "It holds however weak the instruments are. Each row is one piece of it."
+            yield Answer(name, "Anderson-Rubin confidence set", anderson_rubin(model, dataset, 0.95), remark)
+        case "first_stage":
+            yield Answer(name, "First stage", instruments.first_stage(model, 0.95))
+        case "instrument_tests":
+            yield Answer(name, "Tests of the instruments", instruments.instrument_tests(model))
         case "lack_of_fit":
             from lsqkit.predict.lack_of_fit import lack_of_fit
 

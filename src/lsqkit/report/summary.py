@@ -26,7 +26,10 @@ _IN_WORDS = {
     "conf_high": "97.5%",
     "gvif": "GVIF",
     "f": "F",
-} | {name: name.capitalize() for name in ("output", "term", "contrast", "test", "statistic", "estimate")}
+} | {
+    name: name.capitalize()
+    for name in ("output", "term", "contrast", "test", "statistic", "estimate", "hypothesis", "draws")
+}
 _IN_WORDS |= {name: f"{name.capitalize()} limit" for name in ("decision", "detection", "quantification")}
 
 
@@ -139,8 +142,8 @@ def _statistics(model: Model, output: int, row: Mapping[str, Any]) -> Iterator[s
         yield f"χ² = {number(row['chi2'], 4)} on {df} df, {_p_is(row['chi2_pvalue'])}"
     parts = []
     if isinstance(model, Unbiased) and row["f_statistic"] is not None:
-        slopes, df_den = model.rank - model.columns.layout.intercept, float(np.max(model.df_limits))
-        limit = "∞" if math.isinf(df_den) else f"{df_den:.0f}"
+        _, slopes, df_den = tables.overall_test(model)
+        limit = f"{float(np.max(df_den)):.{2 if model.df_differ else 0}f}".replace("inf", "∞")
         parts.append(f"F({slopes}, {limit}) = {number(row['f_statistic'], 4)}, {_p_is(row['f_pvalue'])}")
     parts += [f"{name.upper()} {row[name]:.1f}" for name in ("aic", "bic") if _fixed(row[name], 1) != "NA"]
     if parts:
@@ -154,7 +157,16 @@ def _coefficient(model: Model, row: Mapping[str, Any]) -> tuple[str, ...]:
         return row["term"], number(row["estimate"]), number(row["std_error"], 4)
     t = f"{row['t']:.2f}" if abs(row["t"]) < 1e4 else number(row["t"], 3)
     limits = number(row["conf_low"]), number(row["conf_high"])
-    return row["term"], number(row["estimate"]), number(row["std_error"], 4), t, p_value(row["p"]), *limits
+    df = [f"{row['df']:.1f}"] if "df" in row else []
+    return (
+        row["term"],
+        number(row["estimate"]),
+        number(row["std_error"], 4),
+        *df,
+        t,
+        p_value(row["p"]),
+        *limits,
+    )
 
 
 def _cut(count: int, most: float, noun: str, room: Room) -> tuple[int, list[str]]:
@@ -167,6 +179,7 @@ def _cut(count: int, most: float, noun: str, room: Room) -> tuple[int, list[str]
 def _by_term(model: Model, room: Room) -> Iterator[Section]:
     header: tuple[str, ...] = ("Term", "Estimate", "Std. error")
     if model.testable.any():
+        header += ("df",) * model.df_differ
         header += ("t" if np.isfinite(model.df_limits).all() else "z", "p", "2.5%", "97.5%")
     elif np.isnan(model.std_error).all():
         header = header[:2]

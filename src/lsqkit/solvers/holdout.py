@@ -17,6 +17,7 @@ import numpy as np
 
 from lsqkit.numerics.extended import ROUNDING, Floats, Indices, column_norms
 from lsqkit.numerics.factorization import NEAR_ONE, Factorization, Whitening
+from lsqkit.numerics.levels import by_size
 from lsqkit.numerics.rows import Rows
 from lsqkit.numerics.solution import Solution
 from lsqkit.numerics.threads import each_in_parallel
@@ -178,17 +179,10 @@ def row_errors(rows: Components, trials: Trials) -> Floats:
     return sums.T
 
 
-def _by_size(groups: Indices) -> list[Indices]:
-    """The rows of each group, as one (groups, size) array for each size."""
-    order, sizes = np.argsort(groups, kind="stable"), np.bincount(groups)
-    starts = np.cumsum(sizes) - sizes
-    return [order[starts[sizes == size, None] + np.arange(size)] for size in np.unique(sizes[sizes > 0])]
-
-
 def compressed(rows: Floats, groups: Indices) -> tuple[Floats, Indices]:
     """Replace each group that has more rows than columns by its QR factor, which has the same products."""
     parts, labels, width = [], [], rows.shape[1]
-    for members in _by_size(groups):
+    for members in by_size(groups):
         block = (
             np.asarray(np.linalg.qr(rows[members], mode="r")) if members.shape[1] > width else rows[members]
         )
@@ -202,7 +196,7 @@ def cluster_errors(rows: Floats, groups: Indices, trials: Trials) -> Floats:
     rank = len(trials.effects)
     rows = rows[:, np.r_[:rank, rank + trials.outputs]]
     sums = np.zeros((len(trials.ridges), trials.effects.shape[1]))
-    for members in _by_size(groups):
+    for members in by_size(groups):
         size = members.shape[1]
         if size * COLUMNS_PER_FOLD_ROW >= rank and size * rank * len(trials.ridges) > _CELLS:
             found = each_in_parallel(lambda own: _by_spectrum(rows[own], trials), list(members))

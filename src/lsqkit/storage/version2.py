@@ -24,6 +24,10 @@ def migrated(old: dict[str, Any]) -> dict[str, Any]:
         new["df_left"] = None
     if old["kind"] == "lasso":
         new["ranked"] = len(old["terms"]) <= _MOST_RANKED
+    if old["kind"] == "instrumented":
+        first = [["first_stage", term] for term in old["terms"][-old["instrumented"] :]]
+        names = [*first, ["wu_hausman", None], ["sargan", None]][: len(old["tests"])]
+        new |= {"test_names": names, "first_stage": None}
     if "root" in old:
         new["moments"] = _moments_of_root(old)
     return new

@@ -97,7 +97,7 @@ def _mixed(sizes: Floats) -> bool:
 
 def _estimates(model: Model, level: float, shown: Indices) -> _Estimates:
     coef, error = model.coef[shown], model.std_error[shown]
-    margin = np.where(model.testable[shown], critical(level, model.df_limits) * error, np.nan)
+    margin = np.where(model.testable[shown], critical(level, model.coef_df[shown]) * error, np.nan)
     unit, meaning = np.ones_like(coef), "Estimate"
     if isinstance(model, Penalised) and model.spec["standardize"]:
         unit, meaning = unit / model.scale[shown, None], "Estimate × SD of its column"
