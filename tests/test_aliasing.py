@@ -202,3 +202,16 @@ def test_the_least_norm_of_a_square_sparse_matrix_with_an_empty_column():
     X, y = random_array((rng.choice([40, 150, 600]), 40), density=0.1, rng=rng), rng.standard_normal(40)
     dense = X.toarray() - X.toarray().mean(axis=0)
     close(lsqkit.fit_arrays(X, y, aliased="min_norm").coef[1:], np.linalg.pinv(dense, 1e-10) @ y, 1e-9, 1e-11)
+
+
+def test_columns_with_one_cause_share_a_note():
+    rng = np.random.default_rng(0)
+    zeros = np.zeros(40)
+    others = {f"m{k}": rng.standard_normal(40) for k in range(8)}
+    data = {"y": rng.standard_normal(40), "a": zeros, "b": zeros, "c": zeros} | others
+    assert lsqkit.fit("y ~ .", data).notes == [
+        "Each of a, b and c is aliased: it is 0 in every row, so it has no coefficient."
+    ]
+    twins = {f"twin_{name}": 2 * column for name, column in others.items()}
+    notes = lsqkit.fit("y ~ .", data | twins).notes
+    assert len(notes) == 6 and notes[-1] == "Also aliased: twin_m4, twin_m5, twin_m6 and twin_m7."

@@ -35,7 +35,7 @@ def test_a_level_of_one_row_has_no_robust_error(options):
 
 def test_without_an_intercept_the_figures_are_labelled_uncentred():
     fit = lsqkit.fit("y ~ 0 + g + x", DATA)
-    assert "Uncentred R²" in str(fit) and noted(fit, "uncentred")
+    assert "Uncentred R²" in str(fit) and not fit.notes
     close(fit.statistics()["r2"], 1 - fit.statistics()["rss"] / (DATA["y"] ** 2).sum())
     with pytest.warns(lsqkit.LsqkitWarning, match="uncentred"):
         fit.vif()

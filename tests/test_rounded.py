@@ -116,7 +116,7 @@ FORMULA = "y + y2 ~ x + z + u + x:z + I(x^2) + sin(4 * u) + z:u + exp(z) + h"
     "options", [{}, {"weights": "w", "counts": "c"}, {"sigma": "w"}, {"se": "hc3"}, {"cluster": "id"}]
 )
 @pytest.mark.parametrize("formula", [FORMULA, FORMULA.replace("~", "~ 0 +")])
-@pytest.mark.filterwarnings("ignore:Extrapolating", "ignore:There is no intercept")
+@pytest.mark.filterwarnings("ignore:Extrapolating")
 def test_every_answer_is_that_of_exact_sums(formula, options, tmp_path, monkeypatch):
     monkeypatch.setattr("lsqkit.batch.BATCH_CELLS", 1500)
     data = table(rows=400).with_columns(z=pl.when(pl.col("u") < 0.9).then("z"))

@@ -54,7 +54,7 @@ def newey_west(regression: Regression, dataset: Dataset) -> Meat:
     order = None if timeline.is_sorted else timeline.rows
     meat = _meat(regression, scores, order, timeline.places, periods, leverage)
     label = f"Newey-West errors ({meat.label}{'' if row_options.time else ', in row order'})"
-    return replace(meat, label=label, notes=timeline.notes + meat.notes)
+    return replace(meat, label=label, notes=timeline.notes)
 
 
 def driscoll_kraay(regression: Regression, dataset: Dataset) -> Meat:
@@ -74,7 +74,7 @@ def driscoll_kraay(regression: Regression, dataset: Dataset) -> Meat:
                 _kernel.add_by_code([(own, None)], at, None, total)
     periods = int(used.sum())
     meat = _meat(regression, scores, np.flatnonzero(used), places[used], periods, leverages.max())
-    notes = calendar.notes(step, np.diff(places)) + meat.notes
+    notes = calendar.notes(step, np.diff(places))
     return replace(
         meat, label=f"Driscoll-Kraay errors ({meat.label})", notes=notes, most_restrictions=periods - 1
     )
@@ -113,14 +113,12 @@ def _meat(
             else "each unit has only one, or the step is far too short"
         )
         raise OptionError(f"se={spec['se']!r} finds no two times within {counted(lags, 'lag')}: {cause}.")
-    note = f"The errors reach {counted(lags, 'lag')}, the usual choice for {periods:,} times."
     windows = [partial(_window_sums, own, order, places, lags) for own in scores]
     return Meat(
         products=np.array([sum(piece.T @ piece for piece in pieces()) for pieces in windows]),
         correction=periods / (periods - 1) * (regression.n - 1) / (regression.df_resid or np.nan),
         df=periods - 1,
         label=counted(lags, "lag"),
-        notes=() if "lags" in spec else (note,),
         roots=lambda: [_root(pieces()) for pieces in windows],
         groups=len(places),
         leverage=(lags + 1) * leverage,

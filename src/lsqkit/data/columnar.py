@@ -45,17 +45,15 @@ class ColumnarFile(Source):
     def scan(self, roles: Mapping[str, Role]) -> Selection:
         wanted = {name: self._wanted(self.position(name), role) for name, role in roles.items()}
         step = rows_per_batch(len(roles))
-        unused = set(self.header) - set(self.names) - set(roles)
-        notes = (f"The stored index of {self.title} was left out.",) if unused else ()
         if not self._by_polars:
             kinds = kinds_in(wanted, arrow_columns(self._empty, wanted))
-            return Selection(partial(self._in_turn, wanted, step), None, notes, kinds)
+            return Selection(partial(self._in_turn, wanted, step), None, kinds=kinds)
         dtypes = {want.key: self._empty[want.key].dtype for want in wanted.values()}
         parts = [
             Part(partial(_read_range, self._file, wanted, dtypes, run), len(run.rows))
             for run in self._runs(step)
         ]
-        return Selection(parts.__iter__, len(parts), notes, kinds_in(wanted, self._empty))
+        return Selection(parts.__iter__, len(parts), kinds=kinds_in(wanted, self._empty))
 
     def _runs(self, step: int) -> Iterator["_Run"]:
         """Whole row groups where they are of about a batch or less, so that none is decoded twice."""

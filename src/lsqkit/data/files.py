@@ -29,7 +29,7 @@ OPTIONS = {
     "workbook": (*_LAYOUT_OPTIONS, "sheet"),
     **dict.fromkeys(READERS, ("encoding",)),
 }
-# A thousand files that all use semicolons should not give a thousand notes.
+# A thousand files that all have a title should not give a thousand notes.
 MOST_NOTES = 20
 _MISSING_TIMES = {"dates": np.array([None], "M8[D]"), "durations": np.array([None], "m8[ns]")}
 

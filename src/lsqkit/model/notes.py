@@ -17,7 +17,7 @@ from lsqkit.numerics.extended import Floats, Mask
 from lsqkit.passes.row_counts import RowCounts
 from lsqkit.passes.row_options import RowOptions
 
-_MOST_OF_A_KIND = 10
+_MOST_OF_A_KIND = 5
 _FEW_LEVELS = 10
 # A column this much nearer to the earlier ones than their size has a variance inflation of 1e8 or so.
 _NEAR_COLLINEAR = 1e4
@@ -30,8 +30,6 @@ def about(model: Model) -> Iterator[str]:
         yield f"Values are missing in {some}. A row that lacks one output is dropped for all of them."
     yield from about_formula(model.encoder.design)
     yield from _levels(model)
-    if not model.is_centred:
-        yield "There is no intercept, so R², F and VIF are uncentred: they compare with 0, not with the mean."
     if isinstance(model, Unbiased):
         yield from _aliasing(model)
         yield from _near_collinearity(model)
@@ -85,31 +83,38 @@ def _partners(model: Model, shares: Floats, column: int | np.intp, least: float)
 
 
 def _aliasing(model: Unbiased) -> Iterator[str]:
-    names = model.columns.names
-    factorization = model.factorization
-    n = model.row_counts.n
-    if factorization.cholesky.rank == len(names) <= n:
+    """Columns with the same cause share a note."""
+    names, n = model.columns.names, model.row_counts.n
+    if model.factorization.cholesky.rank == len(names) <= n:
         return
-    dropped = np.flatnonzero(~factorization.cholesky.kept)
-    aliased = dropped if "aliased" in model.spec else np.flatnonzero(model.aliased)
-    outcome = (
-        "the coefficients of least norm are shown" if "aliased" in model.spec else "it has no coefficient"
-    )
-    for k, column in zip(np.searchsorted(dropped, aliased), aliased[:_MOST_OF_A_KIND], strict=False):
-        if partners := _partners(model, factorization.relation_shares[:, k], column, 1e-8):
-            cause = f"it is a linear combination of {partners}"
-            cause += ", with the absorbed factors" if model.absorption else ""
-        elif model.absorption:
-            cause = "the absorbed factors explain it"
-        elif factorization.user_relations.hi[0, k] and column:
-            cause = "it is constant"
-        else:
-            cause = "it is 0 in every row"
-        yield f"{names[column]} is aliased: {cause}, so {outcome}."
-    if len(aliased) > _MOST_OF_A_KIND:
-        yield f"Also aliased: {listing(names[column] for column in aliased[_MOST_OF_A_KIND:])}."
+    is_least_norm = "aliased" in model.spec
+    dropped = np.flatnonzero(~model.factorization.cholesky.kept)
+    aliased = dropped if is_least_norm else np.flatnonzero(model.aliased)
+    by_cause: dict[str, list[str]] = {}
+    for relation, column in zip(np.searchsorted(dropped, aliased).tolist(), aliased.tolist(), strict=True):
+        if len(by_cause) == _MOST_OF_A_KIND:
+            break
+        by_cause.setdefault(_cause_of_aliasing(model, column, relation), []).append(names[column])
+    for cause, columns in by_cause.items():
+        subject = f"{columns[0]} is" if len(columns) == 1 else f"Each of {listing(columns)} is"
+        outcome = "the coefficients of least norm are shown" if is_least_norm else "it has no coefficient"
+        yield f"{subject} aliased: {cause}, so {outcome}."
+    if rest := listing(names[column] for column in aliased[sum(map(len, by_cause.values())) :]):
+        yield f"Also aliased: {rest}."
     if len(names) > n and aliased.size:
         yield f'There are more columns ({len(names):,}) than rows ({n:,}). Consider ridge="auto".'
+
+
+def _cause_of_aliasing(model: Unbiased, column: int, relation: int) -> str:
+    """`relation` is the column's place among those that were dropped."""
+    factorization = model.factorization
+    if partners := _partners(model, factorization.relation_shares[:, relation], column, 1e-8):
+        absorbed = ", with the absorbed factors" if model.absorption else ""
+        return f"it is a linear combination of {partners}{absorbed}"
+    if model.absorption:
+        return "the absorbed factors explain it"
+    is_constant = factorization.user_relations.hi[0, relation] and column
+    return "it is constant" if is_constant else "it is 0 in every row"
 
 
 def _near_collinearity(model: Unbiased) -> Iterator[str]:

@@ -11,7 +11,7 @@ from lsqkit.data.source import ReadOptions, folded
 from lsqkit.data.text.blocks import UNSEPARATED, Layout, Record, is_rule, split_records
 from lsqkit.errors import DataError
 
-SEPARATORS = {",": "commas", "\t": "tabs", ";": "semicolons", "|": "bars", " ": "spaces"}
+SEPARATORS = ",\t;| "
 SAMPLE_LINES = 500
 # This many rows show what is usual in a table.
 GLANCE = 30

@@ -7,11 +7,11 @@ from itertools import takewhile
 
 from lsqkit.batch import Batch, Partition, Role
 from lsqkit.data.source import ReadOptions, Selection, Source
-from lsqkit.data.text.blocks import UNSEPARATED, Block, Record
+from lsqkit.data.text.blocks import Block, Record
 from lsqkit.data.text.cells import Cells, Style, fits_date_format, infer_style, lost_digits, with_conventions
 from lsqkit.data.text.delimited import TextFile
 from lsqkit.data.text.footer import refuse_subtotals, without_footer
-from lsqkit.data.text.header import GLANCE, SEPARATORS, find_head
+from lsqkit.data.text.header import GLANCE, find_head
 from lsqkit.data.text.spelling import MISSING, is_value
 from lsqkit.data.text.workbook import Sheet
 from lsqkit.errors import DataError
@@ -100,17 +100,14 @@ class TextTable(Source):
 
     def _notes(self, styles: Mapping[str, Style]) -> Iterator[str]:
         options = self._options
-        separator = self._head.layout.separator
         line = self._head.header.line
-        if options.separator is None and separator not in (",", UNSEPARATED):
-            yield f"Read {self.title} as separated by {SEPARATORS.get(separator, repr(separator))}."
         if options.skip_rows is None and line > 1:
             yield f"Skipped what is above the header at {self._document.unit} {line} of {self.title}."
-        for position, name in enumerate(self.header):
+        # An unnamed first column is the index that R and pandas write, which nobody misses.
+        for position, name in enumerate(self.header[1:], 1):
             cells = (cell for row in self._head.sample for cell in row.cells[position : position + 1])
             if not name and any(map(str.strip, cells)):
-                which = f"column {position + 1}" if position else "first column (an index)"
-                yield f"The unnamed {which} of {self.title} was left out."
+                yield f"The unnamed column {position + 1} of {self.title} was left out."
         if options.decimal is None and any(style.decimal == "," for style in styles.values()):
             yield f"Read the comma as the decimal mark in {self.title}."
         if options.date_format and all(options.date_format not in style.formats for style in styles.values()):
