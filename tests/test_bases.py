@@ -90,6 +90,12 @@ def test_too_few_distinct_values(term):
         lsqkit.fit(f"y ~ {term}", DATA.with_columns(one=0.1))
 
 
+@pytest.mark.parametrize("term", ["poly(., 2)", "rbf(.)"])
+def test_the_column_with_too_few_values_is_named(term):
+    with pytest.raises(lsqkit.DataError, match=r"distinct values.*The column is one"):
+        lsqkit.fit(f"y ~ {term}", DATA["y", "x", "z"].with_columns(one=0.1))
+
+
 def test_bell_curves_in_several_columns():
     data = table(rows=400).with_columns(y=pl.col("x").sin() * (2 * pl.col("u")).cos())
     fit = lsqkit.fit("y ~ rbf(x, u)", data)

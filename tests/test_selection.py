@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -175,6 +177,19 @@ def test_the_stand_in_has_its_own_variance_under_uneven_noise(richest):
         found = lsqkit.bias_variance(["y ~ x", richest], data, sigma="x^2", weights="abs(x)")
     gap = plain @ rich - rich
     close(found["bias2"][0], np.mean((gap @ truth(X)) ** 2 - gap**2 @ X**4), 1e-9)
+
+
+def test_a_stiff_smooth_does_not_stand_in_for_its_many_columns():
+    with pytest.warns(lsqkit.LsqkitWarning, match=r"richest model, y ~ poly"):
+        lsqkit.bias_variance(["y ~ s(x, penalty=1e6)", "y ~ poly(x, 3)"], {"x": X, "y": truth(X)}, sigma=1)
+
+
+@pytest.mark.parametrize("weights", ["w", np.abs(X)], ids=["column", "array"])
+def test_other_rows_need_weights_only_to_set_their_noise(weights):
+    call = partial(lsqkit.bias_variance, "y ~ x", {"x": X, "w": np.abs(X)}, TRUTH, at={"x": [1.0, 2.0]})
+    same_table(call("x^2", weights=weights), call("x^2", weights="abs(x)"))
+    with pytest.raises(lsqkit.DataError, match="at= lacks the weights"):
+        call(1, weights=weights)
 
 
 def test_a_smooth_needs_its_penalty_and_noise_cannot_be_negative():

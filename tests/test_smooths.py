@@ -1,6 +1,9 @@
 """s() against a model that is built from SciPy's B-splines and optimised by brute force."""
 
+import json
 import pickle
+import subprocess
+import sys
 from dataclasses import dataclass
 
 import exact
@@ -132,7 +135,7 @@ def test_digits_cover_the_distance_to_the_exact_optimum(noise):
     assert (error / np.fmax(np.abs(fit.coef), fit.std_error)).max() <= 10**-fit.digits
 
 
-@pytest.mark.parametrize("penalty", [0, 3, 1e15])
+@pytest.mark.parametrize("penalty", [0, 3, 1e15, 1e300])
 def test_a_given_penalty_is_exact(penalty):
     fit = lsqkit.fit(f"y ~ s(x, k=7, penalty={penalty})", DATA)
     columns, matrix = splines(X, 7)
@@ -227,11 +230,33 @@ def test_slopes_and_means_follow_the_predictions():
     close(fit.means("h", at={"x": 2})["estimate", "std_error"], expected["fit", "se_fit"])
 
 
-def test_a_line_beside_its_smooth_is_aliased():
-    fit, alone = lsqkit.fit("y ~ x + s(x)", DATA), lsqkit.fit("y ~ s(x)", DATA)
+@pytest.mark.parametrize(
+    ("lines", "rest"), [("x", "s(x)"), ("x * h", "h + s(x, by=h)"), ("h:x", "h + s(x, by=h)")]
+)
+def test_a_line_beside_its_smooth_is_aliased(lines, rest):
+    fit, alone = lsqkit.fit(f"y ~ {lines} + {rest}", DATA), lsqkit.fit(f"y ~ {rest}", DATA)
     assert noted(fit, "aliased")
+    close(fit.coef[: alone.rank], alone.coef, 1e-9)
+    assert np.isnan(fit.coef[alone.rank :]).all()
     same_table(fit.intervals(DATA), alone.intervals(DATA), 1e-9)
-    close(fit.smooths()["edf"] + 1, alone.smooths()["edf"])
+    same_table(fit.smooths(), alone.smooths(), 1e-9)
+
+
+def test_smooths_follow_the_plain_terms_in_the_order_written():
+    fit = lsqkit.fit("y ~ s(x, by=h) + s(z) + h * u", DATA)
+    assert fit.terms[:4] == ["Intercept", "h[q]", "u", "h[q]:u"]
+    assert fit.smooths()["term"].to_list() == ["s(x, by=h)[p]", "s(x, by=h)[q]", "s(z)"]
+
+
+def test_a_huge_penalty_beside_a_chosen_one_is_a_line():
+    fit, line = (lsqkit.fit(f"y ~ s(x) + {each}", DATA) for each in ("s(z, penalty=1e300)", "z"))
+    same_table(fit.intervals(DATA), line.intervals(DATA), 1e-9)
+
+
+def test_the_command_gives_the_smooths_as_json(tmp_path):
+    DATA.write_parquet(path := tmp_path / "d.parquet")
+    printed = subprocess.check_output([sys.executable, "-m", "lsqkit", "fit", "y ~ s(x)", path, "--json"])
+    same_table(pl.DataFrame(json.loads(printed)["smooths"]), lsqkit.fit("y ~ s(x)", DATA).smooths())
 
 
 def test_compare_leaves_each_row_out_at_the_chosen_penalty():
@@ -263,6 +288,8 @@ def test_the_summary_and_the_plots_show_smooths_and_not_their_bases(tmp_path):
         (lambda: lsqkit.fit("y ~ s(x):g", DATA), "by=g"),
         (lambda: lsqkit.fit("y ~ s(x, z)", DATA), "one column"),
         (lambda: lsqkit.fit("y ~ s(x, by=z)", DATA), "takes a factor"),
+        (lambda: lsqkit.fit("y ~ s(x, by='h')", DATA), "no quotes"),
+        (lambda: lsqkit.fit("y ~ s(x, by=i(h, ref='p'))", DATA), "all its levels"),
         (lambda: lsqkit.fit("y ~ s(x, sp=1)", DATA), "penalty="),
         (lambda: lsqkit.fit("y ~ s(x) | z ~ u", DATA), "instruments"),
         (lambda: lsqkit.fit("y ~ s(x)", DATA, ridge=1), "ridge= cannot be used with s"),

@@ -63,6 +63,8 @@ def fit(formula: str, files: Sequence[str], asked: Mapping[str, Any], options: M
             for option, own in groupby(answers, lambda answer: answer.option)
         }
         fitted = {"coefficients": result.coefficients(), "statistics": result.statistics()}
+        if isinstance(result, lsqkit.Fit) and model_of(result).encoder.has_smooths:
+            fitted["smooths"] = result.smooths()
         output.print_json({**fitted, "notes": list(map(as_flags, result.notes)), **tables})
         return
     elif isinstance(result, lsqkit.Fit):

@@ -50,8 +50,10 @@ class Smooth:
             penalty = constant(node)
             if penalty is None or not 0 <= penalty < math.inf:
                 raise node.error("penalty must be a finite number, 0 or more")
+        if (by := arguments.given.get("by")) and (by.kind == "text" or by.is_call("i", "sunab")):
+            raise by.error("by= takes a factor with all its levels and no quotes, as in by=g or by=C(g)")
         k = arguments.whole("k", 20, limits.BASIS_COLUMNS, least=4)
-        return Smooth(arguments, k, arguments.positive("period"), penalty, arguments.given.get("by"))
+        return Smooth(arguments, k, arguments.positive("period"), penalty, by)
 
     @property
     def differences(self) -> Floats:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from itertools import filterfalse
 from typing import TypeAlias
 
 from lsqkit import limits
@@ -100,7 +101,7 @@ def _absorbed(node: Node) -> Absorbed:
 def expand(parts: Parts, dot: Iterable[str], factors: Collection[str] = ()) -> Formula:
     """`dot` is the columns that `.` stands for. A power of one of `factors` is the factor itself."""
     expansion = _Expansion(tuple(dot), factors)
-    exogenous = sorted(expansion.terms(parts.right), key=len)
+    exogenous = expansion.ordered(expansion.terms(parts.right))
     intercept = expansion.intercept
     offsets = tuple(dict.fromkeys(expansion.offsets))
     instrumented, instruments = (
@@ -110,10 +111,11 @@ def expand(parts: Parts, dot: Iterable[str], factors: Collection[str] = ()) -> F
     if parts.instrumented and (not instrumented or len(set(expansion.offsets)) > len(offsets)):
         raise parts.instrumented.error("Between the | and the second ~, write the terms to instrument")
     terms = exogenous + instrumented
-    used = sorted({index for term in terms for index in term})
+    variables = list(expansion.variables)
+    # A smooth comes before its factor, so that each curve's columns are together.
+    used = sorted({k for term in terms for k in term}, key=lambda k: (not variables[k].is_call("s"), k))
     spare = sorted({index for term in instruments for index in term}.difference(used))
     renumbered = {old: new for new, old in enumerate(used + spare)}
-    variables = list(expansion.variables)
     outputs = output_nodes(parts.left)
     absorbed = tuple(absorbed_factors(parts.absorbed))
     for output in outputs:
@@ -167,7 +169,18 @@ class _Expansion:
         self.variables: dict[Node, int] = {}
         self.offsets: list[Node] = []
         self.absent: list[str] = []
+        self.smooths: dict[frozenset[int], Smooth] = {}
         self.intercept = True
+
+    def ordered(self, terms: _Terms) -> list[frozenset[int]]:
+        """Main effects before interactions, and then the smooths as they were written.
+
+        s(x) holds the straight line in x. The terms in x go last, so that they are the ones aliased.
+        """
+        smooths = {term: self.smooths[term] for term in terms if term in self.smooths}
+        lines = {self.variables.get(each.arguments.inputs[0]) for each in smooths.values() if not each.period}
+        plain = sorted((term for term in terms if term not in smooths), key=len)
+        return [*filter(lines.isdisjoint, plain), *smooths, *filterfalse(lines.isdisjoint, plain)]
 
     def variable(self, node: Node) -> frozenset[int]:
         return frozenset([self.variables.setdefault(node, len(self.variables))])
@@ -203,8 +216,10 @@ class _Expansion:
             case "call" if node.text == "s":
                 if crossed:
                     raise node.error("A smooth cannot be in an interaction. For each level, write s(x, by=g)")
-                by = Smooth.of(node).by
-                return {self.variable(node) | (self.variable(by) if by else frozenset()): None}
+                smooth = Smooth.of(node)
+                term = self.variable(node) | (self.variable(smooth.by) if smooth.by else frozenset())
+                self.smooths[term] = smooth
+                return {term: None}
             case "chain" if node.operators[0] in "+-":
                 return self.sum(node, adding, crossed)
             case "chain" if node.operators[0] == "%in%" and _is_list(node.children[-1]):

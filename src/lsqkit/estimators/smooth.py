@@ -33,6 +33,8 @@ from lsqkit.spec import Spec
 
 # A curve that uses this share of its basis might have bent more with a larger one.
 _STRAINED = 0.9
+# At this penalty for each unit of the rows' weight, a curve is straight to every digit.
+_RIGID = 1e27
 
 
 @dataclass(frozen=True)
@@ -55,10 +57,7 @@ def splines_of(encoder: Encoder) -> list[Spline]:
         if smooth.by is None:
             found.append(Spline(variable.name, variable.node, smooth, columns))
             continue
-        side = int(term.variables[1].is_factor)
-        sizes = [each.size(encoder.levels) for each in term.variables]
-        codes = np.unravel_index(term.shown(encoder.levels)[1], sizes, order="F")[side]
-        by = term.variables[side]
+        by, codes = term.variables[1], np.array(term.shown(encoder.levels)[1]) // (smooth.k - 1)
         for k, level in enumerate(encoder.levels[by.name].names):
             found.append(
                 Spline(f"{variable.name}[{level}]", variable.node, smooth, columns[codes == k], by, k)
@@ -156,10 +155,8 @@ def fit(dataset: Dataset, spec: Spec) -> Smoothed:
             "A smooth's penalty at these weights is outside float64's range. Rescale the weights."
         )
     encoder, counts, weight = dataset.encoder, sums.row_counts, sums.moments.norms[0] ** 2
-    problem, splines = (
-        Problem(*working_moments(sums.moments, encoder.columns.layout), counts.n),
-        splines_of(encoder),
-    )
+    problem = Problem(*working_moments(sums.moments, encoder.columns.layout), counts.n)
+    splines = splines_of(encoder)
 
     # Which terms are aliased is the same at any positive penalty, and is clearest at a moderate one.
     moderate = [0.0 if each.smooth.penalty == 0 else weight / each.smooth.k for each in splines]
@@ -168,21 +165,21 @@ def fit(dataset: Dataset, spec: Spec) -> Smoothed:
     problem = replace(problem, working_columns=start.solution.working_columns, keep=kept)
 
     smooths = [Roughness(each.columns, each.smooth.differences, each.smooth.penalty) for each in splines]
-    within, known = (
-        replace(problem, n=counts.n - encoder.absorbed_rank),
-        encoder.row_options.sigma is not None,
-    )
+    within = replace(problem, n=counts.n - encoder.absorbed_rank)
+    known = encoder.row_options.sigma is not None
     with one_blas_thread():
         chosen = list(chosen_penalties(within, kept, smooths, weight=weight, known_noise=known))
     penalties, doubts = zip(*chosen, strict=True)
-    roots = (_root(splines, each, problem) for each in penalties)
-    found = posteriors(dataset, problem, roots, start.factorization)
+    applied = np.minimum(penalties, _RIGID * float(weight))
+    found = posteriors(
+        dataset, problem, (_root(splines, each, problem) for each in applied), start.factorization
+    )
 
     # A spline's edf is the number of its columns, less its part of the trace of (X'WX + Σ λ D'D)⁻¹ λ D'D.
     edf = np.empty((len(splines), len(penalties)))
     for j, output in np.ndindex(edf.shape):
         whitener = found.estimates[output].factorization.cholesky.whitener[:, splines[j].columns]
-        lost = (whitener @ smooths[j].differences.T).hi * np.sqrt(penalties[output][j])
+        lost = (whitener @ smooths[j].differences.T).hi * np.sqrt(applied[output, j])
         edf[j, output] = max(kept[splines[j].columns].sum() - np.vdot(lost, lost), 0.0)
     model = Smoothed(
         encoder=encoder,
@@ -204,7 +201,7 @@ def fit(dataset: Dataset, spec: Spec) -> Smoothed:
         ", with penalties by REML" if any(each.penalty is None for each in smooths) else ""
     )
     perfect = solution.residuals.norm <= 1e-12 * sums.moments.norms[sums.moments.width :]
-    notes = (*_notes(model), *about_perfect(model.outputs, perfect))
+    notes = (*_notes(model, perfect), *about_perfect(model.outputs, perfect))
     return replace(model, solution=replace(solution, method=method), notes=notes)
 
 
@@ -218,14 +215,14 @@ def _root(splines: Sequence[Spline], penalties: Sequence[float] | Floats, proble
     return Extended(np.repeat(penalties, sizes)[:, None]).sqrt() * differences
 
 
-def _notes(model: Smoothed) -> Iterator[str]:
+def _notes(model: Smoothed, perfect: Mask) -> Iterator[str]:
     design = model.encoder.design
     assert isinstance(design, FormulaDesign)
     alone = {factor_source(term.variables[0].node) for term in design.terms if len(term.variables) == 1}
     for variable, smooth in design.structure.smooths.values():
         if smooth.by and factor_source(smooth.by) not in alone and not model.absorption:
             yield f"Each curve of {variable.name} has a mean of 0. Add {smooth.by.label()} for their heights."
-    for spline, edf in zip(model.splines, model.edf.max(axis=1), strict=True):
+    for spline, edf in zip(model.splines, (model.edf * ~perfect).max(axis=1), strict=True):
         if spline.smooth.penalty is None and edf > _STRAINED * len(spline.columns):
             used = f"{edf:.1f} of its {len(spline.columns)} degrees of freedom"
             yield f"{spline.name} uses {used}. A larger k may fit better."

@@ -14,6 +14,7 @@ from lsqkit.design.expressions import Evaluator
 from lsqkit.design.formula import FormulaDesign
 from lsqkit.design.summaries import Learner, Summarise
 from lsqkit.design.syntax import Node
+from lsqkit.errors import DataError
 from lsqkit.numerics.extended import Floats
 from lsqkit.passes.calendar import Calendar
 from lsqkit.passes.dataset import Dataset
@@ -88,6 +89,10 @@ def _run(
                 requests[key] = learners[key].send(reply)
             except StopIteration as finished:
                 states[key] = finished.value
+            except DataError as error:
+                if len(_inputs(key[0])) == 1:
+                    raise
+                raise DataError(f"{error} The column is {key[1].label()}.") from None
         if not requests:
             return states
         replies = passes.reduce(partial(_summarise, requests, encoder, design), "Learning the bases", _merge)

@@ -1,7 +1,8 @@
 """Bias², variance and noise for each formula and ridge penalty, on a given design or on drawn ones."""
 
+import reprlib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Unpack
 
 import numpy as np
@@ -45,7 +46,7 @@ def bias_variance(
 
     `truth` is an expression such as "x^3 - 2*x", a function of the table, or a `Fit`; `sigma` is the
     noise's standard deviation: a number, which is for a row of weight 1, or an expression for each row. For
-    whichever is missing, the formula of highest rank is fitted and stands in, as a column `estimated` says.
+    whichever is missing, the most flexible formula is fitted and stands in, as a column `estimated` says.
 
     If `data` is a function from a NumPy generator to a table, the results average over `draws` designs,
     and `mc_error` is the standard error of `expected_error`.
@@ -105,22 +106,22 @@ def _known_sd(sigma: Any, truth: Any) -> float | None:
     if sigma is None:
         return None
     if not (isinstance(sigma, int | float | np.number) and 0 <= sigma < np.inf):
-        raise OptionError(f"sigma= must be a finite number, 0 or more, or an expression, not {sigma!r}.")
+        brief = reprlib.repr(sigma)
+        raise OptionError(f"sigma= must be a finite number, 0 or more, or an expression, not {brief}.")
     return float(sigma)
 
 
 def _richest(
     formulas: list[str], source: Source, options: Mapping[str, Any], also: Mapping[str, Role]
 ) -> tuple[Unbiased, Dataset, dict[str, Role]]:
-    """The fit of highest rank, its rows, and its output's columns, whose gaps rule out the same rows."""
+    """The fit with the most degrees of freedom, its rows, and the columns that only its output reads."""
     asked = from_formulas(formulas, source, options, also=also)
     outputs = {dataset.encoder.design.outputs for dataset, _ in asked}
     if len(outputs) > 1 or len(outputs.pop()) > 1:
         raise OptionError("Without truth= and sigma=, the formulas must share one output.")
     fits = [Unbiased.of(fit_model(*each), "errors") for each in asked]
-    formula, model = max(
-        zip(formulas, fits, strict=True), key=lambda pair: (pair[1].rank, -pair[1].solution.residuals.norm[0])
-    )
+    model = max(fits, key=lambda fit: (fit.df_model[0], -fit.solution.residuals.norm[0]))
+    formula = formulas[[fit is model for fit in fits].index(True)]
     if not model.df_resid[0]:
         raise OptionError(f"{formula} leaves no rows to estimate the noise from. Give truth= and sigma=.")
     warn(f"These figures are estimates: the richest model, {formula}, stands in for what was not given.")
@@ -162,25 +163,29 @@ class _Study:
         also = {**self.roles, **self.output_roles}
         return from_formulas(self.formulas, source, self.options, outputs=False, also=also)
 
-    def smoothers(self, asked: Asked) -> list[Smoother]:
-        return [
-            smoother for each in asked for smoother in smoothers(*each, self.truth, self.noise, self.ridges)
-        ]
+    def smoothers(self, asked: Asked, at: Source | None) -> list[Smoother]:
+        found = [one for each in asked for one in smoothers(*each, self.truth, self.noise, self.ridges)]
+        if at and self.noise.sd:
+            return [replace(each, encoder=each.encoder.without_options()) for each in found]
+        return found
 
-    def rows_of(self, source: Source, asked: Asked) -> Passes:
+    def rows_of(self, at: Source, asked: Asked) -> Passes:
+        """These rows need weights only if the weights set the noise."""
         roles = {name: role for each, _ in asked for name, role in each.encoder.design.roles(False).items()}
-        row_options = asked[0][0].encoder.row_options
-        if row_options.names("weights") and not row_options.stored_names("weights"):
-            raise OptionError("With at=, weights= must be a column's name or an expression, not an array.")
-        return Passes(
-            source.scan({**self.roles, **row_options.inputs(source), **roles}), self.options.get("executor")
-        )
+        try:
+            weights = {} if self.noise.sd else asked[0][0].encoder.row_options.inputs(at)
+        except DataError:
+            raise DataError(
+                "at= lacks the weights, which set the noise of its rows. "
+                "Give weights= as a column of both tables, or sigma= as an expression."
+            ) from None
+        return Passes(at.scan({**self.roles, **weights, **roles}), self.options.get("executor"))
 
     def fixed(self, source: Source, at: Source | None) -> dict[str, Floats]:
         asked = self.asked(source)
         passes = asked[0][0].passes if at is None else self.rows_of(at, asked)
         parts = []
-        for smoother in self.smoothers(asked):
+        for smoother in self.smoothers(asked, at):
             if (sums := passes.reduce(smoother.sums, "Averaging")) is None:
                 raise DataError("at= has no complete rows.")
             parts.append(sums[1:] / sums[0])
@@ -200,7 +205,7 @@ class _Study:
             passes = self.rows_of(at, pair[0]) if at else self.asked(draw())[0][0].passes
             batches = list(batches_of(passes.scan))
             (first, variance, noise), (second, other, _) = (
-                _stacked(self.smoothers(asked), batches) for asked in pair
+                _stacked(self.smoothers(asked, at), batches) for asked in pair
             )
             products.append((first * second).mean(axis=1))
             totals.append((first**2 + second**2 + self.sigma2 * (variance + other)).mean(axis=1) / 2)
