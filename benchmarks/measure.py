@@ -21,17 +21,10 @@ def timed(call: Callable[[], Any], repeats: int = 7, budget: float = 6.0) -> tup
     return min(times), result
 
 
-def peak_megabytes(code: str, before: str = "") -> float:
-    """How far `code` raises a new process's peak resident memory above what `before` leaves. Linux only."""
-    peak = "int(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
-    script = f"{before}\nfloor = {peak if before else 0}\n"
-    script += f"try:\n    {code}\nfinally:\n    print(({peak} - floor) / 1024)"
-    return float(subprocess.check_output([sys.executable, "-c", script], text=True).split()[-1])
-
-
-def against(ratio: float, target: float, at_least: bool = False) -> str:
-    met = ratio >= target if at_least else ratio <= target
-    return f"{ratio:.2f}× ({'≥' if at_least else '≤'} {target:g}{'' if met else ', missed'})"
+def peak_megabytes(code: str) -> float:
+    """The peak resident memory of a new process that runs the code. Linux only."""
+    script = f"{code}\nprint('\\n', open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
+    return int(subprocess.check_output([sys.executable, "-c", script]).split()[-1]) / 1024
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

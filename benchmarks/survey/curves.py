@@ -47,31 +47,24 @@ def _bent(rng: np.random.Generator, rows: int, columns: int) -> pl.DataFrame:
 
 
 def jobs(rng: np.random.Generator) -> Iterator[Job]:
-    sizes = [
-        (200, 1, 'gam({}, method = "REML"', 1.0, 0.5),
-        (1_500_000, 5, "bam({}, discrete = TRUE", 0.25, 0.1),
-    ]
-    for rows, count, call, must, goal in sizes if shutil.which("Rscript") else ():
-        data = cache(partial(_bent, rng, about(rng, rows), count))
+    sizes = [(200, 1, 'gam({}, method = "REML"'), (1_500_000, 5, "bam({}, discrete = TRUE")]
+    for typical, count, call in sizes if shutil.which("Rscript") else ():
+        rows = about(rng, typical)
+        data = cache(partial(_bent, rng, rows, count))
         formula = "y ~ " + " + ".join(f"s(x{k}, k=20)" for k in range(count))
         peer = _in_r(data, call.format(formula.replace(")", ', bs="ps")')) + ", data = d)")
         fit = partial(lambda formula, data: lsqkit.fit(formula, data()), formula, data)
-        yield Job(f"{count} smooths, {rows:,} rows", "formula", fit, {f"mgcv {call[:3]}": peer}, must, goal)
+        yield Job("Smooths by REML", f"{rows:,} × {count}", fit, {f"mgcv `{call[:3]}`": peer})
 
-    wide = cache(partial(_bent, rng, about(rng, 1_000_000), 50))
-    peers = {"one fit": lambda: lsqkit.fit("y ~ .", wide())}
-    yield Job(
-        "stepwise, 50 terms", "formula", lambda: lsqkit.stepwise("y ~ .", wide(), "bic"), peers, 2.0, 1.5
-    )
-
-    X = rng.standard_normal((about(rng, 50_000), about(rng, 100)))
-    y = (X[:, :10] + rng.standard_normal((len(X), 10))).argmax(axis=1)
-    for name, parameters in (
-        ("RidgeClassifier", {}),
-        ("RidgeClassifierCV", {}),
-        ("RidgeClassifierCV", {"cv": 5}),
-    ):
-        own, peer = (partial(getattr(each, name)(**parameters).fit, X, y) for each in (ours, linear_model))
+    for rows in about(rng, 500), about(rng, 1_000_000):
+        wide = _bent(rng, rows, 50)
+        peers = {"one fit of ours": partial(lsqkit.fit, "y ~ .", wide)}
         yield Job(
-            f"{name}, 10 classes" + ", 5 folds" * bool(parameters), "estimator", own, {"scikit-learn": peer}
+            "Stepwise selection", f"{rows:,} × 50", partial(lsqkit.stepwise, "y ~ .", wide, "bic"), peers
         )
+
+    for rows in about(rng, 1_000), about(rng, 50_000):
+        X = rng.standard_normal((rows, about(rng, 100)))
+        y = (X[:, :10] + rng.standard_normal((rows, 10))).argmax(axis=1)
+        own, peer = (partial(each.RidgeClassifierCV(cv=5).fit, X, y) for each in (ours, linear_model))
+        yield Job("A ridge classifier by five folds", f"{rows:,} × {X.shape[1]}", own, {"scikit-learn": peer})

@@ -1,13 +1,13 @@
-"""An experiment's millions of rows and few factors, beside DuckDB's sums over its cells."""
+"""Experiments: millions of rows with a few factors, and a designed trial with its tables."""
 
-import tempfile
-from functools import cache, partial
-from pathlib import Path
+from functools import partial
 
 import duckdb
 import numpy as np
 import polars as pl
-import pyarrow.parquet
+import statsmodels.formula.api as smf
+from statsmodels.stats.anova import anova_lm
+from statsmodels.stats.multicomp import pairwise_tukeyhsd
 
 import lsqkit
 from survey import Job, about
@@ -17,18 +17,12 @@ FORMULA = "y ~ arm + country + C(day)"
 SUMS = "count(*), sum(y), sum(y * y)"
 SUMS_WITH_X = f"""{SUMS}, sum(x), sum(x * x), sum(x * x * x), sum(x * x * x * x),
     sum(x * y), sum(x * x * y), sum(x * x * x * y), sum(x * y * y), sum(x * x * y * y)"""
-# The formula, its options, the peer's sums, and the limit and the goal for our time over the peer's.
+# The formula, the kind of errors, and the peer's sums.
 FITS = {
-    "three factors": (FORMULA, {}, SUMS, 2, 0.8),
-    "with HC1": (FORMULA, {"se": "hc1"}, SUMS, 4, 1.5),
-    "with HC1 and a covariate": (f"{FORMULA} + x", {"se": "hc1"}, SUMS_WITH_X, 4, 1.5),
-    "with HC1 and a slope for each arm": (f"{FORMULA} + arm * x", {"se": "hc1"}, SUMS_WITH_X, None, 1.5),
-    "with HC3": (FORMULA, {"se": "hc3"}, SUMS, None, 1.5),
-    "with HC1, absorbing two factors": ("y ~ arm | country + day", {"se": "hc1"}, SUMS, 6, 2),
-}
-WRITERS = {
-    "polars": pl.DataFrame.write_parquet,
-    "pyarrow": lambda frame, path: pyarrow.parquet.write_table(frame.to_arrow(), path),
+    "An online experiment in Parquet": (FORMULA, "classical", SUMS),
+    "The experiment with HC1": (FORMULA, "hc1", SUMS),
+    "The experiment with HC1 and a covariate": (f"{FORMULA} + x", "hc1", SUMS_WITH_X),
+    "The experiment with HC1, two factors absorbed": ("y ~ arm | country + day", "hc1", SUMS),
 }
 
 
@@ -42,45 +36,41 @@ def experiment(seed, rows):
     )
 
 
-def _errors(formula, data, **options):
-    return lsqkit.fit(formula, data(), **options).std_error
+def online(rng, rows):
+    experiment(rng, rows).write_parquet(path := "experiment.parquet")
+
+    def errors(formula, data, se):
+        return lsqkit.fit(formula, data, se=se).std_error
+
+    def cells(sums):
+        relation = duckdb.read_parquet(path)
+        return {"DuckDB `GROUP BY`": lambda: relation.aggregate(f"arm, country, day, {sums}").fetchnumpy()}
+
+    for name, (formula, se, sums) in FITS.items():
+        yield Job(name, f"{rows:,} rows", partial(errors, formula, path, se), cells(sums))
+    ours = partial(errors, FORMULA, duckdb.read_parquet(path), "hc1")
+    yield Job("The experiment with HC1, from a DuckDB relation", f"{rows:,} rows", ours, cells(SUMS))
 
 
-def _cells(path, sums):
-    return duckdb.read_parquet(str(path())).aggregate(f"arm, country, day, {sums}").fetchnumpy()
+def trial(rng, rows, varieties):
+    variety, soil = rng.permutation(rows) % varieties, rng.integers(3, size=rows)
+    crop = 0.1 * variety + soil + rng.normal(size=rows)
+    frame = pl.DataFrame({"variety": variety, "soil": soil}).cast(pl.String).with_columns(y=crop).to_pandas()
 
+    def ours():
+        fit = lsqkit.fit("y ~ variety * soil", frame)
+        return fit.anova(2), fit.pairwise("variety")
 
-def _file(path, write, seed, rows):
-    @cache
-    def written():
-        write(experiment(seed, rows), path)
-        return path
+    def theirs():
+        fit = smf.ols("y ~ variety * soil", frame).fit()
+        return anova_lm(fit, typ=2), pairwise_tukeyhsd(frame["y"], frame["variety"])
 
-    return written
+    size = f"{rows:,} rows, {varieties} levels"
+    return Job("Two-way ANOVA and Tukey's comparisons", size, ours, {"statsmodels": theirs})
 
 
 def jobs(rng):
-    seed, rows = rng.integers(1 << 30), about(rng, 20_000_000)
-    with tempfile.TemporaryDirectory() as folder:
-        for writer, write in WRITERS.items():
-            path = _file(Path(folder, f"{writer}.parquet"), write, seed, rows)
-            for name, (formula, options, sums, must, goal) in FITS.items():
-                ours, peers = (
-                    partial(_errors, formula, path, **options),
-                    {"DuckDB": partial(_cells, path, sums)},
-                )
-                yield Job(f"{rows:,} rows, {name}", f"Parquet by {writer}", ours, peers, must, goal)
-        ours = partial(_errors, FORMULA, lambda: duckdb.read_parquet(str(path())), se="hc1")
-        yield Job(
-            f"{rows:,} rows, with HC1", "DuckDB relation", ours, {"DuckDB": partial(_cells, path, SUMS)}
-        )
-
-        for name, write, rows in (
-            ("csv.gz", partial(pl.DataFrame.write_csv, compression="gzip"), about(rng, 1_000_000)),
-            ("csv", pl.DataFrame.write_csv, about(rng, 2_000_000)),
-            ("xlsx", pl.DataFrame.write_excel, about(rng, 30_000)),
-        ):
-            plain = partial(_errors, f"{FORMULA} + x", _file(Path(folder, f"a.{name}"), write, seed, rows))
-            yield Job(
-                f"{rows:,} rows, with HC1", name, partial(plain, se="hc1"), {"our plain fit": plain}, 1.3, 1.1
-            )
+    for rows in 100_000, 20_000_000:
+        yield from online(rng, about(rng, rows))
+    for rows, varieties in (120, 4), (100_000, 20):
+        yield trial(rng, about(rng, rows), varieties)
