@@ -1,7 +1,5 @@
 """More columns than rows: three concentrations from 60 spectra of 700 wavelengths each."""
 
-import warnings
-
 import numpy as np
 import polars as pl
 
@@ -29,9 +27,6 @@ def measure(samples):
 spectra, amounts = measure(60)
 fit = lsqkit.fit_arrays(spectra, amounts, ridge="auto")
 print(f"{fit.n} rows, {len(fit.terms)} terms, {len(fit.outputs)} outputs")
-
-# Among 700 columns, some new spectra are bound to leave the fitted range in one.
-warnings.filterwarnings("ignore", "Extrapolating", lsqkit.LsqkitWarning)
 
 # Leaving one out foretells the error on new samples. The training error does not.
 rows = fit.diagnostics(spectra, amounts)

@@ -60,7 +60,22 @@ def test_anova_matches_statsmodels(type, se):
         # statsmodels puts factors first, so only the terms in the same place compare.
         theirs = theirs.loc[["g", "h", "g:x", "Residuals"]]
     columns = {"df": "df", "F": "f", "PR(>F)": "p"} | ({} if se else {"sum_sq": "sum_sq"})
+    columns |= {"mean_sq": "mean_sq"} if type == 1 else {}
     close(ours.loc[theirs.index, list(columns.values())], theirs[list(columns)], 1e-8)
+
+
+@pytest.mark.parametrize(("ours", "theirs"), [("x + g", "x + g"), ("0 + x", "0 + x"), ("x | g", "x + g")])
+def test_r2_and_sigma_match_statsmodels(ours, theirs):
+    peers = [smf.wls(f"{y} ~ {theirs}", FRAME, weights=FRAME.w).fit() for y in ("y", "y2")]
+    one, both = (lsqkit.fit(f"{y} ~ {ours}", DATA, weights="w") for y in ("y", "y + y2"))
+    assert type(one.r2) is type(one.sigma) is float
+    close([one.r2, one.sigma**2], [peers[0].rsquared, peers[0].scale])
+    close([both.r2, both.sigma**2], np.transpose([(peer.rsquared, peer.scale) for peer in peers]))
+
+
+def test_r2_and_sigma_of_a_constant_output():
+    fit = lsqkit.fit("y ~ x", {"x": [1, 2, 3], "y": [2, 2, 2]})
+    assert np.isnan(fit.r2) and fit.sigma == 0
 
 
 @pytest.mark.parametrize("aliased", ["drop", "min_norm"])

@@ -53,7 +53,7 @@ def test_rows_that_cannot_be_predicted_are_nan_with_one_warning():
         "missing value in x",
         "'new'",
         "undefined log(x)",
-        "1 row outside the fitted range of x",
+        "1 row well outside the fitted range of x",
     ):
         assert words in str(caught[0].message)
     close(predicted, fit.coef[0] + fit.coef[1] * np.log([2, np.nan, np.nan, np.nan, 50]))
@@ -160,12 +160,13 @@ def test_plain_numbers_are_predicted_exactly_from_any_container(rows, dtype, mon
     monkeypatch.setattr("lsqkit.numerics.threads._WORTH_A_THREAD", 5000)
     rng, names = np.random.default_rng(rows), list("abcdefghij")
     X, y = 1e6 + 100 * rng.random((40, 10)), rng.standard_normal(40)
-    new = (1e6 + 110 * rng.random((rows, 10))).astype(dtype)
+    new = (1e6 + 160 * rng.random((rows, 10))).astype(dtype)
     new[0, 3] = 0
     expected = (
         exact.matrix(exact.with_intercept(new.astype(float))) * exact.solve(exact.with_intercept(X), y).beta
     )
-    outside = ((new < X.min(axis=0)) | (new > X.max(axis=0))).any(axis=1).sum()
+    margin = np.ptp(X, axis=0) / 2
+    outside = ((new < X.min(axis=0) - margin) | (new > X.max(axis=0) + margin)).any(axis=1).sum()
 
     train, frame = pl.DataFrame(X, names, orient="row"), pl.DataFrame(new, names, orient="row")
     by_name, by_formula = lsqkit.fit_arrays(train, y), lsqkit.fit("y ~ .", train.with_columns(y=y))
@@ -178,6 +179,48 @@ def test_plain_numbers_are_predicted_exactly_from_any_container(rows, dtype, mon
     ):
         with pytest.warns(lsqkit.LsqkitWarning, match=f"Extrapolating to {outside:,} row"):
             close(fit.predict(data), exact.floats(expected)[:, 0], 1e-15)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("options", [{}, {"ridge": 1.0}, {"lasso": 1.0}])
+def test_rows_from_the_same_source_are_no_extrapolation(options):
+    rng = np.random.default_rng(0)
+    X, new = rng.standard_normal((2, 600, 400))
+    if options:
+        X[:, 0] = 0  # A penalty ignores a column that never varied.
+    fit = lsqkit.fit_arrays(X, rng.standard_normal(600), **options)
+    fit.predict(new)
+    fit.intervals(new[:50])
+    new[3, 7] *= 1000
+    with pytest.warns(lsqkit.LsqkitWarning, match=f"1 row well outside the fitted range of {fit.terms[8]}.$"):
+        fit.predict(new)
+
+
+@pytest.mark.parametrize(
+    ("terms", "rows"),
+    [
+        ("x", 1),
+        ("scale(x)", 1),
+        ("x * g", 1),
+        ("x + x^2", 3),
+        ("poly(x, 3)", 3),
+        ("ns(x, 3)", 3),
+        ("s(x)", 3),
+    ],
+)
+def test_a_curve_extrapolates_sooner_than_a_line(terms, rows):
+    x = np.linspace(0, 10, 50)
+    fit = lsqkit.fit(f"y ~ {terms}", {"x": x, "y": np.sin(x), "g": ["a", "b"] * 25})
+    with pytest.warns(lsqkit.LsqkitWarning, match=f"Extrapolating to {rows} row"):
+        fit.predict({"x": [-1.1, -0.9, 10.9, 14.9, 15.1], "g": ["a"] * 5})
+
+
+def test_a_row_that_lacks_several_values_is_counted_once():
+    x, z, y = np.random.default_rng(0).standard_normal((3, 20))
+    fit = lsqkit.fit("y ~ x + z", {"x": x, "z": z, "y": y})
+    message = "NaN for 3 rows: 2 with a missing value in x and 1 with a missing value in z"
+    with pytest.warns(lsqkit.LsqkitWarning, match=message):
+        fit.predict({"x": [np.nan, np.nan, 0, 0], "z": [np.nan, np.nan, np.nan, 0]})
 
 
 def test_a_missing_value_matters_even_where_its_coefficient_is_zero():

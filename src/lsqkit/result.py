@@ -113,6 +113,16 @@ class Fit(ForMaketables):
         return int(model.df_resid[0]) if is_one_count else self._per_output(model.df_resid)
 
     @property
+    def r2(self) -> float | Floats:
+        """R², for each output if y was a matrix. It is uncentred if there is no intercept."""
+        return self._per_output(self._model.overall_shares()[0])
+
+    @property
+    def sigma(self) -> float | Floats:
+        """The residual standard deviation, for each output if y was a matrix."""
+        return self._per_output(self._model.estimated_sd)
+
+    @property
     def ridge(self) -> float | Floats:
         """The ridge penalty, for each output if y was a matrix."""
         return self._penalty("ridge")

@@ -171,6 +171,13 @@ class Structure:
         return tuple(name for name in roles_of(nodes, self.kinds) if self.kinds[name] != "label")
 
     @cached_property
+    def curved(self) -> set[str]:
+        """The columns that go through a power, a spline or a radial basis."""
+        parts = (part for node in self.formula.variables for part in node.walk())
+        curves = (p for p in parts if p.is_call("poly", "bs", "ns", "s", "rbf") or "^" in p.operators)
+        return {name for curve in curves for name in curve.names()}
+
+    @cached_property
     def is_plain(self) -> bool:
         """Whether each term is a column of numbers as it stands. Such a fit need not code its terms."""
         formula = self.formula

@@ -73,10 +73,13 @@ def anova(model: Unbiased, type: int) -> pl.DataFrame:
                 f[k], df_den[k] = model.covariance.f_test(part.directions, part.values, part.given)
     if model.is_oblique:
         sum_sq[:] = np.nan
+    mean_sq = sum_sq / np.where(df > 0, df, np.nan)
     names = [*(term.name for term in model.columns.terms), "Residuals"]
     own = {"df_den": df_den} if model.df_differ else {}
-    columns = by_output(model, names, df=df, sum_sq=sum_sq, f=f, **own, p=f_tail(f, df, df_den))
-    result = table(columns, ["sum_sq", "f", "df_den", "p"])
+    columns = by_output(
+        model, names, df=df, sum_sq=sum_sq, mean_sq=mean_sq, f=f, **own, p=f_tail(f, df, df_den)
+    )
+    result = table(columns, ["sum_sq", "mean_sq", "f", "df_den", "p"])
     # As in R, a term that adds no column has no row in the sequential table.
     return result.filter((pl.col("df") > 0) | (pl.col("term") == "Residuals")) if type == 1 else result
 

@@ -110,13 +110,6 @@ def overall_test(model: Model) -> tuple[ArrayLike, float, ArrayLike]:
 
 @np.errstate(divide="ignore", invalid="ignore", over="ignore")
 def statistics(model: Model) -> pl.DataFrame:
-    residual = model.solution.residuals.norm
-    r2, unexplained = model.shares()
-    within = None
-    if model.absorption:
-        within = r2
-        unexplained = (residual / model.absorption.total) ** 2
-        r2 = 1 - unexplained
     columns = measures(
         n=model.row_counts.n,
         rank=np.array(model.known_rank(), float),
@@ -124,9 +117,9 @@ def statistics(model: Model) -> pl.DataFrame:
         whole_df=model.has_whole_df,
         centred=model.is_centred,
         sigma=model.estimated_sd,
-        residual=residual,
-        shares=(r2, unexplained),
-        r2_within=within,
+        residual=model.solution.residuals.norm,
+        shares=model.overall_shares(),
+        r2_within=model.shares()[0] if model.absorption else None,
         f_test=overall_test(model),
         loglik=marginal_loglik(model),
         known_sd=model.noise_sd if model.noise_is_known else None,

@@ -81,7 +81,7 @@ def predictions(model: Groups, dataset: Dataset, residuals: bool = False) -> Ite
     dataset.passes.check_order()
     each = partial(_results, model) if isinstance(model, GroupModel) else partial(_separate_results, model)
     task = partial(each, dataset.encoder, residuals)
-    return streams.warned(dataset.passes.by_row(len(model.outputs)).map(task, "Predicting"), ranges=False)
+    return streams.warned(dataset.passes.by_row(len(model.outputs)).map(task, "Predicting"))
 
 
 def _separate_results(model: Groups, encoder: Encoder, residuals: bool, batch: Batch) -> streams.Results:
@@ -98,7 +98,7 @@ def _separate_results(model: Groups, encoder: Encoder, residuals: bool, batch: B
         (found,) = (prediction.residuals if residuals else prediction.predictions)(own, placed).values()
         values[members] = placed.scattered(found)
         faults += placed.faults
-    return streams.Results({"fit": values}, int(np.isnan(values[:, 0]).sum()), faults, 0, (), batch.notes)
+    return streams.Results({"fit": values}, faults, batch.notes)
 
 
 def _results(model: GroupModel, encoder: Encoder, residuals: bool, batch: Batch) -> streams.Results:
@@ -124,4 +124,4 @@ def _results(model: GroupModel, encoder: Encoder, residuals: bool, batch: Batch)
     undetermined = np.isnan(values[:, 0])
     placed = placed.without({UNDETERMINED: undetermined})
     found = {"fit": placed.scattered(values[~undetermined])}
-    return streams.Results(found, placed.size - len(placed.places), placed.faults, 0, (), batch.notes)
+    return streams.Results(found, placed.faults, batch.notes)

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from lsqkit.design.formula import FormulaDesign
 from lsqkit.design.protocol import Columns
 from lsqkit.design.within import Absorption, WithinDesign
 from lsqkit.errors import OptionError
@@ -20,6 +21,9 @@ from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
 from lsqkit.passes.row_counts import RowCounts
 from lsqkit.spec import Spec
+
+# New rows from the same source often lie a little outside the fitted range. These margins are shares of it.
+_MARGIN, _MARGIN_OF_A_CURVE = 0.5, 0.1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -166,7 +170,15 @@ class Model(ABC):
 
     @abstractmethod
     def shares(self) -> tuple[Floats, Floats]:
-        """R² and 1 − R², each with all its digits."""
+        """R² and 1 − R², each with all its digits. With absorbed factors, this is the within R²."""
+
+    @np.errstate(divide="ignore", invalid="ignore", over="ignore")
+    def overall_shares(self) -> tuple[Floats, Floats]:
+        """As `shares`, but what the absorbed factors explain counts too."""
+        if not self.absorption:
+            return self.shares()
+        unexplained = (self.solution.residuals.norm / self.absorption.total) ** 2
+        return 1 - unexplained, unexplained
 
     def likelihood_terms(self) -> tuple[Floats, Floats | float]:
         """The norm of the residuals once they are independent, and the log-determinant of their precision."""
@@ -198,6 +210,18 @@ class Model(ABC):
     def held_out(self, dataset: Dataset) -> tuple[Floats, Floats] | None:
         """1 − h and the residuals of the training rows, for a kind that needs them all at once."""
         return None
+
+    @cached_property
+    def range_with_margins(self) -> Floats:
+        """(2, measured): the values past which a prediction extrapolates. A constant has none."""
+        assert self.row_counts.extent is not None
+        low, high = self.row_counts.extent
+        design, shares = self.encoder.design, np.full(len(low), _MARGIN)
+        if isinstance(design, FormulaDesign) and not design.is_plain:
+            shares[[name in design.structure.curved for name in design.measured]] = _MARGIN_OF_A_CURVE
+        with np.errstate(over="ignore"):
+            margins = np.where(low < high, shares * (high - low), np.inf)
+            return np.array([low - margins, high + margins])
 
     def undetermined(self, rows: Rows) -> Mask:
         """The rows whose prediction the training rows do not decide."""

@@ -31,7 +31,7 @@ _NUMBER_TYPES = {"float64", "float32", "int64", "int32"}
 
 
 def predict(model: Model, data: Any, options: Mapping[str, Any], ranges: bool = True) -> Floats:
-    """(rows, outputs). With `ranges`, it warns of rows outside the fitted range."""
+    """(rows, outputs). With `ranges`, it warns of rows well outside the fitted range."""
     design = model.encoder.design
     parts = _numbers(design, data) if design.is_plain and not options else None
     if parts and (fit := of_numbers(model, parts, ranges)) is not None:
@@ -81,7 +81,6 @@ def _type_names(dtypes: Iterable[Any]) -> set[str]:
 def of_numbers(model: Model, parts: list[NDArray[Any]], ranges: bool) -> Floats | None:
     """None if some row has no prediction."""
     matrix, size, names = model.solution.unshifted, len(parts[0]), model.encoder.design.measured
-    extent = np.ascontiguousarray(model.row_counts.extent)
     fit, left = np.empty((1, matrix.shape[1], size)), np.zeros(len(names), bool)
     exact = matrix.shape[1] < FLOAT64_PREDICTIONS or _may_cancel(model)
     whole = all(part.dtype == np.float64 for part in parts)
@@ -101,7 +100,7 @@ def of_numbers(model: Model, parts: list[NDArray[Any]], ranges: bool) -> Floats 
                 exact,
                 fit[:, :, at],
                 (0, 1),
-                extent,
+                model.range_with_margins,
                 left,
             )
             outside += counts[0]

@@ -51,12 +51,12 @@ def lack_of_fit(model: Model, dataset: Dataset) -> pl.DataFrame:
 def _groups(model: Model, encoder: Encoder, batch: Batch) -> pl.DataFrame | None:
     """Residuals are in units of their norm, so that their weighted squares add up to 1."""
     placed = place(model, encoder, batch, outputs=True)
-    rows, ones = placed.rows, np.ones(placed.rows.size)
-    copies, precision = (ones if each is None else each for each in (rows.counts, rows.precision))
+    rows = placed.rows
+    precision, copies = (column[:, 0] for column in placed.weights.values())
     with np.errstate(divide="ignore", invalid="ignore"):
         residuals = (rows.observed - model.solution.predict(rows)).hi / model.solution.residuals.norm
     columns: dict[str, Any] = {"copies": copies, "weight": copies * precision}
-    keys = list(_keys(encoder.design, batch.take(placed.places))) or [ones]
+    keys = list(_keys(encoder.design, batch.take(placed.places))) or [np.ones(rows.size)]
     columns |= {f"key {k}": key for k, key in enumerate(keys)}
     for k, residual in enumerate(residuals.T):
         columns |= {f"mean {k}": residual, f"scatter {k}": 0.0}

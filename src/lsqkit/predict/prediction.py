@@ -25,7 +25,6 @@ class Placed:
     rows: Rows
     offset: Extended
     faults: Counter[str]
-    outside: dict[str, Mask]
 
     def weighted(self, precision: Floats | None) -> "Placed":
         """With a precision for each row of the batch."""
@@ -48,6 +47,14 @@ class Placed:
             self, places=self.places[usable], rows=rows, offset=self.offset[usable], faults=+faults
         )
 
+    @property
+    def weights(self) -> dict[str, Floats]:
+        """(rows, 1) each: the `precision` and the `copies`, which are 1 unless the rows have their own."""
+        given = {"precision": self.rows.precision, "copies": self.rows.counts}
+        return {
+            name: (np.ones(self.rows.size) if own is None else own)[:, None] for name, own in given.items()
+        }
+
     def scattered(self, values: Floats) -> Floats:
         if len(self.places) == self.size:
             return values
@@ -58,12 +65,7 @@ class Placed:
 
 def place(model: Model, encoder: Encoder, batch: Batch, outputs: bool = False) -> Placed:
     placed = encodable(encoder, batch, outputs)
-    placed = placed.without({UNDETERMINED: model.undetermined(placed.rows)})
-    if outputs or not placed.rows.size:
-        return placed
-    assert model.row_counts.extent is not None
-    usable = batch if len(placed.places) == batch.size else batch.take(placed.places)
-    return replace(placed, outside=encoder.design.outside(usable, model.row_counts.extent))
+    return placed.without({UNDETERMINED: model.undetermined(placed.rows)})
 
 
 def encodable(encoder: Encoder, batch: Batch, outputs: bool = False) -> Placed:
@@ -75,9 +77,11 @@ def encodable(encoder: Encoder, batch: Batch, outputs: bool = False) -> Placed:
     offset = Extended(np.zeros((rows.size, 1))) if encoded.offset is None else encoded.offset[:, None]
     offset = offset if encoded.effects is None else offset + encoded.effects
     faults = Counter({"no place in the subset": sample.excluded})
+    counted: Mask = np.zeros(1, bool)  # Each row counts once, under the first value that it lacks.
     for name, missing in sample.missing.items():
-        faults[f"a missing value in {name.removesuffix('=')}"] = int(missing.sum())
-    return Placed(batch.size, places, rows, offset, +faults, {}).without(encoded.faults)
+        faults[f"a missing value in {name.removesuffix('=')}"] = int((missing & ~counted).sum())
+        counted = counted | missing
+    return Placed(batch.size, places, rows, offset, +faults).without(encoded.faults)
 
 
 def predictions(model: Model, placed: Placed) -> dict[str, Floats]:
@@ -115,8 +119,7 @@ def diagnostics(model: Model, placed: Placed) -> dict[str, Floats]:
     leverage, remainder = model.leverages(rows)
     remainder[remainder <= 0] = np.nan
 
-    ones = np.ones(rows.size)
-    precision, copies = ((ones if each is None else each)[:, None] for each in (rows.precision, rows.counts))
+    precision, copies = placed.weights.values()
     with np.errstate(divide="ignore", invalid="ignore"):
         loo_residual = residual / remainder
         standard = standardised(residual, loo_residual, precision, model.noise_sd)

@@ -28,64 +28,72 @@ DIAGNOSTIC_COLUMNS = ("fitted", "residual", "leverage", "cooks_distance", "rstud
 
 @dataclass(frozen=True)
 class Results:
+    """A batch's values, and what the warning needs to know of the batch.
+
+    `faults` counts the rows that have no values, by cause. `extrapolated` counts the rows that are well
+    outside the fitted range, and `outside` names the predictors that put them there.
+    """
+
     values: dict[str, Floats]
-    unusable: int
     faults: Counter[str]
-    extrapolated: int
-    outside: tuple[str, ...]
     notes: tuple[str, ...]
+    extrapolated: int = 0
+    outside: tuple[str, ...] = ()
+
+
+Task = Callable[[Placed], dict[str, Floats]]
 
 
 def _results(
-    model: Model, encoder: Encoder, task: Callable[[Placed], dict[str, Floats]], outputs: bool, batch: Batch
+    model: Model, encoder: Encoder, task: Task, batch: Batch, *, outputs: bool = False, ranges: bool = False
 ) -> Results:
+    """`outputs` says that the task needs those of the rows, and `ranges` to look for extrapolation."""
     placed = place(model, encoder, batch, outputs)
     values = {name: placed.scattered(found) for name, found in task(placed).items()}
-    outside = {name: rows for name, rows in placed.outside.items() if rows.any()}
-    extrapolated = int(np.logical_or.reduce(list(outside.values())).sum()) if outside else 0
-    return Results(
-        values, placed.size - len(placed.places), placed.faults, extrapolated, tuple(outside), batch.notes
-    )
+    outside: dict[str, Mask] = {}
+    if ranges and placed.rows.size:
+        usable = batch if placed.rows.size == batch.size else batch.take(placed.places)
+        outside = encoder.design.outside(usable, model.range_with_margins)
+    extrapolated = int(np.logical_or.reduce(list(outside.values())).sum())
+    return Results(values, placed.faults, batch.notes, extrapolated, tuple(outside))
 
 
-def warned(results: Iterator[Results], ranges: bool) -> Iterator[dict[str, Floats]]:
-    unusable, extrapolated, faults, outside = 0, 0, Counter[str](), dict[str, None]()
+def warned(results: Iterator[Results]) -> Iterator[dict[str, Floats]]:
+    """The values of each batch, and after the last batch one warning for them all."""
+    faults = Counter[str]()
+    extrapolated = 0
     notes: dict[str, None] = {}
+    outside: dict[str, None] = {}
     for part in results:
-        notes |= dict.fromkeys(part.notes)
-        unusable, extrapolated = unusable + part.unusable, extrapolated + part.extrapolated
         faults += part.faults
+        extrapolated += part.extrapolated
+        notes |= dict.fromkeys(part.notes)
         outside |= dict.fromkeys(part.outside)
         yield part.values
     sentences = list(notes)
-    if unusable:
+    if faults:
         reasons = listing(f"{count:,} with {reason}" for reason, count in faults.most_common())
-        sentences.append(f"The prediction is NaN for {counted(unusable, 'row')}: {reasons}.")
-    if extrapolated and ranges:
+        sentences.append(f"The prediction is NaN for {counted(faults.total(), 'row')}: {reasons}.")
+    if extrapolated:
         sentences.append(extrapolating(extrapolated, outside))
     if sentences:
         warn(" ".join(sentences))
 
 
 def extrapolating(rows: int, names: Iterable[str]) -> str:
-    return f"Extrapolating to {counted(rows, 'row')} outside the fitted range of {listing(names)}."
+    return f"Extrapolating to {counted(rows, 'row')} well outside the fitted range of {listing(names)}."
 
 
 def by_row(
-    model: Model,
-    dataset: Dataset,
-    task: Callable[[Placed], dict[str, Floats]],
-    outputs: bool,
-    ranges: bool = True,
+    model: Model, dataset: Dataset, task: Task, *, outputs: bool = False, ranges: bool = False
 ) -> Iterator[dict[str, Floats]]:
-    """A task's results for each batch. `outputs` says that it needs those of the rows."""
-    each = partial(_results, model, dataset.encoder, task, outputs)
-    return warned(dataset.passes.by_row(len(model.outputs)).map(each, "Predicting"), ranges)
+    each = partial(_results, model, dataset.encoder, task, outputs=outputs, ranges=ranges)
+    return warned(dataset.passes.by_row(len(model.outputs)).map(each, "Predicting"))
 
 
 def predictions(model: Model, dataset: Dataset, ranges: bool = True) -> Iterator[dict[str, Floats]]:
     dataset.passes.check_order()
-    return by_row(model, dataset, partial(prediction.predictions, model), outputs=False, ranges=ranges)
+    return by_row(model, dataset, partial(prediction.predictions, model), ranges=ranges)
 
 
 def residuals(model: Model, dataset: Dataset) -> Floats:
@@ -118,7 +126,7 @@ def intervals(model: Model, dataset: Dataset, level: float) -> Iterator[dict[str
     if model.absorption:
         raise OptionError("intervals() needs the errors of the absorbed effects, which are not estimated.")
     task = partial(_intervals, model, dataset.encoder, level)
-    return warned(dataset.passes.by_row(6 * len(model.outputs)).map(task, "Predicting"), ranges=True)
+    return warned(dataset.passes.by_row(6 * len(model.outputs)).map(task, "Predicting"))
 
 
 def _intervals(model: Model, encoder: Encoder, level: float, batch: Batch) -> Results:
@@ -134,7 +142,7 @@ def _intervals(model: Model, encoder: Encoder, level: float, batch: Batch) -> Re
     def task(placed: Placed) -> dict[str, Floats]:
         return prediction.intervals(model, level, placed.weighted(precision))
 
-    found = _results(model, encoder.without_options(), task, False, predictors)
+    found = _results(model, encoder.without_options(), task, predictors, ranges=True)
     if precision is None or not (np.isnan(precision) & ~np.isnan(found.values["se_fit"][:, 0])).any():
         return found
     option = "weights" if model.encoder.row_options.sigma is None else "sigma"
@@ -146,7 +154,7 @@ def _intervals(model: Model, encoder: Encoder, level: float, batch: Batch) -> Re
 def diagnostics(model: Model, dataset: Dataset) -> dict[str, Floats]:
     """Leverages, and all that follows from them, exist only for the rows that were fitted."""
     dataset.passes.check_order()
-    task = partial(_results, model, dataset.encoder, partial(prediction.diagnostics, model), True)
+    task = partial(_results, model, dataset.encoder, partial(prediction.diagnostics, model), outputs=True)
     parts = (part.values for part in dataset.passes.map(task, "Diagnostics"))
     values = joined(model, parts, DIAGNOSTIC_COLUMNS)
     if len(values["fitted"]) == model.row_counts.read:

@@ -21,6 +21,7 @@ _IN_WORDS = {
     "df_num": "df",
     "df_den": "Error df",
     "sum_sq": "Sum of squares",
+    "mean_sq": "Mean square",
     "std_error": "Std. error",
     "conf_low": "2.5%",
     "conf_high": "97.5%",
