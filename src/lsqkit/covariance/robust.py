@@ -95,7 +95,7 @@ class _Total:
 
 
 def _summed(influence: Influence, power: int, rows: Rows) -> _Total:
-    if influence.whiten.is_needless(rows):
+    if influence.whiten.should_sum_first(rows):
         return _as_they_stand(influence, power, rows)
 
     def of(piece: Rows) -> _Total:

@@ -55,13 +55,12 @@ def choose_estimator(dataset: Dataset, spec: Spec) -> Estimator:
         chosen = _estimator("instrumented")
     if dataset.encoder.has_smooths:
         chosen = _estimator("smooth")
-    if isinstance(design, FormulaDesign) and design.formula.absorbed and not chosen.absorbs:
+    absorbs = isinstance(design, FormulaDesign) and design.formula.absorbed
+    if absorbs and not chosen.absorbs:
         raise OptionError(
             f"{chosen.option}= cannot be used with absorbed factors. Write them as terms, with C()."
         )
-    if spec["updatable"] and (
-        spec.automatic or (isinstance(design, FormulaDesign) and design.formula.absorbed)
-    ):
+    if spec["updatable"] and (spec.automatic or absorbs):
         raise OptionError(
             'updatable= cannot be used with "auto" or absorbed factors, which need the old rows.'
         )

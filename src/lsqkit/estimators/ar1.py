@@ -14,6 +14,7 @@ from lsqkit.estimators.generalised import Generalised, Products, solved
 from lsqkit.model import Saved
 from lsqkit.numerics.extended import Extended, Floats
 from lsqkit.numerics.influence import Influence
+from lsqkit.numerics.threads import runs
 from lsqkit.passes.calendar import FAR
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.scratch import scratch
@@ -73,19 +74,15 @@ def _in_order(dataset: Dataset, influence: Influence, timeline: Timeline) -> Ite
     parts = dataset.passes.map(partial(dataset.encoder.apply, influence.weighted_rows), "Pairing rows")
     blocks = (block for block in parts if block is not None)
     if timeline.is_sorted:
-        return (block[k : k + _PIECE_ROWS] for block in blocks for k in range(0, len(block), _PIECE_ROWS))
+        return (block[some] for block in blocks for some in runs(len(block), _PIECE_ROWS))
     rows, end = timeline.rows, 0
     held = scratch(len(rows), influence.whiten.rank + len(influence.unit))
     for block in blocks:
         held[end : end + len(block)] = block
         end += len(block)
-    return (held.take(rows[k : k + _PIECE_ROWS], axis=0) for k in range(0, len(rows), _PIECE_ROWS))
+    return (held.take(rows[some], axis=0) for some in runs(len(rows), _PIECE_ROWS))
 
 
 ESTIMATOR = Estimator(
-    accepts=frozenset({"weights"}),
-    fit=fit,
-    absorbs=False,
-    models=(Autoregressive,),
-    centres_powers=True,
+    accepts=frozenset({"weights"}), fit=fit, absorbs=False, models=(Autoregressive,), centres_powers=True
 )

@@ -104,12 +104,10 @@ def _with_old_baselines(model: Model, levels: Levels) -> Levels:
     ordered = {}
     for name, found in levels.items():
         old = model.encoder.levels[name].names
-        ranks = dict.fromkeys(old[len(old) - last[name] :], math.inf) | {
-            level: k - len(old) for k, level in enumerate(old[: first[name]])
-        }
-        ordered[name] = replace(
-            found, names=tuple(sorted(found.names, key=lambda level: ranks.get(level, 0)))
-        )
+        ranks = dict.fromkeys(old[len(old) - last[name] :], math.inf)
+        ranks |= {level: k - len(old) for k, level in enumerate(old[: first[name]])}
+        names = sorted(found.names, key=lambda level: ranks.get(level, 0))
+        ordered[name] = replace(found, names=tuple(names))
     return ordered
 
 
@@ -136,10 +134,8 @@ class Summed:
 
 
 def shape_of(encoder: Encoder, row_counts: RowCounts) -> Shape:
-    columns, outputs = (
-        len(encoder.columns.names) - encoder.columns.layout.intercept,
-        len(encoder.design.outputs),
-    )
+    columns = len(encoder.columns.names) - encoder.columns.layout.intercept
+    outputs = len(encoder.design.outputs)
     return Shape(rows=min(row_counts.n, row_counts.read), n=row_counts.n, columns=columns, outputs=outputs)
 
 
@@ -169,9 +165,8 @@ def _read(dataset: Dataset, spec: Spec, folds: int) -> tuple[Summed | Gathered, 
         try:
             data = _summed(dataset, spec, folds)
         except LimitError:
-            gathered = (
-                gather(dataset, lambda shape: True) if is_penalised and "updatable" not in spec else None
-            )
+            if is_penalised and "updatable" not in spec:
+                gathered = gather(dataset, lambda shape: True)
             if gathered is None or not holds_rows(gathered.shape):
                 raise
         else:
@@ -199,16 +194,16 @@ def _summed(dataset: Dataset, spec: Spec, folds: int) -> Summed:
 
 def _float64_shift(dataset: Dataset, spec: Spec) -> Floats | None:
     """The shift for float64 sums, from a sample of the first batch. None if the sums are to be exact."""
-    encoder, design, dense = dataset.encoder, dataset.encoder.design, dataset.dense_width
-    shape = Shape(rows=math.inf, n=math.inf, columns=0, outputs=len(design.outputs), dense=dense)
-    if choice.choose_solver(shape, spec).method is not Method.FLOAT64_SUMS:
-        return None
-    head = list(islice(dataset.passes.scan.partitions(), 2))
-    parsed = len(head) == 2 and head[1].size is None
-    if (
-        not head
-        or choice.choose_solver(replace(shape, parsed=parsed), spec).method is not Method.FLOAT64_SUMS
-    ):
+    encoder, design = dataset.encoder, dataset.encoder.design
+    shape = Shape(
+        rows=math.inf, n=math.inf, columns=0, outputs=len(design.outputs), dense=dataset.dense_width
+    )
+
+    def pays(parsed: bool) -> bool:
+        return choice.choose_solver(replace(shape, parsed=parsed), spec).method is Method.FLOAT64_SUMS
+
+    head = list(islice(dataset.passes.scan.partitions(), 2)) if pays(parsed=False) else []
+    if not (head and pays(parsed=len(head) == 2 and head[1].size is None)):
         return None
     batch = head[0].read()
     sample = encoder.sample(batch.take(np.arange(0, batch.size, batch.size // _SAMPLE_ROWS + 1)))

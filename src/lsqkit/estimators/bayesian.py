@@ -136,8 +136,7 @@ def _loo_rmse(data: base.Summed, spec: Spec, maxima: list[Maximum]) -> Floats:
 def _maxima(problem: Problem, scale: Floats, prior_sd: Floats | Auto, known_noise: bool) -> Iterator[Maximum]:
     moments, flat = problem.moments, int(scale[0] == 0)
     cholesky = factorize(moments)
-    scaled_effects = cholesky.effects.ldexp(-moments.exponent[moments.width :])
-    floors = Residuals.left_by(moments, scaled_effects, scaled_effects).norm * (problem.n > cholesky.rank)
+    floors = Residuals.beyond(moments, cholesky.effects).norm * (problem.n > cholesky.rank)
     values, effects = np.empty(0), cholesky.effects.hi[flat:]
     if len(effects):
         left, values, _ = graded_svd(cholesky.root.hi[flat:, flat:] / scale[flat:])
@@ -173,7 +172,7 @@ class Posteriors:
 
     def with_doubt(self, doubt: Floats) -> Solution:
         """Each output's coefficients may be off by a further `doubt` times their deviations over σ."""
-        deviations = [column_norms(each.factorization.sensitivity.hi.T) for each in self.estimates]
+        deviations = [each.factorization.unit_errors for each in self.estimates]
         return replace(self.solution, error=self.solution.error + np.column_stack(deviations) * doubt)
 
 
@@ -183,7 +182,7 @@ def posteriors(
     """In the coordinates of `common`, or else in the first output's."""
     moments, estimates = problem.moments, []
     for output, roots in zip(np.arange(moments.outputs)[:, None], ridge_roots, strict=True):
-        own = replace(problem, moments=moments.select(np.arange(moments.width), output), ridge_roots=roots)
+        own = replace(problem, moments=moments.of_outputs(output), ridge_roots=roots)
         estimates.append(solve(own, of_outputs(dataset.total, output)))
 
     solutions, common = [each.solution for each in estimates], common or estimates[0].factorization

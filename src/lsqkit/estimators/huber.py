@@ -27,6 +27,7 @@ from lsqkit.model.oblique import Correction, corrected
 from lsqkit.numerics.extended import PRODUCT_ERROR, ROUNDING, Floats
 from lsqkit.numerics.factorization import Whitening
 from lsqkit.numerics.rows import Rows
+from lsqkit.numerics.threads import runs
 from lsqkit.numerics.working_columns import Projection
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.scratch import scratch
@@ -92,7 +93,7 @@ class Huber(Oblique):
 
 def fit(dataset: Dataset, spec: Spec) -> Huber:
     start = ordinary.fit(dataset, spec)
-    dataset, whiten = replace(dataset, encoder=start.encoder), start.factorization.whitening
+    dataset, whiten = dataset.encoded_by(start.encoder), start.factorization.whitening
     columns, counts = _whitened_rows(dataset, whiten, min(start.row_counts.n, start.row_counts.read))
     found = [_fit_output(dataset, start, output, columns, counts) for output in range(len(start.outputs))]
     corrections, scale, spread = zip(*found, strict=True)
@@ -148,11 +149,8 @@ def _fit_output(
         doubt = found.doubt * unit * (max(condition / 4, 1) if condition <= _MILD else 1)
         doubt += PRODUCT_ERROR * (factorization.norms @ np.abs(working.hi)) * np.eye(rank)
         if found.scale * unit <= 2 * least:
-            return (
-                Correction(working, doubt + least * np.sqrt(n) * np.eye(rank)),
-                0.0,
-                0.0 if n > rank else np.nan,
-            )
+            doubt += least * np.sqrt(n) * np.eye(rank)
+            return Correction(working, doubt), 0.0, 0.0 if n > rank else np.nan
         return Correction(working, doubt), found.scale * unit, _effects_sd(found, counts, n, rank) * unit
     raise SolveError("Huber's estimate did not converge: the outliers are too large beside the other rows.")
 
@@ -189,12 +187,8 @@ def _iterated(columns: Floats, y: Floats, counts: Floats | None, least_scale: fl
         noise = 8 * ROUNDING * (scale * np.sqrt(n) + np.linalg.norm(coef))
         left = np.linalg.norm(gradient) + abs(mad - scale) * np.sqrt(n) / (1 - rate)
         if near and left <= 2 * noise:
-            return _Iterate(
-                coef,
-                residuals,
-                mad,
-                inverse * (left + noise) * _feedback(columns, residuals, counts, mad, inverse),
-            )
+            feedback = _feedback(columns, residuals, counts, mad, inverse)
+            return _Iterate(coef, residuals, mad, inverse * (left + noise) * feedback)
         history = [*history, (scale, mad)] if near else []
         near = bool(np.linalg.norm(step) <= _NEAR * scale * np.sqrt(n) + noise) or (near and share < 1)
         scale, rate = (
@@ -232,8 +226,7 @@ def _normal_equations(
     columns: Floats, residuals: Floats, counts: Floats | None, scale: float, damping: float
 ) -> tuple[Floats, Floats]:
     curvature, parts = np.zeros((len(columns), len(columns))), []
-    for start in range(0, len(residuals), _PIECE_ROWS):
-        at = slice(start, start + _PIECE_ROWS)
+    for at in runs(len(residuals), _PIECE_ROWS):
         weights = K * scale / np.maximum(np.abs(residuals[at]), K * scale)
         copies = 1.0 if counts is None else counts[at]
         parts.append(columns[:, at] @ (weights * copies * residuals[at]))
@@ -273,9 +266,5 @@ def _effects_sd(found: _Iterate, counts: Floats | None, n: int, rank: int) -> fl
 
 
 ESTIMATOR = Estimator(
-    accepts=frozenset({"weights", "counts"}),
-    fit=fit,
-    absorbs=False,
-    models=(Huber,),
-    centres_powers=True,
+    accepts=frozenset({"weights", "counts"}), fit=fit, absorbs=False, models=(Huber,), centres_powers=True
 )

@@ -261,16 +261,10 @@ class Stages:
         )
         beyond_rounding = np.maximum(second.solution.error - ROUNDING * np.abs(second.solution.coef) * 2, 0.0)
         error = working_columns.magnified(beyond_rounding) + 2 * ROUNDING * np.abs(user.hi)
-        error += column_norms(factorization.sensitivity.hi.T)[:, None] * doubt
+        error += factorization.unit_errors[:, None] * doubt
         kept = factorization.cholesky.kept[:, None]
-        return replace(
-            second.solution,
-            working_columns=working_columns,
-            working=working,
-            coef=user.hi * kept,
-            error=error * kept,
-            residuals=residuals,
-        ), factorization
+        coef, method = user.hi * kept, second.solution.method
+        return Solution(working_columns, working, coef, error * kept, residuals, method), factorization
 
 
 def _check_identified(stages: Stages, columns: Columns, design: FormulaDesign) -> None:

@@ -1,7 +1,7 @@
 """The lasso, the elastic net and ridge within bounds: minimise ½ Σ w r² + ½ ridge ‖β‖² + lasso ‖β‖₁."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
@@ -102,9 +102,7 @@ def _finish(path: LassoPath) -> LassoModel:
 
 def lasso_fits(dataset: Dataset, spec: Spec) -> LassoPath:
     """Every lasso fit of a design whose bases are still to be learned."""
-    return _path(
-        replace(dataset, encoder=learned(dataset.encoder, dataset.passes, centre_powers=False)), spec
-    )
+    return _path(dataset.encoded_by(learned(dataset.encoder, dataset.passes, centre_powers=False)), spec)
 
 
 def coefficients_along(
@@ -144,7 +142,8 @@ def _model(path: LassoPath, keeps_sums: bool) -> LassoModel:
     # With a ridge, the degrees of freedom take an inverse.
     with_df = not (spec.coefficients_only and ridges.any())
     solved = path.solve(outputs, lassos, ridges, with_df)
-    bounded = np.flatnonzero((solved.coef.hi == path.penalty.bounds[:, :, None]).any(axis=(0, 2)))
+    at_bound = (solved.coef.hi == path.penalty.bounds[:, :, None]).any(axis=(0, 2))
+    bounded = listing(columns.names[k] for k in np.flatnonzero(at_bound).tolist())
     is_rough = not keeps_sums and (
         spec.coefficients_only or base.shape_of(path.encoder, path.row_counts).has_few_rows
     )
@@ -154,9 +153,7 @@ def _model(path: LassoPath, keeps_sums: bool) -> LassoModel:
         row_counts=path.row_counts.with_rough_extent() if is_rough else path.row_counts,
         solution=solved.solution(columns.layout, path.method),
         rank=None,
-        notes=(f"At a bound: {listing(columns.names[k] for k in bounded.tolist())}.",)
-        if bounded.size
-        else (),
+        notes=(f"At a bound: {bounded}.",) if bounded else (),
         ridge=ridges,
         lasso=lassos,
         df=solved.df if with_df and not np.isnan(solved.df).any() else None,

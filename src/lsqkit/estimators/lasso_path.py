@@ -174,11 +174,8 @@ class LassoPath(ABC):
             varied, errors = varied[falling], errors[falling]
             solved = self._solved(output, varied, shorten=given is None)
             coef = solved.coef.hi
-            df = (
-                solved.df
-                if self.varied == "ridge"
-                else ((coef != 0) | self.penalty.free[:, None]).sum(axis=0)
-            )
+            in_use = ((coef != 0) | self.penalty.free[:, None]).sum(axis=0)
+            df = solved.df if self.varied == "ridge" else in_use
             shown = np.arange(coef.shape[1]) if given is None else np.searchsorted(-varied, -given)
             with np.errstate(over="ignore"):
                 mse = self._rmse(output, errors[shown]) ** 2

@@ -82,11 +82,9 @@ class RowsPath(LassoPath):
             for k in problems:
                 exact = yield from solve_exactly(search, lassos[k], ridges[k], self.spec["standardize"])
                 coef[exact.columns, k], error[exact.columns, k] = exact.solution.coef, exact.solution.error
-                residuals[:, k], drift[k], df[k] = (
-                    exact.residuals,
-                    exact.solution.drift,
-                    exact.solution.df() if with_df else np.nan,
-                )
+                residuals[:, k] = exact.residuals
+                drift[k] = exact.solution.drift
+                df[k] = exact.solution.df() if with_df else np.nan
 
         runs = [steps(list(run)) for _, run in groupby(range(count), outputs.__getitem__)]
         for group in self._groups(len(runs)):
@@ -153,9 +151,8 @@ class RowsPath(LassoPath):
         precision = 1.0 if rows.precision is None else rows.precision
         searches = [self._search(output, (copies - share) * precision) for share in shares]
         groups = ([searches[k] for k in group] for group in self._groups(len(searches)))
-        return [partial(self._errors_of, group) for group in groups], (np.array(shares) * precision).sum(
-            axis=1
-        )
+        weights = (np.array(shares) * precision).sum(axis=1)
+        return [partial(self._errors_of, group) for group in groups], weights
 
     def _errors_of(self, searches: Sequence[Search], lassos: Floats, ridges: Floats) -> Floats:
         """The squared errors on what each search's weights leave out."""

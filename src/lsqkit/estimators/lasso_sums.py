@@ -66,7 +66,7 @@ class SummedPath(LassoPath):
             )
         each = [self.solve(outputs[[k]], lassos[[k]], ridges[[k]], with_df) for k in range(len(outputs))]
         coef = side_by_side([solved.coef for solved in each])
-        moments = self.working.select(np.arange(self.working.width), outputs).unshifted()
+        moments = self.working.of_outputs(outputs).unshifted()
         norms = np.concatenate([solved.residuals.norm for solved in each])
         return LassoSolution(
             coef=coef,
@@ -77,7 +77,7 @@ class SummedPath(LassoPath):
         )
 
     def approximate(self, output: int, lassos: Floats, ridges: Floats) -> Floats:
-        moments = _of_output(self.working, output)
+        moments = self.working.of_outputs([output])
         coef = self._along(moments, lassos, ridges, np.zeros(moments.width))
         if np.isnan(coef.hi).any():
             raise not_converged()
@@ -100,7 +100,7 @@ class SummedPath(LassoPath):
         return (self.working.centred_norms() if centred else self.working.norms)[: self.working.width]
 
     def residual_norms(self, output: int, lassos: Floats) -> Floats:
-        moments = self.working.select(np.arange(self.working.width), np.full(len(lassos), output))
+        moments = self.working.of_outputs(np.full(len(lassos), output))
         return Residuals.at(moments, self._problem(self.ridges[output]).path(output, lassos)).norm
 
     def folds(self, output: int) -> tuple[list[Fold], Floats]:
@@ -109,7 +109,7 @@ class SummedPath(LassoPath):
         parts = [self.sums.folds[number] for number in sorted(self.sums.folds)]
         weights = np.array([part.norms[0] for part in parts])
         weights = (weights / weights.max()) ** 2
-        parts = [_of_output(part.shifted_to(shift).select(positions), output) for part in parts]
+        parts = [part.shifted_to(shift).select(positions).of_outputs([output]) for part in parts]
 
         def fold(k: int) -> Fold:
             share, start = np.delete(weights, k).sum() / weights.sum(), np.zeros(len(positions))
@@ -124,10 +124,6 @@ class SummedPath(LassoPath):
             return errors
 
         return [fold(k) for k in range(len(parts))], weights
-
-
-def _of_output(moments: Moments, output: int) -> Moments:
-    return moments if moments.outputs == 1 else moments.select(np.arange(moments.width), np.array([output]))
 
 
 def _is_mild(moments: Moments) -> bool:

@@ -40,6 +40,8 @@ from lsqkit.solvers.spectrum import Spectrum
 from lsqkit.solvers.updating import EarlierFit, anchored
 from lsqkit.spec import Spec
 
+_NO_ERRORS = f"With {TOO_LARGE}, there are no standard errors, degrees of freedom, leverages or intervals."
+_NO_INTERVALS = "A row's leverage is 1 or unknown, so there are no prediction intervals."
 _INTERPOLATES = (
     "The fit leaves under one degree of freedom, so the residual SD and the standard errors understate the "
     "noise. Raise the penalty, or give sigma=."
@@ -200,7 +202,7 @@ class Ridge(Penalised):
         centred, squares = self.moments.centred_norms() ** 2, self.moments.squares.hi
         share = self.moments.error * np.max(squares[centred > 0] / centred[centred > 0], initial=1.0)
         moved = share * np.sqrt(self.ridge * (solver.penalty.ridge.hi @ solution.working.hi**2))
-        return replace(solution, error=solution.error + np.outer(column_norms(after.sensitivity.hi.T), moved))
+        return replace(solution, error=solution.error + np.outer(after.unit_errors, moved))
 
     def saved_fields(self) -> dict[str, Any]:
         own = ("wide", "df_left", "unit_errors", "loo_rmse", "holdout_sd")
@@ -255,11 +257,8 @@ def fit(dataset: Dataset, spec: Spec) -> Ridge:
 def finish(spec: Spec, data: base.Summed | Gathered, plan: Plan) -> Ridge:
     """With no ridge=, this is the fit of least norm. What the model keeps does not depend on the plan."""
     solver, shape, intercept = solver_for(data, spec, plan), data.shape, data.encoder.columns.layout.intercept
-    ridges, loo_rmse, notes = (
-        spec["ridge"] if "ridge" in spec else np.zeros(shape.outputs),
-        None,
-        tuple[str, ...](),
-    )
+    ridges = spec["ridge"] if "ridge" in spec else np.zeros(shape.outputs)
+    loo_rmse, notes = None, tuple[str, ...]()
     if isinstance(ridges, Auto):
         ridges, loo_rmse, notes = RidgePath.of(data, solver, spec).choose(ridges)
 
@@ -267,33 +266,21 @@ def finish(spec: Spec, data: base.Summed | Gathered, plan: Plan) -> Ridge:
     variances = not (spec.coefficients_only and (wide or shape.sparse))
     found = solver.solve(ridges, variances)
     if variances and found.df is None:
-        notes += (
-            f"With {TOO_LARGE}, there are no standard errors, degrees of freedom, leverages or intervals.",
-        )
-    if (
-        loo_rmse is None
-        and (loo_rmse := found.loo_rmse) is not None
-        and "ridge" in spec
-        and np.isnan(loo_rmse).any()
-    ):
-        notes += ("A row's leverage is 1 or unknown, so there are no prediction intervals.",)
-
-    if (
-        "ridge" in spec
-        and found.df_left is not None
-        and found.df_left.min() < 1
-        and data.encoder.row_options.sigma is None
-    ):
+        notes += (_NO_ERRORS,)
+    if loo_rmse is None:
+        loo_rmse = found.loo_rmse
+    if "ridge" in spec and loo_rmse is not None and np.isnan(loo_rmse).any():
+        notes += (_NO_INTERVALS,)
+    estimates_noise = "ridge" in spec and data.encoder.row_options.sigma is None
+    if estimates_noise and found.df_left is not None and found.df_left.min() < 1:
         notes += (_INTERPOLATES,)
 
-    rank, moments = found.rank, data.sums.moments if isinstance(data, base.Summed) else None
-    total = (
-        output_norms(data.rows, intercept)
-        if isinstance(data, Gathered)
-        else data.sums.moments.total_norms(intercept)
-    )
-    if spec["updatable"] and isinstance(data, Gathered):
-        moments = accumulate(data.rows, spec.output_products)[0]
+    if isinstance(data, Gathered):
+        total = output_norms(data.rows, intercept)
+        moments = accumulate(data.rows, spec.output_products)[0] if spec["updatable"] else None
+    else:
+        total, moments = data.sums.moments.total_norms(intercept), data.sums.moments
+    rank = found.rank
     if spec.coefficients_only:
         rank, moments = None if "ridge" in spec else rank, None
     elif isinstance(solver, MomentSolver) and solver.plain.moments.rounded and found.df is not None:

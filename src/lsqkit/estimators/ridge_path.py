@@ -65,18 +65,11 @@ class RidgePath:
         """At the penalties `given`, or else on the spectrum's grid and at `also`."""
         spectrum = self.spectrum
         ridges = np.union1d(spectrum.grid(), also) if given is None else given
-        per_row = spectrum.unit**2 / self.row_counts.n
-        loo, gcv = (
-            self.holdout(ridges, np.array(outputs)).T,
-            self._gcv(ridges) * per_row,
-        )
+        df, per_row = spectrum.df(ridges), spectrum.unit**2 / self.row_counts.n
+        loo = self.holdout(ridges, np.array(outputs)).T
+        gcv = self._gcv(ridges) * per_row
         for k, errors in zip(outputs, loo, strict=True):
-            columns = {
-                "ridge": ridges,
-                "df": spectrum.df(ridges),
-                "loo_mse": errors * per_row[k],
-                "gcv": gcv[:, k],
-            }
+            columns = {"ridge": ridges, "df": df, "loo_mse": errors * per_row[k], "gcv": gcv[:, k]}
             coef = self.working_columns.to_user(Extended(spectrum.path(k, ridges))).hi
             yield Trace(self.encoder.design.outputs[k], columns, self.encoder.columns.names, coef)
 
@@ -189,9 +182,7 @@ def moment_solver(
         constant,
         unpenalised=partial(unpenalised, row_counts=row_counts, dataset=dataset),
         revisit=dataset.total if dataset else None,
-        by_cluster=partial(held_out_errors, dataset)
-        if dataset and dataset.encoder.row_options.cluster
-        else None,
+        by_cluster=partial(held_out_errors, dataset) if dataset and encoder.row_options.cluster else None,
     )
 
 

@@ -12,7 +12,7 @@ from lsqkit.estimators import ordinary
 from lsqkit.estimators.base import Estimator
 from lsqkit.estimators.generalised import Generalised, Products, solved
 from lsqkit.model import Saved
-from lsqkit.numerics.extended import Extended, Floats, Mask, column_norms, side_by_side
+from lsqkit.numerics.extended import Extended, Floats, Mask, column_norms, side_by_side, stacked
 from lsqkit.numerics.influence import Influence
 from lsqkit.numerics.refinement import refine
 from lsqkit.numerics.rows import Rows
@@ -49,7 +49,7 @@ def fit(dataset: Dataset, spec: Spec) -> KnownCovariance:
     if len(covariance) != counts.read:
         raise OptionError(f"row_cov= has {len(covariance):,} rows, but the data has {counts.read:,}.")
     parts = list(dataset.passes.map(partial(_orthonormal_rows, start.encoder, start.influence), "Whitening"))
-    used, columns = np.concatenate([own for own, _ in parts]), side_by_side([own.T for _, own in parts]).T
+    used, columns = np.concatenate([own for own, _ in parts]), stacked([own for _, own in parts])
     covariance = covariance if used.all() else covariance[np.ix_(used, used)]
 
     products = _products(covariance, columns)
@@ -73,6 +73,7 @@ def _orthonormal_rows(encoder: Encoder, influence: Influence, batch: Batch) -> t
 
 
 def _products(covariance: Floats, columns: Extended) -> Products:
+    """A'V⁻¹A, with V⁻¹A from a float64 Cholesky factor and refined."""
     from scipy.linalg import cho_solve, lapack
 
     root, failed_at = lapack.dpotrf(covariance, lower=True)
@@ -84,14 +85,11 @@ def _products(covariance: Floats, columns: Extended) -> Products:
     sd, solve = np.sqrt(covariance.diagonal()), partial(cho_solve, (root, True), check_finite=False)
     first = solve(columns.hi)
     size = column_norms(first * sd[:, None]) / sd[:, None]
-    found = refine(
-        Extended(first),
-        lambda solution: (columns - Extended(covariance) @ solution).hi,
-        solve,
-        scale=sd,
-        negligible=size,
-        tolerance=1e-24,
-    )
+
+    def measure(solution: Extended) -> Floats:
+        return (columns - Extended(covariance) @ solution).hi
+
+    found = refine(Extended(first), measure, solve, scale=sd, negligible=size, tolerance=1e-24)
     error = np.maximum(found.error, 1e-28 * size)
     if not (error <= 1e-12 * size).all():
         raise OptionError("row_cov= must be positive definite, but is singular to rounding.")
@@ -102,9 +100,5 @@ def _products(covariance: Floats, columns: Extended) -> Products:
 
 
 ESTIMATOR = Estimator(
-    accepts=frozenset({"weights"}),
-    fit=fit,
-    absorbs=False,
-    models=(KnownCovariance,),
-    centres_powers=True,
+    accepts=frozenset({"weights"}), fit=fit, absorbs=False, models=(KnownCovariance,), centres_powers=True
 )

@@ -13,7 +13,7 @@ from lsqkit.numerics.extended import Extended, Floats, Mask
 from lsqkit.numerics.moments import Moments, design_moments
 from lsqkit.numerics.threads import in_parallel
 
-# The root of the kernel's error: no smaller distance between columns shows in their products.
+# About the square root of the sums' error: no smaller distance between columns shows in their products.
 RESOLUTION = 2.0**-44
 # Rows of the factor that are reduced together on all cores, then finished on one.
 _ROWS_AT_ONCE = 64

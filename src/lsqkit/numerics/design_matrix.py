@@ -11,7 +11,7 @@ from lsqkit.numerics.extended import Extended, Floats, Indices, column_norms
 from lsqkit.numerics.moments import accumulate_rounded
 from lsqkit.numerics.rows import Rows, Sparse
 from lsqkit.numerics.summary import deviations, with_dense
-from lsqkit.numerics.threads import Share, cross_products, in_parallel, matmul, part_of
+from lsqkit.numerics.threads import Share, cross_products, in_parallel, matmul, part_of, runs
 from lsqkit.numerics.working_columns import Layout, WorkingColumns
 
 _CELLS_AT_ONCE = 1 << 18
@@ -39,9 +39,9 @@ class ColumnBlock(NamedTuple):
 
     def times(self, coef: Floats) -> Floats:
         product = matmul(self.dense.T, coef[: len(self.dense)])
-        return np.asarray(
-            product if self.sparse is None else product + self.sparse.T @ coef[len(self.dense) :]
-        )
+        if self.sparse is not None:
+            product += self.sparse.T @ coef[len(self.dense) :]
+        return product
 
     def transposed_times(self, matrix: Floats) -> Floats:
         if self.sparse is None:
@@ -84,10 +84,8 @@ class DesignMatrix:
     @cached_property
     def working_columns(self) -> WorkingColumns:
         """A free intercept lets a dense column be shifted, if its offset dwarfs its spread."""
-        shift, (sums, squares, least, greatest) = (
-            np.zeros(self.layout.width),
-            self.summary[:, 1 : self.rows.leading],
-        )
+        shift = np.zeros(self.layout.width)
+        sums, squares, least, greatest = self.summary[:, 1 : self.rows.leading]
         if self.centred:
             with np.errstate(over="ignore", invalid="ignore"):
                 means = sums / self.summary[0, 0]
@@ -97,7 +95,7 @@ class DesignMatrix:
 
     @cached_property
     def shift(self) -> Floats:
-        """Of each term."""
+        """The shift of each term's column."""
         return np.asarray(self.working_columns.shift[self.layout.places])
 
     @cached_property
@@ -133,16 +131,13 @@ class DesignMatrix:
 
         # Where the squares cancel, overflow or underflow, the norm is taken from the column itself.
         sound = (about_mean > _OFFSET * squares + 1e-200) & (squares < 1e200)
-        doubtful, step = (
-            self.sorted(np.flatnonzero(~(sound | constant))),
-            _CELLS_AT_ONCE // self.rows.size + 1,
-        )
-        for first in range(0, len(doubtful), step):
-            values = self.columns(doubtful[first : first + step]).densely()
+        doubtful = self.sorted(np.flatnonzero(~(sound | constant)))
+        for some in runs(len(doubtful), _CELLS_AT_ONCE // self.rows.size + 1):
+            values = self.columns(doubtful[some]).densely()
             if self.centred:
                 values = values - values[:, :1]
                 values -= (values @ self.weights / total)[:, None]
-            norms[doubtful[first : first + step]] = column_norms((values * np.sqrt(self.weights)).T)
+            norms[doubtful[some]] = column_norms((values * np.sqrt(self.weights)).T)
         return means, norms
 
     @cached_property
@@ -229,13 +224,10 @@ def in_units(outputs: Extended) -> tuple[Extended, Floats]:
 
 
 def output_norms(rows: Rows, intercept: bool) -> Floats:
-    """About their means if there is an intercept."""
-    (outputs, unit), weights = (
-        in_units(rows.observed),
-        np.ones(rows.size) if rows.weights is None else rows.weights,
-    )
+    """The outputs' weighted norms, about their means if there is an intercept."""
+    outputs, unit = in_units(rows.observed)
     values = outputs.hi
     if intercept:
         values = (outputs - outputs[:1]).hi
-        values = values - weights @ values / weights.sum()
-    return column_norms(values * np.sqrt(weights)[:, None]) * unit
+        values = values - np.average(values, axis=0, weights=rows.weights)
+    return column_norms(rows.weighted(values)) * unit

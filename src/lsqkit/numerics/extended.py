@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lsqkit import _kernel
-from lsqkit.numerics.threads import each_in_parallel, in_parallel
+from lsqkit.numerics.threads import each_in_parallel, in_parallel, runs
 
 Floats: TypeAlias = NDArray[np.float64]
 Indices: TypeAlias = NDArray[np.intp]
@@ -127,17 +127,14 @@ def product(
     shift: Floats | None = None,
     exact: bool = True,
     units: Floats | None = None,
-    out: Floats | None = None,
 ) -> Extended:
     """(blocks side by side − shift) @ matrix. Inexact means float64.
 
     `units` are positive sizes of the blocks' columns. They halve the time for a wide matrix, but an entry
     then errs by about 1e-29 of max(|row| / units) · Σ units |column|, however small its own terms are.
     A column that is multiplied by 0 throughout may have an infinite size.
-    `out` is room for the transposes of the high and the low parts.
     """
-    if out is None:
-        out = np.empty((2 if exact else 1, matrix.shape[1], rows))
+    out = np.empty((2 if exact else 1, matrix.shape[1], rows))
     multiply = partial(_kernel.multiply, blocks, shift, matrix.hi, matrix.lo, exact, out, units=units)
     in_parallel(multiply, rows * len(matrix) * (matrix.shape[1] + 3))
     return Extended(out[0].T, out[1].T if exact else None)
@@ -151,8 +148,7 @@ def _elementwise(operation: int, a: Extended, b: Extended) -> Extended:
 
 def column_products(a: Extended, b: Extended) -> Extended:
     """The dot product of each column of one matrix with the same column of another."""
-    step = max(CACHED_CELLS // max(len(a), 1), 1)
-    pieces = [slice(first, first + step) for first in range(0, a.shape[1], step)]
+    pieces = runs(a.shape[1], max(CACHED_CELLS // max(len(a), 1), 1))
     if len(pieces) < 2:
         return (a * b).sum()
     parts = each_in_parallel(lambda some: (a[:, some] * b[:, some]).sum()[None], pieces, 16 * CACHED_CELLS)
@@ -170,10 +166,18 @@ def side_by_side(parts: Sequence[Extended]) -> Extended:
     return Extended(hi, np.ascontiguousarray(np.vstack([part.low.T for part in parts])).T)
 
 
+def stacked(parts: Sequence[Extended]) -> Extended:
+    """Join vectors end to end, or matrices one under another."""
+    hi = np.concatenate([part.hi for part in parts])
+    if all(part.lo is None for part in parts):
+        return Extended(hi)
+    return Extended(hi, np.concatenate([part.low for part in parts], out=np.empty_like(hi)))
+
+
 def column_norms(matrix: Floats) -> Floats:
     """The 2-norm of each column, without overflow or underflow in the squares."""
     with np.errstate(over="ignore", under="ignore"):
-        # Each of these reads its layout in order.
+        # vecdot is quicker if the columns are contiguous, and einsum if the rows are.
         by_column = matrix.flags.f_contiguous
         squares = np.vecdot(matrix.T, matrix.T) if by_column else np.einsum("ij,ij->j", matrix, matrix)
     norms: Floats = np.sqrt(squares)

@@ -85,10 +85,8 @@ class Factorization:
         The intercept takes no part, as it only absorbs the columns' means.
         """
         shares = self.user_relations.hi * self.user_norms[:, None]
-        first, tolerance = (
-            int(self.working_columns.layout.intercept),
-            self.cholesky.tolerance[~self.cholesky.kept],
-        )
+        first = int(self.working_columns.layout.intercept)
+        tolerance = self.cholesky.tolerance[~self.cholesky.kept]
         shares[:first] = 0.0
         own = np.arange(len(shares))[:, None] == np.flatnonzero(~self.cholesky.kept)
         noise = np.abs(shares) <= np.maximum(tolerance, 1e-10 * np.abs(shares).max(axis=0))
@@ -122,6 +120,11 @@ class Factorization:
     def sensitivity(self) -> Extended:
         """(p, r): the user's coefficients are this times the effects."""
         return self._settled_whitener[1]
+
+    @cached_property
+    def unit_errors(self) -> Floats:
+        """(p,): the standard errors over σ, which are the roots of the diagonal of the inverse."""
+        return column_norms(self.sensitivity.hi.T)
 
     @cached_property
     def whitening(self) -> "Whitening":
@@ -170,10 +173,14 @@ class Whitening:
     def __call__(self, rows: Rows) -> Floats:
         return self.projection(rows, exact=not self.is_mild).hi
 
-    def is_needless(self, rows: Rows) -> bool:
-        """Whether sums over these rows are better taken as the rows stand, and then whitened once."""
+    def should_sum_first(self, rows: Rows) -> bool:
+        """Whether these rows are so sparse that they are better summed first, and the sums whitened."""
         sparse = rows.sparse
-        return self.is_mild and sparse is not None and max(rows.leading, 2 * sparse.work) <= sparse.width
+        return (
+            self.is_mild
+            and sparse is not None
+            and max(rows.leading, 2 * sparse.entries_per_row) <= sparse.width
+        )
 
     @cached_property
     def _inverse(self) -> Floats:
@@ -191,7 +198,7 @@ class Whitening:
         return float(dense + (rows.sparse.reach(sizes[leading:]) if rows.sparse else 0.0))
 
     def remainders(self, rows: Rows) -> Floats:
-        """As the second part of `leverage`. Only the rows whose `squares` are too rough are whitened."""
+        """1 − h, as `leverage` gives it. A row is whitened only if `squares` would leave too few digits."""
         own = self.squares(rows) * (1.0 if rows.precision is None else rows.precision)
         remainder = 1 - own - (0.0 if rows.absorbed is None else rows.absorbed / rows.relative_sd[:, 0] ** 2)
         rough = np.flatnonzero(

@@ -9,7 +9,7 @@ import numpy as np
 from lsqkit import _kernel
 from lsqkit.numerics.extended import Extended, Floats, product
 from lsqkit.numerics.rows import Rows
-from lsqkit.numerics.threads import Share, in_parallel, part_of
+from lsqkit.numerics.threads import Share, in_parallel, part_of, runs
 from lsqkit.numerics.working_columns import Projection
 
 # The kernel keeps 128 bytes for each column and output, which should stay in the cache.
@@ -77,8 +77,7 @@ def _in_one_pass(predict: Projection, rows: Rows) -> tuple[Extended, Extended, E
     cross, squares = np.zeros((2, len(predict.matrix), outputs)), np.zeros((2, outputs))
     weighted = np.empty((2, outputs, rows.size))
     weights = None if rows.weights is None else np.ascontiguousarray(rows.weights)
-    for first in range(0, outputs, _OUTPUTS_AT_ONCE):
-        some = slice(first, first + _OUTPUTS_AT_ONCE)
+    for some in runs(outputs, _OUTPUTS_AT_ONCE):
         coef, target = predict.matrix[:leading, some], targets[:, some]
         _kernel.gradient(
             [*rows.blocks(), (target.hi, target.lo)],

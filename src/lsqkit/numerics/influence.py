@@ -73,7 +73,7 @@ class Influence:
         """Over all copies of each group's rows: Σ w e q as (m, count, r), and the leverage Σ w q'q."""
         projection, weights = self.whiten.projection, rows.weights
         cells = count * len(projection.matrix)
-        if self.whiten.is_needless(rows) and cells <= rows.size:
+        if self.whiten.should_sum_first(rows) and cells <= rows.size:
             raw = np.zeros((count, len(projection.matrix), len(self.unit)))
             for at, piece in rows.pieces(len(self.unit), max(CACHED_CELLS * 4, 4 * raw.size)):
                 factors = self.quick_residuals(piece) * (1.0 if weights is None else weights[at, None])
@@ -92,5 +92,4 @@ class Influence:
 
     def weighted_rows(self, rows: Rows) -> Floats:
         """√w [q, e]"""
-        both = np.vstack([part.T for part in self.measured(rows)]).T
-        return both if rows.weights is None else both * np.sqrt(rows.weights)[:, None]
+        return rows.weighted(np.vstack([part.T for part in self.measured(rows)]).T)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
 
@@ -39,11 +40,9 @@ def _is_whole(values: Extended) -> bool:
     """Whole numbers are taken to be exact, unless they are too large for float64 and have no low parts."""
     if (values.hi[:100] % 1).any() or (values.hi % 1).any():
         return False
-    return (
-        not (values.lo % 1).any()
-        if values.lo is not None
-        else bool(np.abs(values.hi).max(initial=0) < 2.0**53)
-    )
+    if values.lo is not None:
+        return not (values.lo % 1).any()
+    return bool(np.abs(values.hi).max(initial=0) < 2.0**53)
 
 
 @dataclass(frozen=True)
@@ -115,17 +114,13 @@ class LevelBasis:
             found.append(own)
             # A slope with low parts was computed exactly, so it follows any rounding in the other slopes.
             is_derived = slopes[d].lo is not None and slopes[d].low.any()
-            noise = _DATA_ROUNDING * (np.abs(mix[:, 1:]) * (sizes if is_derived else sizes + stored)).sum(
-                axis=1
-            )
-            square = total(own**2)
-            determined = (square > noise**2) & (sizes[:, d] > _DATA_ROUNDING * stored[:, d])
-            np.divide(
-                1,
-                square,
-                out=basis.inverse[:, d + 1],
-                where=even.inverse[:, d + 1] > 0 if even else determined,
-            )
+            terms = np.abs(mix[:, 1:]) * (sizes if is_derived else sizes + stored)
+            noise, square = _DATA_ROUNDING * terms.sum(axis=1), total(own**2)
+            if even:
+                determined = even.inverse[:, d + 1] > 0
+            else:
+                determined = (square > noise**2) & (sizes[:, d] > _DATA_ROUNDING * stored[:, d])
+            basis.inverse[determined, d + 1] = 1 / square[determined]
         return basis
 
     @property
@@ -139,13 +134,10 @@ class LevelBasis:
     def at(self, codes: Codes, slopes: Sequence[Extended]) -> list[Floats]:
         """The orthogonal slopes in each row."""
         offsets = [offset.hi for offset in self.offsets(codes, slopes)]
-        return [
-            sum(
-                (self.mix[codes, d, e + 1] * offsets[e] for e in range(d)),
-                self.mix[:, d, 0].take(codes) + own,
-            )
-            for d, own in enumerate(offsets)
-        ]
+        slopes_at = [self.mix[:, d, 0].take(codes) + own for d, own in enumerate(offsets)]
+        for earlier, d in combinations(range(len(offsets)), 2):
+            slopes_at[d] += self.mix[codes, d, earlier + 1] * offsets[earlier]
+        return slopes_at
 
     def cancellation(self, codes: Codes, slopes: Sequence[Extended], weights: Floats | None) -> float:
         """The most by which a slope is smaller than the terms that make it up, and so less exact."""

@@ -1,5 +1,6 @@
 """The cross products of the rows, in extended precision. They add, so any split gives one answer."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -27,6 +28,10 @@ class NotFinite(SolveError):
 
     def __str__(self) -> str:
         return "A coefficient or a residual is too large for float64. Put the columns in less extreme units."
+
+
+class TooHard(SolveError):
+    """A quick solver cannot vouch for its answer, so a more careful one should take over if there is any."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +66,7 @@ class Moments:
 
     @cached_property
     def norms(self) -> Floats:
-        """Of the shifted columns, in the data's units."""
+        """The weighted norms of the shifted columns, in the data's units."""
         return np.ldexp(np.sqrt(np.abs(self.squares.hi)), self.exponent)
 
     def _centred_squares(self) -> Extended:
@@ -82,7 +87,7 @@ class Moments:
         return (self.centred_norms() if intercept else self.unshifted().norms)[self.width :]
 
     def means(self) -> Extended:
-        """Of the shifted columns."""
+        """The weighted means of the shifted columns."""
         return (self.gram[0] / self.gram[0, :1]).ldexp(self.exponent - self.exponent[0])
 
     def norms_of(self, combinations: Extended) -> Floats:
@@ -90,9 +95,8 @@ class Moments:
         scaled = combinations.ldexp(self.exponent[:, None] - self.exponent[-1])
         design, output = scaled[:-1], scaled[-1]
         cross = self.gram[: self.width, -1:] * (output + output)
-        squares = (design * (self.gram[: self.width, :-1] @ design + cross)).sum() + self.squares[
-            -1:
-        ] * output * output
+        squares = (design * (self.gram[: self.width, :-1] @ design + cross)).sum()
+        squares += self.squares[-1:] * output * output
         return np.asarray(np.ldexp(np.sqrt(np.maximum(squares.hi, 0.0)), self.exponent[-1]))
 
     def gradient_at(self, coef: Extended, output: int) -> Floats:
@@ -112,6 +116,12 @@ class Moments:
         return Moments(
             gram, self.squares[both], self.shift[both], self.exponent[both], len(chosen), self.rounded
         )
+
+    def of_outputs(self, outputs: Indices | Sequence[int]) -> "Moments":
+        """The moments of every design column with some outputs, which may repeat."""
+        if self.outputs == len(outputs) == 1:
+            return self
+        return self.select(np.arange(self.width), np.asarray(outputs))
 
     def widened(self, positions: Indices, width: int) -> "Moments":
         """Move the design columns to `positions` among `width`. The others are zero."""
@@ -227,7 +237,7 @@ def accumulate(rows: Rows, output_products: bool = True) -> tuple[Moments, Float
     def summed(exponent: NDArray[np.int64]) -> Moments:
         gram = np.zeros((2, size if output_products else width, size))
         squares, shift, scale = np.zeros((2, size)), np.zeros(size), np.ldexp(1.0, -exponent)
-        add_up(rows, weights, scale, shift, gram, squares, extent)
+        _add_up(rows, weights, scale, shift, gram, squares, extent)
         sums = Extended(gram[0], gram[1]), Extended(squares[0], squares[1])
         return Moments(*sums, shift, exponent + weight_exponent, outputs)
 
@@ -246,29 +256,24 @@ def accumulate(rows: Rows, output_products: bool = True) -> tuple[Moments, Float
     return moments, extent[:, 1:leading]
 
 
-def add_up(rows: Rows, weights: Floats | None, scale: Floats, *results: Floats) -> None:
-    """Have the kernel fill in its `results`: the shift, the gram, the squares and the extent."""
-    shift, gram, squares, extent = results
+def _add_up(
+    rows: Rows,
+    weights: Floats | None,
+    scale: Floats,
+    shift: Floats,
+    gram: Floats,
+    squares: Floats,
+    extent: Floats,
+) -> None:
+    """Have the kernel fill in the last three arrays, and the shift too if `gram` has room for low parts."""
     blocks = [*rows.blocks(), (rows.observed.hi, rows.observed.lo)]
     sparse, cells, leading = rows.sparse, None, rows.leading
     if isinstance(sparse, Repeated) and len(gram) == 2 and (scale == 1).all():
         cells = sparse.codes, sparse.sources, [(each.hi, each.lo) for each in sparse.numbers]
         sparse = sparse.cells
     arrays = None if sparse is None else sparse.arrays
-    task = partial(
-        _kernel.accumulate,
-        blocks,
-        rows.size,
-        leading,
-        weights,
-        scale,
-        shift,
-        gram,
-        squares,
-        extent,
-        arrays,
-        cells,
-    )
+    results = shift, gram, squares, extent
+    task = partial(_kernel.accumulate, blocks, rows.size, leading, weights, scale, *results, arrays, cells)
     pairs = 0 if sparse is None or cells else len(sparse.indices) ** 2 // rows.size
     # Every share copies all the rows, so a few columns are not worth sharing.
     columns = max(leading + 2 * rows.observed.shape[1] - 32, 0)
@@ -280,10 +285,6 @@ def design_moments(matrix: Extended) -> Moments:
     """Of a matrix's columns alone, unshifted, with an output of zeros."""
     moments = accumulate(Rows(len(matrix), (matrix,), None, Extended(np.zeros((len(matrix), 1)))))[0]
     return moments.unshifted().select(np.arange(1, moments.width))
-
-
-class TooHard(SolveError):
-    """A quick solver cannot vouch for its answer, so a more careful one should take over if there is any."""
 
 
 def central_shift(rows: Rows) -> Floats:
@@ -301,7 +302,7 @@ def accumulate_rounded(rows: Rows, shift: Floats, output_products: bool) -> tupl
     size, weights = len(shift), None if rows.weights is None else np.ascontiguousarray(rows.weights)
     gram, squares = np.zeros((1, size if output_products else size - outputs, size)), np.zeros((1, size))
     extent = np.empty((3, leading + outputs))
-    add_up(rows, weights, np.ones(size), shift, gram, squares, extent)
+    _add_up(rows, weights, np.ones(size), shift, gram, squares, extent)
     if not np.isfinite(squares).all():
         raise NotFinite
     moments = Moments(

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from lsqkit import _kernel
 from lsqkit.batch.keys import Codes
-from lsqkit.numerics.extended import CACHED_CELLS, Extended, Floats, Indices, product, side_by_side
+from lsqkit.numerics.extended import CACHED_CELLS, Extended, Floats, Indices, product, side_by_side, stacked
 from lsqkit.numerics.levels import level_sums
-from lsqkit.numerics.threads import Share, in_parallel, part_of
+from lsqkit.numerics.threads import Share, in_parallel, part_of, runs
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -47,13 +47,15 @@ class Sparse:
     def joined(parts: Sequence["Sparse"]) -> "Sparse":
         """One under another."""
         starts = np.cumsum(np.concatenate([[0], *(np.diff(part.starts) for part in parts)]))
-        values = []
+        values = None
         if any(part.values is not None for part in parts):
-            values = [
-                Extended(np.ones(len(part.indices))) if part.values is None else part.values for part in parts
-            ]
-        indices = np.concatenate([part.indices for part in parts])
-        return Sparse(starts, indices, _stacked(values) if values else None, parts[0].width)
+            values = stacked([part.entries for part in parts])
+        return Sparse(starts, np.concatenate([part.indices for part in parts]), values, parts[0].width)
+
+    @property
+    def entries(self) -> Extended:
+        """The `values`, written out even if they are all 1."""
+        return Extended(np.ones(len(self.indices))) if self.values is None else self.values
 
     def take(self, rows: slice | Indices) -> "Sparse":
         """Some of the rows. A run of consecutive ones is not copied."""
@@ -71,14 +73,14 @@ class Sparse:
         return Sparse(self.starts, self.indices, values, self.width)
 
     def run(self, rows: slice) -> "Sparse":
-        """Consecutive rows for the kernel alone, as their `starts` do not begin at 0."""
+        """Consecutive rows without a copy. Only the kernel can read them, as `starts` does not begin at 0."""
         return Sparse(self.starts[rows.start : rows.stop + 1], self.indices, self.values, self.width)
 
     def rounded(self) -> "csr_array":
         """As a SciPy array, without the low parts."""
         from scipy.sparse import csr_array
 
-        values = np.ones(len(self.indices)) if self.values is None else self.values.hi
+        values = self.entries.hi
         # SciPy would widen all the indices to the type of the starts.
         starts = self.starts.astype(np.int32) if len(values) < 2**31 else self.starts
         return csr_array((values, self.indices, starts), shape=(len(starts) - 1, self.width))
@@ -90,7 +92,7 @@ class Sparse:
         return Extended(self.rounded().toarray(), low)
 
     @property
-    def work(self) -> float:
+    def entries_per_row(self) -> float:
         """The entries that a product reads for each row."""
         return len(self.indices) / max(len(self.starts) - 1, 1)
 
@@ -130,7 +132,7 @@ class Sparse:
         in_parallel(add, len(self.indices) * matrix.shape[1])
 
     def add_transposed_product(self, total: Extended, matrix: Extended) -> None:
-        """total += self' @ matrix, likewise."""
+        """total += self' @ matrix, in extended precision."""
         _kernel.sparse_multiply(self.arrays, matrix.hi, matrix.lo, total.hi, total.lo, transposed=True)
 
     def add_normal_product(self, total: Floats, vector: Floats, weights: Floats, fitted: Floats) -> None:
@@ -185,7 +187,7 @@ class Repeated(Sparse):
     values = property(
         lambda self: self._written.values if self.numbers or self.cells.values is not None else None
     )
-    work = property(lambda self: 1 + len(self.numbers))
+    entries_per_row = property(lambda self: 1 + len(self.numbers))
 
     def take(self, rows: slice | Indices) -> Sparse:
         codes = np.ascontiguousarray(self.codes[rows])
@@ -252,9 +254,9 @@ class Rows:
         }
         return Rows(
             sum(part.size for part in parts),
-            (_stacked(dense),),
+            (stacked(dense),),
             Sparse.joined(sparse) if sparse else None,
-            _stacked([part.observed for part in parts]),
+            stacked([part.observed for part in parts]),
             **vectors,
         )
 
@@ -279,6 +281,11 @@ class Rows:
     def observed(self) -> Extended:
         assert self.outputs is not None
         return self.outputs
+
+    def weighted(self, values: Floats) -> Floats:
+        """W^½ @ values"""
+        weights = self.weights
+        return values if weights is None else values * np.sqrt(weights)[:, None]
 
     def blocks(self) -> list[tuple[Floats, Floats | None]]:
         return [(_CONSTANT, None), *((part.hi, part.lo) for part in self.dense)]
@@ -311,8 +318,8 @@ class Rows:
     def pieces(self, width: int, cells: int = 2 * CACHED_CELLS) -> Iterator[tuple[slice, "Rows"]]:
         """Runs of rows short enough that `width` numbers for each stay in the cache."""
         step = max(cells // max(width, 1) // 64, 8) * 64
-        for start in range(0, self.size, step):
-            yield slice(start, start + step), self.take(slice(start, start + step))
+        for some in runs(self.size, step):
+            yield some, self.take(some)
 
     def times(
         self, matrix: Extended, shift: Floats | None, exact: bool = True, units: Floats | None = None
@@ -367,11 +374,4 @@ class Rows:
         if self.sparse is not None:
             products.append(Extended.zeros(self.sparse.width, matrix.shape[1]))
             self.sparse.add_transposed_product(products[-1], matrix)
-        return _stacked(products)
-
-
-def _stacked(parts: Sequence[Extended]) -> Extended:
-    hi = np.concatenate([part.hi for part in parts])
-    if all(part.lo is None for part in parts):
-        return Extended(hi)
-    return Extended(hi, np.concatenate([part.low for part in parts], out=np.empty_like(hi)))
+        return stacked(products)

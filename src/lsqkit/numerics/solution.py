@@ -6,7 +6,14 @@ from functools import cached_property
 
 import numpy as np
 
-from lsqkit.numerics.extended import Extended, Floats, Mask, column_norms, column_products, side_by_side
+from lsqkit.numerics.extended import (
+    Extended,
+    Floats,
+    Mask,
+    column_norms,
+    column_products,
+    stacked,
+)
 from lsqkit.numerics.moments import SUM_ERROR, Moments
 from lsqkit.numerics.rows import Rows
 from lsqkit.numerics.working_columns import Projection, WorkingColumns
@@ -41,11 +48,7 @@ class Residuals:
     @staticmethod
     def of_rows(predict: Projection, correlated: bool, rows: Rows) -> "Residuals":
         """What the predictions leave of some rows."""
-        residuals = (rows.observed - predict(rows)).hi
-        weights = rows.weights
-        return Residuals.of(
-            residuals if weights is None else residuals * np.sqrt(weights)[:, None], correlated
-        )
+        return Residuals.of(rows.weighted((rows.observed - predict(rows)).hi), correlated)
 
     def have_cancelled(self, size: Floats) -> Mask:
         """The outputs whose norm would lack digits if it came from the moments, given ‖y‖ + Σ |β| ‖z‖."""
@@ -69,11 +72,16 @@ class Residuals:
             products = (total - left.T @ right).hi
             norm = np.sqrt(np.maximum(products.diagonal(), 0.0))
         else:
-            products, norm = (
-                None,
-                np.sqrt(np.maximum((moments.squares[p:] - column_products(left, right)).hi, 0.0)),
-            )
+            products = None
+            norm = np.sqrt(np.maximum((moments.squares[p:] - column_products(left, right)).hi, 0.0))
         return Residuals(np.ldexp(norm, moments.exponent[p:]), cosines(products, norm))
+
+    @staticmethod
+    def beyond(moments: Moments, effects: Extended) -> "Residuals":
+        """Of the least-squares fit that has these effects: Y'WY less the effects' own products."""
+        if np.count_nonzero(moments.exponent):
+            effects = effects.ldexp(-moments.exponent[moments.width :])
+        return Residuals.left_by(moments, effects, effects)
 
     @staticmethod
     def at(moments: Moments, working: Extended) -> "Residuals":
@@ -81,9 +89,7 @@ class Residuals:
         p, exponent = moments.width, moments.exponent
         coef, cross = working.ldexp(exponent[:p, None] - exponent[p:]), moments.gram[:p, p:]
         gradient = cross - moments.gram[:p, :p] @ coef
-        return Residuals.left_by(
-            moments, side_by_side([coef.T, cross.T]).T, side_by_side([gradient.T, coef.T]).T
-        )
+        return Residuals.left_by(moments, stacked([coef, cross]), stacked([gradient, coef]))
 
 
 def cosines(products: Floats | None, norm: Floats) -> Floats | None:

@@ -66,7 +66,7 @@ def matmul(a: NDArray[np.float64], b: NDArray[np.float64]) -> NDArray[np.float64
 
 
 def cross_products(matrix: NDArray[np.float64]) -> NDArray[np.float64]:
-    """matrix' @ matrix, likewise."""
+    """matrix' @ matrix, shared among the pool while BLAS is held to one thread."""
 
     def of(share: Share) -> NDArray[np.float64]:
         rows = matrix[part_of(len(matrix), share)]
@@ -76,9 +76,14 @@ def cross_products(matrix: NDArray[np.float64]) -> NDArray[np.float64]:
 
 
 def part_of(count: int, share: Share) -> slice:
-    """A share's run of that many items."""
+    """The items, out of `count`, that fall to one share."""
     index, shares = share
     return slice(count * index // shares, count * (index + 1) // shares)
+
+
+def runs(count: int, length: int) -> list[slice]:
+    """That many items, in runs of this length but for the last."""
+    return [slice(first, first + length) for first in range(0, count, length)]
 
 
 def is_worker() -> bool:

@@ -44,11 +44,8 @@ class Layout:
     def places(self) -> Indices | slice:
         """The `positions`, as a slice if they are the last columns in order, so that nothing is copied."""
         first = self.width - len(self.positions)
-        return (
-            slice(first, None)
-            if np.array_equal(self.positions, np.arange(first, self.width))
-            else self.positions
-        )
+        are_last = np.array_equal(self.positions, np.arange(first, self.width))
+        return slice(first, None) if are_last else self.positions
 
     def spread(self, values: Floats) -> Floats:
         """From a number for each term to one for each column of `Rows`. It may be the same array."""
@@ -110,6 +107,8 @@ def working_moments(
 
 @dataclass(frozen=True)
 class Projection:
+    """The linear map (z − shift) @ matrix, for rows z that are laid out as in `Rows`."""
+
     matrix: Extended
     shift: Floats
 

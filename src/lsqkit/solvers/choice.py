@@ -112,21 +112,15 @@ def choose_solver(shape: Shape, spec: Spec) -> Plan:
 def _for_squares(shape: Shape, spec: Spec) -> Plan:
     ridges = spec["ridge"] if "ridge" in spec else np.zeros(1)
     penalties = shape.outputs if spec.automatic else len(set(ridges.tolist()))
-    plan = Plan(
-        Method.EXACT_SUMS,
-        spectral=penalties > _FACTORED_PENALTIES,
-    )
+    plan = Plan(Method.EXACT_SUMS, spectral=penalties > _FACTORED_PENALTIES)
 
     if spec["updatable"]:
         # An update cannot refine float64 sums. Only the dual has a wide ridge's leave-one-out errors.
         by_dual = "ridge" in spec and shape.has_few_rows and shape.columns <= limits.COLUMNS
         return replace(plan, method=Method.DUAL) if by_dual else plan
     fewest = _FLOAT64_COLUMNS_IN_TEXT if shape.parsed else _FLOAT64_COLUMNS
-    if (
-        penalties == 1
-        and not spec.automatic
-        and shape.dense >= max(fewest, _COLUMNS_PER_OUTPUT * shape.outputs)
-    ):
+    has_many_columns = shape.dense >= max(fewest, _COLUMNS_PER_OUTPUT * shape.outputs)
+    if has_many_columns and penalties == 1 and not spec.automatic:
         plan = replace(plan, method=Method.FLOAT64_SUMS, fallback=Method.EXACT_SUMS)
     if not ("ridge" in spec or "aliased" in spec):
         return plan

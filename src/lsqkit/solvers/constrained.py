@@ -191,10 +191,8 @@ class Substitution:
 def _combined(moments: Moments, matrix: Extended, origin: Extended) -> Moments:
     """Of [Z @ matrix, y − Z @ origin]. Each new column keeps the scale of the old one in its place."""
     p, exponent = moments.width, moments.exponent
-    matrix, origin = (
-        matrix.ldexp(exponent[:p, None] - exponent[:p]),
-        origin.ldexp(exponent[:p, None] - exponent[p:]),
-    )
+    matrix = matrix.ldexp(exponent[:p, None] - exponent[:p])
+    origin = origin.ldexp(exponent[:p, None] - exponent[p:])
     design, cross = moments.gram[:p, :p], moments.gram[:p, p:]
     left = cross - design @ origin
     gram, squares = moments.gram.copy(), moments.squares.copy()

@@ -37,7 +37,7 @@ from lsqkit.numerics.extended import (
 )
 from lsqkit.numerics.refinement import refine
 from lsqkit.numerics.solution import SMALLEST, Residuals
-from lsqkit.numerics.threads import each_in_parallel, matmul
+from lsqkit.numerics.threads import each_in_parallel, matmul, runs
 from lsqkit.numerics.working_columns import WorkingColumns
 from lsqkit.solvers.dual_factors import DualFactor, DualProblem, DualSVD, decomposed, factored
 from lsqkit.solvers.holdout import Components, Trials, cluster_errors, compressed, row_errors
@@ -135,7 +135,7 @@ class DualSolver:
         )
 
     def _spectrum(self, dual: DualSVD) -> Spectrum:
-        """With the free terms as its first components."""
+        """The SVD of the whole design, with the free terms as its first components."""
         problem, free = self._problem, len(self._problem.free)
         offset = starting_point(self.matrix, self._outputs)[:1]
         weighted = (self._outputs - offset).hi * problem.roots
@@ -149,51 +149,45 @@ class DualSolver:
         )
 
     def _unit_errors(self, dual: DualFactor, ridges: Floats) -> Floats:
-        """(p, penalties), for distinct penalties."""
+        """(p, penalties): the standard errors over σ, for distinct penalties."""
         if isinstance(dual, DualSVD) and len(ridges) > 1:
             errors = self._spectrum(dual).unit_errors(self.working_columns, ridges)
         else:
-            errors = self._norms_of_unit_fits(dual, ridges[0], refine=False)[:, None]
+            errors = self._float64_errors(dual, ridges[0])[:, None]
         has_residuals = (ridges > 0) | (dual.rank < len(dual.left))
         for k in np.flatnonzero(has_residuals & dual.doubtful(ridges, errors)):
-            errors[:, k] = self._norms_of_unit_fits(dual, ridges[k], refine=True)
+            errors[:, k] = self._refined_errors(dual, ridges[k])
         return errors
 
-    def _norms_of_unit_fits(self, dual: DualFactor, ridge: float, refine: bool) -> Floats:
-        problem, n, shift = self._problem, len(dual.left), self.matrix.shift
-        norms, step = (
-            np.zeros(len(shift)),
-            max(_CELLS_AT_ONCE // (len(shift) if refine else len(problem.scale) + 1), 8),
-        )
-        for first in range(0, n, step):
-            rows = slice(first, first + step)
-            if refine:
-                outputs = Extended(np.eye(n, min(step, n - first), -first))
-                working = self._refined(dual, outputs, np.full(outputs.shape[1], ridge))[0]
-                coef = self.working_columns.to_user(working).hi
-                norms = np.hypot(norms, column_norms(coef.T / problem.roots[rows]))
-                continue
-            # Empty columns may be the most numerous, so the whole matrix of coefficients is never formed.
-            slopes = dual.combine(dual.gains(np.array([ridge])) * dual.left[rows].T)
+    def _float64_errors(self, dual: DualFactor, ridge: float) -> Floats:
+        """Empty columns may be the most numerous, so the whole matrix of coefficients is never formed."""
+        problem, shift, scale = self._problem, self.matrix.shift, self._problem.scale[:, 0]
+        norms, gains = np.zeros(len(shift)), dual.gains(np.array([ridge]))
+        for rows in runs(len(dual.left), max(_CELLS_AT_ONCE // (len(scale) + 1), 8)):
+            slopes = dual.combine(gains * dual.left[rows].T)
             free = problem.free_coefficients(slopes, problem.basis[rows].T)
             if shift.any():
-                free[0] -= (
-                    shift[problem.free] @ free + (shift[problem.penalised] / problem.scale[:, 0]) @ slopes
-                )
-            for terms, found in (
-                (problem.penalised, column_norms(slopes.T) / problem.scale[:, 0]),
-                (problem.free, column_norms(free.T)),
-            ):
-                norms[terms] = np.hypot(norms[terms], found)
+                free[0] -= shift[problem.free] @ free + (shift[problem.penalised] / scale) @ slopes
+            norms[problem.penalised] = np.hypot(norms[problem.penalised], column_norms(slopes.T) / scale)
+            norms[problem.free] = np.hypot(norms[problem.free], column_norms(free.T))
+        return norms
+
+    def _refined_errors(self, dual: DualFactor, ridge: float) -> Floats:
+        norms, n = np.zeros(len(self.matrix.shift)), len(dual.left)
+        for rows in runs(n, max(_CELLS_AT_ONCE // len(norms), 8)):
+            roots = self._problem.roots[rows]
+            outputs = Extended(np.eye(n, len(roots), -rows.start))
+            working = self._refined(dual, outputs, np.full(len(roots), ridge))[0]
+            norms = np.hypot(norms, column_norms(self.working_columns.to_user(working).hi.T / roots))
         return norms
 
     def _refined(
         self, dual: DualFactor, outputs: Extended, ridges: Floats
     ) -> tuple[Extended, Floats, Floats]:
         """The working coefficients, a bound on their error, and the residuals times W^½."""
-        runs = [slice(first, first + _OUTPUTS_AT_ONCE) for first in range(0, len(ridges), _OUTPUTS_AT_ONCE)]
         parts = each_in_parallel(
-            lambda some: self._refined_together(dual, outputs[:, some], ridges[some]), runs
+            lambda some: self._refined_together(dual, outputs[:, some], ridges[some]),
+            runs(len(ridges), _OUTPUTS_AT_ONCE),
         )
         coef, error, residuals = zip(*parts, strict=True)
         return side_by_side(coef), np.hstack(error), np.hstack(residuals)

@@ -40,6 +40,8 @@ _MENDABLE = 1e14
 _NULL = 16 * ROUNDING
 # A sparse column whose squares are this many times the median's is kept out of K.
 _OUTSIZED = 1e4
+# The rate of a factorization that leaves `refine` to show that it converges.
+_SLOW_RATE = 0.5
 
 
 @dataclass(frozen=True)
@@ -82,7 +84,7 @@ class DualProblem:
 
     @cached_property
     def column_norms(self) -> Floats:
-        """Of B."""
+        """The norms of the columns of B."""
         means, norms = self.matrix.means_and_norms
         whole: Floats = np.hypot(norms, means * self.matrix.weights.sum() ** 0.5)
         return whole[self.penalised] / self.scale[:, 0]
@@ -101,28 +103,28 @@ class DualProblem:
         return np.asarray(self.inverse_triangle @ (effects - self.overlap @ slopes))
 
     def working(self, slopes: Floats, effects: Floats) -> Floats:
-        """All the working coefficients, from the same."""
+        """All the working coefficients, from the arguments of `free_coefficients`."""
         coef = np.zeros((len(self.matrix.layout.positions), slopes.shape[1]), order="F")
         coef.T[:, self.penalised] = slopes.T / self.scale.T
         coef[self.free] = self.free_coefficients(slopes, effects)
         return coef
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class DualFactor:
     """(K + λI)⁻¹ = L diag(gains) L' on the complement of Q, where L is `left`.
 
-    As it stands, L is the inverse of a Cholesky factor, and serves one penalty.
+    In this base class, L is the inverse of a Cholesky factor, and serves one penalty.
 
-    `least` is near the least positive eigenvalue of K, and `rate` bounds the relative error of a solution.
+    `rate` bounds the relative error of a solution, and `least` is near the least positive eigenvalue of K.
     """
 
     name: ClassVar[str] = "dual Cholesky"
 
     problem: DualProblem
     left: Floats
-    least: float
     rate: float
+    least: float
     rank: int
 
     def gains(self, ridges: Floats) -> Floats:
@@ -157,7 +159,7 @@ class DualFactor:
         return ~np.asarray((moved / (self.least + ridges) <= allowed).all(axis=0))
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class DualCholeskyQR2(DualFactor):
     """B'L is `whitened` @ `second`, the inverse of the second factor."""
 
@@ -177,7 +179,7 @@ class DualCholeskyQR2(DualFactor):
         return self._spoilt(np.arange(len(kept)), kept, ridges, unit_errors)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class DualSVD(DualFactor):
     """For any penalty: (I − QQ')B = U S V', and L is U. `right` has the rows of V for the `explicit` columns.
 
@@ -189,6 +191,14 @@ class DualSVD(DualFactor):
     values: Floats
     explicit: Indices
     right: Floats
+
+    @staticmethod
+    def of(
+        problem: DualProblem, left: Floats, rate: float, values: Floats, explicit: Indices, right: Floats
+    ) -> "DualSVD":
+        positive = values[values > 0]
+        least = float(positive.min()) ** 2 if positive.size else 1.0
+        return DualSVD(problem, left, rate, least, len(problem.free) + len(positive), values, explicit, right)
 
     def gains(self, ridges: Floats) -> Floats:
         total = self.values[:, None] ** 2 + ridges
@@ -216,7 +226,7 @@ class DualSVD(DualFactor):
 
 
 def factored(problem: DualProblem, ridge: float) -> DualFactor:
-    """For one penalty."""
+    """The quickest factorization that is accurate enough at one penalty."""
     from scipy.linalg import lapack
 
     n, free = problem.basis.shape
@@ -234,14 +244,10 @@ def factored(problem: DualProblem, ridge: float) -> DualFactor:
     if not condition <= problem.trusted_condition:
         can_mend = problem.can_be_dense and condition <= _MENDABLE
         return (can_mend and _factored_again(problem, ridge, first, largest)) or _by_svd(problem)
-    return DualFactor(
-        problem=problem,
-        left=left,
-        least=max((n - free) / trace - ridge, 0.0),
-        rate=100 * ROUNDING * (largest + ridge) * bound,
-        # An eigenvalue of 0 would make the inverse's norm 1 / λ.
-        rank=n if ridge * bound < 0.5 else lapack.dpstrf(gram, _NULL * largest, overwrite_a=True)[2],
-    )
+    # An eigenvalue of 0 would make the inverse's norm 1 / λ.
+    rank = n if ridge * bound < 0.5 else lapack.dpstrf(gram, _NULL * largest, overwrite_a=True)[2]
+    rate, least = 100 * ROUNDING * (largest + ridge) * bound, max((n - free) / trace - ridge, 0.0)
+    return DualFactor(problem, left, rate, least, rank)
 
 
 def _factored_again(problem: DualProblem, ridge: float, first: Floats, largest: float) -> DualFactor | None:
@@ -258,25 +264,19 @@ def _factored_again(problem: DualProblem, ridge: float, first: Floats, largest: 
         return None
     second = lapack.dtrtri(root, overwrite_c=True)[0]
     left = _apart_from(basis, blas.dtrmm(1.0, second, first, side=True))
-    return DualCholeskyQR2(
-        problem=problem,
-        left=left,
-        least=max((n - free) / float(np.sum(left**2)) - ridge, 0.0),
-        rate=0.5,
-        rank=min(free + lapack.dpstrf(products, _NULL * n**0.5, overwrite_a=True)[2], n),
-        whitened=whitened,
-        second=second,
-    )
+    least = max((n - free) / float(np.sum(left**2)) - ridge, 0.0)
+    rank = min(free + lapack.dpstrf(products, _NULL * n**0.5, overwrite_a=True)[2], n)
+    return DualCholeskyQR2(problem, left, _SLOW_RATE, least, rank, whitened, second)
 
 
 def decomposed(problem: DualProblem, least_ridge: float) -> DualSVD:
-    """For every penalty from `least_ridge` up."""
+    """An SVD that is accurate enough at every penalty from `least_ridge` up."""
     squares, vectors, largest = _eigen(problem.columns, problem.basis)
     least = squares.min(initial=largest) + least_ridge
     if not (least and largest <= problem.trusted_condition * least):
         return _by_svd(problem)
     rate = 100 * ROUNDING * max(largest / least, 1.0)
-    return _dual_svd(problem, vectors, np.sqrt(squares), np.arange(0), np.empty((0, len(squares))), rate)
+    return DualSVD.of(problem, vectors, rate, np.sqrt(squares), np.arange(0), np.empty((0, len(squares))))
 
 
 def _by_svd(problem: DualProblem) -> DualSVD:
@@ -302,7 +302,7 @@ def _by_svd(problem: DualProblem) -> DualSVD:
     # Repeated rows give values of 0. Noise in their vectors would swamp the other rows' tiny residuals.
     null = values == 0
     left[np.ix_(column_norms(left[:, null].T) < 1e-11, null)] = 0.0
-    return _dual_svd(problem, left, values, np.flatnonzero(explicit), right[: explicit.sum()], 0.5)
+    return DualSVD.of(problem, left, _SLOW_RATE, values, np.flatnonzero(explicit), right[: explicit.sum()])
 
 
 def _explicit(problem: DualProblem) -> Mask:
@@ -317,22 +317,6 @@ def _explicit(problem: DualProblem) -> Mask:
     if by_row.max() > _TRUSTED_IF_SPARSE * by_row[by_row > 0].min(initial=np.inf):
         raise SolveError("The rows differ too much in size or weight for so wide a fit. Rescale the largest.")
     return explicit
-
-
-def _dual_svd(
-    problem: DualProblem, left: Floats, values: Floats, explicit: Indices, right: Floats, rate: float
-) -> DualSVD:
-    positive = values[values > 0]
-    return DualSVD(
-        problem=problem,
-        left=left,
-        least=float(positive.min()) ** 2 if positive.size else 1.0,
-        rate=rate,
-        rank=len(problem.free) + len(positive),
-        values=values,
-        explicit=explicit,
-        right=right,
-    )
 
 
 def _projected(gram: Floats, basis: Floats, sign: int) -> tuple[Floats, float]:
@@ -361,11 +345,9 @@ def _apart_from(basis: Floats, matrix: Floats) -> Floats:
     """(I − QQ') @ matrix"""
     from scipy.linalg.blas import dgemm
 
-    return (
-        np.asarray(dgemm(-1.0, basis, np.einsum("ik,ij->kj", basis, matrix), 1.0, matrix))
-        if basis.size
-        else matrix
-    )
+    if not basis.size:
+        return matrix
+    return np.asarray(dgemm(-1.0, basis, np.einsum("ik,ij->kj", basis, matrix), 1.0, matrix))
 
 
 def _norm_of_inverse(root: Floats, trace: float) -> tuple[float, float]:

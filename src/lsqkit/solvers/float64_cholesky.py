@@ -61,16 +61,10 @@ def solve_in_float64(problem: Problem, revisit: Revisit) -> Estimate:
     # About the least standard error. A column of zeros, which a ridge allows, needs no correction.
     negligible = (moments.norms[:p] / norms**2)[:, None] * sigma
     negligible[(moments.norms[:p] == 0) & ~start.hi.any(axis=1)] = np.inf
+    perfect = max(_PERFECT_TOLERANCE, PRODUCT_ERROR * (condition * offset / size).max())
+    rate, tolerance = moments.error * condition**2, _TOLERANCE if noisy else perfect
     refined = refine(
-        start,
-        measure,
-        correct,
-        scale=norms,
-        rate=moments.error * condition**2,
-        negligible=negligible,
-        tolerance=_TOLERANCE
-        if noisy
-        else max(_PERFECT_TOLERANCE, PRODUCT_ERROR * (condition * offset / size).max()),
+        start, measure, correct, scale=norms, rate=rate, negligible=negligible, tolerance=tolerance
     )
 
     # Long sums of one repeated value round further than others do, and the corrections show it.
@@ -95,16 +89,9 @@ def solve_in_float64(problem: Problem, revisit: Revisit) -> Estimate:
     if problem.ridge_roots is None:
         cholesky.effects.hi[:] = _lower_times(cholesky.root.hi.T, working.hi, transposed=True)
     residuals = Residuals(norm, cosines(products, norm))
-    factor_error = ROUNDING * _MOST_INFLATION
+    factor_error, method = ROUNDING * _MOST_INFLATION, "float64 Cholesky, refined"
     iterate = Iterate(
-        factorization,
-        working,
-        residuals,
-        error,
-        factor_error,
-        "float64 Cholesky, refined",
-        improvable=False,
-        measured=True,
+        factorization, working, residuals, error, factor_error, method, improvable=False, measured=True
     )
     return finish(problem, iterate)
 

@@ -27,7 +27,7 @@ from lsqkit.errors import SolveError
 from lsqkit.numerics.cholesky import Cholesky, factorize
 from lsqkit.numerics.extended import PRODUCT_ERROR, Extended, Floats, column_norms, side_by_side
 from lsqkit.numerics.factorization import Factorization
-from lsqkit.numerics.moments import SUM_ERROR, Moments, accumulate
+from lsqkit.numerics.moments import SUM_ERROR, Moments, NotFinite, accumulate
 from lsqkit.numerics.rows import Rows
 from lsqkit.numerics.solution import ENOUGH_DIGITS, Residuals, Solution
 from lsqkit.numerics.working_columns import Projection
@@ -61,19 +61,22 @@ def solve(
         return solve_in_float64(problem, revisit)
     iterate = _from_moments(problem)
     estimate = finish(problem, iterate)
-    for _ in range(_MOST_FACTORS if revisit else 0):
-        assert revisit is not None
-        if not iterate.improvable or _has_enough_digits(problem, iterate, estimate):
+    for _ in range(_MOST_FACTORS):
+        if not (revisit and iterate.improvable) or _has_enough_digits(problem, iterate, estimate):
             break
         iterate = _factored_again(problem, iterate, revisit)
         estimate = finish(problem, iterate)
 
-    unrefined = (
-        iterate.improvable and problem.ridge_roots is None and problem.n > iterate.factorization.cholesky.rank
-    )
-    measure = partial(_revisited_residuals, problem, revisit) if revisit else residuals_at
-    if measure and unrefined and iterate.residuals.have_cancelled(estimate.size).any():
-        iterate = replace(iterate, residuals=measure(problem.predictor(iterate.working)), measured=True)
+    has_residuals = problem.ridge_roots is None and problem.n > iterate.factorization.cholesky.rank
+    if revisit:
+        residuals_at = partial(_revisited_residuals, problem, revisit)
+    if (
+        residuals_at
+        and iterate.improvable
+        and has_residuals
+        and iterate.residuals.have_cancelled(estimate.size).any()
+    ):
+        iterate = replace(iterate, residuals=residuals_at(problem.predictor(iterate.working)), measured=True)
         estimate = finish(problem, iterate if revisit else _less_own_error(iterate, estimate.size))
 
     if not iterate.factor_error < _UNSOUND:
@@ -81,7 +84,7 @@ def solve(
         remedy = "" if revisit else " from sums alone; fit all the rows afresh"
         raise SolveError(f"The problem cannot be solved reliably{remedy}: {cause}.")
     if not np.isfinite(estimate.solution.coef).all():
-        raise SolveError("A coefficient is too large for float64. Rescale the columns.")
+        raise NotFinite
     return estimate
 
 
@@ -92,12 +95,7 @@ def _from_moments(problem: Problem) -> Iterate:
     norms = moments.norms
     cholesky = factorize(moments, data_error(problem.moments, problem.working_columns), keep)
     working = cholesky.whitener.T @ cholesky.effects
-    effects = (
-        cholesky.effects.ldexp(-moments.exponent[p:])
-        if np.count_nonzero(moments.exponent)
-        else cholesky.effects
-    )
-    residuals = Residuals.left_by(moments, effects, effects)
+    residuals = Residuals.beyond(moments, cholesky.effects)
 
     factorization = Factorization(
         problem.working_columns, cholesky, norms[:p], problem.norm_scale, moments.error
@@ -139,7 +137,7 @@ def _has_enough_digits(problem: Problem, iterate: Iterate, estimate: Estimate) -
     if solution.least_digits >= ENOUGH_DIGITS:
         return True
     sigma = solution.residuals.norm / np.sqrt(max(problem.n - factorization.cholesky.rank, 1))
-    return solution.digits(column_norms(factorization.sensitivity.hi.T)[:, None] * sigma) >= ENOUGH_DIGITS
+    return solution.digits(factorization.unit_errors[:, None] * sigma) >= ENOUGH_DIGITS
 
 
 @dataclass(frozen=True)
@@ -163,18 +161,13 @@ class _Whitened:
 
     def of(self, projected: Extended, weights: Floats | None) -> Moments:
         rows = Rows(len(projected), (projected[:, : self.rank],), None, projected[:, self.rank :], weights)
-        moments = accumulate(rows, self.output_products)[0]
-        return moments.unshifted()
+        return accumulate(rows, self.output_products)[0].unshifted()
 
 
 def _whitened_moments(problem: Problem, matrix: Extended, rank: int, revisit: Revisit) -> Moments:
     moments = problem.moments
-    task = _Whitened(
-        problem.working_columns.projection(matrix),
-        rank,
-        moments.shift[moments.width :],
-        moments.has_output_products,
-    )
+    project = problem.working_columns.projection(matrix)
+    task = _Whitened(project, rank, moments.shift[moments.width :], moments.has_output_products)
     whitened: Moments = revisit(task)
     if (roots := problem.ridge_roots) is not None:
         whitened += task.of(matrix * roots[:, None] if roots.hi.ndim == 1 else roots @ matrix, None)
@@ -182,6 +175,7 @@ def _whitened_moments(problem: Problem, matrix: Extended, rank: int, revisit: Re
 
 
 def _factored_again(problem: Problem, iterate: Iterate, revisit: Revisit) -> Iterate:
+    """One round of CholeskyQR2, which also corrects the coefficients and the aliasing relations."""
     old, m = iterate.factorization.cholesky, problem.moments.outputs
     matrix = side_by_side([old.whitener.T, -iterate.working, old.null.T])
     moments = _whitened_moments(problem, matrix, old.rank, revisit)
@@ -196,34 +190,24 @@ def _factored_again(problem: Problem, iterate: Iterate, revisit: Revisit) -> Ite
     cholesky = Cholesky(old.kept, root, whitener, null, root @ working, old.tolerance)
     factorization = replace(iterate.factorization, cholesky=cholesky)
 
-    outputs = moments.select(np.arange(old.rank), np.arange(m))
-    effects = second.effects[:, :m].ldexp(-outputs.exponent[old.rank :])
-    residuals = Residuals.left_by(outputs, effects, effects)
+    outputs = moments.of_outputs(np.arange(m))
+    residuals = Residuals.beyond(outputs, second.effects[:, :m])
 
     second_error = SUM_ERROR * float(np.sum((second.whitener.hi * moments.norms[: old.rank]) ** 2))
     from_sums = second_error * outputs.norms[old.rank :]
     size = problem.size(working)
     from_rows = PRODUCT_ERROR * (size + factorization.condition * residuals.norm)
-    error = column_norms(factorization.sensitivity.hi.T)[:, None] * (from_sums + from_rows)
-    before = outputs.norms[old.rank :]
-    cancelled = before > np.maximum(1e6 * residuals.norm, RESIDUAL_NOISE * size)
+    error = factorization.unit_errors[:, None] * (from_sums + from_rows)
+    cancelled = outputs.norms[old.rank :] > np.maximum(1e6 * residuals.norm, RESIDUAL_NOISE * size)
     improvable = second_error > 1e-18 or bool(cancelled.any() and problem.n > old.rank)
     factor_error = second_error + PRODUCT_ERROR * factorization.condition
-    return Iterate(
-        factorization,
-        working,
-        residuals,
-        error,
-        factor_error,
-        "CholeskyQR2 in extended precision",
-        improvable,
-        measured=True,
-    )
+    method = "CholeskyQR2 in extended precision"
+    return Iterate(factorization, working, residuals, error, factor_error, method, improvable, measured=True)
 
 
 def rank_of(problem: Problem, revisit: Revisit | None = None) -> int:
     """Of the design itself, whatever the penalty."""
     if problem.moments.rounded:
         return float64_rank(problem, revisit)
-    moments = problem.moments.select(np.arange(problem.moments.width), np.arange(1))
+    moments = problem.moments.of_outputs([0])
     return factorize(moments, data_error(moments, problem.working_columns)).rank

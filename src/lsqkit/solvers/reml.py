@@ -63,8 +63,7 @@ def chosen_penalties(
     order = np.concatenate([plain, *own])
     moments, rounding = problem.moments.select(order), data_error(problem.moments, problem.working_columns)
     cholesky = factorize(moments, rounding[order], keep=np.isin(order, plain))
-    effects = cholesky.effects.ldexp(-moments.exponent[moments.width :])
-    floors = Residuals.left_by(moments, effects, effects).norm * (problem.n > cholesky.rank)
+    floors = Residuals.beyond(moments, cholesky.effects).norm * (problem.n > cholesky.rank)
 
     root = np.zeros((cholesky.rank - len(plain), len(kept)))
     root[:, order] = cholesky.root.hi[len(plain) :]
@@ -182,9 +181,9 @@ class _Search:
         shrinkage, v = half @ half.T, half @ factor[:size, size] / np.sqrt(variance)
         blocks = np.eye(len(ridges)).repeat(np.diff(self.starts), axis=1)[moving]
         squares, traces = blocks @ v**2, blocks @ shrinkage.diagonal()
-        pulls = (blocks * v) @ shrinkage @ (blocks * v).T
-        hessian = np.diag(squares + traces) - blocks @ shrinkage**2 @ blocks.T - 2 * pulls
+        changes = (blocks * v) @ shrinkage @ (blocks * v).T
+        hessian = np.diag(squares + traces) - blocks @ shrinkage**2 @ blocks.T - 2 * changes
         if not self.known_noise:
             hessian -= np.outer(squares, squares) / self.df
         deviance = volume + (misfit if self.known_noise else self.df * np.log(misfit))
-        return deviance, squares + traces - blocks.sum(axis=1), hessian, np.sqrt(pulls.diagonal().clip(0))
+        return deviance, squares + traces - blocks.sum(axis=1), hessian, np.sqrt(changes.diagonal().clip(0))

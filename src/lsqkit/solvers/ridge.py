@@ -6,10 +6,9 @@ from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
-from lsqkit.errors import SolveError
 from lsqkit.numerics.design_matrix import DesignMatrix
 from lsqkit.numerics.extended import PRODUCT_ERROR, ROUNDING, Extended, Floats, Indices, Mask, column_norms
-from lsqkit.numerics.moments import TooHard
+from lsqkit.numerics.moments import NotFinite, TooHard
 from lsqkit.numerics.rows import Rows
 from lsqkit.numerics.solution import SMALLEST, Residuals, Solution
 from lsqkit.numerics.working_columns import WorkingColumns
@@ -118,5 +117,5 @@ def user_coefficients(columns: WorkingColumns, working: Extended, error: Floats)
     if columns.shift.any():
         coef, error = columns.to_user(working).hi, columns.magnified(error + PRODUCT_ERROR * np.abs(coef))
     if not np.isfinite(coef).all():
-        raise SolveError("A coefficient is too large for float64. Rescale the columns.")
+        raise NotFinite
     return coef, error + 2 * ROUNDING * np.abs(coef)

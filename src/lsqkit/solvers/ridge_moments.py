@@ -25,7 +25,7 @@ from lsqkit.numerics.factorization import Factorization, Whitening
 from lsqkit.numerics.moments import SUM_ERROR, Moments, TooHard
 from lsqkit.numerics.refinement import refine
 from lsqkit.numerics.solution import Residuals, Solution, lacks_digits
-from lsqkit.numerics.threads import each_in_parallel
+from lsqkit.numerics.threads import each_in_parallel, runs
 from lsqkit.numerics.working_columns import Projection, WorkingColumns
 from lsqkit.solvers.float64_cholesky import float64_factorization
 from lsqkit.solvers.holdout import Rotation, Trials
@@ -82,27 +82,29 @@ class MomentSolver:
         """For some or all outputs. Without a penalty, aliased terms take the least norm."""
         moments = self.plain.moments
         if outputs is not None and len(outputs) < moments.outputs:
-            moments = moments.select(np.arange(moments.width), outputs)
+            moments = moments.of_outputs(outputs)
         if not ridge:
             return replace(self.plain, moments=moments, norm_scale=self._roots.hi)
         return replace(self.plain, moments=moments, ridge_roots=Extended.of(ridge).sqrt() * self._roots)
 
     def solve(self, ridges: Floats, variances: bool) -> RidgeSolution:
         moments, revisit = self.plain.moments, self.revisit
-        if (
-            self.spectral
-            and np.ptp(ridges)
-            and ridges.all()
-            and not (moments.rounded or moments.exponent.any())
-        ):
-            working, coef, error, removed, unit_errors, pending = self._by_spectrum(ridges)
+        p, m = moments.width, len(ridges)
+        is_plain = not (moments.rounded or moments.exponent.any())
+        if self.spectral and np.ptp(ridges) and ridges.all() and is_plain:
+            spectrum = self._full_spectrum(float(ridges.min()))
+            working, error = _refined(moments, spectrum, self.penalty.ridge, ridges)
+            working = moments.with_output_shift(working)
+            coef, error = user_coefficients(self.working_columns, working, error)
+            removed, unit_errors = (
+                spectrum.df_left(ridges, p),
+                spectrum.unit_errors(self.working_columns, ridges),
+            )
+            pending = spectrum.doubtful(moments.norms[:p], ridges, unit_errors) | lacks_digits(error, coef)
             method = "SVD of the Cholesky factor, refined"
         else:
-            working, (coef, error, unit_errors) = (
-                Extended.zeros(moments.width, len(ridges)),
-                np.empty((3, moments.width, len(ridges))),
-            )
-            removed, pending, method = np.zeros(len(ridges)), None, ""
+            working, (coef, error, unit_errors) = Extended.zeros(p, m), np.empty((3, p, m))
+            removed, pending, method = np.zeros(m), None, ""
 
         own: slice | Indices
         for ridge, outputs in by_penalty(ridges, pending):
@@ -112,12 +114,10 @@ class MomentSolver:
             else:
                 problem, own = self.at(0.0), outputs
                 estimate = self.unpenalised(problem)
-            solution, at = estimate.solution, outputs if len(outputs) < len(ridges) else slice(None)
-            working[:, at], coef[:, at], error[:, at] = (
-                solution.working[:, own],
-                solution.coef[:, own],
-                solution.error[:, own],
-            )
+            solution, at = estimate.solution, outputs if len(outputs) < m else slice(None)
+            working[:, at] = solution.working[:, own]
+            coef[:, at] = solution.coef[:, own]
+            error[:, at] = solution.error[:, own]
             method = method or solution.method
             if variances:
                 removed[at], unit_errors[:, at] = shrinkage_and_errors(
@@ -128,11 +128,9 @@ class MomentSolver:
         residuals = solution.residuals if moments.rounded and revisit else self._residuals(working, ridges)
         coef[self.constant] = error[self.constant] = unit_errors[self.constant] = 0.0
         found = Solution(self.working_columns, working, coef, error, residuals, method)
-        return (
-            RidgeSolution(found, moments.width - removed, self.plain.n - moments.width + removed, unit_errors)
-            if variances
-            else RidgeSolution(found)
-        )
+        if not variances:
+            return RidgeSolution(found)
+        return RidgeSolution(found, p - removed, self.plain.n - p + removed, unit_errors)
 
     def _squares_in_rows(self, project: Projection) -> Floats:
         unknown = np.full(project.matrix.shape[1], np.nan)
@@ -156,28 +154,15 @@ class MomentSolver:
             residuals = self.revisit(partial(Residuals.of_rows, predict, moments.has_output_products))
         return residuals
 
-    def _by_spectrum(self, ridges: Floats) -> tuple[Extended, Floats, Floats, Floats, Floats, Mask]:
-        """The working and the user's coefficients, their error, p − df, unit errors and doubtful outputs."""
-        moments, columns, spectrum = self.plain.moments, self.working_columns, self._spectrum
-        if spectrum is None or len(spectrum.values) < moments.width:
-            spectrum = self.decomposed(float(ridges.min()))[0]
-        working, error = _refined(moments, spectrum, self.penalty.ridge, ridges)
-        working = moments.with_output_shift(working)
-        coef, error = user_coefficients(columns, working, error)
-        unit_errors = spectrum.unit_errors(columns, ridges)
-        doubtful = spectrum.doubtful(moments.norms[: moments.width], ridges, unit_errors)
-        return (
-            working,
-            coef,
-            error,
-            spectrum.df_left(ridges, moments.width),
-            unit_errors,
-            doubtful | lacks_digits(error, coef),
-        )
+    def _full_spectrum(self, least: float) -> Spectrum:
+        """One with a component for every term. That of an earlier `path` serves, unless terms are aliased."""
+        if self._spectrum is None or len(self._spectrum.values) < self.plain.moments.width:
+            return self.decomposed(least)[0]
+        return self._spectrum
 
     def factorization(self, ridge: float) -> tuple[Problem, Factorization]:
         """Of one output's problem, from the moments alone."""
-        problem = self.at(ridge, np.arange(1))
+        problem = self.at(ridge, np.array([0]))
         moments, roots, columns = problem.moments, problem.ridge_roots, problem.working_columns
         if moments.rounded and roots is not None:
             with suppress(TooHard):
@@ -204,18 +189,14 @@ class MomentSolver:
         spectrum, whitening = spectrum_of_factor(
             estimate.factorization, self._roots.hi, solution.residuals.norm, base
         )
-        rotation, self._spectrum = (
-            Rotation.of(estimate.factorization, solution, spectrum, whitening),
-            spectrum,
-        )
+        rotation = Rotation.of(estimate.factorization, solution, spectrum, whitening)
+        self._spectrum = spectrum
 
         def holdout(ridges: Floats, outputs: Indices) -> Floats:
             trials = Trials.of(spectrum, ridges, outputs)
-            return (
-                self.by_cluster(rotation, trials)
-                if self.by_cluster
-                else revisit(partial(rotation.errors, trials))
-            )
+            if self.by_cluster:
+                return self.by_cluster(rotation, trials)
+            return np.asarray(revisit(partial(rotation.errors, trials)))
 
         return RidgeFamily(spectrum, holdout, lambda rows, places: rotation.weighted_rows(rows))
 
@@ -278,5 +259,5 @@ def _refined(
         coef[:, outputs] = found.solution
         error[:, outputs] = np.where(zero, 0.0, found.error + stalled + amplification * (SUM_ERROR * size))
 
-    each_in_parallel(solve_some, [slice(first, first + step) for first in range(0, m, step)], p * p * step)
+    each_in_parallel(solve_some, runs(m, step), p * p * step)
     return coef, error

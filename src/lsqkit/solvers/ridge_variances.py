@@ -37,9 +37,7 @@ def shrinkage_and_errors(
     from scipy.linalg import blas, lapack
 
     if problem.ridge_roots is None:
-        return problem.moments.width - factorization.cholesky.rank, column_norms(
-            factorization.sensitivity.hi.T
-        )[:, None]
+        return problem.moments.width - factorization.cholesky.rank, factorization.unit_errors[:, None]
     # A is scaled to a diagonal of 1, so that no square leaves the range of float64.
     norms, columns = factorization.norms, problem.working_columns
     penalty = (problem.ridge_roots.hi / norms) ** 2
@@ -74,7 +72,7 @@ def unit_covariance(problem: Problem, factorization: Factorization, unit_errors:
 def design_root(moments: Moments) -> Extended:
     """R with R'R = G. A dependence that the sums cannot tell from an exact one is exact in it."""
     p = moments.width
-    return factorize(moments.select(np.arange(p), np.arange(1)), moments.error**0.5 * moments.norms[:p]).root
+    return factorize(moments.of_outputs([0]), moments.error**0.5 * moments.norms[:p]).root
 
 
 def _directions(problem: Problem, factorization: Factorization, terms: Indices) -> tuple[Extended, Floats]:

@@ -129,7 +129,7 @@ class Spectrum:
         return np.asarray((self.floor / self.unit) ** 2 + growth.T @ self.penalised_effects**2)
 
     def without(self, products: Floats, gradient: Floats) -> "Spectrum | None":
-        """That of the rows that are left without some, whose `combine` gives a fit's coordinates along U.
+        """The spectrum once some rows are taken out. Its `combine` gives a fit's coordinates along U.
 
         `products` is U'U and `gradient` is U'r, over the rows taken out, for the residuals r at the base
         penalty. With t² = s² + base, the coordinates θ of the fit then solve
@@ -165,12 +165,12 @@ class Spectrum:
         values = np.pad(values, (free, 0), constant_values=np.inf)
         return Spectrum(values, np.vstack([inverse @ cross[:free], effects]), combine, self.floor, self.base)
 
-    def grid(self, most: int = _MOST) -> Floats:
+    def grid(self) -> Floats:
         """Penalties from too small to matter up to large enough to flatten the fit."""
         values = self.values[np.isfinite(self.values) & (self.values > 0)]
         low, high = 2 * np.log10([values.min(), values.max()]) if values.size else (0.0, 0.0)
         low, high = np.clip([low - 4, high + 4], np.log10(max(self.base, 1e-305)), 305)
-        return np.logspace(low, high, int(np.clip((high - low) * _PER_DECADE, _FEWEST, most)))
+        return np.logspace(low, high, int(np.clip((high - low) * _PER_DECADE, _FEWEST, _MOST)))
 
 
 def are_alike(norms: Floats) -> bool:
@@ -217,7 +217,7 @@ def polished(left: Floats, matrix: Extended, fixed: int = 0) -> Extended:
 
 
 def spectrum_of_factor(
-    factorization: Factorization, scale: Floats, floor: Floats, base: float = 0.0
+    factorization: Factorization, scale: Floats, floor: Floats, base: float
 ) -> tuple[Spectrum, Whitening]:
     """From the factor at the base penalty, with the map from rows to U. The penalty is λ ‖scale · β‖².
 
@@ -236,10 +236,8 @@ def spectrum_of_factor(
     if graded:
         effects, whitener = (rotation.T @ cholesky.effects).hi, cholesky.whitener.T @ rotation
     else:
-        effects, whitener = (
-            rotation.hi.T @ cholesky.effects.hi,
-            Extended(cholesky.whitener.hi.T @ rotation.hi),
-        )
+        effects = rotation.hi.T @ cholesky.effects.hi
+        whitener = Extended(cholesky.whitener.hi.T @ rotation.hi)
     loadings = right * values / scale[~free, None]
     triangle, overlap = root.hi[:count, free], root.hi[:count, ~free]
 

@@ -69,9 +69,7 @@ class EarlierFit:
 
     def with_rounding(self, solution: Solution, factorization: Factorization) -> Solution:
         """A later solution, with the error that the earlier rounded moments give it."""
-        before, lengths = (
-            column_norms(f.sensitivity.hi.T)[:, None] for f in (self.factorization, factorization)
-        )
+        before, lengths = self.factorization.unit_errors[:, None], factorization.unit_errors[:, None]
         inherited = np.min(self.solution.error / before, axis=0, where=before > 0, initial=np.inf)
         move = self._move(solution.predict).hi * self.moments.norms[: self.moments.width, None]
         # More rows never make the old columns harder to solve for, but more columns may.

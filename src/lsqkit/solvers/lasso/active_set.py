@@ -236,7 +236,7 @@ class Lasso:
         if (found.outcomes != Outcome.SOLVED).any():
             raise not_converged()
         coef, error, variance, costs = found.coef, found.error, found.variance, self._costs(lassos)
-        moments = self.moments.select(np.arange(self.moments.width), outputs)
+        moments = self.moments.of_outputs(outputs)
         residuals = Residuals.at(moments, coef.ldexp(-self._exponent).T)
         sizes = moments.norms[moments.width :] + np.abs(coef.hi) @ self._norms
 
@@ -269,22 +269,15 @@ class Lasso:
         if revisit and wanting.size:
             at_zero = np.where(coef.hi[wanting].T == 0, np.inf, 0.0)
             scale = np.where(self._norms > 0, self._norms, 1.0)
-            refine(
-                coef[wanting].T,
-                measure,
-                correct,
-                scale=scale,
-                negligible=at_zero,
-                tolerance=10.0**-ENOUGH_DIGITS,
-            )
+            tolerance = 10.0**-ENOUGH_DIGITS
+            refine(coef[wanting].T, measure, correct, scale=scale, negligible=at_zero, tolerance=tolerance)
 
         if doubtful.any() or not (error @ self._norms <= _UNSOUND * sizes).all():
             raise not_converged()
         user, user_error = self._settled(*self._to_user(moments, coef, error), sizes)
         active = variance > 0
-        drift = (error / np.sqrt(np.where(active, variance, np.inf))).max(axis=1) + (
-            error * ~active
-        ) @ self._norms
+        drift = (error / np.sqrt(np.where(active, variance, np.inf))).max(axis=1)
+        drift += (error * ~active) @ self._norms
         return LassoSolution(user, user_error, residuals, self._df(user.hi.T, lassos, variance), drift)
 
     def _to_user(self, moments: Moments, coef: Extended, error: Floats) -> tuple[Extended, Floats]:
@@ -319,13 +312,8 @@ class Lasso:
         curvature = (step[None] @ self._gram)[0] - ridges * step
         squares = measured.squares - ((cross + cross - curvature) * step)[:, None].sum()
         norm = float(np.sqrt(max(squares.hi[0], 0.0)))
-        return (
-            moved,
-            error,
-            variance,
-            norm if norm > 100 * PRODUCT_ERROR * size else 0.0,
-            bool((stopped & (np.abs(step.hi) * self._norms > NEGLIGIBLE * size)).any()),
-        )
+        in_doubt = bool((stopped & (np.abs(step.hi) * self._norms > NEGLIGIBLE * size)).any())
+        return moved, error, variance, norm if norm > 100 * PRODUCT_ERROR * size else 0.0, in_doubt
 
     def _settled(self, coef: Extended, error: Floats, sizes: Floats) -> tuple[Extended, Floats]:
         """A coefficient that ties with 0 or a bound would otherwise read 1e-31, with no digits."""

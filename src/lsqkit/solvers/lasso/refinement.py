@@ -124,14 +124,14 @@ class Correction:
         coef = Extended(self._start)
         # Only to tell a tie from a near one is there a reason to go past float64.
         for tolerance in (ROUNDING, 1e-26, 1e-26):
-            negligible = np.where((coef.hi == ends).any(axis=0), np.inf, 0.0)[:, None]
+            at_end = np.where((coef.hi == ends).any(axis=0), np.inf, 0.0)[:, None]
             with np.errstate(over="ignore", invalid="ignore"):
                 refined = refine(
                     coef[:, None],
                     self._measure,
                     self._correct,
                     scale=scale,
-                    negligible=negligible,
+                    negligible=at_end,
                     tolerance=tolerance,
                 )
             coef, error = refined.solution[:, 0], refined.error[:, 0] + self._noise / scale
@@ -157,10 +157,8 @@ class Correction:
         return WorkingColumns(self.layout, np.zeros(self.layout.width)).projection(coef)
 
     def _measure(self, coef: Extended) -> _Measured:
-        cross, norms = (
-            gradient(self.predictor(coef), self.rows).cross[self.layout.positions, 0],
-            self.search.norms,
-        )
+        cross = gradient(self.predictor(coef), self.rows).cross[self.layout.positions, 0]
+        norms = self.search.norms
         coef, costs = coef[:, 0], self.penalty.lasso * self.lasso
         signs, _, room = room_to_move(coef, costs, self.penalty.bounds)
         excess = cross - cross[:1] * self._summary[0] - self.penalty.ridge * self.ridge * coef - costs * signs
@@ -207,9 +205,8 @@ def solve_exactly(
         exact = SupportSolution(search.columns, found, residuals)
 
         scaled = residuals / search.unit
-        doubt = (rows.size + 8) * ROUNDING * np.linalg.norm(
-            scaled
-        ) * sizes + found.drift / search.unit * norms
+        rounding = (rows.size + 8) * ROUNDING * np.linalg.norm(scaled)
+        doubt = rounding * sizes + found.drift / search.unit * norms
         # The search's last gradient may already rule out every other column.
         moved = np.linalg.norm(scaled - search.residuals) * norms
         if reached and not search.best(search.thresholds(doubt + moved), lasso).size:

@@ -40,10 +40,8 @@ class Block:
     def of(matrix: DesignMatrix, terms: Indices, weights: Floats, units: Floats) -> "Block":
         """Some `sorted` terms over their `units`, centred under these weights and times their roots."""
         (dense, sparse), roots, shares = matrix.columns(terms), np.sqrt(weights), weights / weights.sum()
-        constant, (means, norms) = (
-            np.sqrt(shares) * matrix.centred,
-            (each[terms] for each in matrix.means_and_norms),
-        )
+        constant = np.sqrt(shares) * matrix.centred
+        means, norms = (each[terms] for each in matrix.means_and_norms)
         factors = np.where(norms == 0, 0.0, 1 / units)
         if matrix.rows.sparse is None:
             values = np.subtract(dense, means[:, None], order="C")
