@@ -8,9 +8,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from lsqkit.batch import Column, Labels, Role, joint_roles
+from lsqkit.design.expressions import kind_of
+from lsqkit.design.formula import FormulaDesign
 from lsqkit.design.matrix import MatrixDesign, Numbered
+from lsqkit.design.parser import parse_formula
+from lsqkit.design.reading import read_formula
 from lsqkit.errors import DataError, OptionError
 from lsqkit.inputs import arrays
+from lsqkit.inputs.lags import stored_roles, with_lags
 from lsqkit.inputs.row_options import row_options_of, with_expressions
 from lsqkit.inputs.tables import table_passes
 from lsqkit.options import READING
@@ -47,12 +52,6 @@ def from_formulas(
 
     `also` names more columns to read, and `by` those whose groups are fitted apart.
     """
-    from lsqkit.design.expressions import kind_of
-    from lsqkit.design.formula import FormulaDesign
-    from lsqkit.design.parser import parse_formula
-    from lsqkit.design.reading import read_formula
-    from lsqkit.inputs.lags import stored_roles, with_lags
-
     row_options, given = row_options_of(options, source.index)
     parsed = [parse_formula(text) for text in formulas]
     for parts in parsed:

@@ -9,7 +9,6 @@ import numpy as np
 from lsqkit.batch import Batch, Column, LabelIndex, Labels
 from lsqkit.batch.labels import Codebook, LabelledNumbers
 from lsqkit.design.calls import factor_source
-from lsqkit.design.formula import FormulaDesign
 from lsqkit.design.lags import unshifted
 from lsqkit.design.within import WithinDesign
 from lsqkit.passes.encoder import Encoder
@@ -30,8 +29,7 @@ class FittedLabels:
 
     @staticmethod
     def of(encoder: Encoder, own_rows: bool, groups: LabelIndex | None = None) -> "FittedLabels":
-        design = encoder.design
-        assert isinstance(design, FormulaDesign)
+        design = encoder.formula_design
         nodes = [
             (factor_source(v.node), LabelIndex(encoder.levels[v.name].names))
             for v in design.structure.factors

@@ -113,8 +113,8 @@ def _column(option: str, values: Any) -> Column:
             return np.asarray(arrays.numbers(f"{option}=", values))
         except DataError as error:
             raise OptionError(str(error)) from None
-    column: Column
-    column = array = np.asarray(values)
+    array = np.asarray(values)
+    column: Column = array
     if option == "subset":
         if array.dtype != bool or np.ma.is_masked(values):
             raise OptionError('subset= must be a condition such as "x > 0", or True or False for each row.')

@@ -51,8 +51,7 @@ class Asked:
 
     @property
     def design(self) -> FormulaDesign:
-        assert isinstance(self.dataset.encoder.design, FormulaDesign)
-        return self.dataset.encoder.design
+        return self.dataset.encoder.formula_design
 
 
 def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
@@ -90,9 +89,9 @@ def on_own_rows(
         made = from_formulas([formulas[k] for k in group], shared, options, instruments=True)
         every, stored = ({name for k in group for name in each[k]} for each in (wanted, read))
         for k, (dataset, spec) in zip(group, made, strict=True):
-            foreign, design = frozenset(every - wanted[k].keys() - always), dataset.encoder.design
+            foreign, design = frozenset(every - wanted[k].keys() - always), dataset.encoder.formula_design
             unread = frozenset(stored - read[k].keys())
-            assert isinstance(design, FormulaDesign) and design.marks is not None
+            assert design.marks is not None
             marks = {name: mark for name, mark in design.marks.items() if name in read[k]}
             encoder = replace(dataset.encoder, design=replace(design, marks=marks, peers=()))
             scan = _Own(
@@ -108,11 +107,10 @@ def on_own_rows(
             found = asked(alike, {})
             digests, missing = _incomplete_rows(found)
             for group in grouped(alike, digests.get):
-                yield (
-                    {k: replace(own, missing=missing[k]) for k, own in found.items()}
-                    if group == alike
-                    else asked(group, missing)
-                )
+                if group == alike:
+                    yield {k: replace(own, missing=missing[k]) for k, own in found.items()}
+                else:
+                    yield asked(group, missing)
 
 
 def _readings(read: Sequence[Mapping[str, Role]]) -> list[tuple[list[int], dict[str, Role]]]:
@@ -133,9 +131,8 @@ def _incomplete_rows(found: Mapping[int, Asked]) -> tuple[dict[int, bytes], dict
     """For each formula, a digest of which rows are incomplete, and its counts of missing values."""
     hashes, counts = {k: blake2b() for k in found}, {k: Counter[str]() for k in found}
     task = partial(_gaps, [(own.dataset.encoder, own.foreign) for own in found.values()])
-    for part in (
-        next(iter(found.values())).whole.map(task, "Finding missing values") if len(found) > 1 else ()
-    ):
+    passes = next(iter(found.values())).whole
+    for part in passes.map(task, "Finding missing values") if len(found) > 1 else ():
         for k, (digest, missing) in zip(found, part, strict=True):
             hashes[k].update(digest)
             counts[k] += missing
@@ -152,9 +149,8 @@ def _gaps(each: Sequence[tuple[Encoder, frozenset[str]]], batch: Batch) -> list[
         own = {name: rows for name, rows in absent.items() if name not in foreign}
         gaps = encoder.gaps(batch.having({}, foreign), own)
         digest = blake2b(np.packbits(np.logical_or.reduce([*gaps.values()])).tobytes() if gaps else b"")
-        found.append(
-            (digest.digest(), Counter({name: int(np.count_nonzero(rows)) for name, rows in gaps.items()}))
-        )
+        counts = Counter({name: int(np.count_nonzero(rows)) for name, rows in gaps.items()})
+        found.append((digest.digest(), counts))
     return found
 
 

@@ -6,14 +6,14 @@ from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 from lsqkit.batch import Batch, Column, Role, Scan
+from lsqkit.design.reading import holds
 from lsqkit.design.syntax import Parts
-from lsqkit.errors import DataError, FormulaError, OptionError
+from lsqkit.errors import DataError, FormulaError, LsqkitError, OptionError
 from lsqkit.options import READING
 from lsqkit.passes.census import with_census
 from lsqkit.passes.executors import Passes
-from lsqkit.passes.row_options import RowOptions
+from lsqkit.passes.row_options import SUBSET, RowOptions
 from lsqkit.passes.scans import Changed, Remembered, WithArrays
-from lsqkit.passes.subset import with_subset
 
 if TYPE_CHECKING:
     from lsqkit.data import Source
@@ -51,7 +51,7 @@ def table_passes(
     if fitted and fitted.codebooks:
         scan = Changed(scan, partial(fitted.with_codebooks, source.is_typed))
     if tested:
-        scan = Changed(scan, partial(with_subset, row_options.expression("subset")))
+        scan = Changed(scan, partial(_with_subset, row_options.expression("subset")))
     if fitted and (fitted.known or source.codebooks):
         scan = Changed(scan, fitted.respelt)
     if arrays:
@@ -88,3 +88,11 @@ def _subset_roles(row_options: RowOptions, source: "Source") -> dict[str, Role]:
     if not roles:
         raise OptionError('subset= must name a column, as in "x > 0".')
     return roles
+
+
+def _with_subset(condition: str, batch: Batch) -> Batch:
+    """Rows outside the subset stay in their places, so that lags reach them and results by row line up."""
+    try:
+        return batch.having({SUBSET: holds(condition, batch)})
+    except LsqkitError as error:
+        raise OptionError(f"subset= cannot be worked out. {error}") from None

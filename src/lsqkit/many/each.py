@@ -119,11 +119,6 @@ def _joined(asked: Sequence[Asked]) -> Dataset:
     return Dataset(replace(first.dataset.encoder, design=design), narrowed(first.whole, foreign))
 
 
-def _design(dataset: Dataset) -> FormulaDesign:
-    assert isinstance(dataset.encoder.design, FormulaDesign)
-    return dataset.encoder.design
-
-
 def _columns(design: FormulaDesign, levels: Levels) -> list[Hashable]:
     """What each column of `Rows` holds, from the constant to the outputs."""
     structure = design.structure
@@ -151,17 +146,18 @@ class _Joint:
         rows = _joined(asked)
         sizes = [
             len(each.structure.encoded_terms) + len(each.outputs)
-            for each in (_design(rows), *(own.design for own in asked))
+            for each in (rows.encoder.formula_design, *(own.design for own in asked))
         ]
         if sizes[0] > _SPARE_COLUMNS + max(sizes[1:]) or not all(own.spec.output_products for own in asked):
             return None
         rows = rows.sized_for_design()
         rows = rows.encoded_by(learned(rows.encoder, rows.passes, any(centres)))
-        if _design(rows).structure.factors and (first := rows.passes.first()):
-            levels = _design(rows).levels_in(rows.encoder.sample(first).batch)
-            if _design(rows).width(levels) > _SPARE_COLUMNS + max(own.design.width(levels) for own in asked):
+        design = rows.encoder.formula_design
+        if design.structure.factors and (first := rows.passes.first()):
+            levels = design.levels_in(rows.encoder.sample(first).batch)
+            if design.width(levels) > _SPARE_COLUMNS + max(own.design.width(levels) for own in asked):
                 return None
-        removed = refined(rows, asked[0].spec) if _design(rows).formula.absorbed else None
+        removed = refined(rows, asked[0].spec) if design.formula.absorbed else None
         joint = _Joint(removed.removal.rows if removed else rows, removed)
         return joint if removed or joint.sums else None
 
@@ -175,35 +171,29 @@ class _Joint:
 
     @cached_property
     def _places(self) -> dict[Hashable, int]:
-        return {key: place for place, key in enumerate(_columns(_design(self.rows), self._levels))}
+        columns = _columns(self.rows.encoder.formula_design, self._levels)
+        return {key: place for place, key in enumerate(columns)}
 
     def _part(self, dataset: Dataset, centres_powers: bool) -> tuple[Dataset, Levels, Indices | None]:
         """A dataset with what the joint design has learned, its levels, and the places of its columns.
 
         It has no places if the two designs disagree on whether a power is taken about a centre.
         """
-        design, whole = _design(dataset), _design(self.rows)
+        design, whole = dataset.encoder.formula_design, self.rows.encoder.formula_design
         ladders = [base.label() for base in design.structure.ladders if centres_powers]
-        design = replace(
-            design,
-            learned={call.label(): whole.learned[call.label()] for call in design.structure.learners},
-            centres={base: whole.centres[base] for base in ladders}
-            if whole.centres.keys() >= {*ladders}
-            else {},
-        )
+        has_centres = whole.centres.keys() >= {*ladders}
+        centres = {base: whole.centres[base] for base in ladders if has_centres}
+        states = {call.label(): whole.learned[call.label()] for call in design.structure.learners}
+        design = replace(design, learned=states, centres=centres)
         levels = {variable.name: self._levels[variable.name] for variable in design.structure.factors}
         places = [self._places.get(key) for key in _columns(design, levels)]
-        is_whole = None not in places and len(design.centres) == len(ladders)
-        return (
-            dataset.encoded_by(replace(dataset.encoder, design=design)),
-            levels,
-            np.array(places) if is_whole else None,
-        )
+        is_whole = has_centres and None not in places
+        dataset = dataset.encoded_by(replace(dataset.encoder, design=design))
+        return dataset, levels, np.array(places) if is_whole else None
 
     def estimated(self, asked: Asked) -> tuple[Model, Dataset]:
-        dataset, levels, places = self._part(
-            asked.dataset, choose_estimator(asked.dataset, asked.spec).centres_powers
-        )
+        estimator = choose_estimator(asked.dataset, asked.spec)
+        dataset, levels, places = self._part(asked.dataset, estimator.centres_powers)
         if places is None:
             return estimated(dataset, asked.spec)
 
@@ -220,7 +210,7 @@ class _Joint:
         return estimated(dataset, asked.spec, removed)
 
     def _sums_of(self, asked: Asked, levels: Levels, places: Indices) -> Sums:
-        counts, whole, design = self.sums.row_counts, _design(self.rows), asked.design
+        counts, whole, design = self.sums.row_counts, self.rows.encoder.formula_design, asked.design
         columns, outputs = np.split(places, [-len(design.outputs)])
         moments = self.sums.moments.select(columns, outputs - self.sums.moments.width)
         # Which cohorts are always treated was not known when the missing values were counted.

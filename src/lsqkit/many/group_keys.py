@@ -50,8 +50,7 @@ class GroupKeys:
             as_keys(np.array(keys)) if isinstance(keys[0], int) else keys_of(tuple(map(str, keys)))
             for _, keys in columns.values()
         ]
-        keys = combined_keys(parts)
-        return GroupKeys(keys, {name: kind for name, (kind, _) in columns.items()})
+        return GroupKeys(combined_keys(parts), {name: kind for name, (kind, _) in columns.items()})
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -63,12 +62,9 @@ class GroupKeys:
 
     @cached_property
     def table(self) -> pl.DataFrame:
-        columns = zip(self.kinds.items(), self.parts, strict=True)
         return pl.DataFrame(
-            [
-                _typed(pl.Series(name, spelt(part) if part.dtype.kind == "S" else part.copy()), kind)
-                for (name, kind), part in columns
-            ]
+            _typed(pl.Series(name, spelt(part) if part.dtype.kind == "S" else part.copy()), kind)
+            for (name, kind), part in zip(self.kinds.items(), self.parts, strict=True)
         )
 
     @cached_property
@@ -90,11 +86,9 @@ class GroupKeys:
     def groups_of(self, batch: Batch) -> Codes:
         """The group of each row, or −1."""
         labels = labels_of(batch, list(self.kinds))
-        return (
-            np.where(labels.codes < 0, np.int32(-1), self.index.find(labels))
-            if len(labels.values)
-            else labels.codes
-        )
+        if not len(labels.values):
+            return labels.codes
+        return np.where(labels.codes < 0, np.int32(-1), self.index.find(labels))
 
     def find(self, key: Any, codebooks: Mapping[str, Codebook]) -> int:
         """The group with this value, or this tuple of values, or −1. A labelled key may be its code."""

@@ -1,4 +1,4 @@
-"""What `fit_by` keeps: each group's sums and solution, from which its whole model can be made."""
+"""What `fit_by` keeps and saves: each group's model, or the sums from which that can be made."""
 
 from collections.abc import Mapping
 from dataclasses import astuple, dataclass, field, replace
@@ -10,7 +10,6 @@ import numpy as np
 from lsqkit.batch.keys import spelt
 from lsqkit.covariance import clustered, robust
 from lsqkit.covariance.sandwich import assembled
-from lsqkit.design.formula import FormulaDesign
 from lsqkit.errors import SolveError, listing
 from lsqkit.estimators import ordinary, ridge
 from lsqkit.many.group_keys import GroupKeys
@@ -85,8 +84,9 @@ def with_baseless(model: Model, baseless: Mask) -> Model:
 
 @dataclass(frozen=True, kw_only=True)
 class GroupModel(Groups):
-    """Group i has the sums `records[places[i]]`, and its `RowCounts` are at place i of the `tallies`.
+    """Groups that were solved together, as a stack.
 
+    Group i has the sums `records[places[i]]`, and its `RowCounts` are at place i of the `tallies`.
     The models in `alone` replace what `solved` says.
     `baseless` marks each group's terms that are null for lack of a baseline level.
     """
@@ -148,10 +148,9 @@ class GroupModel(Groups):
         stack, layout = self.stack, self.encoder.columns.layout
         moments = stack.moments(self.records[self.places[group]]).widened(stack.columns, layout.width)
         # A factor's columns are never shifted in a single fit.
-        assert isinstance(self.encoder.design, FormulaDesign)
         shift = moments.shift.copy()
-        shift[self.encoder.design.structure.dense_width : layout.width] = 0
-        row_counts = self.tallies.row_counts(group, self.encoder.design)
+        shift[self.encoder.formula_design.structure.dense_width : layout.width] = 0
+        row_counts = self.tallies.row_counts(group, self.encoder.formula_design)
         return Sums(row_counts, self.encoder.levels, {0: moments.shifted_to(shift)})
 
     def _sandwich(self, meats: Meats, group: int, regression: Regression) -> Sandwich:

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import product
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from lsqkit.design.formula import FormulaDesign
 from lsqkit.errors import counted, listing
 from lsqkit.inference import tables
 from lsqkit.many import sandwiches
@@ -27,10 +27,9 @@ _MOST_OUTPUTS, _MOST_GROUPS, _MOST_TERMS = 4, 30, 4
 
 def coefficients(model: Groups, level: float) -> pl.DataFrame:
     labels = {"output": model.outputs, "term": model.encoder.columns.names}
+    of_one = partial(tables.coefficients, level=level)
     if not isinstance(model, GroupModel):
-        return _of_each(
-            model, _rows(labels).with_columns(estimate=np.nan), lambda own: tables.coefficients(own, level)
-        )
+        return _of_each(model, _rows(labels).with_columns(estimate=np.nan), of_one)
     solved = model.solved
     testable = np.full(solved.coef.shape, "ridge" not in model.spec)
     if model.meats:
@@ -48,7 +47,7 @@ def coefficients(model: Groups, level: float) -> pl.DataFrame:
         return tables.tested(coef, error, own_df, shown, level)
 
     table = pl.concat(in_parallel(tested, _PRODUCTS_IN_A_TAIL * testable.size))
-    return _labelled(model, labels, table, lambda own: tables.coefficients(own, level))
+    return _labelled(model, labels, table, of_one)
 
 
 @np.errstate(divide="ignore", invalid="ignore", over="ignore")
@@ -109,9 +108,8 @@ def _labelled(
     if not model.alone:
         return table
     rows[list(model.alone)] = len(table) + rows[: len(model.alone)]
-    return pl.concat([table, *(of_one(own).select(table.columns) for own in map(model.member, model.alone))])[
-        rows.ravel()
-    ]
+    own_tables = (of_one(model.member(group)).select(table.columns) for group in model.alone)
+    return pl.concat([table, *own_tables])[rows.ravel()]
 
 
 def keyed(model: Groups, table: pl.DataFrame) -> pl.DataFrame:
@@ -121,9 +119,9 @@ def keyed(model: Groups, table: pl.DataFrame) -> pl.DataFrame:
 
 
 def summarise(model: Groups) -> Summary:
-    assert isinstance(model.encoder.design, FormulaDesign)
     estimates, measures = coefficients(model, 0.95), statistics(model)
-    bases = {model.encoder.columns.terms[place].columns for place in model.encoder.design.structure.smooths}
+    smooths = model.encoder.formula_design.structure.smooths
+    bases = {model.encoder.columns.terms[place].columns for place in smooths}
     terms = [name for k, name in enumerate(model.encoder.columns.names) if not any(k in own for own in bases)]
     sections = []
     for output in model.outputs[:_MOST_OUTPUTS]:
@@ -138,7 +136,7 @@ def summarise(model: Groups) -> Summary:
     )
     if len(model.outputs) > _MOST_OUTPUTS:
         method += f"; the first {_MOST_OUTPUTS} of {len(model.outputs):,} outputs"
-    return Summary(model.encoder.design.text, method, sections, model.notes)
+    return Summary(model.encoder.formula_design.text, method, sections, model.notes)
 
 
 def _table(

@@ -1,16 +1,15 @@
-"""`fit_by`, from top to bottom."""
+"""`fit_by` as a stack: sum every group in one pass, solve them together, and fit the doubtful ones alone."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from lsqkit import batch as batches
-from lsqkit.batch import Batch, Labels, Partition, Scan
+from lsqkit.batch import Batch, Labels, Part, Partition, Scan, read_with
 from lsqkit.batch.keys import Codes, KeyIndex, Keys
 from lsqkit.data.source import Selection
-from lsqkit.design.formula import FormulaDesign
 from lsqkit.errors import counted, listing
 from lsqkit.many import sandwiches
 from lsqkit.many.group_keys import GroupKeys, kind_of
@@ -60,9 +59,8 @@ def fit_groups(dataset: Dataset, spec: Spec) -> GroupModel:
     if unsound.any():
         model = _with_fits_alone(model, passes, np.flatnonzero(unsound))
     aliased, df_resid = np.isnan(model.solved.coef[:, 0]), model.df_resid[:, 0]
-    about_gaps = about_missing_numbers(
-        model, np.asarray(aliased.all(axis=1)), aliased, df_resid, model.baseless
-    )
+    unfitted = np.asarray(aliased.all(axis=1))
+    about_gaps = about_missing_numbers(model, unfitted, aliased, df_resid, model.baseless)
     about_errors = sandwiches.notes_on(model, model.meats) if model.meats else ()
     return replace(model, notes=(*passes.scan.notes, *about_rows, *about_gaps, *about_errors))
 
@@ -101,15 +99,12 @@ def summed_groups(
 def _sum_batch(
     encoder: Encoder, stack: Stack | None, batch: Batch
 ) -> tuple[Keys, Floats, Tallies, RowCounts]:
-    assert isinstance(encoder.design, FormulaDesign)
     labels = Labels.combined([batch.columns[name] for name in encoder.row_options.by]).compact()
     sample, count = encoder.sample(batch), len(labels.keys)
     codes = labels.codes if sample.kept is None else labels.codes[sample.kept]
-    records, tallies = (
-        np.zeros((count, stack.record_size if stack else 0)),
-        Tallies.of(encoder.design, batch, sample, labels.codes, count),
-    )
-    extent = tallies.extent(encoder.design) if sample.batch.size else None
+    records = np.zeros((count, stack.record_size if stack else 0))
+    tallies = Tallies.of(encoder.formula_design, batch, sample, labels.codes, count)
+    extent = tallies.extent(encoder.formula_design) if sample.batch.size else None
     if sample.batch.size and stack:
         # A factor's columns are written out in full, so they go a piece at a time.
         for at, rows in encoder.rows(sample).pieces(stack.size, 2 * batches.BATCH_CELLS):
@@ -152,21 +147,10 @@ def _with_fits_alone(model: GroupModel, passes: Passes, groups: Indices) -> Grou
     return replace(model, alone=alone)
 
 
-@dataclass(frozen=True)
-class _Chosen:
-    """A partition's rows of some groups."""
-
-    partition: Partition
-    keys: GroupKeys
-    chosen: Mask
-    size = None
-
-    def read(self) -> Batch:
-        return _gathered(self.keys, self.chosen, True, self.partition.read())
-
-
 def _partitions(scan: Scan, keys: GroupKeys, chosen: Mask) -> Iterator[Partition]:
-    return (_Chosen(partition, keys, chosen) for partition in scan.partitions())
+    """Only the rows of the chosen groups, whose number is not known until they are read."""
+    for partition in scan.partitions():
+        yield Part(read_with(partition, partial(_gathered, keys, chosen, True)).read, None)
 
 
 def groups_in(keys: GroupKeys, batch: Batch) -> Codes:
@@ -219,7 +203,7 @@ def _compact(batch: Batch) -> Batch:
 def about_missing_numbers(
     model: Groups, unfitted: Mask, aliased: Mask, df_resid: Floats, baseless_terms: Mask
 ) -> Iterator[str]:
-    """The arrays have a row for each group. Those that were fitted alone are filled in here."""
+    """The arrays have a row for each group. The rows of groups that were fitted alone are filled in here."""
     for group, own in model.alone.items():
         unfitted[group], aliased[group], df_resid[group] = False, np.isnan(own.coef[:, 0]), own.df_resid[0]
     few = ~unfitted & (df_resid == 0)

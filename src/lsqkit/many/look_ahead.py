@@ -7,7 +7,6 @@ import numpy as np
 
 from lsqkit.batch import Batch
 from lsqkit.design.calls import FACTORS, inputs_of, learner_of
-from lsqkit.design.formula import FormulaDesign
 from lsqkit.design.lags import shifts_among
 from lsqkit.errors import OptionError
 from lsqkit.passes.calendar import Calendar
@@ -30,8 +29,7 @@ _INSTEAD = {
 
 
 def check_formula(encoder: Encoder) -> None:
-    design = encoder.design
-    assert isinstance(design, FormulaDesign)
+    design = encoder.formula_design
     if any(lag < 0 for _, lag in shifts_among(design.kinds).values()):
         raise OptionError("lead() would let a window see later rows. Write lag() on the other side instead.")
     for call in design.structure.learners:
@@ -64,8 +62,7 @@ def check_step(calendar: Calendar, gaps: Callable[[Calendar], Times]) -> None:
 
 def with_early_baselines(encoder: Encoder, usable: Batch, min_rows: int | None) -> tuple[Encoder, list[str]]:
     """Each factor's baseline is the one that the first rows give it. A note tells of any that this moves."""
-    design, count, time = encoder.design, max(min_rows or 0, _SETTLING), encoder.row_options.time
-    assert isinstance(design, FormulaDesign)
+    design, count, time = encoder.formula_design, max(min_rows or 0, _SETTLING), encoder.row_options.time
     if not encoder.levels or usable.size <= count:
         return encoder, []
     times = np.arange(usable.size) if time is None else times_of(usable.columns[time])

@@ -12,7 +12,6 @@ from lsqkit.batch import Batch
 from lsqkit.covariance import choose_covariance, robust
 from lsqkit.data.source import Selection
 from lsqkit.design.coding import CodedTerm
-from lsqkit.design.formula import FormulaDesign
 from lsqkit.design.levels import Levels, united
 from lsqkit.errors import FormulaError, LimitError, LsqkitError, OptionError, SolveError
 from lsqkit.estimators import choose_estimator
@@ -45,8 +44,7 @@ def grouped(formula: str, data: Any, by: Any, options: Mapping[str, Any]) -> tup
 
 def beyond_stacks(dataset: Dataset, spec: Spec) -> LsqkitError | None:
     """What the stacks cannot do, as `rolling` refuses it."""
-    design, row_options = dataset.encoder.design, dataset.encoder.row_options
-    assert isinstance(design, FormulaDesign)
+    design, row_options = dataset.encoder.formula_design, dataset.encoder.row_options
     if design.formula.absorbed or design.formula.instrumented:
         return FormulaError("Absorbed factors and instruments cannot be used with rolling.")
     if dataset.encoder.has_smooths:
@@ -70,8 +68,7 @@ def prepared(dataset: Dataset, spec: Spec, most_columns: int) -> Dataset:
 
     encoder = learned(dataset.encoder, dataset.passes, estimator.centres_powers)
     encoder = replace(encoder, levels=_levels(encoder, dataset.passes, most_columns))
-    assert isinstance(encoder.design, FormulaDesign)
-    if not encoder.design.formula.absorbed:
+    if not encoder.formula_design.formula.absorbed:
         check_terms(encoder, spec)
     return replace(dataset, encoder=encoder)
 
@@ -84,9 +81,10 @@ def _names(by: Any) -> tuple[str, ...]:
 
 
 def _levels(encoder: Encoder, passes: Passes, most: int) -> Levels:
-    assert isinstance(encoder.design, FormulaDesign)
+    if not encoder.formula_design.structure.factors:
+        return _within_limit(encoder, {}, most)
     task = partial(_levels_in, encoder, most)
-    levels = passes.reduce(task, "Finding the levels", united) if encoder.design.structure.factors else {}
+    levels = passes.reduce(task, "Finding the levels", united)
     if levels is None:
         raise why_no_rows(encoder, passes)
     return _within_limit(encoder, levels, most)
@@ -156,8 +154,7 @@ def resting_terms(encoder: Encoder) -> tuple[Mask, Mask]:
     terms in that expansion can no longer be estimated, and a fit would give them another meaning.
     With it comes a mask of the columns whose term has only one factor.
     """
-    assert isinstance(encoder.design, FormulaDesign)
-    levels, terms, columns = encoder.levels, encoder.design.terms, encoder.columns
+    levels, terms, columns = encoder.levels, encoder.formula_design.terms, encoder.columns
     rests = np.zeros((columns.layout.width, len(columns.names)), bool)
     is_main = np.zeros(len(rests), bool)
     if not any(term.sparse for term in terms):
@@ -175,7 +172,7 @@ def resting_terms(encoder: Encoder) -> tuple[Mask, Mask]:
         for term, own in zip(terms, columns.terms, strict=True)
     ]
     shown.append((range(int(columns.layout.intercept)), {}))
-    for term, start in zip(terms, encoder.design.structure.starts(levels)[0], strict=False):
+    for term, start in zip(terms, encoder.formula_design.structure.starts(levels)[0], strict=False):
         cells = np.setdiff1d(np.arange(term.width(levels)), term.shown(levels)[1])
         is_main[start + cells] = sum(variable.is_factor for variable in term.variables) == 1
         hidden = parts(term, cells)
@@ -188,11 +185,9 @@ def resting_terms(encoder: Encoder) -> tuple[Mask, Mask]:
             )
             match = np.full((len(cells), len(others)), spare)
             for variable, (index, (place, contrasted, _)) in zip(term.variables, hidden.items(), strict=True):
-                at_baseline = (place == (variable.place(variable.reference, levels) if contrasted else -1))[
-                    :, None
-                ]
+                baseline = variable.place(variable.reference, levels) if contrasted else -1
                 level, expands, _ = theirs.get(index, (-1, True, True))
-                match &= (place[:, None] == level) | (at_baseline & expands)
+                match &= (place[:, None] == level) | ((place[:, None] == baseline) & expands)
             rests[start + cells, others.start : others.stop] = match
     return rests, is_main
 
@@ -211,9 +206,7 @@ def fit_alone(encoder: Encoder, passes: Passes, spec: Spec) -> Model | None:
 
 def fit_with_levels(encoder: Encoder, passes: Passes, spec: Spec) -> Model:
     """The fit of one problem's rows, with the levels of all the rows."""
-    assert isinstance(encoder.design, FormulaDesign)
-    design = replace(encoder.design, fixed_levels=encoder.levels)
+    design = replace(encoder.formula_design, fixed_levels=encoder.levels)
     model = fit_model(Dataset(Encoder(design, replace(encoder.row_options, by=())), passes), spec)
-    assert isinstance(model.encoder.design, FormulaDesign)
-    design = replace(model.encoder.design, fixed_levels=None)
+    design = replace(model.encoder.formula_design, fixed_levels=None)
     return replace(model, encoder=replace(model.encoder, design=design))

@@ -15,7 +15,6 @@ import polars as pl
 
 from lsqkit import limits
 from lsqkit.batch import Batch
-from lsqkit.design.formula import FormulaDesign
 from lsqkit.errors import OptionError, counted, listing, warn
 from lsqkit.many import look_ahead
 from lsqkit.many.problems import (
@@ -88,10 +87,9 @@ def rolling(
 
     windows = windows_of(batch, encoder.row_options, length, fading)
     usable = sample if windows.order is None else encoder.sample(windows.batch)
+    weight_ratio = row_counts.heaviest / row_counts.lightest
     with within_memory(encoder, "windows"):
-        table, remarks = _fit_windows(
-            encoder, spec, windows, usable, least, row_counts.heaviest / row_counts.lightest
-        )
+        table, remarks = _fit_windows(encoder, spec, windows, usable, least, weight_ratio)
     if sentences := [*sentences, *moved, *remarks]:
         warn(" ".join(sentences))
     if windows.order is None:
@@ -153,9 +151,8 @@ def _fit_windows(
         window = np.searchsorted(beyond, target, "right").clip(max=batch.size - 1)
         fitted[target[levels.last(column, end[window]) < begin[window]]] = np.nan
     forecast = _column(rows, "forecast", placed.scattered(fitted + placed.offset.hi))
-    return pl.concat(tables).insert_column(3, forecast), _notes(
-        encoder, np.vstack(aliased), np.vstack(baseless)
-    )
+    remarks = _notes(encoder, np.vstack(aliased), np.vstack(baseless))
+    return pl.concat(tables).insert_column(3, forecast), remarks
 
 
 def _among(kept: Indices | None, size: int, bounds: Indices) -> Indices:
@@ -198,8 +195,7 @@ def _outnumber_terms(encoder: Encoder, levels: _LevelRows, spans: StackRows) -> 
     sizes, positions = spans.end - spans.begin, encoder.columns.layout.positions
     enough = sizes > len(positions)
     few = spans[np.flatnonzero(~enough)]
-    assert isinstance(encoder.design, FormulaDesign)
-    of_factors = positions[positions >= encoder.design.structure.dense_width]
+    of_factors = positions[positions >= encoder.formula_design.structure.dense_width]
     lacking = sum(levels.last(column, few.end) < few.begin for column in of_factors)
     enough[~enough] = sizes[~enough] > len(positions) - lacking
     return enough
@@ -251,9 +247,8 @@ def _under_decay(n: Indices, solved: Solved, decay: Floats) -> tuple[Floats, Flo
     total, squares = decay.T[..., None]
     left = total - solved.df
     # The decay has the rounding of float64, which must not be all that is left.
-    sigma = solved.residual / np.sqrt(
-        np.where((left > 1e-10 * total) & (n[:, None] > solved.rank), left, np.nan)
-    )
+    has_sigma = (left > 1e-10 * total) & (n[:, None] > solved.rank)
+    sigma = solved.residual / np.sqrt(np.where(has_sigma, left, np.nan))
     return sigma, np.where(np.isnan(sigma), np.nan, np.maximum(left * total / squares, 1))
 
 

@@ -186,10 +186,8 @@ def std_errors(model: GroupModel, meats: Meats) -> tuple[Floats, Mask, Floats]:
         deviations[:, term] = np.linalg.norm(loadings.hi, axis=1)
 
     correction, df, _, noise = _scaling(model, meats)
-    scale, shares = (
-        scale_of(model.solved.residual, correction, model.df_resid)[..., None],
-        np.ones((len(df), 1, p)),
-    )
+    scale = scale_of(model.solved.residual, correction, model.df_resid)[..., None]
+    shares = np.ones((len(df), 1, p))
     shares[meats.blind, 0] = shares_shown(
         meats.expected.reshape(-1, p, p), sensitivity.hi[meats.blind * m].reshape(-1, p, p)
     )
@@ -229,11 +227,9 @@ def notes_on(model: GroupModel, meats: Meats) -> Iterator[str]:
         clusters[group] = np.inf if meats.clusters is None else np.add(own.df_limits, 1)
     few = clusters[model.has_fit & (clusters < clustered.FEW_CLUSTERS)]
     terms = np.array(model.encoder.columns.names)[blind.any(axis=0)]
+    fewest, most = int(few.min(initial=clustered.FEW_CLUSTERS)), int(few.max(initial=0))
     for count, note in (
-        (
-            len(few),
-            clustered.about_few(int(few.min(initial=clustered.FEW_CLUSTERS)), int(few.max(initial=0))),
-        ),
+        (len(few), clustered.about_few(fewest, most)),
         (undefined.sum(), robust.about_undefined(model.spec["se"])),
         (blind.any(axis=1).sum(), notes.about_blind(terms, row_options)),
     ):

@@ -9,7 +9,7 @@ from itertools import islice
 import numpy as np
 
 from lsqkit.batch import Batch
-from lsqkit.design.formula import FormulaDesign
+from lsqkit.batch.keys import Codes
 from lsqkit.errors import DataError, LimitError, LsqkitError, OptionError, counted
 from lsqkit.many.group_keys import GroupKeys
 from lsqkit.many.group_model import Groups, with_baseless
@@ -32,22 +32,25 @@ def fit_separately(dataset: Dataset, spec: Spec) -> Groups:
     keys, _, _, tallies, about_rows = summed_groups(dataset, None)
     rests = resting_terms(encoder)[0]
     baselines = np.flatnonzero(rests.any(axis=1))
-    spec_of = _Specs(dataset, spec, keys)
+    spec = replace(spec, unclustered=())
+    membership = _membership(dataset, spec, keys) if "row_cov" in spec else None
 
     alone, failures, empty = {}, {}, np.ones((len(keys), len(baselines)), bool)
     width = len(encoder.design.roles()) + 1
     for group, rows in each_group(keys, tallies, passes, np.arange(len(keys)), width):
+        own_spec = spec
+        if membership is not None:
+            own_spec = spec.having(row_cov=spec["row_cov"][np.ix_(membership == group, membership == group)])
         try:
-            alone[group] = model = fit_with_levels(encoder, rows, spec_of(group))
+            alone[group] = model = fit_with_levels(encoder, rows, own_spec)
         except LsqkitError as error:
             if isinstance(error, LimitError | DataError) and not str(error).startswith("No rows are left"):
                 raise
             failures[group] = error.with_traceback(None)
         else:
             if baselines.size:
-                empty[group] = ~Dataset(model.encoder, rows).reduce(
-                    partial(_filled, model.encoder), "Checking"
-                )[baselines]
+                filled = Dataset(model.encoder, rows).reduce(partial(_filled, model.encoder), "Checking")
+                empty[group] = ~filled[baselines]
     if not alone:
         raise failures[0]
 
@@ -68,27 +71,18 @@ def fit_separately(dataset: Dataset, spec: Spec) -> Groups:
     )
 
 
-class _Specs:
-    """Gives each group its spec, which differs only in what is matched with the rows by their places."""
-
-    def __init__(self, dataset: Dataset, spec: Spec, keys: GroupKeys) -> None:
-        self._spec = replace(spec, unclustered=())
-        if "row_cov" in spec:
-            dataset.passes.check_order("row_cov= is matched with the rows in their order")
-            self._groups = np.concatenate(list(dataset.passes.map(partial(groups_in, keys), "Grouping")))
-            if (size := len(spec["row_cov"])) != len(self._groups):
-                raise OptionError(f"row_cov= has {size:,} rows, but the data has {len(self._groups):,}.")
-
-    def __call__(self, group: int) -> Spec:
-        if "row_cov" not in self._spec:
-            return self._spec
-        return self._spec.having(row_cov=self._spec["row_cov"][np.ix_(*[self._groups == group] * 2)])
+def _membership(dataset: Dataset, spec: Spec, keys: GroupKeys) -> Codes:
+    """The group of each row, by which a group finds its own block of row_cov=."""
+    dataset.passes.check_order("row_cov= is matched with the rows in their order")
+    groups = np.concatenate(list(dataset.passes.map(partial(groups_in, keys), "Grouping")))
+    if (size := len(spec["row_cov"])) != len(groups):
+        raise OptionError(f"row_cov= has {size:,} rows, but the data has {len(groups):,}.")
+    return groups
 
 
 def _filled(encoder: Encoder, batch: Batch) -> Mask:
     """The factors' columns of `Rows` whose levels some row has."""
-    design, levels = encoder.design, encoder.levels
-    assert isinstance(design, FormulaDesign)
+    design, levels = encoder.formula_design, encoder.levels
     values, (starts, width) = design.evaluator(encoder.sample(batch).batch), design.structure.starts(levels)
     codes = {
         k: v.codes(values.labels(v.node), levels)[0] for k, v in enumerate(design.variables) if v.is_factor

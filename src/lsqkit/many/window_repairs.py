@@ -67,9 +67,8 @@ def repair(rows: WindowRows, solved: Solved, stack: Stack, unsound: Mask) -> Non
     doubtful = solved.imprecise(rows.n)
     if rows.windows.clock is not None:
         doubtful |= _lacks_errors(solved)
-    _solve_again(
-        rows, solved, stack, np.flatnonzero(unsound | (cancelling & long) | (doubtful & rows.enough))
-    )
+    again = unsound | (cancelling & long) | (doubtful & rows.enough)
+    _solve_again(rows, solved, stack, np.flatnonzero(again))
 
 
 def _lacks_errors(solved: Solved) -> Mask:
@@ -128,10 +127,8 @@ def _ridge_basis(rows: WindowRows, stack: Stack, window: int) -> _Basis | None:
     stack.solve_windows(rows.windows[one], None, sensitivity=triangle, coef=coef)
     if not (np.isfinite(triangle.hi).all() and np.isfinite(coef.hi).all()):
         return None
-    to_user, coef = (
-        Extended(triangle.hi.reshape(p, p), triangle.low.reshape(p, p)),
-        Extended(coef.hi.reshape(-1, p).T),
-    )
+    to_user = Extended(triangle.hi.reshape(p, p), triangle.low.reshape(p, p))
+    coef = Extended(coef.hi.reshape(-1, p).T)
 
     def times(matrix: Extended, of: Rows) -> Extended:
         return side_by_side(list(of.columns(rows.encoder.columns.layout.positions))) @ matrix

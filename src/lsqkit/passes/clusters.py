@@ -5,10 +5,7 @@ from functools import partial
 import numpy as np
 
 from lsqkit.batch import Batch
-from lsqkit.batch.keys import (
-    KeyIndex,
-    Keys,
-)
+from lsqkit.batch.keys import KeyIndex, Keys
 from lsqkit.numerics.extended import Floats, Indices
 from lsqkit.numerics.rows import Rows
 from lsqkit.passes.dataset import Dataset

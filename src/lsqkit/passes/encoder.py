@@ -72,6 +72,12 @@ class Encoder:
         return self.design.columns(self.levels)
 
     @property
+    def formula_design(self) -> FormulaDesign:
+        """The design, for code that only a formula can reach."""
+        assert isinstance(self.design, FormulaDesign)
+        return self.design
+
+    @property
     def absorbed_rank(self) -> int:
         return self.design.absorption.rank if isinstance(self.design, WithinDesign) else 0
 
@@ -82,12 +88,9 @@ class Encoder:
     @cached_property
     def for_sums(self) -> "Encoder":
         """For a task that only sums over the rows, and takes each batch's columns dense or sparse."""
-        design = self.design
-        return (
-            replace(self, design=replace(design, keeps_sparse=True))
-            if isinstance(design, WithinDesign)
-            else self
-        )
+        if not isinstance(self.design, WithinDesign):
+            return self
+        return replace(self, design=replace(self.design, keeps_sparse=True))
 
     def without_options(self) -> "Encoder":
         """For rows that need only be encoded, whatever weights or clusters the fit's own rows had."""

@@ -79,17 +79,10 @@ def _gathered(encoder: Encoder, scan: Scan, wanted: Callable[[Shape], bool]) -> 
         return RowCounts.of(batch, sample, extent, design.derived_outputs(sample.batch))
 
     row_counts = reduce(add, starmap(counted_rows, samples))
-    encoder, used = (
-        settled(encoder, row_counts, levels),
-        [sample for _, sample in samples if sample.batch.size],
-    )
-    shape = replace(
-        shape,
-        rows=sizes[0],
-        n=sizes[1],
-        stored=sizes[2],
-        columns=len(encoder.columns.names) - encoder.columns.layout.intercept,
-    )
+    encoder = settled(encoder, row_counts, levels)
+    used = [sample for _, sample in samples if sample.batch.size]
+    columns = len(encoder.columns.names) - encoder.columns.layout.intercept
+    shape = replace(shape, rows=sizes[0], n=sizes[1], stored=sizes[2], columns=columns)
     if not wanted(shape):
         return None
     clusters, index = None, KeyIndex()

@@ -54,12 +54,11 @@ def cell_weights(dataset: Dataset) -> Floats:
 
 
 def _cell_weights(encoder: Encoder, batch: Batch) -> Floats:
-    design = encoder.design
-    assert isinstance(design, FormulaDesign) and design.staggered
+    design = encoder.formula_design
+    assert design.staggered
     sample, variable = encoder.sample(batch), design.staggered
-    codes, _ = variable.codes(
-        design.evaluator(sample.batch, strict=False).labels(variable.node), encoder.levels
-    )
+    labels = design.evaluator(sample.batch, strict=False).labels(variable.node)
+    codes, _ = variable.codes(labels, encoder.levels)
     return np.bincount(codes, sample.weights, variable.size(encoder.levels)).astype(float)
 
 

@@ -102,9 +102,8 @@ class RowCounts:
         means = {}
         for name in self.means.keys() & other.means.keys():
             mine, theirs = self.n - self.gaps.get(name, 0), other.n - other.gaps.get(name, 0)
-            means[name] = self.means[name] + theirs / max(mine + theirs, 1) * (
-                other.means[name] - self.means[name]
-            )
+            share = theirs / max(mine + theirs, 1)
+            means[name] = self.means[name] + share * (other.means[name] - self.means[name])
         return means
 
     def with_rough_extent(self) -> "RowCounts":
@@ -123,7 +122,7 @@ class RowCounts:
 
 
 def _means(sample: Sample, outputs: Mapping[str, Floats]) -> tuple[dict[str, float], dict[str, float]]:
-    """With the `gaps`."""
+    """The `means` and the `gaps` of `RowCounts`."""
     batch, counts = sample.batch, sample.counts
     n = batch.size if counts is None else float(counts.sum())
     totals = {name: total for name, total in batch.totals.items() if counts is None and not math.isnan(total)}
@@ -139,10 +138,8 @@ def _means(sample: Sample, outputs: Mapping[str, Floats]) -> tuple[dict[str, flo
         totals[name] = _total(column, counts)
         if math.isnan(totals[name]):
             known = ~np.isnan(column)
-            totals[name], gaps[name] = (
-                _total(column[known], sample.copies[known]),
-                float(sample.copies[~known].sum()),
-            )
+            totals[name] = _total(column[known], sample.copies[known])
+            gaps[name] = float(sample.copies[~known].sum())
     means = {
         name: total / max(n - gaps.get(name, 0), 1) for name, total in totals.items() if math.isfinite(total)
     }

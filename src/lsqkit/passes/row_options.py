@@ -3,17 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from lsqkit.batch import Batch, Labels, Role
+from lsqkit.design.reading import Header, expression_roles, expression_values
 from lsqkit.errors import LsqkitError, OptionError, listing
 from lsqkit.numerics.extended import Floats, Mask
 from lsqkit.passes.calendar import Step
-
-if TYPE_CHECKING:
-    from lsqkit.design.reading import Header
 
 PRECISIONS = ("weights", "sigma")
 WEIGHTS = (*PRECISIONS, "counts")
@@ -96,7 +94,7 @@ class RowOptions:
         ]
 
     def stored_names(self, option: str) -> list[str]:
-        """Those of them that the data itself must hold, as they are not arrays."""
+        """The option's columns that the data itself must hold, as they are not arrays."""
         return [name for name in self.names(option) if not (name.startswith(option) and name.endswith("="))]
 
     def labels(self, option: str, batch: Batch) -> list[Labels]:
@@ -141,15 +139,13 @@ class RowOptions:
     def roles(self) -> dict[str, Role]:
         return {name: _role(option) for name, option in self.stored_columns.items()}
 
-    def expression_roles(self, header: "Header") -> dict[str, Role]:
+    def expression_roles(self, header: Header) -> dict[str, Role]:
         """The columns that weights or sigma are worked out from."""
         options = list(filter(self.expression, PRECISIONS))
         return self.inputs(header, options) if options else {}
 
-    def inputs(self, header: "Header", options: Sequence[str] = PRECISIONS) -> dict[str, Role]:
+    def inputs(self, header: Header, options: Sequence[str] = PRECISIONS) -> dict[str, Role]:
         """The columns that these options read. A `DataError` if the header lacks one."""
-        from lsqkit.design.reading import expression_roles
-
         roles: dict[str, Role] = {}
         for option in options:
             if text := self.expression(option):
@@ -177,15 +173,13 @@ class RowOptions:
             self._refuse("sigma", batch, (sigma <= 0) | np.isinf(sigma), rule="positive and finite")
             self._refuse("sigma", batch, (sigma < 1e-154) | (sigma > 1e154), rule="between 1e-154 and 1e154")
             return 1 / sigma**2
-        if precision is None or (precision.min(initial=0) >= 0 and precision.max(initial=0) < np.inf):
-            return precision
-        self._refuse("weights", batch, (precision < 0) | np.isinf(precision), rule="finite and not negative")
+        if precision is not None:
+            bad = (precision < 0) | np.isinf(precision)
+            self._refuse("weights", batch, bad, rule="finite and not negative")
         return precision
 
     def _values(self, option: str, batch: Batch, strict: bool = True) -> Floats | None:
         if text := self.expression(option):
-            from lsqkit.design.reading import expression_values
-
             try:
                 values = expression_values(text, batch, strict)
             except LsqkitError as error:
@@ -198,11 +192,9 @@ class RowOptions:
 
     def _numbers(self, option: str, source: str, batch: Batch) -> Floats:
         column = batch.columns[source]
-        if (
-            isinstance(column, Labels)
-            and not np.isnan((numbers := column.numbers())[column.codes >= 0]).any()
-        ):
-            column = numbers  # The formula takes it as a factor.
+        if isinstance(column, Labels):  # The formula takes it as a factor.
+            numbers = column.numbers()
+            column = column if np.isnan(numbers[column.codes >= 0]).any() else numbers
         if not isinstance(column, np.ndarray) or column.dtype.kind not in "biuf":
             raise OptionError(f"{option}= must be numbers, and column {source!r} is not.")
         return np.asarray(column, np.float64)

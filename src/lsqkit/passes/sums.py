@@ -75,12 +75,8 @@ class Summing:
     shift: Floats | None = None
 
     def over(self, passes: Passes, earlier: Sums | None = None) -> Sums:
-        if (
-            isinstance(passes, SummedPasses)
-            and passes.encoder is self.encoder
-            and self.folds == 1
-            and self.shift is None
-        ):
+        is_plain = self.folds == 1 and self.shift is None
+        if is_plain and isinstance(passes, SummedPasses) and passes.encoder is self.encoder:
             return _checked(passes.sums())
         sums = passes.reduce(self.batch, "Summing", self.merge)
         if earlier is not None:
