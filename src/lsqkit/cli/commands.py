@@ -128,7 +128,9 @@ def predict(
 
     if not intervals and (level is not None or {"weights", "sigma"} & options.keys()):
         raise OptionError("level=, weights= and sigma= have no meaning without --intervals.")
-    out, level = output.destination(out, [*files, str(model)]), 0.95 if intervals and level is None else level
+    if intervals and level is None:
+        level = 0.95
+    out = output.destination(out, [*files, str(model)])
     write_table(applying.predictions(model, opened(files, options), level, keep, options), out)
 
 
@@ -151,7 +153,8 @@ def invert(
     from lsqkit.data import write_table
     from lsqkit.inputs.tables import opened
 
-    out, options["replicates"] = output.destination(out, [*files, str(model)]), replicates
+    out = output.destination(out, [*files, str(model)])
+    options["replicates"] = replicates
     write_table(applying.inversions(model, opened(files, options), level, options), out)
 
 

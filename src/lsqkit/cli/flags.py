@@ -15,7 +15,7 @@ from lsqkit.options import Option, declared
 
 
 class Command(TyperCommand):
-    """Refuses a repeated flag, of which only the last would count."""
+    """Refuses a repeated flag, of which only the last would count. A count that is left out is 1."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         args = [f"{word}=1" if _lacks_count(word, args[k + 1 :]) else word for k, word in enumerate(args)]

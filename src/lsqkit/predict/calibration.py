@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -60,20 +60,25 @@ def checked_replicates(replicates: Any) -> Floats:
     return counts
 
 
-@dataclass(frozen=True)
+@dataclass
 class Inverse:
-    """Turns readings into x. It counts in `faults` the readings that it cannot answer in full."""
+    """Turns readings into x. For its one warning it counts the readings that it cannot answer in full.
+
+    `faults` counts those that have no x, by cause.
+    """
 
     curve: Curve
     quantile: float
-    faults: Counter[str]
+    faults: Counter[str] = field(default_factory=Counter)
+    outside: int = 0
+    unweighted: int = 0
 
     @staticmethod
     def of(model: Model, level: float) -> "Inverse":
         check_calibration(model, "invert()")
         if len(model.outputs) != 1:
             raise OptionError("invert() needs a model of one output.")
-        return Inverse(Curve(model), float(np.max(critical(level, model.df_limits))), Counter())
+        return Inverse(Curve(model), float(np.max(critical(level, model.df_limits))))
 
     @cached_property
     def grid(self) -> Floats:
@@ -87,8 +92,8 @@ class Inverse:
             precision = self.curve.precision(row_options, x, columns) * replicates
             noise = self.curve.noise_sd / np.sqrt(precision)
         low, high = self.curve.extent
-        self.faults["outside"] += int(((x < low) | (x > high)).sum())
-        self.faults["unweighted"] += int((~np.isnan(x) & np.isnan(precision)).sum())
+        self.outside += int(((x < low) | (x > high)).sum())
+        self.unweighted += int((~np.isnan(x) & np.isnan(precision)).sum())
         on_grid = self.curve.bands(self.grid)
         limits = {
             name: self._limit(on_grid, x, y, noise, step)
@@ -142,15 +147,15 @@ class Inverse:
 
     def warn(self) -> None:
         """Once, for all the readings so far."""
-        faults, sentences = +self.faults, []
-        outside, unweighted = faults.pop("outside", 0), faults.pop("unweighted", 0)
-        if faults:
+        sentences = []
+        if faults := +self.faults:
             reasons = listing(f"{count:,} {reason}" for reason, count in faults.items())
             sentences.append(f"x is null for {counted(faults.total(), 'reading')}: {reasons}.")
-        if unweighted:
-            sentences.append(f"The limits are null for {counted(unweighted, 'reading')} of unknown weight.")
-        if outside:
-            readings = counted(outside, "reading")
+        if self.unweighted:
+            readings = counted(self.unweighted, "reading")
+            sentences.append(f"The limits are null for {readings} of unknown weight.")
+        if self.outside:
+            readings = counted(self.outside, "reading")
             sentences.append(
                 f"Extrapolating to {readings} outside the fitted range of {self.curve.variable}."
             )

@@ -79,32 +79,27 @@ def _type_names(dtypes: Iterable[Any]) -> set[str]:
 
 
 def of_numbers(model: Model, parts: list[NDArray[Any]], ranges: bool) -> Floats | None:
-    """None if some row has no prediction."""
+    """(rows, outputs) from one matrix or from columns. None if some row has no prediction."""
     matrix, size, names = model.solution.unshifted, len(parts[0]), model.encoder.design.measured
-    fit, left = np.empty((1, matrix.shape[1], size)), np.zeros(len(names), bool)
+    bounds = model.range_with_margins
+    fit = np.empty((1, matrix.shape[1], size))
+    left_range = np.zeros(len(names), bool)  # The kernel marks the predictors that extrapolate.
     exact = matrix.shape[1] < FLOAT64_PREDICTIONS or _may_cancel(model)
     whole = all(part.dtype == np.float64 for part in parts)
     step = max(size if whole else _PIECE_CELLS * len(parts) // len(names) // 64 * 64, 64)
 
     def of_share(share: Share) -> tuple[int, int]:
+        """Fills in its part of `fit`, and counts the rows that extrapolate and those without a prediction."""
         outside = unusable = 0
         own = part_of(size, share)
         for start in range(own.start, own.stop, step):
             at = slice(start, min(start + step, own.stop))
             rows = Rows(at.stop - start, tuple([Extended.of(part[at]) for part in parts]))
-            counts = _kernel.multiply(
-                rows.blocks(),
-                None,
-                matrix.hi,
-                matrix.lo,
-                exact,
-                fit[:, :, at],
-                (0, 1),
-                model.range_with_margins,
-                left,
+            beyond, not_finite = _kernel.multiply(
+                rows.blocks(), None, matrix.hi, matrix.lo, exact, fit[:, :, at], (0, 1), bounds, left_range
             )
-            outside += counts[0]
-            unusable += counts[1] or int(model.undetermined(rows).any())
+            outside += beyond
+            unusable += not_finite or int(model.undetermined(rows).any())
         return outside, unusable
 
     outside, unusable = map(
@@ -113,7 +108,7 @@ def of_numbers(model: Model, parts: list[NDArray[Any]], ranges: bool) -> Floats 
     if unusable:
         return None
     if outside and ranges:
-        warn(streams.extrapolating(outside, [names[k] for k in np.flatnonzero(left).tolist()]))
+        warn(streams.extrapolating(outside, [names[k] for k in np.flatnonzero(left_range).tolist()]))
     return np.transpose(fit[0])
 
 

@@ -14,14 +14,16 @@ from lsqkit.predict.new_data import own_needed
 
 # Beside the columns' norms. It allows for sums that were rounded to float64.
 _SAME_SUMS = 1e-11
+# The count of some rows, and their moments.
+_Sums = tuple[int, Moments]
 
 
 def least_squares(model: Model, request: str) -> Unbiased:
     """The model, if its residuals are the projection of its noise."""
     model = Unbiased.of(model, request)
-    if cause := model.refusal("test()") or (
-        model.kind not in ("ordinary", "constrained") and "is not plain least squares"
-    ):
+    cause = model.refusal("test()")
+    if cause or model.kind not in ("ordinary", "constrained"):
+        cause = cause or "is not plain least squares"
         raise OptionError(f"This fit ({model.title.lower()}) {cause}, so it has no {request}.")
     return model
 
@@ -32,10 +34,10 @@ def check_fitted(model: Unbiased, dataset: Dataset, request: str) -> None:
     for option in fitted.given():
         if option not in given:
             raise own_needed(fitted, option)
-    for option in given.keys() - fitted.given().keys() - {"time", "unit"}:
-        raise OptionError(f"The fit had no {option}=, so {request} cannot take it.")
-    parts = dataset.passes.reduce(partial(_sums, dataset.encoder), "Checking the rows")
-    if parts is None or parts[0] != model.row_counts.n or not _are_same(parts[1], model.moments):
+    if extra := given.keys() - fitted.given().keys() - {"time", "unit"}:
+        raise OptionError(f"The fit had no {min(extra)}=, so {request} cannot take it.")
+    sums = dataset.passes.reduce(partial(_sums, dataset.encoder, request), "Checking the rows", _added)
+    if sums is None or sums[0] != model.row_counts.n or not _are_same(sums[1], model.moments):
         raise other_rows(request)
 
 
@@ -45,16 +47,19 @@ def other_rows(request: str) -> DataError:
     )
 
 
-def _sums(encoder: Encoder, batch: Batch) -> np.ndarray | None:
-    """The count and the moments. The count is NaN if a row has a level or a value that no fitted row had."""
+def _sums(encoder: Encoder, request: str, batch: Batch) -> _Sums | None:
     sample = encoder.sample(batch)
     if not sample.batch.size:
         return None
     try:
         moments = accumulate(encoder.rows(sample), output_products=False)[0]
-    except DataError:
-        return None
-    return np.array([sample.copies.sum(), moments], object)
+    except DataError:  # A row has a level or a value that no fitted row had.
+        raise other_rows(request) from None
+    return int(sample.copies.sum()), moments
+
+
+def _added(first: _Sums, second: _Sums) -> _Sums:
+    return first[0] + second[0], first[1] + second[1]
 
 
 def _are_same(found: Moments, fitted: Moments) -> bool:

@@ -23,17 +23,16 @@ def as_text(labels: Labels) -> pl.Series:
 
 def beside_input(source: Source, results: Iterable[pl.DataFrame], each: int = 1) -> Iterator[pl.DataFrame]:
     """There are `each` results for a row of the source. One that has an input's name gains "_fit"."""
-    inputs, waiting = (
-        as_written(source, source.names),
-        pl.DataFrame(schema=dict.fromkeys(source.names, pl.String)),
-    )
+    inputs = as_written(source, source.names)
+    waiting = pl.DataFrame(schema=dict.fromkeys(source.names, pl.String))
     for frame in results:
         rows = frame.height // each
         while waiting.height < rows and (more := next(inputs, None)) is not None:
             waiting = pl.concat([waiting, more]) if waiting.height else more
         if waiting.height < rows:
             raise DataError("The data changed between passes: it now has fewer rows.")
-        own, waiting = waiting[pl.int_range(frame.height, eager=True) // each], waiting[rows:]
+        own = waiting[pl.int_range(frame.height, eager=True) // each]
+        waiting = waiting[rows:]
         yield own.hstack([column.alias(unused(column.name, own.columns)) for column in frame])
 
 

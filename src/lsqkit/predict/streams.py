@@ -11,7 +11,7 @@ import numpy as np
 from lsqkit.batch import Batch
 from lsqkit.errors import OptionError, counted, listing, warn
 from lsqkit.inference.distributions import check_level
-from lsqkit.model import Model, Oblique, Unbiased
+from lsqkit.model import Model, Unbiased
 from lsqkit.numerics.extended import Floats, Mask, column_norms
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
@@ -23,7 +23,8 @@ if TYPE_CHECKING:
     import polars as pl
 
 INTERVAL_COLUMNS = ("fit", "se_fit", "conf_low", "conf_high", "pred_low", "pred_high")
-DIAGNOSTIC_COLUMNS = ("fitted", "residual", "leverage", "cooks_distance", "rstudent", "loo_residual")
+_OF_FITTED_ROWS = ("leverage", "cooks_distance", "rstudent", "loo_residual")
+DIAGNOSTIC_COLUMNS = ("fitted", "residual", *_OF_FITTED_ROWS)
 
 
 @dataclass(frozen=True)
@@ -163,7 +164,7 @@ def diagnostics(model: Model, dataset: Dataset) -> dict[str, Floats]:
     used = ~np.isnan(values["residual"][:, 0])
     if not (used.any() and Signature.of({name: each[used] for name, each in values.items()}).matches(model)):
         warn("These are not the rows that were fitted, so they have fitted values and residuals only.")
-        for name in DIAGNOSTIC_COLUMNS[2:]:
+        for name in _OF_FITTED_ROWS:
             values[name][:] = np.nan
     elif (found := model.held_out(dataset)) and len(found[0]) == used.sum():
         remainder, residuals = found
@@ -212,17 +213,24 @@ def as_table(model: Model, values: dict[str, Floats]) -> "pl.DataFrame":
     first = next(iter(values.values()))
     outputs = pl.Series("output", model.outputs).gather(np.tile(np.arange(first.shape[1]), len(first)))
     unused = pl.Series(np.isnan(values.get("leverage", first)).ravel())
-    absent = set() if isinstance(model, Unbiased) else {"cooks_distance", "rstudent"}
-    is_blind = isinstance(model, Unbiased) and model.covariance.is_ever_blind
-    absent |= {"se_fit", "conf_low", "conf_high"} if is_blind or not model.testable.all() else set()
-    weighs = model.encoder.row_options.weighs or isinstance(model, Oblique)
-    if weighs or is_blind or not model.testable.any(axis=0).all():
-        absent |= {"pred_low", "pred_high"}
+    nullable = _nullable(model)
 
     def column(name: str) -> pl.Series:
-        series = pl.Series(
-            name, values[name].ravel(), nan_to_null=name in (*absent, "fitted", "residual", "robust_weight")
-        )
-        return series.set(unused, None) if name in DIAGNOSTIC_COLUMNS[2:] else series
+        series = pl.Series(name, values[name].ravel(), nan_to_null=name in nullable)
+        return series.set(unused, None) if name in _OF_FITTED_ROWS else series
 
     return pl.DataFrame([outputs, *map(column, values)])
+
+
+def _nullable(model: Model) -> set[str]:
+    """The columns in which NaN means that the fit has no such number, rather than that it is undefined."""
+    names = {"fitted", "residual", "robust_weight"}
+    if not isinstance(model, Unbiased):
+        names |= {"cooks_distance", "rstudent"}
+    is_blind = isinstance(model, Unbiased) and model.covariance.is_ever_blind
+    if is_blind or not model.testable.all():
+        names |= {"se_fit", "conf_low", "conf_high"}
+    needs_weights = model.encoder.row_options.weighs or model.is_oblique
+    if needs_weights or is_blind or not model.testable.any(axis=0).all():
+        names |= {"pred_low", "pred_high"}
+    return names
