@@ -87,6 +87,12 @@ def test_nested_fits(chain):
     )
 
 
+def test_a_classical_pair_takes_sigma_from_a_largest_fit_with_robust_errors():
+    fits = [lsqkit.fit("y ~ 1", DATA), lsqkit.fit("y ~ x", DATA), lsqkit.fit("y ~ x + z", DATA, se="hc1")]
+    rss = [fit.statistics()["rss"][0] for fit in fits]
+    close(lsqkit.anova(fits)["f"][1], (rss[0] - rss[1]) / (rss[2] / fits[2].df_resid), 1e-9)
+
+
 def test_nested_fits_use_the_larger_ones_robust_errors():
     small, large = (
         lsqkit.fit(f"y + y2 ~ {terms}", DATA, cluster="id") for terms in ("I(x + z)", "x + z + g")

@@ -21,7 +21,7 @@ from lsqkit.errors import OptionError, counted
 from lsqkit.inference.combinations import coefficients
 from lsqkit.inference.distributions import f_tail
 from lsqkit.inference.terms import complement
-from lsqkit.model import Sandwich, Unbiased
+from lsqkit.model import Covariance, Sandwich, Unbiased
 from lsqkit.numerics.extended import Floats, column_norms
 from lsqkit.passes.row_options import RowOptions
 from lsqkit.predict.prediction import place, predictions
@@ -73,6 +73,11 @@ def _test(small: Unbiased, large: Unbiased, largest: Unbiased) -> dict[str, Any]
         )
     df = int(small.df_resid[0] - large.df_resid[0])
     covariance = largest.covariance
+    if isinstance(covariance, Sandwich):
+        # A pair with classical errors still takes σ from the largest fit.
+        covariance = Covariance(
+            largest.noise_sd, np.inf if largest.noise_is_known else largest.df_resid[0], ""
+        )
     if small.absorbed_names == large.absorbed_names:
         directions, values = _added(small, large, df)
         sum_sq = (values**2).sum(axis=0)
@@ -88,7 +93,7 @@ def _test(small: Unbiased, large: Unbiased, largest: Unbiased) -> dict[str, Any]
 
 
 def _check_absorbs_more(small: Unbiased, large: Unbiased) -> None:
-    """Their coordinates then have nothing in common, so the names and the outputs' totals must serve."""
+    """Fits that absorb other factors share no coordinates, so the names and the outputs' totals serve."""
     if isinstance(large.covariance, Sandwich) or {small.kind, large.kind} != {"ordinary"}:
         raise _refusal(small, large, "only least squares with classical errors can test absorbed factors")
     terms = [{*model.columns.names, *map("| {}".format, model.absorbed_names)} for model in (small, large)]
@@ -135,13 +140,10 @@ def _offsets(model: Unbiased) -> set[Node]:
 
 
 def _by_trial(small: Unbiased, large: Unbiased) -> tuple[Floats, Floats] | None:
-    """The same from made-up rows, for x within poly(x, 3), I(a + b) within a + b, and the like."""
+    """As `_by_name`, from made-up rows, for x within poly(x, 3), I(a + b) within a + b, and the like."""
     size = _TRIAL_ROWS_PER_TERM * (large.rank + 10)
-    if (
-        large.absorption
-        or size * large.rank > _MOST_TRIAL_CELLS
-        or any(not isinstance(model.encoder.design, FormulaDesign) for model in (small, large))
-    ):
+    has_formulas = all(isinstance(model.encoder.design, FormulaDesign) for model in (small, large))
+    if large.absorption or size * large.rank > _MOST_TRIAL_CELLS or not has_formulas:
         return None
     settings = _trial_columns(large, size)
     if not set(small.encoder.design.roles(outputs=False)) <= {node.text for node in settings}:
