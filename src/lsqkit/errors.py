@@ -46,7 +46,7 @@ def warn(message: str) -> None:
     level = 1
     while frame and str(frame.f_globals.get("__package__")).partition(".")[0] == "lsqkit":
         frame = frame.f_back
-        level = level + 1
+        level += 1
     warnings.warn(message, LsqkitWarning, stacklevel=level)
 
 

@@ -16,6 +16,8 @@ GRID_ROWS = 5_000_000
 DUNNETT_LEVELS = 500
 # Of the absorbed factors beside the largest, where leverages are needed.
 LEVERAGE_LEVELS = 2_000
+# Of the same factors, where their rank needs a dense matrix. Past this it is a bound, with a note.
+RANK_LEVELS = 2_000
 # The numbers held for all clusters by CR2, CR3 and the bootstrap, and in each stack behind CR2's df.
 CLUSTER_CELLS = 1 << 28
 CR2_CELLS = 1 << 24
@@ -24,8 +26,6 @@ DRAWS = 1_000_000
 TESTED_LAGS = 100
 # The steps of time that errors over time may reach.
 LAGS = 10**9
-# The same, where their rank needs a dense matrix. Past this it is a bound, with a note.
-RANK_LEVELS = 2_000
 # Of cluster= and of unit=.
 KEY_COLUMNS = 8
 # From this many outputs on, their covariance is kept only on request.

@@ -83,6 +83,11 @@ class Cells:
         weights, copies = (None if each is None else each[cells] for each in (self.weights, self.copies))
         return Cells(positions, self.levels, weights, copies)
 
+    def of_factors(self, factors: Sequence[int]) -> "Cells":
+        return replace(
+            self, positions=[self.positions[k] for k in factors], levels=[self.levels[k] for k in factors]
+        )
+
     def keys(self) -> Keys:
         """Equal for cells that are alike."""
         if any(at.slopes for at in self.positions) or np.prod(self.levels, dtype=float) > 2**62:
@@ -109,12 +114,10 @@ class Cells:
         return each_in_parallel(total, range(len(self.levels)), 4 * len(self))
 
     def basis(self, factor: int, term: Absorbed) -> LevelBasis:
-        at, is_counted = self.positions[factor], self.weights is self.copies
-        totals = (
-            self.level_rows[factor]
-            if is_counted
-            else level_totals(self.weights, at.codes, self.levels[factor])
-        )
+        at = self.positions[factor]
+        totals = self.level_rows[factor]
+        if self.weights is not self.copies:
+            totals = level_totals(self.weights, at.codes, self.levels[factor])
         return LevelBasis.of(*at, self.weights, totals, powers_of(term))
 
     def singletons(self) -> Mask:
@@ -132,11 +135,9 @@ def _compressed(parts: list[Cells]) -> list[Cells]:
         return parts
     largest = int(np.argmax(parts[-1].levels))
     chosen = parts[0].positions[largest].codes[0] & _SAMPLED_LEVELS
+    low_bits = (part.positions[largest].codes & _SAMPLED_LEVELS for part in parts)
     sample = Cells.joined(
-        [
-            part.take(np.flatnonzero(part.positions[largest].codes & _SAMPLED_LEVELS == chosen))
-            for part in parts
-        ]
+        [part.take(np.flatnonzero(own == chosen)) for part, own in zip(parts, low_bits, strict=True)]
     )
     return [Cells.joined(parts).merged()] if 3 * len(KeyIndex(sample.keys())) <= 2 * len(sample) else parts
 
@@ -205,9 +206,8 @@ def read_cells(dataset: Dataset) -> tuple[list[LabelIndex], Cells, Levels]:
     indexes: list[LabelIndex] = []
     parts: list[Cells] = []
     compressed_at = 0
-    for labels, cells, own in filter(
-        None, dataset.passes.map(partial(_of_batch, dataset.encoder), "Finding levels")
-    ):
+    batches = dataset.passes.map(partial(_of_batch, dataset.encoder), "Finding levels")
+    for labels, cells, own in filter(None, batches):
         levels = united(levels or own, own)
         indexes = indexes or [LabelIndex(each.values) for each in labels]
         each_factor = zip(indexes, labels, cells.positions, strict=True)

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from lsqkit import limits
 from lsqkit.absorbed.cells import Cells, find_factors
-from lsqkit.absorbed.rank import cells_of, unnested
+from lsqkit.absorbed.rank import unnested
 from lsqkit.absorbed.removal import CLOSEST
 from lsqkit.absorbed.schur import SchurComplement
 from lsqkit.batch import Batch
@@ -27,12 +27,10 @@ def _dummies(factor: AbsorbedFactor, at: Position, weights: Floats | None = None
     values = np.column_stack([np.ones(len(at.codes)), *factor.basis.at(*at)])
     values *= 1.0 if weights is None else np.sqrt(weights)[:, None]
     size, depth = values.shape
-    entries = (
-        values.ravel(),
-        (at.codes[:, None] * depth + np.arange(depth)).ravel(),
-        np.arange(size + 1) * depth,
+    columns, starts = at.codes[:, None] * depth + np.arange(depth), np.arange(size + 1) * depth
+    return sparse.csr_array(
+        (values.ravel(), columns.ravel(), starts), shape=(size, factor.basis.inverse.size)
     )
-    return sparse.csr_array(entries, shape=(size, factor.basis.inverse.size))
 
 
 def explained(factors: Sequence[AbsorbedFactor], cells: Cells, columns: Any) -> tuple[list[Floats], Floats]:
@@ -81,7 +79,7 @@ class Unnested:
         products = (columns.T @ columns).toarray()
         tables = np.split(units.toarray(), np.cumsum([sizes[k] for k in free[:-1]], dtype=int))
         if nested:
-            effects, fitted = explained([factors[k] for k in nested], cells_of(cells, nested), columns)
+            effects, fitted = explained([factors[k] for k in nested], cells.of_factors(nested), columns)
             products -= fitted
             tables += [-each for each in effects]
         values, vectors = np.linalg.eigh(products)

@@ -13,7 +13,7 @@ from lsqkit.absorbed.schur import SchurComplement
 from lsqkit.batch.keys import KeyIndex
 from lsqkit.design.within import AbsorbedFactor, Leverages, combinations, less_effects
 from lsqkit.numerics.extended import Extended, Floats
-from lsqkit.numerics.threads import each_in_parallel
+from lsqkit.numerics.threads import each_in_parallel, runs
 
 _COLUMNS_AT_ONCE, _CELLS_AT_ONCE = 32, 4096
 
@@ -30,11 +30,9 @@ def leverages(factors: Sequence[AbsorbedFactor], cells: Cells) -> Leverages:
     leverage = np.vecdot(np.column_stack([np.ones(len(cells)), *basis.at(*at)]) ** 2, basis.inverse[at.codes])
     values, vectors = schur.spectrum() if schur.places else (np.empty(0), np.empty((0, 0)))
     root = vectors[:, values > 0] / np.sqrt(values[values > 0])
-    pieces = [
-        cells.take(slice(first, first + _CELLS_AT_ONCE)) for first in range(0, len(cells), _CELLS_AT_ONCE)
-    ]
-    for first in range(0, root.shape[1], _COLUMNS_AT_ONCE):
-        effects = schur.effects(root[:, first : first + _COLUMNS_AT_ONCE].copy())
+    pieces = [cells.take(some) for some in runs(len(cells), _CELLS_AT_ONCE)]
+    for some in runs(root.shape[1], _COLUMNS_AT_ONCE):
+        effects = schur.effects(root[:, some].copy())
         tables = [basis.along_offsets(own) for basis, own in zip(schur.bases, effects, strict=True)]
 
         def squares(piece: Cells, tables: list[list[Extended]] = tables) -> Floats:

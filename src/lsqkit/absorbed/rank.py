@@ -120,16 +120,9 @@ def clustered_rank(dataset: Dataset, cells: Cells) -> int:
     factors = absorption.factors
     if len(free) == len(factors):
         return absorption.rank
-    count = rank_of([factors[k] for k in free], cells_of(cells, free)).count if free else 1
+    count = rank_of([factors[k] for k in free], cells.of_factors(free)).count if free else 1
     slopes = sum(own.basis.rank - len(own.index) for k, own in enumerate(factors) if k not in free)
     return min(count + slopes, absorption.rank)
-
-
-def cells_of(cells: Cells, factors: Sequence[int]) -> Cells:
-    """The same cells, with only these factors."""
-    return replace(
-        cells, positions=[cells.positions[k] for k in factors], levels=[cells.levels[k] for k in factors]
-    )
 
 
 def unnested(dataset: Dataset) -> list[int]:

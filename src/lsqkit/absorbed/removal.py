@@ -44,6 +44,7 @@ from lsqkit.numerics.extended import (
 from lsqkit.numerics.levels import level_sums
 from lsqkit.numerics.moments import Moments, NotFinite, accumulate
 from lsqkit.numerics.rows import Rows
+from lsqkit.numerics.solution import ENOUGH_DIGITS
 from lsqkit.numerics.working_columns import working_moments
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder, Sample
@@ -61,7 +62,6 @@ CLOSE, CLOSEST, _ROUGH = 1e-13, 1e-15, 1e-7
 _MOST_ROUNDS = 40
 # A round may leave a column this many times smaller, beyond what the tolerance allows, and be the last.
 _SLACK = 4
-_WANTED_DIGITS = 13
 # The residuals may err by this share of their norm, whose own error is the square of that.
 _RESIDUAL_ERROR = 1e-7
 # The bound holds while each term's error is under this share of its distance from the other terms.
@@ -132,16 +132,11 @@ class Removal:
         """The rounds so far, for a dataset that has some of these `columns` and no effects yet."""
         part = copy(self)
         part._stored, part.rows = dataset, replace(dataset, sound_columns=part.sound_columns)
-        factors = [
-            replace(
-                each,
-                effects=[
-                    Extended(table.hi.take(columns, axis=1), table.low.take(columns, axis=1))
-                    for table in each.effects
-                ],
-            )
-            for each in self.absorption.factors
-        ]
+
+        def chosen(table: Extended) -> Extended:
+            return Extended(table.hi.take(columns, axis=1), table.low.take(columns, axis=1))
+
+        factors = [replace(each, effects=list(map(chosen, each.effects))) for each in self.absorption.factors]
         outputs = columns[-len(dataset.encoder.design.outputs) :] - len(self.whole)
         part.change(factors=factors, total=self.absorption.total[outputs])
         part.whole, part.left, part.error, part.floor = (
@@ -237,7 +232,7 @@ class Removal:
             return False
         errors = np.abs(factorization.sensitivity.hi).max(axis=1, initial=0.0)[:, None] * model.estimated_sd
         bounded = replace(solution, error=self._bound(model))
-        return bounded.digits(errors) >= min(_WANTED_DIGITS, solution.digits(errors))
+        return bounded.digits(errors) >= min(ENOUGH_DIGITS, solution.digits(errors))
 
     def with_error(self, model: Model) -> Model:
         """The model, whose `digits` now count the bound above. It is refused if there is no bound."""
@@ -318,7 +313,7 @@ def _light_squares(lightest: float, units: Floats, rows: Rows) -> Floats:
     """Each column's weighted squares in the rows that are lighter than that, in its unit."""
     assert rows.weights is not None
     values = side_by_side([*rows.dense, rows.observed]).hi / np.where(units > 0, units, 1.0)
-    return column_norms(values * np.sqrt(rows.weights * (rows.weights < lightest))[:, None]) ** 2
+    return column_norms(rows.weighted(values)[rows.weights < lightest]) ** 2
 
 
 def _surveyed(positions: Indices, rows: Rows) -> Survey:

@@ -19,6 +19,7 @@ from lsqkit.numerics.extended import Floats, Indices
 from lsqkit.numerics.influence import Influence
 from lsqkit.numerics.levels import by_size, level_sums, level_totals
 from lsqkit.numerics.rows import Rows
+from lsqkit.numerics.threads import runs
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.row_options import RowOptions
 
@@ -50,11 +51,9 @@ class Blocks:
             kept.append(members[small].ravel())
         distinct, places = np.unique(np.concatenate(summed), return_inverse=True)
         flat = np.concatenate(products).reshape(len(places), width**2)
-        total = level_sums([flat], places.astype(np.int32), len(distinct)).reshape(
-            len(distinct), width, width
-        )
+        total = level_sums([flat], places.astype(np.int32), len(distinct))
         at = np.concatenate(kept) if sum(map(len, kept)) < len(rows) else slice(None)
-        return Blocks(rows[at], codes[at], total, distinct)
+        return Blocks(rows[at], codes[at], total.reshape(len(distinct), width, width), distinct)
 
     @staticmethod
     def joined(parts: list["Blocks"]) -> "Blocks":
@@ -73,9 +72,9 @@ class Blocks:
     def spectra(self) -> Iterator[tuple[Codes, Floats, Floats]]:
         """For some clusters at a time: their codes, the eigenvalues Λ, and F with F'F = S_g and FF' = Λ."""
         step = _CELLS_AT_ONCE // (self.rows.shape[1] ** 2 + 1) + 1
-        for first in range(0, len(self.summed), step):
-            values, vectors = np.linalg.eigh(self.products[first : first + step])
-            yield self.summed[first : first + step], values, np.sqrt(values.clip(0))[..., None] * vectors.mT
+        for some in runs(len(self.summed), step):
+            values, vectors = np.linalg.eigh(self.products[some])
+            yield self.summed[some], values, np.sqrt(values.clip(0))[..., None] * vectors.mT
         for alike in by_size(self.codes):
             for members in np.split(alike, range(step, len(alike), step)):
                 rows = self.rows.take(members, axis=0)
@@ -141,11 +140,9 @@ def _of_batch(
     columns = np.hstack([columns, others(batch)]) if others else columns
     if row_options.cluster is None:
         each = np.arange(rows.size).repeat(1 if rows.counts is None else rows.counts.astype(np.intp))
-        columns, factors, weights = (
-            columns[each],
-            [own[each] for own in factors],
-            rows.relative_sd[each, 0] ** -2,
-        )
+        columns = columns[each]
+        factors = [own[each] for own in factors]
+        weights = rows.relative_sd[each, 0] ** -2
         labels, codes, count = None, np.arange(len(each), dtype=np.int32), len(each)
     else:
         (labels,), weights = row_options.labels("cluster", batch), rows.weights

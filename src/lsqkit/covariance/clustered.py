@@ -35,12 +35,10 @@ def meat(regression: Regression, dataset: Dataset) -> Meat:
     counts = [int(np.count_nonzero(np.bincount(codes))) for codes in ways]
     if min(counts) < 2:
         raise OptionError("cluster= needs at least 2 clusters, but the rows used have 1.")
-    design = dataset.encoder.design
-    nested = (
-        design.absorption.rank - design.absorption.clustered_rank if isinstance(design, WithinDesign) else 0
-    )
     one_way = replace(
-        described(scores.mT @ scores, regression, dataset.encoder.row_options, counts, nested),
+        described(
+            scores.mT @ scores, regression, dataset.encoder.row_options, counts, nested_effects(dataset)
+        ),
         roots=lambda: [Extended(triangular_root(each)) for each in scores],
         groups=len(leverages),
         leverage=leverages.max(),
@@ -56,6 +54,14 @@ def meat(regression: Regression, dataset: Dataset) -> Meat:
                 total += (-1) ** (size + 1) * (sums.T @ sums)
     leverage = sum(level_totals(leverages, codes, codes.max() + 1).max() for codes in ways)
     return replace(one_way, products=products, roots=None, most_restrictions=sum(counts), leverage=leverage)
+
+
+def nested_effects(dataset: Dataset) -> int:
+    """How many absorbed effects are nested in the clusters."""
+    design = dataset.encoder.design
+    return (
+        design.absorption.rank - design.absorption.clustered_rank if isinstance(design, WithinDesign) else 0
+    )
 
 
 def described(

@@ -112,6 +112,7 @@ def _summed(influence: Influence, power: int, rows: Rows) -> _Total:
 
 
 def _as_they_stand(influence: Influence, power: int, rows: Rows) -> _Total:
+    """For sparse rows, which are not whitened."""
     whiten, pieces = influence.whiten, rows.pieces(len(influence.unit), 1 << 21)
     parts = [influence.to_square(piece, influence.quick_residuals(piece)) for _, piece in pieces]
     residuals = parts[0] if len(parts) == 1 else np.concatenate(parts)
@@ -180,10 +181,8 @@ def _sparse_roots(dataset: Dataset, influence: Influence, power: int) -> list[Ex
     for moments in total.moments:
         chosen = moments.shifted_to(projection.shift).select(used)
         cholesky = factorize(chosen)
-        if (
-            np.any(total.products)
-            or np.abs(cholesky.whitener.hi * chosen.norms).max(initial=0) > _MOST_CONDITION
-        ):
+        condition = np.abs(cholesky.whitener.hi * chosen.norms).max(initial=0)
+        if np.any(total.products) or condition > _MOST_CONDITION:
             return None
         roots.append(Extended.zeros(rank, rank))
         roots[-1][: cholesky.rank] = cholesky.root @ projection.matrix[used]

@@ -73,9 +73,8 @@ def sandwich_of(meat: Meat, regression: Regression) -> Sandwich:
         if (negative := values[:, 0] < -_NEGATIVE * values[:, -1]).any():
             notes += (f"The {meat.label} {WAS_INDEFINITE}. They are now 0.",)
             products = products.copy()
-            products[negative] += [
-                _negative_part(each, regression.factorization) for each in products[negative]
-            ]
+            for output in np.flatnonzero(negative):
+                products[output] += _negative_part(products[output], regression.factorization)
         values, vectors = np.linalg.eigh(products)
         roots = list(map(Extended, np.sqrt(values.clip(0))[:, :, None] * vectors.mT))
 

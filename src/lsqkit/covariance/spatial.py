@@ -27,7 +27,7 @@ from lsqkit.numerics.extended import Floats, Indices
 from lsqkit.numerics.influence import Influence
 from lsqkit.numerics.levels import level_totals
 from lsqkit.numerics.rows import Rows
-from lsqkit.numerics.threads import each_in_parallel, one_blas_thread
+from lsqkit.numerics.threads import each_in_parallel, one_blas_thread, runs
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.row_options import RowOptions
 
@@ -39,11 +39,9 @@ _MOST_PAIRS = 0.9
 
 @one_blas_thread()
 def conley(regression: Regression, dataset: Dataset) -> Meat:
-    influence, row_options, cutoff = (
-        regression.influence,
-        dataset.encoder.row_options,
-        regression.spec["cutoff"],
-    )
+    influence = regression.influence
+    row_options = dataset.encoder.row_options
+    cutoff = regression.spec["cutoff"]
     m, rank = len(influence.unit), influence.whiten.rank
     # Each place has its scores, then its leverage and its count of rows.
     index, sums = KeyIndex(), np.zeros((0, m * rank + 2))
@@ -113,9 +111,8 @@ class _Search:
                 partial(self.visit, doubtful=doubtful, total=total), [branch.lesser, branch.greater]
             )
             return
-        step = _PAIRS_AT_ONCE // len(points) + 1
-        for first in range(0, len(doubtful), step):
-            some = doubtful[first : first + step]
+        for run in runs(len(doubtful), _PAIRS_AT_ONCE // len(points) + 1):
+            some = doubtful[run]
             pairs = cdist(points, self.points.take(some, axis=0), "sqeuclidean")
             total = total + np.less_equal(pairs, self.chord**2, out=pairs) @ self.sums.take(some, axis=0)
         self.near[own] = total

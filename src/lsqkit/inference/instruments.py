@@ -38,10 +38,8 @@ def first_stage(model: Model, level: float) -> pl.DataFrame:
     if model.first_stage is None:
         raise OptionError("This model was saved without its first stage. Fit it again.")
     assert isinstance(model.encoder.design, FormulaDesign)
-    own, every = (
-        model.columns.names,
-        model.encoder.design.columns(model.encoder.levels, instruments=True).names,
-    )
+    own = model.columns.names
+    every = model.encoder.design.columns(model.encoder.levels, instruments=True).names
     outputs, terms = own[-model.instrumented :], [*own[: -model.instrumented], *every[len(own) :]]
     estimate, std_error, df = model.first_stage.mT
     testable = np.isnan(estimate) | ~np.isnan(std_error)

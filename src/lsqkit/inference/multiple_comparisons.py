@@ -33,11 +33,9 @@ _ADJUSTMENTS = ("tukey", "dunnett", "holm", "bonferroni", "none")
 def checked_adjustment(adjust: str | None, has_control: bool) -> str:
     own, other = ("dunnett", "tukey") if has_control else ("tukey", "dunnett")
     if adjust == other:
-        use = (
-            "all pairs, so it cannot be used with"
-            if has_control
-            else "comparisons with one level, so it needs"
-        )
+        use = "all pairs, so it cannot be used with"
+        if not has_control:
+            use = "comparisons with one level, so it needs"
         raise OptionError(f"adjust={adjust!r} is for {use} against=.")
     if adjust not in (None, *_ADJUSTMENTS):
         raise OptionError(f"adjust= cannot be {adjust!r}. {suggestion(str(adjust), _ADJUSTMENTS)}")
@@ -68,18 +66,12 @@ def adjusted_tests(
             )
             for own in np.unique(df[at]):
                 alike = known & (df[:, output] == own), output
-                p[alike], multiple[alike] = (
-                    adjusted_p(t[alike], tail, count, own),
-                    half_width(level, tail, count, own),
-                )
+                p[alike] = adjusted_p(t[alike], tail, count, own)
+                multiple[alike] = half_width(level, tail, count, own)
         elif count:
             p[at], multiple[at] = _by_bonferroni(t[at], df[at], adjust, level)
-    return {
-        "t": t,
-        "p": p,
-        "conf_low": estimate - multiple * std_error,
-        "conf_high": estimate + multiple * std_error,
-    }
+    margin = multiple * std_error
+    return {"t": t, "p": p, "conf_low": estimate - margin, "conf_high": estimate + margin}
 
 
 def _by_bonferroni(t: Floats, df: Floats, adjust: str, level: float) -> tuple[Floats, Floats]:
@@ -96,6 +88,7 @@ def _by_bonferroni(t: Floats, df: Floats, adjust: str, level: float) -> tuple[Fl
 
 
 def _means(pairs: int) -> float:
+    """How many means have that many pairs."""
     return float(1 + np.sqrt(1 + 8 * pairs)) / 2
 
 
@@ -149,9 +142,8 @@ def _log_greatest_tail(correlations: bytes, count: int) -> LogTail:
     fitted = np.outer(factor, factor) + np.diag(spread**2)
     if np.abs(correlation - fitted).max() > 1e-9:
         coarse = np.append(np.linspace(0, 2.5, 26) ** 2, [7, 8, 10, 14, 20, reach[-1]])
-        logs += _spline(
-            coarse, np.log(_sampled_tail(correlation, coarse) / _sampled_tail(fitted, coarse)), 3
-        )(reach)
+        ratios = _sampled_tail(correlation, coarse) / _sampled_tail(fitted, coarse)
+        logs += _spline(coarse, np.log(ratios), 3)(reach)
     return _spline(_WIDTHS, logs)
 
 

@@ -64,7 +64,7 @@ def marginal(factorization: Factorization, columns: range, containing: Sequence[
 
 
 def _beyond(factorization: Factorization, others: Indices, then: Sequence[int] = ()) -> Contribution:
-    """The same from the other side, which is quicker where few columns are left.
+    """As `marginal`, from the columns that are not tested, which is quicker where those are few.
 
     It is all that the `others` do not span. If `then` names columns, all but what they add is given.
     """

@@ -7,9 +7,12 @@ import numpy as np
 import polars as pl
 
 from lsqkit.errors import listing, warn
+from lsqkit.inference.combinations import Combinations
+from lsqkit.inference.distributions import t_tests
 from lsqkit.model import Unbiased
 from lsqkit.numerics.extended import Floats
 
+# A standard error this small beside the coefficients' greatest is rounding.
 _ROUNDING = 1e-24
 
 
@@ -47,6 +50,14 @@ def answers(
     outputs = pl.Series("output", model.outputs).gather(np.repeat(range(len(model.outputs)), len(names)))
     columns = [pl.Series(name, values.ravel("F"), nan_to_null=True) for name, values in numbers.items()]
     return pl.DataFrame([outputs, *pl.concat([names] * len(model.outputs)), *columns])
+
+
+def tested_answers(labels: Mapping[str, Any], found: Combinations, level: float) -> pl.DataFrame:
+    """The `answers` for some combinations, each with its t test and its limits."""
+    (estimate, std_error), df = found.estimates(), found.df
+    return answers(
+        found.model, labels, estimate, std_error, df=df, tests=t_tests(estimate, std_error, df, level)
+    )
 
 
 def apart_from(taken: Collection[str], labels: Mapping[str, Any]) -> dict[str, Any]:

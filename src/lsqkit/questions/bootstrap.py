@@ -11,7 +11,6 @@ MacKinnon, Nielsen and Webb, 2019).
 """
 
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -28,7 +27,7 @@ from lsqkit.inference.distributions import check_level
 from lsqkit.model import Model
 from lsqkit.model.covariance import LEAST_SHARE
 from lsqkit.numerics.extended import Extended, Floats, Indices, column_norms
-from lsqkit.numerics.threads import each_in_parallel
+from lsqkit.numerics.threads import each_in_parallel, runs
 from lsqkit.options import values
 from lsqkit.passes.dataset import Dataset
 from lsqkit.predict.fitted_rows import check_fitted, least_squares, other_rows
@@ -87,9 +86,7 @@ def bootstrap(
     count = len(used)
     if has_clusters and count != model.covariance.df + 1:
         raise other_rows(_REQUEST)
-    nested = (
-        model.absorption.rank - model.absorption.clustered_rank if has_clusters and model.absorption else 0
-    )
+    nested = clustered.nested_effects(dataset) if has_clusters else 0
     correction = clustered.scaling(n, model.df_resid.min() + nested, count)[0]
     patterns = _Patterns(signs, min(draws, len(signs) ** min(count, 64)), seed)
 
@@ -110,11 +107,8 @@ def bootstrap(
                 error[k, output], p[k, output] = step * np.sqrt(correction), test.p(excess[k, output] / step)
                 below[k, output], above[k, output] = (step * test.limit(level, side) for side in (1, -1))
     # Other clusters of the same rows would give other errors.
-    if (
-        has_clusters
-        and se not in ("cr2", "cr3")
-        and (np.abs(found.estimates()[1] - error) > 1e-4 * error).any()
-    ):
+    has_same_errors = has_clusters and se not in ("cr2", "cr3")
+    if has_same_errors and (np.abs(found.estimates()[1] - error) > 1e-4 * error).any():
         raise other_rows(_REQUEST)
     tests = {"t": excess / error, "p": p, "conf_low": estimate - below, "conf_high": estimate + above}
     table = answers(model, {"hypothesis": texts}, estimate, error, df=None, tests=tests)
@@ -140,13 +134,10 @@ class _Patterns:
             return signs @ columns, signs**2 @ squared
         # One random number picks the signs of several clusters.
         several = int(8 / np.log2(len(self.signs)))
-        table, random = (
-            self._numbered(np.arange(len(self.signs) ** several), several),
-            np.random.default_rng([self.seed, first]),
-        )
+        table = self._numbered(np.arange(len(self.signs) ** several), several)
+        random = np.random.default_rng([self.seed, first])
         totals = [np.zeros((len(numbers), each.shape[1])) for each in (columns, squared)]
-        for start in range(0, len(columns), _CLUSTERS_AT_ONCE):
-            some = slice(start, start + _CLUSTERS_AT_ONCE)
+        for some in runs(len(columns), _CLUSTERS_AT_ONCE):
             picks = random.integers(len(table), size=(len(numbers), _CLUSTERS_AT_ONCE // several))
             signs = table.take(picks, axis=0).reshape(len(numbers), -1)[:, : len(columns[some])]
             totals[0] += signs @ columns[some]
@@ -166,26 +157,26 @@ class _Draws:
 
     @staticmethod
     def of(patterns: _Patterns, direction: Floats, scores: Floats, links: Floats) -> "_Draws":
+        """`direction` is u, and each cluster has a row s_g of `scores` and a row w_g of `links`."""
         order = _content_order(direction, scores, links)
         scores, links = scores[order], links[order]
         a, b = (each @ direction[:, None] for each in (scores, links))
-        columns, squared = (
-            np.hstack([scores, links, a * links, b * links]),
-            np.hstack([a * a, 2 * a * b, b * b]),
-        )
-        run = partial(_Draws._coefficients, patterns, direction, columns, squared, links.T @ links)
-        found = np.hstack(each_in_parallel(run, range(0, patterns.draws, _DRAWS_AT_ONCE), 64 * columns.size))
-        return _Draws(found[:2], found[2:] - _TIE * np.array([[1.0], [0.0], [np.vdot(b, b)]]))
+        columns = np.hstack([scores, links, a * links, b * links])
+        squared = np.hstack([a * a, 2 * a * b, b * b])
+        products = links.T @ links
 
-    @staticmethod
-    def _coefficients(
-        patterns: _Patterns, direction: Floats, columns: Floats, squared: Floats, products: Floats, first: int
-    ) -> Floats:
-        sums, squares = patterns.sums(columns, squared, first)
-        z0, z1, c0, c1 = np.split(sums, 4, axis=1)
-        d0, d1 = z0 @ products - 2 * c0, z1 @ products - 2 * c1
-        refitting = [np.vecdot(d0, z0), np.vecdot(d0, z1) + np.vecdot(d1, z0), np.vecdot(d1, z1)]
-        return np.vstack([z0 @ direction, z1 @ direction, squares.T + refitting])
+        def from_draw(first: int) -> Floats:
+            sums, squares = patterns.sums(columns, squared, first)
+            # z = z0 + δ z1, and likewise c = Σ v_g u'(s_g + δ w_g) w_g.
+            z0, z1, c0, c1 = np.split(sums, 4, axis=1)
+            d0, d1 = z0 @ products - 2 * c0, z1 @ products - 2 * c1
+            refitting = [np.vecdot(d0, z0), np.vecdot(d0, z1) + np.vecdot(d1, z0), np.vecdot(d1, z1)]
+            return np.vstack([z0 @ direction, z1 @ direction, squares.T + refitting])
+
+        found = np.hstack(
+            each_in_parallel(from_draw, range(0, patterns.draws, _DRAWS_AT_ONCE), 64 * columns.size)
+        )
+        return _Draws(found[:2], found[2:] - _TIE * np.array([[1.0], [0.0], [np.vdot(b, b)]]))
 
     def p(self, delta: float) -> float:
         numerators = np.abs([1, delta] @ self.line) + _TIE
@@ -214,8 +205,5 @@ def _content_order(direction: Floats, scores: Floats, links: Floats) -> Indices:
     projection breaks ties, so that only clusters which can stand in for each other are left to rounding.
     """
     random = np.random.default_rng(0).standard_normal((2, len(direction)))
-    main, rest = (
-        [each @ own for each, own in zip((scores, links), pair, strict=True)]
-        for pair in ([direction] * 2, random)
-    )
-    return np.argsort(main[0] + np.pi * main[1] + 1e-8 * (rest[0] + rest[1]))
+    main = scores @ direction + np.pi * (links @ direction)
+    return np.argsort(main + 1e-8 * (scores @ random[0] + links @ random[1]))

@@ -7,12 +7,11 @@ import polars as pl
 
 from lsqkit.errors import OptionError
 from lsqkit.inference import events
-from lsqkit.inference.distributions import t_tests
 from lsqkit.model import Unbiased
 from lsqkit.options.values import one_of
 from lsqkit.passes.learning import cell_weights
 from lsqkit.predict.new_data import rows_as_fitted
-from lsqkit.questions.answers import answers
+from lsqkit.questions.answers import tested_answers
 
 
 def event_study(
@@ -25,19 +24,13 @@ def event_study(
         raise OptionError(f"{given[0]}= has no meaning without the data.")
     weights = None if data is None else cell_weights(rows_as_fitted(model, data, options))
     keys, found = events.averages(model, by, weights)
-    (estimate, std_error), df = found.estimates(), found.df
-    tests = t_tests(estimate, std_error, df, level)
-    table = answers(model, {by: _typed(keys)}, estimate, std_error, df=df, tests=tests)
-    return table.drop("all", strict=False)
+    return tested_answers({by: _typed(keys)}, found, level).drop("all", strict=False)
 
 
 def _typed(keys: list[Any]) -> pl.Series:
     """The cohorts are known by their names, which spell numbers or dates."""
     names = pl.Series(keys)
     text = names.cast(pl.String)
-    casts = (
-        text.cast(pl.Int64, strict=False),
-        text.cast(pl.Float64, strict=False),
-        text.str.to_date("%F", strict=False),
-    )
+    numbers = (text.cast(kind, strict=False) for kind in (pl.Int64, pl.Float64))
+    casts = *numbers, text.str.to_date("%F", strict=False)
     return next((cast for cast in casts if not cast.has_nulls()), names)

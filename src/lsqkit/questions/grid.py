@@ -59,9 +59,8 @@ class Grid:
         kinds = predictors.design.kinds
         for node in predictors.factors.keys() - given.keys():
             # Of a text column that only a comparison uses, the fit knows no levels but the comparison's.
-            as_text = (
-                ("label", "labelled") if any(part.kind == "text" for part in node.walk()) else ("label",)
-            )
+            has_text = any(part.kind == "text" for part in node.walk())
+            as_text = ("label", "labelled") if has_text else ("label",)
             unknown = (
                 kinds.get(name) in as_text and Node("name", name) not in {*predictors.factors, *given}
                 for name in node.names()
@@ -185,10 +184,8 @@ class Grid:
     ) -> Extended:
         """For `count` cells, over the combinations of the other predictors that the expressions need."""
         needed = list(dict.fromkeys(node for expression in expressions for node in self._needs(expression)))
-        shown, others = (
-            [node for node in self.shown if node in needed],
-            [node for node in needed if node not in self.shown],
-        )
+        shown = [node for node in self.shown if node in needed]
+        others = [node for node in needed if node not in self.shown]
         # Cells that differ only in predictors that the expressions do not need have one mean.
         _, distinct, which = np.unique(
             self._cells(cells, shown, count), return_index=True, return_inverse=True

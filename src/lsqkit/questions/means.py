@@ -16,9 +16,9 @@ from lsqkit.inference.combinations import Combinations
 from lsqkit.inference.distributions import t_tests
 from lsqkit.inference.multiple_comparisons import adjusted_tests, checked_adjustment
 from lsqkit.model import Unbiased
-from lsqkit.numerics.extended import Extended, Floats, Indices, side_by_side
+from lsqkit.numerics.extended import Extended, Floats, Indices, stacked
 from lsqkit.options.values import count, listed
-from lsqkit.questions.answers import answers, apart_from
+from lsqkit.questions.answers import answers, apart_from, tested_answers
 from lsqkit.questions.grid import Grid
 from lsqkit.questions.totals import combined
 
@@ -130,15 +130,12 @@ def trends(
 
     # What the means share is taken off first, as the weights add up to 0 only to rounding.
     families = (rows[k : k + size] - rows[k] for rows in grid.blocks(size) for k in range(0, len(rows), size))
-    found = combined(model, side_by_side([rows.T @ polynomials[1:].T for rows in families]).T)
-    (estimate, std_error), df = found.estimates(), found.df
+    found = combined(model, stacked([Extended(polynomials[1:]) @ rows for rows in families]))
     firsts = np.arange(0, grid.size(grid.shown), size)
     names = [_DEGREES[k] if k < len(_DEGREES) else f"degree {k + 1}" for k in range(degree)]
     within = {name: column[firsts.repeat(degree)] for name, column in list(grid.labels().items())[1:]}
     contrasts = {"contrast": names * len(firsts), **apart_from(["contrast"], within)}
-    return answers(
-        model, contrasts, estimate, std_error, df=df, tests=t_tests(estimate, std_error, df, level)
-    )
+    return tested_answers(contrasts, found, level)
 
 
 def _with_absorbed(model: Unbiased, rows: Extended) -> Floats:
@@ -146,11 +143,8 @@ def _with_absorbed(model: Unbiased, rows: Extended) -> Floats:
     design = model.encoder.design
     m = len(model.outputs)
     assert isinstance(design, WithinDesign)
-    if (
-        design.absorption.split
-        or design.absorption.null
-        or any(factor.slopes for factor in design.formula.absorbed)
-    ):
+    has_slopes = any(factor.slopes for factor in design.formula.absorbed)
+    if design.absorption.split or design.absorption.null or has_slopes:
         return np.full((len(rows), m), np.nan)
     tables = (factor.effects[0] for factor in design.absorption.factors)
     effects = reduce(add, (table.sum() / len(table) for table in tables))

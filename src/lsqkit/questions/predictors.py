@@ -108,10 +108,8 @@ class Predictors:
         for predictor, values in settings.items():
             if predictor.kind == "name":
                 name = predictor.text
-                if isinstance(values, Labels) and self.design.kinds.get(name, "label") not in (
-                    "label",
-                    "labelled",
-                ):
+                is_numeric = self.design.kinds.get(name, "label") not in ("label", "labelled")
+                if isinstance(values, Labels) and is_numeric:
                     values = self.numbers(name, values.levels)[values.codes]
                 codebook = self.design.codebook(predictor)
                 columns[name] = codebook.applied(values, name) if codebook else values

@@ -47,7 +47,7 @@ def residual_tests(model: Model, dataset: Dataset, lags: int) -> pl.DataFrame:
             f"lags= must be from 1 to {limits.TESTED_LAGS}, not {lags:,}."
         )
     check_fitted(model, dataset, _REQUEST)
-    rows, earlier = _Held.of(model, dataset), []
+    rows, earlier = _FittedRows.of(model, dataset), []
     if len(rows.copies) < model.row_counts.n:
         warn("Copies of a row have no order in time, so breusch_godfrey and durbin_watson are null.")
     else:
@@ -70,7 +70,7 @@ def residual_tests(model: Model, dataset: Dataset, lags: int) -> pl.DataFrame:
 
 
 @dataclass(frozen=True)
-class _Held:
+class _FittedRows:
     """`values` has √w [q, e, the fitted values] for one copy of each row. `cells` has a cell for each row."""
 
     model: Unbiased
@@ -79,20 +79,19 @@ class _Held:
     cells: Cells | None
 
     @staticmethod
-    def of(model: Unbiased, dataset: Dataset) -> "_Held":
+    def of(model: Unbiased, dataset: Dataset) -> "_FittedRows":
         counts = model.row_counts
         held, end = scratch(min(counts.n, counts.read), model.rank + 2 * len(model.outputs)), 0
         copies, cells = [], []
-        for part in filter(
-            None, dataset.passes.map(partial(_Held._of_batch, model, dataset.encoder), "Residuals")
-        ):
-            if end + len(part[0]) > len(held):
-                held = np.concatenate([held[:end], part[0]])
-            held[end : end + len(part[0])] = part[0]
-            end += len(part[0])
-            copies.append(part[1])
-            cells += part[2]
-        return _Held(model, held[:end], np.concatenate(copies), Cells.joined(cells) if cells else None)
+        parts = dataset.passes.map(partial(_FittedRows._of_batch, model, dataset.encoder), "Residuals")
+        for rows, own_copies, own_cells in filter(None, parts):
+            if end + len(rows) > len(held):
+                held = np.concatenate([held[:end], rows])
+            held[end : end + len(rows)] = rows
+            end += len(rows)
+            copies.append(own_copies)
+            cells += own_cells
+        return _FittedRows(model, held[:end], np.concatenate(copies), Cells.joined(cells) if cells else None)
 
     @staticmethod
     def _of_batch(
@@ -105,20 +104,12 @@ class _Held:
         fitted = model.solution.predict(encoded.rows) + (0.0 if encoded.effects is None else encoded.effects)
         if isinstance(design, WithinDesign):
             levels = [len(factor.index) for factor in design.absorption.factors]
-            cells = [
-                Cells(
-                    design.absorption.locate(design.evaluator(sample.batch)),
-                    levels,
-                    sample.weights,
-                    sample.counts,
-                )
-            ]
+            positions = design.absorption.locate(design.evaluator(sample.batch))
+            cells = [Cells(positions, levels, sample.weights, sample.counts)]
         both = np.hstack([*model.influence.measured(encoded.rows), fitted.hi])
-        return (
-            both if sample.precision is None else both * np.sqrt(sample.precision)[:, None],
-            sample.copies,
-            cells,
-        )
+        if sample.precision is not None:
+            both *= np.sqrt(sample.precision)[:, None]
+        return both, sample.copies, cells
 
     def added(self, columns: list[Floats], target: Floats) -> tuple[float, float, int]:
         """The share of the target's square that the columns explain beyond the model, and the share left.
@@ -138,7 +129,7 @@ class _Held:
 
 
 @np.errstate(divide="ignore", invalid="ignore")
-def _tests(rows: _Held, output: int, earlier: list[Indices]) -> list[tuple[float, float, float]]:
+def _tests(rows: _FittedRows, output: int, earlier: list[Indices]) -> list[tuple[float, float, float]]:
     """The statistic, the degrees of freedom and p of each test."""
     model, copies = rows.model, rows.copies
     n, df_resid, null = model.row_counts.n, model.df_resid[output], (np.nan,) * 3
@@ -154,11 +145,8 @@ def _tests(rows: _Held, output: int, earlier: list[Indices]) -> list[tuple[float
 
     # If the model spans a constant, centring changes no span, and keeps the powers apart.
     spread = fitted - (0.0 if has_constant else fitted.mean())
-    spread = (
-        spread / np.abs(spread).max()
-        if np.abs(spread).max() > 8 * ROUNDING * np.abs(fitted).max()
-        else 0 * spread
-    )
+    largest = np.abs(spread).max()
+    spread = spread / largest if largest > 8 * ROUNDING * np.abs(fitted).max() else 0 * spread
     gain, left, df = rows.added([spread**2, spread**3], residuals)
     f = gain / left * (df_resid - df) / df
     found.append((f, df, float(f_tail(f, df, df_resid - df))) if 0 < df < df_resid else null)

@@ -16,14 +16,13 @@ from lsqkit.design.coding import CodedTerm
 from lsqkit.design.derivatives import column_slopes
 from lsqkit.design.syntax import Node
 from lsqkit.errors import DataError, OptionError, counted, listing, warn
-from lsqkit.inference.distributions import t_tests
 from lsqkit.model import Unbiased
-from lsqkit.numerics.extended import Extended, Floats, side_by_side
+from lsqkit.numerics.extended import Extended, Floats, stacked
 from lsqkit.options.values import listed
 from lsqkit.passes.encoder import Encoder
 from lsqkit.predict.new_data import rows_as_fitted
 from lsqkit.predict.prediction import place
-from lsqkit.questions.answers import answers
+from lsqkit.questions.answers import tested_answers
 from lsqkit.questions.predictors import Predictors
 from lsqkit.questions.totals import Totals, combined, design_rows
 
@@ -58,11 +57,7 @@ def slopes(model: Unbiased, names: Any, data: Any, options: Mapping[str, Any], l
         warn(f"The slopes leave out {listing(reasons)}.")
     if not (finite := np.isfinite(sums.rows.hi).all(axis=1)).all():
         raise DataError(f"The slope along {labels[finite.argmin()]} is infinite in some of these rows.")
-    found = combined(model, sums.rows / sums.n[:, None])
-    (estimate, std_error), df = found.estimates(), found.df
-    return answers(
-        model, {"term": labels}, estimate, std_error, df=df, tests=t_tests(estimate, std_error, df, level)
-    )
+    return tested_answers({"term": labels}, combined(model, sums.rows / sums.n[:, None]), level)
 
 
 def _labels(predictors: Predictors, node: Node) -> list[str]:
@@ -95,7 +90,7 @@ def _summed(model: Unbiased, asked: list[Node], count: int, encoder: Encoder, ba
     parts = [
         (_steps if node in predictors.factors else _derivative)(predictors, node, totals) for node in asked
     ]
-    rows = side_by_side([part.T for part in parts]).T
+    rows = stacked(parts)
     # Where is.na() has let a row go without a numeric predictor, that row has no slope along it.
     known = (~values.is_missing(node) | (node in predictors.factors) for node in asked)
     n = [own.sum() if copies is None else copies @ own for own in known]
@@ -135,7 +130,7 @@ def _steps(predictors: Predictors, factor: Node, totals: Totals) -> Extended:
         if len(uses) == 1 and uses[0].is_factor and factor_source(uses[0].node) == factor:
             cells[number] = _at_every_level(at(0), term, term.variables.index(uses[0]))
         elif uses:
-            cells[number] = side_by_side([at(k).of_term(term).T for k in range(len(levels))]).T
+            cells[number] = stacked([at(k).of_term(term) for k in range(len(levels))])
     for node in predictors.design.formula.offsets:
         for k in range(len(levels) if factor in data_nodes(node) else 0):
             offset[k] += at(k).of_expression(node)[0]
