@@ -13,6 +13,7 @@ from lsqkit.model import Model, Unbiased, notes
 from lsqkit.numerics.moments import NotFinite
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.learning import cell_weights, learned
+from lsqkit.passes.scans import keep_text
 from lsqkit.spec import Spec
 
 
@@ -24,7 +25,8 @@ def estimated(dataset: Dataset, spec: Spec, removed: Removed | None = None) -> t
     """The model before its covariance, and its rows. `fit_each` may have `removed` the effects already."""
     # Options that do not go together are refused before any pass.
     estimator = choose_estimator(dataset, spec)
-    choose_covariance(dataset, spec)
+    if choose_covariance(dataset, spec):
+        keep_text(dataset.passes.scan)
 
     # Bases learn their centres and knots.
     dataset = dataset.sized_for_design()

@@ -27,6 +27,7 @@ from lsqkit.options.values import Auto
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
 from lsqkit.passes.learning import learned
+from lsqkit.passes.scans import keep_text
 from lsqkit.passes.sums import check_width
 from lsqkit.spec import Spec
 
@@ -108,6 +109,7 @@ def refined(dataset: Dataset, spec: Spec, is_penalised: bool = False) -> Removed
     is_penalised |= "ridge" in spec or "lasso" in spec
     design, clustered = dataset.encoder.design, dataset.encoder.row_options.cluster is not None
     assert isinstance(design, FormulaDesign)
+    keep_text(dataset.passes.scan)
     indexes, cells, levels = read_cells(dataset)
     factors, cells, singletons = factors_of(dataset, indexes, cells)
     needs_leverages = spec["se"] in ("hc2", "hc3") or (isinstance(spec["ridge"], Auto) and not clustered)

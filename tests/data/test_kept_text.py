@@ -1,0 +1,65 @@
+"""A fit that takes several passes parses its text once."""
+
+import tempfile
+from collections import Counter
+
+import polars as pl
+import pytest
+from samples import same_fit, table
+
+import lsqkit
+from lsqkit import limits
+from lsqkit.data import queries
+from lsqkit.data.text.blocks import Block
+
+pytestmark = pytest.mark.usefixtures("small_blocks")
+FRAME = table(rows=300)
+FITS = [("y ~ x + g", {"se": "hc3"}), ("y ~ x | g + h", {}), ("y ~ poly(x, 2)", {})]
+
+
+@pytest.fixture
+def loads(monkeypatch):
+    """How often each block past the first was loaded."""
+    counts, load = Counter(), Block.load
+
+    def counting(block, *arguments):
+        if not (block.first or block.last):
+            counts[block.start, block.line] += 1
+        return load(block, *arguments)
+
+    monkeypatch.setattr(Block, "load", counting)
+    monkeypatch.setattr(queries, "_MOST_IN_MEMORY", 200)
+    return counts
+
+
+@pytest.mark.parametrize(("formula", "options"), FITS)
+@pytest.mark.parametrize("compression", ["uncompressed", "gzip"])
+def test_each_block_is_parsed_once(formula, options, compression, loads, tmp_path):
+    path = tmp_path / ("a.csv.gz" if compression == "gzip" else "a.csv")
+    FRAME.write_csv(path, compression=compression)
+    same_fit(lsqkit.fit(formula, path, **options), lsqkit.fit(formula, FRAME, **options))
+    assert len(loads) > 10 and set(loads.values()) == {1}
+
+
+@pytest.mark.parametrize(("formula", "options"), FITS)
+def test_what_has_no_room_is_parsed_again(formula, options, loads, save, monkeypatch):
+    expected = lsqkit.fit(formula, FRAME, **options)
+    monkeypatch.setattr(limits, "HELD_BYTES", 3000)
+    same_fit(lsqkit.fit(formula, save(FRAME.write_csv()), **options), expected)
+    assert min(loads.values()) == 1 < max(loads.values())
+
+
+def test_a_temporary_folder_is_not_needed(loads, save, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", "no such folder")
+    same_fit(lsqkit.fit("y ~ x", save(FRAME.write_csv()), se="hc1"), lsqkit.fit("y ~ x", FRAME, se="hc1"))
+
+
+def test_a_plain_fit_keeps_nothing(loads, save, monkeypatch):
+    monkeypatch.delattr(queries.Store, "add")
+    assert lsqkit.fit("y ~ x + g", save(FRAME.write_csv())).n == len(FRAME)
+
+
+def test_a_later_pass_still_names_the_line(loads, save):
+    frame = FRAME.with_columns(x=pl.when(pl.int_range(pl.len()) == 200).then(-1).otherwise(pl.col("x").abs()))
+    with pytest.raises(lsqkit.DataError, match=r"line 202 of a\.csv"):
+        lsqkit.fit("y ~ log(x) | g", save(frame.write_csv()))
