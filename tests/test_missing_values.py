@@ -57,6 +57,22 @@ def test_another_use_of_the_column_still_needs_it():
     assert lsqkit.fit("y ~ is.na(x) + x", DATA).n == lsqkit.fit("y ~ is.na(x)", DATA, weights="x").n == 80
     assert lsqkit.fit("y ~ is.na(g)", DATA, cluster="g").n == DATA["g"].count()
     assert noted(lsqkit.fit("y ~ is.na(x) + g", DATA), "missing value, in g (18).")
+    assert (
+        lsqkit.compare(["y ~ z", "y ~ is.na(x)", "y ~ cut(u, c(0, 0.5, 1))"], DATA)["n"].to_list()
+        == [(DATA["u"] > 0).sum()] * 3
+    )
+    assert lsqkit.compare(["y ~ x", "y ~ is.na(x)"], DATA)["n"].to_list() == [80, 80]
+
+
+def test_formulas_side_by_side_have_the_same_rows():
+    formulas, n = ["y ~ z", "y ~ is.na(x)", "y ~ cut(u, c(0, 0.5, 1))"], (DATA["u"] > 0).sum()
+    found = lsqkit.compare(formulas, DATA, test=DATA.filter(pl.col("u") > 0))
+    close(found["test_mse"], found["train_mse"])
+    # Least squares with p terms on n rows has the mean variance σ² p / n.
+    close(lsqkit.bias_variance(formulas, DATA, truth="z", sigma=1.0)["variance"], [2 / n] * 3)
+    close(lsqkit.bias_variance("y ~ is.na(x) + z", DATA, truth="x", sigma=1.0)["variance"], [2 / 80])
+    noisy = lsqkit.bias_variance("y ~ is.na(x) + z", DATA, truth="z", sigma="x")
+    close(noisy["noise"], [(DATA["x"] ** 2).mean()])
 
 
 def test_in_options():

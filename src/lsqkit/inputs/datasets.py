@@ -81,7 +81,7 @@ def from_formulas(
     # The labels of clusters and units are not saved.
     kept = {*row_options.by, *row_options.inputs(source, [*filter(row_options.expression, OPTIONS)])}
 
-    found = []
+    designs = []
     for text, (dot, own) in zip(formulas, read, strict=True):
         kinds = {name: kind_of(first.columns[name]) for name in own}
         used = {*kept, *stored_roles(own)}
@@ -99,10 +99,16 @@ def from_formulas(
             codebooks=codebooks,
             variable_labels=labels,
         )
+        designs.append(design)
+
+    found, peers = [], tuple(designs)
+    for design in [replace(each, peers=peers) for each in designs] if len(designs) > 1 else designs:
         vector = len(design.outputs) == 1 and not design.formula.bound_outputs
         spec = _spec(options, given, outputs=max(len(design.outputs), 1), vector=vector)
         dataset = Dataset(
-            Encoder(design, row_options), passes, may_have_totals=options.get("skip_footer") != 0
+            Encoder(design, row_options),
+            passes,
+            may_have_totals=options.get("skip_footer") != 0,
         )
         found.append((dataset, spec))
     return found

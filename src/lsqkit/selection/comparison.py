@@ -7,6 +7,7 @@ from typing import Any, Unpack
 import numpy as np
 import polars as pl
 
+from lsqkit.design.formula import FormulaDesign
 from lsqkit.errors import OptionError
 from lsqkit.inference import tables
 from lsqkit.inputs.datasets import formula_list, from_formulas
@@ -52,7 +53,7 @@ def compare(
         parts.append(columns.select(*shown, *(("prior_sd", "log_evidence") if "prior_sd" in spec else ())))
     table = pl.concat(parts)
     if test is not None:
-        table = table.with_columns(test_mse=_test_mse(models, test, options))
+        table = table.with_columns(test_mse=_test_mse(list(map(_without_peers, models)), test, options))
     return table if len(table) > len(formulas) else table.drop("output")
 
 
@@ -62,6 +63,13 @@ def _for_fitting(dataset: Dataset, spec: Spec) -> Asked:
     return Asked(
         dataset if isinstance(spec["ridge"], Auto) else dataset.encoded_by(unclustered), spec, dataset.passes
     )
+
+
+def _without_peers(model: Model) -> Model:
+    """To predict, a model needs only its own formula's columns."""
+    design = model.encoder.design
+    assert isinstance(design, FormulaDesign)
+    return replace(model, encoder=replace(model.encoder, design=replace(design, peers=())))
 
 
 def _test_mse(models: Sequence[Model], test: Any, options: Mapping[str, Any]) -> Floats:

@@ -144,7 +144,16 @@ def smoothers(dataset: Dataset, spec: Spec, truth: Truth, noise: Noise, ridges: 
             raise variable.node.error("bias_variance() needs a fit that is linear in y. Give s() a penalty=")
         if ridges.any():
             raise OptionError("ridge= cannot be used with s().")
-    true_design = TrueDesign(design.text, design.dot, design.kinds, has_outputs=False, truth=truth)
+    needed = (*truth.roles, *(noise.sd.roles if noise.sd else ()))
+    true_design = TrueDesign(
+        design.text,
+        design.dot,
+        design.kinds,
+        has_outputs=False,
+        peers=design.peers,
+        truth=truth,
+        needed=needed,
+    )
     dataset = replace(dataset, encoder=replace(dataset.encoder, design=true_design))
     spec = replace(spec, output_products=False)
     if not ridges.all():

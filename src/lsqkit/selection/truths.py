@@ -50,10 +50,16 @@ class TrueDesign(FormulaDesign):
     """A formula's design, with the truth in place of its outputs."""
 
     truth: Truth = field(kw_only=True)
+    needed: tuple[str, ...] = ()
 
     @cached_property
     def outputs(self) -> tuple[str, ...]:
         return ("the truth",) * self.truth.columns
+
+    @cached_property
+    def nodes(self) -> tuple[Node, ...]:
+        """The columns of the truth and the noise are `needed`, even if is.na() would do without them."""
+        return (*super().nodes, *(Node("name", name) for name in self.needed))
 
     def encode(self, batch: Batch, levels: Levels, outputs: bool = True, strict: bool = True) -> Encoded:
         encoded = super().encode(batch, levels, outputs=False, strict=strict)
