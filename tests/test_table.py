@@ -15,6 +15,7 @@ import statsmodels.formula.api as smf
 from samples import table
 
 import lsqkit
+from lsqkit.cli.commands import app
 
 DATA = table()
 FORMATS = ["tex", "docx", "html", "md", "csv"]
@@ -187,3 +188,30 @@ def test_bad_options(options, cause):
 def test_an_unknown_format(tmp_path):
     with pytest.raises(lsqkit.OptionError, match=r"Use \.tex"):
         lsqkit.table([lsqkit.fit("y ~ x", DATA)]).save(tmp_path / "t.pdf")
+
+
+def test_the_command(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    DATA.write_csv("d.csv")
+    formulas = ["y ~ x + g", "y2 ~ x + g | id"]
+    command = ["table", "d.csv", *formulas, "--cluster", "id", "--drop", "Intercept", "--digits", "2"]
+    command += [
+        "--labels",
+        "g[b]=B = b",
+        "--stars",
+        "0.2,0.1",
+        "--statistics",
+        "n,mean",
+        "--rows",
+        'Kind=a,"b, c"',
+    ]
+    fits = [lsqkit.fit(formula, DATA, cluster="id") for formula in formulas]
+    looks = {"digits": 2, "stars": [0.2, 0.1], "statistics": ["n", "mean"], "rows": {"Kind": ["a", "b, c"]}}
+    expected = lsqkit.table(fits, drop="Intercept", labels={"g[b]": "B = b"}, **looks)
+    app(command, standalone_mode=False)
+    assert capsys.readouterr().out == f"{expected}\n" and "B = b" in cells(expected)
+    app([*command, "-o", "found.tex"], standalone_mode=False)
+    expected.save("expected.tex")
+    assert read(tmp_path / "found.tex") == read(tmp_path / "expected.tex")
+    app(["table", "d.csv", "y ~ x", "--by", "h"], standalone_mode=False)
+    assert capsys.readouterr().out == f"{lsqkit.table(lsqkit.fit_by('y ~ x', DATA, 'h'))}\n"

@@ -192,7 +192,7 @@ def parse_formula(source: str) -> Parts:
     return _parts(source)
 
 
-@lru_cache(maxsize=32)
+@lru_cache(maxsize=256)
 def _parts(source: str) -> Parts:
     """A design is saved and sent to workers as its text, and all that hold one text share one tree."""
     return written_out(_Parser(source).formula())
