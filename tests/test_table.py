@@ -162,6 +162,12 @@ def test_a_files_variable_labels(tmp_path, suffix, write):
     assert "Unused" not in (tmp_path / "m.json").read_text()
 
 
+def test_a_smooth_has_a_row_at_the_foot():
+    fits = lsqkit.fit_each(["y ~ z", "y ~ z + s(x)"], DATA)
+    found = cells(lsqkit.table(fits, labels={"x": "Age"}))
+    assert found["s(Age), effective df"][-1] == f"{fits[1].smooths()['edf'][0]:.3f}"
+
+
 def test_a_column_for_each_output_and_group():
     found = cells(lsqkit.table([lsqkit.fit("y + y2 ~ x", DATA), lsqkit.fit_by("y ~ x", DATA, ["h", "k"])]))
     assert found["Rows"][:2] == ["120", "120"] and sum(map(int, found["Rows"][2:])) == 120

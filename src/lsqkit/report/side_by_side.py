@@ -15,6 +15,7 @@ from lsqkit.design.syntax import NAME
 from lsqkit.errors import OptionError, counted, listing, suggestion
 from lsqkit.estimators.instrumented import Instrumented
 from lsqkit.estimators.ordinary import Ordinary
+from lsqkit.estimators.smooth import Smoothed
 from lsqkit.inference import events, tables
 from lsqkit.model import Model, Unbiased
 from lsqkit.options.values import is_number, listed
@@ -25,9 +26,10 @@ from lsqkit.report.table_formats import Cell, Row, Table
 Parts: TypeAlias = tuple[tuple[str, str], ...]
 
 STARS = (0.05, 0.01, 0.001)
-_USUAL = ("absorbed", "n", "clusters", "r2", "adj_r2", "r2_within", "first_stage_f")
+_USUAL = ("absorbed", "smooths", "n", "clusters", "r2", "adj_r2", "r2_within", "first_stage_f")
 _HEADINGS = {
     "absorbed": "absorbed",
+    "smooths": "effective df",
     "n": "Rows",
     "clusters": "Clusters",
     "r2": "R²",
@@ -213,6 +215,8 @@ def _statistics(
             values = [own.get((name, of)) for own in each]
             if name == "absorbed":
                 yield f"{label(of)} {heading}", ["yes" if value else "no" for value in values]
+            elif name == "smooths":
+                yield f"{label(of)}, {heading}", values
             else:
                 yield f"{heading}: {label(of)}" if len(subjects) > 1 else heading, values
 
@@ -224,6 +228,9 @@ def _measures(column: _Column) -> dict[tuple[str, str], Any]:
     own |= {"n": f"{own['n']:,}", "clusters": _clusters(model), "mean": _mean(model, output)}
     found = {(name, ""): value for name, value in own.items()}
     found |= {("absorbed", factor): True for factor in model.absorbed_names}
+    if isinstance(model, Smoothed):
+        each = zip(model.splines, model.edf[:, output], strict=True)
+        found |= {("smooths", spline.name): edf for spline, edf in each}
     if isinstance(model, Instrumented):
         tests = zip(model.test_names, model.tests[:, 0, output], strict=True)
         found |= {("first_stage_f", term): f for (test, term), f in tests if term and test == "first_stage"}
