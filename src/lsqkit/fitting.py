@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,6 +16,9 @@ from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.learning import cell_weights, learned
 from lsqkit.passes.scans import keep_text
 from lsqkit.spec import Spec
+
+if TYPE_CHECKING:
+    from lsqkit.covariance.sandwich import Meat
 
 
 def fit_model(dataset: Dataset, spec: Spec) -> Model:
@@ -43,10 +47,10 @@ def estimated(dataset: Dataset, spec: Spec, removed: Removed | None = None) -> t
     return model, dataset
 
 
-def completed(model: Model, dataset: Dataset, spec: Spec) -> Model:
-    """The covariance may take further passes. A penalised model has none."""
+def completed(model: Model, dataset: Dataset, spec: Spec, meat: "Meat | None" = None) -> Model:
+    """The covariance may take further passes, unless its `meat` is known. A penalised model has none."""
     if isinstance(model, Unbiased):
-        sandwich, rows = choose_covariance(dataset, spec), dataset.encoded_by(model.encoder)
+        sandwich, rows = choose_covariance(dataset, spec, meat), dataset.encoded_by(model.encoder)
         model = model.with_covariance(partial(sandwich, rows) if sandwich else None)
     return _with_notes(without_leverages(model, dataset), dataset)
 

@@ -53,6 +53,7 @@ OPTIONS = [
     {"lasso": 3.0},
     {"loss": "huber"},
 ]
+PACKED = ("hi", "expected", "shown", "links", "own_links")
 
 
 def panel(rng):
@@ -67,7 +68,7 @@ def panel(rng):
 def shapes(content):
     """A saved file without its floating-point numbers, whose last digits may differ."""
     if isinstance(content, dict):
-        return {key: shapes(each) for key, each in content.items() if key not in ("hi", "lo", "expected")}
+        return {key: None if key in PACKED else shapes(each) for key, each in content.items() if key != "lo"}
     if isinstance(content, list):
         return list(map(shapes, content))
     return "number" if isinstance(content, float) else content
@@ -77,6 +78,7 @@ def same(found, expected, data, folder):
     assert (found.terms, found.notes) == (expected.terms, expected.notes)
     close(found.coef, expected.coef, 1e-9, 1e-12)
     close(found.std_error, expected.std_error, 1e-8)
+    same_table(found.coefficients(), expected.coefficients(), 1e-6)
     same_table(found.statistics(), expected.statistics(), 1e-7)
     saved = []
     for fit in found, expected:
@@ -135,7 +137,9 @@ def test_the_passes_do_not_grow_with_the_outputs(monkeypatch):
     monkeypatch.setattr(Passes, "map", lambda *each: passes.append(each[2]) or mapped(*each))
     data, counts = table(rows=2000).with_columns(firm=pl.int_range(2000) // 10), []
     for outputs in ["y", "y2"], ["y", "y2", "y3", "w", "c"]:
-        lsqkit.fit_each([f"{y} ~ {x} | firm + k" for y in outputs for x in ("x", "x + z")], data)
+        lsqkit.fit_each(
+            [f"{y} ~ {x} | firm + k" for y in outputs for x in ("x", "x + z")], data, cluster="firm"
+        )
         counts.append(len(passes))
     assert counts[1] == 2 * counts[0] and passes.count("Summing") == 2
 

@@ -2,12 +2,16 @@
 
 from collections.abc import Callable
 from pkgutil import resolve_name
+from typing import TYPE_CHECKING
 
 from lsqkit import limits
 from lsqkit.errors import LimitError, OptionError
 from lsqkit.model import Regression, Sandwich
 from lsqkit.passes.dataset import Dataset
 from lsqkit.spec import Spec
+
+if TYPE_CHECKING:
+    from lsqkit.covariance.sandwich import Meat, MeatMethod
 
 # By the value of se=. Each is imported on first use, as a plain fit should not wait for them.
 _MEATS = {
@@ -23,8 +27,18 @@ _CLUSTERED = {
 }
 
 
-def choose_covariance(dataset: Dataset, spec: Spec) -> Callable[[Dataset, Regression], Sandwich] | None:
-    """None stands for the estimator's own covariance, which needs no rows."""
+def choose_covariance(
+    dataset: Dataset, spec: Spec, meat: "Meat | None" = None
+) -> Callable[[Dataset, Regression], Sandwich] | None:
+    """None stands for the estimator's own covariance, which needs no rows. The `meat` may be known."""
+    if not (meat_of := choose_meat(dataset, spec)):
+        return None
+    from lsqkit.covariance.guard import guarded
+
+    return lambda rows, regression: guarded(meat_of, meat or meat_of(regression, rows), regression, rows)
+
+
+def choose_meat(dataset: Dataset, spec: Spec) -> "MeatMethod | None":
     row_options = dataset.encoder.row_options
     has_clusters = row_options.cluster is not None
     if "noise_cov" in spec and ("se" in spec or has_clusters):
@@ -49,7 +63,7 @@ def choose_covariance(dataset: Dataset, spec: Spec) -> Callable[[Dataset, Regres
         raise LimitError(f"lags= is past the limit of {limits.LAGS:,}.")
     if not (has_clusters or "se" in spec):
         return None
-    from lsqkit.covariance.guard import guarded
-
-    meat_of = resolve_name(f"lsqkit.covariance.{(_CLUSTERED if has_clusters else _MEATS)[spec['se']]}")
-    return lambda rows, regression: guarded(meat_of, regression, rows)
+    meat_of: MeatMethod = resolve_name(
+        f"lsqkit.covariance.{(_CLUSTERED if has_clusters else _MEATS)[spec['se']]}"
+    )
+    return meat_of

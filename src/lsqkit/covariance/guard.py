@@ -51,8 +51,7 @@ HARMLESS_LOSS = 1 - LEAST_SHARE
 _ABSORBED_LOSS, _FAR_BELOW = 0.5, 0.25
 
 
-def guarded(meat_of: MeatMethod, regression: Regression, dataset: Dataset) -> Sandwich:
-    meat = meat_of(regression, dataset)
+def guarded(meat_of: MeatMethod, meat: Meat, regression: Regression, dataset: Dataset) -> Sandwich:
     sandwich = sandwich_of(meat, regression)
     if not (regression.df_resid and meat.products.size) or np.isnan(meat.products).any():
         return sandwich

@@ -3,30 +3,34 @@
 The columns of all the formulas make one joint design, which is never solved. The absorbed effects on a
 column, and the sum of its products with another, do not depend on what else a formula holds. So they are
 found once, and each formula is handed its own part. Any further pass, as for refinement, reads only that
-formula's columns.
+formula's columns. Formulas with the same terms share the pass for their covariance, as outputs would.
 """
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any, Unpack
 
 import numpy as np
 
 from lsqkit.absorbed import Removed, refined
+from lsqkit.covariance import choose_meat
+from lsqkit.covariance.sandwich import Meat, MeatMethod
 from lsqkit.design.formula import FormulaDesign
 from lsqkit.design.levels import Levels
 from lsqkit.design.structure import Structure
 from lsqkit.design.syntax import Node
 from lsqkit.errors import LsqkitError
 from lsqkit.estimators import choose_estimator
+from lsqkit.estimators.ordinary import Ordinary
 from lsqkit.fitting import completed, estimated, fit_model
 from lsqkit.inputs.datasets import formula_list
 from lsqkit.inputs.sharing import Asked, grouped, narrowed, notes_without, on_own_rows
 from lsqkit.inputs.tables import opened
 from lsqkit.model import Model
-from lsqkit.numerics.extended import Indices
+from lsqkit.numerics.extended import Extended, Indices, side_by_side
+from lsqkit.numerics.solution import Residuals
 from lsqkit.options import Fitting, with_options
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.learning import learned
@@ -35,6 +39,8 @@ from lsqkit.result import Fit
 
 # The sums cost the square of the columns, so a joint design has at most so many beyond its widest formula's.
 _SPARE_COLUMNS = 64
+# Each output holds its own scores for every cluster.
+_OUTPUTS_AT_ONCE = 16
 
 
 @with_options
@@ -82,14 +88,18 @@ def _models(asked: Sequence[Asked]) -> list[Model]:
         with _naming(asked[0]):
             return [fit_model(asked[0].dataset, asked[0].spec)]
 
-    models = []
+    found = []
     for own in asked:
         with _naming(own):
-            models.append(completed(*joint.estimated(own), own.spec))
+            found.append(joint.estimated(own))
+    meats, models = joint.meats(asked, found), []
+    for k, (own, (model, rows)) in enumerate(zip(asked, found, strict=True)):
+        with _naming(own):
+            models.append(completed(model, rows, own.spec, meats.get(k)))
     return models
 
 
-def _joined(asked: Sequence[Asked]) -> Dataset:
+def _joined(asked: Sequence[Asked], repeats_outputs: bool = False) -> Dataset:
     """Rows with every column of the formulas. Instruments are terms like any other here."""
     designs, first = [own.design for own in asked], asked[0]
     variables: dict[Hashable, int] = {}
@@ -105,7 +115,7 @@ def _joined(asked: Sequence[Asked]) -> Dataset:
     outputs = [node for design in designs for node in design.formula.outputs]
     formula = replace(
         first.design.formula,
-        outputs=tuple(dict.fromkeys(outputs)),
+        outputs=tuple(outputs if repeats_outputs else dict.fromkeys(outputs)),
         variables=tuple(nodes),
         terms=tuple(terms),
         intercept=any(design.intercept for design in designs),
@@ -230,3 +240,49 @@ class _Joint:
             gaps={name: count for name, count in counts.gaps.items() if name not in foreign},
         )
         return Sums(counts, levels, {0: moments})
+
+    def meats(self, asked: Sequence[Asked], found: Sequence[tuple[Model, Dataset]]) -> dict[int, Meat]:
+        """By the place of each model that has the same orthonormal coordinates as another."""
+
+        def coordinates(k: int) -> Hashable:
+            model, rows = found[k]
+            is_shared = isinstance(rows.passes, SummedPasses) and rows.passes.encoder is rows.encoder
+            if not (type(model) is Ordinary and is_shared and len(model.outputs) < _OUTPUTS_AT_ONCE):
+                return k
+            columns = _columns(rows.encoder.formula_design, model.encoder.levels)[: -len(model.outputs)]
+            whiten = model.factorization.whitening.projection
+            return tuple(columns), whiten.matrix.hi.tobytes(), model.solution.working_columns.shift.tobytes()
+
+        meats: dict[int, Meat] = {}
+        meat_of = choose_meat(asked[0].dataset, asked[0].spec)
+        for alike in grouped(range(len(found)), coordinates):
+            for start in range(0, len(alike) - 1 if meat_of else 0, _OUTPUTS_AT_ONCE):
+                places = alike[start : start + _OUTPUTS_AT_ONCE]
+                rows = _joined([asked[k] for k in places], repeats_outputs=True)
+                rows, levels, columns = self._part(rows, centres_powers=True)
+                assert meat_of and columns is not None
+                if self.removed:
+                    rows = self.removed.part(rows, levels, columns[1:] - 1).removal.rows
+                rows = rows.encoded_by(replace(rows.encoder, levels=levels))
+                with _naming(asked[places[0]]):
+                    meats |= zip(places, _meats(meat_of, [found[k][0] for k in places], rows), strict=True)
+        return meats
+
+
+def _meats(meat_of: MeatMethod, models: Sequence[Model], rows: Dataset) -> Iterator[Meat]:
+    """The models differ only in their outputs, which the rows have side by side."""
+    first, solutions = models[0], [model.solution for model in models]
+    assert isinstance(first, Ordinary)
+    residuals = Residuals(np.concatenate([own.residuals.norm for own in solutions]), None)
+    solution = replace(
+        first.solution, working=side_by_side([own.working for own in solutions]), residuals=residuals
+    )
+    meat = meat_of(replace(first, solution=solution).regression, rows)
+    roots, end = meat.roots and cache(meat.roots), 0
+    for model in models:
+        own = slice(end, end := end + len(model.outputs))
+        yield replace(meat, products=meat.products[own], roots=roots and partial(_some_roots, roots, own))
+
+
+def _some_roots(roots: Callable[[], list[Extended]], outputs: slice) -> list[Extended]:
+    return roots()[outputs]
