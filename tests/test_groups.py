@@ -262,7 +262,7 @@ def test_refusals(formula, options, error, words):
 @pytest.mark.parametrize("groups", [3, 500])
 def test_the_plot_has_a_panel_for_each_term(groups):
     data = table(rows=2000).with_columns(k=pl.int_range(2000) % groups)
-    figure = lsqkit.fit_by("y ~ x", data, "k").plot()
+    figure = lsqkit.fit_by("y ~ x", data, "k").plot(ranked=True)
     assert [axes.get_title("left") for axes in figure.axes] == ["Intercept", "x"]
     assert len(figure.axes[1].collections[0].get_segments()) == min(groups, 400)
 

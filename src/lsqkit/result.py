@@ -37,6 +37,7 @@ from lsqkit.report.maketables import ForMaketables
 
 if TYPE_CHECKING:
     import polars as pl
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 Names: TypeAlias = str | Sequence[str]
@@ -442,17 +443,44 @@ class Fit(ForMaketables):
         return text.as_text(summary.summarise(self._model, summary.FULL if full else summary.SCREEN), width)
 
     @with_options
-    def plot(self, data: Any, y: ArrayLike | None = None, **options: Unpack[Plotting]) -> "Figure":
-        """The curve of one variable or the means by factors, and plots of the rows' residuals."""
+    def plot(
+        self,
+        data: Any,
+        y: ArrayLike | None = None,
+        *,
+        which: Texts = None,
+        ax: "Axes | None" = None,
+        **options: Unpack[Plotting],
+    ) -> "Figure":
+        """The curve or the means, and plots of the residuals. `which` names panels, and `ax` can take one."""
         from lsqkit.report import plots
 
-        return plots.plot_fit(self._model, *plots.plotted_rows(self._model, data, y, options))
+        return plots.plot_fit(self._model, *plots.plotted_rows(self._model, data, y, options), which, ax)
 
-    def plot_coefficients(self, level: float = 0.95, terms: Texts = None) -> "Figure":
+    @with_options
+    def plot_added_variables(
+        self,
+        data: Any,
+        y: ArrayLike | None = None,
+        *,
+        terms: Texts = None,
+        which: Texts = None,
+        ax: "Axes | None" = None,
+        **options: Unpack[Plotting],
+    ) -> "Figure":
+        """The output against each term, after both have lost what the other terms explain."""
+        from lsqkit.report import plots
+
+        rows, ids = plots.plotted_rows(self._model, data, y, options)
+        return plots.plot_added_variables(self._model, rows, ids, terms=terms, which=which, ax=ax)
+
+    def plot_coefficients(
+        self, level: float = 0.95, terms: Texts = None, *, which: Texts = None, ax: "Axes | None" = None
+    ) -> "Figure":
         """Each coefficient with its confidence interval. `terms` chooses some, by name or by pattern."""
         from lsqkit.report import plots
 
-        return plots.plot_coefficients(self._model, level, terms)
+        return plots.coefficient_sheet(self._model, level, terms).shown(which, ax)
 
     @with_options
     def report(self, data: Any, path: Any, y: Any = None, **options: Unpack[Reporting]) -> None:
@@ -471,9 +499,9 @@ class Fit(ForMaketables):
         )
 
     def _repr_html_(self) -> str:
-        from lsqkit.report import page, summary
+        from lsqkit.report import summary, text
 
-        return page.as_html(summary.summarise(self._model))
+        return text.as_html(summary.summarise(self._model))
 
     def __repr__(self) -> str:
         return self.summary()

@@ -7,8 +7,10 @@ import numpy as np
 import polars as pl
 import pytest
 import statsmodels.api as sm
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, stats
+from sklearn.linear_model import Ridge
 
 import lsqkit
 
@@ -107,10 +109,102 @@ def test_factors_get_their_means_and_interactions(data, panel):
     axes = panel(lsqkit.fit("y ~ a * b", table).plot(table), "Means")
     assert_allclose([line.get_ydata() for line in axes.lines], cells)
     assert legend(axes) == ["b = u", "b = v"]
-    line = panel(lsqkit.fit("y ~ x * b", table).plot(table), "Means by x and b").lines[0]
-    assert_allclose(
-        line.get_ydata(), np.polyval(np.polyfit(data["x"][:17], data["y"][:17], 1), line.get_xdata())
-    )
+
+
+@pytest.mark.parametrize("rows", [40, 30_000])
+def test_each_level_has_its_own_dots_and_a_line_over_them_only(rows):
+    rng = np.random.default_rng(0)
+    is_rare = np.arange(rows) < 8
+    x, y = rng.normal(size=rows) + 3 * is_rare, rng.normal(size=rows)
+    table = {"x": x, "y": y, "g": np.where(is_rare, "rare", "usual")}
+    (axes,) = lsqkit.fit("y ~ x * g", table).plot(table, which="x:g").axes
+    for line, own in zip(axes.lines, [is_rare, ~is_rare], strict=True):
+        assert_allclose(line.get_xdata()[[0, -1]], [x[own].min(), x[own].max()])
+        assert_allclose(line.get_ydata(), np.polyval(np.polyfit(x[own], y[own], 1), line.get_xdata()))
+    if rows == 40:
+        assert_allclose(np.hstack([dots(axes, 0), dots(axes, 2)]), [x, y])
+
+
+def test_other_terms_are_taken_out_of_the_dots_around_the_lines(data):
+    data["g"] = np.resize(["a", "b"], 40)
+    (axes,) = lsqkit.fit("y ~ x * g + z", data).plot(data, which="x:g").axes
+    b, x, z = 1.0 * (data["g"] == "b"), data["x"], data["z"]
+    slope = np.linalg.lstsq(np.column_stack([z, b, 1 - b, x, x * b]), data["y"])[0][0]
+    assert_allclose(dots(axes), [x[::2], (data["y"] - slope * (z - z.mean()))[::2]])
+    assert axes.get_ylabel() == "y, adjusted"
+
+
+def test_the_curves_of_one_smooth_share_a_scale():
+    rng = np.random.default_rng(0)
+    x, g = rng.uniform(0, 6, 200), np.resize(["a", "b"], 200)
+    table = {"x": x, "g": g, "y": np.sin(x) * np.where(g == "a", 1, 9) + rng.normal(size=200)}
+    low, tall = lsqkit.fit("y ~ g + s(x, by=g)", table).plot(table).axes[:2]
+    assert_allclose(low.get_ylim(), tall.get_ylim(), rtol=0.05)
+
+
+@pytest.mark.parametrize("formula", ["y ~ x + z + g + I(2 * x)", "y ~ x + z | g"])
+def test_added_variables_are_residuals_on_the_other_terms(data, formula):
+    data["g"] = np.resize(["a", "b"], 40)
+    figure = lsqkit.fit(formula, data, weights="w").plot_added_variables(data, terms=["z", "x"])
+    for axes, own, other in zip(figure.axes, "zx", "xz", strict=True):
+        others = sm.add_constant(np.column_stack([data[other], data["g"] == "b"]))
+        x, y = (sm.WLS(data[name], others, data["w"]).fit().resid for name in (own, "y"))
+        assert_allclose(dots(axes), [x, y])
+        ends, heights = axes.lines[-1].get_data()
+        assert_allclose(heights, ends * sm.WLS(y, x, data["w"]).fit().params[0])
+
+
+def test_added_variables_reach_any_term_but_need_least_squares():
+    X = np.random.default_rng(0).normal(size=(50, 21))
+    X, y = X[:, :20], X[:, 20]
+    (axes,) = lsqkit.fit_arrays(X, y).plot_added_variables(X, y, which="x19").axes
+    assert_allclose(dots(axes)[0], sm.OLS(X[:, 19], sm.add_constant(X[:, :19])).fit().resid)
+    with pytest.raises(lsqkit.OptionError, match="least squares"):
+        lsqkit.fit_arrays(X, y, ridge=1).plot_added_variables(X, y)
+
+
+@pytest.mark.parametrize(("columns", "ridge"), [(3, 0), (3, 2), (40, 2)])
+@pytest.mark.parametrize("fitted", [True, False])
+def test_many_outputs_have_a_histogram_of_held_out_r2(columns, ridge, fitted):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(40, columns))
+    Y = X @ rng.normal(size=(columns, 9)) + rng.normal(size=(40, 9))
+
+    def errors(train, test):
+        peer = Ridge(ridge).fit(X[train], Y[train])
+        return Y[test] - peer.predict(X[test])
+
+    train, test = np.arange(20), np.arange(20) + (0 if fitted else 20)
+    each = [errors(np.delete(train, k), [k]) for k in train] if fitted else [errors(train, test)]
+    r2 = 1 - (np.vstack(each) ** 2).mean(axis=0) / Y[test].var(axis=0)
+    fit = lsqkit.fit_arrays(X[train], Y[train], ridge=ridge or None)
+    (axes,) = fit.plot(X[test], Y[test], which="r2").axes
+    limits = [-np.inf, *(bar.get_x() for bar in axes.patches[1:]), np.inf]
+    assert_array_equal([bar.get_height() for bar in axes.patches], np.histogram(r2, limits)[0])
+    assert_allclose(axes.lines[0].get_xdata()[0], np.median(r2))
+    assert "Held-out" in axes.get_title("left")
+
+
+def test_r2_is_not_called_held_out_where_no_row_was():
+    X, Y = np.random.default_rng(0).normal(size=(2, 20, 6))
+    (axes,) = lsqkit.fit_arrays(X, Y, lasso=1).plot(X, Y, which="r2").axes
+    assert axes.get_title("left") == "R² of 6 outputs"
+
+
+def test_which_picks_panels_and_ax_takes_one(data):
+    fit, own = lsqkit.fit("y + z ~ x", data), Figure()
+    titles = [axes.get_title("left") for axes in fit.plot(data, which=["qq", "z: fit"]).axes]
+    assert titles == ["y\nNormal quantiles", "z\nNormal quantiles", "z\nData and fit"]
+    left, right = own.subplots(1, 2)
+    assert fit.plot(data, which="z: fit", ax=right) is own
+    assert_allclose(dots(right), [data["x"], data["z"]])
+    with pytest.raises(lsqkit.OptionError, match="which=, from 'y: qq' and 'z: qq'"):
+        fit.plot(data, which="qq", ax=left)
+    with pytest.raises(lsqkit.OptionError, match="Did you mean 'residuals'"):
+        fit.plot(data, which="residual")
+    with pytest.raises(lsqkit.OptionError, match="one matplotlib Axes"):
+        fit.plot(data, which="z: fit", ax=own)
+    assert not left.has_data() and len(own.axes) == 2
 
 
 def test_robust_confidence_band_of_sparse_arrays(data, panel):
@@ -232,9 +326,12 @@ def test_of_many_outputs_the_worst_median_and_best_are_shown(panel):
     Y = X @ rng.normal(size=(2, 50)) + rng.normal(size=(30, 50))
     peers = [sm.OLS(y, sm.add_constant(X)).fit() for y in Y.T]
     figure = lsqkit.fit_arrays(X, Y).plot(X, Y)
-    assert len(figure.axes) == 12
+    assert len(figure.axes) == 13
     for k in np.argsort([peer.rsquared for peer in peers])[[0, 25, 49]]:
         assert_allclose(dots(panel(figure, f"y{k}\nResiduals and fitted"))[1], peers[k].resid)
+    assert_allclose(
+        dots(lsqkit.fit_arrays(X, Y).plot(X, Y, which="y7: residuals").axes[0])[1], peers[7].resid
+    )
 
 
 def test_other_rows_than_those_fitted_have_no_leverages(data, panel):

@@ -1,9 +1,13 @@
-"""The plots of coefficients, paths, and bias and variance."""
+"""The plots of coefficients, paths, groups, and bias and variance."""
+
+import datetime
 
 import numpy as np
 import polars as pl
 import pytest
 import statsmodels.api as sm
+from matplotlib.dates import date2num
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 
 import lsqkit
@@ -154,3 +158,49 @@ def test_bias_and_variance_over_penalties():
     assert_allclose(first.lines[0].get_data(), [ridges, 9 * np.mean(x**2) * (1 - kept) ** 2], atol=1e-14)
     assert_allclose(first.lines[1].get_ydata(), kept**2 / 25)
     assert first.get_ylim() == second.get_ylim()
+
+
+MONTHS = [datetime.date(1990 + k // 12, k % 12 + 1, 1) for k in range(60)]
+
+
+@pytest.mark.parametrize(
+    ("keys", "places"),
+    [
+        (MONTHS, date2num(MONTHS)),
+        ([f"{month:%b %Y}" for month in MONTHS], date2num(MONTHS)),
+        ([int(f"{month:%Y%m}") for month in MONTHS], date2num(MONTHS)),
+        (range(1950, 2010), range(1950, 2010)),
+        (np.arange(60) ** 2 / 7, np.arange(60) ** 2 / 7),
+    ],
+)
+def test_groups_in_time_are_drawn_in_its_order(keys, places):
+    x, y = np.random.default_rng(0).normal(size=(2, 60, 2, 6))
+    slopes = np.array([[np.polyfit(x[t, g], y[t, g], 1)[0] for g in (0, 1)] for t in range(60)])
+    table = pl.DataFrame(
+        {"t": pl.Series(list(keys)).gather(np.arange(720) // 12), "x": x.ravel(), "y": y.ravel()}
+    )
+    table = table.with_columns(g=np.resize(np.repeat(["a", "b"], 6), 720)).sample(720, shuffle=True, seed=0)
+    fits = lsqkit.fit_by("y ~ x", table.filter(g="a"), "t")
+    assert_allclose(fits.plot(which="x").axes[0].lines[0].get_data(), [places, slopes[:, 0]])
+    assert_allclose(fits.plot(which="x", ranked=True).axes[0].lines[0].get_ydata(), np.sort(slopes[:, 0]))
+    (axes,) = lsqkit.fit_by("y ~ x", table, ["g", "t"]).plot(which="x").axes
+    assert_allclose([line.get_ydata() for line in axes.lines], slopes.T)
+    assert names(axes.get_legend().get_texts()) == ["a", "b"]
+
+
+def test_every_plot_can_be_drawn_on_given_axes(data):
+    data["g"] = np.resize(["a", "b"], 40)
+    fit, path = lsqkit.fit("y ~ x + z", data), lsqkit.ridge_path("y ~ x", data)
+    parts = lsqkit.bias_variance(["y ~ 1", "y ~ x"], data, truth="x", sigma=1)
+    axes = Figure().subplots(6)
+    figures = [
+        fit.plot_coefficients(ax=axes[0]),
+        fit.plot_added_variables(data, terms="z", ax=axes[1]),
+        lsqkit.plot_path(path, which="error", ax=axes[2]),
+        lsqkit.plot_bias_variance(parts, ax=axes[3]),
+        lsqkit.fit_by("y ~ x", data, "g").plot(which="x", ax=axes[4]),
+        lsqkit.plot_rolling(lsqkit.rolling("y ~ x", data, 10), which="Intercept", ax=axes[5]),
+    ]
+    titles = ["Coefficients", "z", "Held-out error", "Bias and variance", "x", "Intercept"]
+    assert [each.get_title("left") for each in axes] == titles
+    assert all(each.has_data() and each.figure is figure for each, figure in zip(axes, figures, strict=True))

@@ -47,7 +47,7 @@ def test_the_page_is_self_contained_and_names_stay_text(data, tmp_path):
     assert any(text.startswith("Dropped 1 row") for text in page.texts)
     assert not {"script", "link", "iframe", "object", "a"} & {tag for tag, _ in page.tags}
     assert not re.search(r"://|url\(|@import|href=", html)
-    assert len(page.pictures) == 6 and len(html) < 1_000_000
+    assert len(page.pictures) == 7 and len(html) < 1_000_000
     for picture in page.pictures:
         assert base64.b64decode(picture["src"].removeprefix("data:image/png;base64,")).startswith(b"\x89PNG")
 
@@ -110,3 +110,22 @@ fit.plot_coefficients()
 print("matplotlib.pyplot" in sys.modules)
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["False", "False"]
+
+
+def test_group_fits_show_in_a_notebook_with_their_keys_as_text(data):
+    data |= {"<b>": np.resize(NAMES, 40), "<i>": data["x"]}
+    page = Page(lsqkit.fit_by("y ~ `<i>`", data, "<b>")._repr_html_())
+    assert {*NAMES, "<b>", "<i>"} <= set(page.texts)
+    assert not {"script", "img", "b", "i"} & {tag for tag, _ in page.tags}
+    slope = float(page.texts[page.texts.index(NAMES[0]) + 3])
+    assert_allclose(slope, np.polyfit(data["x"][::6], data["y"][::6], 1)[0], rtol=1e-3)
+
+
+def test_decimal_points_line_up(data):
+    fit = lsqkit.fit("y ~ I(x / 100) + I(z * 1e9)", data)
+    lines = fit.summary(width=100).splitlines()[5:8]
+    assert len({tuple(point.start() for point in re.finditer(r"\.", line)) for line in lines}) == 1
+    assert lines[0].count(".") == 6 and max(map(len, fit.summary(width=70).splitlines())) <= 70
+    found = re.findall(r'--before: (\d+)ch; --after: (\d+)ch">(.*?)</td>', fit._repr_html_())
+    cells = [" " * int(before) + cell + " " * int(after) for before, after, cell in found]
+    assert all(len({(cell.index("."), len(cell)) for cell in cells[k::6]}) == 1 for k in range(6))

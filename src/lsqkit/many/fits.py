@@ -17,11 +17,12 @@ from lsqkit.many.grouping import fit_groups
 from lsqkit.many.problems import beyond_stacks, grouped, prepared, within_memory
 from lsqkit.many.separately import fit_separately
 from lsqkit.numerics.extended import Floats
-from lsqkit.options import Fitting, Ordering, with_options
+from lsqkit.options import Fitting, Ordering, Texts, with_options
 from lsqkit.predict.new_data import Needs, new_rows
 from lsqkit.result import Fit
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 
@@ -114,11 +115,19 @@ class GroupFits(Mapping[Any, Fit]):
 
         return text.as_text(group_tables.summarise(self._model), width)
 
-    def plot(self, level: float = 0.95) -> "Figure":
-        """Each coefficient across the groups, with its confidence intervals."""
-        from lsqkit.report.plots.many import plot_groups
+    def plot(
+        self, level: float = 0.95, *, ranked: bool = False, which: Texts = None, ax: "Axes | None" = None
+    ) -> "Figure":
+        """Each coefficient across the groups: along a key of dates or numbers, unless it is `ranked`."""
+        from lsqkit.report.plots.many import group_sheet
 
-        return plot_groups(group_tables.coefficients(self._model, level), self._model.keys.table, level)
+        table = group_tables.coefficients(self._model, level)
+        return group_sheet(table, self._model.keys.table, level, ranked).shown(which, ax)
+
+    def _repr_html_(self) -> str:
+        from lsqkit.report import text
+
+        return text.as_html(group_tables.summarise(self._model))
 
     def __repr__(self) -> str:
         return self.summary()

@@ -20,7 +20,7 @@ SCORING = Needs(outputs=True, optional=("weights", "sigma", "counts"))
 
 
 @dataclass(frozen=True)
-class _Sums:
+class ErrorSums:
     """For each output: the norm of √w e, Σ √w |e|, and the weighted mean of y with the norm about it."""
 
     n: int
@@ -31,17 +31,21 @@ class _Sums:
     total: Floats
 
     @staticmethod
-    def of(values: dict[str, Floats], used: Mask) -> "_Sums":
+    def of(values: dict[str, Floats], used: Mask | slice = slice(None)) -> "ErrorSums":
         e, y, precision, copies = (values[name][used] for name in ("residual", "y", "precision", "copies"))
         w = (precision * copies)[:, 0]
         mean = w @ y / w.sum()
         absolute = copies[:, 0] @ np.abs(np.sqrt(precision) * e)
         norm, total = (column_norms(np.sqrt(w)[:, None] * each) for each in (e, y - mean))
-        return _Sums(int(copies.sum()), w.sum(), norm, absolute, mean, total)
+        return ErrorSums(int(copies.sum()), w.sum(), norm, absolute, mean, total)
 
-    def __add__(self, other: "_Sums") -> "_Sums":
+    @property
+    def r2(self) -> Floats:
+        return np.asarray(1 - (self.norm / np.where(self.total > 0, self.total, np.nan)) ** 2)
+
+    def __add__(self, other: "ErrorSums") -> "ErrorSums":
         step, share = other.mean - self.mean, other.weight / (self.weight + other.weight)
-        return _Sums(
+        return ErrorSums(
             n=self.n + other.n,
             weight=self.weight + other.weight,
             norm=np.hypot(self.norm, other.norm),
@@ -57,13 +61,12 @@ def errors(model: Model, dataset: Dataset) -> Iterator[dict[str, Floats]]:
 
 
 def score(model: Model, found: Iterable[dict[str, Floats]]) -> pl.DataFrame:
-    parts = [_Sums.of(part, used) for part in found if (used := _counting(part)).any()]
+    parts = [ErrorSums.of(part, used) for part in found if (used := _counting(part)).any()]
     if not parts:
         raise DataError("There is nothing to score: no row has both an output and a prediction.")
     sums = reduce(add, parts)
     rmse = sums.norm / np.sqrt(sums.n)
-    r2 = 1 - (sums.norm / np.where(sums.total > 0, sums.total, np.nan)) ** 2
-    columns = {"mse": rmse**2, "rmse": rmse, "mae": sums.absolute / sums.n, "r2": r2}
+    columns = {"mse": rmse**2, "rmse": rmse, "mae": sums.absolute / sums.n, "r2": sums.r2}
     return pl.DataFrame({"output": model.outputs, "n": sums.n, **columns}, nan_to_null=True)
 
 

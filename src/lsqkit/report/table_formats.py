@@ -68,26 +68,19 @@ class Table:
     def _notes(self) -> list[str]:
         return [self._legend, *self._methods]
 
-    def _section(self, shown: Callable[[Cell], str]) -> Section:
+    @property
+    def _section(self) -> Section:
         head, body, foot = self._parts
         gap = [[Cell()] * len(head[0])] if foot else []
-        header, *rows = ((row[0].text, *map(shown, row[1:])) for row in head + body + gap + foot)
+        header, *rows = (tuple(cell.text + cell.stars for cell in row) for row in head + body + gap + foot)
         return Section("", header, rows, self._notes)
 
     def __repr__(self) -> str:
-        section = self._section(_aligned)
-        lines = text.table_lines(section.header, section.rows, width=sys.maxsize)
+        lines = text.table_lines(self._section, width=sys.maxsize)
         return "\n".join([*lines, "", *(part for note in self._notes for part in text.wrapped(note))])
 
     def _repr_html_(self) -> str:
-        from lsqkit.report import page
-
-        return page.as_html(Summary("", "", [self._section(lambda cell: cell.text + cell.stars)], ()))
-
-
-def _aligned(cell: Cell) -> str:
-    """Spaces stand in for absent stars, so that the last digits line up."""
-    return cell.text + cell.stars.ljust(2 if cell.is_number and cell.text.endswith(")") else 3)
+        return text.as_html(Summary("", "", [self._section], ()))
 
 
 def _latex(table: Table, path: Path) -> None:

@@ -1,13 +1,18 @@
-"""A summary, or any table, as plain text that fits a terminal."""
+"""A summary, or any table, laid out as plain text that fits a terminal, or as HTML."""
 
+import re
 import textwrap
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from typing import Any
 
 from lsqkit.report.printable import printable
 from lsqkit.report.summary import Section, Summary
 
 WIDTH = 80
+# The group is what follows a number's units: its decimals, its exponent, and any bracket or stars.
+_NUMBER = re.compile(r"[(<]?-?[\d,]+((?:\.\d+)?(?:e[-+]?\d+)?\)?\**)")
 
 
 def _width(text: str) -> int:
@@ -21,55 +26,83 @@ def wrapped(text: str, width: int = WIDTH, first: str = "") -> list[str]:
     return lines or [""]
 
 
-def table_lines(header: Sequence[str], rows: Sequence[Sequence[str]], width: int = WIDTH) -> Iterator[str]:
+def _padded(text: str, width: int, before: int = 0) -> str:
+    """With up to `before` of the spaces in front."""
+    spaces = max(width - _width(text), 0)
+    return " " * min(before, spaces) + text + " " * (spaces - min(before, spaces))
+
+
+def _aligned(column: Sequence[str]) -> list[str]:
+    """Spaces make the numbers equally long, with their points in line. Headings and words are centred."""
+    numbers = {cell: len(found[1]) for cell in column[1:] if (found := _NUMBER.fullmatch(cell))}
+    units = max((len(cell) - tail for cell, tail in numbers.items()), default=0)
+    width = units + max(numbers.values(), default=0)
+    starts = {cell: units - len(cell) + tail for cell, tail in numbers.items()}
+    return [_padded(cell, width, starts.get(cell, max(width + 1 - _width(cell), 0) // 2)) for cell in column]
+
+
+def _cells(section: Section, aligned: bool = True) -> list[Sequence[str]]:
+    """The header and the rows."""
+    columns = [list(map(printable, column)) for column in zip(section.header, *section.rows, strict=True)]
+    if aligned:
+        columns[section.names :] = map(_aligned, columns[section.names :])
+    return list(zip(*columns, strict=True))
+
+
+def table_lines(section: Section, width: int) -> Iterator[str]:
     """Names on the left and numbers on the right. A name too long for its column gets a line of its own."""
-    cells = [[printable(cell) for cell in row] for row in (header, *rows)]
-    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
-    numbers = sum(widths[1:]) + 2 * len(widths[1:])
-    names = min(widths[0], max(width - numbers, _width(cells[0][0])))
-    for k, (name, *values) in enumerate(cells):
-        if _width(name) > names:
+    # Lining up the points takes room, and is given up if the header would then overrun the line.
+    for aligned in True, False:
+        cells, count = _cells(section, aligned), section.names
+        widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
+        names = ["  ".join(map(_padded, row[:count], widths)).rstrip() for row in cells]
+        numbers = sum(size + 2 for size in widths[count:])
+        if _width(names[0]) + numbers <= width:
+            break
+    room = min(max(map(_width, names)), max(width - numbers, _width(names[0])))
+    for k, (name, row) in enumerate(zip(names, cells, strict=True)):
+        if is_long := _width(name) > room:
             yield from wrapped(name, width)
-            name = ""
-        padded = (
-            " " * (size - _width(value)) + value for value, size in zip(values, widths[1:], strict=True)
-        )
-        yield "  ".join([name + " " * (names - _width(name)), *padded]).rstrip()
+        values = map(_padded, row[count:], widths[count:], widths[count:])
+        yield "  ".join([_padded("" if is_long else name, room), *values]).rstrip()
         if k == 0:
-            yield "─" * (names + numbers)
-
-
-def _padded(cells: Sequence[str], widths: Sequence[int]) -> str:
-    return "  ".join(
-        printable(cell) + " " * (size - _width(printable(cell)))
-        for cell, size in zip(cells, widths, strict=False)
-    )
+            yield "─" * (room + numbers)
 
 
 def section_lines(section: Section, width: int) -> Iterator[str]:
     if section.title:
         yield from wrapped(section.title, width)
-    cells, names = [section.header, *section.rows], section.names
-    widths = [max(_width(printable(row[k])) for row in cells) for k in range(names)]
-    header, *rows = ((_padded(row, widths), *row[names:]) if names > 1 else row for row in cells)
-    yield from table_lines(header, rows, width)
+    yield from table_lines(section, width)
     if section.footer:
         yield ""
     for line in section.footer:
         yield from wrapped(line, width)
 
 
-def note_lines(notes: Sequence[str], width: int = WIDTH) -> list[str]:
-    return ["", "Notes", *(line for note in notes for line in wrapped(note, width, "- "))] if notes else []
-
-
 def as_text(summary: Summary, width: int = WIDTH) -> str:
-    body = (line for section in summary.sections for line in ("", *section_lines(section, width)))
-    return "\n".join(
-        [
-            *wrapped(summary.title, width),
-            *wrapped(summary.method, width),
-            *body,
-            *note_lines(summary.notes, width),
-        ]
-    )
+    lines = [*wrapped(summary.title, width), *wrapped(summary.method, width)]
+    for section in summary.sections:
+        lines += ["", *section_lines(section, width)]
+    if summary.notes:
+        lines += ["", "Notes", *(line for note in summary.notes for line in wrapped(note, width, "- "))]
+    return "\n".join(lines)
+
+
+@cache
+def template(name: str, shown: Callable[[str], str]) -> Any:
+    """All text that goes into it is escaped, after it has passed through `shown`."""
+    from jinja2 import Environment, PackageLoader, StrictUndefined
+
+    return Environment(
+        loader=PackageLoader("lsqkit.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=lambda value: shown(value) if type(value) is str else value,
+    ).get_template(name, globals={"cells": _cells})
+
+
+def as_html(summary: Summary) -> str:
+    """A fragment whose styles reach nothing outside it."""
+    return str(template("summary.html", printable).render(summary=summary))

@@ -6,7 +6,6 @@ from functools import partial
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from lsqkit.design.formula import FormulaDesign
 from lsqkit.errors import OptionError
@@ -14,9 +13,8 @@ from lsqkit.inference.distributions import critical
 from lsqkit.model import Model, Penalised
 from lsqkit.numerics.extended import Floats, Indices
 from lsqkit.options.values import listed
-from lsqkit.report.plots.fit import MOST_OUTPUTS
 from lsqkit.report.plots.points import largest
-from lsqkit.report.plots.sheet import Panel, Sheet, in_rows, titled
+from lsqkit.report.plots.sheet import MOST_OUTPUTS, Panel, Sheet, in_rows
 from lsqkit.report.plots.style import BLUE, INK, MUTED, label, name_ticks, shortened, zero_line
 from lsqkit.report.side_by_side import terms_matching
 from lsqkit.report.summary import number
@@ -35,10 +33,6 @@ class _Estimates:
     margin: Floats
     unit: Floats
     meaning: str
-
-
-def plot_coefficients(model: Model, level: float, terms: str | Sequence[str] | None) -> Figure:
-    return coefficient_sheet(model, level, terms).figure()
 
 
 def coefficient_sheet(model: Model, level: float = 0.95, terms: str | Sequence[str] | None = None) -> Sheet:
@@ -64,7 +58,10 @@ def coefficient_sheet(model: Model, level: float = 0.95, terms: str | Sequence[s
         if p > _MOST_MAPPED:
             captions.append(f"These are the {_MOST_MAPPED} largest of {p:,} terms.")
         height = float(np.clip(2 + 0.2 * p, 3, 7))
-        return Sheet([[Panel("Coefficients", partial(_map, found, model.outputs), 8, height)]], captions)
+        return Sheet(
+            [[Panel("coefficients", "Coefficients", partial(_map, found, model.outputs), 8, height)]],
+            captions,
+        )
 
     if isinstance(model, Penalised):
         captions.insert(0, "A penalised fit is biased, so it has no confidence intervals.")
@@ -72,21 +69,24 @@ def coefficient_sheet(model: Model, level: float = 0.95, terms: str | Sequence[s
         captions.insert(0, f"Bars are {100 * level:g}% intervals.")
     if terms is not None and len(listed(terms)) == 1 and (course := _Course.of(model, found.names)):
         panels = [
-            Panel(titled("Coefficients", output, m), partial(course.draw, found, k), 6.4)
+            Panel("coefficients", "Coefficients", partial(course.draw, found, k), 6.4).of(
+                output, model.outputs
+            )
             for k, output in enumerate(model.outputs)
         ]
-        return Sheet(in_rows(panels, 2), captions)
+        return Sheet.of(panels, captions)
     crowded, profiles, listings = p > _MOST_ROWS, [], []
     if crowded:
         captions.append(f"The largest are chosen by |{found.meaning}|.")
     for k, output in enumerate(model.outputs):
         rows, title = np.arange(p), "Coefficients"
         if crowded:
-            profiles.append(Panel(titled(f"All {p:,} terms", output, m), partial(_profile, found, k), 6.4, 3))
+            profile = Panel("profile", f"All {p:,} terms", partial(_profile, found, k), 6.4, 3)
+            profiles.append(profile.of(output, model.outputs))
             rows = np.sort(largest(np.nan_to_num(np.abs(found.coef / found.unit)[:, k]), _STRONGEST))
             title = f"The {_STRONGEST} largest"
-        height = 1.1 + 0.24 * len(rows)
-        listings.append(Panel(titled(title, output, m), partial(_listing, found, k, rows), 6.4, height))
+        listing = Panel("coefficients", title, partial(_listing, found, k, rows), 6.4, 1.1 + 0.24 * len(rows))
+        listings.append(listing.of(output, model.outputs))
     return Sheet(in_rows(profiles, 2) + in_rows(listings, 2), captions)
 
 
@@ -169,7 +169,10 @@ def _spelled(estimate: float, margin: float) -> str:
         return "aliased"
     if not 0 < margin < np.inf:
         return number(estimate, 3)
-    digits = 2 + np.floor(np.log10(abs(estimate) or margin)) - np.floor(np.log10(margin))
+    last = np.floor(np.log10(float(f"{margin:.1e}"))) - 1
+    if last >= -5 and abs(estimate) + margin < 1e8:
+        return "{0:z.{2}f} ± {1:.{2}f}".format(estimate, margin, int(max(-last, 0)))
+    digits = 1 + np.floor(np.log10(abs(estimate) or margin)) - last
     return f"{number(estimate, int(np.clip(digits, 1, 6)))} ± {number(margin, 2)}"
 
 

@@ -1,95 +1,160 @@
 """The plots of a fit against its rows."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-import polars as pl
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from lsqkit.errors import OptionError
+from lsqkit.estimators.ordinary import Ordinary
 from lsqkit.inference import tables
 from lsqkit.model import Model
+from lsqkit.numerics.extended import Floats
+from lsqkit.options import Texts
+from lsqkit.options.values import listed
 from lsqkit.passes.dataset import Dataset
-from lsqkit.predict.curve import sole_variable
 from lsqkit.report.plots.clouds import clouds
-from lsqkit.report.plots.curve import draw_curve
-from lsqkit.report.plots.means import means_panels
+from lsqkit.report.plots.curves import View, added_views, curve_views
+from lsqkit.report.plots.labels import Ids
+from lsqkit.report.plots.means import means_views
 from lsqkit.report.plots.points import SAMPLED, Cloud
 from lsqkit.report.plots.residuals import residual_panels
-from lsqkit.report.plots.sheet import Panel, Sheet, in_rows, titled
-from lsqkit.report.plots.smooths import MOST_SPLINES, shown_splines, spline_panels
+from lsqkit.report.plots.sheet import MOST_OUTPUTS, MOST_PANELS, Panel, Sheet, in_rows
+from lsqkit.report.plots.style import BLUE, INK, explain, label, legend
+from lsqkit.report.side_by_side import terms_matching
 
-MOST_OUTPUTS = 4
 
-
-def plot_fit(model: Model, dataset: Dataset, ids: Iterable[pl.Series] | None) -> Figure:
+def plot_fit(model: Model, dataset: Dataset, ids: Ids, which: Texts, ax: Axes | None) -> Figure:
     """The curve or the means, above the plots of the residuals."""
-    shape, residuals = fit_sheets(model, dataset, ids)
-    return Sheet([*shape.rows, *residuals.rows], [*shape.captions, *residuals.captions]).figure()
+    views = [*curve_views(model), *means_views(model)]
+    rows = Plotted.of(model, dataset, ids, views, which)
+    residuals = rows.residuals()
+    return replace(residuals, rows=[*rows.fit(views).rows, *residuals.rows]).shown(which, ax)
 
 
-def shown_outputs(model: Model) -> list[int]:
-    """All of a few. Of many, those with the lowest, the median and the highest R²."""
+def plot_added_variables(
+    model: Model, dataset: Dataset, ids: Ids, *, terms: Texts, which: Texts, ax: Axes | None
+) -> Figure:
+    if not (places := {model.columns.names[k]: k for k in added_terms(model)}):
+        raise OptionError(
+            "Added-variable plots need a term that was fitted by plain or weighted least squares."
+        )
+    names = terms_matching([model], list(places), listed(terms)) or _asked(which, places) or list(places)
+    views = added_views(model, [places[name] for name in names[:MOST_PANELS]])
+    sheet = Plotted.of(model, dataset, ids, views, which).sheet(views, across=2 if len(views) < 5 else 3)
+    if len(names) > len(views):
+        sheet = replace(
+            sheet, omitted=f"{sheet.omitted} These are the first {len(views)} of {len(names):,} terms."
+        )
+    return sheet.shown(which, ax)
+
+
+def added_terms(model: Model) -> list[int]:
+    """The terms whose coefficient is the slope between two sets of residuals (Frisch-Waugh-Lovell)."""
+    if not isinstance(model, Ordinary) or ("aliased" in model.spec and model.rank < len(model.coef)):
+        return []
+    return [k for k in range(model.columns.layout.intercept, len(model.coef)) if not model.aliased[k]]
+
+
+def _asked(which: Texts, names: Iterable[str]) -> list[str]:
+    """Of many outputs or terms, those in the name of a panel that is asked for, such as "y2: qq"."""
+    parts = {part for each in map(str, listed(which)) for part in (each, *each.split(": ", 1))}
+    return [name for name in names if name in parts]
+
+
+def shown_outputs(model: Model, which: Texts = None) -> list[int]:
+    """All of a few. Of many, those that `which` names, or else with the lowest, median and highest R²."""
     if len(model.outputs) <= MOST_OUTPUTS:
         return list(range(len(model.outputs)))
     order = np.argsort(np.nan_to_num(tables.statistics(model)["r2"].to_numpy(), nan=1.0), kind="stable")
-    return [int(order[k]) for k in (0, len(order) // 2, -1)]
+    named = list(map(model.outputs.index, _asked(which, model.outputs)))
+    return named or [int(order[k]) for k in (0, len(order) // 2, -1)]
 
 
-def fit_sheets(model: Model, dataset: Dataset, ids: Iterable[pl.Series] | None) -> tuple[Sheet, Sheet]:
-    """What the model says, which may be no panels at all, and what it leaves."""
-    outputs = shown_outputs(model)
-    found = clouds(model, dataset, outputs, ids)
-    shapes, captions = [means_panels(model, output) for output in outputs], []
-    if any(shapes):
-        captions.append(
-            "Means weigh the levels of other factors equally, and hold other numbers at their means. "
-            "Bars and bands are 95% intervals."
+@dataclass(frozen=True)
+class Plotted:
+    """What one pass over the rows gives: a cloud for each output shown, and the held-out R² of all."""
+
+    model: Model
+    clouds: dict[int, Cloud]
+    r2: Floats
+
+    @staticmethod
+    def of(model: Model, dataset: Dataset, ids: Ids, views: Sequence[View], which: Texts = None) -> "Plotted":
+        inputs = list(dict.fromkeys(each for view in views for each in view.inputs))
+        return Plotted(model, *clouds(model, dataset, ids, shown_outputs(model, which), inputs))
+
+    def fit(self, views: Sequence[View]) -> Sheet:
+        """What the model says, which may be no panels at all."""
+        sheet = self.sheet(views) if views else Sheet([])
+        if len(self.model.outputs) <= MOST_OUTPUTS:
+            return sheet
+        were_fitted = all(cloud.were_fitted for cloud in self.clouds.values())
+        return replace(sheet, rows=[[_r2_panel(self.model, self.r2, were_fitted)], *sheet.rows])
+
+    def residuals(self) -> Sheet:
+        return self._arranged({k: residual_panels(self.model, cloud) for k, cloud in self.clouds.items()}, 2)
+
+    def sheet(self, views: Sequence[View], across: int = 2) -> Sheet:
+        width, height = (7, 4.2) if len(views) == len(self.clouds) == 1 else (4.6, 3.4)
+        panels = {
+            k: [
+                Panel(
+                    view.name, view.title, partial(view.draw, k, cloud), width, height, captions=view.captions
+                )
+                for view in views
+            ]
+            for k, cloud in self.clouds.items()
+        }
+        return self._arranged(panels, across)
+
+    def _arranged(self, panels: dict[int, list[Panel]], across: int) -> Sheet:
+        """Several outputs have a column each."""
+        outputs = self.model.outputs
+        columns = [[panel.of(outputs[k], outputs) for panel in own] for k, own in panels.items()]
+        rows = in_rows(columns[0], across) if len(columns) == 1 else list(zip(*columns, strict=False))
+        omitted = f"Of {len(outputs):,} outputs, these have the lowest, the median and the highest R²."
+        captions = list(_captions(next(iter(self.clouds.values()))))
+        return Sheet(rows, captions, omitted * (len(columns) < len(outputs)))
+
+
+def _r2_panel(model: Model, r2: Floats, were_fitted: bool) -> Panel:
+    """A fit that chose its penalty has its own held-out errors, which respect its folds and clusters."""
+    title, meaning = "Held-out R²", "R², leaving out one row at a time" if were_fitted else "R² on these rows"
+    if were_fitted and "cv_r2" in model.statistics():
+        r2, meaning = model.statistics()["cv_r2"], "Cross-validated R²"
+    elif np.isnan(r2).all():
+        r2, title, meaning = (
+            tables.statistics(model)["r2"].to_numpy(),
+            "R²",
+            "R² on the fitted rows, none held out",
         )
-    if splines := shown_splines(model):
-        captions.append("Each smooth has a 95% band, and its dots are the smooth plus the residuals.")
-        captions += [f"At most {MOST_SPLINES} smooths are drawn."] * (len(splines) == MOST_SPLINES)
-    for panels, output, cloud in zip(shapes, outputs, found, strict=True):
-        panels[:0] = spline_panels(model, output, cloud)
-    if sole_variable(model) is not None:
-        size = (9.2, 4.2) if len(outputs) == 1 else (4.6, 3.4)
-        for panels, output, cloud in zip(shapes, outputs, found, strict=True):
-            panels.insert(0, Panel("Data and fit", partial(draw_curve, model, output, cloud), *size))
-    residuals = [residual_panels(model, cloud) for cloud in found]
-    return (
-        Sheet(_arranged(model, outputs, shapes), captions),
-        Sheet(_arranged(model, outputs, residuals), list(_captions(model, found))),
-    )
+    return Panel("r2", f"{title} of {len(r2):,} outputs", partial(_histogram, r2, meaning), 7, 3)
 
 
-def _arranged(model: Model, outputs: list[int], panels: list[list[Panel]]) -> list[Sequence[Panel]]:
-    """Two across for one output, and otherwise a column for each."""
-    if len(outputs) == 1:
-        return in_rows(panels[0], 2)
-    columns = (
-        [replace(panel, title=titled(panel.title, model.outputs[k], len(outputs))) for panel in own]
-        for k, own in zip(outputs, panels, strict=True)
-    )
-    return list(zip(*columns, strict=False))
+def _histogram(r2: Floats, meaning: str, axes: Axes) -> None:
+    if not (known := r2[np.isfinite(r2)]).size:
+        return explain(axes, "No output varies.")
+    ends = np.clip(known.min(), -1, 0), max(known.max(), 0.01)
+    bins = int(np.clip(2 * len(known) ** 0.5, 10, 60))
+    axes.hist(known.clip(-1), bins, range=ends, color=BLUE, edgecolor="white", linewidth=0.5)
+    median = axes.axvline(max(float(np.median(known)), -1), color=INK, linewidth=1, linestyle="--")
+    legend(axes, [(median, f"Median {np.median(known):z.3f}")], loc="best")
+    axes.locator_params(axis="y", integer=True)
+    return label(axes, meaning + " (any below −1 is at −1)" * bool(known.min() < -1), "Outputs")
 
 
-def _captions(model: Model, found: list[Cloud]) -> Iterator[str]:
-    cloud = found[0]
-    if len(found) < len(model.outputs):
-        yield f"Of {len(model.outputs):,} outputs, these have the lowest, the median and the highest R²."
-    if cloud.rows > SAMPLED:
-        yield (
-            f"Blue dots are a fixed random sample of {SAMPLED:,} of the {cloud.rows:,} rows, and amber dots "
-            "the most extreme and influential of the rest. The normal quantiles are those of all the rows."
-        )
+def _captions(cloud: Cloud) -> Iterator[str]:
     if not cloud.were_fitted:
         yield "These are not the rows that were fitted, so they have no leverages."
+    if cloud.rows > SAMPLED:
+        yield (
+            f"Dots are a fixed random sample of {SAMPLED:,} of the {cloud.rows:,} rows, "
+            "and rings the most extreme and influential of the rest."
+        )
     if np.ptp(cloud.points.copies):
         yield "Larger dots stand for more copies."
-    lone = np.isnan(cloud.points.standard)
-    if lone.any() and not lone.all():
-        yield "Rows of leverage 1 have no standardised residual, and are left out where one is needed."
-    if np.isfinite(cloud.durbin_watson):
-        yield "Durbin-Watson is near 2 for independent errors, and lower if each resembles the one before."
     yield cloud.naming

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate, pairwise
 from pathlib import PurePath
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import polars as pl
@@ -18,19 +18,18 @@ from lsqkit.passes.dataset import Dataset
 from lsqkit.predict.kept import as_written
 from lsqkit.predict.new_data import DIAGNOSING, new_rows
 
+# The rows' IDs a batch at a time, if the user gave any.
+Ids: TypeAlias = Iterable[pl.Series] | None
 
-def plotted_rows(
-    model: Model, data: Any, y: Any, options: Mapping[str, Any]
-) -> tuple[Dataset, Iterable[pl.Series] | None]:
-    """The rows to plot, and their IDs."""
+
+def plotted_rows(model: Model, data: Any, y: Any, options: Mapping[str, Any]) -> tuple[Dataset, Ids]:
     data = opened(data, options) if isinstance(model.encoder.design, FormulaDesign) else data
     if isinstance(data, Source) and isinstance(options.get("label"), str):
         data.also_needed = [options["label"]]
     return new_rows(model.encoder, data, y, options, DIAGNOSING), row_ids(data, options.get("label"))
 
 
-def row_ids(data: Any, label: Any) -> Iterable[pl.Series] | None:
-    """What `label` gives each row, a batch at a time."""
+def row_ids(data: Any, label: Any) -> Ids:
     if label is None:
         return None
     if isinstance(label, str) and isinstance(data, Source):

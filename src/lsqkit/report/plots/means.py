@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
-from itertools import islice
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -13,82 +13,132 @@ from matplotlib.axes import Axes
 
 from lsqkit.design.calls import factor_source
 from lsqkit.design.coding import Variable
-from lsqkit.design.expressions import UNITS
 from lsqkit.design.formula import FormulaDesign
+from lsqkit.design.syntax import Node
 from lsqkit.errors import LsqkitError, LsqkitWarning
 from lsqkit.model import Model, Unbiased
 from lsqkit.questions.means import means
-from lsqkit.report.plots.sheet import Panel
-from lsqkit.report.plots.style import PALETTE, label, legend, name_ticks, shortened
+from lsqkit.report.plots.clouds import Along
+from lsqkit.report.plots.curves import View, as_dates, grid_over
+from lsqkit.report.plots.points import Cloud
+from lsqkit.report.plots.scatter import dots
+from lsqkit.report.plots.style import PALETTE, band, label, legend, name_ticks, placed_along, shortened
 
-_MOST_PANELS, _MOST_LEVELS = 4, 60
+_MOST_VIEWS, _MOST_LEVELS = 4, 60
+_HELD = "Means weigh the levels of other factors equally, and hold other numbers at their means."
 
 
-def means_panels(model: Model, output: int) -> list[Panel]:
+def means_views(model: Model) -> list[View]:
     """One for each interaction with a factor, and for each factor that is in none."""
     design = model.encoder.design
     if not (isinstance(model, Unbiased) and isinstance(design, FormulaDesign)):
         return []
-    # A mean that the data cannot determine is simply not drawn.
-    with warnings.catch_warnings(action="ignore", category=LsqkitWarning):
-        return list(islice(_panels(model, design, model.outputs[output]), _MOST_PANELS))
-
-
-def _panels(model: Unbiased, design: FormulaDesign, output: str) -> Iterator[Panel]:
-    drawn: set[str] = set()
-    for along, by in dict.fromkeys(_views(model, design)):
-        if by is None and along in drawn:
+    views, drawn = list[View](), set[str]()
+    for along, by in _pairs(model, design):
+        names = [each if isinstance(each, str) else _name(each) for each in (along, by) if each]
+        if len(views) == _MOST_VIEWS or ":".join(names) in drawn:
             continue
-        at, extent = None, model.row_counts.extent
-        if by is not None and along in design.measured and extent is not None:
-            least, greatest = extent[:, design.measured.index(along)]
-            at = {along: np.linspace(least, greatest, 40)}
+        # A mean that the data cannot determine is simply not drawn.
         with suppress(LsqkitError):
-            table = means(model, along, by, at, 0.95).filter(pl.col("output") == output)
-            if table["estimate"].count():
-                drawn |= {along, by or along}
-                title = f"Means by {shortened(along, 18)}" + (f" and {shortened(by, 18)}" if by else "")
-                yield Panel(title, partial(_draw, table, by is not None, at is not None))
+            views.append(_view(model, design, names, by if isinstance(along, str) else None))
+            drawn |= {*names, ":".join(names)}
+    return views
 
 
-def _views(model: Model, design: FormulaDesign) -> Iterator[tuple[str, str | None]]:
-    """What goes along the axis, and the factor if any that gets a line for each level. Interactions first."""
+def _name(factor: Variable) -> str:
+    return factor_source(factor.node).title()
+
+
+def _pairs(model: Model, design: FormulaDesign) -> Iterator[tuple[Variable | str, Variable | None]]:
+    """The factor or numeric column along the axis, and the factor if any with a line for each level."""
 
     def size(variable: Variable) -> int:
         return variable.size(model.encoder.levels)
 
     for term in sorted(design.terms, key=lambda term: len(term.variables) == 1):
         factors = sorted((v for v in term.variables if v.is_factor), key=size, reverse=True)
-        names = [factor_source(factor.node).title() for factor in factors]
         numbers = {name for v in term.variables if not v.is_factor for name in v.node.names()}
-        numbers = {name for name in numbers & {*design.measured} if design.kinds[name] not in UNITS}
         if not factors or size(factors[0]) > _MOST_LEVELS:
             continue
         if len(term.variables) == 1:
-            yield names[0], None
-        elif len(term.variables) == 2 and size(factors[-1]) <= len(PALETTE):
-            yield from ((along, names[-1]) for along in (*names[:-1], *sorted(numbers)))
+            yield factors[0], None
+            numbers = set() if _has_others(model) else {*design.measured}
+        if len(term.variables) <= 2 and size(factors[-1]) <= len(PALETTE):
+            yield from ((factor, factors[-1]) for factor in factors[:-1])
+            yield from ((name, factors[-1]) for name in design.measured if name in numbers)
 
 
-def _draw(table: pl.DataFrame, has_lines: bool, numeric: bool, axes: Axes) -> None:
+def _means(model: Unbiased, names: list[str], at: dict[str, Any] | None) -> pl.DataFrame:
+    with warnings.catch_warnings(action="ignore", category=LsqkitWarning):
+        return means(model, names[0], names[1:], at, 0.95)
+
+
+def _view(model: Unbiased, design: FormulaDesign, names: list[str], lines: Variable | None) -> View:
+    """The first name is that of a number if a factor has `lines`."""
+    name, title = ":".join(names), "Means by " + " and ".join(shortened(each, 18) for each in names)
+    extent, at = model.row_counts.extent, None
+    if lines and extent is not None:
+        at = {names[0]: as_dates(model, names[0], extent[:, design.measured.index(names[0])])}
+    if not (table := _means(model, names, at))["estimate"].count():
+        raise LsqkitError("The data determine none of these means.")
+    if lines is None:
+        return View(
+            name, title, [_HELD, "Bars are 95% intervals."], [], partial(_levels, model, table, names)
+        )
+    each = [Along(Node("name", names[0]), lines.name, k) for k in range(lines.size(model.encoder.levels))]
+    captions = [_HELD, "Each dot is its line plus a residual."] * _has_others(model)
+    return View(
+        name,
+        title,
+        [*captions, "Each line has a 95% band."],
+        [*each],
+        partial(_lines, model, names, lines, each),
+    )
+
+
+def _has_others(model: Model) -> bool:
+    """Whether the model has more predictors than a number and a factor, which one panel can show whole."""
+    return len(model.encoder.design.roles(outputs=False)) > 2
+
+
+def _levels(
+    model: Model, table: pl.DataFrame, names: list[str], output: int, cloud: Cloud, axes: Axes
+) -> None:
+    table = table.filter(output=model.outputs[output])
     along, by = table.columns[1:3]
-    lines = table.partition_by(by, maintain_order=True) if has_lines else [table]
+    lines = table.partition_by(by, maintain_order=True) if names[1:] else [table]
     entries: list[tuple[Artist, str]] = []
     for k, (own, colour) in enumerate(zip(lines, PALETTE, strict=False)):
-        estimate, low, high = (own[name].to_numpy() for name in ("estimate", "conf_low", "conf_high"))
-        if numeric:
-            x = own[along].to_numpy()
-            axes.fill_between(x, low, high, color=colour, alpha=0.15, linewidth=0)
-        else:
-            x = np.arange(own.height) + 0.06 * (k - (len(lines) - 1) / 2)
-            axes.vlines(x, low, high, colour, linewidth=1.5)
-        style = "-" if numeric else "o-" if has_lines else "o"
-        (line,) = axes.plot(x, estimate, style, color=colour, linewidth=1.3, markersize=5)
-        entries.append((line, shortened(f"{by} = {own[by][0]}")))
-    if not numeric:
-        levels = [str(level) for level in lines[0][along]]
-        name_ticks(axes.xaxis, levels, 12, slanted=sum(map(len, levels[:12])) > 40)
-        axes.set_xlim(-0.5, len(levels) - 0.5)
-    if has_lines:
+        x, marks = np.arange(own.height) + 0.06 * (k - (len(lines) - 1) / 2), "o-" if names[1:] else "o"
+        axes.vlines(x, own["conf_low"].to_numpy(), own["conf_high"].to_numpy(), colour, linewidth=1.5)
+        (line,) = axes.plot(x, own["estimate"].to_numpy(), marks, color=colour, linewidth=1.3, markersize=5)
+        entries.append((line, shortened(f"{names[-1]} = {own[by][0]}")))
+    levels = [str(level) for level in lines[0][along]]
+    name_ticks(axes.xaxis, levels, 12, slanted=sum(map(len, levels[:12])) > 40)
+    axes.set_xlim(-0.5, len(levels) - 0.5)
+    if names[1:]:
         legend(axes, entries, loc="best")
-    label(axes, shortened(along), shortened(table["output"][0]))
+    label(axes, shortened(names[0]), shortened(model.outputs[output]))
+
+
+def _lines(
+    model: Unbiased, names: list[str], by: Variable, each: list[Along], output: int, cloud: Cloud, axes: Axes
+) -> None:
+    """Each level's line spans its own rows only."""
+    entries: list[tuple[Artist, str]] = []
+    for level, variable, colour in zip(model.encoder.levels[by.name].names, each, PALETTE, strict=False):
+        if np.isnan(x := cloud.along(variable)).all():
+            continue
+        grid = grid_over(x)
+        table = _means(model, names, {names[0]: as_dates(model, names[0], grid), names[1]: [level]})
+        mean, low, high = (
+            table.filter(output=model.outputs[output])["estimate", "conf_low", "conf_high"].to_numpy().T
+        )
+        y = np.interp(x, grid, mean) + cloud.points.residual
+        x, grid = (placed_along(axes, as_dates(model, names[0], values)) for values in (x, grid))
+        dots(axes, cloud, x, y, colour)
+        band(axes, grid, low, high, colour, 0.2)
+        (line,) = axes.plot(grid, mean, color=colour, linewidth=1.6, zorder=3)
+        entries.append((line, shortened(f"{names[1]} = {level}")))
+    legend(axes, entries, loc="best")
+    label(axes, shortened(names[0]), shortened(model.outputs[output]) + ", adjusted" * _has_others(model))

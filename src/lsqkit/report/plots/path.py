@@ -1,5 +1,6 @@
 """Coefficients and held-out error along a ridge or lasso path."""
 
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -13,9 +14,9 @@ from lsqkit.design.protocol import INTERCEPT
 from lsqkit.errors import DataError, OptionError, counted
 from lsqkit.model.penalised import Trace
 from lsqkit.numerics.extended import Floats
+from lsqkit.options import Texts
 from lsqkit.options.values import penalties
-from lsqkit.report.plots.fit import MOST_OUTPUTS
-from lsqkit.report.plots.sheet import Panel, Sheet, titled
+from lsqkit.report.plots.sheet import MOST_OUTPUTS, Panel, Sheet
 from lsqkit.report.plots.style import BLUE, INK, MUTED, PALETTE, label, legend, penalty_axis, shortened
 
 _LEADING = {
@@ -25,7 +26,9 @@ _LEADING = {
 _MOST_LINES = 200
 
 
-def plot_path(table: pl.DataFrame, chosen: ArrayLike | None = None) -> Figure:
+def plot_path(
+    table: pl.DataFrame, chosen: ArrayLike | None = None, *, which: Texts = None, ax: Axes | None = None
+) -> Figure:
     """Plot a table from `ridge_path` or `lasso_path`.
 
     `chosen` is the penalty to mark, or one for each output. By default it has the least held-out error.
@@ -48,17 +51,21 @@ def plot_path(table: pl.DataFrame, chosen: ArrayLike | None = None) -> Figure:
         trace = Trace(output, figures, columns[len(leading) :], own[:, len(leading) :].to_numpy().T)
         best = None if np.isnan(trace.errors).all() else float(trace.penalties[np.nanargmin(trace.errors)])
         mark = best if marks is None else marks[k % len(marks)]
-        rows.append(path_panels(trace, mark, getattr(table, "scale", None), len(outputs)))
+        rows.append(path_panels(trace, mark, getattr(table, "scale", None), outputs))
     rest = f"These are the first {len(rows)} of {len(outputs):,} outputs. Filter the table to see others."
-    return Sheet(rows, [rest] if len(rows) < len(outputs) else []).figure()
+    return Sheet(rows, omitted=rest * (len(rows) < len(outputs))).shown(which, ax)
 
 
-def path_panels(trace: Trace, chosen: float | None, scale: Floats | None, outputs: int) -> list[Panel]:
+def path_panels(
+    trace: Trace, chosen: float | None, scale: Floats | None, outputs: Sequence[str]
+) -> list[Panel]:
     """`scale` is each column's standard deviation, if the penalty was on standardised columns."""
-    drawings = {"Coefficients along the path": partial(_coefficients, trace, chosen, scale)}
+    panels = [
+        Panel("coefficients", "Coefficients along the path", partial(_coefficients, trace, chosen, scale), 5)
+    ]
     if np.isfinite(trace.errors).any():
-        drawings["Held-out error"] = partial(_errors, trace, chosen)
-    return [Panel(titled(title, trace.output, outputs), draw, 5) for title, draw in drawings.items()]
+        panels.append(Panel("error", "Held-out error", partial(_errors, trace, chosen), 5))
+    return [panel.of(trace.output, outputs) for panel in panels]
 
 
 def _frame(trace: Trace, chosen: float | None, axes: Axes, quantity: str) -> list[tuple[Artist, str]]:

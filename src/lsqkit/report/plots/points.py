@@ -1,6 +1,6 @@
 """Rows as the plots need them, and the few of them that a plot can show."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any
@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lsqkit.numerics.extended import Floats, Indices, Mask
-from lsqkit.report.plots.quantiles import Ranks
 
 SAMPLED, LABELLED = 4000, 3
-_OUTLYING, _AT_EACH_EDGE = 100, 10
+_OUTLYING, _AT_EACH_EDGE = 100, 5
+_BINS, _REACH = 8192, 16.0
 
 
 def largest(values: Floats, count: int) -> Indices:
@@ -25,13 +25,12 @@ def largest(values: Floats, count: int) -> Indices:
 class Points:
     """Rows of one output. `row` counts from 0 in the data, and those of greatest `lot` are the sample.
 
-    `scaled` is the weighted residual over σ, and `inputs` has a column for each spline that is shown.
-    What a model does not define is NaN.
+    `scaled` is the weighted residual over σ. `inputs` has a column for each variable that a panel draws them
+    against. What a model does not define is NaN.
     """
 
     row: Indices
     lot: Floats
-    x: Floats
     inputs: Floats
     time: NDArray[Any]
     precision: Floats
@@ -64,7 +63,14 @@ class Points:
         """Every rule keeps the largest of something, so the batches' sizes do not affect the outcome."""
         chosen = [largest(self.lot, SAMPLED)]
         chosen += [largest(size, _OUTLYING) for size in (np.abs(self.standard), self.influence)]
-        edges = np.abs(self.weighted), self.leverage, self.fitted, -self.fitted, self.x, -self.x
+        edges = (
+            np.abs(self.weighted),
+            self.leverage,
+            self.fitted,
+            -self.fitted,
+            *self.inputs.T,
+            *-self.inputs.T,
+        )
         rows = np.unique(np.concatenate([*chosen, *(largest(edge, _AT_EACH_EDGE) for edge in edges)]))
         return Points(*(getattr(self, f.name)[rows] for f in fields(self)))
 
@@ -72,6 +78,41 @@ class Points:
         """The rows that some plot labels."""
         for size in np.abs(self.weighted), np.abs(self.standard), self.influence:
             yield from self.row[largest(size, LABELLED)].tolist()
+
+
+@dataclass(frozen=True)
+class Ranks:
+    """Exact order statistics in bounded memory: a histogram that keeps each bin's least and greatest value.
+
+    The bins are far narrower than a marker, and in the tails each row has one to itself.
+    """
+
+    counts: Floats
+    least: Floats
+    greatest: Floats
+
+    @staticmethod
+    def of(values: Floats, copies: Floats, spread: float) -> "Ranks":
+        """`spread` is the values' typical size. NaN is left out."""
+        known = ~np.isnan(values)
+        values, copies = values[known], copies[known]
+        position = (np.arcsinh(values / spread) / _REACH + 1) * (_BINS / 2)
+        bins = np.clip(position, 0, _BINS - 1).astype(np.intp)
+        least, greatest = np.full(_BINS, np.inf), np.full(_BINS, -np.inf)
+        np.minimum.at(least, bins, values)
+        np.maximum.at(greatest, bins, values)
+        return Ranks(np.bincount(bins, copies, _BINS).astype(float), least, greatest)
+
+    def __add__(self, other: "Ranks") -> "Ranks":
+        least, greatest = np.minimum(self.least, other.least), np.maximum(self.greatest, other.greatest)
+        return Ranks(self.counts + other.counts, least, greatest)
+
+    def known(self) -> tuple[Floats, Floats]:
+        """Ranks from 1, the last being the number of values, and the value at each."""
+        filled = self.counts > 0
+        last = np.cumsum(self.counts)[filled]
+        ranks, first = np.unique(np.append(last - self.counts[filled] + 1, last), return_index=True)
+        return ranks, np.append(self.least[filled], self.greatest[filled])[first]
 
 
 @dataclass
@@ -86,6 +127,7 @@ class Cloud:
     rows: int
     copies: int
     time: str | None
+    inputs: list[Hashable]
     were_fitted: bool = True
     durbin_watson: float = np.nan
     names: dict[int, str] = field(default_factory=dict)
@@ -96,6 +138,10 @@ class Cloud:
         self.ranks += other.ranks
         self.rows += other.rows
         self.copies += other.copies
+
+    def along(self, variable: Hashable) -> Floats:
+        """The points' values of one of the `inputs`."""
+        return self.points.inputs[:, self.inputs.index(variable)]
 
     @property
     def sampled(self) -> Mask:

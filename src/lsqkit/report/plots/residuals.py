@@ -1,42 +1,50 @@
 """The plots of residuals that check a linear model's assumptions."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.dates import date2num
+from scipy.special import ndtri
 
 from lsqkit.model import Model, Unbiased
 from lsqkit.passes.row_options import array_key
 from lsqkit.report.plots.points import SAMPLED, Cloud, Points
-from lsqkit.report.plots.quantiles import normal_scores
 from lsqkit.report.plots.scatter import dots, name_rows, trend
 from lsqkit.report.plots.sheet import Panel
-from lsqkit.report.plots.style import BLUE, MUTED, date_axis, explain, label, legend, shortened, zero_line
+from lsqkit.report.plots.style import BLUE, MUTED, explain, label, legend, placed_along, shortened, zero_line
 
 _STANDARD = "Standardised residual"
+_ALL = "The normal quantiles are those of all the rows."
+_LONE = "Rows of leverage 1 have no standardised residual, and are left out where one is needed."
+_DURBIN_WATSON = "Durbin-Watson is near 2 for independent errors, and lower if each resembles the one before."
 _MOST_JOINED = 500
 _ROUNDING = 8 * float(np.finfo(float).eps)
 
 
 def residual_panels(model: Model, cloud: Cloud) -> list[Panel]:
-    drawings = {"Normal quantiles": partial(_quantiles, cloud), "Scale and location": partial(_scale, cloud)}
-    if not np.isnan(cloud.points.leverage).all():
-        rank = float(model.df_used[0]) if isinstance(model, Unbiased) else 0
-        drawings["Residuals and leverage"] = partial(_leverage, cloud, rank)
-    if cloud.time is not None or len(drawings) < 3:
-        title = "Residuals in time" if cloud.time else "Residuals in row order"
-        if np.isfinite(cloud.durbin_watson):
-            title += f" (Durbin-Watson {cloud.durbin_watson:.2f})"
-        drawings[title] = partial(_in_order, cloud)
-    reason = _why_no_scale(cloud.points)
-    return [
-        Panel("Residuals and fitted values", partial(_against_fitted, model, cloud, reason is None)),
-        *(
-            Panel(title, partial(explain, reason=reason) if reason else draw)
-            for title, draw in drawings.items()
+    reason, lone = _why_no_scale(cloud.points), np.isnan(cloud.points.standard).any()
+    panels = [
+        Panel("qq", "Normal quantiles", partial(_quantiles, cloud), captions=[_ALL] * (cloud.rows > SAMPLED)),
+        Panel(
+            "scale",
+            "Scale and location",
+            partial(_scale, cloud),
+            captions=[_LONE] * bool(lone and not reason),
         ),
     ]
+    if has_leverages := not np.isnan(cloud.points.leverage).all():
+        rank = float(model.df_used[0]) if isinstance(model, Unbiased) else 0
+        panels.append(Panel("leverage", "Residuals and leverage", partial(_leverage, cloud, rank)))
+    if cloud.time is not None or not has_leverages:
+        title, captions = "Residuals in time" if cloud.time else "Residuals in row order", []
+        if np.isfinite(cloud.durbin_watson):
+            title, captions = f"{title} (Durbin-Watson {cloud.durbin_watson:.2f})", [_DURBIN_WATSON]
+        panels.append(Panel("order", title, partial(_in_order, cloud), captions=captions))
+    if reason:
+        panels = [replace(panel, draw=partial(explain, reason=reason)) for panel in panels]
+    draw = partial(_against_fitted, model, cloud, reason is None)
+    return [Panel("residuals", "Residuals and fitted values", draw), *panels]
 
 
 def _why_no_scale(points: Points) -> str | None:
@@ -68,7 +76,9 @@ def _quantiles(cloud: Cloud, axes: Axes) -> None:
         ranks = np.arange(1.0, len(values) + 1)
     else:
         ranks, values = cloud.ranks.known()
-    scores = normal_scores(ranks)
+    # The plotting positions of R's ppoints.
+    shift = 3 / 8 if ranks[-1] <= 10 else 1 / 2
+    scores = ndtri((ranks - shift) / (ranks[-1] + 1 - 2 * shift))
     axes.scatter(scores, values, 20 if len(values) <= 100 else 10, BLUE, alpha=0.8, linewidths=0, zorder=2)
     axes.plot(scores[[0, -1]], scores[[0, -1]], color=MUTED, linewidth=0.9, linestyle="--", zorder=3)
     label(axes, "Standard normal quantile", _STANDARD)
@@ -84,11 +94,7 @@ def _scale(cloud: Cloud, axes: Axes) -> None:
 
 
 def _in_order(cloud: Cloud, axes: Axes) -> None:
-    time, standard = cloud.points.time, cloud.points.standard
-    if time.dtype.kind == "M":
-        date_axis(axes)
-        time = date2num(time)  # type: ignore[no-untyped-call]
-    time = time / np.timedelta64(1, "s") if time.dtype.kind == "m" else time.astype(float)
+    time, standard = placed_along(axes, cloud.points.time), cloud.points.standard
     dots(axes, cloud, time, standard)
     zero_line(axes)
     if cloud.time is not None and len(np.unique(time)) == cloud.rows <= _MOST_JOINED:

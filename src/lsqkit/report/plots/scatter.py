@@ -4,23 +4,22 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from numpy.typing import NDArray
 
 from lsqkit.numerics.extended import Floats
 from lsqkit.report.plots.points import LABELLED, Cloud, largest
-from lsqkit.report.plots.style import AMBER, BLUE, INK, LITERAL, RED, shortened
+from lsqkit.report.plots.style import BLUE, INK, LITERAL, RED, shortened
 
 _FEWEST_FOR_TREND = 20
 
 
-def dots(axes: Axes, cloud: Cloud, x: NDArray[np.generic], y: Floats) -> None:
-    """A row that stands for more copies gets a larger dot."""
-    copies, crowding = cloud.points.copies, max(len(y) / 100, 1.0)
+def dots(axes: Axes, cloud: Cloud, x: Floats, y: Floats, colour: str = BLUE) -> None:
+    """A row that stands for more copies gets a larger dot, and one that is not of the sample gets a ring."""
+    copies, crowding, known = cloud.points.copies, max(len(y) / 100, 1.0), ~np.isnan(x)
     area = 20 * crowding**-0.35 * np.clip(copies / np.median(copies), 0.3, 8)
-    layers = (cloud.sampled, BLUE, 0.8 * crowding**-0.25), (~cloud.sampled, AMBER, 0.8)
-    for rows, colour, alpha in layers:
-        if rows.any():
-            axes.scatter(x[rows], y[rows], area[rows], colour, alpha=alpha, linewidths=0, zorder=2)
+    rows = known & cloud.sampled
+    axes.scatter(x[rows], y[rows], area[rows], colour, alpha=0.8 * crowding**-0.25, linewidths=0, zorder=2)
+    if (rows := known & ~cloud.sampled).any():
+        axes.scatter(x[rows], y[rows], 2 * area[rows], "none", edgecolors=colour, linewidths=0.5, zorder=2)
 
 
 def name_rows(axes: Axes, cloud: Cloud, x: Floats, y: Floats, size: Floats) -> None:

@@ -7,8 +7,9 @@ import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
-from matplotlib.ticker import FixedLocator, NullLocator
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
+from matplotlib.ticker import FixedLocator, MaxNLocator, NullLocator
+from numpy.typing import NDArray
 
 from lsqkit.numerics.extended import Floats
 from lsqkit.report.printable import plain
@@ -54,10 +55,21 @@ def name_ticks(axis: Axis, names: Sequence[str], most: int, slanted: bool = Fals
     )
 
 
-def date_axis(axes: Axes) -> None:
-    locator = AutoDateLocator(minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
-    axes.xaxis.set_major_locator(locator)
-    axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
+def placed_along(axes: Axes, values: NDArray[Any]) -> Floats:
+    """Give the horizontal axis ticks that suit these numbers or times, and return their places on it."""
+    if values.dtype.kind == "M":
+        locator = AutoDateLocator(minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
+        axes.xaxis.set_major_locator(locator)
+        axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
+        return np.asarray(date2num(values))  # type: ignore[no-untyped-call]
+    numbers = values / np.timedelta64(1, "s") if values.dtype.kind == "m" else values.astype(float)
+    if not (numbers % 1 > 0).any():
+        axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
+    return np.asarray(numbers)
+
+
+def band(axes: Axes, x: Floats, low: Floats, high: Floats, colour: str, alpha: float) -> Artist:
+    return axes.fill_between(x, low, high, color=colour, alpha=alpha, linewidth=0, zorder=1)
 
 
 def zero_line(axes: Axes) -> None:

@@ -9,39 +9,29 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from lsqkit.errors import DataError
-from lsqkit.report.plots.sheet import Panel, Sheet, in_rows
-from lsqkit.report.plots.style import (
-    BLUE,
-    INK,
-    MUTED,
-    RED,
-    decades_from_zero,
-    label,
-    legend,
-    name_ticks,
-    penalty_axis,
-    shortened,
-)
+from lsqkit.options import Texts
+from lsqkit.report.plots import style
+from lsqkit.report.plots.sheet import Panel, Sheet
+from lsqkit.report.plots.style import BLUE, INK, MUTED, RED, label, legend, name_ticks
 
-_COLUMNS, _MOST_PANELS = {"model", "ridge", "bias2", "variance", "noise"}, 12
+_COLUMNS = {"model", "ridge", "bias2", "variance", "noise"}
 
 
-def plot_bias_variance(table: pl.DataFrame) -> Figure:
+def plot_bias_variance(table: pl.DataFrame, *, which: Texts = None, ax: Axes | None = None) -> Figure:
     """Plot a table from `bias_variance`: over its models, or over the penalties for each model."""
     if not (isinstance(table, pl.DataFrame) and table.height and set(table.columns) >= _COLUMNS):
         raise DataError("plot_bias_variance() needs a table from bias_variance(), with at least one row.")
     captions = ["These are estimates, as a fit stood in for the truth or the noise."] * ("estimated" in table)
-    models = table.partition_by("model", maintain_order=True)
-    if all(own["ridge"].n_unique() == 1 for own in models):
-        return Sheet([[Panel("Bias and variance", partial(_over_models, table), 7, 4.6)]], captions).figure()
-    if len(models) > _MOST_PANELS:
-        captions.append(f"These are the first {_MOST_PANELS} of {len(models)} models.")
-    size = (7, 4.2) if len(models) == 1 else (4.6, 3.4)
-    panels = [
-        Panel(shortened(own["model"][0]), partial(_over_penalties, own.sort("ridge"), table), *size)
-        for own in models[:_MOST_PANELS]
-    ]
-    return Sheet(in_rows(panels, 2 if len(panels) in (2, 4) else 3), captions).figure()
+    models = table.partition_by("model", maintain_order=True, as_dict=True)
+    if all(own["ridge"].n_unique() == 1 for own in models.values()):
+        panels = [Panel("models", "Bias and variance", partial(_over_models, table), 7, 4.6)]
+    else:
+        size = (7, 4.2) if len(models) == 1 else (4.6, 3.4)
+        panels = [
+            Panel(name, name, partial(_over_penalties, own.sort("ridge"), table), *size)
+            for (name,), own in models.items()
+        ]
+    return Sheet.of(panels, captions, 2 if len(panels) in (2, 4) else 3).shown(which, ax)
 
 
 def _over_models(table: pl.DataFrame, axes: Axes) -> None:
@@ -51,7 +41,7 @@ def _over_models(table: pl.DataFrame, axes: Axes) -> None:
 
 
 def _over_penalties(own: pl.DataFrame, table: pl.DataFrame, axes: Axes) -> None:
-    penalty_axis(axes, own["ridge"].to_numpy())
+    style.penalty_axis(axes, own["ridge"].to_numpy())
     _curves(own, table, own["ridge"].to_numpy(), axes)
     label(axes, "Ridge penalty", "Mean squared error")
 
@@ -83,6 +73,6 @@ def _curves(own: pl.DataFrame, table: pl.DataFrame, x: np.ndarray, axes: Axes) -
     # Far below the least sum nothing matters, and a bias² of 1e-30 is only the rounding of 0.
     least = max(totals.min(initial=top), top * 1e-20)
     if top > 20 * least:
-        decades_from_zero(axes, "y", least / 10, top)
+        style.decades_from_zero(axes, "y", least / 10, top)
     axes.set_ylim(0, top * (2 if top > 20 * least else 1.08))
     legend(axes, entries, loc="best", markerscale=0.7)
