@@ -20,7 +20,7 @@ from lsqkit.passes.totals import ColumnSums, is_total
 
 T = TypeVar("T")
 # Past this, merging the sums of small batches would cost more than it saves.
-_WIDEST_TO_SLICE = 256
+_WIDEST_TO_CACHE = 256
 
 
 @dataclass(frozen=True)
@@ -44,10 +44,18 @@ class Dataset:
         return Dataset(encoder, self.passes, self.may_have_totals, self.sound_columns)
 
     def sized_for_design(self) -> "Dataset":
-        """In smaller batches, if bases make many columns of a few."""
-        width = self.dense_width
-        grows = 2 * (len(self.encoder.design.measured) + 1) <= width <= _WIDEST_TO_SLICE
-        return replace(self, passes=self.passes.by_row(width)) if grows else self
+        """In smaller batches, if bases make many columns of a few.
+
+        Narrow rows come in batches that fit the cache, and the rest in batches with as many values as usual.
+        """
+        design, dense = self.encoder.design, self.dense_width
+        if 2 * (len(design.measured) + 1) <= dense <= _WIDEST_TO_CACHE:
+            return replace(self, passes=self.passes.by_row(dense))
+        # A row has values for one level of each factor.
+        stored = design.width(defaultdict(lambda: LevelSet(("",), "text")))
+        if design.is_plain or stored < 4 * len(design.roles()):
+            return self
+        return replace(self, passes=self.passes.by_row(min(stored // 8 + 1, _WIDEST_TO_CACHE // 4)))
 
     def total(self, task: Callable[[Rows], T], doing: str = "Refining") -> T:
         """The sum, over the batches, of what a task makes of their design rows."""

@@ -107,6 +107,7 @@ def new_rows(
         passes, _ = with_lags(passes, roles, row_options)
     encoder = replace(encoder, row_options=row_options, trusting=False)
     dataset = Dataset(encoder, passes, may_have_totals=source is not None and options.get("skip_footer") != 0)
+    dataset = dataset.sized_for_design()
     return with_leverages(dataset) if needs is DIAGNOSING else dataset
 
 

@@ -35,7 +35,7 @@ def _rows(formula: Any, data: Any, intercept: bool, options: Mapping[str, Any]) 
     ((dataset, spec),) = from_formulas([formula], opened(data, options), options)
     if dataset.encoder.has_smooths:
         raise OptionError("s() has a penalty of its own, so it cannot be used in a path. Use ns() or bs().")
-    return dataset, spec
+    return dataset.sized_for_design(), spec
 
 
 def _table(path: PenaltyPath, dataset: Dataset, given: Floats | None, standardised: bool) -> pl.DataFrame:

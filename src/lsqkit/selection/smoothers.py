@@ -46,7 +46,7 @@ class Noise:
 
     def root(self, load: Load, dataset: Dataset) -> Floats:
         """R, such that R'R is the covariance over σ² of L'Wy, for the loadings L of the dataset's rows."""
-        root = reduce(_stacked, dataset.each(partial(self._root, load), "Summing the noise"))
+        root = reduce(_stacked, dataset.sized_for_design().each(partial(self._root, load), "Summing the noise"))
         return np.pad(root, ((0, root.shape[1] - len(root)), (0, 0)))
 
     def _root(self, load: Load, rows: Rows, batch: Batch) -> Floats:
@@ -161,7 +161,7 @@ def smoothers(dataset: Dataset, spec: Spec, truth: Truth, noise: Noise, ridges: 
         deviations, count = noise.deviations(model, dataset), int((ridges == 0).sum())
         yield Smoother(model.encoder, noise, partial(_unpenalised, model, deviations, count))
     if ridges.any():
-        path = ridge_fits(dataset, spec.having(ridge=Auto(ridges[ridges > 0])))
+        path = ridge_fits(dataset.sized_for_design(), spec.having(ridge=Auto(ridges[ridges > 0])))
         dataset.refuse_totals(path.row_counts)
         spectrum = path.spectrum
         project = path.working_columns.projection(Extended(spectrum.combine(np.eye(len(spectrum.values)))))
