@@ -4,6 +4,7 @@ import json
 import pickle
 import subprocess
 import sys
+import tracemalloc
 from dataclasses import dataclass
 
 import exact
@@ -257,6 +258,29 @@ def test_the_command_gives_the_smooths_as_json(tmp_path):
     DATA.write_parquet(path := tmp_path / "d.parquet")
     printed = subprocess.check_output([sys.executable, "-m", "lsqkit", "fit", "y ~ s(x)", path, "--json"])
     same_table(pl.DataFrame(json.loads(printed)["smooths"]), lsqkit.fit("y ~ s(x)", DATA).smooths())
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda data: lsqkit.fit("y ~ s(x, k=60, by=h)", data),
+        lambda data: lsqkit.fit("y ~ s(x, k=300)", DATA).predict(data),
+        lambda data: lsqkit.fit("y ~ s(x, k=60)", DATA).slopes("x", data),
+        lambda data: lsqkit.compare("y ~ s(x, k=60)", data),
+        lambda data: lsqkit.ridge_path("y ~ rbf(x, 60)", data, [1.0]),
+    ],
+    ids=["by", "predict", "slopes", "compare", "path"],
+)
+def test_the_basis_of_all_the_rows_is_never_held(call, monkeypatch):
+    monkeypatch.setattr("lsqkit.passes.executors._RESULT_CELLS", 1 << 13)
+    monkeypatch.setattr("lsqkit.passes.executors.is_worker", lambda: True)
+    data = pl.concat([DATA] * 200)
+    call(DATA)
+    tracemalloc.start()
+    call(data)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < len(data) * 60 * 8
 
 
 def test_compare_leaves_each_row_out_at_the_chosen_penalty():

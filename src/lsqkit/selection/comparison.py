@@ -43,7 +43,7 @@ def compare(
         raise OptionError("The formulas have different outputs, so their errors cannot be compared.")
     parts, models = [], fit_together([_for_fitting(*each) for each in asked])
     for formula, model, (dataset, spec) in zip(formulas, models, asked, strict=True):
-        loo_mse = held_out_mse(model, dataset)
+        loo_mse = held_out_mse(model, dataset.sized_for_design())
         columns = tables.statistics(model).with_columns(
             model=pl.lit(formula),
             train_mse=pl.col("rss") / model.row_counts.n,

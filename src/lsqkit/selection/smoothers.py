@@ -46,7 +46,9 @@ class Noise:
 
     def root(self, load: Load, dataset: Dataset) -> Floats:
         """R, such that R'R is the covariance over σ² of L'Wy, for the loadings L of the dataset's rows."""
-        root = reduce(_stacked, dataset.sized_for_design().each(partial(self._root, load), "Summing the noise"))
+        root = reduce(
+            _stacked, dataset.sized_for_design().each(partial(self._root, load), "Summing the noise")
+        )
         return np.pad(root, ((0, root.shape[1] - len(root)), (0, 0)))
 
     def _root(self, load: Load, rows: Rows, batch: Batch) -> Floats:
