@@ -1,9 +1,8 @@
 """Generalised least squares for errors that follow an AR(1) process within each unit, with ρ by REML."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from lsqkit.errors import SolveError, listing
 from lsqkit.estimators import ordinary
 from lsqkit.estimators.base import Estimator
 from lsqkit.estimators.generalised import Generalised, Products, solved
-from lsqkit.model import Saved
+from lsqkit.model.saved import saved_as
 from lsqkit.numerics.extended import Extended, Floats
 from lsqkit.numerics.influence import Influence
 from lsqkit.numerics.threads import runs
@@ -32,20 +31,13 @@ class Autoregressive(Generalised):
     kind = "ar1"
     noise_parameters = 2
 
-    rho: Floats
+    rho: Floats = field(metadata=saved_as("m"))
 
     def statistics(self) -> dict[str, Floats]:
         return {"rho": self.rho}
 
     def figures(self) -> dict[str, Floats]:
         return {"Autocorrelation ρ": self.rho}
-
-    def saved_fields(self) -> dict[str, Any]:
-        return super().saved_fields() | {"rho": self.rho}
-
-    @classmethod
-    def restored_fields(cls, saved: Saved) -> dict[str, Any]:
-        return super().restored_fields(saved) | {"rho": saved.array("rho", saved.m)}
 
 
 def fit(dataset: Dataset, spec: Spec) -> Autoregressive:

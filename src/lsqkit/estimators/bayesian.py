@@ -2,9 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -12,8 +11,9 @@ from lsqkit.errors import OptionError, SolveError, listing
 from lsqkit.estimators import base
 from lsqkit.estimators.penalties import penalty_for
 from lsqkit.estimators.ridge_path import RidgePath, solver_for
-from lsqkit.model import Oblique, Sandwich, Saved
+from lsqkit.model import Oblique, Sandwich
 from lsqkit.model.penalised import cross_validated
+from lsqkit.model.saved import saved_as
 from lsqkit.numerics.cholesky import factorize
 from lsqkit.numerics.extended import Extended, Floats, column_norms, side_by_side
 from lsqkit.numerics.factorization import Factorization
@@ -28,7 +28,6 @@ from lsqkit.solvers.problem import Estimate, Problem, of_outputs
 from lsqkit.solvers.spectrum import graded_svd
 from lsqkit.spec import Spec
 
-_SAVED = ("prior_sd", "sd", "df", "log_evidence")
 _EDGES = {
     1: "The evidence for {} is greatest with no effect of the terms, so prior_sd is nearly 0.",
     -1: "The evidence for {} is greatest with no noise, so the fit passes through every row.",
@@ -42,11 +41,11 @@ class Bayesian(Oblique):
     kind = "bayesian"
     has_whole_df = False
 
-    prior_sd: Floats
-    sd: Floats
-    df: Floats
-    log_evidence: Floats
-    loo_rmse: Floats | None
+    prior_sd: Floats = field(metadata=saved_as("m"))
+    sd: Floats = field(metadata=saved_as("m"))
+    df: Floats = field(metadata=saved_as("m"))
+    log_evidence: Floats = field(metadata=saved_as("m"))
+    loo_rmse: Floats | None = field(default=None, metadata=saved_as("m"))
 
     @property
     def title(self) -> str:
@@ -76,15 +75,6 @@ class Bayesian(Oblique):
 
     def figures(self) -> dict[str, Floats]:
         return {"Prior SD": self.prior_sd, "Log evidence": self.log_evidence}
-
-    def saved_fields(self) -> dict[str, Any]:
-        return super().saved_fields() | {name: getattr(self, name) for name in (*_SAVED, "loo_rmse")}
-
-    @classmethod
-    def restored_fields(cls, saved: Saved) -> dict[str, Any]:
-        own = {name: saved.array(name, saved.m) for name in _SAVED}
-        loo_rmse = saved.array("loo_rmse", saved.m) if saved.fields.get("loo_rmse") else None
-        return super().restored_fields(saved) | own | {"loo_rmse": loo_rmse}
 
 
 def fit(dataset: Dataset, spec: Spec) -> Bayesian:

@@ -1,7 +1,7 @@
 """Least squares within bounds and under linear constraints."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,7 +12,8 @@ from lsqkit.design.protocol import Columns
 from lsqkit.errors import OptionError, counted, listing
 from lsqkit.estimators import base, ordinary
 from lsqkit.estimators.penalties import bounds_of
-from lsqkit.model import Model, Saved, Unbiased
+from lsqkit.model import Model, Unbiased
+from lsqkit.model.saved import saved_as
 from lsqkit.numerics.extended import Floats, Indices, Mask, column_norms
 from lsqkit.numerics.factorization import Factorization, Whitening
 from lsqkit.numerics.rows import Rows
@@ -37,9 +38,9 @@ class Constrained(Unbiased):
     """
 
     kind = "constrained"
-    replaced: Mask
-    held: Mask
-    free: Floats
+    replaced: Mask = field(metadata=saved_as("p", dtype=bool))
+    held: Mask = field(metadata=saved_as("m", dtype=bool))
+    free: Floats = field(metadata=saved_as("m"))
 
     def __post_init__(self) -> None:
         # Whatever the covariance, it says nothing of an estimate that is pressed against a bound.
@@ -83,15 +84,6 @@ class Constrained(Unbiased):
 
     def update(self, arriving: Dataset) -> Model:
         return _from_sums(*base.summed_with(self, self.moments, arriving), self.spec, dataset=None)
-
-    def saved_fields(self) -> dict[str, Any]:
-        return super().saved_fields() | {"replaced": self.replaced, "held": self.held, "free": self.free}
-
-    @classmethod
-    def restored_fields(cls, saved: Saved) -> dict[str, Any]:
-        own = {"replaced": saved.array("replaced", saved.p) > 0, "held": saved.array("held", saved.m) > 0}
-        free = np.resize(np.array(saved.fields.get("free", saved.fields["rank"]), float), saved.m)
-        return super().restored_fields(saved) | own | {"free": free}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,14 +9,15 @@ order d errs by (Q'V⁻¹Q)⁻¹ u ε (‖e‖ + ‖d‖), for some u of length 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from lsqkit.errors import SolveError
-from lsqkit.model import Oblique, Sandwich, Saved, Unbiased
+from lsqkit.model import Oblique, Sandwich, Unbiased
 from lsqkit.model.oblique import Correction, corrected
+from lsqkit.model.saved import saved_as
 from lsqkit.numerics.cholesky import factorize
 from lsqkit.numerics.extended import Extended, Floats
 from lsqkit.numerics.moments import Moments
@@ -26,8 +27,8 @@ from lsqkit.numerics.moments import Moments
 class Generalised(Oblique):
     """For each output, `whitened_norm` is √(r'V⁻¹r), and `log_determinant` is that of V."""
 
-    whitened_norm: Floats
-    log_determinant: Floats
+    whitened_norm: Floats = field(metadata=saved_as("m"))
+    log_determinant: Floats = field(metadata=saved_as("m"))
 
     @property
     def title(self) -> str:
@@ -39,15 +40,6 @@ class Generalised(Oblique):
 
     def likelihood_terms(self) -> tuple[Floats, Floats | float]:
         return self.whitened_norm, self.row_counts.log_precision - self.log_determinant
-
-    def saved_fields(self) -> dict[str, Any]:
-        own = {"whitened_norm": self.whitened_norm, "log_determinant": self.log_determinant}
-        return super().saved_fields() | own
-
-    @classmethod
-    def restored_fields(cls, saved: Saved) -> dict[str, Any]:
-        own = {name: saved.array(name, saved.m) for name in ("whitened_norm", "log_determinant")}
-        return super().restored_fields(saved) | own
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,8 @@ A⁻¹ u (‖g‖ + δ √n) / (1 − ρ) of the solution, for some u of length 
 scale that comes back in the median residual. Rounding in the sums adds to ‖g‖.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -22,8 +21,9 @@ from lsqkit.batch import Batch
 from lsqkit.errors import SolveError, listing
 from lsqkit.estimators import ordinary
 from lsqkit.estimators.base import Estimator
-from lsqkit.model import Oblique, Saved, Unbiased
+from lsqkit.model import Oblique, Unbiased
 from lsqkit.model.oblique import Correction, corrected
+from lsqkit.model.saved import saved_as
 from lsqkit.numerics.extended import PRODUCT_ERROR, ROUNDING, Floats
 from lsqkit.numerics.factorization import Whitening
 from lsqkit.numerics.rows import Rows
@@ -59,8 +59,8 @@ class Huber(Oblique):
 
     kind = "huber"
 
-    scale: Floats
-    spread: Floats
+    scale: Floats = field(metadata=saved_as("m"))
+    spread: Floats = field(metadata=saved_as("m"))
 
     @property
     def title(self) -> str:
@@ -80,15 +80,6 @@ class Huber(Oblique):
     def row_diagnostics(self, residuals: Floats) -> dict[str, Floats]:
         sizes, limit = np.abs(residuals), K * self.scale
         return {"robust_weight": np.divide(limit, sizes, out=np.ones_like(sizes), where=~(sizes <= limit))}
-
-    def saved_fields(self) -> dict[str, Any]:
-        return super().saved_fields() | {"scale": self.scale, "spread": self.spread}
-
-    @classmethod
-    def restored_fields(cls, saved: Saved) -> dict[str, Any]:
-        return super().restored_fields(saved) | {
-            name: saved.array(name, saved.m) for name in ("scale", "spread")
-        }
 
 
 def fit(dataset: Dataset, spec: Spec) -> Huber:

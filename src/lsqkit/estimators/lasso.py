@@ -1,7 +1,7 @@
 """The lasso, the elastic net and ridge within bounds: minimise ½ Σ w r² + ½ ridge ‖β‖² + lasso ‖β‖₁."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,8 +13,9 @@ from lsqkit.estimators.lasso_rows import RowsPath
 from lsqkit.estimators.lasso_sums import SummedPath
 from lsqkit.estimators.penalties import check_held_out_clusters
 from lsqkit.inputs.datasets import from_arrays
-from lsqkit.model import Model, Penalised, Saved
+from lsqkit.model import Model, Penalised
 from lsqkit.model.penalised import cross_validated
+from lsqkit.model.saved import saved_as
 from lsqkit.numerics.extended import Floats
 from lsqkit.numerics.working_columns import working_moments
 from lsqkit.options.values import Auto
@@ -39,8 +40,8 @@ class LassoModel(Penalised):
     """
 
     kind = "lasso"
-    cv_rmse: Floats | None
-    ranked: bool = False
+    cv_rmse: Floats | None = field(default=None, metadata=saved_as("m"))
+    ranked: bool = field(default=False, metadata=saved_as(dtype=bool))
 
     @property
     def title(self) -> str:
@@ -74,16 +75,6 @@ class LassoModel(Penalised):
         encoder, sums = base.summed_with(self, self.moments, arriving)
         plan = choice.choose_solver(base.shape_of(encoder, sums.row_counts), self.spec)
         return _model(SummedPath.of(encoder, sums, self.spec, plan, dataset=None), keeps_sums=True)
-
-    def saved_fields(self) -> dict[str, Any]:
-        return super().saved_fields() | {"cv_rmse": self.cv_rmse, "ranked": self.ranked}
-
-    @classmethod
-    def restored_fields(cls, saved: Saved) -> dict[str, Any]:
-        name, power = ("cv_rmse", 1.0) if "cv_rmse" in saved.fields else ("cv_mse", 0.5)
-        error = saved.optional(name, saved.m)
-        own = {"cv_rmse": None if error is None else error**power, "ranked": bool(saved.fields["ranked"])}
-        return super().restored_fields(saved) | own
 
 
 def fit(dataset: Dataset, spec: Spec) -> LassoModel:

@@ -1,9 +1,8 @@
 """Ridge: minimise Σ w r² + λ ‖scale · β‖², with a given λ or the one of least held-out error."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from lsqkit.estimators.penalties import check_held_out_clusters, design_matrix
 from lsqkit.estimators.ridge_path import RidgePath, moment_solver, ridge_fits, solver_for
 from lsqkit.model.base import Model
 from lsqkit.model.penalised import Penalised, cross_validated
-from lsqkit.model.saved import Saved
+from lsqkit.model.saved import saved_as
 from lsqkit.numerics.design_matrix import output_norms
 from lsqkit.numerics.extended import Floats, Indices, column_norms
 from lsqkit.numerics.factorization import Whitening
@@ -62,11 +61,11 @@ class Ridge(Penalised):
 
     kind = "ridge"
 
-    unit_errors: Floats | None
-    df_left: Floats | None
-    wide: bool = False
-    loo_rmse: Floats | None = None
-    holdout_sd: Floats | None = None
+    unit_errors: Floats | None = field(default=None, metadata=saved_as("p", "m"))
+    df_left: Floats | None = field(default=None, metadata=saved_as("m"))
+    wide: bool = field(default=False, metadata=saved_as(dtype=bool))
+    loo_rmse: Floats | None = field(default=None, metadata=saved_as("m"))
+    holdout_sd: Floats | None = field(default=None, metadata=saved_as("m"))
 
     @property
     def title(self) -> str:
@@ -203,20 +202,6 @@ class Ridge(Penalised):
         share = self.moments.error * np.max(squares[centred > 0] / centred[centred > 0], initial=1.0)
         moved = share * np.sqrt(self.ridge * (solver.penalty.ridge.hi @ solution.working.hi**2))
         return replace(solution, error=solution.error + np.outer(after.unit_errors, moved))
-
-    def saved_fields(self) -> dict[str, Any]:
-        own = ("wide", "df_left", "unit_errors", "loo_rmse", "holdout_sd")
-        return super().saved_fields() | {name: getattr(self, name) for name in own}
-
-    @classmethod
-    def restored_fields(cls, saved: Saved) -> dict[str, Any]:
-        return super().restored_fields(saved) | {
-            "wide": bool(saved.fields["wide"]),
-            "unit_errors": saved.optional("unit_errors", saved.p, saved.m),
-            "df_left": saved.optional("df_left", saved.m),
-            "loo_rmse": saved.optional("loo_rmse", saved.m),
-            "holdout_sd": saved.optional("holdout_sd", saved.m),
-        }
 
 
 def _solver_of_sums(encoder: Encoder, moments: Moments, row_counts: RowCounts, spec: Spec) -> MomentSolver:

@@ -1,8 +1,7 @@
 """Generalised least squares with a covariance between rows that is known but for σ²."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from lsqkit.errors import OptionError
 from lsqkit.estimators import ordinary
 from lsqkit.estimators.base import Estimator
 from lsqkit.estimators.generalised import Generalised, Products, solved
-from lsqkit.model import Saved
+from lsqkit.model.saved import saved_as
 from lsqkit.numerics.extended import Extended, Floats, Mask, column_norms, side_by_side, stacked
 from lsqkit.numerics.influence import Influence
 from lsqkit.numerics.refinement import refine
@@ -27,18 +26,11 @@ class KnownCovariance(Generalised):
 
     kind = "known row covariance"
 
-    row_variance: float
+    row_variance: Floats = field(metadata=saved_as(1))
 
     def errors_at(self, rows: Rows) -> tuple[Floats, Floats]:
         of_mean = super().errors_at(rows)[0]
         return of_mean, np.hypot(of_mean, self.noise_sd * np.sqrt(self.row_variance) * rows.relative_sd)
-
-    def saved_fields(self) -> dict[str, Any]:
-        return super().saved_fields() | {"row_variance": np.array([self.row_variance])}
-
-    @classmethod
-    def restored_fields(cls, saved: Saved) -> dict[str, Any]:
-        return super().restored_fields(saved) | {"row_variance": saved.array("row_variance", 1)[0]}
 
 
 def fit(dataset: Dataset, spec: Spec) -> KnownCovariance:
@@ -58,7 +50,7 @@ def fit(dataset: Dataset, spec: Spec) -> KnownCovariance:
         own = [*range(start.rank), start.rank + output]
         each.append(replace(products, matrix=products.matrix[np.ix_(own, own)]))
     variances = covariance.diagonal()
-    common = variances[0] if np.allclose(variances, variances[0], rtol=1e-9, atol=0) else np.nan
+    common = np.where(np.allclose(variances, variances[0], rtol=1e-9, atol=0), variances[:1], np.nan)
     return KnownCovariance(**solved(start, each, "errors from the rows' covariance"), row_variance=common)
 
 

@@ -4,9 +4,8 @@ As in mgcv, σ² is RSS / (n − edf), and the covariance is the posterior's, σ
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -19,8 +18,9 @@ from lsqkit.errors import SolveError
 from lsqkit.estimators import base
 from lsqkit.estimators.bayesian import posteriors
 from lsqkit.estimators.ordinary import unpenalised
-from lsqkit.model import Oblique, Sandwich, Saved
+from lsqkit.model import Oblique, Sandwich
 from lsqkit.model.notes import about_perfect
+from lsqkit.model.saved import saved_as
 from lsqkit.numerics.extended import ROUNDING, Extended, Floats, Indices, Mask
 from lsqkit.numerics.factorization import Whitening
 from lsqkit.numerics.threads import one_blas_thread
@@ -82,8 +82,8 @@ class Smoothed(Oblique):
     kind = "smooth"
     has_whole_df = False
 
-    edf: Floats
-    penalties: Floats
+    edf: Floats = field(metadata=saved_as(-1, "m"))
+    penalties: Floats = field(metadata=saved_as(-1, "m"))
 
     @property
     def title(self) -> str:
@@ -138,14 +138,6 @@ class Smoothed(Oblique):
         if any(each.smooth.penalty is None for each in self.splines):
             yield "penalties chosen by REML"
         yield from super().description()
-
-    def saved_fields(self) -> dict[str, Any]:
-        return super().saved_fields() | {"edf": self.edf, "penalties": self.penalties}
-
-    @classmethod
-    def restored_fields(cls, saved: Saved) -> dict[str, Any]:
-        own = {name: saved.array(name, -1, saved.m) for name in ("edf", "penalties")}
-        return super().restored_fields(saved) | own
 
 
 def fit(dataset: Dataset, spec: Spec) -> Smoothed:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -267,9 +267,9 @@ class Model(ABC):
 
     def saved_fields(self) -> dict[str, Any]:
         """What this kind adds to a saved file. The names are part of the format."""
-        return {}
+        return {each.name: getattr(self, each.name) for each in fields(self) if each.metadata}
 
     @classmethod
     def restored_fields(cls, saved: Saved) -> dict[str, Any]:
         """The arguments that this kind adds to the constructor, from those fields."""
-        return {}
+        return {each.name: saved.value(each) for each in fields(cls) if each.metadata}

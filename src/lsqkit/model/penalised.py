@@ -2,13 +2,13 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
 
 from lsqkit.model.base import Model
-from lsqkit.model.saved import Saved, moments_fields
+from lsqkit.model.saved import Saved, moments_fields, saved_as
 from lsqkit.numerics.extended import Floats, Indices
 from lsqkit.numerics.moments import Moments
 from lsqkit.passes.dataset import Dataset
@@ -69,11 +69,11 @@ class Penalised(Model):
     The penalties act on scale · β. `df` is None past a limit, and `moments` if the fit cannot `update`.
     """
 
-    ridge: Floats
-    lasso: Floats
-    df: Floats | None
-    total: Floats
-    scale: Floats
+    ridge: Floats = field(metadata=saved_as("m"))
+    lasso: Floats = field(metadata=saved_as("m"))
+    df: Floats | None = field(default=None, metadata=saved_as("m"))
+    total: Floats = field(metadata=saved_as("m"))
+    scale: Floats = field(metadata=saved_as("p"))
     moments: Moments | None
 
     @property
@@ -109,19 +109,9 @@ class Penalised(Model):
         return {name: each for name, each in figures.items() if (each > 0).any()}
 
     def saved_fields(self) -> dict[str, Any]:
-        return {
-            "ridge": self.ridge,
-            "lasso": self.lasso,
-            "df": self.df_model,
-            "total": self.total,
-            "scale": self.scale,
-            **({"moments": None} if self.moments is None else moments_fields(self.moments)),
-        }
+        moments = {"moments": None} if self.moments is None else moments_fields(self.moments)
+        return super().saved_fields() | moments
 
     @classmethod
     def restored_fields(cls, saved: Saved) -> dict[str, Any]:
-        by_output = {name: saved.array(name, saved.m) for name in ("ridge", "lasso", "df", "total")}
-        return by_output | {
-            "scale": saved.array("scale", saved.p),
-            "moments": saved.fields["moments"] and saved.moments(),
-        }
+        return super().restored_fields(saved) | {"moments": saved.fields["moments"] and saved.moments()}

@@ -4,7 +4,7 @@ import base64
 import math
 import zlib
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import Field, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -75,6 +75,14 @@ def sandwich_fields(sandwich: Sandwich) -> dict[str, Any]:
     return {"sandwich": fields}
 
 
+def saved_as(*shape: str | int, dtype: type = float) -> dict[str, Any]:
+    """The metadata of a model's field that is saved under its own name, which is then part of the format.
+
+    The shape may have "p" and "m". Without one, the field is a scalar. It may be None if that is its default.
+    """
+    return {"shape": shape, "dtype": dtype}
+
+
 @dataclass(frozen=True)
 class Saved:
     """Of a model with `p` terms and `m` outputs."""
@@ -96,6 +104,14 @@ class Saved:
 
     def optional(self, name: str, *shape: int) -> Floats | None:
         return None if self.fields[name] is None else self.array(name, *shape)
+
+    def value(self, field: Field[Any]) -> Any:
+        """Of a field that is `saved_as` an array or a scalar."""
+        if self.fields[field.name] is None and field.default is None:
+            return None
+        shape = [{"p": self.p, "m": self.m}.get(size, size) for size in field.metadata["shape"]]
+        array = self.array(field.name, *shape).astype(field.metadata["dtype"])
+        return array if shape else array.item()
 
     def extended(self, name: str | int, *shape: int) -> Extended:
         return unpacked_extended(self.fields[name], shape)

@@ -153,13 +153,15 @@ class Unbiased(Model):
         yield self.covariance.label
 
     def saved_fields(self) -> dict[str, Any]:
-        fields = moments_fields(self.moments) | factorization_fields(self.factorization)
+        fields = (
+            super().saved_fields() | moments_fields(self.moments) | factorization_fields(self.factorization)
+        )
         return fields | sandwich_fields(self.covariance) if isinstance(self.covariance, Sandwich) else fields
 
     @classmethod
     def restored_fields(cls, saved: Saved) -> dict[str, Any]:
         factorization = saved.factorization()
-        fields: dict[str, Any] = {"moments": saved.moments(), "factorization": factorization}
+        fields = super().restored_fields(saved) | {"moments": saved.moments(), "factorization": factorization}
         if saved.fields["sandwich"] is not None:
             fields["covariance"] = saved.sandwich(factorization.cholesky.rank)
         return fields

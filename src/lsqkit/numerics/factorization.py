@@ -46,9 +46,7 @@ class Factorization:
     @cached_property
     def condition(self) -> float:
         """Within a factor √p of the condition number of the working columns at unit length."""
-        whitener = self.cholesky.whitener.hi
-        # A large matrix is not worth copying to be scaled.
-        scaled = (whitener if len(whitener) < 64 else column_norms(whitener)) * self.norms
+        scaled = column_norms(self.cholesky.whitener.hi) * self.norms
         return math.sqrt(np.vdot(scaled, scaled))
 
     @cached_property

@@ -14,8 +14,8 @@ from lsqkit.numerics.working_columns import Projection
 
 # The kernel keeps 128 bytes for each column and output, which should stay in the cache.
 _OUTPUTS_AT_ONCE = 8
-# From this many outputs on, two matrix products are quicker than the kernel's single pass.
-_MANY_OUTPUTS = 6
+# Fewer rows than this are not worth sharing among threads.
+_FEWEST_SHARED = 512
 
 
 @dataclass(frozen=True)
@@ -40,11 +40,11 @@ def gradient(
 ) -> Gradient:
     """Of the residuals y − predict(rows). Nothing guards against overflow.
 
-    Given the positive `norms` of the unshifted columns, the error may be that of their moments. For many
-    outputs that takes less than half the time.
+    Given the positive `norms` of the unshifted columns, it takes two matrix products, whose error is that of
+    the columns' moments. For many outputs that is less than half the time of the kernel's single pass.
     """
     outputs = rows.observed.shape[1]
-    unshifted = predict.unshifted() if norms is not None and outputs >= _MANY_OUTPUTS else None
+    unshifted = None if norms is None else predict.unshifted()
 
     def of_share(share: Share) -> Gradient:
         part = rows if share[1] == 1 else rows.take(part_of(rows.size, share))
@@ -62,7 +62,7 @@ def gradient(
         return Gradient(cross, squares, product([(weighted.hi.T, None)], outputs, plain, exact=False).hi)
 
     stored = rows.size * rows.leading + (0 if rows.sparse is None else 4 * len(rows.sparse.indices))
-    return reduce(add, in_parallel(of_share, stored * (outputs + 2) * (rows.size > 512)))
+    return reduce(add, in_parallel(of_share, stored * (outputs + 2) if rows.size > _FEWEST_SHARED else 0))
 
 
 def _in_one_pass(predict: Projection, rows: Rows) -> tuple[Extended, Extended, Extended]:

@@ -37,7 +37,7 @@ def held_out_mse(model: Model, dataset: Dataset) -> Floats:
         # Any penalty is in the whitening already, so every component is free.
         rank, unit = whiten.rank, np.ones(len(squares))
         spectrum = Spectrum(np.full(rank, np.inf), np.zeros((rank, len(unit))), np.asarray, unit)
-        rotation = Rotation(whiten, whiten, model.solution.predict, unit, None)
+        rotation = Rotation(whiten, model.solution.predict, unit, unrotated=whiten)
         squares[outputs] = held_out_errors(dataset, rotation, Trials.of(spectrum, np.ones(1), outputs))[0]
     return np.asarray(squares / n)
 

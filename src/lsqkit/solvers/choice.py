@@ -37,8 +37,13 @@ _DESCENT_COLUMNS, _FACTORED_COLUMNS = 400, 8000
 _THREADED_FACTOR, _UNTHREADED_CELLS = 900, 100_000
 # From this many outputs on, predictions take longer than reading the rows does, and float64 pays.
 FLOAT64_PREDICTIONS = 6
-# A held-out cluster with a row for every so many columns is decomposed once, not solved at each penalty.
-COLUMNS_PER_FOLD_ROW = 4
+# From this many outputs on, two matrix products measure a gradient quicker than the kernel's single pass.
+GRADIENT_BY_PRODUCTS = 6
+# A held-out cluster is decomposed once, not solved at each penalty, if it has a row for every so many
+# columns, and its cells times the penalties are over the second number.
+_COLUMNS_PER_CLUSTER_ROW, _DECOMPOSED_CELLS = 4, 1 << 17
+# A sweep of coordinate descent takes this many times as long for each cell as the active set does.
+_SWEEP_COST = 12
 
 
 class Method(Enum):
@@ -145,3 +150,13 @@ def _for_lasso(shape: Shape, spec: Spec) -> Plan:
     if shape.columns > limits.COLUMNS or (shape.columns >= summed and is_small):
         return Plan(Method.WORKING_SET)
     return Plan(Method.EXACT_SUMS, float64_folds=shape.columns >= _FLOAT64_FOLD_COLUMNS)
+
+
+def decomposes_cluster(rows: int, columns: int, penalties: int) -> bool:
+    """Whether one eigendecomposition gives a ridge's errors on a held-out cluster of this size."""
+    return rows * _COLUMNS_PER_CLUSTER_ROW >= columns and rows * columns * penalties > _DECOMPOSED_CELLS
+
+
+def sweeps_worth_trying(columns: int, stored: int) -> int:
+    """How many sweeps of coordinate descent over a working set take as long as its active set would."""
+    return (columns + columns**3 // (stored + columns)) // _SWEEP_COST

@@ -22,6 +22,7 @@ from lsqkit.numerics.gradient import Gradient, gradient
 from lsqkit.numerics.moments import SUM_ERROR, TooHard, in_safe_range
 from lsqkit.numerics.refinement import refine
 from lsqkit.numerics.solution import Residuals, cosines
+from lsqkit.solvers.choice import GRADIENT_BY_PRODUCTS
 from lsqkit.solvers.problem import Estimate, Iterate, Problem, Revisit, data_error, finish, squares_of
 
 # The variance inflation, along the worst direction, that leaves the inverse 10 digits.
@@ -100,7 +101,7 @@ def _quick_norms(problem: Problem, norms: Floats) -> tuple[Floats | None, float]
     """What lets the `gradient` of several outputs be quick, if anything does, and its relative error then."""
     moments, layout = problem.moments, problem.working_columns.layout
     unshifted = np.hypot(norms, moments.shift[: moments.width] * norms[0])
-    if moments.outputs == 1 or (cancelling := (unshifted / norms).max()) > _MOST_CANCELLING:
+    if moments.outputs < GRADIENT_BY_PRODUCTS or (cancelling := (unshifted / norms).max()) > _MOST_CANCELLING:
         return None, PRODUCT_ERROR
     by_column = np.full(layout.width, np.inf)
     by_column[layout.positions] = unshifted

@@ -15,23 +15,22 @@ from functools import cached_property
 
 import numpy as np
 
-from lsqkit.numerics.extended import ROUNDING, Floats, Indices, column_norms
-from lsqkit.numerics.factorization import NEAR_ONE, Factorization, Whitening
+from lsqkit.numerics.extended import ROUNDING, Floats, Indices
+from lsqkit.numerics.factorization import NEAR_ONE, Whitening
+from lsqkit.numerics.influence import Influence
 from lsqkit.numerics.levels import by_size
 from lsqkit.numerics.rows import Rows
-from lsqkit.numerics.solution import Solution
-from lsqkit.numerics.threads import each_in_parallel
-from lsqkit.numerics.working_columns import Projection
-from lsqkit.solvers.choice import COLUMNS_PER_FOLD_ROW
+from lsqkit.numerics.threads import each_in_parallel, runs
+from lsqkit.solvers.choice import decomposes_cluster
 from lsqkit.solvers.spectrum import GRADED, Spectrum
 
-_CELLS = 1 << 17
+_CELLS_AT_ONCE = 1 << 20
 # So many combinations of the components go into one matrix product.
 _PRODUCTS_AT_ONCE = 1024
-# Predictions may be off by the first share of the outputs, which serves squared errors over the second.
-_TRUNCATED, _RESOLVED = 1e-12, 1e-8
-# Residuals this large beside the predictions, of a design this well conditioned, keep about 10 digits.
-_MILD_CANCELLING, _MILD_CONDITION = 1e-3, 1e4
+# Predictions from a few combinations of the components may be off by this share of the outputs.
+_TRUNCATED = 1e-12
+# Squared errors under this share of the outputs' squares would then lack digits.
+_RESOLVED = 1e-8
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,7 @@ class Trials:
 
     @staticmethod
     def of(spectrum: Spectrum, ridges: Floats, outputs: Indices) -> "Trials":
-        """A worker needs only the spectrum's numbers."""
+        """The spectrum loses its `combine`, which is large, and could not be sent to a worker."""
         effects = np.asfortranarray(spectrum.penalised_effects[:, outputs])
         return Trials(replace(spectrum, effects=effects, combine=np.asarray), ridges, outputs)
 
@@ -103,75 +102,47 @@ class Components:
         return Components(scaled, residuals, remainder, rows.counts)
 
 
-@dataclass(frozen=True)
-class Rotation:
-    """From rows to their components. Only `unrotated` is orthonormal enough to tell a leverage from 1.
+@dataclass(frozen=True, kw_only=True)
+class Rotation(Influence):
+    """The fit at the base penalty, whose `whiten` gives the rows of U.
 
-    U @ `effects` gives the predictions in `unit`s. It is None if float64 would leave too few digits.
+    Only the `unrotated` whitening is orthonormal enough to tell a leverage from 1.
     """
 
-    whiten: Whitening
     unrotated: Whitening
-    predict: Projection
-    unit: Floats
-    effects: Floats | None
 
-    @staticmethod
-    def of(
-        factorization: Factorization, solution: Solution, spectrum: Spectrum, whiten: Whitening
-    ) -> "Rotation":
-        """From the fit at the base penalty."""
-        mild = (solution.residuals.norm > _MILD_CANCELLING * column_norms(spectrum.effects)).all()
-        effects = (
-            spectrum.effects / spectrum.unit if mild and factorization.condition < _MILD_CONDITION else None
-        )
-        return Rotation(whiten, factorization.whitening, solution.predict, spectrum.unit, effects)
-
-    def _residuals(self, rows: Rows) -> Floats:
-        return np.asarray((rows.observed - self.predict(rows)).hi / self.unit)
-
-    def components(self, rows: Rows, outputs: Indices) -> Components:
-        """For some outputs. Rows of leverage near 1 need extended precision, as their residuals vanish."""
-        left = self.whiten(rows)
-        if self.effects is None:
-            residuals = self._residuals(rows)[:, outputs]
-        else:
-            residuals = (self.effects.T[outputs] @ -left.T).T
-            residuals += rows.observed.hi[:, outputs] / self.unit[outputs]
+    def components(self, rows: Rows) -> Components:
+        """Rows of leverage near 1 need U in extended precision, as their residuals vanish."""
+        left, residuals = self.measured(rows)
         remainder = self.unrotated.leverage(rows, left)[1]
         if (close := np.flatnonzero(remainder < NEAR_ONE)).size:
             left[close] = self.whiten.projection(rows.take(close)).hi
-            residuals[close] = self._residuals(rows.take(close))[:, outputs]
         if rows.precision is not None:
-            left, residuals = (part * np.sqrt(rows.precision)[:, None] for part in (left, residuals))
+            left, residuals = left / rows.relative_sd, residuals / rows.relative_sd
         return Components(left, residuals, remainder, rows.counts)
-
-    def weighted_rows(self, rows: Rows) -> Floats:
-        """As `cluster_errors` takes them."""
-        both = np.hstack([self.whiten(rows), self._residuals(rows)])
-        return both if rows.weights is None else both * np.sqrt(rows.weights)[:, None]
 
     def errors(self, trials: Trials, rows: Rows) -> Floats:
         """The `row_errors` of a batch."""
-        rank, count = self.whiten.rank, len(trials.ridges)
+        rank, count, outputs = self.whiten.rank, len(trials.ridges), trials.outputs
+        predict = replace(self.predict, matrix=self.predict.matrix[:, outputs])
+        chosen = replace(self, predict=predict, unit=self.unit[outputs])
+
+        def of(piece: Rows) -> Floats:
+            return row_errors(chosen.components(replace(piece, outputs=piece.observed[:, outputs])), trials)
+
         pieces = [piece for _, piece in rows.pieces(max(rank, count))]
-        products = pieces[0].size * rank * (rank + count * len(trials.outputs)) // 8
-        parts = each_in_parallel(
-            lambda piece: row_errors(self.components(piece, trials.outputs), trials), pieces, products
-        )
-        return np.asarray(np.sum(parts, axis=0))
+        products = pieces[0].size * rank * (rank + count * len(outputs)) // 8
+        return np.asarray(np.sum(each_in_parallel(of, pieces, products), axis=0))
 
 
 def row_errors(rows: Components, trials: Trials) -> Floats:
     """(penalties, outputs): Σ e² for the leave-one-out errors e = r / (1 − h). NaN if a row has none."""
     remainder = trials.shares.T @ (rows.left**2).T + rows.remainder
-    factors = (1.0 if rows.counts is None else np.sqrt(rows.counts)) / np.where(
-        remainder > 0, remainder, np.nan
-    )
+    roots = 1.0 if rows.counts is None else np.sqrt(rows.counts)
+    factors = roots / np.where(remainder > 0, remainder, np.nan)
     (basis, mix), sums = trials.factored_shares, np.empty((len(trials.outputs), len(remainder)))
-    for first in range(0, len(sums), step := _PRODUCTS_AT_ONCE // (len(mix) + 1) + 1):
-        changes = _along(basis, trials.effects[:, first : first + step], rows.left)
-        for output, change in enumerate(changes, first):
+    for some in runs(len(sums), _PRODUCTS_AT_ONCE // (len(mix) + 1) + 1):
+        for output, change in enumerate(_along(basis, trials.effects[:, some], rows.left), some.start):
             errors = mix.T @ change
             errors += rows.residuals[:, output]
             errors *= factors
@@ -198,12 +169,12 @@ def cluster_errors(rows: Floats, groups: Indices, trials: Trials) -> Floats:
     sums = np.zeros((len(trials.ridges), trials.effects.shape[1]))
     for members in by_size(groups):
         size = members.shape[1]
-        if size * COLUMNS_PER_FOLD_ROW >= rank and size * rank * len(trials.ridges) > _CELLS:
+        if decomposes_cluster(size, rank, len(trials.ridges)):
             found = each_in_parallel(lambda own: _by_spectrum(rows[own], trials), list(members))
             sums += sum(each for each in found if each is not None)
             members = members[[each is None for each in found]]
-        for first in range(0, len(members), step := 8 * _CELLS // (size * rows.shape[1]) + 1):
-            sums += _by_solving(rows[members[first : first + step]], trials)
+        for some in runs(len(members), _CELLS_AT_ONCE // (size * rows.shape[1]) + 1):
+            sums += _by_solving(rows[members[some]], trials)
     return sums
 
 
@@ -247,8 +218,7 @@ def squared_errors(observed: Floats, loadings: Floats, spectrum: Spectrum, ridge
     mix = np.vstack([np.ones(len(ridges)), mix])
 
     sums = np.empty((len(ridges), observed.shape[1]))
-    for first in range(0, sums.shape[1], step := _PRODUCTS_AT_ONCE // len(mix) + 1):
-        some = slice(first, first + step)
+    for some in runs(sums.shape[1], _PRODUCTS_AT_ONCE // len(mix) + 1):
         parts = _along(basis, spectrum.effects[:, some], loadings)
         parts[:, 0] -= observed.T[some]
         sums[:, some] = np.sum(parts @ parts.mT @ mix * mix, axis=1).T

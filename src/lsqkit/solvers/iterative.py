@@ -43,8 +43,10 @@ from lsqkit.solvers.ridge import (
 _REDUCTION = 1e-14
 # The relative error that still leaves a coefficient 15 digits once it is rounded.
 _TOLERANCE = 6e-16
-# Up to so many columns, which the penalty hardly touches, are checked for dependence among themselves.
-_MOST_OUTSIZED, _OUTSIZED = 30, 1e-9
+# The penalty hardly touches a column if it is under this share of the diagonal.
+_OUTSIZED = 1e-9
+# Up to so many such columns are checked for dependence among themselves, which tightens the bound.
+_MOST_OUTSIZED = 30
 TOO_LARGE = f"more than {limits.WIDE_ROWS:,} rows and {limits.COLUMNS:,} columns"
 
 
@@ -78,8 +80,7 @@ class IterativeSolver:
 
         # Every step runs over all the terms, and most of a hashed design's columns may be empty.
         terms = np.flatnonzero(~constant_terms(matrix))
-        used = matrix if 3 * len(terms) > 2 * len(coef) else matrix.narrowed(terms)
-        terms = np.arange(len(coef)) if used is matrix else terms
+        used = matrix if len(terms) == len(coef) else matrix.narrowed(terms)
         with one_blas_thread():
             for ridge, some in by_penalty(ridges):
                 equations = _Equations(used, self.penalty.ridge[terms] * ridge, self.most_steps)
@@ -199,9 +200,8 @@ class _Equations:
         # What the last gradient and the last run could not see may lie along the least eigenvalue.
         coef, slope = found.solution.hi, found.measured[1]
         unseen = PRODUCT_ERROR * np.abs(coef[:, 0] / sizes)[varying].max(initial=0.0)
-        unseen += _REDUCTION * np.abs((self._centred(slope) * self.scaling)[varying] / lengths).max(
-            initial=0.0
-        )
+        scaled = (self._centred(slope) * self.scaling)[varying] / lengths
+        unseen += _REDUCTION * np.abs(scaled).max(initial=0.0)
         error = np.maximum(found.error, finest(coef[:, 0]) * sizes[:, None]) + unseen / least * sizes[:, None]
         # A term that no row connects to the output is never touched.
         untouched = (coef == 0) & (slope == 0)[:, None]

@@ -46,6 +46,8 @@ from lsqkit.solvers.problem import (
 _MOST_FACTORS = 5
 # The relative error of the factor past which an answer is refused.
 _UNSOUND = 1e-6
+# Below this condition number, even a loose bound leaves every digit.
+_WELL_CONDITIONED = 1e3
 
 
 def solve(
@@ -109,8 +111,8 @@ def _from_moments(problem: Problem) -> Iterate:
 def _amplification(factorization: Factorization, norms: Floats) -> Floats:
     """Σ |C_jk| ‖z_k‖ for the inverse C. Where digits are plenty, a bound saves the cost of forming C."""
     sensitivity, whitener = factorization.sensitivity.hi, factorization.cholesky.whitener.hi
-    if len(norms) > 100 and factorization.condition < 1e3:
-        return np.asarray(column_norms(sensitivity.T) * (column_norms(whitener) @ norms))
+    if factorization.condition < _WELL_CONDITIONED:
+        return np.asarray(factorization.unit_errors * (column_norms(whitener) @ norms))
     return np.asarray(np.abs(sensitivity @ (whitener * norms)).sum(axis=1))
 
 

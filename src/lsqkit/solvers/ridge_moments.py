@@ -189,7 +189,9 @@ class MomentSolver:
         spectrum, whitening = spectrum_of_factor(
             estimate.factorization, self._roots.hi, solution.residuals.norm, base
         )
-        rotation = Rotation.of(estimate.factorization, solution, spectrum, whitening)
+        rotation = Rotation(
+            whitening, solution.predict, spectrum.unit, unrotated=estimate.factorization.whitening
+        )
         self._spectrum = spectrum
 
         def holdout(ridges: Floats, outputs: Indices) -> Floats:

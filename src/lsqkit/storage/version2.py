@@ -24,6 +24,11 @@ def migrated(old: dict[str, Any]) -> dict[str, Any]:
         new["df_left"] = None
     if old["kind"] == "lasso":
         new["ranked"] = len(old["terms"]) <= _MOST_RANKED
+        new["cv_rmse"] = old["cv_mse"] and np.array(old["cv_mse"], float) ** 0.5
+    if old["kind"] == "constrained":
+        new["free"] = [old["rank"]] * len(old["held"])
+    if old["kind"] == "bayesian":
+        new["loo_rmse"] = None
     if old["kind"] == "instrumented":
         first = [["first_stage", term] for term in old["terms"][-old["instrumented"] :]]
         names = [*first, ["wu_hausman", None], ["sargan", None]][: len(old["tests"])]

@@ -17,10 +17,10 @@ from lsqkit import _kernel, limits
 from lsqkit.numerics.conjugate_gradients import conjugate_gradients
 from lsqkit.numerics.design_matrix import DesignMatrix
 from lsqkit.numerics.extended import Extended, Floats, Indices
-from lsqkit.solvers.choice import Plan
+from lsqkit.solvers.choice import Plan, sweeps_worth_trying
 from lsqkit.solvers.lasso.active_set import Outcome, Root, minimise, room_to_move
 
-# A factor has room for this many more columns than half as many again.
+# A Cholesky factor has room for the working set to grow by half, and by this many columns more.
 _SPARE = 200
 _MOST_SWEEPS, _SWEEPS_PER_JUMP, _TRIES = 20_000, 8, 8
 
@@ -67,7 +67,7 @@ class Block:
         return np.asarray(self.values.T @ coef - np.multiply.outer(self.constant, self.overlaps @ coef))
 
     def products(self, other: "Block") -> Floats:
-        """Of each column with each of the other's."""
+        """The product of each column with each column of the other block."""
         products = self.values @ other.values.T
         return np.asarray(
             products if self.is_dense else products.toarray() - np.outer(self.overlaps, other.overlaps)
@@ -104,7 +104,7 @@ class Block:
         return replace(self, values=values)
 
     def extended(self, more: "Block") -> "Block":
-        """Into the room that it was given."""
+        """With more columns. A dense block must have been given the room."""
         overlaps = np.append(self.overlaps, more.overlaps)
         if not self.is_dense:
             from scipy.sparse import vstack
@@ -143,11 +143,11 @@ class Subproblem:
         return isinstance(self._method, _Descent)
 
     def start(self, block: Block) -> None:
-        """On a new working set."""
+        """Begin again, on a new working set."""
         width = len(block.overlaps)
-        # Descent is quick to converge where the rows far outnumber the columns.
-        least = self._plan.descent_columns * (1 if len(block.constant) > 3 * width else 3)
-        if width > self._plan.factored_columns or (width > least and not self._has_stalled):
+        if width > self._plan.factored_columns or (
+            width > self._plan.descent_columns and not self._has_stalled
+        ):
             self._method = _Descent(block)
         else:
             self._method = _Factored(block, min(width * 3 // 2 + _SPARE, self._columns))
@@ -167,7 +167,7 @@ class Subproblem:
         """None if it fails. Descent ends when a sweep moves the fit by no more than the tolerance."""
         method, width = self._method, len(start)
         if isinstance(method, _Descent):
-            worth = (width + width**3 // (method.block.values.size + width)) // 12 - self._sweeps_used
+            worth = sweeps_worth_trying(width, method.block.values.size) - self._sweeps_used
             most = _MOST_SWEEPS if width > self._plan.factored_columns else min(worth, _MOST_SWEEPS)
             found, sweeps = method.minimise(objective, start, tolerance, most)
             self._sweeps_used += sweeps
@@ -237,10 +237,8 @@ class _Descent:
             fitted = block.combined(coef)
             for _ in range(_SWEEPS_PER_JUMP):
                 # In a fixed order, descent crawls if the columns have much in common.
-                if (
-                    _kernel.sweep(*self._columns, rng.permutation(len(coef)), *terms, coef, fitted)
-                    <= tolerance
-                ):
+                order = rng.permutation(len(coef))
+                if _kernel.sweep(*self._columns, order, *terms, coef, fitted) <= tolerance:
                     return coef, sweeps
                 fitted -= block.constant * (block.constant @ fitted)
                 sweeps += 1
@@ -271,9 +269,8 @@ class _Descent:
             left, reached = free * (gradient - curvature(start - coef)), start.copy()
             goal = max(1e-8 * (left @ left), (tolerance / 10) ** 2)
             with np.errstate(all="ignore"):
-                for progress in islice(
-                    conjugate_gradients(damped, np.copy, reached, left, flexible=False), most + 1
-                ):
+                iteration = conjugate_gradients(damped, np.copy, reached, left, flexible=False)
+                for progress in islice(iteration, most + 1):
                     if progress.squares <= goal:
                         break
                     steps += 1
