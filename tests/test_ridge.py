@@ -321,3 +321,13 @@ def test_a_wide_matrix_of_zeros_is_fitted_in_silence(ridge, capfd):
     y = np.arange(5.0)
     close(lsqkit.fit_arrays(np.zeros((5, 300)), y, ridge=ridge).coef, np.r_[2, np.zeros(300)])
     assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize("columns", [20, 120])
+def test_columns_that_the_penalty_dwarfs_keep_their_digits(columns):
+    rng = np.random.default_rng(0)
+    X, y = rng.standard_normal((500, columns)), rng.standard_normal(500)
+    X[:, :3] *= 1e-20
+    fit = lsqkit.fit_arrays(X, y, ridge=1.0)
+    assert fit.digits >= 14
+    close(fit.coef[1:4], X[:, :3].T @ fit.residuals(X, y), 1e-10)

@@ -45,7 +45,7 @@ class Covariance:
 
     def df_along(self, directions: Extended) -> Floats:
         """(k, m): the degrees of freedom of each combination's t. A subclass may let them differ."""
-        return np.full((len(directions), len(self.scale)), self.df)
+        return np.full((len(directions), len(self.scale)), self.df, float)
 
     def blind(self, directions: Extended) -> Mask:
         """(k, m): the combinations whose variance the residuals cannot show."""

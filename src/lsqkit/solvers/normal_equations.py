@@ -111,7 +111,9 @@ def _from_moments(problem: Problem) -> Iterate:
 def _amplification(factorization: Factorization, norms: Floats) -> Floats:
     """Σ |C_jk| ‖z_k‖ for the inverse C. Where digits are plenty, a bound saves the cost of forming C."""
     sensitivity, whitener = factorization.sensitivity.hi, factorization.cholesky.whitener.hi
-    if factorization.condition < _WELL_CONDITIONED:
+    # |C_jk| ≤ √(C_jj C_kk) is far too loose for a column that a ridge dwarfs.
+    is_dwarfed = (norms > 0) & (norms * _WELL_CONDITIONED < factorization.norms)
+    if factorization.condition < _WELL_CONDITIONED and not is_dwarfed.any():
         return np.asarray(factorization.unit_errors * (column_norms(whitener) @ norms))
     return np.asarray(np.abs(sensitivity @ (whitener * norms)).sum(axis=1))
 
