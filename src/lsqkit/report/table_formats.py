@@ -41,6 +41,8 @@ _TO_LATEX = str.maketrans(
 )
 # A table with more columns is turned on its side in Word.
 _UPRIGHT_COLUMNS = 7
+# A column in Word has room for at least so many.
+_LETTERS = 8
 
 
 @dataclass(frozen=True, repr=False)
@@ -128,9 +130,16 @@ def _word(table: Table, path: Path) -> None:
         page.orientation = WD_ORIENT.LANDSCAPE
         page.page_width, page.page_height = page.page_height, page.page_width
     grid = document.add_table(0, count)
-    share = grid.columns[0].width * count // (count + 1)
-    for k, column in enumerate(grid.columns):
-        column.width = Length(share if k else 2 * share)
+    # Names may wrap, but a number must not. So each column has a share for its longest word.
+    longest = [
+        max(len(word) for cell in cells for word in cell.text.split(" ")) for cells in zip(*rows, strict=True)
+    ]
+    shares = [
+        min(max(size, _LETTERS if k else 2 * _LETTERS), 3 * _LETTERS) + 3 for k, size in enumerate(longest)
+    ]
+    unit = grid.columns[0].width * count // sum(shares)
+    for column, share in zip(grid.columns, shares, strict=True):
+        column.width = Length(share * unit)
     for part in table._parts:
         for row in part:
             rules = "<w:top {0}/>" * (row is rows[0]) + "<w:bottom {0}/>" * (row is part[-1])
