@@ -124,6 +124,19 @@ def test_the_summary_and_the_table_show_the_averages():
     assert "Year: -6" in str(lsqkit.table(fit, keep="period", labels={"period": "Year"}))
 
 
+def test_the_plot_shows_the_averages():
+    fit = lsqkit.fit("y ~ x + sunab(cohort, year, ref=c(-1, -3)) | unit + year", DATA, cluster="unit")
+    expected = fit.event_study(level=0.9)
+    (axes,) = fit.plot_coefficients(level=0.9).axes
+    bars, dots = axes.collections
+    heights = dict(zip(range(-6, 5), dots.get_offsets()[:, 1], strict=True))
+    assert heights.pop(-1) == heights.pop(-3) == 0
+    close(list(heights.values()), expected["estimate"])
+    close([bar[:, 1] for bar in bars.get_segments() if len(bar)], expected["conf_low", "conf_high"])
+    (axes,) = fit.plot_coefficients(terms=["x", "period[2]"]).axes
+    assert [tick.get_text() for tick in axes.get_yticklabels()] == ["x", "period[2]"]
+
+
 def test_in_groups():
     data = DATA.with_columns(half=pl.col("unit") % 2)
     same_table(

@@ -31,6 +31,11 @@ def _cells(model: Model) -> tuple[range, dict[int, str], list[float]]:
     return model.columns.terms[place].columns, suffixes, reference_periods(design.staggered.node)
 
 
+def omitted_periods(model: Model) -> list[int]:
+    """The periods from which the others are measured."""
+    return list(map(int, _cells(model)[2]))
+
+
 def periods(model: Model) -> list[int]:
     """All the periods of an event study in order, with those that have no terms."""
     if not is_event_study(model):

@@ -3,12 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from lsqkit.design.formula import FormulaDesign
 from lsqkit.errors import OptionError
+from lsqkit.inference import events
 from lsqkit.inference.distributions import critical
 from lsqkit.model import Model, Penalised
 from lsqkit.numerics.extended import Floats, Indices
@@ -35,25 +37,14 @@ class _Estimates:
     meaning: str
 
 
+# The estimates, their course if they have one, and captions.
+_Chosen: TypeAlias = "tuple[_Estimates, _Course | None, list[str]]"
+
+
 def coefficient_sheet(model: Model, level: float = 0.95, terms: str | Sequence[str] | None = None) -> Sheet:
-    """Of the chosen terms, or else of all but the intercept and any that a lasso dropped."""
-    names, m, captions = model.columns.names, len(model.outputs), []
-    if not names:
-        raise OptionError("This fit has no terms, and so no coefficients to plot.")
-    if terms is None:
-        shown = np.arange(int(model.columns.layout.intercept and len(names) > 1), len(names))
-        captions += ["The intercept is left out."] if shown[0] else []
-        if not model.listed.all():
-            captions.append("The smooths are left out.")
-            if not (shown := shown[model.listed[shown]]).size:
-                raise OptionError("This fit has only smooths, whose coefficients say little. Use plot().")
-        if "lasso" in model.spec and 0 < len(kept := shown[model.coef[shown].any(axis=1)]) < len(shown):
-            captions.append(f"The lasso set the other {len(shown) - len(kept):,} terms to 0.")
-            shown = kept
-    else:
-        places = {name: k for k, name in enumerate(names)}
-        shown = np.array([places[name] for name in terms_matching([model], names, listed(terms)) or names])
-    found, p = _estimates(model, level, shown), len(shown)
+    choose = _of_periods if events.is_event_study(model) else _of_terms
+    found, course, captions = choose(model, level, terms)
+    p, m = found.coef.shape
     if m > MOST_OUTPUTS:
         if p > _MOST_MAPPED:
             captions.append(f"These are the {_MOST_MAPPED} largest of {p:,} terms.")
@@ -67,7 +58,7 @@ def coefficient_sheet(model: Model, level: float = 0.95, terms: str | Sequence[s
         captions.insert(0, "A penalised fit is biased, so it has no confidence intervals.")
     elif np.isfinite(found.margin).any():
         captions.insert(0, f"Bars are {100 * level:g}% intervals.")
-    if terms is not None and len(listed(terms)) == 1 and (course := _Course.of(model, found.names)):
+    if course:
         panels = [
             Panel("coefficients", "Coefficients", partial(course.draw, found, k), 6.4).of(
                 output, model.outputs
@@ -88,6 +79,46 @@ def coefficient_sheet(model: Model, level: float = 0.95, terms: str | Sequence[s
         listing = Panel("coefficients", title, partial(_listing, found, k, rows), 6.4, 1.1 + 0.24 * len(rows))
         listings.append(listing.of(output, model.outputs))
     return Sheet(in_rows(profiles, 2) + in_rows(listings, 2), captions)
+
+
+def _of_terms(model: Model, level: float, terms: str | Sequence[str] | None) -> _Chosen:
+    """The chosen terms, or else all but the intercept and any that a lasso dropped."""
+    names, captions = model.columns.names, []
+    if not names:
+        raise OptionError("This fit has no terms, and so no coefficients to plot.")
+    if terms is None:
+        shown = np.arange(int(model.columns.layout.intercept and len(names) > 1), len(names))
+        captions += ["The intercept is left out."] if shown[0] else []
+        if not model.listed.all():
+            captions.append("The smooths are left out.")
+            if not (shown := shown[model.listed[shown]]).size:
+                raise OptionError("This fit has only smooths, whose coefficients say little. Use plot().")
+        if "lasso" in model.spec and 0 < len(kept := shown[model.coef[shown].any(axis=1)]) < len(shown):
+            captions.append(f"The lasso set the other {len(shown) - len(kept):,} terms to 0.")
+            shown = kept
+    else:
+        places = {name: k for k, name in enumerate(names)}
+        shown = np.array([places[name] for name in terms_matching([model], names, listed(terms)) or names])
+    found = _estimates(model, level, shown)
+    return found, _Course.of(model, found.names) if len(listed(terms)) == 1 else None, captions
+
+
+def _of_periods(model: Model, level: float, terms: str | Sequence[str] | None) -> _Chosen:
+    """The chosen rows of an event study's summary, or else the average for each period."""
+    table, omitted = events.reported(model, level), events.omitted_periods(model)
+    periods = {period: events.period_term(period) for period in events.periods(model)}
+    names = table["term"].unique(maintain_order=True).to_list()
+    chosen = terms_matching([model], names, listed(terms) or [r"^period\[-?\d+]$"])
+    places = list(map(names.index, chosen))
+    coef, high = (
+        table[name].to_numpy().reshape(-1, len(names)).T[places] for name in ("estimate", "conf_high")
+    )
+    found = _Estimates(chosen, coef, high - coef, np.ones_like(coef), "Estimate")
+    if not set(chosen) <= set(periods.values()):
+        return found, None, []
+    shown = {str(period): name for period, name in periods.items() if name in chosen or period in omitted}
+    course = _Course("Periods since treatment", shown, list(map(str, omitted)))
+    return found, course, ["Each is an average over the cohorts."]
 
 
 def _mixed(sizes: Floats) -> bool:
@@ -112,7 +143,7 @@ class _Course:
 
     factor: str
     names: dict[str, str]
-    baseline: str
+    baselines: list[str]
 
     @staticmethod
     def of(model: Model, chosen: list[str]) -> "_Course | None":
@@ -125,7 +156,7 @@ class _Course:
                 if len(chosen) > 1 and set(chosen) <= set(names.values()):
                     wanted = {*chosen, *({names[baseline]} - set(model.columns.names))}
                     return _Course(
-                        factor.name, {k: name for k, name in names.items() if name in wanted}, baseline
+                        factor.name, {k: name for k, name in names.items() if name in wanted}, [baseline]
                     )
         return None
 
@@ -134,7 +165,7 @@ class _Course:
             zip(found.names, zip(found.coef[:, output], found.margin[:, output], strict=True), strict=True)
         )
         coef, margin = np.array([known.get(name, (np.nan, np.nan)) for name in self.names.values()]).T
-        is_baseline = np.isnan(coef) & (np.array(list(self.names)) == self.baseline)
+        is_baseline = np.isnan(coef) & np.isin(list(self.names), self.baselines)
         coef[is_baseline], places = 0, np.arange(len(coef))
         zero_line(axes)
         axes.vlines(places, coef - margin, coef + margin, BLUE, linewidth=1.8)
