@@ -25,8 +25,13 @@ def fit_model(dataset: Dataset, spec: Spec) -> Model:
     return completed(*estimated(dataset, spec), spec)
 
 
-def estimated(dataset: Dataset, spec: Spec, removed: Removed | None = None) -> tuple[Model, Dataset]:
-    """The model before its covariance, and its rows. `fit_each` may have `removed` the effects already."""
+def estimated(
+    dataset: Dataset, spec: Spec, removed: Removed | None = None, is_learned: bool = False
+) -> tuple[Model, Dataset]:
+    """The model before its covariance, and its rows.
+
+    From `fit_each`, the design `is_learned` already, and any effects have been `removed`.
+    """
     # Options that do not go together are refused before any pass.
     estimator = choose_estimator(dataset, spec)
     if choose_covariance(dataset, spec):
@@ -34,7 +39,8 @@ def estimated(dataset: Dataset, spec: Spec, removed: Removed | None = None) -> t
 
     # Bases learn their centres and knots.
     dataset = dataset.sized_for_design()
-    dataset = dataset.encoded_by(learned(dataset.encoder, dataset.passes, estimator.centres_powers))
+    if not is_learned:
+        dataset = dataset.encoded_by(learned(dataset.encoder, dataset.passes, estimator.centres_powers))
 
     # The estimator sums the rows and solves. On the way it finds each factor's levels.
     # It is given the rows without the effects of any absorbed factors.

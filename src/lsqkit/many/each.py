@@ -212,12 +212,12 @@ class _Joint:
             return replace(rows, passes=SummedPasses(**vars(rows.passes), encoder=rows.encoder, sums=sums))
 
         if not self.removed:
-            return estimated(with_sums(dataset), asked.spec)
+            return estimated(with_sums(dataset), asked.spec, is_learned=True)
         removed = self.removed.part(dataset, levels, places[1:] - 1)
         # A column that the factors explain has become 0, or has had further rounds.
         if not removed.removal.was_doubted:
             removed.removal.rows = with_sums(removed.removal.rows)
-        return estimated(dataset, asked.spec, removed)
+        return estimated(dataset, asked.spec, removed, is_learned=True)
 
     def _sums_of(self, asked: Asked, levels: Levels, places: Indices) -> Sums:
         counts, whole, design = self.sums.row_counts, self.rows.encoder.formula_design, asked.design

@@ -45,7 +45,7 @@ def learned(encoder: Encoder, passes: Passes, centre_powers: bool) -> Encoder:
             (state,) = found[call.label()]
             state["places"] = _places(state["times"], cohorts.time_kind(call, design.kinds))
         design = replace(design, learned=design.learned | found)
-    if centre_powers and design.structure.ladders and not design.centres and (first := passes.first()):
+    if centre_powers and design.structure.ladders and (first := passes.first()):
         design = design.centred_on(encoder.sample(first).batch)
     return encoder if design is encoder.design else replace(encoder, design=design)
 
