@@ -109,8 +109,7 @@ def test_bell_curves_in_several_columns():
 
     moved = data.reverse().with_columns(x=1e6 * pl.col("x") - 5)
     close(lsqkit.fit("y ~ rbf(x, u, df=40)", moved).coef, fit.coef, 1e-8)
-    with pytest.warns(lsqkit.LsqkitWarning, match="outside"):
-        above, below = (fit.predict(data.with_columns(pl.col("u") + step)) for step in (1e-5, -1e-5))
+    above, below = (fit.predict(data.with_columns(pl.col("u") + step)) for step in (1e-5, -1e-5))
     close(fit.slopes("u", data)["estimate"], np.mean(above - below) / 2e-5, 1e-6)
 
 

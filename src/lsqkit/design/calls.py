@@ -62,6 +62,12 @@ def data_nodes(node: Node) -> Iterator[Node]:
         yield from data_nodes(child)
 
 
+def has_several_steps(shift: Node) -> bool:
+    """Whether a lag, lead or diff is given a list, as in lag(x, 0:4)."""
+    steps = Arguments.of(shift, ["k"]).given.get("k")
+    return steps is not None and (steps.is_call("c") or ":" in steps.operators)
+
+
 def is_logical(node: Node) -> bool:
     if node.kind == "group" or node.is_call("I"):
         return is_logical(node.children[0])

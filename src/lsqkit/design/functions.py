@@ -36,7 +36,7 @@ class Function:
         return (*arguments.inputs, *given)
 
 
-def _smooth(function: np.ufunc, derivative: Callable[[Floats], Any]) -> Function:
+def _differentiable(function: np.ufunc, derivative: Callable[[Floats], Any]) -> Function:
     return Function(lambda x: Extended.of(function(x.hi)), lambda x: [derivative(x)])
 
 
@@ -91,25 +91,25 @@ def _extreme(direction: float) -> Function:
 
 FUNCTIONS = {
     "log": Function(_log, _log_partials, ("base",)),
-    "log2": _smooth(np.log2, lambda x: 1 / (x * np.log(2))),
-    "log10": _smooth(np.log10, lambda x: 1 / (x * np.log(10))),
-    "log1p": _smooth(np.log1p, lambda x: 1 / (1 + x)),
-    "exp": _smooth(np.exp, np.exp),
-    "expm1": _smooth(np.expm1, np.exp),
+    "log2": _differentiable(np.log2, lambda x: 1 / (x * np.log(2))),
+    "log10": _differentiable(np.log10, lambda x: 1 / (x * np.log(10))),
+    "log1p": _differentiable(np.log1p, lambda x: 1 / (1 + x)),
+    "exp": _differentiable(np.exp, np.exp),
+    "expm1": _differentiable(np.expm1, np.exp),
     "sqrt": Function(Extended.sqrt, lambda x: [0.5 / np.sqrt(x)]),
     "abs": Function(lambda x: x * np.sign(x.hi), lambda x: [np.sign(x)]),
-    "sin": _smooth(np.sin, np.cos),
-    "cos": _smooth(np.cos, lambda x: -np.sin(x)),
-    "tan": _smooth(np.tan, lambda x: np.cos(x) ** -2),
-    "asin": _smooth(np.arcsin, lambda x: (1 - x**2) ** -0.5),
-    "acos": _smooth(np.arccos, lambda x: -((1 - x**2) ** -0.5)),
-    "atan": _smooth(np.arctan, lambda x: 1 / (1 + x**2)),
-    "sinh": _smooth(np.sinh, np.cosh),
-    "cosh": _smooth(np.cosh, np.sinh),
-    "tanh": _smooth(np.tanh, lambda x: np.cosh(x) ** -2),
-    "asinh": _smooth(np.arcsinh, lambda x: 1 / np.hypot(1, x)),
-    "acosh": _smooth(np.arccosh, lambda x: (x**2 - 1) ** -0.5),
-    "atanh": _smooth(np.arctanh, lambda x: 1 / (1 - x**2)),
+    "sin": _differentiable(np.sin, np.cos),
+    "cos": _differentiable(np.cos, lambda x: -np.sin(x)),
+    "tan": _differentiable(np.tan, lambda x: np.cos(x) ** -2),
+    "asin": _differentiable(np.arcsin, lambda x: (1 - x**2) ** -0.5),
+    "acos": _differentiable(np.arccos, lambda x: -((1 - x**2) ** -0.5)),
+    "atan": _differentiable(np.arctan, lambda x: 1 / (1 + x**2)),
+    "sinh": _differentiable(np.sinh, np.cosh),
+    "cosh": _differentiable(np.cosh, np.sinh),
+    "tanh": _differentiable(np.tanh, lambda x: np.cosh(x) ** -2),
+    "asinh": _differentiable(np.arcsinh, lambda x: 1 / np.hypot(1, x)),
+    "acosh": _differentiable(np.arccosh, lambda x: (x**2 - 1) ** -0.5),
+    "atanh": _differentiable(np.arctanh, lambda x: 1 / (1 - x**2)),
     "sign": _step(np.sign),
     "floor": _step(np.floor),
     "ceiling": _step(np.ceil),

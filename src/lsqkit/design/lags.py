@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from lsqkit.design.arguments import Arguments, is_constant
-from lsqkit.design.calls import SHIFTS, inputs_of
+from lsqkit.design.calls import SHIFTS, has_several_steps, inputs_of
 from lsqkit.design.syntax import Node, Parts
 
 _MOST_STEPS = 10**9
@@ -58,9 +58,7 @@ def _expression_of(call: Node, lag: int, columns: Collection[str]) -> Node:
     (inner,) = arguments.inputs
     if spare := next((part for part in inner.walk() if part.is_call("is.na")), None):
         raise spare.error("Here is.na() would take an absent row for a missing value. Write is.na(lag(x))")
-    if "k" in arguments.given and (
-        arguments.given["k"].is_call("c") or ":" in arguments.given["k"].operators
-    ):
+    if has_several_steps(call):
         raise call.error(f"Several steps make several terms, so this {call.text}() must be outermost")
     steps = arguments.whole("k", 1, most=_MOST_STEPS, least=0)
     shifted = _rewritten(inner, lag + (-steps if call.text == "lead" else steps), columns)

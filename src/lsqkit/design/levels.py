@@ -25,7 +25,7 @@ class LevelSet:
         order = "text" if labels.order == "time" else labels.order
         return LevelSet(labels.compact().levels, order, listed, labels.codebook)._sorted()
 
-    def __or__(self, other: "LevelSet") -> "LevelSet":
+    def __add__(self, other: "LevelSet") -> "LevelSet":
         if self.names == other.names and self.order == other.order:
             return self
         order = min(self.order, other.order, key=("given", "text", "number").index)
@@ -35,8 +35,6 @@ class LevelSet:
         books = [part.codebook for part in (self, other) if part.codebook]
         codebook = Codebook.joint(books) if len(books) == 2 else None
         return LevelSet(tuple({*self.names, *other.names}), order, listed, codebook)._sorted()
-
-    __add__ = __or__  # The summaries of batches merge by +.
 
     def _sorted(self) -> "LevelSet":
         names = sorted(self.names)
@@ -69,4 +67,4 @@ Levels: TypeAlias = dict[str, LevelSet]
 
 
 def united(first: Levels, second: Levels) -> Levels:
-    return {name: levels | second[name] for name, levels in first.items()}
+    return {name: levels + second[name] for name, levels in first.items()}

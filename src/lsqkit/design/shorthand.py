@@ -5,7 +5,7 @@ from dataclasses import replace
 from lsqkit import limits
 from lsqkit.design.arguments import Arguments, constant, members_of
 from lsqkit.design.bases import BASES
-from lsqkit.design.calls import FACTORS, SHIFTS
+from lsqkit.design.calls import FACTORS, SHIFTS, has_several_steps
 from lsqkit.design.syntax import Node, Parts
 
 _OPPOSITES = {"lag": "lead", "lead": "lag"}
@@ -41,11 +41,10 @@ def _joined(call: Node, parts: list[Node], operator: str) -> Node:
 
 def _shifts(call: Node) -> list[Node]:
     """A call for each step. A negative lag among them is a lead."""
-    arguments = Arguments.of(call, ["k"]) if call.is_call(*SHIFTS) else None
-    if not (
-        arguments and (steps := arguments.given.get("k")) and (steps.is_call("c") or ":" in steps.operators)
-    ):
+    if not (call.is_call(*SHIFTS) and has_several_steps(call)):
         return [call]
+    arguments = Arguments.of(call, ["k"])
+    steps = arguments.given["k"]
     if not 0 < len(members := members_of(steps)) <= limits.BASIS_COLUMNS:
         raise steps.past_limit(f"{call.text}() takes from 1 to {limits.BASIS_COLUMNS:,} steps")
     found = []

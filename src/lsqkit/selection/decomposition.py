@@ -22,7 +22,7 @@ from lsqkit.options.values import penalties
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.executors import Passes
 from lsqkit.result import Fit, model_of
-from lsqkit.selection.smoothers import Noise, Smoother, smoothers
+from lsqkit.selection.truth_fits import Noise, TruthFit, truth_fits
 from lsqkit.selection.truths import Truth, fitted_truth, source_for, truth_of
 from lsqkit.spec import Spec
 
@@ -163,8 +163,8 @@ class _Study:
         also = {**self.roles, **self.output_roles}
         return from_formulas(self.formulas, source, self.options, outputs=False, also=also)
 
-    def smoothers(self, asked: Asked, at: Source | None) -> list[Smoother]:
-        found = [one for each in asked for one in smoothers(*each, self.truth, self.noise, self.ridges)]
+    def truth_fits(self, asked: Asked, at: Source | None) -> list[TruthFit]:
+        found = [one for each in asked for one in truth_fits(*each, self.truth, self.noise, self.ridges)]
         if at and self.noise.sd:
             return [replace(each, encoder=each.encoder.without_options()) for each in found]
         return found
@@ -185,8 +185,8 @@ class _Study:
         asked = self.asked(source)
         passes = asked[0][0].passes if at is None else self.rows_of(at, asked)
         parts = []
-        for smoother in self.smoothers(asked, at):
-            if (sums := passes.reduce(smoother.sums, "Averaging")) is None:
+        for fit in self.truth_fits(asked, at):
+            if (sums := passes.reduce(fit.sums, "Averaging")) is None:
                 raise DataError("at= has no complete rows.")
             parts.append(sums[1:] / sums[0])
         bias2, *scaled = np.hstack(parts)
@@ -205,7 +205,7 @@ class _Study:
             passes = self.rows_of(at, pair[0]) if at else self.asked(draw())[0][0].passes
             batches = list(batches_of(passes.scan))
             (first, variance, noise), (second, other, _) = (
-                _stacked(self.smoothers(asked, at), batches) for asked in pair
+                _by_row(self.truth_fits(asked, at), batches) for asked in pair
             )
             products.append((first * second).mean(axis=1))
             totals.append((first**2 + second**2 + self.sigma2 * (variance + other)).mean(axis=1) / 2)
@@ -216,7 +216,7 @@ class _Study:
         return {"bias2": bias2, "variance": variance, "noise": noise, "mc_error": error}
 
 
-def _stacked(fits: Sequence[Smoother], batches: Sequence[Batch]) -> tuple[Floats, Floats, Floats]:
+def _by_row(fits: Sequence[TruthFit], batches: Sequence[Batch]) -> tuple[Floats, Floats, Floats]:
     """(formulas × penalties, rows) mean errors, and the fits' and the noise's variances over σ²."""
     found = [[part for batch in batches if (part := fit.at(batch))] for fit in fits]
     if not found[0]:

@@ -36,6 +36,8 @@ from lsqkit.spec import Spec
 
 # As in R, a step must gain more than this.
 _LEAST_GAIN = 1e-7
+# A term that leaves less than this share of the RSS loses digits by subtraction, and is factored afresh.
+_LEAST_SHARE = 1e-3
 
 
 @with_options
@@ -82,9 +84,9 @@ class _Search:
     def positions(self) -> list[Indices]:
         """Each term's columns in the moments: every level, unless its own parts stand in for baselines."""
         design, columns, levels = self.design, self.model.columns, self.model.encoder.levels
-        parts: set[frozenset[int]] = {term.variables for term in columns.terms} | (
-            {frozenset()} if self.model.is_centred else set()
-        )
+        parts = {term.variables for term in columns.terms}
+        if self.model.is_centred:
+            parts.add(frozenset())
         found = []
         for term, coded, start in zip(
             columns.terms, design.terms, design.structure.starts(levels)[0], strict=True
@@ -100,9 +102,8 @@ class _Search:
 
     def steps(self, criterion: str) -> Iterator[dict[str, Any]]:
         terms, change = self.model.columns.terms, None
-        contains = np.array([[b.variables < a.variables for b in terms] for a in terms], bool).reshape(
-            len(terms), len(terms)
-        )
+        contains = np.array([b.variables < a.variables for a in terms for b in terms], bool)
+        contains = contains.reshape(len(terms), len(terms))
         used = np.ones(len(terms), bool)
         while True:
             movable = np.where(used, ~contains[used].any(axis=0), ~contains[:, ~used].any(axis=1))
@@ -134,20 +135,16 @@ class _Search:
         directions = np.where(np.arange(cholesky.rank)[:, None] < rank, 0.0, cholesky.root.hi)
         directions[:rank, :width] = cholesky.whitener.hi[:rank, :width]
         ranks, norms = np.full(len(moves), rank), np.full(len(moves), np.nan)
-        lengths, signs = (
-            np.array([len(self.positions[term]) for term in moves]),
-            np.where(np.isin(moves, inside), 1, -1),
-        )
+        lengths = np.array([len(self.positions[term]) for term in moves])
+        signs = np.where(np.isin(moves, inside), 1, -1)
         for length in np.unique(lengths) if rank == width else ():
             some = np.flatnonzero(lengths == length)
             columns = np.array([first[moves[k]] for k in some])[:, None] + np.arange(length)
             shares = np.linalg.qr(directions.T[columns].mT).Q.mT @ cholesky.effects.hi[:, 0] / norm
             squares = 1 + signs[some] * (shares**2).sum(axis=1)
-            is_sound = cholesky.kept[columns].all(axis=1) & (squares > 1e-3)
-            ranks[some], norms[some] = (
-                rank - signs[some] * length,
-                norm * np.sqrt(np.where(is_sound, squares, np.nan)),
-            )
+            is_sound = cholesky.kept[columns].all(axis=1) & (squares > _LEAST_SHARE)
+            ranks[some] = rank - signs[some] * length
+            norms[some] = norm * np.sqrt(np.where(is_sound, squares, np.nan))
         for k in np.flatnonzero(np.isnan(norms)):
             ranks[k], norms[k] = self._factored(sorted(set(inside) ^ {moves[k]}), [])[1:]
         return np.append(rank, ranks), np.append(norm, norms)

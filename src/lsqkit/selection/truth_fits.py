@@ -46,9 +46,8 @@ class Noise:
 
     def root(self, load: Load, dataset: Dataset) -> Floats:
         """R, such that R'R is the covariance over σ² of L'Wy, for the loadings L of the dataset's rows."""
-        root = reduce(
-            _stacked, dataset.sized_for_design().each(partial(self._root, load), "Summing the noise")
-        )
+        parts = dataset.sized_for_design().each(partial(self._root, load), "Summing the noise")
+        root = reduce(_stacked, parts)
         return np.pad(root, ((0, root.shape[1] - len(root)), (0, 0)))
 
     def _root(self, load: Load, rows: Rows, batch: Batch) -> Floats:
@@ -72,7 +71,7 @@ def _rotated(load: Load, root: Floats, rows: Rows) -> Floats:
 
 
 @dataclass(frozen=True)
-class Smoother:
+class TruthFit:
     """One formula fitted to the truth. `evaluate` maps rows to (penalties, rows, truths) mean errors
     and (penalties, rows) variances over σ²."""
 
@@ -89,21 +88,17 @@ class Smoother:
         if not sample.batch.size:
             return None
         errors, variances = self.evaluate(encoded.rows)
-        return (
-            errors,
-            variances,
-            np.broadcast_to(self.noise.at(sample.batch, sample.precision), variances.shape),
-        )
+        noise = self.noise.at(sample.batch, sample.precision)
+        return errors, variances, np.broadcast_to(noise, variances.shape)
 
     def sums(self, batch: Batch) -> Floats | None:
         """(5, penalties): sums of 1, bias², its part due to the truth's errors, variance and noise."""
         total = None
         for piece in batch.pieces(_ROWS_AT_ONCE):
             if found := self.at(piece):
-                squares = found[0] ** 2
-                part = np.array(
-                    [np.ones_like(found[1]), squares[..., 0], squares[..., 1:].sum(axis=2), *found[1:]]
-                )
+                errors, variance, noise = found
+                bias2, inherited = errors[..., 0] ** 2, (errors[..., 1:] ** 2).sum(axis=2)
+                part = np.array([np.ones_like(variance), bias2, inherited, variance, noise])
                 total = part.sum(axis=2) + (0.0 if total is None else total)
         return total
 
@@ -133,7 +128,9 @@ def _penalised(
     return errors, np.array([((loadings @ (root * gain).T) ** 2).sum(axis=1) for gain in gains])
 
 
-def smoothers(dataset: Dataset, spec: Spec, truth: Truth, noise: Noise, ridges: Floats) -> Iterator[Smoother]:
+def truth_fits(
+    dataset: Dataset, spec: Spec, truth: Truth, noise: Noise, ridges: Floats
+) -> Iterator[TruthFit]:
     """For the penalties that are 0, then for the others."""
     design = dataset.encoder.design
     assert isinstance(design, FormulaDesign)
@@ -161,7 +158,7 @@ def smoothers(dataset: Dataset, spec: Spec, truth: Truth, noise: Noise, ridges: 
     if not ridges.all():
         model = Unbiased.of(fit_model(dataset, replace(spec, options={})), "variance")
         deviations, count = noise.deviations(model, dataset), int((ridges == 0).sum())
-        yield Smoother(model.encoder, noise, partial(_unpenalised, model, deviations, count))
+        yield TruthFit(model.encoder, noise, partial(_unpenalised, model, deviations, count))
     if ridges.any():
         path = ridge_fits(dataset.sized_for_design(), spec.having(ridge=Auto(ridges[ridges > 0])))
         dataset.refuse_totals(path.row_counts)
@@ -171,9 +168,7 @@ def smoothers(dataset: Dataset, spec: Spec, truth: Truth, noise: Noise, ridges: 
         root = None
         if noise.sd:
             # The effects are U'y, and the loadings are U over the gains at the base penalty.
-            root = (
-                noise.root(load, dataset.encoded_by(path.encoder))
-                * spectrum.gains(np.array([spectrum.base])).T
-            )
+            gains = spectrum.gains(np.array([spectrum.base])).T
+            root = noise.root(load, dataset.encoded_by(path.encoder)) * gains
         spectrum = replace(spectrum, combine=np.asarray)  # A worker needs only its numbers.
-        yield Smoother(path.encoder, noise, partial(_penalised, load, spectrum, ridges[ridges > 0], root))
+        yield TruthFit(path.encoder, noise, partial(_penalised, load, spectrum, ridges[ridges > 0], root))
