@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from lsqkit.many.each import fit_each
     from lsqkit.many.fits import GroupFits, fit_by
     from lsqkit.many.rolling import rolling
-    from lsqkit.report.plots import plot_bias_variance, plot_path
     from lsqkit.report.plots.many import plot_rolling
+    from lsqkit.report.plots.penalties import plot_bias_variance, plot_path
     from lsqkit.result import Fit
     from lsqkit.selection.comparison import compare
     from lsqkit.selection.decomposition import bias_variance
@@ -75,8 +75,8 @@ _HOMES = {
     "stepwise": "selection.stepwise",
     "lasso_path": "selection.paths",
     "ridge_path": "selection.paths",
-    "plot_bias_variance": "report.plots",
-    "plot_path": "report.plots",
+    "plot_bias_variance": "report.plots.penalties",
+    "plot_path": "report.plots.penalties",
     "plot_rolling": "report.plots.many",
 }
 

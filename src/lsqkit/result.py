@@ -453,9 +453,9 @@ class Fit(ForMaketables):
         **options: Unpack[Plotting],
     ) -> "Figure":
         """The curve or the means, and plots of the residuals. `which` names panels, and `ax` can take one."""
-        from lsqkit.report import plots
+        from lsqkit.report.plots import fit, labels
 
-        return plots.plot_fit(self._model, *plots.plotted_rows(self._model, data, y, options), which, ax)
+        return fit.plot_fit(self._model, *labels.plotted_rows(self._model, data, y, options), which, ax)
 
     @with_options
     def plot_added_variables(
@@ -469,18 +469,18 @@ class Fit(ForMaketables):
         **options: Unpack[Plotting],
     ) -> "Figure":
         """The output against each term, after both have lost what the other terms explain."""
-        from lsqkit.report import plots
+        from lsqkit.report.plots import fit, labels
 
-        rows, ids = plots.plotted_rows(self._model, data, y, options)
-        return plots.plot_added_variables(self._model, rows, ids, terms=terms, which=which, ax=ax)
+        rows, ids = labels.plotted_rows(self._model, data, y, options)
+        return fit.plot_added_variables(self._model, rows, ids, terms=terms, which=which, ax=ax)
 
     def plot_coefficients(
         self, level: float = 0.95, terms: Texts = None, *, which: Texts = None, ax: "Axes | None" = None
     ) -> "Figure":
         """Each coefficient with its confidence interval. `terms` chooses some, by name or by pattern."""
-        from lsqkit.report import plots
+        from lsqkit.report.plots.coefficients import coefficient_sheet
 
-        return plots.coefficient_sheet(self._model, level, terms).shown(which, ax)
+        return coefficient_sheet(self._model, level, terms).shown(which, ax)
 
     @with_options
     def report(self, data: Any, path: Any, y: Any = None, **options: Unpack[Reporting]) -> None:
@@ -488,11 +488,12 @@ class Fit(ForMaketables):
 
         After `fit_arrays`, call it as `report(X, y, path)` or as `report(X, path, y)`.
         """
-        from lsqkit.report import page, plots, requests
+        from lsqkit.report import page, requests
+        from lsqkit.report.plots import labels
 
         if isinstance(y, str | os.PathLike):
             path, y = y, path
-        rows, ids = plots.plotted_rows(self._model, data, y, options)
+        rows, ids = labels.plotted_rows(self._model, data, y, options)
         tables = requests.answers(self._model, rows, options)
         page.write_report(
             self._model, rows, path, tables=tables, title=options.get("title"), data=data, ids=ids

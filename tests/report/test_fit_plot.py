@@ -125,6 +125,13 @@ def test_each_level_has_its_own_dots_and_a_line_over_them_only(rows):
         assert_allclose(np.hstack([dots(axes, 0), dots(axes, 2)]), [x, y])
 
 
+@pytest.mark.parametrize("unit", ["m8[us]", "M8[us]"])
+def test_lines_can_run_along_times(data, unit):
+    table = data | {"t": (np.arange(40) * 86400 * 10**6).astype(unit), "g": np.resize(["a", "b"], 40)}
+    (axes,) = lsqkit.fit("y ~ t * g", table).plot(table, which="t:g").axes
+    assert_allclose(dots(axes), [np.arange(0, 40, 2) * (86400 if unit == "m8[us]" else 1), data["y"][::2]])
+
+
 def test_other_terms_are_taken_out_of_the_dots_around_the_lines(data):
     data["g"] = np.resize(["a", "b"], 40)
     (axes,) = lsqkit.fit("y ~ x * g + z", data).plot(data, which="x:g").axes

@@ -188,6 +188,14 @@ def test_groups_in_time_are_drawn_in_its_order(keys, places):
     assert names(axes.get_legend().get_texts()) == ["a", "b"]
 
 
+@pytest.mark.parametrize("by", [["year", "firm"], ["firm", "year"], ["firm", "t"]])
+def test_of_two_numeric_keys_time_is_the_years_or_the_last(by):
+    x, y = np.random.default_rng(0).normal(size=(2, 120))
+    t, firm = np.arange(120) % 4, np.arange(120) // 20
+    fits = lsqkit.fit_by("y ~ x", {"x": x, "y": y, "t": t, "year": 2000 + t, "firm": firm}, by)
+    assert {fits.plot(which="x").axes[0].get_xlabel()} == set(by) - {"firm"}
+
+
 def test_every_plot_can_be_drawn_on_given_axes(data):
     data["g"] = np.resize(["a", "b"], 40)
     fit, path = lsqkit.fit("y ~ x + z", data), lsqkit.ridge_path("y ~ x", data)

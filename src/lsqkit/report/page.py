@@ -23,7 +23,7 @@ from lsqkit.report.plots.curves import added_views, curve_views
 from lsqkit.report.plots.fit import Plotted, added_terms, shown_outputs
 from lsqkit.report.plots.labels import Ids
 from lsqkit.report.plots.means import means_views
-from lsqkit.report.plots.path import path_panels
+from lsqkit.report.plots.penalties import path_panels
 from lsqkit.report.plots.sheet import MOST_OUTPUTS, Panel, Sheet
 from lsqkit.report.printable import plain, without_advice
 from lsqkit.report.requests import Answer

@@ -10,7 +10,6 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from lsqkit.batch import Batch, Labels
-from lsqkit.design.expressions import Evaluator
 from lsqkit.design.formula import FormulaDesign
 from lsqkit.design.syntax import Node
 from lsqkit.errors import DataError, LsqkitWarning
@@ -43,15 +42,6 @@ class Along:
     factor: str | None = None
     level: int = 0
 
-    def values(self, model: Model, evaluator: Evaluator) -> Floats:
-        x, design = evaluator.number(self.node).hi, model.encoder.design
-        if self.factor is None:
-            return x
-        assert isinstance(design, FormulaDesign)
-        factor = next(variable for variable in design.variables if variable.name == self.factor)
-        codes, _ = factor.codes(evaluator.labels(factor.node), model.encoder.levels)
-        return np.where(codes == self.level, x, np.nan)
-
 
 # What rows are drawn against. A term's place stands for the part of it that the other terms do not explain.
 Input: TypeAlias = Along | int
@@ -64,6 +54,7 @@ class _Part:
     size: int
     row: Indices
     found: dict[str, Floats]
+    signature: streams.Signature
     inputs: Floats
     time: Times
     units: Labels | None
@@ -96,11 +87,9 @@ def _clouds(
         if not len(part.row):
             continue
         values, lot = part.found, generator.random(len(part.row))
-        signatures.append(streams.Signature.of(values))
-        held_out = values["loo_residual" if as_fitted else "residual"]
-        errors.append(
-            ErrorSums.of(values | {"residual": held_out, "y": values["fitted"] + values["residual"]})
-        )
+        signatures.append(part.signature)
+        y, error = values["fitted"] + values["residual"], values["loo_residual" if as_fitted else "residual"]
+        errors.append(ErrorSums.of(values | {"y": y, "residual": error}))
         if time is not None:
             weighted = values["residual"][:, outputs] * np.sqrt(values["precision"])
             series.append((part.time, part.units, weighted))
@@ -108,7 +97,7 @@ def _clouds(
             points = _points(model, part, output, lot, as_fitted)
             spread = model.estimated_sd[output] / model.noise_sd[output] if model.noise_is_known else 1.0
             ranks = Ranks.of(points.standard, points.copies, spread if spread > 0 else 1.0)
-            cloud = Cloud(points.thinned(), ranks, len(lot), signatures[-1].copies, time, list(inputs))
+            cloud = Cloud(points.thinned(), ranks, len(lot), part.signature.copies, time, list(inputs))
             if found.setdefault(output, cloud) is not cloud:
                 found[output].add(cloud)
     if not found:
@@ -138,10 +127,9 @@ def _parts(model: Model, dataset: Dataset, inputs: list[Input], time: str | None
     # A wide ridge finds its leverages from all of its few rows at once.
     whole, start = {}, 0
     if isinstance(model, Ridge) and model.wide:
+        any_order = replace(dataset, passes=replace(dataset.passes, keeps_order=None))
         with warnings.catch_warnings(action="ignore", category=LsqkitWarning):
-            whole = streams.diagnostics(
-                model, replace(dataset, passes=replace(dataset.passes, keeps_order=None))
-            )
+            whole = streams.diagnostics(model, any_order)
     for part in dataset.passes.map(partial(_measure, model, dataset.encoder, inputs, time), "Plotting"):
         row = start + part.row
         held_out = {name: whole[name][row] for name in ("leverage", "loo_residual") if whole}
@@ -150,7 +138,7 @@ def _parts(model: Model, dataset: Dataset, inputs: list[Input], time: str | None
 
 
 def _measure(model: Model, encoder: Encoder, inputs: list[Input], time: str | None, batch: Batch) -> _Part:
-    placed, design = place(model, encoder, batch, outputs=True), encoder.design
+    placed = place(model, encoder, batch, outputs=True)
     found = diagnostics(model, placed)
     used = np.flatnonzero(~np.isnan(found["residual"][:, 0]))
     found = {name: found[name][used] if len(used) < placed.rows.size else found[name] for name in _KEPT}
@@ -158,18 +146,27 @@ def _measure(model: Model, encoder: Encoder, inputs: list[Input], time: str | No
     if terms := {k: each for k, each in enumerate(inputs) if isinstance(each, int)}:
         columns[:, list(terms)] = _unexplained(model, list(terms.values()), placed.rows)[used]
     if variables := {k: each for k, each in enumerate(inputs) if isinstance(each, Along)}:
-        if isinstance(design, FormulaDesign):
-            evaluator = design.evaluator(batch.take(places))
-            for k, variable in variables.items():
-                columns[:, k] = variable.values(model, evaluator)
-        else:  # A matrix is drawn against its own values only if it has one column.
-            matrix: Any = batch.columns["X"]
-            columns[:, list(variables)] = (matrix if isinstance(matrix, np.ndarray) else matrix.toarray())[
-                places
-            ]
-    units = encoder.row_options.labels("unit", batch) if time is not None else []
+        columns[:, list(variables)] = _values(model, list(variables.values()), batch.take(places))
+    labels = encoder.row_options.labels("unit", batch) if time is not None else []
+    units = Labels.combined(labels)[places] if labels else None
     times = times_of(batch.columns[time][places]) if time else places
-    return _Part(batch.size, places, found, columns, times, Labels.combined(units)[places] if units else None)
+    return _Part(batch.size, places, found, streams.Signature.of(found), columns, times, units)
+
+
+def _values(model: Model, variables: list[Along], batch: Batch) -> Floats:
+    design = model.encoder.design
+    if not isinstance(design, FormulaDesign):
+        # A matrix is drawn against its own values only if it has one column.
+        matrix: Any = batch.columns["X"]
+        return np.asarray(matrix if isinstance(matrix, np.ndarray) else matrix.toarray(), float)
+    evaluator, wanted = design.evaluator(batch), {each.factor for each in variables}
+    factors = (factor for factor in design.variables if factor.name in wanted)
+    codes = {each.name: each.codes(evaluator.labels(each.node), model.encoder.levels)[0] for each in factors}
+    values = np.array([evaluator.number(each.node).hi for each in variables])
+    for own, each in zip(values, variables, strict=True):
+        if each.factor is not None:
+            own[codes[each.factor] != each.level] = np.nan
+    return values.T
 
 
 def _unexplained(model: Model, terms: list[int], rows: Rows) -> Floats:

@@ -19,13 +19,13 @@ from lsqkit.model import Model
 from lsqkit.numerics.extended import Extended, Floats
 from lsqkit.predict.curve import Curve, sole_variable
 from lsqkit.report.plots.clouds import Along, Input
-from lsqkit.report.plots.points import Cloud
-from lsqkit.report.plots.scatter import dots, name_rows
-from lsqkit.report.plots.sheet import MOST_PANELS
+from lsqkit.report.plots.points import Cloud, dots, name_rows
+from lsqkit.report.plots.sheet import MOST_PANELS, Panel
 from lsqkit.report.plots.style import BLUE, RED, band, label, legend, placed_along, shortened, zero_line
 
 _MOST_ERROR_BARS = 100
-_SECONDS = {"date": 86400, "datetime": 1}
+# For each kind of time, the microseconds in its unit, and its type.
+_TIMES = {"date": (86400e6, "M8[us]"), "datetime": (1e6, "M8[us]"), "duration": (1e6, "m8[us]")}
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,9 @@ class View:
     captions: list[str]
     inputs: list[Input]
     draw: Callable[[int, Cloud, Axes], None]
+
+    def panel(self, output: int, cloud: Cloud) -> Panel:
+        return Panel(self.name, self.title, partial(self.draw, output, cloud), captions=self.captions)
 
 
 def curve_views(model: Model) -> list[View]:
@@ -73,22 +76,27 @@ def grid_over(x: Floats, logarithmic: bool = False) -> Floats:
     return np.union1d(even, np.nanquantile(x, np.linspace(0, 1, 101)))
 
 
-def as_dates(model: Model, name: str, x: Floats) -> NDArray[Any]:
-    """Days or seconds become dates again, if that is what the column held."""
+def _kind(model: Model, name: str) -> str:
     design = model.encoder.design
-    seconds = _SECONDS.get(design.kinds.get(name, "")) if isinstance(design, FormulaDesign) else None
-    return np.rint(x * seconds * 1e6).astype("M8[us]") if seconds else x
+    return design.kinds.get(name, "number") if isinstance(design, FormulaDesign) else "number"
+
+
+def as_times(model: Model, name: str, x: Floats) -> NDArray[Any]:
+    """Days or seconds become times again, if that is what the column held."""
+    if (kind := _kind(model, name)) not in _TIMES:
+        return x
+    return np.rint(x * _TIMES[kind][0]).astype(_TIMES[kind][1])
 
 
 def _curve(model: Model, variable: Along, output: int, cloud: Cloud, axes: Axes) -> None:
-    design, name, points = model.encoder.design, variable.node.text, cloud.points
+    name, points = variable.node.text, cloud.points
     x, observed, curve = cloud.along(variable), points.fitted + points.residual, Curve(model, output)
     logarithmic = model.encoder.row_options.weighs and _spans_decades(x) and _spans_decades(observed)
     grid = grid_over(x, logarithmic)
     precision, assumed = _new_precision(curve, grid)
     found = curve.bands(grid, precision)
 
-    x, grid = (placed_along(axes, as_dates(model, name, each)) for each in (x, grid))
+    x, grid = (placed_along(axes, as_times(model, name, each)) for each in (x, grid))
     dots(axes, cloud, x, observed)
     if model.encoder.row_options.sigma is not None and len(x) <= _MOST_ERROR_BARS:
         sigma = model.noise_sd[output] / np.sqrt(points.precision)
@@ -99,9 +107,9 @@ def _curve(model: Model, variable: Along, output: int, cloud: Cloud, axes: Axes)
         if np.isfinite(low).any():
             entries.append((band(axes, grid, low, high, RED, alpha), f"95% {meaning}"))
     legend(axes, entries, loc="best")
-    kind = design.kinds[name] if isinstance(design, FormulaDesign) else "number"
+    kind = _kind(model, name)
     label(axes, shortened(name) + " (seconds)" * (kind == "duration"), shortened(model.outputs[output]))
-    if logarithmic and kind not in _SECONDS:
+    if logarithmic and kind not in _TIMES:
         axes.set(xscale="log", yscale="log", ylim=(observed.min() / 1.5, observed.max() * 1.5))
 
 
@@ -144,7 +152,7 @@ def _smooth(model: Smoothed, place: int, inputs: list[Along], output: int, cloud
         if other.call == spline.call
     }
 
-    x, grid = (placed_along(axes, as_dates(model, name, each)) for each in (x, grid))
+    x, grid = (placed_along(axes, as_times(model, name, each)) for each in (x, grid))
     dots(axes, cloud, x, partial_residuals[place])
     # The curves of one smooth share a scale.
     heights = np.concatenate([*partial_residuals.values()])

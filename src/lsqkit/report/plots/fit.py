@@ -39,17 +39,12 @@ def plot_added_variables(
     model: Model, dataset: Dataset, ids: Ids, *, terms: Texts, which: Texts, ax: Axes | None
 ) -> Figure:
     if not (places := {model.columns.names[k]: k for k in added_terms(model)}):
-        raise OptionError(
-            "Added-variable plots need a term that was fitted by plain or weighted least squares."
-        )
+        raise OptionError("Added-variable plots need a term of a plain or weighted least-squares fit.")
     names = terms_matching([model], list(places), listed(terms)) or _asked(which, places) or list(places)
     views = added_views(model, [places[name] for name in names[:MOST_PANELS]])
     sheet = Plotted.of(model, dataset, ids, views, which).sheet(views, across=2 if len(views) < 5 else 3)
-    if len(names) > len(views):
-        sheet = replace(
-            sheet, omitted=f"{sheet.omitted} These are the first {len(views)} of {len(names):,} terms."
-        )
-    return sheet.shown(which, ax)
+    omitted = f" These are the first {len(views)} of {len(names):,} terms." * (len(views) < len(names))
+    return replace(sheet, omitted=sheet.omitted + omitted).shown(which, ax)
 
 
 def added_terms(model: Model) -> list[int]:
@@ -99,16 +94,9 @@ class Plotted:
         return self._arranged({k: residual_panels(self.model, cloud) for k, cloud in self.clouds.items()}, 2)
 
     def sheet(self, views: Sequence[View], across: int = 2) -> Sheet:
-        width, height = (7, 4.2) if len(views) == len(self.clouds) == 1 else (4.6, 3.4)
-        panels = {
-            k: [
-                Panel(
-                    view.name, view.title, partial(view.draw, k, cloud), width, height, captions=view.captions
-                )
-                for view in views
-            ]
-            for k, cloud in self.clouds.items()
-        }
+        panels = {k: [view.panel(k, cloud) for view in views] for k, cloud in self.clouds.items()}
+        if len(views) == len(panels) == 1:
+            panels = {k: [replace(alone, width=7, height=4.2)] for k, (alone,) in panels.items()}
         return self._arranged(panels, across)
 
     def _arranged(self, panels: dict[int, list[Panel]], across: int) -> Sheet:
@@ -127,11 +115,7 @@ def _r2_panel(model: Model, r2: Floats, were_fitted: bool) -> Panel:
     if were_fitted and "cv_r2" in model.statistics():
         r2, meaning = model.statistics()["cv_r2"], "Cross-validated R²"
     elif np.isnan(r2).all():
-        r2, title, meaning = (
-            tables.statistics(model)["r2"].to_numpy(),
-            "R²",
-            "R² on the fitted rows, none held out",
-        )
+        r2, title, meaning = tables.statistics(model)["r2"].to_numpy(), "R²", "R² on the fitted rows"
     return Panel("r2", f"{title} of {len(r2):,} outputs", partial(_histogram, r2, meaning), 7, 3)
 
 

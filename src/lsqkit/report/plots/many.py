@@ -109,11 +109,15 @@ class _Series:
 
     @staticmethod
     def of_groups(keys: pl.DataFrame) -> "_Series | None":
-        """Along a key of dates, or else the numeric key with the most values."""
-        found = {key.name: times for key in keys if (times := _times(key)) is not None}
+        """Along a key of dates, or else of years, or else the last key that has more than two numbers."""
+        each = ((key, times) for key in keys if (times := _times(key)) is not None)
+        # Long IDs would share their places on an axis of floats.
+        found = {key.name: t for key, t in each if 2 < len(np.unique(t.astype(float))) == key.n_unique()}
         if not found:
             return None
-        name = max(found, key=lambda name: (found[name].dtype.kind in "mM", keys[name].n_unique()))
+        name = max(
+            reversed(found), key=lambda name: (found[name].dtype.kind in "mM", _are_years(found[name]))
+        )
         others = keys.drop(name) if keys.width > 1 else pl.DataFrame({"all": np.zeros(len(keys))})
         return _Series.of(name, found[name], others, joined=False)
 
@@ -136,6 +140,10 @@ class _Series:
         if len(entries) > 1:
             legend(axes, entries, ncols=3)
         label(axes, shortened(self.name), "Estimate")
+
+
+def _are_years(times: Times) -> bool:
+    return times.dtype.kind in "iuf" and bool(((times > 1600) & (times < 2200)).all())
 
 
 def _times(values: pl.Series) -> Times | None:

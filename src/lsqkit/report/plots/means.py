@@ -17,11 +17,11 @@ from lsqkit.design.formula import FormulaDesign
 from lsqkit.design.syntax import Node
 from lsqkit.errors import LsqkitError, LsqkitWarning
 from lsqkit.model import Model, Unbiased
+from lsqkit.predict.curve import sole_variable
 from lsqkit.questions.means import means
 from lsqkit.report.plots.clouds import Along
-from lsqkit.report.plots.curves import View, as_dates, grid_over
-from lsqkit.report.plots.points import Cloud
-from lsqkit.report.plots.scatter import dots
+from lsqkit.report.plots.curves import View, as_times, grid_over
+from lsqkit.report.plots.points import Cloud, dots
 from lsqkit.report.plots.style import PALETTE, band, label, legend, name_ticks, placed_along, shortened
 
 _MOST_VIEWS, _MOST_LEVELS = 4, 60
@@ -34,23 +34,17 @@ def means_views(model: Model) -> list[View]:
     if not (isinstance(model, Unbiased) and isinstance(design, FormulaDesign)):
         return []
     views, drawn = list[View](), set[str]()
-    for along, by in _pairs(model, design):
-        names = [each if isinstance(each, str) else _name(each) for each in (along, by) if each]
-        if len(views) == _MOST_VIEWS or ":".join(names) in drawn:
-            continue
-        # A mean that the data cannot determine is simply not drawn.
-        with suppress(LsqkitError):
-            views.append(_view(model, design, names, by if isinstance(along, str) else None))
-            drawn |= {*names, ":".join(names)}
+    for names, lines in _candidates(model, design):
+        if len(views) < _MOST_VIEWS and ":".join(names) not in drawn:
+            # A mean that the data cannot determine is simply not drawn.
+            with suppress(LsqkitError):
+                views.append(_view(model, names, lines))
+                drawn |= {*names, ":".join(names)}
     return views
 
 
-def _name(factor: Variable) -> str:
-    return factor_source(factor.node).title()
-
-
-def _pairs(model: Model, design: FormulaDesign) -> Iterator[tuple[Variable | str, Variable | None]]:
-    """The factor or numeric column along the axis, and the factor if any with a line for each level."""
+def _candidates(model: Model, design: FormulaDesign) -> Iterator[tuple[list[str], Variable | None]]:
+    """The names of one or two predictors, interactions first. A number comes with the factor of its lines."""
 
     def size(variable: Variable) -> int:
         return variable.size(model.encoder.levels)
@@ -58,14 +52,17 @@ def _pairs(model: Model, design: FormulaDesign) -> Iterator[tuple[Variable | str
     for term in sorted(design.terms, key=lambda term: len(term.variables) == 1):
         factors = sorted((v for v in term.variables if v.is_factor), key=size, reverse=True)
         numbers = {name for v in term.variables if not v.is_factor for name in v.node.names()}
-        if not factors or size(factors[0]) > _MOST_LEVELS:
+        names = [factor_source(factor.node).title() for factor in factors]
+        if not factors or size(factors[0]) > _MOST_LEVELS or len(term.variables) > 2:
             continue
         if len(term.variables) == 1:
-            yield factors[0], None
+            yield names, None
             numbers = set() if _has_others(model) else {*design.measured}
-        if len(term.variables) <= 2 and size(factors[-1]) <= len(PALETTE):
-            yield from ((factor, factors[-1]) for factor in factors[:-1])
-            yield from ((name, factors[-1]) for name in design.measured if name in numbers)
+        if size(factors[-1]) <= len(PALETTE):
+            if len(factors) == 2:
+                yield names, None
+            elif not sole_variable(model):
+                yield from (([name, *names], factors[0]) for name in design.measured if name in numbers)
 
 
 def _means(model: Unbiased, names: list[str], at: dict[str, Any] | None) -> pl.DataFrame:
@@ -73,27 +70,22 @@ def _means(model: Unbiased, names: list[str], at: dict[str, Any] | None) -> pl.D
         return means(model, names[0], names[1:], at, 0.95)
 
 
-def _view(model: Unbiased, design: FormulaDesign, names: list[str], lines: Variable | None) -> View:
-    """The first name is that of a number if a factor has `lines`."""
+def _view(model: Unbiased, names: list[str], lines: Variable | None) -> View:
     name, title = ":".join(names), "Means by " + " and ".join(shortened(each, 18) for each in names)
     extent, at = model.row_counts.extent, None
     if lines and extent is not None:
-        at = {names[0]: as_dates(model, names[0], extent[:, design.measured.index(names[0])])}
+        at = {names[0]: as_times(model, names[0], extent[:, model.encoder.design.measured.index(names[0])])}
     if not (table := _means(model, names, at))["estimate"].count():
         raise LsqkitError("The data determine none of these means.")
     if lines is None:
-        return View(
-            name, title, [_HELD, "Bars are 95% intervals."], [], partial(_levels, model, table, names)
-        )
-    each = [Along(Node("name", names[0]), lines.name, k) for k in range(lines.size(model.encoder.levels))]
-    captions = [_HELD, "Each dot is its line plus a residual."] * _has_others(model)
-    return View(
-        name,
-        title,
-        [*captions, "Each line has a 95% band."],
-        [*each],
-        partial(_lines, model, names, lines, each),
-    )
+        captions = [_HELD, "Bars are 95% intervals."]
+        return View(name, title, captions, [], partial(_levels, model, table, names))
+    levels = enumerate(model.encoder.levels[lines.name].names)
+    inputs = {level: Along(Node("name", names[0]), lines.name, k) for k, level in levels}
+    captions = [_HELD, "Each dot is its line plus a residual."] * _has_others(model) + [
+        "Bands are 95% intervals."
+    ]
+    return View(name, title, captions, [*inputs.values()], partial(_lines, model, names, inputs))
 
 
 def _has_others(model: Model) -> bool:
@@ -122,20 +114,19 @@ def _levels(
 
 
 def _lines(
-    model: Unbiased, names: list[str], by: Variable, each: list[Along], output: int, cloud: Cloud, axes: Axes
+    model: Unbiased, names: list[str], inputs: dict[str, Along], output: int, cloud: Cloud, axes: Axes
 ) -> None:
     """Each level's line spans its own rows only."""
     entries: list[tuple[Artist, str]] = []
-    for level, variable, colour in zip(model.encoder.levels[by.name].names, each, PALETTE, strict=False):
+    for (level, variable), colour in zip(inputs.items(), PALETTE, strict=False):
         if np.isnan(x := cloud.along(variable)).all():
             continue
         grid = grid_over(x)
-        table = _means(model, names, {names[0]: as_dates(model, names[0], grid), names[1]: [level]})
-        mean, low, high = (
-            table.filter(output=model.outputs[output])["estimate", "conf_low", "conf_high"].to_numpy().T
-        )
+        table = _means(model, names, {names[0]: as_times(model, names[0], grid), names[1]: [level]})
+        own = table.filter(output=model.outputs[output])
+        mean, low, high = own["estimate", "conf_low", "conf_high"].to_numpy().T
         y = np.interp(x, grid, mean) + cloud.points.residual
-        x, grid = (placed_along(axes, as_dates(model, names[0], values)) for values in (x, grid))
+        x, grid = (placed_along(axes, as_times(model, names[0], values)) for values in (x, grid))
         dots(axes, cloud, x, y, colour)
         band(axes, grid, low, high, colour, 0.2)
         (line,) = axes.plot(grid, mean, color=colour, linewidth=1.6, zorder=3)

@@ -1,4 +1,4 @@
-"""Rows as the plots need them, and the few of them that a plot can show."""
+"""The few rows that a plot can show: how they are chosen, and how they are drawn."""
 
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field, fields
@@ -6,12 +6,15 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from numpy.typing import NDArray
 
 from lsqkit.numerics.extended import Floats, Indices, Mask
+from lsqkit.report.plots.style import BLUE, INK, LITERAL, shortened
 
-SAMPLED, LABELLED = 4000, 3
+SAMPLED, _LABELLED = 4000, 3
 _OUTLYING, _AT_EACH_EDGE = 100, 5
+# The bins are even in arcsinh of the value, up to this reach on each side.
 _BINS, _REACH = 8192, 16.0
 
 
@@ -23,10 +26,12 @@ def largest(values: Floats, count: int) -> Indices:
 
 @dataclass(frozen=True)
 class Points:
-    """Rows of one output. `row` counts from 0 in the data, and those of greatest `lot` are the sample.
+    """Rows of one output. What a model does not define is NaN.
 
-    `scaled` is the weighted residual over σ. `inputs` has a column for each variable that a panel draws them
-    against. What a model does not define is NaN.
+    row     the row's place in the data, from 0
+    lot     a random number: the rows with the greatest are the sample
+    inputs  a column for each variable that a panel draws the rows against
+    scaled  the weighted residual over σ
     """
 
     row: Indices
@@ -77,7 +82,7 @@ class Points:
     def notable(self) -> Iterator[int]:
         """The rows that some plot labels."""
         for size in np.abs(self.weighted), np.abs(self.standard), self.influence:
-            yield from self.row[largest(size, LABELLED)].tolist()
+            yield from self.row[largest(size, _LABELLED)].tolist()
 
 
 @dataclass(frozen=True)
@@ -148,3 +153,27 @@ class Cloud:
         """The other points are there for being extreme."""
         lot = self.points.lot
         return np.asarray(lot >= lot[largest(lot, SAMPLED)].min())
+
+
+def dots(axes: Axes, cloud: Cloud, x: Floats, y: Floats, colour: str = BLUE) -> None:
+    """A row that stands for more copies gets a larger dot, and one that is not of the sample gets a ring."""
+    copies, crowding, known = cloud.points.copies, max(len(y) / 100, 1.0), ~np.isnan(x)
+    area = 20 * crowding**-0.35 * np.clip(copies / np.median(copies), 0.3, 8)
+    rows = known & cloud.sampled
+    axes.scatter(x[rows], y[rows], area[rows], colour, alpha=0.8 * crowding**-0.25, linewidths=0, zorder=2)
+    if (rows := known & ~cloud.sampled).any():
+        axes.scatter(x[rows], y[rows], 2 * area[rows], "none", edgecolors=colour, linewidths=0.5, zorder=2)
+
+
+def name_rows(axes: Axes, cloud: Cloud, x: Floats, y: Floats, size: Floats) -> None:
+    """Those of greatest size, less any whose name would be printed over another."""
+    (left, right), (bottom, top) = axes.get_xlim(), axes.get_ylim()
+    taken: list[tuple[float, float]] = []
+    for k in sorted(largest(size, _LABELLED), key=lambda k: -size[k]):
+        across, up = (x[k] - left) / (right - left), (y[k] - bottom) / (top - bottom)
+        name = shortened(cloud.names.get(cloud.points.row[k], ""), 24)
+        if all(abs(across - a) > 0.04 * len(name) or abs(up - b) > 0.05 for a, b in taken):
+            taken.append((across, up))
+            shift, side = (-4, "right") if across > 0.9 - 0.02 * len(name) else (4, "left")
+            placing: dict[str, Any] = {"textcoords": "offset points", "ha": side, "va": "center"}
+            axes.annotate(name, (x[k], y[k]), (shift, 0), fontsize=7.5, color=INK, **placing, **LITERAL)

@@ -8,18 +8,28 @@ from matplotlib.axes import Axes
 from scipy.special import ndtri
 
 from lsqkit.model import Model, Unbiased
+from lsqkit.numerics.extended import ROUNDING, Floats
 from lsqkit.passes.row_options import array_key
-from lsqkit.report.plots.points import SAMPLED, Cloud, Points
-from lsqkit.report.plots.scatter import dots, name_rows, trend
+from lsqkit.report.plots.points import SAMPLED, Cloud, Points, dots, name_rows
 from lsqkit.report.plots.sheet import Panel
-from lsqkit.report.plots.style import BLUE, MUTED, explain, label, legend, placed_along, shortened, zero_line
+from lsqkit.report.plots.style import (
+    BLUE,
+    MUTED,
+    RED,
+    explain,
+    label,
+    legend,
+    placed_along,
+    shortened,
+    zero_line,
+)
 
 _STANDARD = "Standardised residual"
 _ALL = "The normal quantiles are those of all the rows."
 _LONE = "Rows of leverage 1 have no standardised residual, and are left out where one is needed."
 _DURBIN_WATSON = "Durbin-Watson is near 2 for independent errors, and lower if each resembles the one before."
-_MOST_JOINED = 500
-_ROUNDING = 8 * float(np.finfo(float).eps)
+_MOST_JOINED, _FEWEST_FOR_TREND = 500, 20
+_ROUNDING = 16 * ROUNDING
 
 
 def residual_panels(model: Model, cloud: Cloud) -> list[Panel]:
@@ -60,7 +70,7 @@ def _against_fitted(model: Model, cloud: Cloud, noisy: bool, axes: Axes) -> None
     dots(axes, cloud, points.fitted, weighted)
     zero_line(axes)
     if noisy:
-        trend(axes, cloud, points.fitted, weighted)
+        _trend(axes, cloud, points.fitted, weighted)
         name_rows(axes, cloud, points.fitted, weighted, np.abs(weighted))
     elif reach := 100 * max(np.abs(weighted).max(), _ROUNDING * np.abs(points.fitted).max()):
         # Magnified to fill the panel, rounding would look like a pattern.
@@ -87,7 +97,7 @@ def _quantiles(cloud: Cloud, axes: Axes) -> None:
 def _scale(cloud: Cloud, axes: Axes) -> None:
     fitted, root = cloud.points.fitted, np.sqrt(np.abs(cloud.points.standard))
     dots(axes, cloud, fitted, root)
-    trend(axes, cloud, fitted, root)
+    _trend(axes, cloud, fitted, root)
     axes.set_ylim(bottom=0)
     name_rows(axes, cloud, fitted, root, np.abs(cloud.points.standard))
     label(axes, "Fitted value", "√|standardised residual|")
@@ -100,7 +110,7 @@ def _in_order(cloud: Cloud, axes: Axes) -> None:
     if cloud.time is not None and len(np.unique(time)) == cloud.rows <= _MOST_JOINED:
         axes.plot(np.sort(time), standard[np.argsort(time)], color=BLUE, linewidth=0.6, alpha=0.6)
     else:
-        trend(axes, cloud, time, standard)
+        _trend(axes, cloud, time, standard)
     name_rows(axes, cloud, time, standard, np.abs(standard))
     name = cloud.time or "Row"
     label(axes, "Time" if name == array_key("time") else shortened(name), _STANDARD)
@@ -128,3 +138,20 @@ def _leverage(cloud: Cloud, rank: float, axes: Axes) -> None:
         # The legend gets a strip of its own, or it might hide the very rows that matter.
         axes.set_ylim(bottom=-1.25 * reach)
         legend(axes, entries, loc="lower left", ncols=2, borderaxespad=0.2)
+
+
+def _trend(axes: Axes, cloud: Cloud, x: Floats, y: Floats) -> None:
+    """Local lines with tricube weights over the nearest two thirds of the sample, as in lowess."""
+    usable = cloud.sampled & ~np.isnan(y)
+    x, y, copies = x[usable], y[usable], cloud.points.copies[usable]
+    if len(x) < _FEWEST_FOR_TREND or not np.ptp(x):
+        return
+    grid = np.unique(np.quantile(x, np.linspace(0.01, 0.99, 50), method="nearest"))
+    gap = (x - grid[:, None]) / np.ptp(x)
+    gap /= np.maximum(np.quantile(np.abs(gap), 2 / 3, axis=1, keepdims=True), 1e-9)
+    weights = copies * np.maximum(1 - np.abs(gap) ** 3, 0) ** 3
+    weights /= weights.sum(axis=1, keepdims=True)
+    centre = (weights * gap).sum(axis=1)
+    gap -= centre[:, None]
+    slope = (weights * gap) @ y / np.maximum((weights * gap**2).sum(axis=1), 1e-9)
+    axes.plot(grid, weights @ y - slope * centre, color=RED, linewidth=1.4, zorder=3)

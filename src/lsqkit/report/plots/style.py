@@ -8,7 +8,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter, date2num
-from matplotlib.ticker import FixedLocator, MaxNLocator, NullLocator
+from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 
 from lsqkit.numerics.extended import Floats
@@ -88,21 +88,3 @@ def explain(axes: Axes, reason: str) -> None:
     """In place of a plot that would have nothing on it."""
     axes.set(xticks=[], yticks=[])
     axes.text(0.5, 0.5, reason, transform=axes.transAxes, ha="center", va="center", fontsize=9, color=MUTED)
-
-
-def decades_from_zero(axes: Axes, which: str, least: float, most: float) -> None:
-    """A logarithmic axis from about `least` up to `most`, with a short linear stretch down to 0."""
-    low, high = int(np.floor(np.log10(least))), int(np.ceil(np.log10(most)))
-    step = (high - low) // 7 + 1
-    axis, set_scale = (axes.xaxis, axes.set_xscale) if which == "x" else (axes.yaxis, axes.set_yscale)
-    set_scale("symlog", linthresh=10.0**low, linscale=0.7 * step)
-    axis.set_major_locator(FixedLocator([0.0, *(10.0**power for power in range(low, high + 1, step))]))
-    axis.set_minor_locator(NullLocator())
-
-
-def penalty_axis(axes: Axes, penalties: Floats) -> None:
-    positive = penalties[penalties > 0]
-    if len(positive) == len(penalties):
-        axes.set_xscale("log")
-    elif positive.size:
-        decades_from_zero(axes, "x", positive.min(), positive.max())

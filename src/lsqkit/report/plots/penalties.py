@@ -1,4 +1,4 @@
-"""Coefficients and held-out error along a ridge or lasso path."""
+"""Plots over a range of penalties or of models: a ridge or lasso path, and the bias and the variance."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -8,6 +8,7 @@ import polars as pl
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import FixedLocator, NullLocator
 from numpy.typing import ArrayLike
 
 from lsqkit.design.protocol import INTERCEPT
@@ -17,12 +18,13 @@ from lsqkit.numerics.extended import Floats
 from lsqkit.options import Texts
 from lsqkit.options.values import penalties
 from lsqkit.report.plots.sheet import MOST_OUTPUTS, Panel, Sheet
-from lsqkit.report.plots.style import BLUE, INK, MUTED, PALETTE, label, legend, penalty_axis, shortened
+from lsqkit.report.plots.style import BLUE, INK, MUTED, PALETTE, RED, label, legend, name_ticks, shortened
 
 _LEADING = {
     "ridge": ["output", "ridge", "df", "loo_mse", "gcv"],
     "lasso": ["output", "lasso", "df", "cv_mse"],
 }
+_PARTS = {"model", "ridge", "bias2", "variance", "noise"}
 _MOST_LINES = 200
 
 
@@ -69,7 +71,8 @@ def path_panels(
 
 
 def _frame(trace: Trace, chosen: float | None, axes: Axes, quantity: str) -> list[tuple[Artist, str]]:
-    penalty_axis(axes, np.append(trace.penalties, [] if chosen is None else chosen))
+    """Set up the axes, and return the legend's entry for the chosen penalty."""
+    _penalty_axis(axes, np.append(trace.penalties, [] if chosen is None else chosen))
     label(axes, f"{trace.kind.capitalize()} penalty", quantity)
     if chosen is None:
         return []
@@ -103,3 +106,82 @@ def _errors(trace: Trace, chosen: float | None, axes: Axes) -> None:
         axes.set_yscale("log")
     if entries:
         legend(axes, entries, loc="best")
+
+
+def plot_bias_variance(table: pl.DataFrame, *, which: Texts = None, ax: Axes | None = None) -> Figure:
+    """Plot a table from `bias_variance`: over its models, or over the penalties for each model."""
+    if not (isinstance(table, pl.DataFrame) and table.height and set(table.columns) >= _PARTS):
+        raise DataError("plot_bias_variance() needs a table from bias_variance(), with at least one row.")
+    captions = ["These are estimates, as a fit stood in for the truth or the noise."] * ("estimated" in table)
+    models = table.partition_by("model", maintain_order=True, as_dict=True)
+    if all(own["ridge"].n_unique() == 1 for own in models.values()):
+        panels = [Panel("models", "Bias and variance", partial(_over_models, table), 7, 4.6)]
+    else:
+        size = (7, 4.2) if len(models) == 1 else (4.6, 3.4)
+        panels = [
+            Panel(name, name, partial(_over_penalties, own.sort("ridge"), table), *size)
+            for (name,), own in models.items()
+        ]
+    return Sheet.of(panels, captions, 2 if len(panels) in (2, 4) else 3).shown(which, ax)
+
+
+def _over_models(table: pl.DataFrame, axes: Axes) -> None:
+    _curves(table, table, np.arange(table.height, dtype=float), axes)
+    name_ticks(axes.xaxis, table["model"].to_list(), 25, slanted=True)
+    label(axes, "", "Mean squared error")
+
+
+def _over_penalties(own: pl.DataFrame, table: pl.DataFrame, axes: Axes) -> None:
+    _penalty_axis(axes, own["ridge"].to_numpy())
+    _curves(own, table, own["ridge"].to_numpy(), axes)
+    label(axes, "Ridge penalty", "Mean squared error")
+
+
+def _curves(own: pl.DataFrame, table: pl.DataFrame, x: np.ndarray, axes: Axes) -> None:
+    """The whole `table` sets the scale, so that its panels can be compared."""
+    bias2, variance, noise = own["bias2"].to_numpy(), own["variance"].to_numpy(), own["noise"][0]
+    total, entries = bias2 + variance, list[tuple[Artist, str]]()
+    curves = (
+        (bias2, "Bias²", BLUE, 1.5),
+        (variance, "Variance", RED, 1.5),
+        (total, "Bias² + variance", INK, 2.2),
+    )
+    for values, name, colour, width in curves:
+        marker, layer = "o" if len(x) <= 25 else "", 2 if values is total else 3
+        (line,) = axes.plot(
+            x, values, color=colour, linewidth=width, marker=marker, ms=2.5 * width, zorder=layer
+        )
+        line.set_clip_on(False)
+        entries.append((line, name))
+    entries.append((axes.axhline(noise, color=MUTED, linewidth=1, linestyle=":"), "Noise"))
+    best = int(np.nan_to_num(total, nan=np.inf).argmin())
+    (ring,) = axes.plot(x[best], total[best], "o", ms=13, fillstyle="none", color=INK, clip_on=False)
+    entries.append((ring, "Least sum"))
+
+    totals = (table["bias2"] + table["variance"]).to_numpy()
+    totals = totals[np.isfinite(totals) & (totals > 0)]
+    top = max(totals.max(initial=0.0), noise) or 1.0
+    # Far below the least sum nothing matters, and a bias² of 1e-30 is only the rounding of 0.
+    least = max(totals.min(initial=top), top * 1e-20)
+    if top > 20 * least:
+        _decades_from_zero(axes, "y", least / 10, top)
+    axes.set_ylim(0, top * (2 if top > 20 * least else 1.08))
+    legend(axes, entries, loc="best", markerscale=0.7)
+
+
+def _decades_from_zero(axes: Axes, which: str, least: float, most: float) -> None:
+    """A logarithmic axis from about `least` up to `most`, with a short linear stretch down to 0."""
+    low, high = int(np.floor(np.log10(least))), int(np.ceil(np.log10(most)))
+    step = (high - low) // 7 + 1
+    axis, set_scale = (axes.xaxis, axes.set_xscale) if which == "x" else (axes.yaxis, axes.set_yscale)
+    set_scale("symlog", linthresh=10.0**low, linscale=0.7 * step)
+    axis.set_major_locator(FixedLocator([0.0, *(10.0**power for power in range(low, high + 1, step))]))
+    axis.set_minor_locator(NullLocator())
+
+
+def _penalty_axis(axes: Axes, penalties: Floats) -> None:
+    positive = penalties[penalties > 0]
+    if len(positive) == len(penalties):
+        axes.set_xscale("log")
+    elif positive.size:
+        _decades_from_zero(axes, "x", positive.min(), positive.max())
