@@ -1,6 +1,7 @@
 """Held-out errors of large clusters and of any splitter, against fits without those rows."""
 
 import numpy as np
+import polars as pl
 import pytest
 from samples import close
 from scipy import sparse
@@ -34,6 +35,28 @@ def test_the_errors_of_large_clusters(shape, noise, decades, free, small_batches
             fit = lsqkit.fit_arrays(X[~out], Y[~out], weights=w[~out], ridge=ridges[k], **form)
             errors[out] = fit.residuals(X[out], Y[out])
         close(table["loo_mse"][k::60], w @ errors**2 / len(X), 1e-8)
+
+
+def panel(shape):
+    X, Y, _ = problem(shape)
+    rows = np.arange(len(X))
+    return pl.DataFrame(X).with_columns(y=Y[:, 1], a=rows % 7, b=np.array(list("pqr"))[rows % 3])
+
+
+@pytest.mark.parametrize("shape", [(120, 4), (42, 60)])
+def test_the_lasso_holds_out_combinations_as_it_does_their_names(shape):
+    data = panel(shape)
+    formula = f"y ~ {' + '.join(data.columns[: shape[1]])}"
+    named = data.with_columns(both=pl.format("{}:{}", "a", "b"))
+    expected = lsqkit.fit(formula, named, lasso="auto", cluster="both")
+    close(lsqkit.fit(formula, data, lasso="auto", cluster="a^b").coef, expected.coef)
+
+
+@pytest.mark.parametrize("table", [pl.DataFrame.clone, pl.DataFrame.to_pandas, pl.DataFrame.to_arrow])
+def test_any_table_may_hold_the_clusters(table):
+    data = panel((120, 4))
+    expected = lsqkit.fit("y ~ column_0", data, cluster=["a", "b"])
+    close(lsqkit.fit("y ~ column_0", data, cluster=table(data["a", "b"])).std_error, expected.std_error)
 
 
 SPLITS = [KFold(4), ShuffleSplit(3, train_size=0.5, random_state=0), TimeSeriesSplit(3)]

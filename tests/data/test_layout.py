@@ -271,3 +271,8 @@ def test_a_database_is_called_one(read, save):
     with pytest.raises(DataError, match="a SQLite database") as error:
         read("a.db")
     assert "encoding" not in str(error.value)
+
+
+def test_a_zero_byte_is_refused_at_its_line(read, save):
+    with pytest.raises(DataError, match="line 3 holds a zero byte"):
+        read(save("g,y\na,1\nb\0,2\n"))

@@ -196,4 +196,6 @@ def example_rows(codes: Codes) -> NDArray[np.intp]:
 
 def checksums(keys: Keys) -> NDArray[np.uint32]:
     """A number for each key that is the same in any batch, file or process."""
+    if keys.dtype.names:
+        keys = keys_of(tuple(spelt(keys)))
     return np.fromiter(map(zlib.crc32, keys.astype("S", copy=False)), np.uint32, len(keys))

@@ -101,7 +101,9 @@ def _parts(value: Any) -> list[Any]:
         if len(set(names)) == len(names) and all(isinstance(each, str) or np.ndim(each) for each in value):
             return list(value)
     elif len(getattr(value, "shape", ())) == 2 and 0 < value.shape[1] <= limits.KEY_COLUMNS:
-        return list(value.T) if isinstance(value, np.ndarray) else [value[name] for name in value.columns]
+        if isinstance(value, np.ndarray):
+            return list(value.T)
+        return [value[name] for name in getattr(value, "column_names", value.columns)]
     return [value]
 
 

@@ -37,7 +37,8 @@ class TextFile:
             # The sample has fewer lines if they are long. Comments do not count.
             while line := stream.readline(LONGEST_RECORD):
                 if "\0" in line:
-                    raise UnicodeError(f"it is not {self._encoding.upper()}, as it holds zero bytes")
+                    place = f"line {len(self._lines) + 1}"
+                    raise UnicodeError(f"it is not {self._encoding.upper()}, as {place} holds a zero byte")
                 self._lines.append(line)
                 size += len(line)
                 rows += not line.startswith("#")
