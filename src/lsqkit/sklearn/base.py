@@ -1,6 +1,5 @@
 """What the estimators share: scikit-learn's checks of the input, its fitted attributes, and predictions."""
 
-import math
 from dataclasses import replace
 from typing import Any, Self
 
@@ -25,14 +24,6 @@ def refuse_masked(**given: Any) -> None:
     for name, values in given.items():
         if np.ma.isMaskedArray(values) and np.ma.is_masked(values):
             raise DataError(f"{name} has masked values. Drop those rows, or fill them in.")
-
-
-def _needs_no_checks(X: Any, y: Any) -> bool:
-    """Whether both are finite float64 arrays that match. scikit-learn's checks outlast a small fit."""
-    if not all(type(each) is np.ndarray and each.dtype == np.float64 and each.size for each in (X, y)):
-        return False
-    with np.errstate(all="ignore"):
-        return X.ndim == 2 and y.ndim in (1, 2) and len(X) == len(y) and math.isfinite(X.sum() + y.sum())
 
 
 def sample_weights(weights: Any, rows: int) -> Floats | None:
@@ -69,34 +60,25 @@ class Linear(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         """In extended precision, as `Fit.predict`."""
         plain = type(X) is np.ndarray and X.dtype == np.float64 and not hasattr(self, "feature_names_in_")
         fitted = getattr(self, "_fitted", None)
-        own = fitted is not None and all(map(np.array_equal, fitted, (self.coef_, self.intercept_)))
+        unedited = fitted is not None and all(map(np.array_equal, fitted, (self.coef_, self.intercept_)))
         # The kernel notices a value that is not finite, so a plain array needs no pass to look for one.
-        quick = own and plain and X.size and X.shape[1:] == (self.n_features_in_,)
+        quick = unedited and plain and X.size and X.shape[1:] == (self.n_features_in_,)
         found = direct.of_numbers(model_of(self.fit_), [X], ranges=False) if quick else None
         if found is None:
             check_is_fitted(self)
             refuse_masked(X=X)
             X = validate_data(self, X, accept_sparse="csr", reset=False)
-            if not own:
+            if not unedited:
                 return np.asarray(X @ np.asarray(self.coef_).T + self.intercept_)
             found = direct.predict(model_of(self.fit_), X, {}, ranges=False)
-        single = X.dtype == self.coef_.dtype == np.float32
-        return found.reshape(X.shape[0], *self.coef_.shape[:-1]).astype(
-            np.float32 if single else float, copy=False
-        )
+        dtype = np.float32 if X.dtype == self.coef_.dtype == np.float32 else np.float64
+        return found.reshape(X.shape[0], *self.coef_.shape[:-1]).astype(dtype, copy=False)
 
     def _checked(self, X: Any, y: Any, weights: Any, **checks: Any) -> tuple[Any, Any, Floats | None]:
-        if not checks and _needs_no_checks(X, y) and (y.ndim == 1 or self._takes_outputs()):
-            self.__dict__.pop("feature_names_in_", None)
-            self.n_features_in_ = X.shape[1]
-            return X, y, sample_weights(weights, len(X))
         refuse_masked(X=X, y=y)
-        checks = {"multi_output": self._takes_outputs()} | checks
+        checks = {"multi_output": self.__sklearn_tags__().target_tags.multi_output} | checks
         X, y = validate_data(self, X, y, accept_sparse=("csr", "csc"), y_numeric=True, **checks)
         return X, y, sample_weights(weights, X.shape[0])
-
-    def _takes_outputs(self) -> bool:
-        return bool(self.__sklearn_tags__().target_tags.multi_output)
 
     def _options(self, weights: Floats | None, **penalties: Any) -> dict[str, Any]:
         """Without a penalty or bounds, dependent columns get the coefficients of least norm."""
@@ -106,9 +88,8 @@ class Linear(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         return {"weights": weights, **(penalties if penalised else {"aliased": "min_norm"})}
 
     def _asked(self, X: Any, y: Any, options: dict[str, Any]) -> tuple[Dataset, Spec]:
-        dataset, spec = from_arrays(
-            X, y, self.fit_intercept, options, getattr(self, "feature_names_in_", None)
-        )
+        names = getattr(self, "feature_names_in_", None)
+        dataset, spec = from_arrays(X, y, self.fit_intercept, options, names)
         return dataset, replace(spec, coefficients_only=True)
 
     def _solve(self, X: Any, y: Any, weights: Floats | None, **penalties: Any) -> Self:

@@ -116,11 +116,9 @@ class RidgeClassifierCV(Scoring, _Classifier):
             labels = self._binarizer.inverse_transform(targets)
             return scorer(_Judged(regressor, self._binarizer), rows, labels, **metadata)
 
-        splits = (
-            None
-            if self.cv is None
-            else list(check_cv(self.cv, y, classifier=True).split(X, y, **for_splitter))
-        )
+        splits = None
+        if self.cv is not None:
+            splits = list(check_cv(self.cv, y, classifier=True).split(X, y, **for_splitter))
         ridge = RidgeCV(
             self.alphas,
             fit_intercept=self.fit_intercept,
@@ -128,6 +126,5 @@ class RidgeClassifierCV(Scoring, _Classifier):
             cv=splits,
             store_cv_results=self.store_cv_results,
         )
-        return self._adopt(
-            ridge._choose(X, *ridge._checked(X, targets, weights, ensure_min_samples=2), for_scorer, {})
-        )
+        checked = ridge._checked(X, targets, weights, ensure_min_samples=2)
+        return self._adopt(ridge._choose(X, *checked, for_scorer, {}))

@@ -125,23 +125,26 @@ class LassoCV(_Sparse):
         if not shares.any():
             raise OptionError("sample_weight is zero in every row.")
         shares = shares / shares.sum()
-        pull = shares * (y - shares @ y * self.fit_intercept)
-        pulls = X.T @ pull - (X.T @ shares) * pull.sum() * self.fit_intercept
-        largest = (pulls if self.positive else np.abs(pulls)).max() / l1_ratio
+        residuals = shares * (y - shares @ y * self.fit_intercept)
+        covariances = X.T @ residuals - (X.T @ shares) * residuals.sum() * self.fit_intercept
+        largest = (covariances if self.positive else np.abs(covariances)).max() / l1_ratio
         return np.geomspace(1, self.eps, int(self.alphas)) * (largest if largest > 0 else 1e-15)
 
     def _errors(
         self, X: Any, y: Floats, weights: Floats | None, grids: Floats, ratios: Floats, split: Any
     ) -> Floats:
         """(ratios, alphas): the mean squared errors of the held-out rows."""
-        (own, other), errors = (None, None) if weights is None else (weights[rows] for rows in split), []
-        (X, unseen), (y, wanted) = ([each[rows] for rows in split] for each in (X, y))
-        options: dict[str, Any] = {"weights": own, "bounds": (0, None) if self.positive else None}
+        X_train, X_test = (X[rows] for rows in split)
+        y_train, y_test = (y[rows] for rows in split)
+        w_train, w_test = (None if weights is None else weights[rows] for rows in split)
+        options: dict[str, Any] = {"weights": w_train, "bounds": (0, None) if self.positive else None}
+        errors = []
         for alphas, ratio in zip(grids, ratios, strict=True):
-            lassos, ridges = _penalties(alphas, ratio, own, len(y)).values()
-            coef = coefficients_along(X, y, lassos, ridges, self.fit_intercept, **options)[..., 0].T
-            predictions = unseen @ coef[1:] + coef[0] if self.fit_intercept else unseen @ coef
-            errors.append(np.average((predictions - wanted[:, None]) ** 2, axis=0, weights=other))
+            lassos, ridges = _penalties(alphas, ratio, w_train, len(y_train)).values()
+            path = coefficients_along(X_train, y_train, lassos, ridges, self.fit_intercept, **options)
+            coef = path[..., 0].T
+            predictions = X_test @ coef[1:] + coef[0] if self.fit_intercept else X_test @ coef
+            errors.append(np.average((predictions - y_test[:, None]) ** 2, axis=0, weights=w_test))
         return np.array(errors)
 
     def __sklearn_tags__(self) -> Any:

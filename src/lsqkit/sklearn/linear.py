@@ -48,15 +48,8 @@ class LinearRegression(Linear, linear_model.LinearRegression):  # type: ignore[m
 
     def _start(self, X: Any, y: Any, weights: Any, updatable: bool) -> Self:
         X, y, weights = self._checked(X, y, weights)
-        self._adopt(
-            Fit(
-                fit_model(
-                    *self._asked(
-                        X, y, self._options(weights) | {"executor": self._pool(), "updatable": updatable}
-                    )
-                )
-            )
-        )
+        options = self._options(weights) | {"executor": self._pool(), "updatable": updatable}
+        self._adopt(Fit(fit_model(*self._asked(X, y, options))))
         self._singular = None
         if isinstance(X, np.ndarray) and not isinstance(model_of(self.fit_), Unbiased):
             # A fit of few rows keeps no factor, so the singular values cannot wait until they are asked for.
