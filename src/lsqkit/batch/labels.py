@@ -33,7 +33,7 @@ from lsqkit.batch.spelling import BOOLEAN, Numeral, by_meaning, meaning, number_
 from lsqkit.errors import DataError
 
 # How levels sort: as text, as the numbers that they spell, or as the column's type lists them.
-# Those of a "time" sort as text.
+# The levels of a "time" sort as text.
 LevelOrder: TypeAlias = Literal["text", "number", "given", "time"]
 _ORDERS: dict[str, LevelOrder] = {"i": "number", "u": "number", "f": "number", "M": "time"}
 
@@ -270,10 +270,8 @@ class Labels:
 
     def compact(self) -> "Labels":
         """Without the unused values."""
-        if (
-            len(self.values) < FIRST_ROWS
-            and np.bincount(self.codes[:FIRST_ROWS] + 1, None, len(self.values) + 1)[1:].all()
-        ):
+        count = len(self.values)
+        if count < FIRST_ROWS and np.bincount(self.codes[:FIRST_ROWS] + 1, minlength=count + 1)[1:].all():
             return self
         index = KeyIndex(np.array([-1]))
         codes = index.add(self.codes) - 1
@@ -282,9 +280,12 @@ class Labels:
         kept = tuple(values[code] for code in used) if isinstance(values, tuple) else values[used]
         return Labels(codes, kept, self.order, self.codebook)
 
+    def trimmed(self) -> "Labels":
+        """A few rows of a column of identifiers, without the identifiers of all the other rows."""
+        return self.compact() if self.order != "given" and len(self.values) > len(self) else self
+
     def __reduce__(self) -> tuple[Any, ...]:
-        # A slice of a column of identifiers would otherwise take them all to its worker.
-        sent = self.compact() if self.order != "given" and len(self.values) > len(self) else self
+        sent = self.trimmed()
         return type(self), (sent.codes, sent.values, sent.order, sent.codebook)
 
     def __getitem__(self, rows: slice | NDArray[Any]) -> "Labels":

@@ -2,7 +2,6 @@
 
 import datetime as dt
 import re
-import string
 import unicodedata
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
@@ -20,7 +19,6 @@ _NUMBER = re.compile(r"[-+]?(?:[0-9]+[.,]?[0-9]*|\.[0-9]+)(?:[eE][-+][0-9]{1,3})
 ISO_TIME = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d(?:\.\d{1,6}0*)?)?(?:Z|[-+][\d:]+)?)?")
 _TRUTHS = {"false": Decimal(0), "true": Decimal(1)}
 _MOST_LOOK_ALIKES = 10
-_UNFOLDED = b"\0" + (string.digits + string.punctuation).encode()
 _END_OF_KEY = 0xFE  # UTF-8 never uses this byte
 
 
@@ -67,8 +65,6 @@ def look_alikes(name: str, values: tuple[str, ...] | Keys) -> Iterator[str]:
     if len(values) < 2 or not (isinstance(values, tuple) or values.dtype.kind == "S"):
         return
     keys = keys_of(values)
-    if _are_plain(keys):
-        return
     pieces = (_folded(keys[start : start + (1 << 16)]) for start in range(0, len(keys), 1 << 16))
     hashes = np.concatenate([np.fromiter(map(hash, piece), np.int64, len(piece)) for piece in pieces])
     ordered = np.sort(hashes)
@@ -81,15 +77,6 @@ def look_alikes(name: str, values: tuple[str, ...] | Keys) -> Iterator[str]:
             f"The levels {listing(spellings)} of {name} differ only in case or spacing, "
             "a final full stop or the width of letters."
         )
-
-
-def _are_plain(keys: Keys) -> bool:
-    """Whether what follows their common start is ASCII in one case, without spaces, as in most IDs."""
-    letters = np.ascontiguousarray(keys).view(np.uint8).reshape(len(keys), keys.itemsize)
-    start = next((k for k, column in enumerate(letters.T) if (column != column[0]).any()), 0)
-    rest = letters[:, start:].tobytes().translate(None, _UNFOLDED)
-    is_one_case = not rest or (rest.isalpha() and (rest.islower() or rest.isupper()))
-    return is_one_case and not np.strings.endswith(keys, b".").any()
 
 
 def _folded(keys: Keys) -> list[str]:

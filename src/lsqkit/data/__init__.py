@@ -10,7 +10,7 @@ import polars as pl
 
 from lsqkit.data.columns import comes_from
 from lsqkit.data.files import Files
-from lsqkit.data.labels import check_polars_runs
+from lsqkit.data.forks import check_polars_runs
 from lsqkit.data.paths import find_files
 from lsqkit.data.queries import DaskQuery, PolarsQuery
 from lsqkit.data.source import ReadOptions, Source

@@ -15,7 +15,6 @@ import polars as pl
 from numpy.typing import NDArray
 
 from lsqkit.batch import LABEL_ROLES, Column, Labels, Role, level_name, taken
-from lsqkit.batch.keys import KeyIndex, example_rows
 from lsqkit.batch.long_numbers import LongNumbers
 from lsqkit.batch.spelling import number_in
 from lsqkit.data.labels import encode
@@ -24,7 +23,7 @@ from lsqkit.errors import DataError
 
 Locate = Callable[[int], str]
 # Every container becomes an array of numbers or times, a Series of those or of booleans, or labels.
-Held: TypeAlias = NDArray[Any] | pl.Series | Labels
+Simple: TypeAlias = NDArray[Any] | pl.Series | Labels
 # Values that differ by less than this share of their size are beyond what a fit can tell apart.
 _FINEST = 1e-19
 
@@ -42,17 +41,17 @@ def to_column(values: Any, role: Role, name: str, locate: Locate) -> Column:
     """The values as labels, or as an array of numbers or times, or else an error that names the row."""
     if type(values) is np.ndarray and values.dtype == float and values.ndim == 1 and role not in LABEL_ROLES:
         return values  # A wide table meets this case thousands of times in each pass.
-    held = _held(values, name)
-    if isinstance(held, Labels):
-        return _check_labels(held, role, name, locate)
-    if isinstance(held, pl.Series):
-        if held.dtype == pl.Boolean and role != "number":
-            return Labels(held.cast(pl.Int32).fill_null(-1).to_numpy(), ("False", "True"))
-        whole = held.dtype.is_integer() or (held.dtype.is_decimal() and (held % 1 == 0).all())
+    column = _simplified(values, name)
+    if isinstance(column, Labels):
+        return _check_labels(column, role, name, locate)
+    if isinstance(column, pl.Series):
+        if column.dtype == pl.Boolean and role != "number":
+            return Labels(column.cast(pl.Int32).fill_null(-1).to_numpy(), ("False", "True"))
+        whole = column.dtype.is_integer() or (column.dtype.is_decimal() and (column % 1 == 0).all())
         if whole and role in LABEL_ROLES:
-            return encode(held.cast(pl.Int128) if held.dtype.is_decimal() else held, "number")
-        held = _to_array(held, name)
-    return Labels.of(held) if role in LABEL_ROLES else held
+            return encode(column.cast(pl.Int128) if column.dtype.is_decimal() else column, "number")
+        column = _to_array(column, name)
+    return Labels.of(column) if role in LABEL_ROLES else column
 
 
 def _to_array(values: pl.Series, name: str) -> NDArray[Any]:
@@ -140,7 +139,7 @@ def as_factor(name: str) -> str:
     return f"C({name})" if name.isidentifier() else f"C(`{name}`)"
 
 
-def _held(values: Any, name: str) -> Held:
+def _simplified(values: Any, name: str) -> Simple:
     if isinstance(values, Labels | LongNumbers):
         return values
     if isinstance(values, pl.Series):
@@ -160,7 +159,7 @@ def _held(values: Any, name: str) -> Held:
     return _of_objects(values, name)
 
 
-def _of_arrow(values: Any, name: str) -> Held:
+def _of_arrow(values: Any, name: str) -> Simple:
     """By way of polars, which lacks a few of Arrow's types, and forgets the order of a dictionary."""
     import pyarrow as pa
 
@@ -207,11 +206,11 @@ def listed_levels(values: Any) -> Sequence[object]:
     return [level for chunk in chunks for level in chunk.dictionary.to_pylist()]
 
 
-def _of_extension(values: pl.Series, dtype: pl.Extension, name: str) -> Held:
+def _of_extension(values: pl.Series, dtype: pl.Extension, name: str) -> Simple:
     """A type that another library has added to Arrow's. Only pandas can say what its own mean."""
     stored, kind = values.ext.storage(), dtype.ext_name()
     if kind not in ("pandas.period", "pandas.interval"):
-        return _held(stored, name)
+        return _simplified(stored, name)
     try:
         pandas = import_module("pandas")
     except ImportError:
@@ -224,7 +223,7 @@ def _of_extension(values: pl.Series, dtype: pl.Extension, name: str) -> Held:
     return _of_pandas(pandas.IntervalIndex.from_arrays(*ends, closed=about["closed"]), name)
 
 
-def _of_pandas(values: Any, name: str) -> Held:
+def _of_pandas(values: Any, name: str) -> Simple:
     dtype = values.dtype
     if isinstance(dtype, np.dtype) and dtype.kind != "O":
         return _of_numpy(values.to_numpy(), name)
@@ -236,25 +235,22 @@ def _of_pandas(values: Any, name: str) -> Held:
         is_daily = re.match(r"period\[\d*[YAQMWDB]", dtype.name)
         return starts.astype("M8[D]") if is_daily else _of_numpy(starts, name)
     if hasattr(array, "to_dense"):
-        return _held(array.to_dense(), name)
+        return _simplified(array.to_dense(), name)
     if hasattr(array, "__arrow_array__") and not dtype.name.startswith("interval"):
-        return _held(array.__arrow_array__(), name)
+        return _simplified(array.__arrow_array__(), name)
     if dtype.kind == "M":
         return _of_numpy(array.tz_convert(None).to_numpy(), name)
-    # The rows mostly share a few objects, whose addresses are quicker to number than their text is to hash.
-    objects = np.asarray(array, object)
-    shared = KeyIndex().add(np.frombuffer(objects.tobytes(), np.intp))
     try:
-        codes, distinct = import_module("pandas").factorize(objects[example_rows(shared)])
+        codes, distinct = import_module("pandas").factorize(np.asarray(array, object))
     except TypeError as error:
         raise DataError(f"Column {name!r} must have one value per row: {error}.") from error
-    held = _of_objects(distinct.tolist(), name)
-    if isinstance(held, Labels):
-        return Strings(np.append(held.codes, np.int32(-1))[codes][shared], held.values)
-    return pl.Series(held).extend_constant(None, 1).gather(codes[shared])
+    column = _of_objects(distinct.tolist(), name)
+    if isinstance(column, Labels):
+        return Strings(np.append(column.codes, np.int32(-1))[codes], column.values)
+    return pl.Series(column).extend_constant(None, 1).gather(codes)
 
 
-def _of_polars(values: pl.Series, name: str) -> Held:
+def _of_polars(values: pl.Series, name: str) -> Simple:
     dtype = values.dtype
     if dtype.is_numeric() or dtype.is_temporal() or dtype in (pl.Boolean, pl.Null):
         return values
@@ -271,7 +267,7 @@ def _of_polars(values: pl.Series, name: str) -> Held:
     raise DataError(f"Column {name!r} has the type {dtype}, which is not numbers, times or labels.")
 
 
-def _of_numpy(values: NDArray[Any], name: str) -> Held:
+def _of_numpy(values: NDArray[Any], name: str) -> Simple:
     if values.ndim == 2 and values.shape[1] == 1:
         values = values[:, 0]
     if values.ndim != 1:
@@ -288,7 +284,7 @@ def _of_numpy(values: NDArray[Any], name: str) -> Held:
     )
 
 
-def _of_objects(values: list[Any], name: str) -> Held:
+def _of_objects(values: list[Any], name: str) -> Simple:
     types = set(map(type, values))
     if types != {str} and not types <= {float, type(None)}:
         values = [_plain(value, name) for value in values]

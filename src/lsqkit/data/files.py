@@ -139,19 +139,18 @@ class Files(Source):
 
     def _folder_column(self, name: str, role: Role, notes: list[str]) -> Column:
         """A value for each file, from what a text file would make of the same cells."""
-        count = len(self._files)
-        # A few doses such as "10 mg" are levels only if they recur, as they do in the rows of each file.
-        cells = pl.concat([self._folders[name]] * 2 + [self._folders[name].head(1)] * 24)
-        style = infer_style(self._folders[name].to_list(), 0, role, self._options)
+        values = self._folders[name]
+        style = infer_style(values.to_list(), 0, role, self._options)
         reader = Cells(
-            cells=cells,
+            # Doses such as "10 mg" are levels only if they recur, so the copies stand for a file's rows.
+            cells=values.extend_constant(values[0], 24),
             name=name,
             style=style,
             options=self._options,
-            locate=lambda row: self._files[row % count].title,
+            locate=lambda row: self._files[row].title,
             advise=lambda row: "",
         )
-        column = reader.convert()[:count]
+        column = reader.convert()[: len(values)]
         remarks = (*style.remarks(self._options.date_format), *reader.remarks)
         notes += [f"In the folders' column {name!r}, {remark}." for remark in dict.fromkeys(remarks)]
         self.marks = {**self.marks, name: style.unit if role not in LABEL_ROLES else ""}

@@ -1,18 +1,13 @@
-"""A polars column as integer codes with its distinct values, and a check that polars can run at all."""
-
-import os
-import sys
-import threading
-from functools import cache
+"""A polars column as integer codes with its distinct values."""
 
 import numpy as np
 import polars as pl
 
 from lsqkit.batch.keys import FIRST_ROWS, Codes, KeyIndex, Keys, example_rows
 from lsqkit.batch.labels import Labels, LevelOrder
-from lsqkit.errors import OptionError
+from lsqkit.data.forks import check_polars_runs
 
-# So few values, as in a dictionary, take less time in Python than a call of polars does.
+# Up to this many values, as in a dictionary, are numbered sooner in Python than by polars.
 _FEW = 500
 # Arrow's string views hold text of up to this length in their own 16 bytes, padded with zeros.
 _INLINE_BYTES = 12
@@ -62,30 +57,3 @@ def _compactly(text: pl.Series) -> tuple[str, ...] | Keys:
     padded = np.zeros((len(text), width), np.uint8)
     padded[np.arange(width) < lengths[:, None]] = np.frombuffer(text.str.join("").item().encode(), np.uint8)
     return padded.view(f"S{width}")[:, 0]
-
-
-_IMPORTED_BY = os.getpid()
-_PATIENCE_SECONDS = 2
-
-
-def check_polars_runs() -> None:
-    """A fork copies none of polars' threads, so in a forked process polars may wait for them for ever."""
-    forked = os.getpid() != _IMPORTED_BY
-    if (multiprocessing := sys.modules.get("multiprocessing")) and multiprocessing.parent_process():
-        forked |= multiprocessing.get_start_method() == "fork"
-    if forked and _trial(os.getpid()).is_alive():
-        raise OptionError(
-            "This process was forked from one that had used polars, which would now hang. "
-            'Start processes with multiprocessing.get_context("spawn"), or use threads.'
-        )
-
-
-@cache
-def _trial(process: int) -> threading.Thread:
-    """polars cannot say whether it had started its threads before the fork, so each process tries it once."""
-    import polars as pl
-
-    trial = threading.Thread(target=lambda: pl.read_csv(b"x\na\nb\n")["x"].unique().sort(), daemon=True)
-    trial.start()
-    trial.join(_PATIENCE_SECONDS)
-    return trial

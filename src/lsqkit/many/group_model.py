@@ -83,7 +83,7 @@ def with_baseless(model: Model, baseless: Mask) -> Model:
 
 
 @dataclass(frozen=True, kw_only=True)
-class GroupModel(Groups):
+class StackedGroups(Groups):
     """Groups that were solved together, as a stack.
 
     Group i has the sums `records[places[i]]`, and its `RowCounts` are at place i of the `tallies`.
@@ -183,11 +183,11 @@ def content_of(model: Groups) -> dict[str, Any]:
         ],
         "alone": [[group, fields.content_of(own)] for group, own in model.alone.items()],
         "notes": model.notes,
-        **(_stack_fields(model) if isinstance(model, GroupModel) else {"arrays": None}),
+        **(_stack_fields(model) if isinstance(model, StackedGroups) else {"arrays": None}),
     }
 
 
-def _stack_fields(model: GroupModel) -> dict[str, Any]:
+def _stack_fields(model: StackedGroups) -> dict[str, Any]:
     arrays = {"records": model.records[model.places], "baseless": model.baseless.astype(float)}
     arrays |= {name: getattr(model.solved, name) for name in ("coef", "residual")}
     if meats := model.meats:
@@ -227,7 +227,7 @@ def model_of(content: dict[str, Any]) -> Groups:
         clusters = None if encoder.row_options.cluster is None else array("clusters", count)
         blind = places[content["blind"]]
         meats = Meats(roots, clusters, blind, array("expected", len(blind), stack.terms, stack.terms))
-    return GroupModel(
+    return StackedGroups(
         encoder=encoder,
         spec=spec,
         keys=keys,

@@ -13,7 +13,7 @@ from lsqkit.batch import Batch
 from lsqkit.batch.keys import Codes, KeyIndex
 from lsqkit.inputs.labels import FittedLabels
 from lsqkit.many.group_keys import GroupKeys
-from lsqkit.many.group_model import GroupModel, Groups
+from lsqkit.many.group_model import Groups, StackedGroups
 from lsqkit.numerics.extended import Extended, Floats, Indices, Mask
 from lsqkit.numerics.rows import Rows
 from lsqkit.passes.dataset import Dataset
@@ -31,14 +31,14 @@ _UNFITTED = "a group that has no fit"
 class Grouped:
     """Some rows, sorted into the model's groups. That of a row is groups[codes[row]]."""
 
-    model: GroupModel
+    model: StackedGroups
     rows: Rows
     codes: Codes
     groups: Indices
     by_group: StackRows
 
     @staticmethod
-    def of(model: GroupModel, rows: Rows, groups: Codes) -> "Grouped":
+    def of(model: StackedGroups, rows: Rows, groups: Codes) -> "Grouped":
         index = KeyIndex()
         codes = index.add(groups)
         by_group = StackRows(
@@ -52,7 +52,7 @@ class Grouped:
 
 
 def revisit(
-    model: GroupModel, passes: Passes, chosen: Mask, task: Callable[[Grouped, Batch], T], doing: str
+    model: StackedGroups, passes: Passes, chosen: Mask, task: Callable[[Grouped, Batch], T], doing: str
 ) -> Iterator[T]:
     """What a task makes of the chosen groups' rows, some at a time, and of those rows as read."""
     for results in passes.map(partial(_revisit_batch, model, chosen, task), doing):
@@ -60,7 +60,7 @@ def revisit(
 
 
 def _revisit_batch(
-    model: GroupModel, chosen: Mask, task: Callable[[Grouped, Batch], T], batch: Batch
+    model: StackedGroups, chosen: Mask, task: Callable[[Grouped, Batch], T], batch: Batch
 ) -> list[T]:
     sample, results = model.encoder.sample(rows_of(model.keys, chosen, batch)), []
     if sample.batch.size:
@@ -79,7 +79,7 @@ def rows_of(keys: GroupKeys, chosen: Mask, batch: Batch) -> Batch:
 def predictions(model: Groups, dataset: Dataset, residuals: bool = False) -> Iterator[dict[str, Floats]]:
     """A batch at a time, under the name "fit"."""
     dataset.passes.check_order()
-    each = partial(_results, model) if isinstance(model, GroupModel) else partial(_separate_results, model)
+    each = partial(_results, model) if isinstance(model, StackedGroups) else partial(_separate_results, model)
     task = partial(each, dataset.encoder, residuals)
     return streams.warned(dataset.passes.by_row(len(model.outputs)).map(task, "Predicting"))
 
@@ -101,7 +101,7 @@ def _separate_results(model: Groups, encoder: Encoder, residuals: bool, batch: B
     return streams.Results({"fit": values}, faults, batch.notes)
 
 
-def _results(model: GroupModel, encoder: Encoder, residuals: bool, batch: Batch) -> streams.Results:
+def _results(model: StackedGroups, encoder: Encoder, residuals: bool, batch: Batch) -> streams.Results:
     def finished(rows: Rows, fitted: Extended, offset: Extended) -> Floats:
         return (rows.observed - fitted if residuals else fitted + offset).hi
 

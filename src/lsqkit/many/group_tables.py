@@ -12,7 +12,7 @@ import polars as pl
 from lsqkit.errors import counted, listing
 from lsqkit.inference import tables
 from lsqkit.many import sandwiches
-from lsqkit.many.group_model import GroupModel, Groups
+from lsqkit.many.group_model import Groups, StackedGroups
 from lsqkit.model import Model
 from lsqkit.numerics.extended import Floats
 from lsqkit.numerics.threads import Share, in_parallel
@@ -28,7 +28,7 @@ _MOST_OUTPUTS, _MOST_GROUPS, _MOST_TERMS = 4, 30, 4
 def coefficients(model: Groups, level: float) -> pl.DataFrame:
     labels = {"output": model.outputs, "term": model.encoder.columns.names}
     of_one = partial(tables.coefficients, level=level)
-    if not isinstance(model, GroupModel):
+    if not isinstance(model, StackedGroups):
         return _of_each(model, _rows(labels).with_columns(estimate=np.nan), of_one)
     solved = model.solved
     testable = np.full(solved.coef.shape, "ridge" not in model.spec)
@@ -52,7 +52,7 @@ def coefficients(model: Groups, level: float) -> pl.DataFrame:
 
 @np.errstate(divide="ignore", invalid="ignore", over="ignore")
 def statistics(model: Groups) -> pl.DataFrame:
-    if not isinstance(model, GroupModel):
+    if not isinstance(model, StackedGroups):
         return _of_each(model, pl.DataFrame({"output": model.outputs, "n": 0}), tables.statistics)
     solved, intercept, n = model.solved, model.stack.intercept, model.n[:, None]
     sigma, penalised = solved.sd(model.n), "ridge" in model.spec
@@ -79,7 +79,7 @@ def statistics(model: Groups) -> pl.DataFrame:
     return _labelled(model, {"output": model.outputs}, pl.DataFrame(columns), tables.statistics)
 
 
-def _ranks(model: GroupModel) -> Floats:
+def _ranks(model: StackedGroups) -> Floats:
     ranks = np.empty(model.solved.df.shape)
     replace(model.stack, ridges=None).solve(model.records, model.places, rank=ranks)
     return ranks
@@ -96,7 +96,7 @@ def _of_each(model: Groups, blank: pl.DataFrame, of_one: Callable[[Model], pl.Da
 
 
 def _labelled(
-    model: GroupModel,
+    model: StackedGroups,
     labels: Mapping[str, Sequence[str]],
     table: pl.DataFrame,
     of_one: Callable[[Model], pl.DataFrame],

@@ -13,7 +13,7 @@ from lsqkit.data.source import Selection
 from lsqkit.errors import counted, listing
 from lsqkit.many import sandwiches
 from lsqkit.many.group_keys import GroupKeys, kind_of
-from lsqkit.many.group_model import GroupModel, Groups
+from lsqkit.many.group_model import Groups, StackedGroups
 from lsqkit.many.group_rows import Grouped, revisit
 from lsqkit.many.problems import fit_alone, in_memory, resting_terms, stack_of, typical_sizes
 from lsqkit.many.tallies import Tallies
@@ -28,7 +28,7 @@ from lsqkit.solvers.stack import Stack, StackRows, sorted_by_code
 from lsqkit.spec import Spec
 
 
-def fit_groups(dataset: Dataset, spec: Spec) -> GroupModel:
+def fit_groups(dataset: Dataset, spec: Spec) -> StackedGroups:
     encoder, passes, first = dataset.encoder, dataset.passes, dataset.passes.first()
     assert first is not None
     stack = replace(stack_of(encoder, spec, whole=True), typical=typical_sizes(encoder, first))
@@ -36,7 +36,7 @@ def fit_groups(dataset: Dataset, spec: Spec) -> GroupModel:
     n, solved = tallies.sums["n"], stack.solved(records, places)
     solved.settle(n)
     solved.blank(n == 0)
-    model = GroupModel(
+    model = StackedGroups(
         encoder=encoder,
         spec=spec,
         keys=keys,
@@ -121,7 +121,7 @@ def _baseless(encoder: Encoder, stack: Stack, records: Floats) -> Mask:
     return np.asarray((empty & ~empty.all(axis=0)) @ rests[baselines])
 
 
-def _measure_residuals(model: GroupModel, passes: Passes, chosen: Mask) -> None:
+def _measure_residuals(model: StackedGroups, passes: Passes, chosen: Mask) -> None:
     squares = np.zeros(model.solved.residual.shape)
     for groups, part in revisit(model, passes, chosen, _squares, "Refining"):
         squares[groups] += part
@@ -135,7 +135,7 @@ def _squares(grouped: Grouped, batch: Batch) -> tuple[Indices, Floats]:
     return grouped.groups, squares
 
 
-def _with_fits_alone(model: GroupModel, passes: Passes, groups: Indices) -> GroupModel:
+def _with_fits_alone(model: StackedGroups, passes: Passes, groups: Indices) -> StackedGroups:
     """A group that cannot be solved even alone is left as if it had no rows."""
     alone = {}
     for group, rows in each_group(model.keys, model.tallies, passes, groups, model.stack.size):
@@ -176,7 +176,7 @@ def each_group(
             batch = Batch.joined(list(passes.map(task, "Gathering the groups")))
             begin, end, order = sorted_by_code(groups_in(keys, batch), len(keys))
             for group in bundle:
-                yield int(group), in_memory(_compact(batch.take(order[begin[group] : end[group]])))
+                yield int(group), in_memory(_trimmed(batch.take(order[begin[group] : end[group]])))
 
 
 def _gathered(keys: GroupKeys, chosen: Mask, is_local: bool, batch: Batch) -> Batch:
@@ -192,12 +192,10 @@ def _unnamed(row: int) -> str:
     return "a row of one of the groups"
 
 
-def _compact(batch: Batch) -> Batch:
+def _trimmed(batch: Batch) -> Batch:
     """A group's fit must not go through the identifiers of all the groups."""
-    labelled = ((name, own) for name, own in batch.columns.items() if isinstance(own, Labels))
-    return batch.having(
-        {name: own.compact() for name, own in labelled if own.order != "given" and len(own.values) > len(own)}
-    )
+    labels = {name: own.trimmed() for name, own in batch.columns.items() if isinstance(own, Labels)}
+    return batch.having(labels)
 
 
 def about_missing_numbers(

@@ -17,7 +17,7 @@ from lsqkit.batch.keys import KeyIndex, Keys
 from lsqkit.covariance import clustered, guard, robust
 from lsqkit.covariance.sandwich import scale_of, summed_noise
 from lsqkit.errors import counted
-from lsqkit.many.group_model import GroupModel, Meats
+from lsqkit.many.group_model import Meats, StackedGroups
 from lsqkit.many.group_rows import Grouped, revisit
 from lsqkit.model import notes
 from lsqkit.model.covariance import is_blind, is_blind_somewhere, least_pivot, shares_shown, whitened_values
@@ -30,7 +30,7 @@ from lsqkit.solvers.stack import STIFF, Stack, StackRows, sorted_by_code
 _ONES = np.ones(1), None
 
 
-def estimate(model: GroupModel, passes: Passes, chosen: Mask) -> Meats:
+def estimate(model: StackedGroups, passes: Passes, chosen: Mask) -> Meats:
     p, groups = model.stack.terms, len(model.n)
     summed = _robust if model.encoder.row_options.cluster is None else _clustered
     roots, leverage, clusters = summed(model, passes, chosen, None)
@@ -52,7 +52,7 @@ def estimate(model: GroupModel, passes: Passes, chosen: Mask) -> Meats:
     return replace(meats, blind=blind, expected=own[somewhere])
 
 
-def _meat_stack(model: GroupModel) -> Stack:
+def _meat_stack(model: StackedGroups) -> Stack:
     return Stack.plain(model.stack.terms, intercept=False, outputs=1)
 
 
@@ -65,7 +65,7 @@ def _roots(stack: Stack, records: Floats) -> Extended:
 
 
 def _robust(
-    model: GroupModel, passes: Passes, chosen: Mask, probes: slice | None
+    model: StackedGroups, passes: Passes, chosen: Mask, probes: slice | None
 ) -> tuple[Extended, Floats, Floats | None]:
     """The roots of each output's meat, or of the probes' total, and the guard's bound on the leverage."""
     stack, greatest = _meat_stack(model), np.zeros(len(model.n))
@@ -78,7 +78,7 @@ def _robust(
 
 
 def _clustered(
-    model: GroupModel, passes: Passes, chosen: Mask, probes: slice | None
+    model: StackedGroups, passes: Passes, chosen: Mask, probes: slice | None
 ) -> tuple[Extended, Floats, Floats | None]:
     """As `_robust`, with each group's number of clusters."""
     stack, count, clusters, pairs = _meat_stack(model), len(model.n), KeyIndex(), KeyIndex()
@@ -130,7 +130,7 @@ def _meats(probes: slice | None, grouped: Grouped, batch: Batch) -> tuple[Indice
     return grouped.groups, records, greatest
 
 
-def _least_remainder(model: GroupModel, groups: Indices | slice) -> tuple[Floats, Mask]:
+def _least_remainder(model: StackedGroups, groups: Indices | slice) -> tuple[Floats, Mask]:
     """The 1 − h that each group takes for 0, and whether only a fit alone can tell that it is 0.
 
     Rows are whitened without their shifts, which cancel by as much as they inflate the intercept's error.
@@ -145,7 +145,7 @@ def _least_remainder(model: GroupModel, groups: Indices | slice) -> tuple[Floats
 
 
 @np.errstate(all="ignore")
-def unsound(model: GroupModel, meats: Meats) -> Mask:
+def unsound(model: StackedGroups, meats: Meats) -> Mask:
     """The groups to fit alone, as rounding reaches a 1 − h or the scores of their light rows."""
     undefined = meats.undefined(len(model.n)) & _least_remainder(model, slice(None))[1]
     return np.asarray(undefined | (model.tallies.weight_ratio > STIFF**3))
@@ -163,7 +163,7 @@ def _scores(probes: slice | None, grouped: Grouped, batch: Batch) -> tuple[Indic
     return grouped.groups[pairs.keys % count], clusters.keys[pairs.keys // count], np.hstack(sums)
 
 
-def _scaling(model: GroupModel, meats: Meats) -> tuple[Floats, Floats, Floats, Floats]:
+def _scaling(model: StackedGroups, meats: Meats) -> tuple[Floats, Floats, Floats, Floats]:
     """(groups, 1) or one for all: the correction, the degrees of freedom, the greatest rank and the noise."""
     n, df_resid = model.n[:, None].clip(1), model.df_resid[:, :1]
     if meats.clusters is None:
@@ -173,7 +173,7 @@ def _scaling(model: GroupModel, meats: Meats) -> tuple[Floats, Floats, Floats, F
     return correction, df, df, summed_noise(n)
 
 
-def std_errors(model: GroupModel, meats: Meats) -> tuple[Floats, Mask, Floats]:
+def std_errors(model: StackedGroups, meats: Meats) -> tuple[Floats, Mask, Floats]:
     """(groups, outputs, terms) errors, where the sandwich is blind, and each group's degrees of freedom."""
     p, m, unit_error = model.stack.terms, model.stack.outputs, model.solved.unit_error
     sensitivity = Extended.zeros(len(meats.roots), p * p)
@@ -196,7 +196,7 @@ def std_errors(model: GroupModel, meats: Meats) -> tuple[Floats, Mask, Floats]:
     return np.where(blind | aliased, np.nan, deviations * scale), blind, df
 
 
-def f_statistics(model: GroupModel, meats: Meats) -> tuple[Floats, Floats]:
+def f_statistics(model: StackedGroups, meats: Meats) -> tuple[Floats, Floats]:
     """(groups, outputs): Wald's F that every slope is 0, and its second degrees of freedom."""
     shape, first = model.solved.coef.shape, int(model.stack.intercept)
     effects, roots = np.empty(shape), meats.roots.hi.reshape(*shape, -1)
@@ -213,7 +213,7 @@ def f_statistics(model: GroupModel, meats: Meats) -> tuple[Floats, Floats]:
     return (whitened**2).sum(axis=2) / slopes, df
 
 
-def notes_on(model: GroupModel, meats: Meats) -> Iterator[str]:
+def notes_on(model: StackedGroups, meats: Meats) -> Iterator[str]:
     """What the groups' own fits say of their errors, with the number of groups that each note is about."""
     row_options, has_errors = model.encoder.row_options, (model.df_resid[:, 0] > 0) & model.has_fit
     blind: Any = np.zeros(model.solved.coef.shape[::2], bool)

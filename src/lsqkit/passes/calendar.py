@@ -274,20 +274,14 @@ class Calendar:
         times = self.times.astype(np.float64 if self.times.dtype.kind == "f" else np.uint64)
         return np.asarray(times[later] - times[earlier], np.float64)
 
-    @cached_property
-    def _telling_gaps(self) -> Floats:
-        """The gaps, or one that stands for them all."""
-        gaps = self._gaps
-        return gaps[:1] if len(gaps) and gaps.min() == gaps.max() else gaps
-
     def _nearest(self, length: float) -> Whole:
-        steps = np.ceil(self._telling_gaps / length - 0.5).clip(1, FAR).astype(np.int64)
-        return np.broadcast_to(steps, len(self.later))
+        """Each gap as a whole number of steps of that length."""
+        return np.ceil(self._gaps / length - 0.5).clip(1, FAR).astype(np.int64)
 
     def _strays(self, length: float) -> Mask:
         """The gaps that are off the grid."""
-        multiples = np.minimum(self._telling_gaps / length, _LONG_GAP)
-        return np.broadcast_to(np.abs(multiples - multiples.round().clip(1)) > _SLACK, len(self.later))
+        multiples = np.minimum(self._gaps / length, _LONG_GAP)
+        return np.asarray(np.abs(multiples - multiples.round().clip(1)) > _SLACK)
 
     def _cut(self, step: Step) -> Floats:
         """Each time's period, as a whole number. Days count from a Monday.

@@ -264,7 +264,7 @@ class Cells:
             raise self._fault(bare[0], "which lacks the % of the other rows.")
         if floats.count() < digits.count():
             rows = (floats.is_null() & digits.is_not_null()).arg_true()
-            digits = digits.clone().scatter(rows, self._undressed(rows, decimal))
+            digits = digits.clone().scatter(rows, self._plain_digits(rows, decimal))
             floats = digits.cast(pl.Float64)
         if codes := [read_number(code, decimal) for code in self.options.na_values or ()]:
             floats = floats.set(floats.is_in(pl.Series(codes, dtype=pl.Float64).implode()), None)
@@ -272,7 +272,7 @@ class Cells:
             return to_column(_exact(digits, floats), "number", self.name, self.locate)
         return floats.to_numpy()
 
-    def _undressed(self, rows: pl.Series, decimal: str) -> pl.Series:
+    def _plain_digits(self, rows: pl.Series, decimal: str) -> pl.Series:
         """Plain digits for cells with grouped ones, a Unicode minus or a unit mark; null for missing ones."""
         cells = self.cells.gather(rows)
         other = "," if decimal == "." else "."
@@ -292,7 +292,7 @@ class Cells:
             if not (self.style.grouped or spelling.shows_grouping(marked, decimal)):
                 self._refuse_two_ways(self.cells.str.contains(other, literal=True).arg_true())
             self.remarks.append(f"{'commas' if other == ',' else 'points'} were read as thousands separators")
-        bare = cells.set(~readable, None).str.replace_all(spelling.DRESSING[decimal], "")
+        bare = cells.set(~readable, None).str.replace_all(spelling.UNIT_OR_GROUPING[decimal], "")
         return bare.str.replace_many(["−", ","], ["-", "."])
 
     def _decimal(self) -> str:

@@ -27,7 +27,7 @@ NUMBER = {
     for mark, digits in _DIGITS.items()
 }
 # What a number is the same without: its unit mark, and whatever groups its digits.
-DRESSING = {".": rf"{UNIT}|[,\s'’]", ",": rf"{UNIT}|[.\s'’]"}
+UNIT_OR_GROUPING = {".": rf"{UNIT}|[,\s'’]", ",": rf"{UNIT}|[.\s'’]"}
 _NUMBER = {mark: re.compile(pattern) for mark, pattern in NUMBER.items()}
 _WITH_UNIT = re.compile(r"[-+−]?\d[\d.,]*\s?([^\d\s.,+:-]\S{0,9})")
 # A figure with the flags that statistical offices add, such as "15 b" for a break in the series.
@@ -39,7 +39,7 @@ _LEVEL_NUMBER = re.compile(r"([-+]?(?:0|[1-9][0-9]{0,99}))(\.[0-9]+)?([eE][-+][0
 def read_number(cell: str, decimal: str) -> float | None:
     if not _NUMBER[decimal].match(cell):
         return None
-    return float(re.sub(DRESSING[decimal], "", cell).replace("−", "-").replace(",", "."))
+    return float(re.sub(UNIT_OR_GROUPING[decimal], "", cell).replace("−", "-").replace(",", "."))
 
 
 def is_number(cell: str) -> bool:

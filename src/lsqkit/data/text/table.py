@@ -66,14 +66,8 @@ class TextTable(Source):
             return (TextPartition(block, styles, options) for block in blocks())
 
         kinds = {name: style.kind for name, style in styles.items() if style.kind}
-        return Selection(
-            split,
-            count,
-            (*self._document.notes, *self._notes(styles)),
-            kinds,
-            {},
-            self._fits_date_format(styles),
-        )
+        notes = (*self._document.notes, *self._notes(styles))
+        return Selection(split, count, notes, kinds, fits_date_format=self._fits_date_format(styles))
 
     def _fits_date_format(self, styles: Mapping[str, Style]) -> bool:
         """Whether date_format= fits any column, used or not, or may be meant for one that is empty here."""
