@@ -15,6 +15,8 @@ from lsqkit.storage.document import VERSION
 
 SAVED = Path(__file__).parent / "saved"
 DATA = pl.read_csv(SAVED / "data.csv").with_row_index("t")
+DATA = DATA.with_columns(patchy=pl.when(pl.col("t") % 4 > 0).then("z"))
+DATA = DATA.with_columns(year=pl.col("t") % 4 + 1, cohort=pl.col("t") // 4 % 4)
 # A formula and its options, for each kind of model and each part of the format.
 MODELS = {
     "bases": ("y ~ ns(x, 3) + g + poly(z, 2) + cut(u, 2) + offset(log(w))", {"subset": "x > 1.2"}),
@@ -36,6 +38,9 @@ MODELS = {
     "row_cov": ("y ~ x + g", {"row_cov": 0.5 ** abs(np.arange(len(DATA))[:, None] - np.arange(len(DATA)))}),
     "bayesian": ("y + y2 ~ x + z + g", {"prior_sd": "auto"}),
     "smooth": ("y + y2 ~ g + s(x, k=6, by=h) + s(z, k=5, period=4, penalty=2)", {"weights": "w"}),
+    "gaps": ("y ~ g + is.na(patchy) + ifelse(is.na(patchy), 0, patchy) + i(h, x)", {"cluster": "g^id"}),
+    "events": ("y ~ x + sunab(cohort, year) | cohort + year", {"weights": "w"}),
+    "groups_alone": ("y ~ x | id", {"by": "h"}),
     "groups": ("y ~ x + z", {"by": "g", "se": "hc1"}),
 }
 
@@ -69,6 +74,7 @@ def answers(path):
             "update": lambda: fit.update(*rows).coefficients().head(40),
             "effects": fit.effects,
             "smooths": fit.smooths,
+            "event_study": fit.event_study,
             "instrument_tests": fit.instrument_tests,
             "first_stage": fit.first_stage,
         }
