@@ -22,7 +22,7 @@ from lsqkit.predict.new_data import PREDICTING, new_rows
 from lsqkit.solvers.choice import FLOAT64_PREDICTIONS
 
 # Other types than float64 are converted in pieces that stay in the cache.
-_PIECE_CELLS = 1 << 16
+_PIECE_CELLS = 1 << 18
 # A frame this small is quicker to copy whole than to take apart.
 _FEW_ROWS = 1000
 # Terms up to this many times an output's standard deviation do not cancel.
