@@ -49,6 +49,14 @@ def test_what_has_no_room_is_parsed_again(formula, options, loads, save, monkeyp
     assert min(loads.values()) == 1 < max(loads.values())
 
 
+def test_outliers_are_not_looked_up_in_the_file(loads, save):
+    """The first row starts a search for totals, in which each block has a row that stands out."""
+    rare = pl.when(pl.int_range(pl.len()) % 20 == 0).then(pl.col("x") + 1000).otherwise("x")
+    frame = FRAME.with_columns(x=rare)
+    same_fit(lsqkit.fit("y ~ x", save(frame.write_csv()), se="hc1"), lsqkit.fit("y ~ x", frame, se="hc1"))
+    assert set(loads.values()) == {1}
+
+
 def test_a_temporary_folder_is_not_needed(loads, save, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", "no such folder")
     same_fit(lsqkit.fit("y ~ x", save(FRAME.write_csv()), se="hc1"), lsqkit.fit("y ~ x", FRAME, se="hc1"))

@@ -16,7 +16,7 @@ from lsqkit.numerics.rows import Rows
 from lsqkit.passes.encoder import Encoder
 from lsqkit.passes.executors import Passes
 from lsqkit.passes.row_counts import RowCounts
-from lsqkit.passes.totals import ColumnSums, is_total
+from lsqkit.passes.totals import is_total, refuse_totals
 
 T = TypeVar("T")
 # Past this, merging the sums of small batches would cost more than it saves.
@@ -73,7 +73,7 @@ class Dataset:
             return
         sums = counts.n * np.array([counts.means.get(name, np.nan) for name in self.encoder.design.measured])
         if counts.ends_stand_out or is_total(counts.extent, sums).any():
-            self.reduce(partial(ColumnSums.of, self.encoder), "Looking for totals").refuse_totals()
+            refuse_totals(self.encoder, self.passes)
 
     def each(self, task: Callable[[Rows, Batch], T], doing: str) -> Iterator[T]:
         """In row order, what a task makes of each batch's design rows and of those rows as read."""

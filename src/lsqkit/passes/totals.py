@@ -5,7 +5,7 @@ The main pass only notices that there may be one. A further pass then settles it
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from itertools import islice, product
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ from lsqkit.batch import Batch
 from lsqkit.errors import DataError
 from lsqkit.numerics.extended import Floats
 from lsqkit.passes.encoder import Encoder
+from lsqkit.passes.executors import Passes
 
 _MOST_COLUMNS = 6
 # In a series that doubles, the last value is close to the sum of the rest. A total stands out further.
@@ -52,7 +53,7 @@ def is_total(
 
 class _Row(NamedTuple):
     file: str
-    place: str
+    number: int  # among the fitted rows of its batch
     values: Floats
 
 
@@ -66,35 +67,39 @@ class _Summary(NamedTuple):
         return _Summary(self.sums + other.sums, _two_largest(np.vstack([self.largest, other.largest])))
 
 
+def _values(batch: Batch) -> Floats:
+    columns = _numbers(batch)
+    return np.array(columns, float).reshape(len(columns), batch.size).T
+
+
 def _two_largest(sizes: Floats) -> Floats:
     return np.partition(np.pad(sizes, ((2, 0), (0, 0))), -2, axis=0)[-2:]
 
 
 @dataclass(frozen=True)
-class ColumnSums:
+class _ColumnSums:
     """The numeric columns of each file, and the rows that stand out in their batches."""
 
     by_file: dict[str, _Summary]
     outliers: tuple[_Row, ...]
 
     @staticmethod
-    def of(encoder: Encoder, batch: Batch) -> "ColumnSums":
+    def of(encoder: Encoder, batch: Batch) -> "_ColumnSums":
         """A row that is not fitted counts in the sums, but does no harm if it is a total."""
-        used = encoder.sample(batch).batch
         sums = np.array([np.nansum(column, dtype=float) for column in _numbers(batch)])
-        values = np.array(_numbers(used), float).reshape(len(sums), used.size).T
+        values = _values(encoder.sample(batch).batch)
         largest = _two_largest(np.abs(values))
         rows = np.flatnonzero((np.abs(values) > _OUTSIZE * largest[0]).any(axis=1))
-        outliers = tuple(_Row(batch.file, used.locate(row), values[row]) for row in rows.tolist())
-        return ColumnSums({batch.file: _Summary(sums, largest)}, outliers)
+        outliers = tuple(_Row(batch.file, row, values[row]) for row in rows.tolist())
+        return _ColumnSums({batch.file: _Summary(sums, largest)}, outliers)
 
-    def __add__(self, other: "ColumnSums") -> "ColumnSums":
+    def __add__(self, other: "_ColumnSums") -> "_ColumnSums":
         shared = self.by_file.keys() & other.by_file.keys()
         merged = {file: self.by_file[file].merged(other.by_file[file]) for file in shared}
-        return ColumnSums(self.by_file | other.by_file | merged, self.outliers + other.outliers)
+        return _ColumnSums(self.by_file | other.by_file | merged, self.outliers + other.outliers)
 
-    def refuse_totals(self) -> None:
-        """Raise if a row holds the sums of its own file, or of all the files."""
+    def total_row(self) -> _Row | None:
+        """A row that holds the sums of its own file, or of all the files."""
         overall = reduce(_Summary.merged, self.by_file.values())
         for row in self.outliers:
             for (sums, largest), parts in product([self.by_file[row.file], overall], [2, 3]):
@@ -102,8 +107,25 @@ class ColumnSums:
                 matches = is_total(row.values, sums, [parts]) & ((row.values != 1) | (largest[0] != 1))
                 margin = _OUTSIZE if matches.sum() > 1 else _OBVIOUS
                 if (matches & (np.abs(row.values) > margin * largest[0])).any():
-                    raise DataError(
-                        f"The values at {row.place} look like totals of the other rows. Remove that row "
-                        "(skip_footer=1 does so at the end of a text file or a sheet), or pass skip_footer=0 "
-                        "if it is data."
-                    )
+                    return row
+        return None
+
+
+def refuse_totals(encoder: Encoder, passes: Passes) -> None:
+    sums = passes.reduce(partial(_ColumnSums.of, encoder), "Looking for totals")
+    if sums and (row := sums.total_row()):
+        # To name a line is to read the file up to it, so only the row that is refused gets a name.
+        places = passes.map(partial(_place, encoder, row), "Looking for totals")
+        raise DataError(
+            f"The values at {next(filter(None, places))} look like totals of the other rows. Remove that row "
+            "(skip_footer=1 does so at the end of a text file or a sheet), or pass skip_footer=0 "
+            "if it is data."
+        )
+
+
+def _place(encoder: Encoder, row: _Row, batch: Batch) -> str | None:
+    used = encoder.sample(batch).batch
+    is_here = batch.file == row.file and row.number < used.size
+    if is_here and np.array_equal(_values(used)[row.number], row.values, equal_nan=True):
+        return used.locate(row.number)
+    return None
