@@ -34,6 +34,8 @@ def test_the_one_standard_error_rule(tmp_path):
     assert "one standard error" in " ".join(str(fit).split())
     with pytest.raises(lsqkit.OptionError, match="ridge="):
         lsqkit.fit_arrays(X, Y, ridge="1se")
+    with pytest.raises(lsqkit.OptionError, match='"auto" or "1se"'):
+        lsqkit.fit_arrays(X, Y, lasso="1sd")
 
 
 def test_the_rule_on_the_command_line(tmp_path, capsys):

@@ -14,8 +14,7 @@ import numpy as np
 from lsqkit import limits
 from lsqkit.design.arguments import Arguments, constant
 from lsqkit.design.smooths import Smooth
-from lsqkit.design.summaries import Extent, Learner, Quadrature, quantiles
-from lsqkit.design.summaries import State as State
+from lsqkit.design.summaries import Extent, Learner, Quadrature, State, quantiles
 from lsqkit.design.syntax import Node
 from lsqkit.errors import DataError
 from lsqkit.numerics.extended import Extended, Floats

@@ -6,10 +6,10 @@ from functools import lru_cache, partial
 from lsqkit import habits
 from lsqkit.design import cohorts
 from lsqkit.design.arguments import Arguments, constant, level_of, members_of
-from lsqkit.design.bases import BASES, BasisFunction, State
+from lsqkit.design.bases import BASES, BasisFunction
 from lsqkit.design.conversions import cut_of, learn_positions
 from lsqkit.design.functions import FUNCTIONS
-from lsqkit.design.summaries import Learner
+from lsqkit.design.summaries import Learner, State
 from lsqkit.design.syntax import LOGICAL, Node
 from lsqkit.errors import suggestion
 

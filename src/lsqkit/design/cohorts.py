@@ -14,8 +14,7 @@ from lsqkit import limits
 from lsqkit.batch import Labels, level_name
 from lsqkit.batch.keys import example_rows
 from lsqkit.design.arguments import Arguments
-from lsqkit.design.bases import State
-from lsqkit.design.summaries import Learner
+from lsqkit.design.summaries import Learner, State
 from lsqkit.design.syntax import Node
 from lsqkit.errors import listing
 from lsqkit.numerics.extended import Floats

@@ -11,9 +11,9 @@ from lsqkit import limits
 from lsqkit.batch import Labels
 from lsqkit.batch.spelling import number_in
 from lsqkit.design.arguments import Arguments, level_of
-from lsqkit.design.bases import State, learn_extent
+from lsqkit.design.bases import learn_extent
 from lsqkit.design.levels import LevelSet
-from lsqkit.design.summaries import Learner
+from lsqkit.design.summaries import Learner, State
 from lsqkit.design.syntax import Node
 from lsqkit.errors import DataError
 from lsqkit.numerics.extended import Floats

@@ -18,10 +18,11 @@ from lsqkit.batch.long_numbers import LongNumbers
 from lsqkit.batch.spelling import BOOLEAN, meaning
 from lsqkit.design import cohorts
 from lsqkit.design.arguments import ARITHMETIC, TRUTHS, constant, level_of, members_of
-from lsqkit.design.bases import BASES, State
+from lsqkit.design.bases import BASES
 from lsqkit.design.calls import FACTORS, basis_of, data_nodes, inputs_of, is_factor, is_logical, learner_of
 from lsqkit.design.conversions import as_numbers, cut_of
 from lsqkit.design.functions import FUNCTIONS
+from lsqkit.design.summaries import State
 from lsqkit.design.syntax import COMPARISONS, Node
 from lsqkit.errors import DataError, suggestion
 from lsqkit.numerics.extended import Extended, Floats, Mask

@@ -11,7 +11,6 @@ import numpy as np
 from lsqkit.batch import Batch, Labels, Role
 from lsqkit.batch.keys import in_cells
 from lsqkit.batch.labels import Codebook
-from lsqkit.design.bases import State
 from lsqkit.design.calls import FACTORS, inputs_of
 from lsqkit.design.coding import CodedTerm, Variable
 from lsqkit.design.expressions import Evaluator, Kind, kind_of
@@ -19,6 +18,7 @@ from lsqkit.design.lags import unshifted
 from lsqkit.design.levels import Levels, LevelSet
 from lsqkit.design.protocol import Columns, Encoded
 from lsqkit.design.structure import Structure, centring, structure_of
+from lsqkit.design.summaries import State
 from lsqkit.design.syntax import Node
 from lsqkit.design.terms import Formula
 from lsqkit.numerics.extended import Extended, Floats, Indices, Mask, side_by_side

@@ -70,11 +70,10 @@ def distance(name: str, value: Any, outputs: int) -> float:
     return float(value)
 
 
-def penalties(value: Any, name: str) -> NDArray[np.float64]:
+def penalties(value: Any, name: str, kinds: str = "a number or a list of numbers") -> NDArray[np.float64]:
     """One or more penalties, as a vector."""
     given = np.atleast_1d(np.array(value, object))
     if given.ndim > 1 or not given.size or not all(map(is_number, given)):
-        kinds = "a list of numbers" if name.endswith("s") else 'a number, one number per output, or "auto"'
         raise OptionError(f"{name}= must be {kinds}, not {value!r}.")
     found = given.astype(np.float64)
     bad = found[~np.isfinite(found) | (found < 0)]
@@ -89,7 +88,8 @@ def penalty(name: str, value: Any, outputs: int) -> NDArray[np.float64] | Auto |
         return value
     if isinstance(value, str) and value == "auto":
         return Auto()
-    found = penalties(value, name)
+    words = '"auto" or "1se"' if name == "lasso" else 'or "auto"'
+    found = penalties(value, name, f"a number, one number per output, {words}")
     if len(found) not in (1, outputs):
         raise OptionError(f"{name}= has {len(found)} values, but the model has {counted(outputs, 'output')}.")
     return np.broadcast_to(found, outputs).copy() if found.any() else None

@@ -8,11 +8,10 @@ import numpy as np
 
 from lsqkit.batch import Batch
 from lsqkit.design import cohorts
-from lsqkit.design.bases import State
 from lsqkit.design.calls import inputs_of, learner_of
 from lsqkit.design.expressions import Evaluator
 from lsqkit.design.formula import FormulaDesign
-from lsqkit.design.summaries import Learner, Summarise
+from lsqkit.design.summaries import Learner, State, Summarise
 from lsqkit.design.syntax import Node
 from lsqkit.errors import DataError
 from lsqkit.numerics.extended import Floats
