@@ -166,7 +166,7 @@ def test_added_variables_reach_any_term_but_need_least_squares():
     X, y = X[:, :20], X[:, 20]
     (axes,) = lsqkit.fit_arrays(X, y).plot_added_variables(X, y, which="x19").axes
     assert_allclose(dots(axes)[0], sm.OLS(X[:, 19], sm.add_constant(X[:, :19])).fit().resid)
-    with pytest.raises(lsqkit.OptionError, match="least squares"):
+    with pytest.raises(lsqkit.OptionError, match="least-squares fit"):
         lsqkit.fit_arrays(X, y, ridge=1).plot_added_variables(X, y)
 
 
