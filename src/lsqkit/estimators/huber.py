@@ -186,8 +186,8 @@ def _iterated(columns: Floats, y: Floats, counts: Floats | None, least_scale: fl
             _next_scale(history, least_scale) if 2 <= len(history) <= _MOST_PREDICTIONS else (mad, 0.0)
         )
     raise SolveError(
-        f"Huber's estimate did not converge in {_MOST_STEPS:,} steps. "
-        "There may be too many outliers, or too few rows for the terms."
+        f"Huber's estimate did not converge in {_MOST_STEPS:,} steps. There may be too many outliers, or too "
+        "few rows for the terms, or half the rows may fit exactly, as when the output is mostly 0."
     )
 
 

@@ -76,7 +76,5 @@ def _counting(part: dict[str, Floats]) -> Mask:
 
 
 def _errors(model: Model, placed: Placed) -> dict[str, Floats]:
-    rows, ones = placed.rows, np.ones(placed.rows.size)
-    precision, copies = ((ones if each is None else each)[:, None] for each in (rows.precision, rows.counts))
-    y = (rows.observed + placed.offset).hi
-    return prediction.residuals(model, placed) | {"y": y, "precision": precision, "copies": copies}
+    y = (placed.rows.observed + placed.offset).hi
+    return prediction.residuals(model, placed) | {"y": y} | placed.weights
