@@ -280,3 +280,63 @@ def test_bounds_constraints_and_penalty_factors(run):
     close(lsqkit.load("tied.json").coef, tied.coef)
     run("fit", "y ~ x + z", "data.csv", "--lasso", 1e9, "--penalty-factor", "x=0", "--save", "free.json")
     close(lsqkit.load("free.json").coef, [*lsqkit.fit("y ~ x", DATA).coef, 0])
+
+
+def test_update_equals_a_fit_of_all_the_rows(run):
+    DATA[:50].write_csv("old.csv")
+    DATA[50:80].write_csv("new.csv")
+    DATA[80:].write_csv("newer.csv", separator=";")
+    run("fit", "y ~ x + g", "old.csv", "--weights", "w", "--save", "m.json")
+    assert "on 80 rows" in run("update", "m.json", "new.csv", "--save", "next.json").out
+    printed = json.loads(run("update", "next.json", "newer.csv", "--save", "next.json", "--json").out)
+    peer = smf.wls("y ~ g + x", DATA.to_pandas(), weights=DATA["w"].to_numpy()).fit()
+    close(
+        [printed["statistics"][0]["r2"], lsqkit.load("next.json").coef[1]], [peer.rsquared, peer.params["x"]]
+    )
+    assert lsqkit.load("m.json").n == 50
+
+
+@pytest.mark.parametrize(
+    ("flags", "arguments", "message"),
+    [
+        ([], ["data.csv"], "--save"),
+        ([], ["bad.csv", "--save", "m.json"], "'oops'"),
+        ([], ["data.csv", "--save", "data.csv"], "is an input"),
+        ([], ["data.csv", "--save", "bad.csv"], "holds data"),
+        (["--se", "hc1"], ["data.csv", "--save", "m.json"], "old rows"),
+        (["--by", "g"], ["data.csv", "--save", "m.json"], "--by"),
+    ],
+)
+def test_an_update_that_fails_changes_no_file(run, tmp_path, flags, arguments, message):
+    run("fit", "y ~ x", "data.csv", "--save", "m.json", *flags)
+    (tmp_path / "bad.csv").write_text("x,y\n1,2\n2,oops\n3,5\n")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    assert message in run("update", "m.json", *arguments, code=2).err
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_level_sets_every_limit(run, tmp_path):
+    fit = ["fit", "y ~ g", "data.csv", "--level", "0.9"]
+    peer = smf.ols("y ~ g", DATA.to_pandas()).fit()
+    low, high = peer.conf_int(0.1).to_numpy().T
+    printed = json.loads(run(*fit, "--json", "--means", "g").out)
+    close([row["conf_low"] for row in printed["coefficients"]], low)
+    close(printed["means"][0]["conf_high"], high[0])
+    run(*fit, "-o", "out.csv")
+    close(pl.read_csv("out.csv")["conf_high"], high)
+
+    lines = run(*fit, "--means", "g", "--report", "r.html").out.splitlines()
+    assert lines[3].split()[-2:] == ["5%", "95%"]
+    close(lines[5].split()[-2:], [low[0], high[0]], 1e-4)
+    page = (tmp_path / "r.html").read_text("utf-8")
+    assert page.count(">5%<") == 2 and ">2.5%<" not in page
+
+    grouped = json.loads(run(*fit, "--by", "h", "--json").out)["coefficients"][0]
+    own = smf.ols("y ~ g", DATA.filter(h=grouped["h"]).to_pandas()).fit()
+    close(grouped["conf_low"], own.conf_int(0.1).iloc[0, 0])
+
+
+@pytest.mark.parametrize("level", ["0", "95", "nan", "high"])
+def test_a_level_is_checked_before_anything_is_written(run, tmp_path, level):
+    assert "--level" in run("fit", "y ~ x", "data.csv", "--save", "m.json", "--level", level, code=2).err
+    assert not (tmp_path / "m.json").exists()

@@ -495,8 +495,9 @@ class Fit(ForMaketables):
             path, y = y, path
         rows, ids = labels.plotted_rows(self._model, data, y, options)
         tables = requests.answers(self._model, rows, options)
+        level, title = requests.level_of(options), options.get("title")
         page.write_report(
-            self._model, rows, path, tables=tables, title=options.get("title"), data=data, ids=ids
+            self._model, rows, path, tables=tables, level=level, title=title, data=data, ids=ids
         )
 
     def _repr_html_(self) -> str:

@@ -29,6 +29,7 @@ Out = Annotated[
     typer.Option("-o", "--output", metavar="OUT", help="A .csv, .tsv, .csv.gz, .parquet or .arrow file."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON at full precision.")]
+Full = Annotated[bool, typer.Option("--full", help="Show every term of every output.")]
 
 
 def _examples(*lines: str) -> str:
@@ -81,7 +82,7 @@ def fit(
     formula: Formula,
     files: Files,
     as_json: AsJson = False,
-    full: Annotated[bool, typer.Option("--full", help="Show every term of every output.")] = False,
+    full: Full = False,
     save: Annotated[Path | None, typer.Option(metavar="M.json", help="Save the model.")] = None,
     report: Annotated[Path | None, typer.Option(metavar="R.html", help="Write a page with plots.")] = None,
     effects: Annotated[Path | None, typer.Option(metavar="OUT", help="Write the absorbed effects.")] = None,
@@ -102,6 +103,26 @@ def fit(
         "output": out,
     }
     fitting.fit(formula, files, {flag: value for flag, value in own.items() if value}, options)
+
+
+@_command(
+    Weights,
+    "update model.json june.csv --save model.json",
+    'update 2023.json "2024/*.parquet" --save 2024.json',
+    without=("time", "unit", "step"),
+)
+def update(
+    model: Saved,
+    files: Files,
+    save: Annotated[Path, typer.Option(metavar="NEW.json", help="Where to save. It can be M.json itself.")],
+    as_json: AsJson = False,
+    full: Full = False,
+    **options: Any,
+) -> None:
+    """Add new rows to a saved model, and print the summary of the old and the new rows together."""
+    from lsqkit.cli import fitting
+
+    fitting.update(model, files, save, as_json, full, options)
 
 
 @_command(

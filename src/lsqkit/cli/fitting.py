@@ -1,4 +1,4 @@
-"""What `lsqkit fit` does, for one model or for one in each group."""
+"""What `lsqkit fit` does, for one model or for one in each group, and what `lsqkit update` does."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -39,13 +39,15 @@ def fit(formula: str, files: Sequence[str], asked: Mapping[str, Any], options: M
         raise OptionError("Give -o or --json, not both.")
     if "report" not in asked and options.keys() & {"title", "label"}:
         raise OptionError("--title and --label have no meaning without --report.")
+    level = requests.level_of(options)
 
     result: lsqkit.Fit | lsqkit.GroupFits
     answers: list[requests.Answer] = []
     if "by" in asked:
-        if refused := asked.keys() & _OF_ONE_FIT | options.keys() - OPTIONS.keys():
+        of_fit = {name: value for name, value in options.items() if name != "level"}
+        if refused := asked.keys() & _OF_ONE_FIT | of_fit.keys() - OPTIONS.keys():
             raise OptionError(f"--{min(refused).replace('_', '-')} cannot be used with --by.")
-        result = lsqkit.fit_by(formula, files, asked["by"], **options)
+        result = lsqkit.fit_by(formula, files, asked["by"], **of_fit)
     else:
         result, answers = _fit_one(formula, files, asked.get("report"), options)
         if "effects" in asked:
@@ -53,28 +55,54 @@ def fit(formula: str, files: Sequence[str], asked: Mapping[str, Any], options: M
     if "save" in asked:
         result.save(asked["save"])
 
+    if "json" in asked:
+        _print_json(result, answers, level)
+        return
     if "output" in asked:
-        write_table([result.coefficients()], paths["output"])
+        write_table([result.coefficients(level)], paths["output"])
         for note in result.notes:
             complain("Note", note)
-    elif "json" in asked:
-        tables = {
-            option: pl.concat((answer.table for answer in own), how="diagonal")
-            for option, own in groupby(answers, lambda answer: answer.option)
-        }
-        fitted = {"coefficients": result.coefficients(), "statistics": result.statistics()}
-        if isinstance(result, lsqkit.Fit) and model_of(result).encoder.has_smooths:
-            fitted["smooths"] = result.smooths()
-        output.print_json({**fitted, "notes": list(map(as_flags, result.notes)), **tables})
-        return
     elif isinstance(result, lsqkit.Fit):
-        summary = summarise(model_of(result), FULL if "full" in asked else SCREEN)
-        print(as_text(replace(summary, notes=tuple(map(as_flags, summary.notes))), output.width()))
+        _print_summary(result, "full" in asked, level)
     else:
         print(result.summary(output.width()))
     for answer in answers:
         print()
         output.print_section(table_section(answer.title, answer.table, [answer.remark]))
+
+
+def update(
+    path: Path, files: Sequence[str], save: Path, as_json: bool, full: bool, options: Mapping[str, Any]
+) -> None:
+    """`save` may be `path` itself, which is replaced only once the new model is whole."""
+    output.destination(save, files, is_table=False)
+    earlier = lsqkit.load(path)
+    if not isinstance(earlier, lsqkit.Fit):
+        raise OptionError("update cannot be used with a model that was fitted with --by.")
+    result = earlier.update(files, **options)
+    result.save(save)
+    if as_json:
+        _print_json(result, [], 0.95)
+    else:
+        _print_summary(result, full, 0.95)
+
+
+def _print_summary(result: "lsqkit.Fit", full: bool, level: float) -> None:
+    summary = summarise(model_of(result), FULL if full else SCREEN, level)
+    print(as_text(replace(summary, notes=tuple(map(as_flags, summary.notes))), output.width()))
+
+
+def _print_json(
+    result: "lsqkit.Fit | lsqkit.GroupFits", answers: Sequence[requests.Answer], level: float
+) -> None:
+    fitted = {"coefficients": result.coefficients(level), "statistics": result.statistics()}
+    if isinstance(result, lsqkit.Fit) and model_of(result).encoder.has_smooths:
+        fitted["smooths"] = result.smooths()
+    tables = {
+        option: pl.concat((answer.table for answer in own), how="diagonal")
+        for option, own in groupby(answers, lambda answer: answer.option)
+    }
+    output.print_json({**fitted, "notes": list(map(as_flags, result.notes)), **tables})
 
 
 def _fit_one(
@@ -91,7 +119,6 @@ def _fit_one(
         from lsqkit.report.plots.labels import row_ids
 
         ids = row_ids(source, options.get("label"))
-        page.write_report(
-            model, rows, report, tables=answers, title=options.get("title"), data=files, ids=ids
-        )
+        level, title = requests.level_of(options), options.get("title")
+        page.write_report(model, rows, report, tables=answers, level=level, title=title, data=files, ids=ids)
     return lsqkit.Fit(model), answers

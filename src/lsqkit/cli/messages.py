@@ -11,7 +11,6 @@ _NAMES = (
     *declared(Reporting),
     "truth",
     "at",
-    "level",
     "replicates",
     "by",
     "window",

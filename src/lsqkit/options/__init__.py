@@ -245,6 +245,9 @@ class Tables(TypedDict, total=False):
 
 
 class Tabulating(Tables, total=False):
+    level: Annotated[
+        float, Option("The confidence level of the limits in the tables.", "P", float, default=0.95)
+    ]
     against: Annotated[
         Any, Option("The level that pairwise compares the others with.", "LEVEL", flags.number_or_name)
     ]

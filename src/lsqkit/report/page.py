@@ -27,7 +27,7 @@ from lsqkit.report.plots.penalties import path_panels
 from lsqkit.report.plots.sheet import MOST_OUTPUTS, Panel, Sheet
 from lsqkit.report.printable import plain, without_advice
 from lsqkit.report.requests import Answer
-from lsqkit.report.summary import PAGE, number, summarise, table_section
+from lsqkit.report.summary import PAGE, in_words, number, summarise, table_section
 from lsqkit.report.text import template
 
 # Lettering stays legible on a phone up to this width, in inches.
@@ -41,6 +41,7 @@ def write_report(
     path: str | os.PathLike[str],
     *,
     tables: Sequence[Answer],
+    level: float,
     title: str | None,
     data: Any,
     ids: Ids,
@@ -48,13 +49,11 @@ def write_report(
     """One file, with no scripts and nothing to fetch."""
     if Path(path).suffix.lower() not in ("", ".html", ".htm"):
         raise OptionError(f"Cannot write {os.fspath(path)}. The report is a web page: use .html.")
-    summary = summarise(model, PAGE)
-    sections = [
-        table_section(
-            each.title, each.table, [each.remark, *map(without_advice, each.cautions)], in_words=True
-        )
-        for each in tables
-    ]
+    summary = summarise(model, PAGE, level)
+    sections = []
+    for answer in tables:
+        footer = [answer.remark, *map(without_advice, answer.cautions)]
+        sections.append(in_words(table_section(answer.title, answer.table, footer), level))
     with replacing(path) as draft:
         page = template("page.html", plain).render(
             title=title or f"A model of {listing(model.outputs, 3)}",

@@ -9,6 +9,7 @@ import polars as pl
 
 from lsqkit.errors import LsqkitWarning, OptionError, listing, warn
 from lsqkit.inference import anova, instruments
+from lsqkit.inference.distributions import check_level
 from lsqkit.model import Model, Unbiased
 from lsqkit.options import Tables, declared
 from lsqkit.options.values import listed
@@ -30,6 +31,12 @@ class Answer:
     cautions: tuple[str, ...] = ()
 
 
+def level_of(options: Mapping[str, Any]) -> float:
+    level: float = options.get("level", 0.95)
+    check_level(level)
+    return level
+
+
 def answers(model: Model, dataset: Dataset, options: Mapping[str, Any]) -> list[Answer]:
     found: list[Answer] = []
     for name, settings in _SETTINGS.items():
@@ -48,7 +55,7 @@ def answers(model: Model, dataset: Dataset, options: Mapping[str, Any]) -> list[
 
 
 def _answers(model: Unbiased, dataset: Dataset, name: str, options: Mapping[str, Any]) -> Iterator[Answer]:
-    value = options[name]
+    value, level = options[name], level_of(options)
     settings = {each: options[each] for each in _SETTINGS.get(name, ()) if options.get(each) is not None}
     match name:
         case "anova":
@@ -62,21 +69,23 @@ def _answers(model: Unbiased, dataset: Dataset, name: str, options: Mapping[str,
             yield Answer(name, f"Test of {listing(listed(value))}", anova.wald_test(model, listed(value)))
         case "means":
             for factors, by, words in map(_factors, listed(value)):
-                table = means.means(model, factors, by, None, 0.95)
+                table = means.means(model, factors, by, None, level)
                 yield Answer(name, f"Adjusted means by {words}", table)
         case "pairwise":
             for factors, by, words in map(_factors, listed(value)):
-                table = means.pairwise(model, factors, by, None, adjust=None, level=0.95, **settings)
+                table = means.pairwise(model, factors, by, None, adjust=None, level=level, **settings)
                 remark = f"p and the limits have {'Dunnett' if settings else 'Tukey'}'s adjustment."
                 yield Answer(name, f"Comparisons of {words}", table, remark)
         case "trends":
             for factors, by, words in map(_factors, listed(value)):
-                table = means.trends(model, factors, by, None, degree=settings.get("degree"), level=0.95)
+                table = means.trends(model, factors, by, None, degree=settings.get("degree"), level=level)
                 yield Answer(name, f"Trends over {words}", table)
         case "bootstrap":
             from lsqkit.questions.bootstrap import bootstrap
 
-            yield Answer(name, "Wild cluster bootstrap", bootstrap(model, value, dataset, **settings))
+            yield Answer(
+                name, "Wild cluster bootstrap", bootstrap(model, value, dataset, level=level, **settings)
+            )
         case "residual_tests":
             from lsqkit.questions.residual_tests import residual_tests
 
@@ -86,9 +95,9 @@ def _answers(model: Unbiased, dataset: Dataset, name: str, options: Mapping[str,
             from lsqkit.questions.anderson_rubin import anderson_rubin
 
             remark = "It holds however weak the instruments are. Each row is one piece of it."
-            yield Answer(name, "Anderson-Rubin confidence set", anderson_rubin(model, dataset, 0.95), remark)
+            yield Answer(name, "Anderson-Rubin confidence set", anderson_rubin(model, dataset, level), remark)
         case "first_stage":
-            yield Answer(name, "First stage", instruments.first_stage(model, 0.95))
+            yield Answer(name, "First stage", instruments.first_stage(model, level))
         case "instrument_tests":
             yield Answer(name, "Tests of the instruments", instruments.instrument_tests(model))
         case "lack_of_fit":

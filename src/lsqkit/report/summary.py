@@ -23,8 +23,6 @@ _IN_WORDS = {
     "sum_sq": "Sum of squares",
     "mean_sq": "Mean square",
     "std_error": "Std. error",
-    "conf_low": "2.5%",
-    "conf_high": "97.5%",
     "gvif": "GVIF",
     "f": "F",
 } | {
@@ -88,9 +86,17 @@ def _p_is(p: float | None) -> str:
     return f"p = {p_value(p)}".replace("= <", "< ")
 
 
-def table_section(
-    title: str, table: pl.DataFrame, footer: Sequence[str] = (), in_words: bool = False
-) -> Section:
+def _percentiles(level: float) -> dict[str, str]:
+    return {"conf_low": f"{50 - 50 * level:.8g}%", "conf_high": f"{50 + 50 * level:.8g}%"}
+
+
+def in_words(section: Section, level: float) -> Section:
+    """With headings for a reader, in place of the names of a table's columns."""
+    words = _IN_WORDS | _percentiles(level)
+    return replace(section, header=tuple(words.get(name, name) for name in section.header))
+
+
+def table_section(title: str, table: pl.DataFrame, footer: Sequence[str] = ()) -> Section:
     """Any table of results, without its column of outputs if there is only one."""
 
     def cell(name: str, value: Any) -> str:
@@ -102,10 +108,9 @@ def table_section(
 
     if table.columns[0] == "output" and table["output"].n_unique() == 1:
         table = table.drop("output")
-    header = tuple(_IN_WORDS.get(name, name) if in_words else name for name in table.columns)
     rows = [tuple(map(cell, table.columns, row)) for row in table.iter_rows()]
     names = len(list(takewhile(lambda dtype: not dtype.is_numeric(), table.dtypes)))
-    return Section(title, header, rows, list(filter(None, footer)), names)
+    return Section(title, tuple(table.columns), rows, list(filter(None, footer)), names)
 
 
 def _method(model: Model) -> str:
@@ -177,14 +182,14 @@ def _cut(count: int, most: float, noun: str, room: Room) -> tuple[int, list[str]
     return shown, [f"… and {count - shown:,} more {noun}{room.advice}.", ""]
 
 
-def _by_term(model: Model, room: Room) -> Iterator[Section]:
+def _by_term(model: Model, room: Room, level: float) -> Iterator[Section]:
     header: tuple[str, ...] = ("Term", "Estimate", "Std. error")
     if model.testable.any():
         header += ("df",) * model.df_differ
-        header += ("t" if np.isfinite(model.df_limits).all() else "z", "p", "2.5%", "97.5%")
+        header += ("t" if np.isfinite(model.df_limits).all() else "z", "p", *_percentiles(level).values())
     elif np.isnan(model.std_error).all():
         header = header[:2]
-    coefficients = events.reported(model)
+    coefficients = events.reported(model, level)
     p = len(coefficients) // len(model.outputs)
     for k, row in enumerate(tables.statistics(model).iter_rows(named=True)):
         listed, zeros = coefficients.slice(k * p, p), []
@@ -245,7 +250,7 @@ def _correlations(model: Model) -> Section:
     return Section("Residual correlation", ("", *model.outputs), rows, [])
 
 
-def summarise(model: Model, room: Room = SCREEN) -> Summary:
+def summarise(model: Model, room: Room = SCREEN, level: float = 0.95) -> Summary:
     """Without the room, long lists of terms are cut short, and many outputs get a row each."""
     design, m = model.encoder.design, len(model.outputs)
     if isinstance(design, FormulaDesign):
@@ -253,7 +258,7 @@ def summarise(model: Model, room: Room = SCREEN) -> Summary:
     else:
         outputs = model.outputs[0] if m == 1 else counted(m, "output")
         title = f"{outputs} on {counted(len(design.measured), 'column')}"
-    sections = list(_by_term(model, room)) if m <= room.outputs else [_by_output(model, room)]
+    sections = list(_by_term(model, room, level)) if m <= room.outputs else [_by_output(model, room)]
     if 1 < m <= _MOST_CORRELATED:
         sections.append(_correlations(model))
     digits = int(model.digits)
