@@ -121,7 +121,7 @@ class Cells:
         return LevelBasis.of(*at, self.weights, totals, powers_of(term))
 
     def singletons(self) -> Mask:
-        """The cells of one row that is alone in some level, or comes to be once others are dropped."""
+        """The cells of one row that is alone in some level, or comes to be once others go (Correia, 2015)."""
         alone = np.zeros(len(self), bool)
         if any((rows == 1).any() for rows in self.level_rows):
             copies = None if self.copies is None else np.ascontiguousarray(self.copies)

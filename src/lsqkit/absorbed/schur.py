@@ -196,7 +196,7 @@ class SchurComplement:
                 goal = np.maximum(tolerance**2 * left, noise)
                 # Once only rounding is left, the residual of singular equations grows again.
                 better = active & (squares < least)
-                np.copyto(best, solution, where=better.all() or better)
+                np.copyto(best, solution, where=True if better.all() else better)  # quicker without a mask
                 least[better] = squares[better]
                 active &= (least > goal) & (squares <= least * np.maximum(100, least / noise))
                 slow = (squares > _QUICK * before) & (squares > 1e6 * goal)

@@ -123,7 +123,7 @@ def _as_they_stand(influence: Influence, power: int, rows: Rows) -> _Total:
     moments, extents = zip(*(accumulate(replace(design, precision=each)) for each in squares), strict=True)
     if power:
         return _Total(0.0, moments=moments)
-    bound = _greatest(np.square([whiten.reach(rows, extents[0])]), rows)
+    bound = _greatest(np.square([whiten.norm_bound(rows, extents[0])]), rows)
     return _Total(bound if bound < _SLIGHT else _greatest(whiten.squares(rows), rows), moments=moments)
 
 

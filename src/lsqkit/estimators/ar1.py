@@ -9,7 +9,7 @@ import numpy as np
 from lsqkit.errors import SolveError, listing
 from lsqkit.estimators import ordinary
 from lsqkit.estimators.base import Estimator
-from lsqkit.estimators.generalised import Generalised, Products, solved
+from lsqkit.estimators.generalised import Generalised, Products, generalised_fields
 from lsqkit.model.saved import saved_as
 from lsqkit.numerics.extended import Extended, Floats
 from lsqkit.numerics.influence import Influence
@@ -58,7 +58,7 @@ def fit(dataset: Dataset, spec: Spec) -> Autoregressive:
         products.append(Products(matrix, error, own.log_determinant(rho[output])))
     start = replace(start, notes=start.notes + timeline.notes)
     label = "AR(1) errors" if dataset.encoder.row_options.time else "AR(1) errors, in row order"
-    return Autoregressive(**solved(start, products, label), rho=rho)
+    return Autoregressive(**generalised_fields(start, products, label), rho=rho)
 
 
 def _in_order(dataset: Dataset, influence: Influence, timeline: Timeline) -> Iterator[Floats]:

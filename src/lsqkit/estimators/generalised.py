@@ -51,7 +51,7 @@ class Products:
     log_determinant: float
 
 
-def solved(start: Unbiased, products: Sequence[Products], label: str) -> dict[str, Any]:
+def generalised_fields(start: Unbiased, products: Sequence[Products], label: str) -> dict[str, Any]:
     """The fields of a `Generalised` model."""
     rank, corrections, roots, norms = start.rank, [], [], []
     for output, (each, unit) in enumerate(zip(products, start.solution.residuals.norm, strict=True)):

@@ -1,20 +1,8 @@
-"""Two-stage least squares (Theil, 1953; Basmann, 1957), and the tests of its instruments.
-
-    β = (X'PX)⁻¹ X'Py,    where P projects on the exogenous terms and the instruments.
-
-One exact fit on [exogenous terms, instruments, instrumented terms] gives every column in a few orthonormal
-coordinates. P keeps the first of those coordinates and drops the rest, so the second stage and each test is
-a small regression.
-
-The error bound. The coordinates miss being orthonormal by a `skew` η, which moves PX by η‖X‖. In the second
-stage's effects that is at most η‖e‖/ρ twice over, for the residuals e and the least canonical correlation ρ
-between X and PX. The errors of the whole fit and of the small regression add to it.
-"""
+"""The fit with instruments, by `solvers/two_stage.py`, and the tests of those instruments."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
-from itertools import compress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -25,19 +13,18 @@ from lsqkit.errors import FormulaError, OptionError, SolveError, counted, listin
 from lsqkit.estimators import base, ordinary
 from lsqkit.model import Covariance, Oblique, Regression, Sandwich, Saved
 from lsqkit.model.covariance import SandwichMethod
-from lsqkit.numerics.extended import ROUNDING, Extended, Floats, Indices, Mask, column_norms, side_by_side
-from lsqkit.numerics.factorization import Factorization, Whitening
+from lsqkit.model.saved import saved_as
+from lsqkit.numerics.extended import Extended, Floats, Indices, column_norms, side_by_side
+from lsqkit.numerics.factorization import Factorization
 from lsqkit.numerics.influence import Influence
-from lsqkit.numerics.moments import accumulate
 from lsqkit.numerics.rows import Rows
-from lsqkit.numerics.solution import Residuals, Solution
-from lsqkit.numerics.working_columns import Layout, Projection, WorkingColumns, working_moments
+from lsqkit.numerics.working_columns import Layout, WorkingColumns, working_moments
 from lsqkit.passes.dataset import Dataset
-from lsqkit.solvers.normal_equations import solve
 from lsqkit.solvers.problem import Estimate, Problem, data_error
+from lsqkit.solvers.two_stage import Stages
 from lsqkit.spec import Spec
 
-# Staiger and Stock's rule of thumb for the first stage's F.
+# Staiger and Stock's (1997) rule of thumb for the first stage's F.
 _WEAK = 10
 # From this condition number on, the second stage may lose a term in the rounding of its sums.
 _STIFF = 1e12
@@ -53,11 +40,11 @@ class Instrumented(Oblique):
 
     kind = "instrumented"
 
-    instrumented: int
+    instrumented: int = field(metadata=saved_as(dtype=int))
     tests: Floats = field(default_factory=lambda: np.empty(0))
     test_names: tuple[tuple[str, str | None], ...] = ()
     first_stage: Floats | None = None
-    stages: "Stages | None" = None
+    stages: Stages | None = None
 
     @property
     def title(self) -> str:
@@ -99,19 +86,15 @@ class Instrumented(Oblique):
         return replace(model, covariance=covariance, notes=(*self.notes, *_weakness(model)), stages=None)
 
     def saved_fields(self) -> dict[str, Any]:
-        names = "instrumented", "tests", "test_names", "first_stage"
+        names = "tests", "test_names", "first_stage"
         return super().saved_fields() | {name: getattr(self, name) for name in names}
 
     @classmethod
     def restored_fields(cls, saved: Saved) -> dict[str, Any]:
-        names, instrumented = tuple(map(tuple, saved.fields["test_names"])), int(saved.fields["instrumented"])
-        own = {
-            "instrumented": instrumented,
-            "tests": saved.array("tests", len(names), 3, saved.m),
-            "test_names": names,
-            "first_stage": saved.optional("first_stage", 3, -1, instrumented),
-        }
-        return super().restored_fields(saved) | own
+        own, names = super().restored_fields(saved), tuple(map(tuple, saved.fields["test_names"]))
+        first_stage = saved.optional("first_stage", 3, -1, own["instrumented"])
+        tests = saved.array("tests", len(names), 3, saved.m)
+        return own | {"tests": tests, "test_names": names, "first_stage": first_stage}
 
 
 def fit(dataset: Dataset, spec: Spec) -> Instrumented:
@@ -156,117 +139,6 @@ def fit(dataset: Dataset, spec: Spec) -> Instrumented:
     )
 
 
-@dataclass(frozen=True)
-class Stages:
-    """The `whole` fit has `exogenous` columns, then the instruments, and then `instrumented` columns.
-
-    `data_error` says how far rounding in the data may have moved each column.
-    """
-
-    whole: Estimate
-    data_error: Floats
-    exogenous: int
-    instrumented: int
-
-    @property
-    def root(self) -> Extended:
-        return self.whole.factorization.cholesky.root
-
-    @property
-    def outputs(self) -> Extended:
-        return self.whole.factorization.cholesky.effects
-
-    @property
-    def kept(self) -> Mask:
-        return self.whole.factorization.cholesky.kept
-
-    @property
-    def endogenous(self) -> Indices:
-        return np.arange(len(self.data_error))[-self.instrumented :]
-
-    @property
-    def terms(self) -> Indices:
-        return np.append(np.arange(self.exogenous), self.endogenous)
-
-    @property
-    def explained(self) -> int:
-        """The number of coordinates that the exogenous terms and the instruments span."""
-        return int(self.kept[: -self.instrumented].sum())
-
-    def spanned_by(self, count: int) -> Mask:
-        """Which instrumented columns lie in the span of the whole fit's first `count` columns."""
-        beyond = self.root.hi[int(self.kept[:count].sum()) :, self.endogenous]
-        tolerance = self.whole.factorization.cholesky.tolerance
-        return (~self.kept[self.endogenous]) & (column_norms(beyond) <= tolerance[self.endogenous])
-
-    def regress(self, columns: Extended, targets: Extended, sources: Indices | None = None) -> Estimate:
-        """Each column may be off by the data error of its source among the whole fit's columns."""
-        rows, count = Rows(len(columns), (columns,), None, targets), columns.shape[1]
-        norms = column_norms(columns.hi)
-        error = np.zeros(count) if sources is None else self.data_error[sources]
-        rounding = np.divide(error, norms, out=np.full(count, 2.0), where=norms > error)
-        moments = accumulate(rows, self.whole.solution.residuals.correlation is not None)[0]
-        problem = Problem(
-            *working_moments(moments, Layout(np.arange(1, count + 1), count + 1, rounding)), rows.size
-        )
-        return solve(problem, lambda task: task(rows))
-
-    def on_rows(self, coordinates: Extended) -> Projection:
-        """The map from design rows to the values of the columns that have these coordinates."""
-        return self.whitening(coordinates).projection
-
-    def whitening(self, coordinates: Extended) -> Whitening:
-        factorization = self.whole.factorization
-        return factorization.whitening_by(factorization.cholesky.whitener[: len(coordinates)].T @ coordinates)
-
-    @cached_property
-    def second(self) -> Estimate:
-        first = slice(self.explained)
-        return self.regress(self.root[first][:, self.terms], self.outputs[first], self.terms)
-
-    @cached_property
-    def projected(self) -> Extended:
-        """Orthonormal coordinates of the terms as the first stage fits them."""
-        return self.root[: self.explained][:, self.terms] @ self.second.factorization.cholesky.whitener.T
-
-    def unidentified(self) -> Mask:
-        """The terms that are distinct, but whose first-stage fits are not."""
-        if not self.explained:
-            return self.kept[self.terms]
-        lost = ~self.second.factorization.cholesky.kept
-        if not lost.any():
-            return lost
-        plain = self.regress(self.root[:, self.terms], self.outputs, self.terms)
-        return lost & (plain.factorization.cholesky.kept | self.kept[self.terms])
-
-    @cached_property
-    def least_correlation(self) -> float:
-        """The smallest canonical correlation between the terms and their first-stage fits."""
-        terms = self.root[:, self.terms] @ self.second.factorization.cholesky.whitener.T
-        return 1 / max(float(np.linalg.norm(terms.hi, 2)) if terms.hi.size else 1.0, 1.0)
-
-    def residuals(self, fitted: Extended) -> Residuals:
-        """Of the outputs, given the coordinates of their fits."""
-        beyond = self.whole.solution.residuals
-        return beyond + Residuals.of((self.outputs - fitted).hi, beyond.correlation is not None)
-
-    def solution(self, working_columns: WorkingColumns) -> tuple[Solution, Factorization]:
-        """In the terms' own columns."""
-        whole, second = self.whole.factorization, self.second
-        factorization = Factorization(working_columns, second.factorization.cholesky, whole.norms[self.terms])
-        working, user = factorization.settle(second.solution.working)
-        residuals = self.residuals(self.root[:, self.terms] @ working)
-        doubt = whole.whitening.skew * (
-            2 * residuals.norm / self.least_correlation + self.whole.size / whole.condition
-        )
-        beyond_rounding = np.maximum(second.solution.error - ROUNDING * np.abs(second.solution.coef) * 2, 0.0)
-        error = working_columns.magnified(beyond_rounding) + 2 * ROUNDING * np.abs(user.hi)
-        error += factorization.unit_errors[:, None] * doubt
-        kept = factorization.cholesky.kept[:, None]
-        coef, method = user.hi * kept, second.solution.method
-        return Solution(working_columns, working, coef, error * kept, residuals, method), factorization
-
-
 def _check_identified(stages: Stages, columns: Columns, design: FormulaDesign) -> None:
     spanned = stages.spanned_by(stages.exogenous)
     for term in columns.terms[-design.formula.instrumented :]:
@@ -296,18 +168,14 @@ def _about_instruments(stages: Stages, names: np.ndarray) -> Iterator[str]:
 
 def _weakness(model: Instrumented) -> Iterator[str]:
     caution = "so the estimates may be biased and their limits too narrow"
-    first = zip(model.columns.names[-model.instrumented :], model.tests[:, 0, 0], strict=False)
-    if unknown := listing(
-        compress(model.columns.names[-model.instrumented :], np.isnan(model.tests[:, 0, 0]))
-    ):
+    strengths = list(zip(model.columns.names[-model.instrumented :], model.tests[:, 0, 0], strict=False))
+    joint = model.tests[model.test_names.index(("cragg_donald", None)), 0, 0]
+    if unknown := listing(term for term, f in strengths if np.isnan(f)):
         yield f"The first-stage F of {unknown} is null, so the instruments may be weak."
-    if weak := listing(f"{term} ({f:.3g})" for term, f in first if f < _WEAK):
+    if weak := listing(f"{term} ({f:.3g})" for term, f in strengths if f < _WEAK):
         yield f"The instruments are weak, {caution}: the first-stage F is under {_WEAK} for {weak}."
-    elif (
-        model.instrumented > 1
-        and (f := model.tests[model.test_names.index(("cragg_donald", None)), 0, 0]) < _WEAK / 2
-    ):
-        yield f"The instruments are too weak to tell the terms apart (Cragg-Donald F {f:.3g}), {caution}."
+    elif model.instrumented > 1 and joint < _WEAK / 2:
+        yield f"The instruments are too weak to tell the terms apart (Cragg-Donald F {joint:.3g}), {caution}."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -365,7 +233,7 @@ class Tests:
         first = Factorization(replace(whole, layout=layout), cholesky, fit.factorization.norms)
         directions = first.sensitivity
         table = (
-            first.settle(fit.solution.working)[1].hi,
+            first.resolve_aliasing(fit.solution.working)[1].hi,
             covariance.std_error(directions),
             covariance.df_along(directions),
         )
@@ -388,7 +256,7 @@ class Tests:
             return np.array([[df / count / unexplained**2], [count], [np.nan]])
 
     def wu_hausman(self) -> Floats:
-        """Whether the first stage's residuals add anything to least squares."""
+        """Whether the first stage's residuals add anything to least squares (Wu, 1973; Hausman, 1978)."""
         stages = self.stages
         unexplained = stages.root[:, stages.endogenous].copy()
         unexplained[: stages.explained] = 0.0
@@ -400,7 +268,7 @@ class Tests:
         )
 
     def sargan(self) -> Floats | None:
-        """Whether the spare instruments explain the residuals. Under robust errors this is Hansen's J."""
+        """Whether spare instruments explain the residuals (Sargan, 1958), or Hansen's (1982) robust J."""
         model, stages = self.model, self.stages
         if not (spare := stages.explained - model.rank):
             return None
@@ -444,12 +312,10 @@ class Tests:
         cholesky = fit.factorization.cholesky
         tested = slice(int(cholesky.kept[:given].sum()), None)
         values = cholesky.effects.hi[tested]
-        f, df = (
-            covariance.f_test(np.eye(cholesky.rank)[tested], values)
-            if len(values)
-            else (np.nan, covariance.df)
-        )
-        return np.array(np.broadcast_arrays(f, np.full(values.shape[1], len(values)), df))
+        f, df = np.full(values.shape[1], np.nan), np.full(values.shape[1], covariance.df)
+        if len(values):
+            f, df = covariance.f_test(np.eye(cholesky.rank)[tested], values)
+        return np.array(np.broadcast_arrays(f, len(values), df))
 
 
 ESTIMATOR = base.Estimator(

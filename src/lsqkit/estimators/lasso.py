@@ -1,4 +1,7 @@
-"""The lasso, the elastic net and ridge within bounds: minimise ½ Σ w r² + ½ ridge ‖β‖² + lasso ‖β‖₁."""
+"""The lasso (Tibshirani, 1996), the elastic net (Zou and Hastie, 2005) and ridge within bounds.
+
+minimise ½ Σ w r² + ½ ridge ‖β‖² + lasso ‖β‖₁
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field

@@ -131,32 +131,36 @@ class LassoPath(ABC):
         """
         (folds, weights), varied = self.folds(output), self._grid(output)
         by_fold = self._errors(output, folds, varied)
-        while (
-            not np.isnan((errors := by_fold.sum(axis=0))[-1])
-            and varied[-1] > varied[0] * 10.0**-_MOST_DECADES
-        ):
+        errors, smallest = by_fold.sum(axis=0), varied[0] * 10.0**-_MOST_DECADES
+        while varied[-1] > smallest and not np.isnan(errors[-1]):
             recent = varied < varied[-1] * 10**0.5
             falling = errors[recent].min() < (1 - _LEVEL) * errors[~recent].min() and errors[-1] > 1e-24
             if not (falling or self._still_shrinks(output, varied[-1])):
                 break
             more = varied[-1] * np.logspace(0, -0.5, _PER_DECADE // 2 + 2)[1:]
             varied, by_fold = np.append(varied, more), np.hstack([by_fold, self._errors(output, folds, more)])
+            errors = by_fold.sum(axis=0)
         solved, shares = ~np.isnan(errors), weights[:, None] / weights.sum()
         if not solved[0]:
             raise not_converged()
         with np.errstate(all="ignore"):
-            spread = np.sqrt(np.nansum((by_fold - shares * errors) ** 2 / shares, axis=0) / (len(shares) - 1))
-        return varied[solved], errors[solved], spread[solved]
+            std_errors = np.sqrt(
+                np.nansum((by_fold - shares * errors) ** 2 / shares, axis=0) / (len(shares) - 1)
+            )
+        return varied[solved], errors[solved], std_errors[solved]
 
     def _rmse(self, output: int, errors: Floats) -> Floats:
         return np.asarray(np.sqrt(errors / self.row_counts.n) * self.unit(output))
 
     def choose(self, output: int) -> tuple[float, float]:
-        """The penalty that cross-validation chooses, and the root mean squared error there."""
-        varied, errors, spread = self.cross_validated(output)
+        """The penalty that cross-validation chooses, and the root mean squared error there.
+
+        "1se" is the one-standard-error rule (Breiman, Friedman, Olshen and Stone, 1984).
+        """
+        varied, errors, std_errors = self.cross_validated(output)
         best = errors.argmin()
         if self.spec[self.varied].one_se:
-            best = (errors <= errors[best] + spread[best]).argmax()
+            best = (errors <= errors[best] + std_errors[best]).argmax()
         return float(varied[best]), float(self._rmse(output, errors)[best])
 
     def traces(self, outputs: Sequence[int], given: Floats | None, also: Floats) -> Iterator[Trace]:

@@ -97,7 +97,7 @@ class RidgePath:
         return replace(rest, combine=lambda amounts: whole.combine(rest.combine(amounts) * gains))
 
     def _gcv(self, ridges: Floats) -> Floats:
-        """(penalties, m): what `holdout` would be if every row had the mean leverage."""
+        """(penalties, m): `holdout` if every row had the mean leverage (Golub, Heath and Wahba, 1979)."""
         spectrum, n = self.spectrum, self.row_counts.n
         df_resid = spectrum.df_left(ridges, n - self.encoder.absorbed_rank)
         return spectrum.rss(ridges) * (n / np.where(df_resid > 0, df_resid, np.nan))[:, None] ** 2

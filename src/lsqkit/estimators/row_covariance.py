@@ -9,7 +9,7 @@ from lsqkit.batch import Batch
 from lsqkit.errors import OptionError
 from lsqkit.estimators import ordinary
 from lsqkit.estimators.base import Estimator
-from lsqkit.estimators.generalised import Generalised, Products, solved
+from lsqkit.estimators.generalised import Generalised, Products, generalised_fields
 from lsqkit.model.saved import saved_as
 from lsqkit.numerics.extended import Extended, Floats, Mask, column_norms, side_by_side, stacked
 from lsqkit.numerics.influence import Influence
@@ -51,7 +51,9 @@ def fit(dataset: Dataset, spec: Spec) -> KnownCovariance:
         each.append(replace(products, matrix=products.matrix[np.ix_(own, own)]))
     variances = covariance.diagonal()
     common = np.where(np.allclose(variances, variances[0], rtol=1e-9, atol=0), variances[:1], np.nan)
-    return KnownCovariance(**solved(start, each, "errors from the rows' covariance"), row_variance=common)
+    return KnownCovariance(
+        **generalised_fields(start, each, "errors from the rows' covariance"), row_variance=common
+    )
 
 
 def _orthonormal_rows(encoder: Encoder, influence: Influence, batch: Batch) -> tuple[Mask, Extended]:

@@ -1,4 +1,4 @@
-"""Smooths: minimise Σ w r² + Σ λ ‖Dβ‖², with each λ given or chosen by REML.
+"""P-splines (Eilers and Marx, 1996): minimise Σ w r² + Σ λ ‖Dβ‖², with each λ given or chosen by REML.
 
 As in mgcv, σ² is RSS / (n − edf), and the covariance is the posterior's, σ² (X'WX + Σ λ D'D)⁻¹.
 """

@@ -137,7 +137,7 @@ def _times(weights: Extended, matrix: Extended) -> Extended:
 
 def coefficients(model: Unbiased) -> Extended:
     """(p, m), with their low parts, since a combination may cancel. An aliased term has 0."""
-    return model.factorization.settle(model.solution.working)[1]
+    return model.factorization.resolve_aliasing(model.solution.working)[1]
 
 
 def involves_aliased(model: Unbiased, columns: Sequence[int] | Mask) -> bool:

@@ -1,4 +1,4 @@
-"""p-values and limits for many comparisons: Tukey's (1953), Dunnett's (1955), Holm's and Bonferroni's.
+"""p-values and limits for many comparisons: Tukey's (1953), Dunnett's (1955), Holm's (1979) and Bonferroni's.
 
 Tukey's rests on the studentized range: that of k normal means over their estimated deviation. SciPy's takes
 milliseconds for each value and has no digits in the far tail, while 100 levels make 4,950 comparisons. Both
@@ -130,16 +130,16 @@ def _log_greatest_tail(correlations: bytes, count: int) -> LogTail:
     off, factor = correlation - np.eye(count), np.full(count, 0.7)
     for _ in range(500):
         factor = (factor + (off @ factor / (factor @ factor - factor**2 + 1e-300)).clip(-0.999, 0.999)) / 2
-    spread, reach = np.sqrt(1 - factor**2), _WIDTHS / np.sqrt(2)
-    step = spread.min() / 4
+    own_sd, reach = np.sqrt(1 - factor**2), _WIDTHS / np.sqrt(2)
+    step = own_sd.min() / 4
     z = np.arange(step / 2, reach[-1] + 9, step)
     tail = np.empty(len(reach))
     for k, t in enumerate(reach):
-        beyond = ndtr((np.outer(z, factor) - t) / spread) + ndtr((-np.outer(z, factor) - t) / spread)
+        beyond = ndtr((np.outer(z, factor) - t) / own_sd) + ndtr((-np.outer(z, factor) - t) / own_sd)
         with np.errstate(divide="ignore"):
             tail[k] = -np.expm1(np.log1p(-beyond.clip(max=1)).sum(axis=1)) @ np.exp(-(z**2) / 2)
     logs = np.log(tail * step * np.sqrt(2 / np.pi))
-    fitted = np.outer(factor, factor) + np.diag(spread**2)
+    fitted = np.outer(factor, factor) + np.diag(own_sd**2)
     if np.abs(correlation - fitted).max() > 1e-9:
         coarse = np.append(np.linspace(0, 2.5, 26) ** 2, [7, 8, 10, 14, 20, reach[-1]])
         ratios = _sampled_tail(correlation, coarse) / _sampled_tail(fitted, coarse)

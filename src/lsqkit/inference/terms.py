@@ -100,7 +100,7 @@ def _lost_without(factorization: Factorization, columns: Indices) -> Floats:
 
 
 def inflation_factors(factorization: Factorization, terms: Sequence[range]) -> Iterator[float]:
-    """Fox and Monette's GVIF, det(X_t'X_t) det(C_tt), with the columns centred if there is an intercept."""
+    """Fox and Monette's (1992) GVIF, det(X_t'X_t) det(C_tt), with the columns centred by any intercept."""
     root = factorization.working_columns.user_columns(factorization.cholesky.root)
     centred = root[int(factorization.working_columns.layout.intercept) :].T
     for columns in terms:
@@ -125,8 +125,8 @@ def multivariate_tests(roots: Floats, outputs: int, df: int, df_resid: float) ->
     largest = roots.max()
     unexplained = (1 / (1 + roots)).sum()
     log_wilks = -np.log1p(roots).sum()
-    spread = outputs**2 + df**2 - 5
-    power = np.sqrt(((outputs * df) ** 2 - 4) / spread) if spread > 0 else 1.0
+    denominator = outputs**2 + df**2 - 5
+    power = np.sqrt(((outputs * df) ** 2 - 4) / denominator) if denominator > 0 else 1.0
     wilks_df = (df_resid - (outputs - df + 1) / 2) * power - (outputs * df - 2) / 2
     greater = max(outputs, df)
     ratios: dict[str, tuple[float, float, float, float]] = {

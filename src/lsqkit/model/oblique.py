@@ -54,7 +54,7 @@ def corrected(start: Unbiased, corrections: Sequence[Correction]) -> dict[str, A
     factorization = start.factorization
     cholesky = factorization.cholesky
     old = start.solution
-    working, user = factorization.settle(side_by_side([each.working for each in corrections]))
+    working, user = factorization.resolve_aliasing(side_by_side([each.working for each in corrections]))
     steps = cholesky.root @ (working - old.working)
     sensitivity = factorization.sensitivity.hi
     error = np.column_stack([column_norms((sensitivity @ each.doubt).T) for each in corrections])

@@ -91,6 +91,7 @@ def _padded(count: int) -> int:
 def orthonormalise(rows: Extended, width: int | None = None) -> tuple[Extended, Floats]:
     """Independent rows made orthonormal in order, and each one's distance from those before it.
 
+    This is CholeskyQR, repeated until the rows are orthonormal (Yamamoto and others, 2015).
     The inner product uses the first `width` entries; the others are carried along.
     """
     distances = np.ones(len(rows))

@@ -96,7 +96,7 @@ class DesignMatrix:
     @cached_property
     def shift(self) -> Floats:
         """The shift of each term's column."""
-        return np.asarray(self.working_columns.shift[self.layout.places])
+        return np.asarray(self.working_columns.shift[self.layout.positions])
 
     @cached_property
     def _dense(self) -> Floats:
@@ -121,7 +121,7 @@ class DesignMatrix:
         summary, total = self.summary, self.weights.sum()
         if self._dense is not self.rows.dense[0].hi:
             summary = with_dense(summary, self._dense, self.rows.weights)
-        sums, squares, least, greatest = summary[:, self.layout.places]
+        sums, squares, least, greatest = summary[:, self.layout.positions]
         with np.errstate(over="ignore", invalid="ignore"):
             means = sums / total if self.centred else np.zeros(len(sums))
             about_mean = squares - total * means**2
@@ -149,7 +149,7 @@ class DesignMatrix:
 
     def deviations(self) -> Extended:
         """Each term's weighted standard deviation, over n, in extended precision."""
-        return deviations(self.rows)[self.layout.places]
+        return deviations(self.rows)[self.layout.positions]
 
     def sorted(self, terms: Indices) -> Indices:
         """In the order that `columns` needs: the intercept, the dense terms, and then the sparse ones."""
@@ -190,7 +190,7 @@ class DesignMatrix:
         """(k, terms): vectors @ Z in float64."""
         parts = [vectors.sum(axis=1)[:, None], vectors @ self._dense]
         parts += [(by_column @ vectors.T).T for by_column in self._sparse[:1]]
-        return np.concatenate(parts, axis=1)[:, self.layout.places]
+        return np.concatenate(parts, axis=1)[:, self.layout.positions]
 
     def normal_product(self, coef: Floats, offset: Floats | None = None) -> Floats:
         """Z'W (offset + Z coef) in float64, in one pass over the sparse columns."""
@@ -213,7 +213,7 @@ class DesignMatrix:
 
         stored = dense.size + (0 if rows.sparse is None else len(rows.sparse.indices))
         total: Floats = reduce(iadd, in_parallel(of, stored))
-        return total[self.layout.places]
+        return total[self.layout.positions]
 
 
 def in_units(outputs: Extended) -> tuple[Extended, Floats]:

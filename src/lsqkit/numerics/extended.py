@@ -1,4 +1,4 @@
-"""Double-double arrays: each number is hi + lo, good to about 32 digits."""
+"""Double-double arrays (Dekker, 1971): each number is hi + lo, good to about 32 digits."""
 
 from collections.abc import Sequence
 from functools import partial

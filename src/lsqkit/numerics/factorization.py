@@ -100,8 +100,8 @@ class Factorization:
             side_by_side([user * self.norm_scale, user, self.relations.T]), len(self.norms)
         )[0]
 
-    def settle(self, working: Extended) -> tuple[Extended, Extended]:
-        """Apply the choice among equal fits: gives the working and the user's coefficients."""
+    def resolve_aliasing(self, working: Extended) -> tuple[Extended, Extended]:
+        """The working and the user's coefficients, of the chosen one among the fits that are equally good."""
         user, p = self.working_columns.to_user(working), len(self.norms)
         if self.cholesky.rank == p:
             return working, user
@@ -111,13 +111,13 @@ class Factorization:
         return working - excess[p:], user - excess[:p]
 
     @cached_property
-    def _settled_whitener(self) -> tuple[Extended, Extended]:
-        return self.settle(self.cholesky.whitener.T)
+    def _resolved_whitener(self) -> tuple[Extended, Extended]:
+        return self.resolve_aliasing(self.cholesky.whitener.T)
 
     @property
     def sensitivity(self) -> Extended:
         """(p, r): the user's coefficients are this times the effects."""
-        return self._settled_whitener[1]
+        return self._resolved_whitener[1]
 
     @cached_property
     def unit_errors(self) -> Floats:
@@ -126,11 +126,11 @@ class Factorization:
 
     @cached_property
     def whitening(self) -> "Whitening":
-        return self.whitening_by(self._settled_whitener[0])
+        return self.whitening_by(self._resolved_whitener[0])
 
     def whitening_by(self, matrix: Extended) -> "Whitening":
-        norms = np.zeros(self.working_columns.layout.width)
-        norms[self.working_columns.layout.positions] = self.norms
+        """For other orthonormal coordinates, Z @ matrix."""
+        norms = self.working_columns.layout.spread(self.norms)
         return Whitening(self.working_columns.projection(matrix), norms, self.condition, self.error)
 
     def undetermined(self, rows: Rows, root_weight: float) -> Mask:
@@ -189,11 +189,11 @@ class Whitening:
         """‖q‖² without forming q. Its relative error is about the rounding times the condition squared."""
         return rows.quadratic(self._inverse, self.projection.shift)
 
-    def reach(self, rows: Rows, extent: Floats) -> float:
+    def norm_bound(self, rows: Rows, extent: Floats) -> float:
         """A bound on every ‖q‖, by the triangle inequality, from the `extent` of the dense columns."""
         sizes, leading = column_norms(self.projection.matrix.hi.T), rows.leading
         dense = sizes[0] + np.abs(extent - self.projection.shift[1:leading]).max(axis=0) @ sizes[1:leading]
-        return float(dense + (rows.sparse.reach(sizes[leading:]) if rows.sparse else 0.0))
+        return float(dense + (rows.sparse.greatest_product(sizes[leading:]) if rows.sparse else 0.0))
 
     def remainders(self, rows: Rows) -> Floats:
         """1 − h, as `leverage` gives it. A row is whitened only if `squares` would leave too few digits."""

@@ -68,7 +68,7 @@ class LevelBasis:
         totals: Floats,
         powers: Sequence[tuple[int, int]],
     ) -> "LevelBasis":
-        """By Gram-Schmidt, twice over. `totals` are the levels' weights, none of them 0."""
+        """By Gram-Schmidt, twice over (Parlett, 1980). `totals` are the levels' weights, none of them 0."""
         count, k = len(totals), len(slopes)
         basis = LevelBasis(
             np.zeros((count, k)), np.zeros((count, k, k + 1)), np.zeros((count, k + 1)), powers

@@ -100,7 +100,7 @@ class Sparse:
         """self @ matrix, in float64."""
         return np.asarray(self.rounded() @ matrix)
 
-    def reach(self, sizes: Floats) -> float:
+    def greatest_product(self, sizes: Floats) -> float:
         """A bound on |s| @ sizes, for every row s."""
         return float((abs(self.rounded()) @ sizes).max())
 
@@ -162,7 +162,10 @@ class Repeated(Sparse):
     def of_entries(
         columns: NDArray[np.int32], entries: Sequence[Extended | None], width: int, codes: Codes | None
     ) -> Sparse:
-        """From each cell's columns, and each entry's values by row, or None for 1. No `codes` is no cells."""
+        """From each cell's columns, and each entry's values by row, or None for 1.
+
+        Without `codes`, each row is its own cell, and the result is a plain `Sparse`.
+        """
         numbers = list(dict.fromkeys(each for each in entries if each is not None))
         if codes is None:
             return Sparse.of_table(columns, _multipliers(entries, len(columns)) if numbers else None, width)
@@ -206,9 +209,9 @@ class Repeated(Sparse):
             total += part * number.hi[:, None]
         return total
 
-    def reach(self, sizes: Floats) -> float:
+    def greatest_product(self, sizes: Floats) -> float:
         most = np.array([1.0, *(np.abs(each.hi).max() for each in self.numbers)])
-        return self._cells_times(most[self.sources]).reach(sizes)
+        return self._cells_times(most[self.sources]).greatest_product(sizes)
 
     def quadratic(self, form: Floats) -> Floats:
         return super().quadratic(form) if self.numbers else self.cells.quadratic(form).take(self.codes)

@@ -46,19 +46,9 @@ def _of_dense(matrix: Floats, weights: Floats | None) -> Floats:
 
 def _add_sparse(running: Floats, sparse: Sparse, weights: Floats | None) -> None:
     """Each row of `running` has a column's count of entries, and then its summary."""
-    rows = len(sparse.starts) - 1
-
-    def of_share(share: Share) -> Floats:
-        at, own = part_of(rows, share), np.zeros_like(running) if share[0] else running
-        _kernel.sparse_summary(sparse.run(at).arrays, None if weights is None else weights[at], own)
-        return own
-
-    # Each share has sums of its own, which pays only where the columns are long.
+    _kernel.sparse_summary(sparse.arrays, weights, running)
     least, greatest = running.T[3:]
-    for other in in_parallel(of_share, len(sparse.indices) - 40 * sparse.width)[1:]:
-        running[:, :3] += other[:, :3]
-        least[:], greatest[:] = np.minimum(least, other[:, 3]), np.maximum(greatest, other[:, 4])
-    has_zero = running[:, 0] < rows
+    has_zero = running[:, 0] < len(sparse.starts) - 1
     np.minimum(least, 0.0, out=least, where=has_zero)
     np.maximum(greatest, 0.0, out=greatest, where=has_zero)
 

@@ -5,7 +5,6 @@ space as the user's X, with Z = X M for a unit upper triangular M, so coefficien
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -40,19 +39,10 @@ class Layout:
     def intercept(self) -> bool:
         return bool(len(self.positions) and self.positions[0] == 0)
 
-    @cached_property
-    def places(self) -> Indices | slice:
-        """The `positions`, as a slice if they are the last columns in order, so that nothing is copied."""
-        first = self.width - len(self.positions)
-        are_last = np.array_equal(self.positions, np.arange(first, self.width))
-        return slice(first, None) if are_last else self.positions
-
     def spread(self, values: Floats) -> Floats:
-        """From a number for each term to one for each column of `Rows`. It may be the same array."""
-        if len(values) == self.width and isinstance(self.places, slice):
-            return values
+        """From a number for each term to one for each column of `Rows`."""
         spread = np.zeros(self.width)
-        spread[self.places] = values
+        spread[self.positions] = values
         return spread
 
 
@@ -92,7 +82,7 @@ class WorkingColumns:
     def projection(self, matrix: Extended) -> "Projection":
         """The linear map Z @ matrix, ready to apply to batches."""
         spread = Extended.zeros(self.layout.width, matrix.shape[1])
-        spread[self.layout.places] = matrix
+        spread[self.layout.positions] = matrix
         return Projection(spread, self.shift)
 
 

@@ -1,1 +1,1 @@
-"""Questions to a fit. Each answer is a function of the coefficients, and its Jacobian gives its error."""
+"""Questions to a fit: means, slopes, functions of the coefficients, and tests that need more data."""

@@ -1,4 +1,4 @@
-"""Adjusted means, and the comparisons between them."""
+"""Adjusted means (Searle, Speed and Milliken, 1980), and the comparisons between them."""
 
 from collections.abc import Mapping
 from dataclasses import replace

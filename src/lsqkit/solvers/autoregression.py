@@ -80,7 +80,7 @@ class Neighbours:
         return float(self.pairs @ np.log1p(-(rho ** (2 * self.gaps))))
 
     def slope(self, z: float) -> float:
-        """Of −2 times the restricted log-likelihood, with ρ = tanh z."""
+        """The derivative in z of −2 times the restricted log-likelihood, with ρ = tanh z."""
         return self._measured(z)[0]
 
     def _measured(self, z: float) -> tuple[float, Floats, Floats, float]:
@@ -103,17 +103,16 @@ class Neighbours:
         """
         from scipy.optimize import brentq
 
+        # The search starts from the correlation of the nearest pairs. Across a longer gap it starts above 0.
         first = np.clip(1 - self.differences[0, -1, -1] / max(self.members[0, -1, -1], 1e-300), -0.999, 0.999)
-        z = float(
-            np.arctanh(np.copysign(max(abs(first), 0.01) ** (1 / self.gaps[0]), first + (self.gaps[0] > 1)))
-        )
+        size = max(abs(first), 0.01) ** (1 / self.gaps[0])
+        z = float(np.arctanh(-size if first < 0 and self.gaps[0] == 1 else size))
         step = -np.copysign(0.05, self.slope(z))
         while self.slope(z + step) * step < 0:
             z, step = z + step, np.clip(2 * step, -1, 1)
             if (rho := np.tanh(z + step)) ** (2 * self.gaps[0]) > 1 - _EDGE:
-                advice = (
-                    " The residuals wander without returning: fit diff() of the columns." if rho > 0 else ""
-                )
+                advice = " The residuals wander without returning: fit diff() of the columns."
+                advice = advice if rho > 0 else ""
                 raise SolveError(f"The AR(1) correlation has no estimate: it tends to {rho:.0f}.{advice}")
         # Where no rows are one step apart, the slope is so flat about ρ = 0 that the search may not end.
         z = brentq(self.slope, z, z + step, xtol=1e-15, disp=False)

@@ -47,21 +47,21 @@ class Restrictions:
 
     @cached_property
     def equalities(self) -> Indices:
-        """Their places. A bound never counts as one."""
+        """The places of the equalities. A bound never counts as one."""
         p = self.weights.shape[1]
         return np.asarray(p + np.flatnonzero(self.ends[0, p:] == self.ends[1, p:]))
 
     @cached_property
     def inequalities(self) -> Indices:
-        """Their places, with those of the bounds."""
+        """The places of the inequalities and the bounds."""
         return np.setdiff1d(np.flatnonzero(np.isfinite(self.ends).any(axis=0)), self.equalities)
 
     def involve(self, column: int) -> bool:
-        """Whether any of them has a say in this coefficient."""
+        """Whether any restriction has a say in this coefficient."""
         return bool(np.isfinite(self.ends[:, column]).any() or self.weights[:, column].any())
 
     def contradiction(self, places: Iterable[int]) -> OptionError:
-        """Names those that cannot all hold."""
+        """The error that names these restrictions, which cannot all hold."""
         labels = list(dict.fromkeys(self.labels[place] for place in sorted(places)))
         if len(labels) == 1:
             return OptionError(f"The constraint {labels[0]} contradicts itself.")
@@ -98,7 +98,7 @@ class Basis:
         return basis
 
     def with_inequalities(self) -> "Basis":
-        """As many of them as can take the place of a coordinate without bounds."""
+        """Each inequality takes the place of a coordinate without bounds, while there is one."""
         basis = self
         for place in np.setdiff1d(self.restrictions.inequalities, self.chosen):
             unbounded = np.isinf(basis.ends[0]) & np.isinf(basis.ends[1])
@@ -118,7 +118,7 @@ class Basis:
 
     @cached_property
     def fixed_values(self) -> Floats:
-        """Of those coordinates, with 0 for the others."""
+        """The values of the `fixed` coordinates, with 0 for the others."""
         return np.where(self.fixed, self.ends[0], 0.0)
 
     def ranked(self, place: int, allowed: Mask) -> Indices:
@@ -189,7 +189,7 @@ class Substitution:
 
 
 def _combined(moments: Moments, matrix: Extended, origin: Extended) -> Moments:
-    """Of [Z @ matrix, y − Z @ origin]. Each new column keeps the scale of the old one in its place."""
+    """The moments of [Z @ matrix, y − Z @ origin]. Each column keeps the scale of the one it replaces."""
     p, exponent = moments.width, moments.exponent
     matrix = matrix.ldexp(exponent[:p, None] - exponent[:p])
     origin = origin.ldexp(exponent[:p, None] - exponent[p:])
@@ -232,7 +232,7 @@ class Restricted:
         return Substitution.of(self.moments, self.columns, matrix * ~basis.fixed, origin, self.revisit)
 
     def restored(self, new: Substitution, estimate: Estimate) -> tuple[Solution, Factorization]:
-        """That problem's estimate, in the working columns. Each equality is aliased, by a relation of 0."""
+        """The estimate of θ, in the working columns. Each equality is aliased, by a relation of 0."""
         found, cholesky = estimate.solution, estimate.factorization.cholesky
         unrounded = np.maximum(found.error - 2 * ROUNDING * np.abs(found.coef), 0.0)
         working, error = new.working(found.working * (found.coef != 0), unrounded)

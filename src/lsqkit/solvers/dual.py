@@ -203,7 +203,7 @@ class DualSolver:
         disagree = (ridges == 0) & (dual.rank < len(dual.left))
 
         def products(vectors: Extended) -> Extended:
-            return matrix.rows.transposed_times(vectors, columns.shift)[matrix.layout.places]
+            return matrix.rows.transposed_times(vectors, columns.shift)[matrix.layout.positions]
 
         def in_span(gradient: Floats) -> tuple[Floats, Floats, Floats]:
             """For a gradient g: its free part as a vector along Q, the rest of it, and L'B @ that rest."""

@@ -61,8 +61,8 @@ def maximised(
         effects=effects / of_output,
         floor=floor / of_output,
         df=df,
-        noise_sd=noise_sd and 1.0,
-        prior_sd=prior_sd and prior_sd * of_columns / of_output,
+        noise_sd=None if noise_sd is None else 1.0,
+        prior_sd=None if prior_sd is None else prior_sd * of_columns / of_output,
     )
     if evidence.prior_sd is not None and not 1e-100 < evidence.prior_sd < 1e100:
         raise SolveError(
@@ -107,7 +107,7 @@ class _Evidence:
         return np.asarray(deviance / -2)
 
     def _slope(self, log_ridge: float) -> tuple[float, float]:
-        """Of −2 times the logarithm, and the size of the terms that cancel in it."""
+        """The slope in log λ of −2 times the `logarithm`, and the size of the terms that cancel in it."""
         ridge = np.exp([log_ridge])
         variance, kept = self.noise_variance(ridge)[0], 1 / (1 + ridge / self.squares)
         terms = [(kept / (1 + self.squares / ridge)) @ self.effects**2 / variance, -kept.sum()]

@@ -171,7 +171,7 @@ class _Equations:
         lengths = sizes[varying] / self.scaling[varying]  # of the scaled columns
 
         def measure(coef: Extended) -> tuple[Floats, Floats]:
-            cross = gradient(matrix.working_columns.projection(coef), rows).cross[matrix.layout.places]
+            cross = gradient(matrix.working_columns.projection(coef), rows).cross[matrix.layout.positions]
             return coef.hi[:, 0], (cross - coef * self.ridges[:, None]).hi[:, 0]
 
         def finest(coef: Floats) -> float:

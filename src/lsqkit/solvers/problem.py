@@ -124,7 +124,7 @@ def finish(problem: Problem, iterate: Iterate) -> Estimate:
         gain = factorization.condition / np.where(cholesky.kept, factorization.norms, np.inf)
         carried += SMALLEST * len(working) * (1 + gain[:, None]) * (size > 0)
     carried = factorization.working_columns.magnified(carried)
-    working, user = factorization.settle(working)
+    working, user = factorization.resolve_aliasing(working)
     coef = user.hi.copy()
     error = iterate.error + carried + 2 * ROUNDING * np.abs(coef)
     if factorization.norm_scale is None and cholesky.rank < len(coef):

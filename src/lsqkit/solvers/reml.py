@@ -149,7 +149,7 @@ class _Search:
 
     def _descended(self, ridges: Floats, cancelled: float) -> tuple[Floats, float, float]:
         """λ, the criterion and the doubt after Newton's steps. A λ at either end of its range stays there."""
-        moving, reach = self.unknown & (ridges > _LEAST) & (ridges < _GREATEST), 1.0
+        moving, radius = self.unknown & (ridges > _LEAST) & (ridges < _GREATEST), 1.0
         deviance, gradient, hessian, sensitivity = self._derivatives(ridges, moving)
         for _ in range(_MOST_STEPS):
             curvatures, vectors = np.linalg.eigh(hessian)
@@ -159,11 +159,11 @@ class _Search:
             if (np.abs(gradient) <= SPECTRUM_ERROR * terms).all():
                 break
             step, trial = inverse @ gradient, ridges.copy()
-            step /= max(np.abs(step).max() / reach, 1.0)
+            step /= max(np.abs(step).max() / radius, 1.0)
             trial[moving] = (ridges[moving] * np.exp(-step)).clip(_LEAST, _GREATEST)
             found = self._derivatives(trial, moving)
             if found[0] > deviance + 1e-12 * (self.df + abs(deviance)):
-                reach = np.abs(step).max() / 4
+                radius = np.abs(step).max() / 4
             else:
                 ridges, (deviance, gradient, hessian, sensitivity) = trial, found
         return ridges, deviance, doubt

@@ -161,7 +161,7 @@ class MomentSolver:
         return self._spectrum
 
     def factorization(self, ridge: float) -> tuple[Problem, Factorization]:
-        """Of one output's problem, from the moments alone."""
+        """One output's problem and its factor, from the moments alone."""
         problem = self.at(ridge, np.array([0]))
         moments, roots, columns = problem.moments, problem.ridge_roots, problem.working_columns
         if moments.rounded and roots is not None:
@@ -172,7 +172,7 @@ class MomentSolver:
         return problem, Factorization(columns, cholesky, moments.norms[: moments.width], problem.norm_scale)
 
     def decomposed(self, least: float) -> tuple[Spectrum, Whitening]:
-        """For penalties from `least` up, from the moments alone."""
+        """The SVD for penalties from `least` up, from the moments alone."""
         base, factorization = _BASE * least, self.factorization(_BASE * least)[1]
         if not factorization.condition < MILD_CONDITION:
             base = min(least, 4 * base * (factorization.condition / MILD_CONDITION) ** 2)

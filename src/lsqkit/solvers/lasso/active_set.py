@@ -274,7 +274,7 @@ class Lasso:
 
         if doubtful.any() or not (error @ self._norms <= _UNSOUND * sizes).all():
             raise not_converged()
-        user, user_error = self._settled(*self._to_user(moments, coef, error), sizes)
+        user, user_error = self._snapped(*self._to_user(moments, coef, error), sizes)
         active = variance > 0
         drift = (error / np.sqrt(np.where(active, variance, np.inf))).max(axis=1)
         drift += (error * ~active) @ self._norms
@@ -315,7 +315,7 @@ class Lasso:
         in_doubt = bool((stopped & (np.abs(step.hi) * self._norms > NEGLIGIBLE * size)).any())
         return moved, error, variance, norm if norm > 100 * PRODUCT_ERROR * size else 0.0, in_doubt
 
-    def _settled(self, coef: Extended, error: Floats, sizes: Floats) -> tuple[Extended, Floats]:
+    def _snapped(self, coef: Extended, error: Floats, sizes: Floats) -> tuple[Extended, Floats]:
         """A coefficient that ties with 0 or a bound would otherwise read 1e-31, with no digits."""
         negligible = error * np.ldexp(self._norms, self._exponent)[:, None] <= NEGLIGIBLE * sizes
         for end in (np.zeros(len(coef)), *self.penalty.bounds):

@@ -31,7 +31,7 @@ from lsqkit.solvers.penalty import Penalty
 # Each correction is solved to this share of its size.
 _STEP_TOLERANCE = 1e-7
 # Descent leaves coefficients this small where columns tie. They are set to 0, and come back if they must.
-_DUST = 1e-9
+_SPURIOUS = 1e-9
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class _Measured:
 
 
 @dataclass(frozen=True)
-class Correction:
+class ExactProblem:
     """The exact problem on a search's working set."""
 
     search: Search
@@ -88,8 +88,10 @@ class Correction:
     @cached_property
     def _start(self) -> Floats:
         search = self.search
-        dust = (np.abs(search.coef) < _DUST) & (self._objective.costs > 0) & search.subproblem.descends
-        start = np.clip(np.where(dust, 0.0, search.user_coef), *self.penalty.bounds)
+        spurious = (
+            (np.abs(search.coef) < _SPURIOUS) & (self._objective.costs > 0) & search.subproblem.descends
+        )
+        start = np.clip(np.where(spurious, 0.0, search.user_coef), *self.penalty.bounds)
         for end, scaled in zip(self.penalty.bounds, self._objective.bounds, strict=True):
             start = np.where(search.coef == scaled, end, start)
         if search.matrix.centred:
@@ -145,7 +147,7 @@ class Correction:
             if refined.converged and not (lacking.any() or undecided.any()):
                 moving = np.flatnonzero(~still[first:]) + first
                 return WorkingSolution(coef, error, drift, partial(self._df, moving))
-            lost = lacking & (np.abs(coef.hi) * scale < _DUST * search.unit)
+            lost = lacking & (np.abs(coef.hi) * scale < _SPURIOUS * search.unit)
             coef[lost & (costs > 0) & ~self.penalty.unavoidable] = 0.0
         return None
 
@@ -199,7 +201,7 @@ def solve_exactly(
         penalty = search.penalty.take(search.columns)
         if standardize:
             penalty = penalty.standardized(deviations(rows)[layout.positions])
-        problem = Correction(search, rows, layout, penalty, lasso, ridge)
+        problem = ExactProblem(search, rows, layout, penalty, lasso, ridge)
         found = (reached and problem.solution()) or _from_moments(problem)
         residuals = (rows.observed - problem.predictor(found.coef[:, None])(rows)).hi[:, 0] * search.roots
         exact = SupportSolution(search.columns, found, residuals)
@@ -207,10 +209,6 @@ def solve_exactly(
         scaled = residuals / search.unit
         rounding = (rows.size + 8) * ROUNDING * np.linalg.norm(scaled)
         doubt = rounding * sizes + found.drift / search.unit * norms
-        # The search's last gradient may already rule out every other column.
-        moved = np.linalg.norm(scaled - search.residuals) * norms
-        if reached and not search.best(search.thresholds(doubt + moved), lasso).size:
-            return exact
         search.residuals, search.gradient = scaled, (yield search.roots * scaled)
         doubtful = search.best(search.thresholds(doubt), lasso)
         if not doubtful.size:
@@ -220,7 +218,7 @@ def solve_exactly(
         reached = search.solve(lasso, ridge)
 
 
-def _from_moments(problem: Correction) -> WorkingSolution:
+def _from_moments(problem: ExactProblem) -> WorkingSolution:
     rows, search = problem.rows, problem.search
     if len(search.columns) > limits.COLUMNS + 1:
         raise not_converged()

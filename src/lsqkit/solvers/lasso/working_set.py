@@ -19,8 +19,6 @@ from lsqkit.solvers.penalty import Penalty
 Steps: TypeAlias = Generator[Floats, Floats, None]
 
 _FEWEST_ADMITTED = 48
-# Columns are admitted once their gradient is this share of the penalty, which saves passes.
-_NEARLY = 0.93
 # How far descent goes while columns are still being admitted, and after that.
 _ROUGH, _CLOSE = 1e-4, 1e-10
 
@@ -48,8 +46,9 @@ class Search:
     ) -> None:
         self.matrix, self.penalty, self.output, self.weights = matrix, penalty, output, weights
         observed = matrix.rows.observed.hi[:, output]
-        for _ in range(2 * matrix.centred):
+        if matrix.centred:
             observed = observed - np.average(observed, weights=weights)
+            observed -= np.average(observed, weights=weights)  # what rounding left of a large mean
         self.roots = np.sqrt(weights)
         self.unit = float(column_norms((self.roots * observed)[:, None])[0]) or 1.0
         self.residuals = self._target = self.roots * observed / self.unit
@@ -60,19 +59,20 @@ class Search:
 
     @property
     def norms(self) -> Floats:
-        """Of the working set, with 1 for a constant column."""
+        """The norms of the working set's columns, with 1 for a constant column."""
         return np.asarray(self._table[0])
 
     @property
     def user_coef(self) -> Floats:
-        """Of the working set, with 0 for a free intercept."""
+        """The working set's coefficients in the user's units, with 0 for a free intercept."""
         return self.coef / self.norms * self.unit
 
     def objective(self, lasso: float, ridge: float) -> Objective:
-        """Of the working set."""
+        """The problem on the working set, at these penalties."""
+        (_, cross, costs, ridges), bounds = self._table[:4], self._table[4:]
         with np.errstate(over="ignore"):
-            costs, ridges = np.minimum(self._table[2:4] * [[lasso], [ridge]], 1e150)
-        return Objective(self._table[1], ridges, costs, self._table[4:], size=1.0)
+            costs, ridges = np.minimum([costs * lasso, ridges * ridge], 1e150)
+        return Objective(cross, ridges, costs, bounds, size=1.0)
 
     def thresholds(self, doubt: Floats | None = None) -> Floats:
         """The lasso penalty, over `unit`, under which each column would enter. 0 for the working set."""
@@ -83,13 +83,13 @@ class Search:
 
     def approach(self, lasso: float, ridge: float) -> Generator[Floats, Floats, bool]:
         """Go to the minimum at these penalties from the last one. Says whether it got there."""
-        self.admit(self.best(self._thresholds, _NEARLY * lasso), tidy=True)
+        self.admit(self.best(self._thresholds, lasso), tidy=True)
         tolerance = _ROUGH
         while self.solve(lasso, ridge, tolerance):
             self.gradient = yield self.roots * self.residuals
             self._thresholds = self.thresholds()
-            if self._thresholds.max() * self.unit > lasso:
-                self.admit(self.best(self._thresholds, _NEARLY * lasso))
+            if (violators := self.best(self._thresholds, lasso)).size:
+                self.admit(violators)
                 tolerance = _ROUGH
             elif tolerance == _CLOSE or not self.subproblem.descends:
                 return True
@@ -116,14 +116,15 @@ class Search:
             self.subproblem.release()
             coef, wanted = np.zeros(len(self.penalty.factor)), self.penalty.unavoidable.copy()
             coef[self.columns] = self.coef
-            wanted[0] = wanted[more] = wanted[self.columns[(self.coef != 0) | (not tidy)]] = True
+            staying = self.columns[self.coef != 0] if tidy else self.columns
+            wanted[0] = wanted[more] = wanted[staying] = True
             self.columns = self.matrix.sorted(np.flatnonzero(wanted))
             (block, self._table), self.coef = self._read(self.columns), coef[self.columns]
             self.subproblem.start(block)
         self._thresholds[more] = 0.0
 
     def _read(self, columns: Indices) -> tuple[Block, Floats]:
-        """With rows for their norms, cross products, costs and ridges at penalties of 1, and two bounds."""
+        """The columns, and six rows: their norms, cross products, costs and ridges at 1, and two bounds."""
         norms, penalty = self.matrix.unshifted_sizes[1, columns], self.penalty.take(columns)
         norms[norms == 0] = 1.0
         block, scale = Block.of(self.matrix, columns, self.weights, norms), penalty.scale.hi / norms
@@ -134,7 +135,7 @@ class Search:
         )
 
     def solve(self, lasso: float, ridge: float, tolerance: float = _CLOSE) -> bool:
-        """On the working set alone. Says whether it could."""
+        """Minimise over the working set alone. Says whether that converged."""
         found = self.subproblem.minimise(self.objective(lasso, ridge), self.coef, tolerance)
         if found is not None:
             self.coef, self.residuals = found, self._target - self.subproblem.block.combined(found)
