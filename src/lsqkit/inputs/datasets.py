@@ -105,12 +105,8 @@ def from_formulas(
     for design in [replace(each, peers=peers) for each in designs] if len(designs) > 1 else designs:
         vector = len(design.outputs) == 1 and not design.formula.bound_outputs
         spec = _spec(options, given, outputs=max(len(design.outputs), 1), vector=vector)
-        dataset = Dataset(
-            Encoder(design, row_options),
-            passes,
-            may_have_totals=options.get("skip_footer") != 0,
-        )
-        found.append((dataset, spec))
+        may_have_totals = options.get("skip_footer") != 0
+        found.append((Dataset(Encoder(design, row_options), passes, may_have_totals), spec))
     return found
 
 

@@ -160,7 +160,7 @@ def notes_without(notes: Iterable[str], names: Collection[str]) -> tuple[str, ..
 
 
 def _quotes(note: str, name: str) -> bool:
-    return f"olumn {name!r}" in note or f" of {name!r}" in note
+    return any(f"{word} {name!r}" in note for word in ("Column", "column", " of"))
 
 
 def _without(columns: Collection[str], noted: Collection[str], batch: Batch) -> Batch:

@@ -9,7 +9,6 @@ import numpy as np
 import polars as pl
 
 from lsqkit import limits
-from lsqkit.design.formula import FormulaDesign
 from lsqkit.errors import OptionError
 from lsqkit.many import group_rows, group_tables
 from lsqkit.many.group_model import Groups, content_of
@@ -36,11 +35,10 @@ def fit_by(formula: str, data: Any, by: str | Sequence[str], **options: Unpack[F
         raise OptionError("by= must name at least one column.")
     dataset, spec = grouped(formula, data, by, options)
     dataset = prepared(dataset, spec, limits.COLUMNS)
-    is_stacked = dataset.encoder.columns.layout.width <= limits.STACKED_COLUMNS + 1 and not beyond_stacks(
-        dataset, spec
-    )
+    is_narrow = dataset.encoder.columns.layout.width <= limits.STACKED_COLUMNS + 1
+    fit = fit_groups if is_narrow and not beyond_stacks(dataset, spec) else fit_separately
     with within_memory(dataset.encoder, "groups"):
-        return GroupFits((fit_groups if is_stacked else fit_separately)(dataset, spec))
+        return GroupFits(fit(dataset, spec))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -58,9 +56,7 @@ class GroupFits(Mapping[Any, Fit]):
         return self._model.keys.values()
 
     def _find(self, key: Any) -> int:
-        design = self._model.encoder.design
-        assert isinstance(design, FormulaDesign)
-        return self._model.keys.find(key, design.codebooks)
+        return self._model.keys.find(key, self._model.encoder.formula_design.codebooks)
 
     def __contains__(self, key: Any) -> bool:
         return self._find(key) >= 0
@@ -133,9 +129,8 @@ class GroupFits(Mapping[Any, Fit]):
         return self.summary()
 
     def _by_row(self, data: Any, options: Mapping[str, Any], residuals: bool) -> Floats:
-        dataset = new_rows(
-            self._model.encoder, data, None, options, Needs(outputs=residuals), self._model.keys.index
-        )
-        parts = [part["fit"] for part in group_rows.predictions(self._model, dataset, residuals)]
+        model = self._model
+        dataset = new_rows(model.encoder, data, None, options, Needs(outputs=residuals), model.keys.index)
+        parts = [part["fit"] for part in group_rows.predictions(model, dataset, residuals)]
         found = np.concatenate(parts) if parts else np.empty((0, len(self.outputs)))
-        return found[:, 0] if self._model.spec.vector else found
+        return found[:, 0] if model.spec.vector else found

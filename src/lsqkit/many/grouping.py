@@ -7,15 +7,14 @@ from functools import partial
 import numpy as np
 
 from lsqkit import batch as batches
-from lsqkit.batch import Batch, Labels, Part, Partition, Scan, read_with
-from lsqkit.batch.keys import Codes, KeyIndex, Keys
-from lsqkit.data.source import Selection
+from lsqkit.batch import Batch, Labels
+from lsqkit.batch.keys import KeyIndex, Keys
 from lsqkit.errors import counted, listing
 from lsqkit.many import sandwiches
 from lsqkit.many.group_keys import GroupKeys, kind_of
 from lsqkit.many.group_model import Groups, StackedGroups
-from lsqkit.many.group_rows import Grouped, revisit
-from lsqkit.many.problems import fit_alone, in_memory, resting_terms, stack_of, typical_sizes
+from lsqkit.many.group_rows import Grouped, each_group, revisit
+from lsqkit.many.problems import fit_alone, resting_terms, stack_of, typical_sizes
 from lsqkit.many.tallies import Tallies
 from lsqkit.model import notes
 from lsqkit.numerics.extended import Floats, Indices, Mask
@@ -23,7 +22,6 @@ from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
 from lsqkit.passes.executors import Passes
 from lsqkit.passes.row_counts import RowCounts, no_rows
-from lsqkit.passes.row_options import SUBSET
 from lsqkit.solvers.stack import Stack, StackRows, sorted_by_code
 from lsqkit.spec import Spec
 
@@ -145,57 +143,6 @@ def _with_fits_alone(model: StackedGroups, passes: Passes, groups: Indices) -> S
             model.records[model.places[group]] = 0.0
             model.solved.blank(group)
     return replace(model, alone=alone)
-
-
-def _partitions(scan: Scan, keys: GroupKeys, chosen: Mask) -> Iterator[Partition]:
-    """Only the rows of the chosen groups, whose number is not known until they are read."""
-    for partition in scan.partitions():
-        yield Part(read_with(partition, partial(_gathered, keys, chosen, True)).read, None)
-
-
-def groups_in(keys: GroupKeys, batch: Batch) -> Codes:
-    """The group of each row, in the subset or not, as a group's fit counts the rows that it leaves out."""
-    return keys.groups_of(batch.having({}, without=[SUBSET]))
-
-
-def each_group(
-    keys: GroupKeys, tallies: Tallies, passes: Passes, groups: Indices, width: int
-) -> Iterator[tuple[int, Passes]]:
-    """The rows of each group. One pass gathers as many small groups as a few batches of that width hold."""
-    room = 8 * batches.BATCH_CELLS // width
-    sizes = tallies.sums["n"] - tallies.sums.get("copies", 0) + tallies.sums.get("unused", 0)
-    large = sizes[groups] > room
-    small = groups[~large]
-    for group in groups[large]:
-        chosen = np.arange(len(keys)) == group
-        scan = Selection(partial(_partitions, passes.scan, keys, chosen), passes.scan.count)
-        yield int(group), replace(passes, scan=scan)
-    for bundle in np.split(small, np.flatnonzero(np.diff(sizes[small].cumsum() // room)) + 1):
-        if bundle.size:
-            task = partial(_gathered, keys, np.isin(np.arange(len(keys)), bundle), passes.executor is None)
-            batch = Batch.joined(list(passes.map(task, "Gathering the groups")))
-            begin, end, order = sorted_by_code(groups_in(keys, batch), len(keys))
-            for group in bundle:
-                yield int(group), in_memory(_trimmed(batch.take(order[begin[group] : end[group]])))
-
-
-def _gathered(keys: GroupKeys, chosen: Mask, is_local: bool, batch: Batch) -> Batch:
-    """The rows keep their names where those need not be pickled. The names must not hold the whole batch."""
-    rows = np.flatnonzero(np.append(chosen, False)[groups_in(keys, batch)])
-    locate = batch.locate
-    return replace(
-        batch.take(rows), locate=(lambda row: locate(int(rows[row]))) if is_local else _unnamed, notes=()
-    )
-
-
-def _unnamed(row: int) -> str:
-    return "a row of one of the groups"
-
-
-def _trimmed(batch: Batch) -> Batch:
-    """A group's fit must not go through the identifiers of all the groups."""
-    labels = {name: own.trimmed() for name, own in batch.columns.items() if isinstance(own, Labels)}
-    return batch.having(labels)
 
 
 def about_missing_numbers(

@@ -13,7 +13,8 @@ from lsqkit.batch.keys import Codes
 from lsqkit.errors import DataError, LimitError, LsqkitError, OptionError, counted
 from lsqkit.many.group_keys import GroupKeys
 from lsqkit.many.group_model import Groups, with_baseless
-from lsqkit.many.grouping import about_missing_numbers, each_group, groups_in, summed_groups
+from lsqkit.many.group_rows import each_group, groups_in
+from lsqkit.many.grouping import about_missing_numbers, summed_groups
 from lsqkit.many.problems import fit_with_levels, resting_terms
 from lsqkit.model import Model, notes
 from lsqkit.numerics.extended import Mask

@@ -22,6 +22,7 @@ class Tallies:
     """Named arrays with a number for each group, which merge as `sums` or as the `greatest`.
 
     A least value is kept as the greatest of the negatives. A sum that is absent is 0.
+    "low 2" and "high 2" are the ends of the third measured column, and "low" and "high" those of the weights.
     """
 
     sums: dict[str, Floats] = field(default_factory=dict)
@@ -57,12 +58,9 @@ class Tallies:
             if np.isnan(sample.batch.totals.get(name) or column.sum()):
                 sums[f"gaps {name}"] = level_totals(np.isnan(column) * sample.copies, codes, count)
                 columns[name] = np.nan_to_num(column)
-        totals = (
-            level_sums(list(columns.values()), codes, count, sample.counts)
-            if columns
-            else np.empty((count, 0))
-        )
-        sums |= {f"total {name}": total for name, total in zip(columns, totals.T, strict=True)}
+        if columns:
+            totals = level_sums(list(columns.values()), codes, count, sample.counts)
+            sums |= {f"total {name}": total for name, total in zip(columns, totals.T, strict=True)}
         if sample.precision is not None:
             sums["log_precision"] = level_totals(np.log(sample.precision) * sample.copies, codes, count)
             ranged[""] = sample.precision

@@ -6,13 +6,13 @@ The labels are collected as a fit's first pass reads them, so they cost no pass 
 import re
 import threading
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from lsqkit.batch import Batch, Column, LabelIndex, Labels, Partition, batches_of
+from lsqkit.batch import Batch, Column, LabelIndex, Labels, Part, Partition, batches_of
 from lsqkit.batch.spelling import Numeral, look_alikes, meaning
 from lsqkit.design.arguments import level_of
 from lsqkit.design.calls import factor_source
@@ -22,10 +22,10 @@ from lsqkit.design.syntax import Node, Parts
 from lsqkit.design.terms import absorbed_factors
 from lsqkit.passes.executors import Passes
 from lsqkit.passes.row_options import KEYS, OPTIONS, SUBSET, RowOptions
-from lsqkit.passes.scans import keep_text
+from lsqkit.passes.scans import Wrapper
 
 
-class Test(NamedTuple):
+class Comparison(NamedTuple):
     """A column, and a constant that a condition looks for in it."""
 
     column: str
@@ -46,16 +46,16 @@ def with_census(passes: Passes, formulas: Sequence[Parts], row_options: RowOptio
     columns = {name: column for name, column in first.columns.items() if isinstance(column, Labels)}
     # With an executor, collecting the labels takes a pass of its own.
     keys = [name for name in columns if name in keys and (not passes.executor or _is_text(columns[name]))]
-    tests = [Test(*each) for each in named_levels(nodes, first.columns) if each[0] in columns]
-    _refuse_numbers_for_text(passes, tests)
-    return replace(passes, scan=_Census(passes, keys, tests)) if keys or tests else passes
+    comparisons = [Comparison(*each) for each in named_levels(nodes, first.columns) if each[0] in columns]
+    _refuse_numbers_for_text(passes, comparisons)
+    return replace(passes, scan=_Census(passes, keys, comparisons)) if keys or comparisons else passes
 
 
-def _refuse_numbers_for_text(passes: Passes, tests: Sequence[Test]) -> None:
+def _refuse_numbers_for_text(passes: Passes, comparisons: Sequence[Comparison]) -> None:
     """As in g != 1, which would hold in every row. The first batch nearly always settles it."""
-    doubts = [test for test in tests if isinstance(level_of(test.constant), Numeral)]
+    doubts = [each for each in comparisons if isinstance(level_of(each.constant), Numeral)]
     for batch in batches_of(passes.scan) if doubts else ():
-        doubts = [test for test in doubts if _has_only_words(batch.columns[test.column])]
+        doubts = [each for each in doubts if _has_only_words(batch.columns[each.column])]
         if not doubts:
             return
     for column, constant in doubts:
@@ -82,55 +82,51 @@ def _in_use(labels: Labels) -> Labels:
     return replace(labels, codes=np.flatnonzero(used[:-1]).astype(np.int32))
 
 
-def _found(keys: Sequence[str], tests: Sequence[Test], batch: Batch) -> tuple[dict[str, Labels], list[Test]]:
-    """The identifiers of the rows that are chosen, and the tests that need no note."""
+def _found(
+    keys: Sequence[str], comparisons: Sequence[Comparison], batch: Batch
+) -> tuple[dict[str, Labels], list[Comparison]]:
+    """The identifiers of the rows that are chosen, and the comparisons that need no note."""
     columns: Any = batch.columns
     chosen = columns.get(SUBSET, slice(None))
     met = []
-    for test in tests:
-        labels, level = _in_use(Labels.of(columns[test.column])), level_of(test.constant)
+    for each in comparisons:
+        labels, level = _in_use(Labels.of(columns[each.column])), level_of(each.constant)
         # That a number is not among numbers is no surprise.
         is_number = isinstance(level, Numeral) and (labels.codebook or not _is_text(labels))
         if is_number or labels.meets([level])[labels.codes].any():
-            met.append(test)
+            met.append(each)
     return {name: _in_use(columns[name][chosen]) for name in keys if _is_text(columns[name])}, met
 
 
-class _Census:
+class _Census(Wrapper):
     """A scan that takes note of each partition the first time that it is read in this process."""
 
-    def __init__(self, passes: Passes, keys: Sequence[str], tests: Sequence[Test]) -> None:
+    def __init__(self, passes: Passes, keys: Sequence[str], comparisons: Sequence[Comparison]) -> None:
+        super().__init__(passes.scan)
         self._passes = passes
         self._keys = keys
-        self._unmet = list(tests)
+        self._unmet = list(comparisons)
         self._labels: dict[str, tuple[LabelIndex, Any]] = {}
         self._seen: set[int] = set()
         self._partitions: int | None = None
         self._lock = threading.Lock()
 
-    @property
-    def count(self) -> int | None:
-        return self._passes.scan.count
-
-    def keep(self) -> None:
-        keep_text(self._passes.scan)
-
     def partitions(self) -> Iterator[Partition]:
         number = -1
-        for number, partition in enumerate(self._passes.scan.partitions()):
+        for number, partition in enumerate(self.scan.partitions()):
             is_new = number not in self._seen and self._passes.executor is None
-            yield _Watched(partition, self, number) if is_new else partition
+            yield Part(partial(self._read, partition, number), partition.size) if is_new else partition
         self._partitions = number + 1
 
-    def read(self, partition: Partition, number: int) -> Batch:
+    def _read(self, partition: Partition, number: int) -> Batch:
         batch = partition.read()
         self._add(*_found(self._keys, self._unmet, batch))
         self._seen.add(number)
         return batch
 
-    def _add(self, identifiers: dict[str, Labels], met: list[Test]) -> None:
+    def _add(self, identifiers: dict[str, Labels], met: list[Comparison]) -> None:
         with self._lock:
-            self._unmet = [test for test in self._unmet if test not in met]
+            self._unmet = [each for each in self._unmet if each not in met]
             for name, labels in identifiers.items():
                 index, used = self._labels.setdefault(name, (LabelIndex(labels.values), np.zeros(0, bool)))
                 codes = index.add(labels)
@@ -144,7 +140,7 @@ class _Census:
                 self._add(*found)
                 if not (self._keys or self._unmet):
                     break
-        notes = list(self._passes.scan.notes)
+        notes = list(self.scan.notes)
         for name in filter(self._labels.__contains__, self._keys):
             index, used = self._labels[name]
             notes += look_alikes(name.removesuffix("="), index.keys[used])
@@ -154,17 +150,3 @@ class _Census:
                 "A level must be spelt exactly."
             )
         return tuple(notes)
-
-
-@dataclass(frozen=True)
-class _Watched:
-    partition: Partition
-    census: _Census
-    number: int
-
-    @property
-    def size(self) -> int | None:
-        return self.partition.size
-
-    def read(self) -> Batch:
-        return self.census.read(self.partition, self.number)

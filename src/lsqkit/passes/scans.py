@@ -90,7 +90,7 @@ class Remembered(Wrapper):
 
     def __init__(self, scan: Scan) -> None:
         super().__init__(scan)
-        # The first pass goes on from that batch, since a gzipped file must be decoded to get past it.
+        # The first pass goes on from the first batch, since a gzipped file must be decoded to get past it.
         self._begun: list[Iterator[Partition]] = []
         self._kept: dict[int, Partition] = {}
         self._keeps = False
@@ -113,9 +113,8 @@ class Remembered(Wrapper):
         rest = self._begun.pop() if self._begun else islice(self.scan.partitions(), 1, None)
         for number, partition in enumerate(rest, 1):
             if self._keeps and partition.size is None:
-                yield self._kept.get(number) or Part(
-                    partial(self._read, self._store, partition, number), None
-                )
+                read = partial(self._read, self._store, partition, number)
+                yield self._kept.get(number) or Part(read, None)
             else:
                 yield partition
         self._last = number

@@ -131,7 +131,8 @@ class RidgeCV(Scoring, Linear):
     ) -> Self:
         if self.store_cv_results and self.cv is not None:
             raise OptionError("store_cv_results= needs leave-one-out, so cv= must be None.")
-        alphas, apart = penalties(self.alphas, "alphas"), self.alpha_per_target and y[0].size > 1
+        alphas = penalties(self.alphas, "alphas")
+        apart = self.alpha_per_target and y[0].size > 1
         if self.store_cv_results or (self.scoring is not None and self.cv is None):
             errors = np.stack([self._loo_errors(X, y, weights, alpha) for alpha in alphas], axis=-1)
             if self.store_cv_results:
@@ -148,9 +149,8 @@ class RidgeCV(Scoring, Linear):
             else:
                 folds = _Folds(self, table, X, y, weights, alphas, apart, for_scorer)
                 splits = list(check_cv(self.cv).split(X, y, **for_splitter))
-                scores = np.mean(
-                    each_in_parallel(folds.scores, splits, X.size * len(alphas) // len(splits)), axis=0
-                )
+                work = X.size * len(alphas) // len(splits)
+                scores = np.mean(each_in_parallel(folds.scores, splits, work), axis=0)
             alpha, score = alphas[np.nan_to_num(scores, nan=-np.inf).argmax(axis=0)], scores.max(axis=0)
             self._solve(X, y, weights, ridge=alpha)
         self.alpha_ = alpha if apart else float(alpha[0])
@@ -172,24 +172,24 @@ class RidgeCV(Scoring, Linear):
         )
 
 
+@dataclass
 class _Folds:
-    """The score of each alpha on a split. All the rows are decomposed once, and each split takes some out."""
+    """The score of each alpha on a split. All the rows are decomposed once, and each split takes some out.
 
-    def __init__(
-        self,
-        owner: RidgeCV,
-        table: Any,
-        X: Any,
-        y: Floats,
-        weights: Floats | None,
-        alphas: Floats,
-        apart: bool,
-        metadata: dict[str, Any],
-    ) -> None:
-        """The scorer sees the user's own `table`, and the `metadata`."""
-        self.owner, self.table, self.X, self.y, self.weights = owner, table, X, y, weights
-        self.alphas, self.apart, self.metadata = alphas, apart, metadata
-        self.used = np.arange(len(y)) if weights is None else np.flatnonzero(weights)
+    The scorer sees the user's own `table`, and the `metadata`. If `apart`, each output has its own score.
+    """
+
+    owner: RidgeCV
+    table: Any
+    X: Any
+    y: Floats
+    weights: Floats | None
+    alphas: Floats
+    apart: bool
+    metadata: dict[str, Any]
+
+    def __post_init__(self) -> None:
+        self.used = np.arange(len(self.y)) if self.weights is None else np.flatnonzero(self.weights)
         self.whole = self._path(slice(None))
 
     def _asked(self, rows: Any, ridge: Any) -> tuple[Dataset, Spec]:
@@ -205,18 +205,16 @@ class _Folds:
 
     def _left_out(self, places: Indices) -> Iterator[tuple[Rows, Indices]]:
         """The rows at these places among those that have a weight, a few at a time."""
-        for first in range(0, len(places), step := _CELLS_AT_ONCE // (self.X.shape[1] + self.y[0].size) + 1):
+        step = _CELLS_AT_ONCE // (self.X.shape[1] + self.y[0].size) + 1
+        for first in range(0, len(places), step):
             dataset = self._asked(self.used[places[first : first + step]], None)[0]
             rows = Rows.joined(list(dataset.each(lambda rows, batch: rows, "Cross-validating")))
             yield rows, places[first : first + step]
 
     def _training(self, fitted: Indices) -> tuple[WorkingColumns, Spectrum] | None:
         copies = np.bincount(np.arange(len(self.y))[fitted], minlength=len(self.y))[self.used]
-        if (
-            self.whole
-            and copies.max() <= 1
-            and (rest := self.whole.without(self._left_out(np.flatnonzero(copies == 0))))
-        ):
+        left_out = self._left_out(np.flatnonzero(copies == 0))
+        if self.whole and copies.max() <= 1 and (rest := self.whole.without(left_out)):
             return self.whole.working_columns, rest
         own = self._path(fitted)
         return None if own is None else (own.working_columns, own.spectrum)
@@ -228,13 +226,10 @@ class _Folds:
             name: _safe_indexing(each, held_out) if np.ndim(each) else each
             for name, each in self.metadata.items()
         }
+        scoring = self.owner.scoring or "r2"
         if (training := self._training(fitted)) is None:
             along = (fit_model(*self._asked(fitted, alpha)).coef for alpha in self.alphas)
-        elif (
-            (scoring := self.owner.scoring or "r2") in _BY_SQUARES
-            and metadata.keys() <= {"sample_weight"}
-            and len(held_out) > 1
-        ):
+        elif scoring in _BY_SQUARES and metadata.keys() <= {"sample_weight"} and len(held_out) > 1:
             return self._by_squares(*training, held_out, scoring, metadata.get("sample_weight"))
         else:
             columns, spectrum = training
@@ -242,11 +237,8 @@ class _Folds:
                 columns.to_user(Extended(spectrum.coefficients(alpha[None]))).hi for alpha in self.alphas
             )
 
-        scorer, unseen, y = (
-            self.owner._scorer(),
-            _safe_indexing(indexable(self.table)[0], held_out),
-            self.y[held_out],
-        )
+        scorer, y = self.owner._scorer(), self.y[held_out]
+        unseen = _safe_indexing(indexable(self.table)[0], held_out)
         scores = []
         for alpha, coef in zip(self.alphas, along, strict=True):
             pairs = zip(coef.T, y.T, strict=True) if self.apart else [(coef.T.reshape(*y.shape[1:], -1), y)]
@@ -260,23 +252,18 @@ class _Folds:
     ) -> Floats:
         """The scores that follow from the squared errors, for all the outputs at once."""
         y, errors = self.y[held_out].reshape(len(held_out), -1), np.zeros(1)
-        shares = (
-            np.ones(len(y)) / len(y)
-            if weights is None
-            else np.broadcast_to(weights, len(y)) / np.sum(weights)
-        )
-        project, roots = (
-            columns.projection(Extended(spectrum.combine(np.eye(len(spectrum.values))))),
-            np.sqrt(shares)[:, None],
-        )
-        for first in range(0, len(y), step := _CELLS_AT_ONCE // len(spectrum.values) + 1):
+        weights = np.broadcast_to(1.0 if weights is None else weights, len(y))
+        shares = weights / weights.sum()
+        roots = np.sqrt(shares)[:, None]
+        project = columns.projection(Extended(spectrum.combine(np.eye(len(spectrum.values)))))
+        step = _CELLS_AT_ONCE // len(spectrum.values) + 1
+        for first in range(0, len(y), step):
             at = slice(first, first + step)
             X = self.X[held_out[at]]
-            rows = (
-                Rows(X.shape[0], (), Sparse.of(numbers("X", X)))
-                if sparse.issparse(X)
-                else Rows(len(X), (Extended.of(X),))
-            )
+            if sparse.issparse(X):
+                rows = Rows(X.shape[0], (), Sparse.of(numbers("X", X)))
+            else:
+                rows = Rows(len(X), (Extended.of(X),))
             loadings = project(rows, exact=False).hi * roots[at]
             errors = errors + squared_errors(y[at] * roots[at], loadings, spectrum, self.alphas)
         scores = _BY_SQUARES[scoring](errors, shares @ (y - shares @ y) ** 2)
