@@ -107,6 +107,16 @@ def test_combined_clusters(tmp_path, small_batches, formula, cluster, by_hand):
     assert "errors from g^c" in " ".join(str(fit).split()) and (fit.used(data) == expected.used(data)).all()
 
 
+@pytest.mark.parametrize(
+    "formula, options", [("y ~ x + g | id + k", {}), ("y ~ x + z + u", {"lasso": "auto"})]
+)
+def test_combined_clusters_in_random_checks_and_folds(formula, options):
+    data = DATA.with_columns(both=pl.format("{}:{}", "h", "c"))
+    found, expected = (lsqkit.fit(formula, data, cluster=name, **options) for name in ("h^c", "both"))
+    close(found.coef, expected.coef)
+    close(found.std_error, expected.std_error)
+
+
 def test_combined_clusters_in_groups_and_held_out():
     data = DATA.with_columns(both=pl.col("g") + pl.col("c").cast(str))
     for call in (
