@@ -132,6 +132,13 @@ def test_lines_can_run_along_times(data, unit):
     assert_allclose(dots(axes), [np.arange(0, 40, 2) * (86400 if unit == "m8[us]" else 1), data["y"][::2]])
 
 
+def test_ten_levels_have_a_colour_each(data):
+    data["g"] = np.resize(list("abcdefghij"), 40)
+    (axes,) = lsqkit.fit("y ~ x * g", data).plot(data, which="x:g").axes
+    assert legend(axes) == list("abcdefghij") and len({line.get_color() for line in axes.lines}) == 10
+    assert_allclose(dots(axes, 18), [data["x"][9::10], data["y"][9::10]])
+
+
 def test_other_terms_are_taken_out_of_the_dots_around_the_lines(data):
     data["g"] = np.resize(["a", "b"], 40)
     (axes,) = lsqkit.fit("y ~ x * g + z", data).plot(data, which="x:g").axes

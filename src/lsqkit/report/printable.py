@@ -28,6 +28,7 @@ def plain(text: str) -> str:
 
 def without_advice(note: str) -> str:
     """A note without the sentences and clauses that say which option to pass."""
+    # Options are told by their form, as in se=. A clause of advice follows a semicolon.
     sentences = re.split(r"(?<=\.) (?=[A-Z])", note)
     facts = (
         re.split(r"; (?=[^;]*\b[a-z_]+=)", sentence)[0].removesuffix(".") + "." for sentence in sentences

@@ -17,7 +17,6 @@ from lsqkit.model import Model, Penalised, Unbiased
 
 _MOST_CORRELATED, _MOST_LISTED_OUTPUTS = 4, 60
 _IN_WORDS = {
-    "df": "df",
     "df_num": "df",
     "df_den": "Error df",
     "sum_sq": "Sum of squares",
@@ -25,10 +24,9 @@ _IN_WORDS = {
     "std_error": "Std. error",
     "gvif": "GVIF",
     "f": "F",
-} | {
-    name: name.capitalize()
-    for name in ("output", "term", "contrast", "test", "statistic", "estimate", "hypothesis", "draws")
 }
+_PLAIN_WORDS = "output", "term", "contrast", "test", "statistic", "estimate", "hypothesis", "draws"
+_IN_WORDS |= {name: name.capitalize() for name in _PLAIN_WORDS}
 _IN_WORDS |= {name: f"{name.capitalize()} limit" for name in ("decision", "detection", "quantification")}
 
 
@@ -133,6 +131,7 @@ def _fixed(value: float | None, decimals: int) -> str:
 
 def _statistics(model: Model, output: int, row: Mapping[str, Any]) -> Iterator[str]:
     df = f"{row['df_resid']:,}" if model.has_whole_df else number(row["df_resid"], 4)
+    # Enough decimals to tell a close fit from a perfect one.
     r2_digits = 4 if not 1e-12 < 1 - row["r2"] < 1e-3 else 2 - math.floor(math.log10(1 - row["r2"]))
     r2, adjusted = (_fixed(row[name], r2_digits) for name in ("r2", "adj_r2"))
     name = "R²" if model.is_centred else "Uncentred R²"
@@ -159,23 +158,17 @@ def _statistics(model: Model, output: int, row: Mapping[str, Any]) -> Iterator[s
 def _coefficient(model: Model, row: Mapping[str, Any]) -> tuple[str, ...]:
     if math.isnan(row["estimate"]):
         return row["term"], "aliased"
+    estimate = row["term"], number(row["estimate"]), number(row["std_error"], 4)
     if row["t"] is None:
-        return row["term"], number(row["estimate"]), number(row["std_error"], 4)
+        return estimate
     t = f"{row['t']:.2f}" if abs(row["t"]) < 1e4 else number(row["t"], 3)
     limits = number(row["conf_low"]), number(row["conf_high"])
     df = [f"{row['df']:.1f}"] if "df" in row else []
-    return (
-        row["term"],
-        number(row["estimate"]),
-        number(row["std_error"], 4),
-        *df,
-        t,
-        p_value(row["p"]),
-        *limits,
-    )
+    return *estimate, *df, t, p_value(row["p"]), *limits
 
 
 def _cut(count: int, most: float, noun: str, room: Room) -> tuple[int, list[str]]:
+    """How many rows to show, and lines that count the rest."""
     if count <= most:
         return count, []
     shown = int(most) - 10
@@ -231,13 +224,7 @@ def _by_output(model: Model, room: Room) -> Section:
         )
     names = ("Penalty", "df") if isinstance(model, Penalised) else ("F", "p")
     names = ("AIC", "df") if isinstance(model, Smoothed) else names
-    header = (
-        "Output",
-        "Residual SD",
-        "R²" if model.is_centred else "Uncentred R²",
-        "Adjusted",
-        *names,
-    )
+    header = "Output", "Residual SD", "R²" if model.is_centred else "Uncentred R²", "Adjusted", *names
     terms = counted(len(model.columns.names), "term")
     return Section("", header, rows, [*more, f"Each output has {terms}{room.advice}."])
 

@@ -8,6 +8,7 @@ from typing import TypeAlias
 import numpy as np
 from matplotlib.axes import Axes
 
+from lsqkit.design.calls import factor_source
 from lsqkit.design.formula import FormulaDesign
 from lsqkit.errors import OptionError
 from lsqkit.inference import events
@@ -17,7 +18,7 @@ from lsqkit.numerics.extended import Floats, Indices
 from lsqkit.options.values import listed
 from lsqkit.report.plots.points import largest
 from lsqkit.report.plots.sheet import MOST_OUTPUTS, Panel, Sheet, in_rows
-from lsqkit.report.plots.style import BLUE, INK, MUTED, label, name_ticks, shortened, zero_line
+from lsqkit.report.plots.style import BLUE, INK, MUTED, forest, label, name_ticks, shortened, zero_line
 from lsqkit.report.side_by_side import terms_matching
 from lsqkit.report.summary import number
 
@@ -49,34 +50,29 @@ def coefficient_sheet(model: Model, level: float = 0.95, terms: str | Sequence[s
         if p > _MOST_MAPPED:
             captions.append(f"These are the {_MOST_MAPPED} largest of {p:,} terms.")
         height = float(np.clip(2 + 0.2 * p, 3, 7))
-        return Sheet(
-            [[Panel("coefficients", "Coefficients", partial(_map, found, model.outputs), 8, height)]],
-            captions,
-        )
+        draw = partial(_map, found, model.outputs)
+        return Sheet([[Panel("coefficients", "Coefficients", draw, 8, height)]], captions)
 
     if isinstance(model, Penalised):
         captions.insert(0, "A penalised fit is biased, so it has no confidence intervals.")
     elif np.isfinite(found.margin).any():
         captions.insert(0, f"Bars are {100 * level:g}% intervals.")
-    if course:
-        panels = [
-            Panel("coefficients", "Coefficients", partial(course.draw, found, k), 6.4).of(
-                output, model.outputs
-            )
-            for k, output in enumerate(model.outputs)
-        ]
-        return Sheet.of(panels, captions)
-    crowded, profiles, listings = p > _MOST_ROWS, [], []
+    crowded, profiles, listings = p > _MOST_ROWS and not course, [], []
     if crowded:
         captions.append(f"The largest are chosen by |{found.meaning}|.")
     for k, output in enumerate(model.outputs):
-        rows, title = np.arange(p), "Coefficients"
-        if crowded:
-            profile = Panel("profile", f"All {p:,} terms", partial(_profile, found, k), 6.4, 3)
-            profiles.append(profile.of(output, model.outputs))
-            rows = np.sort(largest(np.nan_to_num(np.abs(found.coef / found.unit)[:, k]), _STRONGEST))
-            title = f"The {_STRONGEST} largest"
-        listing = Panel("coefficients", title, partial(_listing, found, k, rows), 6.4, 1.1 + 0.24 * len(rows))
+        if course:
+            listing = Panel("coefficients", "Coefficients", partial(course.draw, found, k), 6.4)
+        else:
+            rows, title = np.arange(p), "Coefficients"
+            if crowded:
+                profile = Panel("profile", f"All {p:,} terms", partial(_profile, found, k), 6.4, 3)
+                profiles.append(profile.of(output, model.outputs))
+                rows = np.sort(largest(np.nan_to_num(np.abs(found.coef / found.unit)[:, k]), _STRONGEST))
+                title = f"The {_STRONGEST} largest"
+            listing = Panel(
+                "coefficients", title, partial(_listing, found, k, rows), 6.4, 1.1 + 0.24 * len(rows)
+            )
         listings.append(listing.of(output, model.outputs))
     return Sheet(in_rows(profiles, 2) + in_rows(listings, 2), captions)
 
@@ -147,23 +143,21 @@ class _Course:
 
     @staticmethod
     def of(model: Model, chosen: list[str]) -> "_Course | None":
+        """Found by putting each other level in the place of the one that the first name has."""
         design, levels = model.encoder.design, model.encoder.levels
-        for factor in design.variables if isinstance(design, FormulaDesign) else ():
-            own = levels[factor.name].names if factor.is_factor else ()
-            for mark in (mark for level in own if (mark := f"{factor.name}[{level}]") in chosen[0]):
-                names = {level: chosen[0].replace(mark, f"{factor.name}[{level}]") for level in own}
-                baseline = own[factor.place(factor.reference, levels)]
-                if len(chosen) > 1 and set(chosen) <= set(names.values()):
+        for factor in design.variables if isinstance(design, FormulaDesign) and len(chosen) > 1 else ():
+            marks = {k: f"{factor.name}[{k}]" for k in levels[factor.name].names} if factor.is_factor else {}
+            for first in (mark for mark in marks.values() if mark in chosen[0]):
+                names = {level: chosen[0].replace(first, mark) for level, mark in marks.items()}
+                if set(chosen) <= set(names.values()):
+                    baseline = list(marks)[factor.place(factor.reference, levels)]
                     wanted = {*chosen, *({names[baseline]} - set(model.columns.names))}
-                    return _Course(
-                        factor.name, {k: name for k, name in names.items() if name in wanted}, [baseline]
-                    )
+                    shown = {level: name for level, name in names.items() if name in wanted}
+                    return _Course(factor_source(factor.node).title(), shown, [baseline])
         return None
 
     def draw(self, found: _Estimates, output: int, axes: Axes) -> None:
-        known = dict(
-            zip(found.names, zip(found.coef[:, output], found.margin[:, output], strict=True), strict=True)
-        )
+        known = {name: (found.coef[k, output], found.margin[k, output]) for k, name in enumerate(found.names)}
         coef, margin = np.array([known.get(name, (np.nan, np.nan)) for name in self.names.values()]).T
         is_baseline = np.isnan(coef) & np.isin(list(self.names), self.baselines)
         coef[is_baseline], places = 0, np.arange(len(coef))
@@ -175,19 +169,15 @@ class _Course:
 
 
 def _listing(found: _Estimates, output: int, terms: Indices, axes: Axes) -> None:
-    coef, margin, rows = found.coef[terms, output], found.margin[terms, output], np.arange(len(terms))
+    coef, margin = found.coef[terms, output], found.margin[terms, output]
     reach = np.abs(coef) + np.nan_to_num(margin)
     # A dot without a bar says nothing on a scale of its own.
     bare = bool(np.isnan(margin).all())
     apart = not bare and _mixed(reach)
     unit = found.unit[terms, output] if bare else np.where(apart & (reach > 0), reach, 1.0)
     axes.axvline(0, color=MUTED, linewidth=0.8)
-    axes.hlines(rows, (coef - margin) / unit, (coef + margin) / unit, BLUE, linewidth=1.8)
-    axes.scatter(coef / unit, rows, 24, BLUE, zorder=3)
-    axes.set_ylim(len(rows) - 0.4, -0.6)
-    name_ticks(axes.yaxis, [found.names[term] for term in terms], _MOST_ROWS)
+    forest(axes, [found.names[k] for k in terms], coef / unit, (coef - margin) / unit, (coef + margin) / unit)
     label(axes, "Each row to its own scale" if apart else found.meaning if bare else "Estimate", "")
-    axes.locator_params(axis="x", nbins=5)
     if apart:
         axes.set(xticks=[0], xlim=(-1.08, 1.08))
     for row, text in enumerate(map(_spelled, coef, margin)):

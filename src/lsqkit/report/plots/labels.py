@@ -57,13 +57,13 @@ def by_id(rows: Sequence[int], ids: Iterable[pl.Series], total: int) -> tuple[di
 
 def by_place(rows: Sequence[int], scan: Scan, sizes: Sequence[int]) -> tuple[dict[int, str], str]:
     """As `by_id`. Only the batches that hold the rows are read again."""
-    places = {row: place.split(" ", 3) for row, place in _places(rows, scan, sizes)}
-    files = {row: PurePath("".join(words[3:])).name for row, words in places.items()}
+    numbers, files, noun = {}, {}, "row"
+    for row, place in _places(rows, scan, sizes):
+        noun, numbers[row], *of_file = place.split(" ", 3)
+        files[row] = PurePath("".join(of_file[1:])).name
     if len(set(files.values())) != 1:
-        return {row: f"{files[row]}:{words[1]}" for row, words in places.items()}, ""
-    noun, file = places[rows[0]][0], files[rows[0]]
-    explained = f"Numbers beside dots are {noun}s of {file or 'the data, counted from 0'}."
-    return {row: words[1] for row, words in places.items()}, explained
+        return {row: f"{files[row]}:{numbers[row]}" for row in numbers}, ""
+    return numbers, f"Any numbers beside dots are {noun}s of {files[rows[0]] or 'the data, counted from 0'}."
 
 
 def _places(rows: Sequence[int], scan: Scan, sizes: Sequence[int]) -> Iterator[tuple[int, str]]:

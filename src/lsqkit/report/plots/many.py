@@ -20,7 +20,7 @@ from lsqkit.passes.calendar import Calendar
 from lsqkit.passes.times import Times, instants, times_of
 from lsqkit.report.plots import style
 from lsqkit.report.plots.sheet import Panel, Sheet
-from lsqkit.report.plots.style import BLUE, PALETTE, explain, label, legend, name_ticks, shortened
+from lsqkit.report.plots.style import BLUE, PALETTE, explain, label, legend, shortened
 
 _MOST_NAMED, _MOST_BARS, _MOST_POINTS = 40, 400, 2000
 
@@ -49,15 +49,9 @@ def group_sheet(table: pl.DataFrame, keys: pl.DataFrame, level: float, ranked: b
 
 
 def _named(keys: pl.DataFrame, ranked: bool, estimates: Floats, axes: Axes) -> None:
-    """Like the other drawings, of each group's estimate and its two limits."""
-    rows = np.arange(len(keys))
-    order = np.argsort(estimates[:, 0]) if ranked else rows
-    estimate, low, high = estimates[order].T
-    axes.hlines(rows, low, high, BLUE, linewidth=1.8)
-    axes.scatter(estimate, rows, 20, BLUE, zorder=3)
-    axes.set_ylim(len(rows) - 0.4, -0.6)
-    name_ticks(axes.yaxis, [", ".join(map(str, key)) for key in keys[order].iter_rows()], _MOST_NAMED)
-    axes.locator_params(axis="x", nbins=4)
+    """Here and below, `estimates` has a row for each group: its estimate and its two limits."""
+    order = np.argsort(estimates[:, 0]) if ranked else np.arange(len(keys))
+    style.forest(axes, [", ".join(map(str, key)) for key in keys[order].iter_rows()], *estimates[order].T)
     label(axes, "Estimate", "")
 
 

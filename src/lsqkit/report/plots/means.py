@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from matplotlib import colormaps
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.colors import to_hex
 
 from lsqkit.design.calls import factor_source
 from lsqkit.design.coding import Variable
@@ -24,7 +26,7 @@ from lsqkit.report.plots.curves import View, as_times, grid_over
 from lsqkit.report.plots.points import Cloud, dots
 from lsqkit.report.plots.style import PALETTE, band, label, legend, name_ticks, placed_along, shortened
 
-_MOST_VIEWS, _MOST_LEVELS = 4, 60
+_MOST_VIEWS, _MOST_LINES, _MOST_LEVELS = 4, 20, 60
 _HELD = "Means weigh the levels of other factors equally, and hold other numbers at their means."
 
 
@@ -58,11 +60,10 @@ def _candidates(model: Model, design: FormulaDesign) -> Iterator[tuple[list[str]
         if len(term.variables) == 1:
             yield names, None
             numbers = set() if _has_others(model) else {*design.measured}
-        if size(factors[-1]) <= len(PALETTE):
-            if len(factors) == 2:
-                yield names, None
-            elif not sole_variable(model):
-                yield from (([name, *names], factors[0]) for name in design.measured if name in numbers)
+        if len(factors) == 2 and size(factors[1]) <= len(PALETTE):
+            yield names, None
+        elif size(factors[0]) <= _MOST_LINES and not sole_variable(model):
+            yield from (([name, *names], factors[0]) for name in design.measured if name in numbers)
 
 
 def _means(model: Unbiased, names: list[str], at: dict[str, Any] | None) -> pl.DataFrame:
@@ -82,9 +83,8 @@ def _view(model: Unbiased, names: list[str], lines: Variable | None) -> View:
         return View(name, title, captions, [], partial(_levels, model, table, names))
     levels = enumerate(model.encoder.levels[lines.name].names)
     inputs = {level: Along(Node("name", names[0]), lines.name, k) for k, level in levels}
-    captions = [_HELD, "Each dot is its line plus a residual."] * _has_others(model) + [
-        "Bands are 95% intervals."
-    ]
+    captions = [_HELD, "Each dot is its line plus a residual."] * _has_others(model)
+    captions.append("Bands are 95% intervals.")
     return View(name, title, captions, [*inputs.values()], partial(_lines, model, names, inputs))
 
 
@@ -118,7 +118,11 @@ def _lines(
 ) -> None:
     """Each level's line spans its own rows only."""
     entries: list[tuple[Artist, str]] = []
-    for (level, variable), colour in zip(inputs.items(), PALETTE, strict=False):
+    is_few = len(inputs) <= len(PALETTE)
+    colours = (
+        PALETTE if is_few else [to_hex(colormaps["tab20"](k)) for k in (*range(0, 20, 2), *range(1, 20, 2))]
+    )
+    for (level, variable), colour in zip(inputs.items(), colours, strict=False):
         if np.isnan(x := cloud.along(variable)).all():
             continue
         grid = grid_over(x)
@@ -130,6 +134,7 @@ def _lines(
         dots(axes, cloud, x, y, colour)
         band(axes, grid, low, high, colour, 0.2)
         (line,) = axes.plot(grid, mean, color=colour, linewidth=1.6, zorder=3)
-        entries.append((line, shortened(f"{names[1]} = {level}")))
-    legend(axes, entries, loc="best")
+        entries.append((line, shortened(f"{names[1]} = {level}" if is_few else level)))
+    beside = {"loc": "upper left", "bbox_to_anchor": (1, 1), "labelspacing": 0.2, "handlelength": 1}
+    legend(axes, entries, **({"loc": "best"} if is_few else beside))
     label(axes, shortened(names[0]), shortened(model.outputs[output]) + ", adjusted" * _has_others(model))

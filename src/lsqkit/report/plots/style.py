@@ -72,6 +72,16 @@ def band(axes: Axes, x: Floats, low: Floats, high: Floats, colour: str, alpha: f
     return axes.fill_between(x, low, high, color=colour, alpha=alpha, linewidth=0, zorder=1)
 
 
+def forest(axes: Axes, names: Sequence[str], estimate: Floats, low: Floats, high: Floats) -> None:
+    """A row for each name, from the top down, with a dot for its estimate and a bar for its interval."""
+    rows = np.arange(len(names))
+    axes.hlines(rows, low, high, BLUE, linewidth=1.8)
+    axes.scatter(estimate, rows, 24, BLUE, zorder=3)
+    axes.set_ylim(len(rows) - 0.4, -0.6)
+    name_ticks(axes.yaxis, names, len(names))
+    axes.locator_params(axis="x", nbins=4)
+
+
 def zero_line(axes: Axes) -> None:
     axes.axhline(0, color=MUTED, linewidth=0.8, zorder=1)
 
