@@ -73,9 +73,8 @@ class Unnested:
         factors, cells, _ = find_factors(dataset)
         nested, cells = [k for k in range(len(factors)) if k not in free], cells.merged()
         units = sparse.block_diag([_in_order(factors[k]) for k in free], "csr")
-        columns = (
-            sparse.hstack([_dummies(factors[k], cells.positions[k], cells.weights) for k in free]) @ units
-        )
+        dummies = [_dummies(factors[k], cells.positions[k], cells.weights) for k in free]
+        columns = sparse.hstack(dummies) @ units
         products = (columns.T @ columns).toarray()
         tables = np.split(units.toarray(), np.cumsum([sizes[k] for k in free[:-1]], dtype=int))
         if nested:

@@ -286,10 +286,10 @@ def _inverse_roots(model: Model, rows: Dataset) -> Iterator[tuple[Floats, Indice
         # A lasso keeps no C. That of all the terms which any output uses is no smaller than each one's own.
         moments = rows.total(_moments, "Absorbing").unshifted().select(layout.positions[used])
         if (ridge := model.penalty("ridge")) is not None and ridge.all():
-            scale = (
-                moments.norms[: len(used)] / np.sqrt(model.row_counts.n) if model.spec["standardize"] else 1.0
-            )
-            moments = moments.with_ridge(Extended(np.full(len(used), np.sqrt(ridge.min())) * scale))
+            roots = np.full(len(used), np.sqrt(ridge.min()))
+            if model.spec["standardize"]:
+                roots *= moments.norms[: len(used)] / np.sqrt(model.row_counts.n)
+            moments = moments.with_ridge(Extended(roots))
         root = np.zeros((len(layout.positions), len(used)))
         whitener = factorize(moments, keep=np.full(len(used), len(every) == 1)).whitener.hi
         root[used, : len(whitener)] = whitener.T

@@ -59,9 +59,9 @@ def meat(regression: Regression, dataset: Dataset) -> Meat:
 def nested_effects(dataset: Dataset) -> int:
     """How many absorbed effects are nested in the clusters."""
     design = dataset.encoder.design
-    return (
-        design.absorption.rank - design.absorption.clustered_rank if isinstance(design, WithinDesign) else 0
-    )
+    if not isinstance(design, WithinDesign):
+        return 0
+    return design.absorption.rank - design.absorption.clustered_rank
 
 
 def described(

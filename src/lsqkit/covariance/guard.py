@@ -55,9 +55,9 @@ def guarded(meat_of: MeatMethod, meat: Meat, regression: Regression, dataset: Da
     sandwich = sandwich_of(meat, regression)
     if not (regression.df_resid and meat.products.size) or np.isnan(meat.products).any():
         return sandwich
-    expected = (
-        _expected(_Probing(meat_of, meat, regression), dataset) if meat.expected is None else meat.expected
-    )
+    expected = meat.expected
+    if expected is None:
+        expected = _expected(_Probing(meat_of, meat, regression), dataset)
     if expected is None or not is_blind_somewhere(expected):
         return sandwich
     return replace(sandwich, expected=expected)

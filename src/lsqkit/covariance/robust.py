@@ -103,9 +103,8 @@ def _summed(influence: Influence, power: int, rows: Rows) -> _Total:
         leverage = 0.0 if power else _greatest(np.einsum("ij,ij->i", whitened, whitened), piece)
         remainder = influence.whiten.leverage(piece, whitened)[1] if power else None
         factors = _factors(influence, piece, influence.to_square(piece, residuals), remainder, power).T
-        scores = (
-            np.multiply(whitened, each[:, None], whitened if len(factors) == 1 else None) for each in factors
-        )
+        room = whitened if len(factors) == 1 else None  # One output's scores need no copy.
+        scores = (np.multiply(whitened, each[:, None], out=room) for each in factors)
         return _Total(leverage, np.array([each.T @ each for each in scores]))
 
     return reduce(add, (of(piece) for _, piece in rows.pieces(influence.whiten.rank)))

@@ -95,7 +95,8 @@ def fit(dataset: Dataset, spec: Spec) -> Huber:
     # With no noise to compare them with, exact zeros would otherwise read 1e-21, with no digits.
     coef, error = model.solution.coef, model.solution.error
     nonzero = (model.scale > 0) | (np.abs(coef) > error)
-    return replace(model, solution=replace(model.solution, coef=coef * nonzero + 0.0, error=error * nonzero))
+    coef, error = np.where(nonzero, [coef, error], 0.0)
+    return replace(model, solution=replace(model.solution, coef=coef, error=error))
 
 
 def _whitened_rows(dataset: Dataset, whiten: Whitening, most: int) -> tuple[Floats, Floats | None]:
@@ -159,7 +160,7 @@ class _Iterate:
 def _iterated(columns: Floats, y: Floats, counts: Floats | None, least_scale: float) -> _Iterate:
     """`columns` is (r, n). A scale that would fall below `least_scale` stays there.
 
-    Each step takes the scale that the last two predict, which so converges as fast as the coefficients.
+    Each step takes the scale that the last two predict by the secant method, which keeps up with Newton's.
     """
     n = len(y) if counts is None else counts.sum()
     coef, residuals, near, rate = np.zeros(len(columns)), y.copy(), False, 0.0

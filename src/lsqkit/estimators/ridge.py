@@ -157,21 +157,19 @@ class Ridge(Penalised):
 
     def errors_at(self, rows: Rows) -> tuple[Floats, Floats]:
         leverage = self.leverages(replace(rows, precision=None))[0]
-        spread = np.hypot(0.0 if self.wide else np.sqrt(leverage.clip(0)), rows.relative_sd)
-        noise = (
-            self.estimated_sd * (np.nan if self.wide else 1.0) if self.holdout_sd is None else self.holdout_sd
-        )
-        return leverage * np.nan, spread * noise
+        relative_sd = np.hypot(0.0 if self.wide else np.sqrt(leverage.clip(0)), rows.relative_sd)
+        if self.holdout_sd is not None:
+            return leverage * np.nan, relative_sd * self.holdout_sd
+        return leverage * np.nan, relative_sd * (np.nan if self.wide else 1.0) * self.estimated_sd
 
     def _old_squares(self, project: Projection, positions: Indices) -> Floats:
         """`squares_of` the rows that are gone, whose columns are now at `positions`. NaN if unknown."""
         assert self.moments is not None
+        if any(np.isnan(covariance).any() for covariance, _ in self._unit_covariances()):
+            return np.full(project.matrix.shape[1], np.nan)
         moments = self.moments.widened(positions, len(project.shift))
         moments = moments.shifted_to(np.append(project.shift, moments.shift[moments.width :]))
-        squares = column_norms((design_root(moments) @ project.matrix).hi) ** 2
-        return (
-            squares * np.nan if any(np.isnan(each).any() for each, _ in self._unit_covariances()) else squares
-        )
+        return column_norms((design_root(moments) @ project.matrix).hi) ** 2
 
     def update(self, arriving: Dataset) -> Model:
         assert self.moments is not None

@@ -122,9 +122,8 @@ class RidgePath:
             )
         names, notes = self.encoder.design.outputs, tuple[str, ...]()
         if auto.candidates is None and (flat := list(compress(names, chosen == ridges[-1]))):
-            whose = (
-                f" {len(flat):,} of the {len(names):,} outputs ({listing(flat)})" if len(names) > 1 else ""
-            )
+            some = f" {len(flat):,} of the {len(names):,} outputs ({listing(flat)})"
+            whose = some if len(names) > 1 else ""
             notes = (f"The largest penalty tried did best: the terms do not help to predict{whose}.",)
         return chosen, np.sqrt(least / self.row_counts.n) * unit, notes
 

@@ -162,9 +162,8 @@ def _sampled_tail(correlation: Floats, reach: Floats) -> Floats:
     independent = ndtri(points[:, 1:])
     z = independent @ (vectors * np.sqrt(values.clip(0)) @ vectors.T)
     # Directions that are nearly alike are pooled, for speed.
-    greatest = (
-        np.sort(np.abs(z).max(axis=1) / np.linalg.norm(independent, axis=1)).reshape(-1, 32).mean(axis=1)
-    )
+    greatest = np.abs(z).max(axis=1) / np.linalg.norm(independent, axis=1)
+    greatest = np.sort(greatest).reshape(-1, 32).mean(axis=1)
     chosen, depth = np.divmod(points[:, :1] * count, 1)
     along = correlation[chosen[:, 0].astype(np.intp)]
     others = z - along * np.take_along_axis(z, chosen.astype(np.intp), 1)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lsqkit import _kernel
-from lsqkit.numerics.threads import each_in_parallel, in_parallel, runs
+from lsqkit.numerics.threads import in_parallel
 
 Floats: TypeAlias = NDArray[np.float64]
 Indices: TypeAlias = NDArray[np.intp]
@@ -144,15 +144,6 @@ def _elementwise(operation: int, a: Extended, b: Extended) -> Extended:
     result = np.empty((2, *np.broadcast(a.hi, b.hi).shape))
     _kernel.elementwise(operation, a.hi, a.lo, b.hi, b.lo, result)
     return Extended(result[0, ...], result[1, ...])
-
-
-def column_products(a: Extended, b: Extended) -> Extended:
-    """The dot product of each column of one matrix with the same column of another."""
-    pieces = runs(a.shape[1], max(CACHED_CELLS // max(len(a), 1), 1))
-    if len(pieces) < 2:
-        return (a * b).sum()
-    parts = each_in_parallel(lambda some: (a[:, some] * b[:, some]).sum()[None], pieces, 16 * CACHED_CELLS)
-    return side_by_side(parts)[0]
 
 
 def side_by_side(parts: Sequence[Extended]) -> Extended:

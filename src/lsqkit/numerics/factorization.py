@@ -174,11 +174,8 @@ class Whitening:
     def should_sum_first(self, rows: Rows) -> bool:
         """Whether these rows are so sparse that they are better summed first, and the sums whitened."""
         sparse = rows.sparse
-        return (
-            self.is_mild
-            and sparse is not None
-            and max(rows.leading, 2 * sparse.entries_per_row) <= sparse.width
-        )
+        is_sparse = sparse is not None and max(rows.leading, 2 * sparse.entries_per_row) <= sparse.width
+        return is_sparse and self.is_mild
 
     @cached_property
     def _inverse(self) -> Floats:

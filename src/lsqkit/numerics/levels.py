@@ -95,9 +95,8 @@ class LevelBasis:
         sizes, stored = np.sqrt(np.column_stack([total(own**2) for own in offsets])), np.zeros((count, k))
         for d, (base, power) in enumerate(powers):
             if not _is_whole(slopes[base]):
-                stored[:, d] = (
-                    power * np.abs(basis.anchors[:, d]) * np.sqrt(total(offsets[base] ** (2 * power - 2)))
-                )
+                lower_norms = np.sqrt(total(offsets[base] ** (2 * power - 2)))
+                stored[:, d] = power * np.abs(basis.anchors[:, d]) * lower_norms
 
         found: list[Floats] = []
         for d, offset in enumerate(offsets):

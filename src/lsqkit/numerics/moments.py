@@ -228,8 +228,8 @@ def accumulate(rows: Rows, output_products: bool = True) -> tuple[Moments, Float
     if weights is not None:
         heaviest = int(np.frexp(weights.max())[1]) // 2
         weight_exponent = heaviest if abs(heaviest) > _SAFE_EXPONENT // 4 else 0
-        weights = (
-            np.ldexp(weights, -2 * weight_exponent) if weight_exponent else np.ascontiguousarray(weights)
+        weights = np.ascontiguousarray(
+            np.ldexp(weights, -2 * weight_exponent) if weight_exponent else weights
         )
 
     extent = np.empty((2, leading + outputs))

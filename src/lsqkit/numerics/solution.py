@@ -11,7 +11,6 @@ from lsqkit.numerics.extended import (
     Floats,
     Mask,
     column_norms,
-    column_products,
     stacked,
 )
 from lsqkit.numerics.moments import SUM_ERROR, Moments
@@ -73,7 +72,7 @@ class Residuals:
             norm = np.sqrt(np.maximum(products.diagonal(), 0.0))
         else:
             products = None
-            norm = np.sqrt(np.maximum((moments.squares[p:] - column_products(left, right)).hi, 0.0))
+            norm = np.sqrt(np.maximum((moments.squares[p:] - (left * right).sum()).hi, 0.0))
         return Residuals(np.ldexp(norm, moments.exponent[p:]), cosines(products, norm))
 
     @staticmethod

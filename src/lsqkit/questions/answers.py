@@ -35,15 +35,14 @@ def answers(
         tests = {name: np.where(fixed, np.nan, values) for name, values in tests.items()}
     numbers = {"estimate": estimate, "std_error": std_error, **tests}
     names = pl.DataFrame(apart_from(("output", *numbers), labels))
-    undetermined, without_error = (
-        pl.Series(np.isnan(each).sum(axis=1) > 0) for each in (estimate, std_error)
-    )
+    undetermined = pl.Series(np.isnan(estimate).sum(axis=1) > 0)
+    without_error = pl.Series(np.isnan(std_error).sum(axis=1) > 0) & ~undetermined
     if undetermined.any():
         warn(
             f"The data cannot determine {_listed(names.filter(undetermined))}, so the answer is null. "
             "A combination of levels has no rows, or a term is aliased."
         )
-    if (without_error := without_error & ~undetermined).any():
+    if without_error.any():
         advice = " That needs the absorbed factors as terms, with C()." if model.absorption else ""
         warn(f"This fit cannot give the standard error of {_listed(names.filter(without_error))}.{advice}")
 

@@ -152,9 +152,8 @@ def _with_absorbed(model: Unbiased, rows: Extended) -> Floats:
     # The effects also took up the constants of centred powers.
     for base, ladder in design.structure.ladders.items() if design.centres else ():
         for power, (term, column) in enumerate(ladder[1:], start=2):
-            on_terms[model.columns.terms[term].columns[column]] -= (
-                Extended.of(-design.centres[base.label()]) ** power
-            )
+            constant = Extended.of(-design.centres[base.label()]) ** power
+            on_terms[model.columns.terms[term].columns[column]] -= constant
     rows[:, :-1] -= model.solution.working_columns.user_columns(on_terms[None])
     found = combined(model, rows)
     return replace(found, values=found.values + effects[-m:]).estimates()[0]

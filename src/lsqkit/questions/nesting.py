@@ -148,9 +148,8 @@ def _by_trial(small: Unbiased, large: Unbiased) -> tuple[Floats, Floats] | None:
     settings = _trial_columns(large, size)
     if not set(small.encoder.design.roles(outputs=False)) <= {node.text for node in settings}:
         return None
-    (of_small, small_fit), (of_large, large_fit) = (
-        _placed(model, settings, size) for model in (small, large)
-    )
+    of_small, small_fit = _placed(small, settings, size)
+    of_large, large_fit = _placed(large, settings, size)
     wanted = np.hstack([of_small, large_fit - small_fit])
     usable = np.isfinite(wanted).all(axis=1)
     found = np.linalg.lstsq(of_large[usable], wanted[usable])[0]

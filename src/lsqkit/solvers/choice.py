@@ -2,7 +2,8 @@
 
 Only the options, the limits and `Shape.has_few_rows` decide what a fit tells. The rest decides its time. A
 scikit-learn estimator is the exception, as it leaves out the standard errors of sparse data. A solver may
-still turn to a more careful method when its error bound calls for one.
+still turn to a more careful method when its error bound calls for one, and `absorbed/schur.py` changes its
+preconditioner when its steps are slow.
 """
 
 import math

@@ -138,10 +138,9 @@ class _Evidence:
 
         ends = np.log(grid[[best[0] - 1, best[-1] + 1]])
         # Along a level stretch, the slopes are only rounding.
-        is_crossed = self._slope(ends[0])[0] * self._slope(ends[1])[0] < 0
-        at = (
-            brentq(lambda at: self._slope(at)[0], *ends, xtol=1e-15) if is_crossed else np.log(grid[best[-1]])
-        )
+        at = np.log(grid[best[-1]])
+        if self._slope(ends[0])[0] * self._slope(ends[1])[0] < 0:
+            at = brentq(lambda at: self._slope(at)[0], *ends, xtol=1e-15)
         (slope, terms), ridge = self._slope(at), np.exp([at])
         curvature = max(abs(self._slope(at + 1e-3)[0] - slope) * 1e3, SPECTRUM_ERROR)
         drift = (abs(slope) + SPECTRUM_ERROR * terms) / curvature

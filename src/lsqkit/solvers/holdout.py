@@ -154,9 +154,9 @@ def compressed(rows: Floats, groups: Indices) -> tuple[Floats, Indices]:
     """Replace each group that has more rows than columns by its QR factor, which has the same products."""
     parts, labels, width = [], [], rows.shape[1]
     for members in by_size(groups):
-        block = (
-            np.asarray(np.linalg.qr(rows[members], mode="r")) if members.shape[1] > width else rows[members]
-        )
+        block = rows[members]
+        if members.shape[1] > width:
+            block = np.asarray(np.linalg.qr(block, mode="r"))
         parts.append(block.reshape(-1, width))
         labels.append(np.repeat(groups[members[:, 0]], block.shape[1]))
     return np.concatenate(parts), np.concatenate(labels)

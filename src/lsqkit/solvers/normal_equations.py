@@ -72,12 +72,8 @@ def solve(
     has_residuals = problem.ridge_roots is None and problem.n > iterate.factorization.cholesky.rank
     if revisit:
         residuals_at = partial(_revisited_residuals, problem, revisit)
-    if (
-        residuals_at
-        and iterate.improvable
-        and has_residuals
-        and iterate.residuals.have_cancelled(estimate.size).any()
-    ):
+    have_cancelled = has_residuals and iterate.residuals.have_cancelled(estimate.size).any()
+    if residuals_at and iterate.improvable and have_cancelled:
         iterate = replace(iterate, residuals=residuals_at(problem.predictor(iterate.working)), measured=True)
         estimate = finish(problem, iterate if revisit else _less_own_error(iterate, estimate.size))
 

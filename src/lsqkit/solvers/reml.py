@@ -143,9 +143,9 @@ class _Search:
             return _GREATEST
         floor, noise_sd = float(np.linalg.norm(effects[rank:])), 1.0 if self.known_noise else None
         found = maximised(values[:rank], effects[:rank], floor, df=self.df, noise_sd=noise_sd, prior_sd=None)
-        return (
-            _GREATEST if found is None or found.edge > 0 else np.clip(found.ridge_root**2, _LEAST, _GREATEST)
-        )
+        if found is None or found.edge > 0:
+            return _GREATEST
+        return float(np.clip(found.ridge_root**2, _LEAST, _GREATEST))
 
     def _descended(self, ridges: Floats, cancelled: float) -> tuple[Floats, float, float]:
         """λ, the criterion and the doubt after Newton's steps. A λ at either end of its range stays there."""

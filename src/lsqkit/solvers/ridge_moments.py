@@ -96,10 +96,8 @@ class MomentSolver:
             working, error = _refined(moments, spectrum, self.penalty.ridge, ridges)
             working = moments.with_output_shift(working)
             coef, error = user_coefficients(self.working_columns, working, error)
-            removed, unit_errors = (
-                spectrum.df_left(ridges, p),
-                spectrum.unit_errors(self.working_columns, ridges),
-            )
+            removed = spectrum.df_left(ridges, p)
+            unit_errors = spectrum.unit_errors(self.working_columns, ridges)
             pending = spectrum.doubtful(moments.norms[:p], ridges, unit_errors) | lacks_digits(error, coef)
             method = "SVD of the Cholesky factor, refined"
         else:

@@ -15,7 +15,7 @@ from typing import TypeAlias
 import numpy as np
 
 from lsqkit.numerics.cholesky import factorize
-from lsqkit.numerics.extended import Extended, Floats, Indices, column_norms, column_products
+from lsqkit.numerics.extended import Extended, Floats, Indices, column_norms
 from lsqkit.numerics.factorization import Factorization
 from lsqkit.numerics.moments import SUM_ERROR, Moments
 from lsqkit.numerics.working_columns import Projection
@@ -91,7 +91,7 @@ def _quadratic_forms(moments: Moments, directions: Extended) -> Floats:
     """a'Ga for each column a."""
     p = moments.width
     scaled = directions.ldexp(moments.exponent[:p, None]) * (moments.norms[:p, None] > 0)
-    return column_products(scaled, _times(moments.gram[:p, :p], scaled)).hi
+    return (scaled * _times(moments.gram[:p, :p], scaled)).sum().hi
 
 
 def _times(matrix: Extended, other: Extended) -> Extended:

@@ -152,9 +152,8 @@ class Spectrum:
         # A direction that only the rows taken out determine has an eigenvalue of exactly 0.
         roots = np.sqrt(np.where(squares > 8 * len(squares) ** 0.5 * ROUNDING, squares, 0.0))
         vectors *= relative[:, None]
-        effects = (
-            vectors.T @ (cross[free:] - overlap.T @ cross[:free]) / np.where(roots, roots, np.inf)[:, None]
-        )
+        effects = vectors.T @ (cross[free:] - overlap.T @ cross[:free])
+        effects /= np.where(roots > 0, roots, np.inf)[:, None]
         loadings = vectors * (roots * scale.max() ** 2)
 
         def combine(amounts: Floats) -> Floats:

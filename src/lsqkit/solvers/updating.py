@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from lsqkit.errors import SolveError
-from lsqkit.numerics.extended import Extended, Indices, column_norms, column_products
+from lsqkit.numerics.extended import Extended, Indices, column_norms
 from lsqkit.numerics.factorization import Factorization
 from lsqkit.numerics.moments import Moments
 from lsqkit.numerics.solution import Residuals, Solution
@@ -35,7 +35,7 @@ def anchored(moments: Moments, solution: Solution, gradient: Extended | None = N
 
     gram, squares = moments.gram.copy(), moments.squares.copy()
     gram[positions, p:] = cross
-    squares[p:] = column_products(coef, cross + gradient) + norm**2
+    squares[p:] = (coef * (cross + gradient)).sum() + norm**2
     if moments.has_output_products and (correlation := solution.residuals.correlation) is not None:
         gram[p:, positions] = cross.T
         gram[p:, p:] = coef.T @ cross + gradient.T @ coef + correlation * np.outer(norm, norm)

@@ -79,6 +79,7 @@ class ExactProblem:
 
     @cached_property
     def _summary(self) -> Floats:
+        """The columns' means, their norms about those means, and their norms about 0."""
         return self.search.matrix.unshifted_sizes[:, self.search.columns]
 
     @cached_property
@@ -87,17 +88,16 @@ class ExactProblem:
 
     @cached_property
     def _start(self) -> Floats:
+        """The search's answer in the user's units, and exactly at any bound that it reached."""
         search = self.search
-        spurious = (
-            (np.abs(search.coef) < _SPURIOUS) & (self._objective.costs > 0) & search.subproblem.descends
-        )
+        is_tiny = np.abs(search.coef) < _SPURIOUS
+        spurious = is_tiny & (self._objective.costs > 0) & search.subproblem.descends
         start = np.clip(np.where(spurious, 0.0, search.user_coef), *self.penalty.bounds)
         for end, scaled in zip(self.penalty.bounds, self._objective.bounds, strict=True):
             start = np.where(search.coef == scaled, end, start)
         if search.matrix.centred:
-            start[0] = (
-                np.average(self.rows.observed.hi[:, 0], weights=search.weights) - self._summary[0] @ start
-            )
+            mean = np.average(self.rows.observed.hi[:, 0], weights=search.weights)
+            start[0] = mean - self._summary[0] @ start
         return start
 
     @cached_property
