@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 import pytest
 import statsmodels.formula.api as smf
+import xlsxwriter
 from samples import close, table
 
 import lsqkit
@@ -340,3 +341,19 @@ def test_level_sets_every_limit(run, tmp_path):
 def test_a_level_is_checked_before_anything_is_written(run, tmp_path, level):
     assert "--level" in run("fit", "y ~ x", "data.csv", "--save", "m.json", "--level", level, code=2).err
     assert not (tmp_path / "m.json").exists()
+
+
+@pytest.mark.parametrize("sheet, slope", [("2024", 2024), ("1", 1), ("3", 2024)])
+def test_a_sheet_named_by_a_number_is_found_by_its_name_first(run, sheet, slope):
+    with xlsxwriter.Workbook("years.xlsx") as book:
+        for name in 2, 1, 2024:
+            page = book.add_worksheet(str(name))
+            page.write_column(0, 0, ["x", 1, 2, 4, 5])
+            page.write_column(0, 1, ["y", *(name * x for x in (1, 2, 4, 5))])
+    printed = run("fit", "y ~ x", "years.xlsx", "--sheet", sheet, "--json")
+    close(json.loads(printed.out)["coefficients"][1]["estimate"], slope)
+
+
+@pytest.mark.parametrize("name", ["absent.npy", "absent.csv"])
+def test_a_matrix_that_cannot_be_read_is_named(run, name):
+    assert f"Cannot read {name}" in run("fit", "y ~ x", "data.csv", "--row-cov", name, code=2).err

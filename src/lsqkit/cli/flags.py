@@ -62,6 +62,8 @@ def with_flags(command: Callable[..., None], group: Any, without: tuple[str, ...
 def converted(name: str, text: Any, option: Option) -> Any:
     try:
         return option.from_text(text)
+    except OSError as error:
+        raise OptionError(f"Cannot read {text}: {error.strerror or 'there is no such file'}.") from None
     except ValueError:
         raise OptionError(f"--{name.replace('_', '-')} takes {option.metavar}, not {text!r}.") from None
 

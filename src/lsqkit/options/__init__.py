@@ -71,7 +71,7 @@ class Reading(TypedDict, total=False):
     skip_rows: Annotated[int | None, Option("The number of lines above the header.", "N", int)]
     skip_footer: Annotated[int | None, Option("Rows to leave off the end; 0 if all are data.", "N", int)]
     units_row: Annotated[int | None, Option("Rows of units or labels to skip under the header.", "[N]", int)]
-    sheet: Annotated[str | int | None, Option("A sheet's name, or its number from 1.", "NAME", flags.sheet)]
+    sheet: Annotated[str | int | None, Option("A sheet's name, or its number from 1.", "NAME")]
     date_format: Annotated[str | None, Option("How dates are written, such as %d/%m/%Y.", "FORMAT")]
     na_values: Annotated[
         Sequence[str] | None, Option("More spellings of a missing value.", "TEXT", list, repeatable=True)

@@ -51,7 +51,3 @@ def number_or_name(text: str) -> float | str:
         return float(text)
     except ValueError:
         return text
-
-
-def sheet(text: str) -> int | str:
-    return int(text) if text.isdecimal() else text
