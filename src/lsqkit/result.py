@@ -432,9 +432,9 @@ class Fit(ForMaketables):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write versioned JSON, whole or not at all. It holds sums of the rows, which is not anonymity."""
-        from lsqkit import storage
+        from lsqkit.storage import document, fields
 
-        storage.save(self._model, path)
+        document.write(fields.content_of(self._model), path)
 
     def summary(self, full: bool = False, width: int = 80) -> str:
         """What `print` shows. `full` lists every term of every output."""

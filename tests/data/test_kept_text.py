@@ -9,7 +9,7 @@ from samples import same_fit, table
 
 import lsqkit
 from lsqkit import limits
-from lsqkit.data import queries
+from lsqkit.data import store
 from lsqkit.data.text.blocks import Block
 
 pytestmark = pytest.mark.usefixtures("small_blocks")
@@ -28,7 +28,7 @@ def loads(monkeypatch):
         return load(block, *arguments)
 
     monkeypatch.setattr(Block, "load", counting)
-    monkeypatch.setattr(queries, "_MOST_IN_MEMORY", 200)
+    monkeypatch.setattr(store, "_MOST_IN_MEMORY", 200)
     return counts
 
 
@@ -63,7 +63,7 @@ def test_a_temporary_folder_is_not_needed(loads, save, monkeypatch):
 
 
 def test_a_plain_fit_keeps_nothing(loads, save, monkeypatch):
-    monkeypatch.delattr(queries.Store, "add")
+    monkeypatch.delattr(store.Store, "add")
     assert lsqkit.fit("y ~ x + g", save(FRAME.write_csv())).n == len(FRAME)
 
 

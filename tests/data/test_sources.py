@@ -17,7 +17,7 @@ import pyarrow.parquet
 import pytest
 
 import lsqkit
-from lsqkit.data import open_source, queries
+from lsqkit.data import open_source, store
 
 pytestmark = pytest.mark.usefixtures("save")
 
@@ -66,7 +66,7 @@ UNORDERED = {
 @pytest.mark.parametrize("query", ["unique", "join", "group_by"])
 @pytest.mark.parametrize("in_memory", [1, 1 << 20])
 def test_a_lazy_frame_in_no_order(query, in_memory, small_batches, monkeypatch):
-    monkeypatch.setattr(queries, "_MOST_IN_MEMORY", in_memory)
+    monkeypatch.setattr(store, "_MOST_IN_MEMORY", in_memory)
     frame = noisy()
     same(lsqkit.fit("y ~ x", UNORDERED[query](frame.lazy()), se="hc1"), lsqkit.fit("y ~ x", frame, se="hc1"))
 

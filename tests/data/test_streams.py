@@ -16,7 +16,7 @@ from polars.testing import assert_frame_equal
 from samples import OnlyArrow, close, same_fit, table
 
 import lsqkit
-from lsqkit.data import queries
+from lsqkit.data import store
 
 pytestmark = pytest.mark.filterwarnings("ignore::lsqkit.LsqkitWarning")
 
@@ -57,7 +57,7 @@ USES = {
 def test_a_stream_serves_wherever_a_table_does(stream, use, monkeypatch):
     expected = USES[use](lambda: FRAME)
     monkeypatch.setattr("lsqkit.batch.BATCH_CELLS", 400)
-    monkeypatch.setattr(queries, "_MOST_IN_MEMORY", 500)
+    monkeypatch.setattr(store, "_MOST_IN_MEMORY", 500)
     assert_frame_equal(USES[use](lambda: STREAMS[stream](FRAME)), expected, rel_tol=1e-9, abs_tol=1e-11)
 
 

@@ -107,8 +107,7 @@ def _absorbs(dataset: Dataset) -> bool:
 def refined(dataset: Dataset, spec: Spec, is_penalised: bool = False) -> Removed:
     """The effects on every column. What they leave of each has yet to be `judged`."""
     is_penalised |= "ridge" in spec or "lasso" in spec
-    design, clustered = dataset.encoder.design, dataset.encoder.row_options.cluster is not None
-    assert isinstance(design, FormulaDesign)
+    design, clustered = dataset.encoder.formula_design, dataset.encoder.row_options.cluster is not None
     keep_text(dataset.passes.scan)
     indexes, cells, levels = read_cells(dataset)
     factors, cells, singletons = factors_of(dataset, indexes, cells)

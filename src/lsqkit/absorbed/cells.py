@@ -15,7 +15,6 @@ from numpy.typing import NDArray
 from lsqkit import _kernel
 from lsqkit.batch import Batch, LabelIndex, Labels
 from lsqkit.batch.keys import KeyIndex, Keys, example_rows, renumbering
-from lsqkit.design.formula import FormulaDesign
 from lsqkit.design.levels import Levels, united
 from lsqkit.design.structure import powers_in
 from lsqkit.design.syntax import Node
@@ -150,8 +149,7 @@ def find_factors(dataset: Dataset) -> tuple[list[AbsorbedFactor], Cells, int]:
 def factors_of(
     dataset: Dataset, indexes: list[LabelIndex], cells: Cells
 ) -> tuple[list[AbsorbedFactor], Cells, int]:
-    design = dataset.encoder.design
-    assert isinstance(design, FormulaDesign)
+    design = dataset.encoder.formula_design
     alone = cells.singletons()
     if alone.all():
         raise DataError("No rows are left to fit: each is alone in a level of an absorbed factor.")
@@ -224,8 +222,7 @@ def read_cells(dataset: Dataset) -> tuple[list[LabelIndex], Cells, Levels]:
 
 def _of_batch(encoder: Encoder, batch: Batch) -> tuple[list[Labels], Cells, Levels] | None:
     """The cells have this batch's own codes, which the labels explain."""
-    design, sample = encoder.design, encoder.sample(batch)
-    assert isinstance(design, FormulaDesign)
+    design, sample = encoder.formula_design, encoder.sample(batch)
     if not sample.batch.size:
         return None
     values, terms = design.evaluator(sample.batch), joined_slopes(design.formula.absorbed)

@@ -14,8 +14,8 @@ from lsqkit.batch.labels import Codebook
 from lsqkit.data.columnar import ColumnarFile
 from lsqkit.data.labelled import READERS, LabelledFile
 from lsqkit.data.paths import File
-from lsqkit.data.queries import Store
 from lsqkit.data.source import ReadOptions, Selection, Source, shared_kinds
+from lsqkit.data.store import Store
 from lsqkit.data.text.cells import Cells, fits_date_format, infer_style
 from lsqkit.data.text.delimited import TextFile
 from lsqkit.data.text.table import TextTable

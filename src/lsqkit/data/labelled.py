@@ -13,8 +13,8 @@ import polars as pl
 from lsqkit.batch import Batch, Role, RowNames, level_name
 from lsqkit.batch.labels import Codebook
 from lsqkit.data.paths import File
-from lsqkit.data.queries import QueryPart, Store
 from lsqkit.data.source import Selection, Source
+from lsqkit.data.store import Store, StoredPart
 from lsqkit.data.tables import Wanted, kinds_in, rows_per_batch, to_batch
 from lsqkit.errors import DataError
 
@@ -96,7 +96,7 @@ class LabelledFile(Source):
 
         typed = [_as_time(key, unit, origin, key in passed) for key, (unit, origin, _) in times.items()]
         parts = [
-            QueryPart(load, partial(_converted, typed, wanted, RowNames(start, self.title)), stop - start)
+            StoredPart(load, partial(_converted, typed, wanted, RowNames(start, self.title)), stop - start)
             for load, start, stop in zip(loaders, starts, starts[1:], strict=False)
         ]
         codebooks = {

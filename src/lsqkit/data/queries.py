@@ -1,91 +1,27 @@
 """Lazy polars and Dask frames. A query may give other rows, or another order, each time, so it runs once."""
 
-import io
-import pickle
 import re
-import shutil
-import tempfile
-import threading
-import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from importlib import import_module
-from typing import IO, Any, NamedTuple
+from typing import Any
 
 import polars as pl
 
-from lsqkit import limits
-from lsqkit.batch import Batch, Labels, Role, RowNames
+from lsqkit.batch import Labels, Role, RowNames
 from lsqkit.data.columns import to_column
 from lsqkit.data.source import Selection, Source
+from lsqkit.data.store import Store, StoredPart
 from lsqkit.data.tables import Wanted, rows_per_batch, to_batch
 from lsqkit.errors import DataError
 
-_MOST_IN_MEMORY = 1 << 22  # cells
 # Polars' expressions that draw at random, and those that list a column's values with no sort to follow.
 _RANDOM = re.compile(r"\.(shuffle|sample)\(")
 _LISTING = re.compile(r"SELECT .*\.(unique|mode|value_counts)\(\)(?!\.sort)")
 # The steps of a plan after which the order of the rows may be left to chance.
 _REORDERING = re.compile("JOIN|SORT|UNPIVOT|OPAQUE|AGGREGATE|maintain_order: false")
 _DASK_REORDERING = re.compile("Merge$|Join|Shuffle|Rearrange|Duplicates|Unique|ValueCounts|GroupBy(?!Cum)")
-
-
-class Store:
-    """Frames, kept in memory while they are small and then in a temporary file."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._cells = 0
-
-    @cached_property
-    def _file(self) -> IO[bytes]:
-        file = tempfile.TemporaryFile(prefix="lsqkit-")  # noqa: SIM115
-        weakref.finalize(self, file.close)
-        return file
-
-    def add(self, frame: Any, cells: int | None = None) -> Callable[[], Any]:
-        """Keep a frame, or anything else that has so many `cells`, and give what loads it."""
-        with self._lock:
-            self._cells += len(frame) * len(frame.columns) if cells is None else cells
-            if self._cells <= _MOST_IN_MEMORY:
-                return lambda: frame
-            start = self._file.seek(0, 2)
-            # polars' own pickles are several times as slow.
-            pickle.dump(frame.write_ipc(None) if isinstance(frame, pl.DataFrame) else frame, self._file, 5)
-        return partial(self._load, start)
-
-    def has_room(self) -> bool:
-        """For what could also be read again: within the limit, and far from filling the disk."""
-        try:
-            free = shutil.disk_usage(tempfile.gettempdir()).free
-        except OSError:
-            return False
-        return 8 * self._cells < limits.HELD_BYTES < free
-
-    def _load(self, start: int) -> Any:
-        with self._lock:
-            self._file.seek(start)
-            held = pickle.load(self._file)
-        return pl.read_ipc(held.getvalue()) if isinstance(held, io.BytesIO) else held
-
-
-class QueryPart(NamedTuple):
-    """One frame of a query's result. `frame` loads it from a store here, or is a future on a Dask cluster."""
-
-    frame: Any
-    convert: Callable[[Any], Batch]
-    size: int | None = None
-
-    def read(self) -> Batch:
-        return self.convert(self.frame() if callable(self.frame) else self.frame.result())
-
-    def is_on(self, client: Any) -> bool:
-        """Whether the workers of a Dask client hold the frame."""
-        return getattr(self.frame, "client", None) is client
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Batch.read, (self.read(),)
 
 
 @contextmanager
@@ -152,12 +88,12 @@ class PolarsQuery(Source):
         wanted = {name: Wanted(self.resolve(name), role) for name, role in roles.items()}
         query = self._select(roles)
         store = Store()
-        parts: list[QueryPart] = []
+        parts: list[StoredPart] = []
         start = 0
         with running("the lazy frame"):
             for frame in query.collect_batches(chunk_size=rows_per_batch(len(roles))):
                 convert = partial(to_batch, wanted, RowNames(start))
-                parts.append(QueryPart(store.add(frame), convert, len(frame)))
+                parts.append(StoredPart(store.add(frame), convert, len(frame)))
                 start += len(frame)
         return Selection(parts.__iter__, len(parts))
 
@@ -197,7 +133,7 @@ class DaskQuery(Source):
             frames = self._on_cluster(chosen) if self._client else self._here(chosen)
         wanted = {name: self._wanted(name, role, frames) for name, role in roles.items()}
         parts = [
-            QueryPart(frame, partial(to_batch, wanted, RowNames(0, f"partition {number}")))
+            StoredPart(frame, partial(to_batch, wanted, RowNames(0, f"partition {number}")))
             for number, frame in enumerate(frames)
         ]
         return Selection(parts.__iter__, len(parts))

@@ -12,8 +12,9 @@ import pyarrow as pa
 
 from lsqkit.batch import Batch, Role, RowNames
 from lsqkit.data.columns import comes_from, is_dictionary
-from lsqkit.data.queries import QueryPart, Store, running
+from lsqkit.data.queries import running
 from lsqkit.data.source import Selection, Source, shared_kinds
+from lsqkit.data.store import Store, StoredPart
 from lsqkit.data.tables import Wanted, arrow_columns, kinds_in, rows_per_batch, stored_index, to_batch
 from lsqkit.errors import DataError
 
@@ -63,7 +64,7 @@ class Stream(Source):
         )
         types = {key: next(iter(found)) for key, found in self._types.items() if found}
         parts = [
-            QueryPart(load, partial(_converted, wanted, types, rows), size)
+            StoredPart(load, partial(_converted, wanted, types, rows), size)
             for load, rows, size in self._parts
         ]
         return Selection(parts.__iter__, len(parts))

@@ -103,8 +103,7 @@ def fit(dataset: Dataset, spec: Spec) -> Instrumented:
             "se='cr3' cannot be used with instruments, whose first stage it would not fit again."
         )
     dataset, sums = base.summed(dataset, spec)
-    encoder, design, columns = dataset.encoder, dataset.encoder.design, dataset.encoder.columns
-    assert isinstance(design, FormulaDesign)
+    encoder, design, columns = dataset.encoder, dataset.encoder.formula_design, dataset.encoder.columns
     layout, every = columns.layout, design.columns(encoder.levels, instruments=True)
     exogenous = columns.terms[-design.formula.instrumented].columns.start
     if exogenous == len(columns.names):

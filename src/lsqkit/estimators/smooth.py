@@ -11,7 +11,6 @@ import numpy as np
 
 from lsqkit.design.calls import factor_source
 from lsqkit.design.coding import Variable
-from lsqkit.design.formula import FormulaDesign
 from lsqkit.design.smooths import Smooth
 from lsqkit.design.syntax import Node
 from lsqkit.errors import SolveError
@@ -50,8 +49,7 @@ class Spline:
 
 
 def splines_of(encoder: Encoder) -> list[Spline]:
-    design, found = encoder.design, []
-    assert isinstance(design, FormulaDesign)
+    design, found = encoder.formula_design, []
     for place, (variable, smooth) in design.structure.smooths.items():
         term, columns = design.terms[place], np.array(encoder.columns.terms[place].columns)
         if smooth.by is None:
@@ -208,8 +206,7 @@ def _root(splines: Sequence[Spline], penalties: Sequence[float] | Floats, proble
 
 
 def _notes(model: Smoothed, perfect: Mask) -> Iterator[str]:
-    design = model.encoder.design
-    assert isinstance(design, FormulaDesign)
+    design = model.encoder.formula_design
     alone = {factor_source(term.variables[0].node) for term in design.terms if len(term.variables) == 1}
     for variable, smooth in design.structure.smooths.values():
         if smooth.by and factor_source(smooth.by) not in alone and not model.absorption:

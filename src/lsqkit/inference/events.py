@@ -10,7 +10,6 @@ import numpy as np
 import polars as pl
 
 from lsqkit.design.cohorts import cohort_and_period, reference_periods
-from lsqkit.design.formula import FormulaDesign
 from lsqkit.errors import OptionError
 from lsqkit.inference import tables
 from lsqkit.inference.combinations import Combinations
@@ -24,8 +23,8 @@ def is_event_study(model: Model) -> bool:
 
 def _cells(model: Model) -> tuple[range, dict[int, str], list[float]]:
     """The columns of sunab(), the suffix of each by the place of its level, and the periods without terms."""
-    design = model.encoder.design
-    assert isinstance(design, FormulaDesign) and design.staggered
+    design = model.encoder.formula_design
+    assert design.staggered
     place = [term.variables for term in design.terms].index((design.staggered,))
     (suffixes,) = design.terms[place].chosen(model.encoder.levels)
     return model.columns.terms[place].columns, suffixes, reference_periods(design.staggered.node)

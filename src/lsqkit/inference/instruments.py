@@ -3,7 +3,6 @@
 import numpy as np
 import polars as pl
 
-from lsqkit.design.formula import FormulaDesign
 from lsqkit.errors import OptionError
 from lsqkit.estimators.instrumented import Instrumented
 from lsqkit.inference.distributions import f_tail
@@ -37,9 +36,8 @@ def first_stage(model: Model, level: float) -> pl.DataFrame:
     model = instrumented(model)
     if model.first_stage is None:
         raise OptionError("This model was saved without its first stage. Fit it again.")
-    assert isinstance(model.encoder.design, FormulaDesign)
     own = model.columns.names
-    every = model.encoder.design.columns(model.encoder.levels, instruments=True).names
+    every = model.encoder.formula_design.columns(model.encoder.levels, instruments=True).names
     outputs, terms = own[-model.instrumented :], [*own[: -model.instrumented], *every[len(own) :]]
     estimate, std_error, df = model.first_stage.mT
     testable = np.isnan(estimate) | ~np.isnan(std_error)

@@ -140,7 +140,7 @@ def deviations(name: str, value: Any, outputs: int) -> NDArray[np.float64] | Aut
     return found
 
 
-def symmetric(name: str, value: Any, size: int, each: str) -> NDArray[np.float64]:
+def _symmetric(name: str, value: Any, size: int, each: str) -> NDArray[np.float64]:
     """A finite symmetric matrix, with a row for `each`."""
     try:
         found: NDArray[np.float64] = np.atleast_2d(np.array(value, np.float64))
@@ -157,7 +157,7 @@ def symmetric(name: str, value: Any, size: int, each: str) -> NDArray[np.float64
 
 
 def noise_covariance(name: str, value: Any, outputs: int) -> NDArray[np.float64]:
-    found = symmetric(name, value, outputs, "output")
+    found = _symmetric(name, value, outputs, "output")
     sd = np.sqrt(np.abs(found.diagonal()))
     if not sd.all() or np.linalg.eigvalsh(found / sd / sd[:, None])[0] <= 1e-15 * outputs:
         raise OptionError(f"{name}= must be symmetric and positive definite, but is not positive definite.")
@@ -171,4 +171,4 @@ def row_covariance(name: str, value: Any, outputs: int) -> NDArray[np.float64]:
         rows = len(value) if isinstance(value, Sized) else 1
     if rows > limits.WIDE_ROWS:
         raise LimitError(f"{name}= has {rows:,} rows, past the limit of {limits.WIDE_ROWS:,}.")
-    return symmetric(name, value.toarray() if hasattr(value, "toarray") else value, rows, "row of the data")
+    return _symmetric(name, value.toarray() if hasattr(value, "toarray") else value, rows, "row of the data")

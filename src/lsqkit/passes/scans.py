@@ -13,7 +13,7 @@ from lsqkit.batch import Batch, Column, Part, Partition, RowNames, Scan, batches
 from lsqkit.errors import OptionError
 
 if TYPE_CHECKING:
-    from lsqkit.data.queries import Store
+    from lsqkit.data.store import Store
 
 
 @dataclass(frozen=True)
@@ -121,7 +121,7 @@ class Remembered(Wrapper):
 
     @cached_property
     def _store(self) -> "Store":
-        from lsqkit.data.queries import Store
+        from lsqkit.data.store import Store
 
         return Store()
 

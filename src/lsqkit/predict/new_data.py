@@ -169,16 +169,14 @@ def _roles(encoder: Encoder, outputs: bool) -> dict[str, Role]:
     """A factor whose levels are text is read as written, even where the new rows all look like numbers."""
     from lsqkit.data.text.spelling import is_value_level
 
-    assert isinstance(encoder.design, FormulaDesign)
-    roles = encoder.design.roles(outputs)
-    for variable in encoder.design.structure.encoded_variables:
+    design = encoder.formula_design
+    roles = design.roles(outputs)
+    for variable in design.structure.encoded_variables:
         levels = encoder.levels.get(variable.name)
         if levels and levels.order != "number" and not all(map(is_value_level, levels.names)):
-            names = (
-                name for name in variable.node.names() if not encoder.design.codebook(Node("name", name))
-            )
+            names = (name for name in variable.node.names() if not design.codebook(Node("name", name)))
             roles |= {name: "verbatim" for name in names if roles.get(name) == "label"}
-    return roles | {name: role for name, role in encoder.design.structure.predictors.items() if role == "key"}
+    return roles | {name: role for name, role in design.structure.predictors.items() if role == "key"}
 
 
 def check_weights_match(fitted: RowOptions, options: Mapping[str, Any]) -> None:

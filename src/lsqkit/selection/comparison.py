@@ -7,7 +7,6 @@ from typing import Any, Unpack
 import numpy as np
 import polars as pl
 
-from lsqkit.design.formula import FormulaDesign
 from lsqkit.errors import OptionError
 from lsqkit.inference import tables
 from lsqkit.inputs.datasets import formula_list, from_formulas
@@ -67,8 +66,7 @@ def _for_fitting(dataset: Dataset, spec: Spec) -> Asked:
 
 def _without_peers(model: Model) -> Model:
     """To predict, a model needs only its own formula's columns."""
-    design = model.encoder.design
-    assert isinstance(design, FormulaDesign)
+    design = model.encoder.formula_design
     return replace(model, encoder=replace(model.encoder, design=replace(design, peers=())))
 
 

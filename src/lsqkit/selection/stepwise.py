@@ -61,8 +61,7 @@ def stepwise(formula: str, data: Any, criterion: str = "aic", **options: Unpack[
         raise OptionError("The whole formula fits every row exactly, so AIC and BIC cannot judge its terms.")
     if model.row_counts.incomplete:
         warn(" ".join(notes.about_rows(model.row_counts, model.encoder.row_options)))
-    assert isinstance(model.encoder.design, FormulaDesign)
-    steps = _Search(model, model.encoder.design).steps(criterion)
+    steps = _Search(model, model.encoder.formula_design).steps(criterion)
     return pl.DataFrame(
         [{"step": k, **row} for k, row in enumerate(steps)], schema_overrides={"change": pl.String}
     )

@@ -11,7 +11,6 @@ from functools import partial, reduce
 import numpy as np
 
 from lsqkit.batch import Batch
-from lsqkit.design.formula import FormulaDesign
 from lsqkit.errors import DataError, OptionError
 from lsqkit.estimators.ridge_path import ridge_fits
 from lsqkit.fitting import fit_model
@@ -132,8 +131,7 @@ def truth_fits(
     dataset: Dataset, spec: Spec, truth: Truth, noise: Noise, ridges: Floats
 ) -> Iterator[TruthFit]:
     """For the penalties that are 0, then for the others."""
-    design = dataset.encoder.design
-    assert isinstance(design, FormulaDesign)
+    design = dataset.encoder.formula_design
     if design.formula.absorbed:
         raise design.formula.keys[0].error(
             "bias_variance() cannot absorb factors. Write them as terms, with C()"

@@ -132,8 +132,7 @@ def _new_precision(curve: Curve, grid: Floats) -> tuple[Floats, str]:
 
 
 def _smooth(model: Smoothed, place: int, inputs: list[Along], output: int, cloud: Cloud, axes: Axes) -> None:
-    spline, design, x = model.splines[place], model.encoder.design, cloud.along(inputs[place])
-    assert isinstance(design, FormulaDesign)
+    spline, design, x = model.splines[place], model.encoder.formula_design, cloud.along(inputs[place])
     smooth, (state,) = spline.smooth, design.learned[spline.call.label()]
     name, ends = inputs[place].node.title(), state["least"][0] + np.array([0, *state["range"]])
     if smooth.period and ends[1] - ends[0] > smooth.period:
