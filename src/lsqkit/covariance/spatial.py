@@ -42,31 +42,17 @@ def conley(regression: Regression, dataset: Dataset) -> Meat:
     influence = regression.influence
     row_options = dataset.encoder.row_options
     cutoff = regression.spec["cutoff"]
-    m, rank = len(influence.unit), influence.whiten.rank
-    # Each place has its scores, then its leverage and its count of rows.
-    index, sums = KeyIndex(), np.zeros((0, m * rank + 2))
-    for places, parts in dataset.each(partial(_of_batch, influence, row_options), "Places"):
-        codes = index.add(places)
-        sums.resize((len(index), sums.shape[1]), refcheck=False)
-        _kernel.add_by_code([(part, None) for part in parts], codes, None, sums)
+    points, sums = _places(dataset, influence)
+    tree, chord = cKDTree(points, _LEAF), 2 * np.sin(min(cutoff / _EARTH_KM, np.pi) / 2)
+    search = _Search(tree.indices, points[tree.indices], sums, chord, len(influence.unit))
+    products, pairs, leverage = search.visit(tree.tree, np.arange(len(points)), np.zeros(sums.shape[1]))
 
-    latitude, longitude = map(np.radians, key_columns(index.keys))
-    points = np.column_stack(
-        [np.cos(latitude) * np.cos(longitude), np.cos(latitude) * np.sin(longitude), np.sin(latitude)]
-    )
-    tree = cKDTree(points, _LEAF)
-    points, sums = points[tree.indices], sums[tree.indices]
-    search = _Search(points, sums, np.zeros_like(sums), 2 * np.sin(min(cutoff / _EARTH_KM, np.pi) / 2))
-    search.visit(tree.tree, np.arange(len(points)), np.zeros(sums.shape[1]))
-
-    share = sums[:, -1] @ search.near[:, -1] / regression.n**2
+    share = pairs / regression.n**2
     reach = f"cutoff={cutoff:g} takes in {share:.0%} of all pairs of rows"
     if share > _MOST_PAIRS:
         raise OptionError(
             f"{reach}, which leaves nothing to estimate the errors from. It is in km: give a smaller one."
         )
-    scores, near = (each[:, :-2].reshape(len(each), m, rank).swapaxes(0, 1) for each in (sums, search.near))
-    products = scores.mT @ near
     correction, df = robust.scaling("hc1", regression.n, regression.df_resid, row_options)
     note = f"The cutoff takes in {share:.0%} of all pairs of rows, so Conley's errors may be too small."
     return Meat(
@@ -76,8 +62,20 @@ def conley(regression: Regression, dataset: Dataset) -> Meat:
         label=f"Conley errors{row_options.origin('location')} (within {cutoff:g} km)",
         notes=(note,) if share > 1 / FEW_CLUSTERS + 1 / regression.n else (),
         groups=2 * len(sums),
-        leverage=search.near[:, -2].max(),
+        leverage=leverage,
     )
+
+
+def _places(dataset: Dataset, influence: Influence) -> tuple[Floats, Floats]:
+    """The unit vector of each place, and its sums: the scores, then the leverage and the count of rows."""
+    index, sums = KeyIndex(), np.zeros((0, len(influence.unit) * influence.whiten.rank + 2))
+    for places, parts in dataset.each(partial(_of_batch, influence, dataset.encoder.row_options), "Places"):
+        codes = index.add(places)
+        sums.resize((len(index), sums.shape[1]), refcheck=False)
+        _kernel.add_by_code([(part, None) for part in parts], codes, None, sums)
+    latitude, longitude = map(np.radians, key_columns(index.keys))
+    across = np.cos(latitude)
+    return np.column_stack([across * np.cos(longitude), across * np.sin(longitude), np.sin(latitude)]), sums
 
 
 def _of_batch(
@@ -90,29 +88,45 @@ def _of_batch(
 
 @dataclass(frozen=True)
 class _Search:
-    """Fills `near` with the total of the `sums` within the `chord` of each point, in the tree's order."""
+    """The `points` are in the tree's order. The `sums` are too large to copy, so `order` has their rows."""
 
+    order: Indices
     points: Floats
     sums: Floats
-    near: Floats
     chord: float
+    outputs: int
 
-    def visit(self, branch: Any, doubtful: Indices, total: Floats) -> None:
-        """`total` is of the places that reach the whole branch. The `doubtful` may reach a part of it."""
+    def visit(self, branch: Any, doubtful: Indices, total: Floats) -> tuple[Floats, float, float]:
+        """A branch's part of the meat, its pairs of rows, and the greatest leverage near one of its places.
+
+        `total` is of the places that reach the whole branch. The `doubtful` may reach a part of it.
+        """
         own = slice(branch.start_idx, branch.end_idx)
-        points, others = self.points[own], self.points.take(doubtful, axis=0)
-        centre = points.mean(axis=0, keepdims=True)
-        radius, distances = cdist(centre, points).max() + 1e-15, cdist(centre, others)[0]
-        inside = distances < self.chord - radius
-        total = total + self.sums.take(doubtful[inside], axis=0).sum(axis=0)
-        doubtful = doubtful[~inside & (distances <= self.chord + radius)]
-        if branch.lesser is not None and len(points) * len(doubtful) > _PAIRS_AT_ONCE:
-            each_in_parallel(
-                partial(self.visit, doubtful=doubtful, total=total), [branch.lesser, branch.greater]
-            )
-            return
+        points = self.points[own]
+        inside, doubtful = self._reaching(points, doubtful)
+        for run in runs(len(inside), _PAIRS_AT_ONCE):
+            total = total + self._sums_at(inside[run]).sum(axis=0)
+        if branch.lesser is not None and len(points) * max(len(doubtful), _LEAF) > _PAIRS_AT_ONCE:
+            visit = partial(self.visit, doubtful=doubtful, total=total)
+            lesser, greater = each_in_parallel(visit, [branch.lesser, branch.greater])
+            return lesser[0] + greater[0], lesser[1] + greater[1], max(lesser[2], greater[2])
+
+        sums, near = self._sums_at(own), np.tile(total, (len(points), 1))
         for run in runs(len(doubtful), _PAIRS_AT_ONCE // len(points) + 1):
-            some = doubtful[run]
-            pairs = cdist(points, self.points.take(some, axis=0), "sqeuclidean")
-            total = total + np.less_equal(pairs, self.chord**2, out=pairs) @ self.sums.take(some, axis=0)
-        self.near[own] = total
+            pairs = cdist(points, self.points.take(doubtful[run], axis=0), "sqeuclidean")
+            near += np.less_equal(pairs, self.chord**2, out=pairs) @ self._sums_at(doubtful[run])
+        scores, near_scores = (
+            each[:, :-2].reshape(len(points), self.outputs, -1).swapaxes(0, 1) for each in (sums, near)
+        )
+        return scores.mT @ near_scores, float(sums[:, -1] @ near[:, -1]), near[:, -2].max()
+
+    def _reaching(self, points: Floats, others: Indices) -> tuple[Indices, Indices]:
+        """The `others` that surely reach all the points, and the rest that may reach some."""
+        centre = points.mean(axis=0, keepdims=True)
+        radius = cdist(centre, points).max() + 1e-15
+        distances = cdist(centre, self.points.take(others, axis=0))[0]
+        inside = distances < self.chord - radius
+        return others[inside], others[~inside & (distances <= self.chord + radius)]
+
+    def _sums_at(self, places: Indices | slice) -> Floats:
+        return self.sums.take(self.order[places], axis=0)
