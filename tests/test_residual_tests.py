@@ -55,10 +55,19 @@ def test_lags_stay_within_a_unit_and_skip_a_missing_year():
         found["statistic"][2],
         len(data) * lsqkit.fit("e ~ x + z + before", data.fill_null(0)).statistics()["r2"],
     )
-    close(found["statistic"][3], ((data["e"] - data["before"]) ** 2).sum() / (data["e"] ** 2).sum())
+    pairs = len(data) - data["firm"].n_unique()
+    close(found["statistic"][3], pairs * ((data["e"] - data["before"]) ** 2).mean() / (data["e"] ** 2).sum())
     same_table(lsqkit.fit("y ~ x + z", data).residual_tests(data, **panel), found)
     with pytest.raises(lsqkit.DataError, match="give unit="):
         lsqkit.fit("y ~ x + z", data).residual_tests(data, time="year")
+
+
+def test_holes_in_time_do_not_read_as_autocorrelation():
+    rng = np.random.default_rng(0)
+    data = {"t": np.flatnonzero(rng.random(6000) > 1 / 3)}
+    data["y"] = rng.standard_normal(len(data["t"]))
+    found = lsqkit.fit("y ~ t", data, time="t").residual_tests(data).filter(test="durbin_watson")
+    close(found["statistic"], 2, 0.05)
 
 
 def test_counts_are_repeated_rows_without_an_order():

@@ -5,7 +5,7 @@ The first three ask what some further columns add to the model's own.
     breusch_pagan    n R² of e² on a constant and the model (Breusch and Pagan, 1979; Koenker, 1981)
     reset            F for the square and the cube of the fitted values (Ramsey, 1969)
     breusch_godfrey  n R² of e on its lags, with 0 for a missing lag (Breusch, 1978; Godfrey, 1978)
-    durbin_watson    Σ (e − its lag)² / Σ e², over the rows that have a lag (Durbin and Watson, 1950)
+    durbin_watson    Σ (e − its lag)² / Σ e² (Durbin and Watson, 1950)
     shapiro_wilk     W, by SciPy (Shapiro and Wilk, 1965)
 """
 
@@ -14,7 +14,7 @@ from functools import partial
 
 import numpy as np
 import polars as pl
-from scipy import stats
+import scipy
 
 from lsqkit import limits
 from lsqkit.absorbed.cells import Cells
@@ -27,10 +27,11 @@ from lsqkit.inference.tables import by_output, table
 from lsqkit.model import Model, Unbiased
 from lsqkit.numerics.extended import ROUNDING, Floats, Indices, column_norms
 from lsqkit.options import values
+from lsqkit.passes.calendar import FAR
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
 from lsqkit.passes.scratch import scratch
-from lsqkit.passes.timeline import timeline_of
+from lsqkit.passes.timeline import Timeline, timeline_of
 from lsqkit.predict.fitted_rows import check_fitted, least_squares
 
 _REQUEST = "residual_tests()"
@@ -47,7 +48,7 @@ def residual_tests(model: Model, dataset: Dataset, lags: int) -> pl.DataFrame:
             f"lags= must be from 1 to {limits.TESTED_LAGS}, not {lags:,}."
         )
     check_fitted(model, dataset, _REQUEST)
-    rows, earlier = _FittedRows.of(model, dataset), []
+    rows, timeline, earlier = _FittedRows.of(model, dataset), None, []
     if len(rows.copies) < model.row_counts.n:
         warn("Copies of a row have no order in time, so breusch_godfrey and durbin_watson are null.")
     else:
@@ -64,9 +65,21 @@ def residual_tests(model: Model, dataset: Dataset, lags: int) -> pl.DataFrame:
     floor = 8 * ROUNDING * model.moments.unshifted().norms[-len(model.outputs) :]
     found = np.full((3, len(_TESTS), len(model.outputs)), np.nan)
     for output in np.flatnonzero((model.solution.residuals.norm > floor) & (model.df_resid > 0)):
-        found[..., output] = np.array(_tests(rows, int(output), earlier)).T
+        found[..., output] = np.array(_tests(rows, int(output), timeline, earlier)).T
     columns = by_output(model, _TESTS, statistic=found[0], df=found[1], p=found[2])
     return table(columns, ["statistic", "df", "p"]).rename({"term": "test"}).cast({"df": pl.Int64})
+
+
+@np.errstate(all="ignore")
+def durbin_watson(timeline: Timeline, residuals: Floats) -> float:
+    """NaN if no two rows are one step apart, or two share a time."""
+    gaps = np.diff(timeline.places)
+    if not ((gaps == 1).any() and gaps.all()):
+        return np.nan
+    scaled = residuals[timeline.rows] / np.abs(residuals[timeline.rows]).max()
+    # A pair across a hole counts as the mean of the others, or holes would read as autocorrelation.
+    squares = (np.diff(scaled)[gaps == 1] ** 2).mean() * np.count_nonzero(gaps < FAR)
+    return float(squares / (scaled**2).sum())
 
 
 @dataclass(frozen=True)
@@ -129,7 +142,9 @@ class _FittedRows:
 
 
 @np.errstate(divide="ignore", invalid="ignore")
-def _tests(rows: _FittedRows, output: int, earlier: list[Indices]) -> list[tuple[float, float, float]]:
+def _tests(
+    rows: _FittedRows, output: int, timeline: Timeline | None, earlier: list[Indices]
+) -> list[tuple[float, float, float]]:
     """The statistic, the degrees of freedom and p of each test."""
     model, copies = rows.model, rows.copies
     n, df_resid, null = model.row_counts.n, model.df_resid[output], (np.nan,) * 3
@@ -154,10 +169,9 @@ def _tests(rows: _FittedRows, output: int, earlier: list[Indices]) -> list[tuple
     lagged = [np.where(at < 0, 0.0, residuals[at]) for at in earlier]
     gain, _, df = rows.added(lagged, residuals) if lagged else (0.0, 0.0, 0)
     found.append(chi2(n * gain, df))
-    steps = (residuals - lagged[0])[earlier[0] >= 0] if lagged else np.empty(0)
-    found.append((steps @ steps / (residuals @ residuals), np.nan, np.nan) if steps.size else null)
+    found.append((durbin_watson(timeline, residuals), np.nan, np.nan) if timeline else null)
 
     if not 3 <= n <= _MOST_FOR_SHAPIRO:
         return [*found, null]
-    normal = stats.shapiro(residuals.repeat(copies.astype(np.intp)))
+    normal = scipy.stats.shapiro(residuals.repeat(copies.astype(np.intp)))
     return [*found, (normal.statistic, np.nan, normal.pvalue)]

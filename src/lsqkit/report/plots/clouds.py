@@ -17,7 +17,7 @@ from lsqkit.estimators.ridge import Ridge
 from lsqkit.model import Model, Unbiased
 from lsqkit.numerics.extended import Floats, Indices, column_norms
 from lsqkit.numerics.rows import Rows
-from lsqkit.passes.calendar import FAR, Step
+from lsqkit.passes.calendar import Step
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
 from lsqkit.passes.timeline import Dated, Timeline
@@ -25,6 +25,7 @@ from lsqkit.passes.times import Times, times_of
 from lsqkit.predict import streams
 from lsqkit.predict.prediction import diagnostics, place
 from lsqkit.predict.scores import ErrorSums
+from lsqkit.questions.residual_tests import durbin_watson
 from lsqkit.report.plots.labels import Ids, by_id, by_place
 from lsqkit.report.plots.points import Cloud, Points, Ranks
 
@@ -190,19 +191,8 @@ def _time_column(model: Model, encoder: Encoder) -> str | None:
 
 
 def _durbin_watson(series: Sequence[tuple[Times, Any, Floats]], output: int, step: Step | None) -> float:
-    """From each batch's times, units and weighted residuals, over a unit's rows that are one step apart.
-
-    NaN if there are no such rows, or two rows share a time.
-    """
+    """From each batch's times, units and weighted residuals."""
     times, units, residuals = zip(*series, strict=True)
     unit = None if units[0] is None else Labels.joined(units)
     timeline = Timeline.of(Dated(sum(map(len, times)), unit, np.concatenate(times)), step)
-    gaps = np.diff(timeline.places)
-    if not ((gaps == 1).any() and gaps.all()):
-        return np.nan
-    ordered = np.concatenate([batch[:, output] for batch in residuals])[timeline.rows]
-    with np.errstate(all="ignore"):
-        scaled = ordered / np.abs(ordered).max()
-        # The pairs across a hole count as the mean of the others.
-        squares = (np.diff(scaled)[gaps == 1] ** 2).mean() * np.count_nonzero(gaps < FAR)
-        return float(squares / (scaled**2).sum())
+    return durbin_watson(timeline, np.concatenate([batch[:, output] for batch in residuals]))
