@@ -93,7 +93,7 @@ def read_hypotheses(
     """
     texts = [text for item in texts for text in listed(item)]
     if not texts or not all(isinstance(text, str) for text in texts):
-        raise FormulaError('test() takes one or more hypotheses as text, such as "a = b".')
+        raise FormulaError('Give one or more hypotheses as text, such as "a = b".')
     terms = TermNames(names)
     rows = []
     for text in texts:
