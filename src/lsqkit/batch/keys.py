@@ -16,7 +16,6 @@ from lsqkit import _kernel
 
 Codes: TypeAlias = NDArray[np.int32]
 Keys: TypeAlias = NDArray[Any]
-_MANY = 100_000
 # Working by cell pays once there are this many rows for each entry of each cell.
 _ROWS_FOR_AN_ENTRY = 3
 # So many rows usually show every level of a factor, which spares a search of the others.
@@ -78,17 +77,9 @@ class KeyIndex:
 
 
 def numbered(keys: Keys) -> tuple[Codes, Keys]:
-    """The code of each key, and the distinct keys. Shuffled identifiers keep their order, for the cache."""
-    shuffled = keys.dtype.kind == "i" and len(keys) >= _MANY and np.ptp(keys[:64].astype(float)) > 1000
-    least = int(keys.min()) if shuffled else None
-    if least is None or (span := int(keys.max()) - least + 1) > len(keys) // 2:
-        index = KeyIndex()
-        return index.add(keys), index.keys
-    codes = np.subtract(keys, np.int64(least), out=np.empty(len(keys), np.int32), casting="unsafe")
-    counts = np.zeros((span, 1))
-    _kernel.add_by_code([(np.ones(1), None)], codes, None, counts)
-    used = counts[:, 0] > 0
-    return codes if used.all() else renumbering(used).take(codes), least + np.flatnonzero(used)
+    """The code of each key, and the distinct keys in the order that they first appear."""
+    index = KeyIndex()
+    return index.add(keys), index.keys
 
 
 def joint_codes(parts: Sequence[Codes]) -> Codes:
@@ -140,8 +131,7 @@ def in_use(codes: Codes, count: int) -> tuple[Codes, Codes]:
     """Codes that are no more than the rows, so that a table of them is small, and the old code of each."""
     if count <= len(codes):
         return codes, np.arange(count, dtype=np.int32)
-    index = KeyIndex()
-    return index.add(codes), index.keys
+    return numbered(codes)
 
 
 def as_keys(values: NDArray[Any]) -> Keys:

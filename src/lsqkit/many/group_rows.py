@@ -10,7 +10,7 @@ import numpy as np
 
 from lsqkit import batch as batches
 from lsqkit.batch import Batch, Labels, Part, Partition, Scan, read_with
-from lsqkit.batch.keys import Codes, KeyIndex
+from lsqkit.batch.keys import Codes, numbered
 from lsqkit.data.source import Selection
 from lsqkit.inputs.labels import FittedLabels
 from lsqkit.many.group_keys import GroupKeys
@@ -43,12 +43,11 @@ class Grouped:
 
     @staticmethod
     def of(model: StackedGroups, rows: Rows, groups: Codes) -> "Grouped":
-        index = KeyIndex()
-        codes = index.add(groups)
+        codes, present = numbered(groups)
         by_group = StackRows(
-            model.stack.blocks(rows), rows.size, *sorted_by_code(codes, len(index)), rows.weights
+            model.stack.blocks(rows), rows.size, *sorted_by_code(codes, len(present)), rows.weights
         )
-        return Grouped(model, rows, codes, index.keys.astype(np.intp), by_group)
+        return Grouped(model, rows, codes, present.astype(np.intp), by_group)
 
     def apply(self, **wanted: Extended | Floats) -> None:
         """Fill the arrays with what each group's fit says of its rows."""
