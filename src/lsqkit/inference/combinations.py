@@ -11,14 +11,12 @@ import numpy as np
 from lsqkit.model import Sandwich, Unbiased
 from lsqkit.model.covariance import LEAST_SHARE
 from lsqkit.numerics.extended import Extended, Floats, Indices, Mask, column_norms
-from lsqkit.numerics.rows import Sparse
 
 # How far a combination may miss an aliasing relation, relative to the terms that cancel in it.
 _SLACK = 1e-11
 # A variance this small beside the two that it is the difference of has lost too many digits.
 _CANCELLED = 1e-3
 _CELLS_AT_ONCE = 1 << 20
-_SPARSE = 0.05
 
 
 @dataclass(frozen=True)
@@ -40,7 +38,8 @@ class Combinations:
         """weights @ β"""
         factorization = model.factorization
         relations = model.factorization.user_relations
-        directions = _times(weights, factorization.sensitivity)
+        # The kernel skips the zeros of its second factor, and a level's mean involves only a few terms.
+        directions = (factorization.sensitivity.T @ weights.T).T
         # A combination of the training rows misses a relation by no more than they do.
         tolerance = factorization.cholesky.tolerance[~factorization.cholesky.kept]
         slack = 4 * np.outer(column_norms(directions.hi.T), tolerance)
@@ -122,17 +121,6 @@ def _of_differences(covariance: Floats, first: Indices, second: Indices) -> tupl
     apart = covariance.diagonal()[first] + covariance.diagonal()[second]
     variances = apart - 2 * covariance[first, second]
     return variances, variances < _CANCELLED * apart
-
-
-def _times(weights: Extended, matrix: Extended) -> Extended:
-    """The means of a factor with many levels each involve only a few terms."""
-    rows, columns = np.nonzero(weights.hi)
-    if len(rows) > _SPARSE * weights.hi.size:
-        return weights @ matrix
-    starts = np.searchsorted(rows, np.arange(len(weights) + 1))
-    product = Extended.zeros(len(weights), matrix.shape[1])
-    Sparse(starts, columns.astype(np.int32), weights[rows, columns], len(matrix)).add_product(product, matrix)
-    return product
 
 
 def coefficients(model: Unbiased) -> Extended:

@@ -82,6 +82,5 @@ def reported(model: Model, level: float = 0.95) -> pl.DataFrame:
         table = pl.concat(
             [table, labels.hstack(numbers).with_columns(place=columns.start)], how="diagonal_relaxed"
         )
-    return table.sort(pl.col("output").cast(pl.Enum(model.outputs)), "place", maintain_order=True).drop(
-        "place"
-    )
+    output_order = pl.col("output").cast(pl.Enum(model.outputs))
+    return table.sort(output_order, "place", maintain_order=True).drop("place")
