@@ -8,13 +8,15 @@ from typing import Any
 
 # BLAS threads spin for a while after a call, and would slow whichever tool is timed next.
 _SETTLE_SECONDS = 0.1
+# In seconds. A quicker first call may be mostly imports and compiling.
+_TOO_SLOW_TO_REPEAT = 10
 
 
 def timed(call: Callable[[], Any], repeats: int = 7, budget: float = 6.0) -> tuple[float, Any]:
-    """The best of back-to-back calls, and a result. Slow tools get fewer calls, but at least two."""
+    """The best of back-to-back calls, and a result. Slow tools get fewer calls, and the slowest one."""
     time.sleep(_SETTLE_SECONDS)
     times: list[float] = []
-    while len(times) < 2 or (len(times) < repeats and sum(times) < budget):
+    while len(times) < repeats and sum(times) < (budget if len(times) > 1 else _TOO_SLOW_TO_REPEAT):
         start = time.perf_counter()
         result = call()
         times.append(time.perf_counter() - start)

@@ -216,6 +216,14 @@ class Repeated(Sparse):
     def quadratic(self, form: Floats) -> Floats:
         return super().quadratic(form) if self.numbers else self.cells.quadratic(form).take(self.codes)
 
+    def sums_by(self, groups: Codes, count: int, factors: Floats) -> Floats:
+        """The rows of each cell and group are summed first, so that no row is written out."""
+        cells = len(self.cells.starts) - 1
+        if self.numbers or cells * count > len(groups):
+            return super().sums_by(groups, count, factors)
+        totals = level_sums([factors], self.codes * count + groups, cells * count).reshape(cells, -1)
+        return np.asarray(self.cells.rounded().T @ totals).reshape(self.width, count, -1).swapaxes(0, 1)
+
 
 def _multipliers(entries: Sequence[Extended | None], size: int) -> Extended:
     return side_by_side([Extended(np.broadcast_to(1.0, size)) if each is None else each for each in entries])
