@@ -14,7 +14,7 @@ from lsqkit.model import Model, Unbiased, notes
 from lsqkit.numerics.moments import NotFinite
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.learning import cell_weights, learned
-from lsqkit.passes.scans import keep_text
+from lsqkit.passes.scans import keep_batches
 from lsqkit.spec import Spec
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ def estimated(
     # Options that do not go together are refused before any pass.
     estimator = choose_estimator(dataset, spec)
     if choose_covariance(dataset, spec):
-        keep_text(dataset.passes.scan)
+        keep_batches(dataset.passes.scan)
 
     # Bases learn their centres and knots.
     dataset = dataset.sized_for_design()

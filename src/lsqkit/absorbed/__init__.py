@@ -27,7 +27,7 @@ from lsqkit.options.values import Auto
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
 from lsqkit.passes.learning import learned
-from lsqkit.passes.scans import keep_text
+from lsqkit.passes.scans import keep_batches
 from lsqkit.passes.sums import check_width
 from lsqkit.spec import Spec
 
@@ -108,7 +108,7 @@ def refined(dataset: Dataset, spec: Spec, is_penalised: bool = False) -> Removed
     """The effects on every column. What they leave of each has yet to be `judged`."""
     is_penalised |= "ridge" in spec or "lasso" in spec
     design, clustered = dataset.encoder.formula_design, dataset.encoder.row_options.cluster is not None
-    keep_text(dataset.passes.scan)
+    keep_batches(dataset.passes.scan)
     indexes, cells, levels = read_cells(dataset)
     factors, cells, singletons = factors_of(dataset, indexes, cells)
     needs_leverages = spec["se"] in ("hc2", "hc3") or (isinstance(spec["ridge"], Auto) and not clustered)

@@ -285,8 +285,14 @@ class Labels:
         return self.compact() if self.order != "given" and len(self.values) > len(self) else self
 
     def __reduce__(self) -> tuple[Any, ...]:
+        """The codes of a few levels are stored or sent as single bytes."""
         sent = self.trimmed()
-        return type(self), (sent.codes, sent.values, sent.order, sent.codebook)
+        narrow = sent.codes.astype(np.min_scalar_type(-1 - len(sent.values)), copy=False)
+        return self._from_narrow, (narrow, sent.values, sent.order, sent.codebook)
+
+    @classmethod
+    def _from_narrow(cls, codes: NDArray[Any], *others: Any) -> "Labels":
+        return cls(codes.astype(np.int32, copy=False), *others)
 
     def __getitem__(self, rows: slice | NDArray[Any]) -> "Labels":
         return Labels(self.codes[rows], self.values, self.order, self.codebook)

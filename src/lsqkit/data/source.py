@@ -126,6 +126,7 @@ class Source:
     codebooks: Mapping[str, Codebook] = {}  # the labels of each column scanned, where all files agree on them
     variable_labels: Mapping[str, str] = {}  # what a Stata, SPSS or SAS file calls each of its columns
     is_typed = True  # False if numbers are told from text only by their spelling
+    is_in_memory = False  # True if a scan decodes nothing
     also_needed: Collection[str] = ()  # what later scans will want, since a stream is read only once
 
     def __init__(

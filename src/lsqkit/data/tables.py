@@ -53,6 +53,8 @@ class Table(Source):
     `column` fetches one by its position, since a fit may use few of them.
     """
 
+    is_in_memory = True
+
     def __init__(self, header: Any, column: Callable[[int], Any], height: int, index_names: Any = ()) -> None:
         super().__init__(header, index_names=index_names)
         self._column = column

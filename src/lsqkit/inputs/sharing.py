@@ -190,6 +190,7 @@ class _Shared(Source):
         self._marks, self.codebooks = source.marks, source.codebooks
         self.index, self.names, self.variable_labels = source.index, source.names, source.variable_labels
         self._held = None if executor else _held(self._scan)
+        self.is_in_memory = self._held is not None
 
     def resolve(self, name: str) -> str:
         return self._source.resolve(name)

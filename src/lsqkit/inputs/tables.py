@@ -57,7 +57,7 @@ def table_passes(
     if arrays:
         passes.check_order(f"{next(iter(arrays))} is an array")
         scan = WithArrays(scan, arrays)
-    passes = replace(passes, scan=Remembered(scan) if executor is None else scan)
+    passes = replace(passes, scan=Remembered(scan, source.is_in_memory) if executor is None else scan)
     if not fitted or fitted.subset != row_options.subset:
         passes = with_census(passes, formulas, row_options)
     # A row needs no value in a column that was read only to work out the subset.

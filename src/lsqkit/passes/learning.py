@@ -20,7 +20,7 @@ from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
 from lsqkit.passes.executors import Passes
 from lsqkit.passes.row_counts import why_no_rows
-from lsqkit.passes.scans import keep_text
+from lsqkit.passes.scans import keep_batches
 
 # A call of a basis, and one of its inputs.
 _Input: TypeAlias = tuple[Node, Node]
@@ -31,7 +31,7 @@ def learned(encoder: Encoder, passes: Passes, centre_powers: bool) -> Encoder:
     if not isinstance(design, FormulaDesign):
         return encoder
     while calls := design.unlearned():
-        keep_text(passes.scan)
+        keep_batches(passes.scan)
         learners = {
             (call, node): learn()
             for call in calls

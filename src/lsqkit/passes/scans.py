@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from lsqkit import batch as batches
-from lsqkit.batch import Batch, Column, Part, Partition, RowNames, Scan, batches_of, read_with
+from lsqkit.batch import Batch, Column, Labels, Part, Partition, RowNames, Scan, batches_of, read_with
 from lsqkit.errors import OptionError
 
 if TYPE_CHECKING:
@@ -62,11 +62,11 @@ class Wrapper:
         return self.scan.count
 
     def keep(self) -> None:
-        keep_text(self.scan)
+        keep_batches(self.scan)
 
 
-def keep_text(scan: Scan) -> None:
-    """Say that more than one pass is to come, so that a scan which can keep its parsed text does so."""
+def keep_batches(scan: Scan) -> None:
+    """Say that more than one pass is to come, so that a scan which can keep its batches does so."""
     if hasattr(scan, "keep"):
         scan.keep()
 
@@ -84,12 +84,13 @@ class Changed(Wrapper):
 class Remembered(Wrapper):
     """Keeps the first batch, so that small data is read once however many passes there are.
 
-    If told to `keep`, it does the same with later batches of text, whose size is not known until they are
-    parsed. Other formats are decoded in about the time that keeping them would take.
+    If told to `keep`, it does the same with later batches that were parsed from text or have labels. Binary
+    numbers alone are decoded in less time than keeping them would take.
     """
 
-    def __init__(self, scan: Scan) -> None:
+    def __init__(self, scan: Scan, is_in_memory: bool) -> None:
         super().__init__(scan)
+        self._is_in_memory = is_in_memory
         # The first pass goes on from the first batch, since a gzipped file must be decoded to get past it.
         self._begun: list[Iterator[Partition]] = []
         self._kept: dict[int, Partition] = {}
@@ -97,7 +98,7 @@ class Remembered(Wrapper):
         self._last: int | None = None
 
     def keep(self) -> None:
-        self._keeps = True
+        self._keeps = not self._is_in_memory
 
     @cached_property
     def _head(self) -> list[Partition]:
@@ -112,9 +113,9 @@ class Remembered(Wrapper):
         number = 0
         rest = self._begun.pop() if self._begun else islice(self.scan.partitions(), 1, None)
         for number, partition in enumerate(rest, 1):
-            if self._keeps and partition.size is None:
+            if self._keeps:
                 read = partial(self._read, self._store, partition, number)
-                yield self._kept.get(number) or Part(read, None)
+                yield self._kept.get(number) or Part(read, partition.size)
             else:
                 yield partition
         self._last = number
@@ -127,10 +128,11 @@ class Remembered(Wrapper):
 
     def _read(self, store: "Store", partition: Partition, number: int) -> Batch:
         batch = partition.read()
-        if store.has_room():
+        was_slow = partition.size is None or any(isinstance(each, Labels) for each in batch.columns.values())
+        if was_slow and store.has_room():
             # A batch's own `locate` may hold all of its text.
             load = store.add(replace(batch, locate=str), batch.size * len(batch.columns))
-            self._kept[number] = Part(partial(_located, load, self.scan, number), None)
+            self._kept[number] = Part(partial(_located, load, self.scan, number), partition.size)
         return batch
 
 

@@ -1,4 +1,4 @@
-"""A fit that takes several passes parses its text once."""
+"""A fit that takes several passes decodes its text and its labels once."""
 
 import tempfile
 from collections import Counter
@@ -65,6 +65,23 @@ def test_a_temporary_folder_is_not_needed(loads, save, monkeypatch):
 def test_a_plain_fit_keeps_nothing(loads, save, monkeypatch):
     monkeypatch.delattr(store.Store, "add")
     assert lsqkit.fit("y ~ x + g", save(FRAME.write_csv())).n == len(FRAME)
+
+
+@pytest.mark.parametrize(
+    ("formula", "is_file", "is_kept"),
+    [("y ~ x + g", True, True), ("y ~ x", True, False), ("y ~ x + g", False, False)],
+)
+def test_typed_rows_are_kept_only_for_the_labels_of_a_file(formula, is_file, is_kept, tmp_path, monkeypatch):
+    """x has more digits than a float, which must come back from the temporary file."""
+    frame = FRAME.with_columns(x=2**60 + (pl.col("x") * 1e7).cast(pl.Int64))
+    frame[7, "x"] = None
+    frame.write_parquet(path := tmp_path / "a.parquet", row_group_size=40)
+    expected, added, add = lsqkit.fit(formula, frame, se="hc3"), [], store.Store.add
+    monkeypatch.setattr("lsqkit.batch.BATCH_CELLS", 120)
+    monkeypatch.setattr(store, "_MOST_IN_MEMORY", 0)
+    monkeypatch.setattr(store.Store, "add", lambda *arguments: added.append(1) or add(*arguments))
+    same_fit(lsqkit.fit(formula, path if is_file else frame, se="hc3"), expected)
+    assert bool(added) == is_kept
 
 
 def test_a_later_pass_still_names_the_line(loads, save):
