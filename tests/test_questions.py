@@ -283,3 +283,17 @@ def test_means_in_several_blocks():
     found = fit.means("a", by="x", at={"x": x})
     expected = fit.intervals({"a": np.tile(np.arange(60), 900), "x": x.repeat(60)})
     close(found["estimate", "std_error"], expected["fit", "se_fit"], 1e-9)
+
+
+def test_a_time_is_set_only_to_its_own_kind_or_a_duration_to_seconds():
+    hours = np.arange(12) ** 2
+    data = {"y": np.cos(hours), "g": ["a", "b"] * 6, "k": hours * 3600}
+    data |= {"spent": hours.astype("timedelta64[h]").astype("timedelta64[us]")}
+    data |= {"day": hours.astype("datetime64[D]")}
+    expected = lsqkit.fit("y ~ g + k", data).means("g", by="k", at={"k": [1800, 7200]})
+    found = lsqkit.fit("y ~ g + spent", data).means("g", by="spent", at={"spent": [1800, 7200]})
+    np.testing.assert_allclose(found["estimate"], expected["estimate"], 1e-12)
+    day, hour = np.datetime64("2020-02-01"), np.timedelta64(1, "h")
+    for name, value in ("spent", day), ("k", day), ("k", hour), ("day", hour):
+        with pytest.raises(lsqkit.OptionError, match="cannot be set to"):
+            lsqkit.fit(f"y ~ g + {name}", data).means("g", at={name: value})

@@ -443,7 +443,10 @@ def test_the_largest_numbers_bring_no_message_from_numpy(name, options):
     assert_frame_equal(found[62:], clean[62:], rel_tol=1e-11)
 
 
-def test_an_interrupt_is_heard_at_once():
+def test_an_interrupt_is_heard_at_once(request):
+    # A process that a shell starts in the background ignores the signal.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     columns = np.random.default_rng(0).standard_normal((201, 20_000))
     data = {f"x{k}": column for k, column in enumerate(columns)}
     timer = threading.Timer(1, signal.pthread_kill, (threading.get_ident(), signal.SIGINT))

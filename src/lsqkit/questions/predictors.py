@@ -88,8 +88,17 @@ class Predictors:
         if codebook := self.design.codebook(Node("name", name)):
             listed = [codebook.code(value) if isinstance(value, str) else value for value in listed]
         try:
-            if kind in _TIME_TYPES:
-                return np.array(listed, _TIME_TYPES[kind])
+            time_type = _TIME_TYPES.get(kind)
+            given = np.array(listed).dtype
+            # NumPy would cast one kind of time to another, or to a number, without a word.
+            if given.kind in "mM" and f"{given.kind}8" != time_type:
+                raise TypeError
+            if kind == "duration" and given.kind in "if":
+                return self.from_seconds(name, np.array(listed, float))
+            if time_type:
+                times = np.array(listed, time_type)
+                # polars takes days, or else milliseconds and finer.
+                return times if times.dtype == "M8[D]" else times + np.timedelta64(0, "us")
             is_whole = all(str(value).lstrip("-").isdecimal() and len(str(value)) < 20 for value in listed)
             return np.array(listed, np.int64 if is_whole else np.float64)
         except (TypeError, ValueError, OverflowError):
