@@ -29,7 +29,11 @@ def _in_r(data: Callable[[], pl.DataFrame], code: str) -> Callable[[], None]:
     @cache
     def started() -> subprocess.Popen:
         process = subprocess.Popen(
-            ["Rscript", "-e", _SERVE], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+            ["Rscript", "-e", _SERVE],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            cwd=tempfile.gettempdir(),
         )
         with tempfile.TemporaryDirectory() as folder:
             data().write_csv(path := Path(folder) / "d.csv")
