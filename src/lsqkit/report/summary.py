@@ -126,7 +126,7 @@ def _method(model: Model) -> str:
 
 
 def _fixed(value: float | None, decimals: int) -> str:
-    return "NA" if value is None or math.isnan(value) else f"{value:.{decimals}f}"
+    return "NA" if value is None or math.isnan(value) else f"{value:z.{decimals}f}"
 
 
 def _statistics(model: Model, output: int, row: Mapping[str, Any]) -> Iterator[str]:
@@ -140,7 +140,7 @@ def _statistics(model: Model, output: int, row: Mapping[str, Any]) -> Iterator[s
     else:
         yield f"Residual SD {number(row['sigma'], 4)} on {df} df    {name} {r2} (adjusted {adjusted})"
     if "r2_within" in row:
-        yield f"Within R² {row['r2_within']:.4f}"
+        yield f"Within R² {row['r2_within']:z.4f}"
     if figures := model.figures():
         yield "    ".join(f"{label} {values[output]:.5g}" for label, values in figures.items())
     if "chi2" in row:
@@ -161,7 +161,7 @@ def _coefficient(model: Model, row: Mapping[str, Any]) -> tuple[str, ...]:
     estimate = row["term"], number(row["estimate"]), number(row["std_error"], 4)
     if row["t"] is None:
         return estimate
-    t = f"{row['t']:.2f}" if abs(row["t"]) < 1e4 else number(row["t"], 3)
+    t = f"{row['t']:z.2f}" if abs(row["t"]) < 1e4 else number(row["t"], 3)
     limits = number(row["conf_low"]), number(row["conf_high"])
     df = [f"{row['df']:.1f}"] if "df" in row else []
     return *estimate, *df, t, p_value(row["p"]), *limits
@@ -231,7 +231,7 @@ def _by_output(model: Model, room: Room) -> Section:
 
 def _correlations(model: Model) -> Section:
     rows = [
-        (name, *(f"{r:.3f}" for r in row))
+        (name, *(f"{r:z.3f}" for r in row))
         for name, row in zip(model.outputs, model.residual_correlation, strict=True)
     ]
     return Section("Residual correlation", ("", *model.outputs), rows, [])
