@@ -6,6 +6,7 @@ subtrees:
       - file: docs/guide/paper
       - file: docs/guide/panel
       - file: docs/guide/recipes
+      - file: docs/guide/referee
       - file: docs/guide/experiment
       - file: docs/guide/calibration
       - file: docs/guide/choosing

@@ -22,8 +22,11 @@ def shown():
     return SimpleNamespace(**variables)
 
 
-def test_it_is_stored_without_outputs():
-    assert CODE and all(not cell["outputs"] and cell["execution_count"] is None for cell in CODE)
+def test_it_is_stored_with_the_outputs_of_one_clean_run():
+    assert [cell["execution_count"] for cell in CODE] == list(range(1, len(CODE) + 1))
+    assert all(cell["outputs"] for cell in CODE[1:])
+    kinds = {output.get("name", output["output_type"]) for cell in CODE for output in cell["outputs"]}
+    assert kinds == {"stdout", "execute_result"}
 
 
 def test_weights(shown):
