@@ -21,6 +21,8 @@ from lsqkit.passes.totals import is_total, refuse_totals
 T = TypeVar("T")
 # Past this, merging the sums of small batches would cost more than it saves.
 _WIDEST_TO_CACHE = 256
+# Batches sized for more columns than this are so short that Python's own time outweighs the cache's gain.
+_COUNTED_COLUMNS = 32
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class Dataset:
         """
         design, dense = self.encoder.design, self.dense_width
         if 2 * (len(design.measured) + 1) <= dense <= _WIDEST_TO_CACHE:
-            return replace(self, passes=self.passes.by_row(dense))
+            return replace(self, passes=self.passes.by_row(min(dense, _COUNTED_COLUMNS)))
         # A row has values for one level of each factor.
         stored = design.width(defaultdict(lambda: LevelSet(("",), "text")))
         if design.is_plain or stored < 4 * len(design.roles()):
