@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from lsqkit.numerics.cholesky import Cholesky, orthonormalise
-from lsqkit.numerics.extended import Extended, Floats, Mask, column_norms, side_by_side
+from lsqkit.numerics.extended import CACHED_CELLS, Extended, Floats, Mask, column_norms, side_by_side
 from lsqkit.numerics.moments import SUM_ERROR
 from lsqkit.numerics.rows import Rows
 from lsqkit.numerics.working_columns import Projection, WorkingColumns
@@ -46,7 +46,9 @@ class Factorization:
     @cached_property
     def condition(self) -> float:
         """Within a factor √p of the condition number of the working columns at unit length."""
-        scaled = column_norms(self.cholesky.whitener.hi) * self.norms
+        whitener = self.cholesky.whitener.hi
+        # Its columns' norms give the same sum, and spare a large matrix a copy.
+        scaled = (whitener if whitener.size < CACHED_CELLS else column_norms(whitener)) * self.norms
         return math.sqrt(np.vdot(scaled, scaled))
 
     @cached_property

@@ -40,6 +40,10 @@ _THREADED_FACTOR, _UNTHREADED_CELLS = 900, 100_000
 FLOAT64_PREDICTIONS = 6
 # From this many outputs on, two matrix products measure a gradient quicker than the kernel's single pass.
 GRADIENT_BY_PRODUCTS = 6
+# Up to this many columns, an error bound is quicker from the inverse itself than from its diagonal.
+INVERTED_COLUMNS = 100
+# Conjugate gradients copy the design without its empty columns, if those are at least this share.
+EMPTY_SHARE = 1 / 3
 # A held-out cluster is decomposed once, not solved at each penalty, if it has a row for every so many
 # columns, and its cells times the penalties are over the second number.
 _COLUMNS_PER_CLUSTER_ROW, _DECOMPOSED_CELLS = 4, 1 << 17

@@ -28,6 +28,7 @@ from lsqkit.numerics.refinement import refine
 from lsqkit.numerics.solution import SMALLEST, Residuals
 from lsqkit.numerics.threads import one_blas_thread
 from lsqkit.numerics.working_columns import WorkingColumns
+from lsqkit.solvers.choice import EMPTY_SHARE
 from lsqkit.solvers.penalty import Penalty
 from lsqkit.solvers.ridge import (
     RidgeFamily,
@@ -80,6 +81,8 @@ class IterativeSolver:
 
         # Every step runs over all the terms, and most of a hashed design's columns may be empty.
         terms = np.flatnonzero(~constant_terms(matrix))
+        if len(terms) > (1 - EMPTY_SHARE) * len(coef):
+            terms = np.arange(len(coef))
         used = matrix if len(terms) == len(coef) else matrix.narrowed(terms)
         with one_blas_thread():
             for ridge, some in by_penalty(ridges):

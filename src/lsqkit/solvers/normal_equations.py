@@ -31,6 +31,7 @@ from lsqkit.numerics.moments import SUM_ERROR, Moments, NotFinite, accumulate
 from lsqkit.numerics.rows import Rows
 from lsqkit.numerics.solution import ENOUGH_DIGITS, Residuals, Solution
 from lsqkit.numerics.working_columns import Projection
+from lsqkit.solvers.choice import INVERTED_COLUMNS
 from lsqkit.solvers.float64_cholesky import float64_rank, solve_in_float64
 from lsqkit.solvers.problem import (
     MILD_CONDITION,
@@ -107,10 +108,11 @@ def _from_moments(problem: Problem) -> Iterate:
 def _amplification(factorization: Factorization, norms: Floats) -> Floats:
     """Σ |C_jk| ‖z_k‖ for the inverse C. Where digits are plenty, a bound saves the cost of forming C."""
     sensitivity, whitener = factorization.sensitivity.hi, factorization.cholesky.whitener.hi
-    # |C_jk| ≤ √(C_jj C_kk) is far too loose for a column that a ridge dwarfs.
-    is_dwarfed = (norms > 0) & (norms * _WELL_CONDITIONED < factorization.norms)
-    if factorization.condition < _WELL_CONDITIONED and not is_dwarfed.any():
-        return np.asarray(factorization.unit_errors * (column_norms(whitener) @ norms))
+    if len(norms) > INVERTED_COLUMNS and factorization.condition < _WELL_CONDITIONED:
+        # |C_jk| ≤ √(C_jj C_kk) is far too loose for a column that a ridge dwarfs.
+        is_dwarfed = (norms > 0) & (norms * _WELL_CONDITIONED < factorization.norms)
+        if not is_dwarfed.any():
+            return np.asarray(factorization.unit_errors * (column_norms(whitener) @ norms))
     return np.asarray(np.abs(sensitivity @ (whitener * norms)).sum(axis=1))
 
 
