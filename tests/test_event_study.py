@@ -168,3 +168,25 @@ def test_what_has_no_meaning():
         lsqkit.fit(FORMULA, DATA).event_study(DATA, by="year")
     with pytest.raises(lsqkit.OptionError, match="old rows"):
         lsqkit.fit("y ~ sunab(cohort, year)", DATA).update(DATA)
+
+
+def test_hypotheses_name_the_periods():
+    fit = lsqkit.fit(FORMULA, DATA, cluster="unit")
+    sizes = dict(DATA["cohort"].value_counts().rows())
+
+    def spelt(period):
+        cohorts = [c for c in (2003, 2005, 2006) if 2000 <= c + period < 2008]
+        total = " + ".join(f"{sizes[c]} * sunab(cohort, year)[{c}, {period}]" for c in cohorts)
+        return f"(({total}) / {sum(sizes[c] for c in cohorts)})"
+
+    same_table(fit.test("period[-4]", "period[-2] = 0"), fit.test(spelt(-4), spelt(-2)))
+    found, expected = (fit.estimate(text) for text in ("period[2] / period[0]", f"{spelt(2)} / {spelt(0)}"))
+    same_table(found.drop("expression"), expected.drop("expression"))
+    found, expected = (fit.bootstrap(text, DATA, draws=99) for text in ("period[-2]", spelt(-2)))
+    same_table(found.drop("hypothesis"), expected.drop("hypothesis"))
+
+
+def test_a_period_without_controls_cannot_be_tested():
+    fit = lsqkit.fit(FORMULA, panel((2003, 2005, 2006)))
+    with pytest.raises(lsqkit.OptionError, match="cannot decide"):
+        fit.test("period[0]")

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import lsqkit
-from lsqkit.design.hypotheses import read_hypotheses
+from lsqkit.design.hypotheses import TermNames, read_hypotheses
 
 NAMES = [
     "Intercept",
@@ -21,7 +21,7 @@ NAMES = [
 
 
 def equations(text):
-    weights, targets = read_hypotheses([text], NAMES)
+    weights, targets = read_hypotheses([text], TermNames(NAMES))
     return [
         ({NAMES[k]: row[k] for k in np.flatnonzero(row)}, target)
         for row, target in zip(weights, targets, strict=True)

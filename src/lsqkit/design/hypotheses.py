@@ -49,15 +49,22 @@ class TermNames:
     """Finds a fit's terms in a hypothesis. Their names hold spaces and signs, so they are matched whole.
 
     Spacing, backticks and the order in an interaction do not matter, unless nothing else differs.
+    Each of the `averages` is a further name, with its weight on every term.
     """
 
-    def __init__(self, names: Sequence[str]) -> None:
+    def __init__(self, names: Sequence[str], averages: Mapping[str, Floats] | None = None) -> None:
         if not names:
             raise FormulaError("This fit has no terms. The effects of absorbed factors are not terms.")
         self.places = {name: place for place, name in enumerate(names)}
+        self._averages = averages or {}
+        self.names = dict.fromkeys([*self._averages, *names])
         self._squeezed = {"(Intercept)": INTERCEPT} if INTERCEPT in self.places else {}
-        self._squeezed |= {_in_order(squeezed(name)): name for name in names}
+        self._squeezed |= {_in_order(squeezed(name)): name for name in self.names}
         self._longest = max(map(len, self._squeezed))
+
+    def weights(self, name: str) -> Floats:
+        place = self.places.get(name)
+        return self._averages[name] if place is None else np.eye(1, len(self.places), place)[0]
 
     def find(self, source: str, at: int) -> tuple[str, int] | None:
         """The longest name that starts at a position, and where it ends."""
@@ -79,13 +86,13 @@ class TermNames:
             if "(" in word and word.partition("(")[0].strip() in FUNCTIONS:
                 return None
             raise FormulaError(
-                pointing(f"There is no term {word!r}. {suggestion(word, self.places)}", source, at)
+                pointing(f"There is no term {word!r}. {suggestion(word, self.names)}", source, at)
             )
         return found
 
 
 def read_hypotheses(
-    texts: Sequence[Any], names: Sequence[str], wholes: Mapping[str, Sequence[int]] | None = None
+    texts: Sequence[Any], terms: TermNames, wholes: Mapping[str, Sequence[int]] | None = None
 ) -> tuple[Floats, Floats]:
     """L and c of L β = c. "a = b = 0" is two equations, and one without = is set to 0.
 
@@ -94,11 +101,10 @@ def read_hypotheses(
     texts = [text for item in texts for text in listed(item)]
     if not texts or not all(isinstance(text, str) for text in texts):
         raise FormulaError('Give one or more hypotheses as text, such as "a = b".')
-    terms = TermNames(names)
     rows = []
     for text in texts:
         if wholes and (whole := whole_term(text, wholes)):
-            rows += [np.eye(1, len(names) + 1, column)[0] for column in wholes[whole]]
+            rows += [np.eye(1, len(terms.places) + 1, column)[0] for column in wholes[whole]]
             continue
         node = parse_expression(text, terms.find)
         if set(node.operators) == {"=="}:
@@ -131,7 +137,7 @@ def _linear(node: Node, terms: TermNames) -> Floats:
     row = np.zeros(len(terms.places) + 1)
     row[-1] = values.number(node).hi[0]
     for name, slope in gradient(node, values).items():
-        row[terms.places[name]] = slope.hi[0]
+        row[:-1] += slope.hi[0] * terms.weights(name)
     if values.undefined:
         raise node.error("A number in the hypothesis is infinite")
     return row

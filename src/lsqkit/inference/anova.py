@@ -17,6 +17,7 @@ from lsqkit.errors import FormulaError, OptionError, counted, listing, warn
 from lsqkit.inference import terms
 from lsqkit.inference.combinations import Combinations, involves_aliased
 from lsqkit.inference.distributions import f_tail
+from lsqkit.inference.events import term_names
 from lsqkit.inference.tables import by_output, table
 from lsqkit.model import Sandwich, Unbiased
 from lsqkit.numerics.extended import Extended, Floats, Indices, column_norms
@@ -132,7 +133,7 @@ def wald_test(model: Unbiased, hypotheses: Sequence[str]) -> pl.DataFrame:
     aliased = model.aliased
     kept = {term.name: [k for k in term.columns if not aliased[k]] for term in model.columns.terms}
     wholes = {name: columns for name, columns in kept.items() if columns and name not in names}
-    weights, targets = read_hypotheses(hypotheses, names, wholes)
+    weights, targets = read_hypotheses(hypotheses, term_names(model), wholes)
     involved = np.asarray(weights.any(axis=0))
     if (involved & ~model.listed).any():
         Unbiased.of(model, "test of a smooth")

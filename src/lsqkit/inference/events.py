@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 
 from lsqkit.design.cohorts import cohort_and_period, reference_periods
+from lsqkit.design.hypotheses import TermNames
 from lsqkit.errors import OptionError
 from lsqkit.inference import tables
 from lsqkit.inference.combinations import Combinations
@@ -43,8 +44,8 @@ def periods(model: Model) -> list[int]:
     return sorted({*map(int, omitted), *(cohort_and_period(each[1:-1])[1] for each in suffixes.values())})
 
 
-def averages(model: Unbiased, by: str, weights: Floats | None = None) -> tuple[list[Any], Combinations]:
-    """The periods, the cohorts or "all", and the average for each. `weights` replace the fit's own."""
+def _shares(model: Unbiased, by: str, weights: Floats | None = None) -> dict[Any, Floats]:
+    """For each average, the weight of the rows in every term's cell."""
     columns, suffixes, _ = _cells(model)
     weights = np.array(model.cell_weights) if weights is None else weights
     shares: dict[Any, Floats] = {}
@@ -53,7 +54,12 @@ def averages(model: Unbiased, by: str, weights: Floats | None = None) -> tuple[l
         if weights[place] and (by == "period" or period >= 0):
             key = {"period": period, "cohort": cohort}.get(by, by)
             shares.setdefault(key, np.zeros(len(model.columns.names)))[column] = weights[place]
-    if not shares:
+    return shares
+
+
+def averages(model: Unbiased, by: str, weights: Floats | None = None) -> tuple[list[Any], Combinations]:
+    """The periods, the cohorts or "all", and the average for each. `weights` replace the fit's own."""
+    if not (shares := _shares(model, by, weights)):
         raise OptionError("event_study() has nothing to average: none of these rows is treated.")
     keys = sorted(shares) if by == "period" else list(shares)
     matrix = np.array([shares[key] for key in keys])
@@ -62,6 +68,12 @@ def averages(model: Unbiased, by: str, weights: Floats | None = None) -> tuple[l
 
 def period_term(period: int) -> str:
     return f"period[{period}]"
+
+
+def term_names(model: Unbiased) -> TermNames:
+    """What a hypothesis may name: the terms, and the periods' averages that a summary shows."""
+    shares = _shares(model, "period") if is_event_study(model) else {}
+    return TermNames(model.columns.names, {period_term(k): each / each.sum() for k, each in shares.items()})
 
 
 def reported(model: Model, level: float = 0.95) -> pl.DataFrame:

@@ -24,6 +24,7 @@ from lsqkit.design.hypotheses import read_hypotheses
 from lsqkit.errors import FormulaError, LimitError, OptionError
 from lsqkit.inference.combinations import Combinations, involves_aliased
 from lsqkit.inference.distributions import check_level
+from lsqkit.inference.events import term_names
 from lsqkit.model import Model
 from lsqkit.model.covariance import LEAST_SHARE
 from lsqkit.numerics.extended import Extended, Floats, Indices, column_norms
@@ -66,7 +67,7 @@ def bootstrap(
             f"draws= must be from 1 to {limits.DRAWS:,}, not {draws:,}."
         )
     texts = values.listed(hypotheses)
-    weights, targets = read_hypotheses(texts, model.columns.names)
+    weights, targets = read_hypotheses(texts, term_names(model))
     if len(weights) != len(texts) or not weights.any(axis=1).all():
         raise FormulaError(
             f"{_REQUEST} tests each hypothesis alone, so each must be one equation in the terms, such as "
@@ -123,13 +124,16 @@ class _Patterns:
     draws: int
     seed: int
 
+    def are_all(self, count: int) -> bool:
+        return bool(self.draws == len(self.signs) ** min(count, 64))
+
     def _numbered(self, numbers: Indices, count: int) -> Floats:
         return self.signs[numbers[:, None] // len(self.signs) ** np.arange(count) % len(self.signs)]
 
     def sums(self, columns: Floats, squared: Floats, first: int) -> tuple[Floats, Floats]:
         """Σ v_g columns_g and Σ v_g² squared_g, for a run of draws from the `first`."""
         numbers = np.arange(first, min(first + _DRAWS_AT_ONCE, self.draws))
-        if self.draws == len(self.signs) ** min(len(columns), 64):
+        if self.are_all(len(columns)):
             signs = self._numbered(numbers, len(columns))
             return signs @ columns, signs**2 @ squared
         # One random number picks the signs of several clusters.
@@ -149,11 +153,13 @@ class _Patterns:
 class _Draws:
     """For each draw, the coefficients in δ of the numerator of t* and of the square of its denominator.
 
-    The scores are scaled so that the denominator of t itself is 1.
+    The scores are scaled so that the denominator of t itself is 1. If the draws are `random`, the data count
+    as one more (Davison and Hinkley, 1997), so that p claims no more than the draws can show.
     """
 
     line: Floats
     quadratic: Floats
+    random: bool
 
     @staticmethod
     def of(patterns: _Patterns, direction: Floats, scores: Floats, links: Floats) -> "_Draws":
@@ -176,11 +182,13 @@ class _Draws:
         found = np.hstack(
             each_in_parallel(from_draw, range(0, patterns.draws, _DRAWS_AT_ONCE), 64 * columns.size)
         )
-        return _Draws(found[:2], found[2:] - _TIE * np.array([[1.0], [0.0], [np.vdot(b, b)]]))
+        quadratic = found[2:] - _TIE * np.array([[1.0], [0.0], [np.vdot(b, b)]])
+        return _Draws(found[:2], quadratic, random=not patterns.are_all(len(scores)))
 
     def p(self, delta: float) -> float:
         numerators = np.abs([1, delta] @ self.line) + _TIE
-        return float(np.mean(numerators**2 >= delta**2 * ([1, delta, delta**2] @ self.quadratic)))
+        beyond = numerators**2 >= delta**2 * ([1, delta, delta**2] @ self.quadratic)
+        return float((beyond.sum() + self.random) / (len(beyond) + self.random))
 
     def limit(self, level: float, side: int) -> float:
         """The farthest |δ| on one side that is not rejected. p falls in steps, so this bisects."""
