@@ -221,3 +221,11 @@ def test_the_command(tmp_path, monkeypatch, capsys):
     assert read(tmp_path / "found.tex") == read(tmp_path / "expected.tex")
     app(["table", "d.csv", "y ~ x", "--by", "h"], standalone_mode=False)
     assert capsys.readouterr().out == f"{lsqkit.table(lsqkit.fit_by('y ~ x', DATA, 'h'))}\n"
+
+
+def test_groups_beside_the_whole():
+    whole, groups = lsqkit.fit("y ~ x", DATA), lsqkit.fit_by("y ~ x", DATA, "h")
+    expected = {"All": whole} | {f"By h: {key}": fit for key, fit in groups.items()}
+    assert str(lsqkit.table({"All": whole, "By h": groups})) == str(lsqkit.table(expected))
+    with pytest.raises(lsqkit.OptionError, match="in one list"):
+        lsqkit.table(whole, whole)

@@ -163,3 +163,20 @@ def test_an_error_names_its_formula():
         lsqkit.fit_each(["y ~ x", "y ~ log(z)", "y ~ u"], table())
     with pytest.raises(lsqkit.OptionError, match="at least one"):
         lsqkit.fit_each([], table())
+
+
+def test_a_dict_of_formulas_gives_a_dict_of_fits():
+    data, formulas = table(), {"Short": "y ~ x", "Long": "y ~ x + g"}
+    fits = lsqkit.fit_each(formulas, data, se="hc1")
+    expected = {name: lsqkit.fit(formula, data, se="hc1") for name, formula in formulas.items()}
+    assert str(lsqkit.table(fits)) == str(lsqkit.table(expected))
+    with pytest.raises(lsqkit.OptionError, match="not a dict"):
+        lsqkit.compare(formulas, data)
+
+
+def test_the_fits_hold_no_more_than_they_would_alone():
+    rng = np.random.default_rng(0)
+    data = {name: rng.standard_normal(8000) for name in ("x", "y", "z")} | {"firm": np.arange(8000) // 4}
+    formulas = ["y ~ x | firm", "z ~ x | firm"]
+    for formula, fit in zip(formulas, lsqkit.fit_each(formulas, data, cluster="firm"), strict=True):
+        assert len(pickle.dumps(fit)) < 1.05 * len(pickle.dumps(lsqkit.fit(formula, data, cluster="firm")))

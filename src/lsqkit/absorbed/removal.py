@@ -27,7 +27,7 @@ from lsqkit.batch import Batch
 from lsqkit.batch.keys import Codes, in_use
 from lsqkit.design.formula import FormulaDesign
 from lsqkit.design.protocol import FLOAT64_ROUNDING
-from lsqkit.design.within import AbsorbedFactor, Absorption, WithinDesign, design_of
+from lsqkit.design.within import AbsorbedFactor, Absorption, WithinDesign, design_of, taken
 from lsqkit.errors import DataError, SolveError, listing
 from lsqkit.model import Model, Unbiased
 from lsqkit.numerics.cholesky import factorize
@@ -132,10 +132,7 @@ class Removal:
         """The rounds so far, for a dataset that has some of these `columns` and no effects yet."""
         part = copy(self)
         part._stored, part.rows = dataset, replace(dataset, sound_columns=part.sound_columns)
-
-        def chosen(table: Extended) -> Extended:
-            return Extended(table.hi.take(columns, axis=1), table.low.take(columns, axis=1))
-
+        chosen = partial(taken, places=columns)
         factors = [replace(each, effects=list(map(chosen, each.effects))) for each in self.absorption.factors]
         outputs = columns[-len(dataset.encoder.design.outputs) :] - len(self.whole)
         part.change(factors=factors, total=self.absorption.total[outputs])

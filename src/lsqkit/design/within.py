@@ -171,7 +171,7 @@ def less_effects(
     return Extended(*left)
 
 
-def _taken(table: Extended, places: Indices | Codes) -> Extended:
+def taken(table: Extended, places: Indices | Codes) -> Extended:
     """Some columns, laid out by row as the kernel needs."""
     return Extended(
         table.hi.take(places, axis=1), None if table.lo is None else table.lo.take(places, axis=1)
@@ -257,13 +257,13 @@ class WithinDesign(FormulaDesign):
             return None
         before, after = (Extended(np.zeros((len(own), k))) for k in (rows.leading - 1, len(self.outputs)))
         table = self.absorption.subtracted([before, dummies[own], after], positions)
-        effects = -_taken(table, np.r_[: rows.leading - 1, -len(self.outputs) : 0])
+        effects = -taken(table, np.r_[: rows.leading - 1, -len(self.outputs) : 0])
         left = np.empty((2, rows.size, effects.shape[1]))
         blocks = [(each.hi, each.lo) for each in (*rows.dense, rows.observed)]
         _kernel.subtract_effects(blocks, [(cells, effects.hi, effects.lo, None, None)], left)
         columns = np.arange(width, dtype=np.int32)
         by_cell = Sparse.of_table(
-            np.tile(columns, (len(own), 1)), _taken(table, columns + rows.leading - 1), width
+            np.tile(columns, (len(own), 1)), taken(table, columns + rows.leading - 1), width
         )
         return Extended(*left), Repeated(by_cell, cells, np.zeros_like(columns))
 

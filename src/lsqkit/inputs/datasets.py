@@ -33,6 +33,8 @@ if TYPE_CHECKING:
 
 
 def formula_list(formulas: str | Sequence[str]) -> list[str]:
+    if isinstance(formulas, Mapping):
+        raise OptionError("Give the formulas as a list, not a dict.")
     if not (texts := listed(formulas)):
         raise OptionError("Give at least one formula.")
     return texts

@@ -6,11 +6,11 @@ found once, and each formula is handed its own part. Any further pass, as for re
 formula's columns. Formulas with the same terms share the pass for their covariance, as outputs would.
 """
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
-from typing import Any, Unpack
+from typing import Any, Unpack, overload
 
 import numpy as np
 
@@ -43,12 +43,18 @@ _SPARE_COLUMNS = 64
 _OUTPUTS_AT_ONCE = 16
 
 
+@overload
+def fit_each(formulas: Mapping[Any, str], data: Any, **options: Unpack[Fitting]) -> dict[Any, Fit]: ...
+@overload
+def fit_each(formulas: str | Sequence[str], data: Any, **options: Unpack[Fitting]) -> list[Fit]: ...
 @with_options
-def fit_each(formulas: str | Sequence[str], data: Any, **options: Unpack[Fitting]) -> list[Fit]:
-    """A fit for each formula, which is that of `fit`, on its own complete rows.
+def fit_each(formulas: Any, data: Any, **options: Unpack[Fitting]) -> list[Fit] | dict[Any, Fit]:
+    """A fit for each formula, which is that of `fit`, on its own complete rows. A dict gives a dict.
 
     They share the reading, and those on the same rows share the absorbing and the sums.
     """
+    if isinstance(formulas, Mapping):
+        return dict(zip(formulas, fit_each(list(formulas.values()), data, **options), strict=True))
     models: dict[int, Model] = {}
     for group in on_own_rows(formula_list(formulas), opened(data, options), options):
         models |= zip(group, fit_together(list(group.values())), strict=True)
@@ -92,11 +98,11 @@ def _models(asked: Sequence[Asked]) -> list[Model]:
     for own in asked:
         with _naming(own):
             found.append(joint.estimated(own))
-    meats, models = joint.meats(asked, found), []
-    for k, (own, (model, rows)) in enumerate(zip(asked, found, strict=True)):
-        with _naming(own):
-            models.append(completed(model, rows, own.spec, meats.get(k)))
-    return models
+    models = {}
+    for k, meat in joint.meats(asked, found):
+        with _naming(asked[k]):
+            models[k] = completed(*found[k], asked[k].spec, meat)
+    return [models[k] for k in range(len(asked))]
 
 
 def _joined(asked: Sequence[Asked], repeats_outputs: bool = False) -> Dataset:
@@ -241,8 +247,13 @@ class _Joint:
         )
         return Sums(counts, levels, {0: moments})
 
-    def meats(self, asked: Sequence[Asked], found: Sequence[tuple[Model, Dataset]]) -> dict[int, Meat]:
-        """By the place of each model that has the same orthonormal coordinates as another."""
+    def meats(
+        self, asked: Sequence[Asked], found: Sequence[tuple[Model, Dataset]]
+    ) -> Iterator[tuple[int, Meat | None]]:
+        """Each model's place, with its meat if another model has the same orthonormal coordinates.
+
+        A meat holds every cluster's scores, so each is made only when it is wanted.
+        """
 
         def coordinates(k: int) -> Hashable:
             model, rows = found[k]
@@ -253,20 +264,21 @@ class _Joint:
             whiten = model.factorization.whitening.projection
             return tuple(columns), whiten.matrix.hi.tobytes(), model.solution.working_columns.shift.tobytes()
 
-        meats: dict[int, Meat] = {}
         meat_of = choose_meat(asked[0].dataset, asked[0].spec)
         for alike in grouped(range(len(found)), coordinates):
-            for start in range(0, len(alike) - 1 if meat_of else 0, _OUTPUTS_AT_ONCE):
+            for start in range(0, len(alike), _OUTPUTS_AT_ONCE):
                 places = alike[start : start + _OUTPUTS_AT_ONCE]
+                if len(places) == 1 or not meat_of:
+                    yield from dict.fromkeys(places).items()
+                    continue
                 rows = _joined([asked[k] for k in places], repeats_outputs=True)
                 rows, levels, columns = self._part(rows, centres_powers=True)
-                assert meat_of and columns is not None
+                assert columns is not None
                 if self.removed:
                     rows = self.removed.part(rows, levels, columns[1:] - 1).removal.rows
                 rows = rows.encoded_by(replace(rows.encoder, levels=levels))
                 with _naming(asked[places[0]]):
-                    meats |= zip(places, _meats(meat_of, [found[k][0] for k in places], rows), strict=True)
-        return meats
+                    yield from zip(places, _meats(meat_of, [found[k][0] for k in places], rows), strict=True)
 
 
 def _meats(meat_of: MeatMethod, models: Sequence[Model], rows: Dataset) -> Iterator[Meat]:

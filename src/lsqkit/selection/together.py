@@ -24,7 +24,7 @@ def anova(fits: Sequence[Fit] | Fit, *more: Fit) -> pl.DataFrame:
 
 
 def table(
-    fits: Sequence[Fit | Mapping[Any, Fit]] | Mapping[Any, Fit] | Fit,
+    fits: Sequence[Fit | Mapping[Any, Fit]] | Mapping[Any, Fit | Mapping[Any, Fit]] | Fit,
     keep: Texts = None,
     drop: Texts = None,
     *,
@@ -40,6 +40,8 @@ def table(
     `labels` renames terms, columns, outputs and headings. `digits` is decimal places, and `stars` lists the
     levels of p. `statistics` chooses the rows at the foot, and `rows` adds some: a cell for each column.
     """
+    if isinstance(keep, Fit | Mapping):
+        raise OptionError("lsqkit.table() takes its fits in one list, as in table([first, second]).")
     for name, value in ("labels", labels), ("rows", rows):
         if not isinstance(value, Mapping | None):
             raise OptionError(f"{name}= must be a dict, not {value!r}.")
@@ -64,14 +66,15 @@ def table(
     )
 
 
-def _headed(fits: Fit | Mapping[Any, Fit]) -> Iterator[tuple[str | None, Fit]]:
+def _headed(fits: Fit | Mapping[Any, Any]) -> Iterator[tuple[str | None, Fit]]:
     if not isinstance(fits, Mapping):
         yield None, fits
         return
     for key in fits:
         heading = ", ".join(map(str, key)) if isinstance(key, tuple) else str(key)
         try:
-            yield heading, fits[key]
+            for inner, fit in _headed(fits[key]):
+                yield heading if inner is None else f"{heading}: {inner}", fit
         except SolveError:
             warn(f"The group {heading} has no fit, so it has no column.")
 
