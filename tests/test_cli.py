@@ -225,7 +225,7 @@ def test_the_flags_of_inference(run, tmp_path):
     space = "--se", "conley", "--location", "x", "--location", "u", "--cutoff", "20"
     printed = run("fit", "y ~ g | y2 ~ z", "data.csv", *space, "--first-stage", "--anderson-rubin").out
     assert all(words in printed for words in ("Conley", "First stage", "Anderson-Rubin"))
-    assert "or --bootstrap" in " ".join(run("fit", "y ~ x", "data.csv", "--cluster", "id").out.split())
+    assert '--se "cr2"' in " ".join(run("fit", "y ~ x", "data.csv", "--cluster", "id").out.split())
     assert (
         "--draws has no meaning without --bootstrap"
         in run("fit", "y ~ x", "data.csv", "--draws", "9", code=2).err

@@ -158,8 +158,11 @@ def test_a_saved_file_does_not_grow_with_the_clusters(tmp_path):
     assert sizes[1] < 1.1 * sizes[0]
 
 
-def test_the_note_names_the_remedies():
-    assert noted(lsqkit.fit("y ~ x", DATA, cluster="id"), 'se="cr2"', 'se="cr3"', "bootstrap()")
+@pytest.mark.parametrize("formula", ["y ~ x", "y ~ 1 | x ~ z"])
+def test_the_note_names_a_remedy_that_the_fit_takes(formula):
+    fit = lsqkit.fit(formula, DATA, cluster="id")
+    assert noted(fit, 'se="cr2"') and not noted(fit, "cr3") and not noted(fit, "bootstrap")
+    assert not noted(lsqkit.fit(formula, DATA, cluster="id", se="cr2"), "few clusters")
     assert not lsqkit.fit("y ~ x", DATA, cluster="id", se="cr2").notes
 
 

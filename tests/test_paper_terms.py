@@ -88,6 +88,9 @@ def test_several_lags():
         ("i(c, 2)", "ref=2"),
         ("i(c, ref=c(1, 9))", "no level '9'"),
         ("i(c, g)", "holds text"),
+        ("x + (z = u)", "instruments as"),
+        ("x | g | (z ~ u)", "without brackets"),
+        ("I(x > 0 and z > 0)", "& for and"),
     ],
 )
 def test_refusals(terms, cause):
@@ -97,7 +100,8 @@ def test_refusals(terms, cause):
 
 @pytest.mark.parametrize("formula", ["y ~ x", "y ~ x | g^c", "y ~ x | g + c"])
 @pytest.mark.parametrize(
-    "cluster, by_hand", [("g^c", "both"), (["g:c", "t"], ["both", "t"]), ("~g^c + t", ["both", "t"])]
+    "cluster, by_hand",
+    [("g^c", "both"), (["g:c", "t"], ["both", "t"]), ("~g^c + t", ["both", "t"]), ("g#c,t", ["both", "t"])],
 )
 def test_combined_clusters(tmp_path, small_batches, formula, cluster, by_hand):
     data = GAPS.with_columns(both=pl.col("g") + pl.col("c").cast(str))

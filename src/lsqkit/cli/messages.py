@@ -28,7 +28,7 @@ def as_flags(message: str) -> str:
         return f"--{match[1].replace('_', '-')}{' ' if has_value else ''}"
 
     first, *pointer = message.split("\n")
-    return "\n".join([_OPTION.sub(flag, first).replace("or bootstrap()", "or --bootstrap"), *pointer])
+    return "\n".join([_OPTION.sub(flag, first), *pointer])
 
 
 def complain(kind: str, message: object) -> None:

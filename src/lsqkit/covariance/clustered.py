@@ -89,7 +89,7 @@ def about_few(least: int, most: int = 0) -> str:
     count = f"{least} to {most}" if most > least else least
     return (
         f"There are few clusters ({count}), so the clustered errors may be too small. "
-        'Consider se="cr2", se="cr3" or bootstrap(), with one column of clusters.'
+        'Consider se="cr2", with one column of clusters.'
     )
 
 

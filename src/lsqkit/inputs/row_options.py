@@ -37,10 +37,8 @@ def row_options_of(options: Mapping[str, Any], index: Any) -> tuple[RowOptions, 
         if (value := options.get(option)) is None:
             continue
         parts = _parts(value) if option in (*KEYS, "location") else [value]
-        if option == "location" and len(parts) != 2:
-            raise OptionError(
-                'location= takes two columns, the latitude and then the longitude, as in ["lat", "lon"].'
-            )
+        if option == "location":
+            parts = _location(parts)
         if len(parts) > 1:
             sources[option] = tuple(column_name(option, part, f"[{k}]") for k, part in enumerate(parts))
         elif option == "subset" and isinstance(value, str):
@@ -77,7 +75,7 @@ def with_expressions(row_options: RowOptions, header: "Source") -> RowOptions:
                     detail = "" if text.isidentifier() else f" As an expression: {error}"
                     message = f"{option}= needs a column or an expression. {no_column}{detail}"
                     raise DataError(message) from None
-    if not any(re.search("[~+^:#]", name) for name in row_options.stored_names("cluster")):
+    if not any(re.search("[~+,^:#]", name) for name in row_options.stored_names("cluster")):
         return row_options
     ways = [way for text in listed(row_options.cluster) for way in _ways_in(text, header)]
     return replace(row_options, cluster=ways[0] if len(ways) == 1 else tuple(ways))
@@ -90,7 +88,7 @@ def _ways_in(text: str, header: "Source") -> list[str]:
         return [text]
     if text.endswith("=") or text.startswith(array_key("cluster")):
         return [text]
-    ways = ([name.strip("` ") for name in re.split("[:#^]", way)] for way in text.lstrip("~ ").split("+"))
+    ways = ([name.strip("`~ ") for name in re.split("[:#^]", way)] for way in re.split("[+,]", text))
     return [array_key("cluster") + "^".join(way) if len(way) > 1 else way[0] for way in ways]
 
 
@@ -105,6 +103,18 @@ def _parts(value: Any) -> list[Any]:
             return list(value.T)
         return [value[name] for name in getattr(value, "column_names", value.columns)]
     return [value]
+
+
+def _location(parts: list[Any]) -> list[Any]:
+    """Within 90° of Greenwich, only the columns' names can show that they are swapped."""
+    if len(parts) == 1 and isinstance(parts[0], str):
+        parts = [name.strip() for name in parts[0].split(",")]
+    if len(parts) != 2:
+        raise OptionError('location= takes two columns, the latitude and then the longitude: "lat,lon".')
+    first, second = (part.lower() if isinstance(part, str) else "" for part in parts)
+    if re.search("lon|lng", first) and "lat" not in first and "lat" in second:
+        raise OptionError(f"location= takes the latitude first, so put {parts[1]!r} before {parts[0]!r}.")
+    return parts
 
 
 def _column(option: str, values: Any) -> Column:
