@@ -58,7 +58,7 @@ class Linear(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
     def predict(self, X: Any) -> Floats:
         """In extended precision, as `Fit.predict`."""
-        plain = type(X) is np.ndarray and X.dtype == np.float64 and not hasattr(self, "feature_names_in_")
+        plain = type(X) is np.ndarray and X.dtype.char in "df" and not hasattr(self, "feature_names_in_")
         fitted = getattr(self, "_fitted", None)
         unedited = fitted is not None and all(map(np.array_equal, fitted, (self.coef_, self.intercept_)))
         # The kernel notices a value that is not finite, so a plain array needs no pass to look for one.
