@@ -1,5 +1,6 @@
 """A fit that takes several passes decodes its text and its labels once."""
 
+import gc
 import tempfile
 from collections import Counter
 
@@ -60,6 +61,16 @@ def test_outliers_are_not_looked_up_in_the_file(loads, save):
 def test_a_temporary_folder_is_not_needed(loads, save, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", "no such folder")
     same_fit(lsqkit.fit("y ~ x", save(FRAME.write_csv()), se="hc1"), lsqkit.fit("y ~ x", FRAME, se="hc1"))
+
+
+@pytest.mark.parametrize(("formula", "options"), FITS)
+def test_the_temporary_file_ends_with_the_call(formula, options, loads, save, monkeypatch, request):
+    files, make = [], tempfile.TemporaryFile
+    monkeypatch.setattr(tempfile, "TemporaryFile", lambda **named: files.append(make(**named)) or files[-1])
+    request.addfinalizer(gc.enable)
+    gc.disable()
+    fit = lsqkit.fit(formula, save(FRAME.write_csv()), **options)
+    assert fit.n and [file.closed for file in files] == [True]
 
 
 def test_a_plain_fit_keeps_nothing(loads, save, monkeypatch):

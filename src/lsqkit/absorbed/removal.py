@@ -90,13 +90,22 @@ class Removal:
     """
 
     def __init__(self, dataset: Dataset, cells: Cells, drops_rounded: bool = True) -> None:
-        self._stored, self.rows = dataset, replace(dataset, sound_columns=self.sound_columns)
+        self._stored = self.rows = dataset
         self.schur = SchurComplement(cells, [factor.basis for factor in self.absorption.factors])
         self.drops_rounded = drops_rounded
         self.rounding = _rounding(dataset.encoder)
         self._sound: Mask | None = None
         self._lightest = 1.0
         self.whole = self.left = self.error = self.allowance = self.floor = np.empty(0)
+
+    @property
+    def rows(self) -> Dataset:
+        return replace(self._rows, sound_columns=self.sound_columns)
+
+    @rows.setter
+    def rows(self, dataset: Dataset) -> None:
+        # To hold the bound method would be a cycle, which keeps the rows and their temporary file alive.
+        self._rows = replace(dataset, sound_columns=None)
 
     @property
     def absorption(self) -> Absorption:
@@ -131,7 +140,7 @@ class Removal:
     def part(self, dataset: Dataset, columns: Indices) -> "Removal":
         """The rounds so far, for a dataset that has some of these `columns` and no effects yet."""
         part = copy(self)
-        part._stored, part.rows = dataset, replace(dataset, sound_columns=part.sound_columns)
+        part._stored = part.rows = dataset
         chosen = partial(taken, places=columns)
         factors = [replace(each, effects=list(map(chosen, each.effects))) for each in self.absorption.factors]
         outputs = columns[-len(dataset.encoder.design.outputs) :] - len(self.whole)
