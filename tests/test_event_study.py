@@ -180,6 +180,7 @@ def test_hypotheses_name_the_periods():
         return f"(({total}) / {sum(sizes[c] for c in cohorts)})"
 
     same_table(fit.test("period[-4]", "period[-2] = 0"), fit.test(spelt(-4), spelt(-2)))
+    same_table(fit.test("period[0] = period[-1]"), fit.test(spelt(0)))
     found, expected = (fit.estimate(text) for text in ("period[2] / period[0]", f"{spelt(2)} / {spelt(0)}"))
     same_table(found.drop("expression"), expected.drop("expression"))
     found, expected = (fit.bootstrap(text, DATA, draws=99) for text in ("period[-2]", spelt(-2)))

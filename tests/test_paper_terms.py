@@ -189,3 +189,9 @@ def test_taking_away_a_term_that_is_not_there():
     assert noted(lsqkit.fit_by("y ~ -u + x", DATA, "h"), "takes away u")
     for formula in "y ~ x * z - x:z - 1", "y ~ . - w":
         assert not noted(lsqkit.fit(formula, DATA["x", "y", "z", "w"], weights="w"), "takes away")
+
+
+def test_i_is_tested_whole_by_its_columns():
+    fit = lsqkit.fit("y ~ x + i(c, z, ref=1)", DATA)
+    expected = lsqkit.anova([lsqkit.fit("y ~ x", DATA), fit])["f"][1]
+    close(fit.test("c:z")["f"], [expected])

@@ -21,7 +21,7 @@ from lsqkit.options.values import listed
 _IGNORED = re.compile(r"[\s`]")
 _GOES_ON = re.compile(r"[\w.\[:(]")
 _COLON = re.compile(r":(?![^\[]*\])")
-_FACTOR_CALL = re.compile(r"(?:C|factor|as\.factor|relevel)\((.*)\)")
+_FACTOR_CALL = re.compile(r"(?:C|i|factor|as\.factor|relevel)\((.*)\)")
 _UNKNOWN = re.compile(r"(?=[^\W\d]|`)(?:\[[^\]]*\]|\([^)]*\)|`[^`]*`|[^-+*/=<>^(),])+")
 
 

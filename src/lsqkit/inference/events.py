@@ -72,8 +72,12 @@ def period_term(period: int) -> str:
 
 def term_names(model: Unbiased) -> TermNames:
     """What a hypothesis may name: the terms, and the periods' averages that a summary shows."""
-    shares = _shares(model, "period") if is_event_study(model) else {}
-    return TermNames(model.columns.names, {period_term(k): each / each.sum() for k, each in shares.items()})
+    names = model.columns.names
+    if not is_event_study(model):
+        return TermNames(names)
+    shares = dict.fromkeys(omitted_periods(model), np.zeros(len(names)))
+    shares |= {period: each / each.sum() for period, each in _shares(model, "period").items()}
+    return TermNames(names, {period_term(period): shares[period] for period in sorted(shares)})
 
 
 def reported(model: Model, level: float = 0.95) -> pl.DataFrame:
