@@ -94,6 +94,7 @@ def test_what_one_neighbourhood_decides_is_null():
         ({"se": "hc1"}, "no meaning"),
         ({"location": "lat"}, "two columns"),
         ({"location": ["lon", "lat"]}, "put 'lat' before 'lon'"),
+        ({"location": placed(120)["lon", "lat"]}, "put 'lat' before 'lon'"),
         ({"location": "lon, lat"}, "put 'lat' before 'lon'"),
         ({"location": ["far", "lon"]}, r"within ±90, but 'far' is 1\d\d"),
         ({"location": ["lat", "metres"]}, "longitude lies within"),

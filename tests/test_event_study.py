@@ -191,3 +191,9 @@ def test_a_period_without_controls_cannot_be_tested():
     fit = lsqkit.fit(FORMULA, panel((2003, 2005, 2006)))
     with pytest.raises(lsqkit.OptionError, match="cannot decide"):
         fit.test("period[0]")
+
+
+def test_a_cohort_of_one_cluster_is_not_told_to_use_dummies():
+    data = DATA.with_columns(cohort=pl.when(pl.col("unit") == 0).then(2004).otherwise(9999))
+    with pytest.warns(lsqkit.LsqkitWarning, match=r"cannot give the standard error of '2004'\.$"):
+        lsqkit.fit(FORMULA, data, cluster="unit").event_study(by="cohort")

@@ -14,7 +14,7 @@ SIGNS = {
     "if": 'Choose rows with the option subset=, as in subset="x > 0"',
     **dict.fromkeys(("and", "or"), "Write & for and, and | for or"),
     "=": "Write == to compare, and instruments as y ~ x | d ~ z",
-    "~": "Instruments are written without brackets, as y ~ x | d ~ z",
+    "~": "Instruments follow a |, without brackets, as in y ~ x | d ~ z",
 }
 FUNCTIONS = {
     **dict.fromkeys(("l", "L"), "Write lag(x), or lag(x, 0:4) for several, with the option time="),

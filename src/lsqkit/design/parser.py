@@ -86,7 +86,7 @@ class _Parser:
             message = f"Expected {wanted}, but the formula ends"
         elif kind == "stray" and text in "`'\"":
             message = f"This {text} is never closed"
-        elif text in habits.SIGNS and kind in ("name", "stray", "symbol"):
+        elif text in habits.SIGNS and (kind in ("name", "stray") or wanted in ("an operator", "')'")):
             message += f". {habits.SIGNS[text]}"
         elif kind in ("name", "number", "stray"):
             message += ". A column name with spaces or signs in it goes in `backticks`"

@@ -111,9 +111,9 @@ def _location(parts: list[Any]) -> list[Any]:
         parts = [name.strip() for name in parts[0].split(",")]
     if len(parts) != 2:
         raise OptionError('location= takes two columns, the latitude and then the longitude: "lat,lon".')
-    first, second = (part.lower() if isinstance(part, str) else "" for part in parts)
-    if re.search("lon|lng", first) and "lat" not in first and "lat" in second:
-        raise OptionError(f"location= takes the latitude first, so put {parts[1]!r} before {parts[0]!r}.")
+    first, second = (part if isinstance(part, str) else str(getattr(part, "name", "")) for part in parts)
+    if re.search("lon|lng", first.lower()) and "lat" not in first.lower() and "lat" in second.lower():
+        raise OptionError(f"location= takes the latitude first, so put {second!r} before {first!r}.")
     return parts
 
 

@@ -24,6 +24,7 @@ def answers(
     *,
     df: Floats | None,
     tests: Mapping[str, Floats],
+    advice: str = "",
 ) -> pl.DataFrame:
     """`labels` name the k answers, and the numbers are (k, m). What is unknown is null, with a warning."""
     if model.df_differ and df is not None:
@@ -43,7 +44,6 @@ def answers(
             "A combination of levels has no rows, or a term is aliased."
         )
     if without_error.any():
-        advice = " That needs the absorbed factors as terms, with C()." if model.absorption else ""
         warn(f"This fit cannot give the standard error of {_listed(names.filter(without_error))}.{advice}")
 
     outputs = pl.Series("output", model.outputs).gather(np.repeat(range(len(model.outputs)), len(names)))

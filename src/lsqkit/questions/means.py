@@ -29,8 +29,15 @@ def means(model: Unbiased, factor: Any, by: Any, at: Mapping[str, Any] | None, l
     grid = Grid.of(model, "means()", [*_named(factor), *listed(by)], at)
     blocks = (_means_of(model, rows, level) for rows in grid.blocks())
     estimate, std_error, df, low, high = map(np.vstack, zip(*blocks, strict=True))
+    advice = " That needs the absorbed factors as terms, with C()." if model.absorption else ""
     return answers(
-        model, grid.labels(), estimate, std_error, df=df, tests={"conf_low": low, "conf_high": high}
+        model,
+        grid.labels(),
+        estimate,
+        std_error,
+        df=df,
+        tests={"conf_low": low, "conf_high": high},
+        advice=advice,
     )
 
 
