@@ -229,3 +229,8 @@ def test_groups_beside_the_whole():
     assert str(lsqkit.table({"All": whole, "By h": groups})) == str(lsqkit.table(expected))
     with pytest.raises(lsqkit.OptionError, match="in one list"):
         lsqkit.table(whole, whole)
+
+
+def test_a_formula_in_the_place_of_the_data():
+    with pytest.raises(lsqkit.DataError, match="a formula in the data's place"):
+        lsqkit.fit_each("data.csv", "y ~ x * z")

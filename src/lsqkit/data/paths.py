@@ -196,7 +196,8 @@ def _expand(typed: str, notes: list[str]) -> list[Path]:
     matches = (each for each in map(Path, found) if "**" not in path or each.is_file())
     kept = [each for each in matches if all(part in path for part in _BOOKKEEPING.intersection(each.parts))]
     if not kept:
-        raise DataError(f"No file matches {typed}." if "*" in typed else f"There is no file {typed!r}.")
+        cause = f"No file matches {typed}." if "*" in typed else f"There is no file {typed!r}."
+        raise DataError(f"{cause} Is that a formula in the data's place?" if "~" in typed[1:] else cause)
     return [file for each in sorted(kept, key=_natural) for file in _contents(each, notes)]
 
 

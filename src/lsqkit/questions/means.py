@@ -30,15 +30,8 @@ def means(model: Unbiased, factor: Any, by: Any, at: Mapping[str, Any] | None, l
     blocks = (_means_of(model, rows, level) for rows in grid.blocks())
     estimate, std_error, df, low, high = map(np.vstack, zip(*blocks, strict=True))
     advice = " That needs the absorbed factors as terms, with C()." if model.absorption else ""
-    return answers(
-        model,
-        grid.labels(),
-        estimate,
-        std_error,
-        df=df,
-        tests={"conf_low": low, "conf_high": high},
-        advice=advice,
-    )
+    limits = {"conf_low": low, "conf_high": high}
+    return answers(model, grid.labels(), estimate, std_error, df=df, tests=limits, advice=advice)
 
 
 def _means_of(model: Unbiased, rows: Extended, level: float) -> tuple[Floats, ...]:
