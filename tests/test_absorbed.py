@@ -7,7 +7,7 @@ import exact
 import numpy as np
 import polars as pl
 import pytest
-from samples import close, noted, same_fit, same_table
+from samples import close, noted, same_fit, same_table, table
 
 import lsqkit
 from lsqkit.errors import DataError, LsqkitWarning, OptionError, SolveError
@@ -450,3 +450,10 @@ def test_a_term_that_the_factors_explain_is_aliased_under_any_weights():
     fit = lsqkit.fit("y ~ x + size | firm", data, weights="w")
     assert np.isnan(fit.coef[1])
     close(fit.coef[0], lsqkit.fit("y ~ x + C(firm)", data, weights="w").coef[1])
+
+
+def test_diagnostics_are_those_of_the_dummies(tmp_path):
+    data = table()
+    lsqkit.fit("y + y2 ~ x | g + h", data, weights="w").save(tmp_path / "m.json")
+    expected = lsqkit.fit("y + y2 ~ x + g + h", data, weights="w").diagnostics(data)
+    same_table(lsqkit.load(tmp_path / "m.json").diagnostics(data), expected)

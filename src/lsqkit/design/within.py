@@ -113,6 +113,7 @@ class Absorption:
     rounding        for each column, how far its data may be off, relative to the norm that is left
     noise           for each column that the factors explain, the size below which what is left becomes 0
     total           the outputs' norms about their means
+    scales_cook     whether `rank` counts in Cook's distance. It does not in a model saved as version 2.
     """
 
     factors: Sequence[AbsorbedFactor]
@@ -125,6 +126,7 @@ class Absorption:
     rounding: Floats = field(default_factory=_unknown)
     noise: Floats = field(default_factory=_unknown)
     total: Floats = field(default_factory=_unknown)
+    scales_cook: bool = True
     leverages: Leverages | None = None
 
     def locate(self, values: Evaluator) -> list[Position]:

@@ -120,6 +120,7 @@ def diagnostics(model: Model, placed: Placed) -> dict[str, Floats]:
     remainder[remainder <= 0] = np.nan
 
     precision, copies = placed.weights.values()
+    rank = model.df_used if model.absorption and model.absorption.scales_cook else model.df_model
     with np.errstate(divide="ignore", invalid="ignore"):
         loo_residual = residual / remainder
         standard = standardised(residual, loo_residual, precision, model.noise_sd)
@@ -130,7 +131,7 @@ def diagnostics(model: Model, placed: Placed) -> dict[str, Floats]:
         results = {
             "residual": residual,
             "leverage": leverage,
-            "cooks_distance": standard**2 * leverage / remainder / model.df_model,
+            "cooks_distance": standard**2 * leverage / remainder / rank,
             "rstudent": standard if model.noise_is_known else standard / without_row,
             "loo_residual": loo_residual,
             **model.row_diagnostics(residual * np.sqrt(precision)),

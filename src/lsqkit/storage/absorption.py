@@ -26,7 +26,7 @@ def absorption_fields(absorption: Absorption) -> dict[str, Any]:
             {"factors": pair.factors, "labels": list(map(packed, pair.labels))} for pair in absorption.split
         ],
         "null": absorption.null,
-        **{name: getattr(absorption, name) for name in (*_COUNTS, *_BY_COLUMN, "total")},
+        **{name: getattr(absorption, name) for name in (*_COUNTS, *_BY_COLUMN, "total", "scales_cook")},
     }
 
 
@@ -76,6 +76,7 @@ def within_design(design: FormulaDesign, levels: Levels, fields: dict[str, Any])
         split.append(ConnectedSets(tuple(pair["factors"]), (first, second)))
     numbers: dict[str, Any] = {name: int(fields[name]) for name in _COUNTS}
     numbers |= {name: np.array(fields[name], float).reshape(width) for name in _BY_COLUMN}
+    numbers["scales_cook"] = bool(fields.get("scales_cook"))
     total = np.array(fields["total"], float).reshape(m)
     null = [_tables(own, factors[k].basis, 1) for k, own in enumerate(fields.get("null", ()))]
     absorption = Absorption(factors=factors, split=split, null=null, levels=levels, total=total, **numbers)
