@@ -235,3 +235,15 @@ def test_a_new_covariance_is_guarded_unasked(monkeypatch):
         True,
         False,
     ]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_no_joint_test_rests_on_an_eigenvalue_that_was_raised_to_zero(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((120, 6)) * 10.0 ** rng.integers(-3, 4, 6)
+    y, ways = rng.standard_normal(120), np.column_stack([np.arange(120) // 15, np.arange(120) % 15])
+    scores = X * (y - X @ np.linalg.lstsq(X, y)[0])[:, None] / X.std(axis=0)
+    kernel = (ways[:, None] == ways).any(axis=2)
+    is_definite = np.linalg.eigvalsh(scores.T @ kernel @ scores)[0] > 0
+    fit = lsqkit.fit_arrays(X, y, intercept=False, cluster=list(ways.T))
+    assert (fit.statistics()["f_statistic"][0] is not None) == is_definite

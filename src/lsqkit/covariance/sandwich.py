@@ -13,7 +13,7 @@ import numpy as np
 
 from lsqkit.model import Regression, Sandwich
 from lsqkit.model.satterthwaite import Satterthwaite
-from lsqkit.numerics.extended import Extended, Floats
+from lsqkit.numerics.extended import ROUNDING, Extended, Floats
 from lsqkit.numerics.factorization import Factorization
 from lsqkit.passes.dataset import Dataset
 
@@ -75,8 +75,10 @@ def sandwich_of(meat: Meat, regression: Regression) -> Sandwich:
             products = products.copy()
             for output in np.flatnonzero(negative):
                 products[output] += _negative_part(products[output], regression.factorization)
+        # As many eigenvalues are now 0 as were not positive. Rounding in them would pass for a tiny variance.
+        positive = values > values.shape[1] * ROUNDING * values[:, -1:]
         values, vectors = np.linalg.eigh(products)
-        roots = list(map(Extended, np.sqrt(values.clip(0))[:, :, None] * vectors.mT))
+        roots = list(map(Extended, np.sqrt(values.clip(0) * positive)[:, :, None] * vectors.mT))
 
     return assembled(replace(meat, notes=notes), roots, regression)
 
