@@ -257,7 +257,7 @@ def test_rare_arrow_types_used_or_not(hold, column, capfd):
 def test_a_type_that_cannot_be_used_is_refused_by_column(hold, column):
     data = ARROW[hold](pa.table({**LINE, "c": column}))
     assert lsqkit.fit("y ~ x", data).coef == pytest.approx([1, 2])
-    with pytest.raises(lsqkit.DataError, match="Column 'c' has the type"):
+    with pytest.raises(lsqkit.DataError, match=r"Column 'c' (has the type List|counts months)"):
         lsqkit.fit("y ~ c", data)
 
 

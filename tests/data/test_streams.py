@@ -84,6 +84,62 @@ def test_the_types_and_names_of_duckdb():
     assert fit.predict(relation.limit(0)).shape == (0,)
 
 
+def with_column(expression):
+    return duckdb.connect().from_arrow(FRAME.to_arrow()).project(f"y, id, {expression} AS v")
+
+
+@pytest.mark.parametrize(
+    ("expression", "number"),
+    [
+        ("if(id % 7 = 0, NULL, to_hours(id * 5 - 99))", "if(id % 7 = 0, NULL, (id * 5 - 99) * 3600)"),
+        ("make_timestamp(id * id * 10_000_001) - make_timestamp(0)", "id * id * 10.000001"),
+        ("to_days(id::INT * 1000)", "id * 1000 * 86400"),
+        ("id::BIGNUM", "id"),
+        ("id::HUGEINT * (1::HUGEINT << 118) + (1::HUGEINT << 126) // 3", "(id + 256 / 3) * 2 ** 118"),
+    ],
+)
+def test_intervals_and_long_integers_of_duckdb(expression, number, monkeypatch):
+    expected = lsqkit.fit("y ~ v", with_column(number).pl()).coef
+    monkeypatch.setattr("lsqkit.batch.BATCH_CELLS", 100)
+    close(lsqkit.fit("y ~ v", with_column(expression)).coef, expected)
+
+
+def test_a_slice_of_intervals():
+    rows = pa.table({"v": pa.array([(9, 9, 9), (0, 0, 1), None, (0, 1, 0)], pa.month_day_nano_interval())})
+    line = lsqkit.fit("y ~ 0 + v", {"y": [1, 2], "v": np.array([1, 2], "m8[s]")})
+    assert line.predict(rows[1:]) == pytest.approx([1e-9, np.nan, 86400], nan_ok=True, abs=0, rel=1e-12)
+
+
+@pytest.mark.parametrize("sign", ["", "-"])
+@pytest.mark.parametrize("kind", ["DATE", "TIMESTAMP", "TIMESTAMPTZ", "TIMESTAMP_S", "TIMESTAMP_NS"])
+def test_an_infinite_date_is_refused(kind, sign, tmp_path):
+    relation = with_column(f"if(id = 5, '{sign}infinity', (DATE '2024-01-01' + id::INT)::VARCHAR)::{kind}")
+    relation.write_parquet(str(tmp_path / "rows.parquet"))
+    for data in relation, tmp_path / "rows.parquet":
+        with pytest.raises(lsqkit.DataError, match="'v' is infinite at row 5"):
+            lsqkit.fit("y ~ v", data)
+        assert lsqkit.fit("y ~ v", data, subset="id != 5").n == len(FRAME) - 1
+
+
+def test_an_interval_does_not_spoil_the_other_columns_of_a_parquet_file(tmp_path):
+    with_column("to_days(id::INT)").write_parquet(str(path := tmp_path / "rows.parquet"))
+    same_fit(lsqkit.fit("y ~ id", path), lsqkit.fit("y ~ id", FRAME))
+    with pytest.raises(lsqkit.DataError, match=r"'v' .* is an INTERVAL"):
+        lsqkit.fit("y ~ v", path)
+
+
+def test_a_closed_connection():
+    with duckdb.connect() as connection:
+        relation = connection.sql("SELECT 1 AS x, 2 AS y")
+    with pytest.raises(lsqkit.DataError, match="closed"):
+        lsqkit.fit("y ~ x", relation)
+
+
+def test_frames_of_no_records_are_passed_over():
+    pages = [pd.DataFrame([]), FRAME[:100], pl.DataFrame([]), FRAME[100:]]
+    same_fit(lsqkit.fit(FORMULA, iter(pages)), FIT)
+
+
 @pytest.mark.parametrize("stream", ONE_SHOT)
 def test_a_second_use_is_explained(stream):
     data = ONE_SHOT[stream](FRAME)
@@ -130,8 +186,11 @@ def broken_dataset(folder):
     ],
 )
 def test_a_source_that_fails_half_way(source, tmp_path):
-    with pytest.raises(lsqkit.DataError, match=r"Cannot compute the .*(the line dropped|b\.parquet)"):
+    with pytest.raises(
+        lsqkit.DataError, match=r"Cannot compute the .*(the line dropped|b\.parquet)"
+    ) as caught:
         lsqkit.fit("y ~ x", source(tmp_path))
+    assert "Traceback" not in str(caught.value)
 
 
 @pytest.mark.parametrize(
@@ -174,7 +233,10 @@ def test_tables_whose_types_differ():
     [
         ({"y": [1.0], "x": ["n/a"]}, "'x' holds numbers in table 0 of the stream but text in table 1"),
         ({"y": [1.0]}, "no column 'x' in table 1 of the stream"),
-        ((1.0, 2.0), "must give tables, but this one gave a tuple"),
+        ((1.0, 2.0), r"must give tables .* one item is \(1.0, 2.0\)"),
+        ("part.csv", "Put paths or single rows in a list"),
+        ({"y": 1.0, "x": 2.0}, "Put paths or single rows in a list"),
+        ({"y": [1.0, 2.0], "x": "ab"}, "whole columns"),
     ],
 )
 def test_a_table_that_does_not_fit_the_others(last, message):

@@ -22,9 +22,11 @@ from lsqkit.data.tables import (
     stored_index,
     to_batch,
 )
+from lsqkit.errors import DataError
 
 # The types that pyarrow and polars read alike.
 _PLAIN = (pl.Float64, pl.Float32, pl.Int64, pl.Int32, pl.Int16, pl.Int8, pl.String, pl.Categorical)
+_INTERVAL = "month_day_nano_interval"
 
 
 class ColumnarFile(Source):
@@ -75,6 +77,12 @@ class ColumnarFile(Source):
 
     def _wanted(self, position: int, role: Role) -> Wanted:
         key = self.header[position]
+        if (
+            self._file.format == "parquet"
+            and not self._by_polars
+            and str(self._empty[position].type) == _INTERVAL
+        ):
+            raise DataError(f"Column {key!r} of {self.title} is an INTERVAL. Read the file through DuckDB.")
         is_enum = self._by_polars and self._empty[key].dtype == pl.Enum
         if is_enum or not self._schema or not is_dictionary(self._schema.field(position).type):
             return Wanted(key, role)
@@ -156,9 +164,24 @@ def _arrow_schema(file: File) -> Any:
         if file.format == "arrow":
             return pa.ipc.open_file(str(file.path)).schema
         stored = pl.read_parquet_metadata(file.path).get("ARROW:schema")
-        return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(stored))) if stored else None
+        return pa.ipc.read_schema(pa.py_buffer(base64.b64decode(stored))) if stored else _with_intervals(file)
     except pa.ArrowNotImplementedError:
         return None
+
+
+def _with_intervals(file: File) -> Any:
+    """The schema, if a column is a Parquet INTERVAL. polars panics at one, and pyarrow takes it for bytes."""
+    import pyarrow as pa
+    from pyarrow.parquet import read_metadata
+
+    stored = read_metadata(file.path).schema
+    names = {column.path.partition(".")[0] for column in stored if column.converted_type == "INTERVAL"}
+    if not names:
+        return None
+    interval = pa.month_day_nano_interval()
+    return pa.schema(
+        each.with_type(interval) if each.name in names else each for each in stored.to_arrow_schema()
+    )
 
 
 def _record_batches(file: File, names: Sequence[str], rows: int) -> Iterator[Any]:

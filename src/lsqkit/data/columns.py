@@ -68,7 +68,8 @@ def _exact_numbers(values: pl.Series, name: str) -> NDArray[Any]:
     rounded = values.cast(pl.Float64).to_numpy()
     is_long = np.abs(rounded) >= 2**53
     if values.dtype.is_decimal():
-        is_long |= (values.round_sig_figs(15) != values).fill_null(False).to_numpy()
+        roundable = values.set(values.to_physical().abs() > 9 * 10**37, None)  # The rest would overflow.
+        is_long |= roundable.round_sig_figs(15).ne_missing(values).to_numpy()
     if not is_long.any():
         return rounded
     digits = values.to_physical().cast(pl.Int128, strict=False)
@@ -167,6 +168,8 @@ def _of_arrow(values: Any, name: str) -> Simple:
         return to_factor(from_codes(values, name), listed_levels(values) if values.type.ordered else (), name)
     if pa.types.is_decimal256(values.type):
         return _of_objects(values.to_pylist(), name)
+    if pa.types.is_interval(values.type):
+        return _durations(values.combine_chunks() if hasattr(values, "chunks") else values, name)
     if pa.types.is_timestamp(values.type):
         values = values.cast(pa.timestamp(values.type.unit))  # in UTC
     elif pa.types.is_date64(values.type):
@@ -176,6 +179,18 @@ def _of_arrow(values: Any, name: str) -> Simple:
     except pl.exceptions.PolarsError as error:
         raise DataError(f"Column {name!r} has the type {values.type}, which cannot be read.") from error
     return _of_polars(series, name)
+
+
+def _durations(intervals: Any, name: str) -> NDArray[Any]:
+    """From Arrow's months, days and nanoseconds, which is how DuckDB gives the difference of two times."""
+    parts = np.frombuffer(intervals.buffers()[1] or b"", "i4, i4, i8", len(intervals), 16 * intervals.offset)
+    missing = np.asarray(intervals.is_null())
+    months, days, nanoseconds = (np.where(missing, 0, parts[field]) for field in ("f0", "f1", "f2"))
+    if months.any():
+        raise DataError(f"Column {name!r} counts months, whose length varies. Convert it to a number.")
+    unit = "m8[ns]" if (nanoseconds % 1000).any() else "m8[us]"  # Nanoseconds overflow at 292 years.
+    lengths = days.astype("m8[D]") + nanoseconds.astype("m8[ns]").astype(unit)
+    return np.where(missing, np.timedelta64("NaT", "us"), lengths)
 
 
 def from_codes(values: Any, name: str) -> Labels:

@@ -31,7 +31,8 @@ def running(what: str) -> Iterator[None]:
     except DataError:
         raise
     except (Exception, pl.exceptions.PanicException) as error:  # The user's own code may raise anything.
-        raise DataError(f"Cannot compute {what}: {error}") from error
+        cause = str(error).partition(". Detail: Python exception")[0]  # pyarrow appends a traceback.
+        raise DataError(f"Cannot compute {what}: {cause}") from error
 
 
 class PolarsQuery(Source):

@@ -2,12 +2,14 @@
 
 import json
 import re
+import reprlib
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain, groupby
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from lsqkit.batch import Batch, Role, RowNames
@@ -21,6 +23,8 @@ from lsqkit.errors import DataError
 _SPENT = "A stream can be read only once. Make it afresh for each call, or collect it in a table."
 # By its id, each stream that has given rows. One that cannot be watched is held, so that the id is its own.
 _BEGUN: dict[int, Any] = {}
+# DuckDB's types that lose their meaning in Arrow, each with the cast that keeps it.
+_CASTS = {"BIGNUM": "::HUGEINT", "BIT": "::VARCHAR", "TIMESTAMP_S": "::TIMESTAMP"}
 
 
 def _once(stream: Any, tables: Iterable[Any]) -> Iterator[Any]:
@@ -121,14 +125,17 @@ class Relation(Stream):
 
     def __init__(self, relation: Any) -> None:
         self._relation = relation
-        schema = pa.schema([(name, pa.null()) for name in relation.columns])
+        with running("the DuckDB relation"):
+            schema = pa.schema([(name, pa.null()) for name in relation.columns])
         super().__init__(schema, self._batches, "the DuckDB relation")
 
     def _columns(self, names: Iterable[str]) -> str:
         return ", ".join(f"#{self.position(name) + 1}" for name in names)
 
     def _batches(self, keys: list[str]) -> Iterator[Any]:
-        reader = pa.RecordBatchReader.from_stream(self._relation.project(self._columns(keys)))
+        casts = [_CASTS.get(str(each), "") for each in self._relation.types]
+        columns = ", ".join(f"#{place + 1}{casts[place]}" for place in map(self.position, keys))
+        reader = pa.RecordBatchReader.from_stream(self._relation.project(columns))
         # DuckDB does not tell Arrow that an ENUM's levels are in order.
         types = [
             pa.dictionary(each.index_type, each.value_type, ordered=True) if is_dictionary(each) else each
@@ -167,11 +174,14 @@ def _as_arrow(table: Any, keys: Sequence[str] | None = None) -> Any:
     if comes_from(table, "pandas") and table.ndim == 2:
         chosen = table.loc[:, table.columns.astype(str).isin(keys)] if keys else table[:0]
         return pa.Table.from_pandas(chosen.rename(columns=str), preserve_index=False)
-    if isinstance(table, Mapping):
+    if isinstance(table, Mapping) and not any(map(np.isscalar, map(table.get, keys or ()))):
         chosen = {str(name): table[name] if keys else [] for name in table if not keys or str(name) in keys}
         return pa.table({name: pa.array(values, from_pandas=True) for name, values in chosen.items()})
     if not hasattr(table, "__arrow_c_stream__"):
-        raise DataError(f"An iterator must give tables, but this one gave a {type(table).__name__}.")
+        raise DataError(
+            f"An iterator must give tables or dicts of whole columns, but one item is {reprlib.repr(table)}. "
+            "Put paths or single rows in a list."
+        )
     return table if isinstance(table, pa.Table | pa.RecordBatch) else pa.table(table)
 
 
@@ -189,7 +199,8 @@ def open_stream(data: Any) -> Source:
             reader = pa.RecordBatchReader.from_stream(data)
             stream = data if isinstance(data, pa.RecordBatchReader | Iterator) else reader
             return Stream(reader.schema, lambda keys: _once(stream, reader), "the stream")
-        tables = _once(data, data)
+        # A frame that was made from no records has no columns either.
+        tables = _once(data, (table for table in data if getattr(table, "shape", None) != (0, 0)))
         head = [next(tables)]
         schema = _as_arrow(head[0]).schema
 

@@ -165,12 +165,14 @@ class Encoder:
         if isinstance(column, Labels):
             return column.codes < 0 if column.codes.min(initial=0) < 0 else None
         if column.dtype.kind in "mM":
-            return np.asarray(np.isnat(column))
-        if column.dtype.kind != "f" or (self.trusting and column.ndim == 2):
+            # DuckDB stores an infinite date or time as the greatest integer of its type.
+            greatest = np.iinfo(np.int32 if column.dtype == "M8[D]" else np.int64).max
+            missing, infinite = np.isnat(column), np.nonzero(np.abs(column.view(np.int64)) == greatest)
+        elif column.dtype.kind != "f" or (self.trusting and column.ndim == 2):
             return None
-        if np.isfinite(column if isinstance(column, np.ndarray) else column.data).all():
+        elif np.isfinite(column if isinstance(column, np.ndarray) else column.data).all():
             return None
-        if isinstance(column, np.ndarray):
+        elif isinstance(column, np.ndarray):
             missing = np.isnan(column)
             infinite = np.nonzero(np.isinf(column))
         else:
