@@ -458,3 +458,12 @@ def test_an_interrupt_is_heard_at_once(request):
     spent = time.process_time()
     time.sleep(0.5)
     assert time.monotonic() - start < 5 and time.process_time() - spent < 0.4
+
+
+def test_the_first_bands_do_not_flatten_the_plot():
+    x, noise = np.random.default_rng(0).normal(size=(2, 400))
+    found = lsqkit.rolling("y ~ x", {"x": x, "y": x + noise}, None)
+    slopes, errors = (found[name].struct["x"].drop_nulls() for name in ("coef", "std_error"))
+    low, high = lsqkit.plot_rolling(found, which="x").axes[0].get_ylim()
+    assert low < slopes.min() and slopes.max() < high
+    assert high - low < slopes.max() - slopes.min() + 25 * errors.median() < 25 * errors[0]

@@ -180,6 +180,11 @@ def plot_rolling(
 
     def draw(estimate: pl.Series, margin: pl.Series, axes: Axes) -> None:
         series.draw(np.column_stack([estimate, estimate - margin, estimate + margin]), axes)
+        # The first windows may have a row or two to spare, and their bands would flatten all the others.
+        if len(margins := margin.fill_nan(None).drop_nulls().to_numpy()) and np.median(margins) > 0:
+            (low, high), reach = axes.get_ylim(), 5 * np.median(margins)
+            values = estimate.drop_nulls().to_numpy()
+            axes.set_ylim(max(low, values.min() - reach), min(high, values.max() + reach))
 
     coef, std_error = (table[name].struct.unnest() for name in ("coef", "std_error"))
     outputs, panels = coef.columns if coef.dtypes[0] == pl.Struct else [""], []
