@@ -1,10 +1,12 @@
 import io
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -281,6 +283,27 @@ def test_bounds_constraints_and_penalty_factors(run):
     close(lsqkit.load("tied.json").coef, tied.coef)
     run("fit", "y ~ x + z", "data.csv", "--lasso", 1e9, "--penalty-factor", "x=0", "--save", "free.json")
     close(lsqkit.load("free.json").coef, [*lsqkit.fit("y ~ x", DATA).coef, 0])
+
+
+def test_the_help_has_every_flag_in_the_manual_and_no_cut_lines(run):
+    manual = (Path(__file__).parents[1] / "docs/reference/command.md").read_text()
+    helps = [run(command, "--help").out for command in re.findall(r"^\| `lsqkit (\S+)", manual, re.MULTILINE)]
+    overview = run("--help").out
+    assert set(re.findall(r"--\w[\w-]+", manual)) <= set(
+        re.findall(r"--\w[\w-]+", "".join([overview, *helps]))
+    )
+    assert "..." not in overview.partition("Commands:")[2]
+
+
+def test_event_study(run):
+    unit, year = np.divmod(np.arange(60), 6)
+    cohort = np.array([2, 4, 99])[unit % 3]
+    y = unit + year**2 + 3.0 * (year >= cohort) + 1e-9 * np.sin(unit * year)
+    pl.DataFrame({"unit": unit, "year": year, "cohort": cohort, "y": y}).write_csv("panel.csv")
+    command = "fit", "y ~ sunab(cohort, year) | unit + year", "panel.csv", "--event-study"
+    found = json.loads(run(*command, "cohort", "--json").out)["event_study"]
+    assert {row["cohort"]: row["estimate"] for row in found} == pytest.approx({2: 3, 4: 3})
+    assert "Average effects" in run(*command, "all", "--report", "r.html").out
 
 
 def test_update_equals_a_fit_of_all_the_rows(run):

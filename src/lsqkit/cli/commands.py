@@ -90,7 +90,7 @@ def fit(
     out: Out = None,
     **options: Any,
 ) -> None:
-    """Fit a model and print its summary, or with -o write its coefficients."""
+    """Fit a model and print its summary. With -o, write its coefficients instead."""
     from lsqkit.cli import fitting
 
     own = {
@@ -119,7 +119,7 @@ def update(
     full: Full = False,
     **options: Any,
 ) -> None:
-    """Add new rows to a saved model, and print the summary of the old and the new rows together."""
+    """Add new rows to a saved model. The summary is of the old and the new rows together."""
     from lsqkit.cli import fitting
 
     fitting.update(model, files, save, as_json, full, options)
@@ -142,7 +142,7 @@ def predict(
     out: Out = None,
     **options: Any,
 ) -> None:
-    """Predict one row for each row in, as CSV on standard output."""
+    """Predict each row from a saved model. The result is CSV on standard output, or goes to -o."""
     from lsqkit.cli import applying, output
     from lsqkit.data import write_table
     from lsqkit.inputs.tables import opened
@@ -169,7 +169,7 @@ def invert(
     out: Out = None,
     **options: Any,
 ) -> None:
-    """Read x off a calibration curve for each row in, and add it and its limits to the row."""
+    """Read x off a saved calibration curve. Each row gains its x and the limits of that x."""
     from lsqkit.cli import applying, output
     from lsqkit.data import write_table
     from lsqkit.inputs.tables import opened
@@ -201,7 +201,7 @@ def rolling(
     out: Out = None,
     **options: Any,
 ) -> None:
-    """Fit the window that ends at each row, as CSV on standard output."""
+    """Fit the window that ends at each row. The result is CSV on standard output, or goes to -o."""
     from lsqkit.cli import output
     from lsqkit.data import write_table
 
@@ -261,7 +261,7 @@ def table(
     ] = None,
     **options: Any,
 ) -> None:
-    """Fit each formula, and print the fits side by side or write them to a file."""
+    """Fit each formula, and print the fits side by side. With -o, write them to a file instead."""
     from lsqkit.cli import tabulating
 
     looks = {"keep": keep, "drop": drop, "labels": labels, "digits": digits, "stars": stars}

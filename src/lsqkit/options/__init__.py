@@ -234,6 +234,7 @@ class Tables(TypedDict, total=False):
     bootstrap: Annotated[
         Texts, _repeatable("Add the wild cluster bootstrap of this, such as x = 0.", "HYPOTHESIS")
     ]
+    event_study: Annotated[str | None, Option("Add the averages of sunab, by this.", "period|cohort|all")]
     instrument_tests: Annotated[bool, _switch("Add the tests of the instruments.")]
     first_stage: Annotated[bool, _switch("Add the first stage's coefficients.")]
     anderson_rubin: Annotated[bool, _switch("Add the confidence set that holds under weak instruments.")]

@@ -86,6 +86,11 @@ def _answers(model: Unbiased, dataset: Dataset, name: str, options: Mapping[str,
             yield Answer(
                 name, "Wild cluster bootstrap", bootstrap(model, value, dataset, level=level, **settings)
             )
+        case "event_study":
+            from lsqkit.questions.event_study import event_study
+
+            by = "period" if value is True else value
+            yield Answer(name, "Average effects of the treatment", event_study(model, None, by, level, {}))
         case "residual_tests":
             from lsqkit.questions.residual_tests import residual_tests
 
