@@ -164,12 +164,12 @@ class Encoder:
     def _missing(self, name: str, column: Any, batch: Batch) -> Mask | None:
         if isinstance(column, Labels):
             return column.codes < 0 if column.codes.min(initial=0) < 0 else None
+        if column.dtype.kind not in "fmM" or (self.trusting and column.ndim == 2):
+            return None
         if column.dtype.kind in "mM":
             # DuckDB stores an infinite date or time as the greatest integer of its type.
             greatest = np.iinfo(np.int32 if column.dtype == "M8[D]" else np.int64).max
             missing, infinite = np.isnat(column), np.nonzero(np.abs(column.view(np.int64)) == greatest)
-        elif column.dtype.kind != "f" or (self.trusting and column.ndim == 2):
-            return None
         elif np.isfinite(column if isinstance(column, np.ndarray) else column.data).all():
             return None
         elif isinstance(column, np.ndarray):
