@@ -77,11 +77,7 @@ class ColumnarFile(Source):
 
     def _wanted(self, position: int, role: Role) -> Wanted:
         key = self.header[position]
-        if (
-            self._file.format == "parquet"
-            and not self._by_polars
-            and str(self._empty[position].type) == _INTERVAL
-        ):
+        if self._file.format == "parquet" and self._schema and str(self._schema[position].type) == _INTERVAL:
             raise DataError(f"Column {key!r} of {self.title} is an INTERVAL. Read the file through DuckDB.")
         is_enum = self._by_polars and self._empty[key].dtype == pl.Enum
         if is_enum or not self._schema or not is_dictionary(self._schema.field(position).type):

@@ -89,8 +89,8 @@ def _answers(model: Unbiased, dataset: Dataset, name: str, options: Mapping[str,
         case "event_study":
             from lsqkit.questions.event_study import event_study
 
-            by = "period" if value is True else value
-            yield Answer(name, "Average effects of the treatment", event_study(model, None, by, level, {}))
+            table = event_study(model, None, "period" if value is True else value, level, {})
+            yield Answer(name, "Average effects of the treatment", table)
         case "residual_tests":
             from lsqkit.questions.residual_tests import residual_tests
 
