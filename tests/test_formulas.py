@@ -281,3 +281,9 @@ def test_dates_in_comparisons_and_in_months():
 
 def test_grades_in_a_text_column_are_levels():
     assert lsqkit.fit("y ~ n", {"n": ["0", "1", "2+"] * 4, "y": range(12)}).terms[1:] == ["n[1]", "n[2+]"]
+
+
+def test_durations_as_levels_go_from_short_to_long():
+    days = np.array([10, 2, 1, -3] * 2)
+    fit = lsqkit.fit("y ~ C(wait)", {"y": days + np.repeat([0.5, -0.5], 4), "wait": days.astype("m8[D]")})
+    assert fit.coef == pytest.approx([-3, 4, 5, 13])

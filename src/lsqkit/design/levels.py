@@ -1,5 +1,6 @@
 """The levels of a factor: found batch by batch, merged, and put in order."""
 
+import re
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
@@ -44,6 +45,8 @@ class LevelSet:
             names.sort(key=float)
         elif self.order == "given":
             names.sort(key={name: k for k, name in enumerate(self.listed)}.__getitem__)
+        elif all(re.fullmatch(r"-?\d+ nanoseconds", name) for name in names):  # how durations are spelt
+            names.sort(key=lambda name: int(name.split()[0]))
         return replace(self, names=tuple(names))
 
     def index(self, names: tuple[str, ...]) -> NDArray[np.int32]:
