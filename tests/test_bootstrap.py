@@ -150,5 +150,5 @@ def test_refusals():
 def test_p_claims_no_more_than_the_draws_can_show():
     data = DATA.with_columns(y=pl.col("y") + 100 * pl.col("x"))
     fit = lsqkit.fit("y ~ x", data, cluster="id")
-    assert fit.bootstrap("x = 0", data, draws=99)["p"][0] == 1 / 100
+    assert fit.bootstrap("x = 0", data, draws=99)["p"][0] == 1 / 99
     assert fit.bootstrap("x = 0", data, draws=9)["conf_low", "conf_high"].row(0) == (-np.inf, np.inf)

@@ -118,14 +118,14 @@ def bootstrap(
 
 @dataclass(frozen=True)
 class _Patterns:
-    """`draws` of a sign for each cluster. If there are no more patterns than draws, each comes once."""
+    """`draws` of a sign for each cluster. If there are no more patterns than draws, each comes once.
+
+    Otherwise the first draw is the data (Davison and Hinkley, 1997), so that p is never 0.
+    """
 
     signs: Floats
     draws: int
     seed: int
-
-    def are_all(self, count: int) -> bool:
-        return bool(self.draws == len(self.signs) ** min(count, 64))
 
     def _numbered(self, numbers: Indices, count: int) -> Floats:
         return self.signs[numbers[:, None] // len(self.signs) ** np.arange(count) % len(self.signs)]
@@ -133,7 +133,7 @@ class _Patterns:
     def sums(self, columns: Floats, squared: Floats, first: int) -> tuple[Floats, Floats]:
         """Σ v_g columns_g and Σ v_g² squared_g, for a run of draws from the `first`."""
         numbers = np.arange(first, min(first + _DRAWS_AT_ONCE, self.draws))
-        if self.are_all(len(columns)):
+        if self.draws == len(self.signs) ** min(len(columns), 64):
             signs = self._numbered(numbers, len(columns))
             return signs @ columns, signs**2 @ squared
         # One random number picks the signs of several clusters.
@@ -144,6 +144,8 @@ class _Patterns:
         for some in runs(len(columns), _CLUSTERS_AT_ONCE):
             picks = random.integers(len(table), size=(len(numbers), _CLUSTERS_AT_ONCE // several))
             signs = table.take(picks, axis=0).reshape(len(numbers), -1)[:, : len(columns[some])]
+            if not first:
+                signs[0] = 1
             totals[0] += signs @ columns[some]
             totals[1] += np.square(signs, out=signs) @ squared[some]
         return totals[0], totals[1]
@@ -153,13 +155,11 @@ class _Patterns:
 class _Draws:
     """For each draw, the coefficients in δ of the numerator of t* and of the square of its denominator.
 
-    The scores are scaled so that the denominator of t itself is 1. If the draws are `random`, the data count
-    as one more (Davison and Hinkley, 1997), so that p claims no more than the draws can show.
+    The scores are scaled so that the denominator of t itself is 1.
     """
 
     line: Floats
     quadratic: Floats
-    random: bool
 
     @staticmethod
     def of(patterns: _Patterns, direction: Floats, scores: Floats, links: Floats) -> "_Draws":
@@ -183,12 +183,11 @@ class _Draws:
             each_in_parallel(from_draw, range(0, patterns.draws, _DRAWS_AT_ONCE), 64 * columns.size)
         )
         quadratic = found[2:] - _TIE * np.array([[1.0], [0.0], [np.vdot(b, b)]])
-        return _Draws(found[:2], quadratic, random=not patterns.are_all(len(scores)))
+        return _Draws(found[:2], quadratic)
 
     def p(self, delta: float) -> float:
         numerators = np.abs([1, delta] @ self.line) + _TIE
-        beyond = numerators**2 >= delta**2 * ([1, delta, delta**2] @ self.quadratic)
-        return float((beyond.sum() + self.random) / (len(beyond) + self.random))
+        return float(np.mean(numerators**2 >= delta**2 * ([1, delta, delta**2] @ self.quadratic)))
 
     def limit(self, level: float, side: int) -> float:
         """The farthest |δ| on one side that is not rejected. p falls in steps, so this bisects."""
