@@ -574,3 +574,15 @@ def test_a_fit_through_nearly_every_row_keeps_its_degrees_of_freedom(shape):
     )
     close(fit.df_resid, float(len(y) - sum(truth.hat)), 1e-9)
     assert noted(fit, "understate")
+
+
+@pytest.mark.parametrize("condition, size", [(1e2, 1), (1e4, 1), (1e5, 1), (1e8, 1), (1e2, 1e3), (1e4, 1e5)])
+def test_a_wide_path_keeps_its_held_out_errors_on_smooth_columns(condition, size):
+    """One row is `size` times the others, which gives it a leverage near 1."""
+    X, y, _ = drawn("dual", 3, condition)
+    X[0] *= size
+    ridge, design = 0.1 / condition**2, exact.with_intercept(X)
+    truth = exact.solve(design, y, None, [0] + [ridge] * X.shape[1])
+    held_out = [float(e / (1 - h)) for e, h in zip(truth.residuals, truth.hat, strict=True)]
+    path = lsqkit.ridge_path(X, y, ridges=[ridge, 1.0])
+    close(path["loo_mse"][0], np.mean(np.square(held_out)), 1e-9)

@@ -10,7 +10,8 @@ relative error uκ, where κ = (‖BB'‖ + λ) ‖(K + λI)⁻¹‖. The `rate`
 that first-order bounds leave out. Past `_TRUSTED`, the columns of B are used again:
 
 - CholeskyQR2 (Yamamoto, Nakatsukasa, Yanagisawa and Fukaya, 2015) whitens them by the first factor, and
-  factors their products. The error falls to u√κ, if uκ is well under 1.
+  factors their products. The error falls to u√κ, if uκ is well under 1. For many penalties, the first factor
+  comes from the eigenvectors, and the SVD of the two factors' product is that of B.
 - An SVD of B that is accurate for each column's own size (`graded_svd`) needs no such condition.
 
 These two claim only a rate of ½, and so leave `refine` to show that they converge.
@@ -27,7 +28,7 @@ from lsqkit import limits
 from lsqkit.errors import SolveError
 from lsqkit.numerics.design_matrix import ColumnBlock, DesignMatrix
 from lsqkit.numerics.extended import ROUNDING, Extended, Floats, Indices, Mask, column_norms
-from lsqkit.numerics.threads import matmul
+from lsqkit.numerics.threads import cross_products, matmul
 from lsqkit.solvers.penalty import Penalty
 from lsqkit.solvers.ridge import constant_terms
 from lsqkit.solvers.spectrum import DOUBTFUL, GRADED, are_alike, graded_svd, polished
@@ -274,9 +275,27 @@ def decomposed(problem: DualProblem, least_ridge: float) -> DualSVD:
     squares, vectors, largest = _eigen(problem.columns, problem.basis)
     least = squares.min(initial=largest) + least_ridge
     if not (least and largest <= problem.trusted_condition * least):
-        return _by_svd(problem)
+        can_mend = problem.can_be_dense and largest <= _TRUSTED**2 * squares.min(initial=largest)
+        return (can_mend and _decomposed_again(problem, np.sqrt(squares), vectors)) or _by_svd(problem)
     rate = 100 * ROUNDING * max(largest / least, 1.0)
     return DualSVD.of(problem, vectors, rate, np.sqrt(squares), np.arange(0), np.empty((0, len(squares))))
+
+
+def _decomposed_again(problem: DualProblem, values: Floats, vectors: Floats) -> DualSVD | None:
+    """CholeskyQR2 with the eigenvectors of K as its first step, and then an SVD of the small factor."""
+    if _has_tiny_entries(vectors, values):
+        return None
+    whitened = problem.columns.transposed_times(vectors / values)
+    root = np.linalg.cholesky(cross_products(whitened))
+    turn, values, small_right = np.linalg.svd(values[:, None] * root)
+    right = matmul(whitened, np.linalg.solve(root.T, small_right.T))
+    return DualSVD.of(problem, vectors @ turn, _SLOW_RATE, values, np.arange(len(right)), right)
+
+
+def _has_tiny_entries(left: Floats, values: Floats) -> bool:
+    """Whether some row has so little part in the least components that its 1 − h needs `polished` vectors."""
+    shares = np.divide(values.min(initial=np.inf), values, out=np.ones_like(values), where=values > 0) ** 2
+    return bool((left**2 @ shares).min(initial=1.0) < GRADED**-2)
 
 
 def _by_svd(problem: DualProblem) -> DualSVD:
@@ -297,7 +316,7 @@ def _by_svd(problem: DualProblem) -> DualSVD:
     sizes = values.max(initial=0.0) if are_alike(norms) else norms @ np.abs(right)
     values = np.where(values > 64 * ROUNDING * sizes, values, 0.0)
     left = complement @ left
-    if explicit.all() and values.size and values[0] > GRADED * values[-1]:
+    if explicit.all() and values.size and _has_tiny_entries(left, values):
         left = polished(np.hstack([basis, left]), Extended(columns), free).hi[:, free:]
     # Repeated rows give values of 0. Noise in their vectors would swamp the other rows' tiny residuals.
     null = values == 0
