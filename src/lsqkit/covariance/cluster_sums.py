@@ -135,7 +135,9 @@ def _of_batch(
     batch: Batch,
 ) -> tuple[Labels | None, list[Floats], Blocks]:
     """The clusters that the batch's own codes stand for, their sums, and their blocks."""
-    columns, residuals = influence.measured(rows)
+    columns, residuals = (np.empty((rows.size, k)) for k in (influence.whiten.rank, len(influence.unit)))
+    for at, piece in rows.pieces(columns.shape[1]):
+        columns[at], residuals[at] = influence.measured(piece)
     factors = [*residuals.T, *(() if along is None else along @ columns.T)]
     columns = np.hstack([columns, others(batch)]) if others else columns
     if row_options.cluster is None:
