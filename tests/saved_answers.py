@@ -25,6 +25,7 @@ MODELS = {
     "ridge": ("y + y2 ~ x + g", {"ridge": "auto", "standardize": True, "penalty_factor": {"x": 2}}),
     "dual": ("y ~ x * z * g", {"ridge": 1.0}),
     "lasso": ("y ~ x + z + u", {"lasso": "auto", "ridge": 1.0, "bounds": {"x": (0, 1.5)}}),
+    "updatable": ("y ~ x + z + u", {"lasso": 5.0, "updatable": True}),
     "one_se": ("y ~ x + rbf(z, u, df=5)", {"lasso": "1se"}),
     "constrained": ("y ~ x + z + u", {"constraints": ["x + z = 1", "u <= 5"], "se": "hc1"}),
     "absorbed": ("y + y2 ~ x + z | id + g:h[u]", {"cluster": ["id", "c"]}),
@@ -101,6 +102,7 @@ def freeze():
         fit(formula, *rows_of(name), **options).save(folder / f"{name}.json")
     lsqkit.fit_arrays(*rows_of("arrays")).save(folder / "arrays.json")
     lsqkit.fit_arrays(*rows_of("least_norm"), aliased="min_norm").save(folder / "least_norm.json")
+    lsqkit.fit_arrays(*rows_of("wide_lasso"), lasso=0.1).save(folder / "wide_lasso.json")
     for path in folder.iterdir():
         (stored / path.name).write_text(json.dumps(answers(path)) + "\n")
 

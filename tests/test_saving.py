@@ -8,11 +8,9 @@ import polars as pl
 import pytest
 from conftest import ROOT
 from samples import close, table
-from saved_answers import MODELS as TO_BE_SAVED
-from saved_answers import SAVED, answers, rows_of
+from saved_answers import SAVED, answers
 
 import lsqkit
-from lsqkit.result import model_of
 from lsqkit.storage import document as storage
 from lsqkit.storage.document import VERSION
 
@@ -131,11 +129,5 @@ def test_models_of_every_released_format_give_their_stored_answers(path):
 
 def test_the_current_format_has_a_file_of_every_kind():
     sources = "".join(path.read_text("utf-8") for path in (ROOT / "src/lsqkit/estimators").glob("*.py"))
-    saved = {json.loads(path.read_text())["model"]["kind"] for path in SAVED.glob("v[2-9]/*.json")}
-    if not (SAVED / f"v{VERSION}").exists():
-        # Until its release, the format has only the list of the files to be written.
-        alone = {name: asked for name, asked in TO_BE_SAVED.items() if "by" not in asked[1]}
-        saved |= {
-            model_of(lsqkit.fit(text, *rows_of(name), **own)).kind for name, (text, own) in alone.items()
-        }
+    saved = {json.loads(path.read_text())["model"]["kind"] for path in SAVED.glob(f"v{VERSION}/*.json")}
     assert saved >= set(re.findall(r'^    kind = "(.*)"', sources, re.MULTILINE)) > {"ordinary"}

@@ -34,7 +34,7 @@ _ONES: list[Extended | None] = [None]
 class FormulaDesign:
     """`learned` is keyed by the label of a basis, and `centres` by that of a ladder's base.
 
-    `follows_ref` is False only in models saved in version 1, whose columns must keep their order.
+    `follows_ref` and `orders_smooths` are False only in older saved models, whose columns keep their order.
     `marks` has the signs, such as %, on the numbers of a file,
     `codebooks` the labels of its codes, and `variable_labels` those of its columns.
     """
@@ -46,6 +46,7 @@ class FormulaDesign:
     centres: dict[str, float] = field(default_factory=dict)
     has_outputs: bool = True
     follows_ref: bool = True
+    orders_smooths: bool = True
     fixed_levels: Levels | None = None  # for a fit of some rows that has the terms of all
     marks: dict[str, str] | None = None
     codebooks: dict[str, Codebook] = field(default_factory=dict)
@@ -57,7 +58,12 @@ class FormulaDesign:
     def structure(self) -> Structure:
         kinds = tuple(self.kinds.items())
         return self.joint or structure_of(
-            self.text, self.dot, kinds, outputs=self.has_outputs, follows_ref=self.follows_ref
+            self.text,
+            self.dot,
+            kinds,
+            outputs=self.has_outputs,
+            follows_ref=self.follows_ref,
+            orders_smooths=self.orders_smooths,
         )
 
     @property

@@ -38,12 +38,18 @@ from lsqkit.numerics.working_columns import Centring, Layout
 
 @lru_cache(maxsize=32)
 def structure_of(
-    text: str, dot: tuple[str, ...], kinds: tuple[tuple[str, Kind], ...], *, outputs: bool, follows_ref: bool
+    text: str,
+    dot: tuple[str, ...],
+    kinds: tuple[tuple[str, Kind], ...],
+    *,
+    outputs: bool,
+    follows_ref: bool,
+    orders_smooths: bool,
 ) -> "Structure":
     """Fits of one formula share its structure, which takes as long to work out as a small fit to solve."""
     parts = with_shifted_columns(parse_formula(text), dict(kinds))
     factors = {name for name, kind in kinds if kind == "label"}
-    formula = expand(parts if outputs else parts._replace(left=None), dot, factors)
+    formula = expand(parts if outputs else parts._replace(left=None), dot, factors, orders_smooths)
     return Structure(formula, dict(kinds), follows_ref)
 
 

@@ -98,10 +98,13 @@ def _absorbed(node: Node) -> Absorbed:
     raise node.error("After the |, write factors as firm + year, firm:year or firm[t]")
 
 
-def expand(parts: Parts, dot: Iterable[str], factors: Collection[str] = ()) -> Formula:
+def expand(
+    parts: Parts, dot: Iterable[str], factors: Collection[str] = (), orders_smooths: bool = True
+) -> Formula:
     """`dot` is the columns that `.` stands for. A power of one of `factors` is the factor itself."""
     expansion = _Expansion(tuple(dot), factors)
-    exogenous = expansion.ordered(expansion.terms(parts.right))
+    right = expansion.terms(parts.right)
+    exogenous = expansion.ordered(right) if orders_smooths else sorted(right, key=len)
     intercept = expansion.intercept
     offsets = tuple(dict.fromkeys(expansion.offsets))
     instrumented, instruments = (
@@ -112,8 +115,10 @@ def expand(parts: Parts, dot: Iterable[str], factors: Collection[str] = ()) -> F
         raise parts.instrumented.error("Between the | and the second ~, write the terms to instrument")
     terms = exogenous + instrumented
     variables = list(expansion.variables)
-    # A smooth comes before its factor, so that each curve's columns are together.
-    used = sorted({k for term in terms for k in term}, key=lambda k: (not variables[k].is_call("s"), k))
+    used = sorted({index for term in terms for index in term})
+    if orders_smooths:
+        # A smooth comes before its factor, so that each curve's columns are together.
+        used.sort(key=lambda index: not variables[index].is_call("s"))
     spare = sorted({index for term in instruments for index in term}.difference(used))
     renumbered = {old: new for new, old in enumerate(used + spare)}
     outputs = output_nodes(parts.left)

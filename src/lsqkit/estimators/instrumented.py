@@ -91,8 +91,14 @@ class Instrumented(Oblique):
 
     @classmethod
     def restored_fields(cls, saved: Saved) -> dict[str, Any]:
-        own, names = super().restored_fields(saved), tuple(map(tuple, saved.fields["test_names"]))
-        first_stage = saved.optional("first_stage", 3, -1, own["instrumented"])
+        own, fields, first_stage = super().restored_fields(saved), saved.fields, None
+        if "test_names" in fields:
+            names = tuple(map(tuple, fields["test_names"]))
+            first_stage = saved.optional("first_stage", 3, -1, own["instrumented"])
+        else:
+            # Older files have only these tests, in this order.
+            first = [("first_stage", term) for term in fields["terms"][-own["instrumented"] :]]
+            names = (*first, ("wu_hausman", None), ("sargan", None))[: len(fields["tests"])]
         tests = saved.array("tests", len(names), 3, saved.m)
         return own | {"tests": tests, "test_names": names, "first_stage": first_stage}
 

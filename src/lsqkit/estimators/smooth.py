@@ -55,7 +55,8 @@ def splines_of(encoder: Encoder) -> list[Spline]:
         if smooth.by is None:
             found.append(Spline(variable.name, variable.node, smooth, columns))
             continue
-        by, codes = term.variables[1], np.array(term.shown(encoder.levels)[1]) // (smooth.k - 1)
+        side, sizes = int(term.variables[1].is_factor), [each.size(encoder.levels) for each in term.variables]
+        by, codes = term.variables[side], np.unravel_index(term.shown(encoder.levels)[1], sizes, "F")[side]
         for k, level in enumerate(encoder.levels[by.name].names):
             found.append(
                 Spline(f"{variable.name}[{level}]", variable.node, smooth, columns[codes == k], by, k)

@@ -41,7 +41,7 @@ def encoder_fields(encoder: Encoder) -> dict[str, Any]:
     formula = matrix = None
     if isinstance(design, FormulaDesign):
         formula = _named(design, "text", "dot", "kinds", "learned", "centres", "follows_ref", "marks")
-        formula["variable_labels"] = design.variable_labels
+        formula |= _named(design, "orders_smooths", "variable_labels")
         formula["codebooks"] = {name: asdict(book) for name, book in design.codebooks.items()}
     else:
         matrix = {
@@ -70,6 +70,7 @@ def encoder_of(content: dict[str, Any], has_effects: bool = True) -> Encoder:
             learned=part["learned"],
             centres=part["centres"],
             follows_ref=part["follows_ref"],
+            orders_smooths=part.get("orders_smooths", False),
             marks=part["marks"],
             variable_labels={name: str(text) for name, text in part.get("variable_labels", {}).items()},
             codebooks={name: Codebook(**book) for name, book in part.get("codebooks", {}).items()},

@@ -29,10 +29,6 @@ def migrated(old: dict[str, Any]) -> dict[str, Any]:
         new["free"] = [old["rank"]] * len(old["held"])
     if old["kind"] == "bayesian":
         new["loo_rmse"] = None
-    if old["kind"] == "instrumented":
-        first = [["first_stage", term] for term in old["terms"][-old["instrumented"] :]]
-        names = [*first, ["wu_hausman", None], ["sargan", None]][: len(old["tests"])]
-        new |= {"test_names": names, "first_stage": None}
     if "root" in old:
         new["moments"] = _moments_of_root(old)
     return new
