@@ -457,3 +457,15 @@ def test_diagnostics_are_those_of_the_dummies(tmp_path):
     lsqkit.fit("y + y2 ~ x | g + h", data, weights="w").save(tmp_path / "m.json")
     expected = lsqkit.fit("y + y2 ~ x + g + h", data, weights="w").diagnostics(data)
     same_table(lsqkit.load(tmp_path / "m.json").diagnostics(data), expected)
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("terms", [2, 20])
+def test_a_row_that_the_effects_alone_fit_has_no_held_out_error(seed, terms):
+    """The last unit has two rows, which its intercept and slope pass through."""
+    rng, names = np.random.default_rng(seed), [f"x{k}" for k in range(terms)]
+    data = {name: rng.uniform(1, 2, 14) for name in (*names, "t", "y", "w")} | {"id": np.arange(14) // 6}
+    formula = f"y ~ {' + '.join(names)} | id[t]"
+    with pytest.raises(OptionError, match="absorbed effect"):
+        lsqkit.fit(formula, data, ridge="auto", weights="w")
+    assert np.isnan(lsqkit.compare([formula], data, ridge=1.0, weights="w")["loo_mse"].to_numpy()).all()

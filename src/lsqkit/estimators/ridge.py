@@ -15,7 +15,7 @@ from lsqkit.model.penalised import Penalised, cross_validated
 from lsqkit.model.saved import saved_as
 from lsqkit.numerics.design_matrix import output_norms
 from lsqkit.numerics.extended import Floats, Indices, column_norms
-from lsqkit.numerics.factorization import Whitening
+from lsqkit.numerics.factorization import Whitening, beside_effects
 from lsqkit.numerics.moments import Moments, accumulate
 from lsqkit.numerics.rows import Rows
 from lsqkit.numerics.solution import Solution
@@ -140,6 +140,7 @@ class Ridge(Penalised):
         spectrum, whiten = self._spectrum
         left, shares = whiten(rows), spectrum.further_shares(self.ridge)
         leverage, remainder = whiten.leverage(rows, left)
+        remainder[np.isnan(beside_effects(rows))] = np.nan
         removed = (left**2 if rows.precision is None else left**2 * rows.precision[:, None]) @ shares
         return leverage[:, None] - removed, remainder[:, None] + removed
 

@@ -118,7 +118,7 @@ class RidgePath:
         if np.isnan(least).any():
             raise OptionError(
                 f'ridge="auto" needs at least 2 {"clusters" if clustered else "rows"} to hold out, '
-                "and none of them may alone decide an unpenalised term."
+                "and none of them may alone decide an unpenalised term or an absorbed effect."
             )
         names, notes = self.encoder.design.outputs, tuple[str, ...]()
         if auto.candidates is None and (flat := list(compress(names, chosen == ridges[-1]))):

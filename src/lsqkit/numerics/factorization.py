@@ -227,3 +227,11 @@ class Whitening:
             remainder[close] = np.where(np.abs(precise) > floor, precise, 0.0)
             leverage[close] = 1 - remainder[close]
         return leverage, remainder
+
+
+def beside_effects(rows: Rows) -> Floats:
+    """1 less each row's absorbed leverage. NaN if the effects alone fit the row, as no penalty changes."""
+    if rows.absorbed is None:
+        return np.ones(rows.size)
+    left = 1 - rows.absorbed * (1.0 if rows.precision is None else rows.precision)
+    return np.where(left > _ABSORBED_ROUNDING, left, np.nan)

@@ -16,7 +16,7 @@ from functools import cached_property
 import numpy as np
 
 from lsqkit.numerics.extended import ROUNDING, Floats, Indices
-from lsqkit.numerics.factorization import NEAR_ONE, Whitening
+from lsqkit.numerics.factorization import NEAR_ONE, Whitening, beside_effects
 from lsqkit.numerics.influence import Influence
 from lsqkit.numerics.levels import by_size
 from lsqkit.numerics.rows import Rows
@@ -95,9 +95,7 @@ class Components:
     def of_square(left: Floats, residuals: Floats, rows: Rows) -> "Components":
         """Where U has as many columns as rows, and each of its rows stands for all that row's copies."""
         copies = np.ones(rows.size) if rows.counts is None else rows.counts
-        remainder = 1 - 1 / copies
-        if rows.absorbed is not None:
-            remainder -= rows.absorbed * (1.0 if rows.precision is None else rows.precision)
+        remainder = beside_effects(rows) - 1 / copies
         scaled = left if rows.counts is None else left / np.sqrt(copies)[:, None]
         return Components(scaled, residuals, remainder, rows.counts)
 
@@ -119,6 +117,7 @@ class Rotation(Influence):
             left[close] = self.whiten.projection(rows.take(close)).hi
         if rows.precision is not None:
             left, residuals = left / rows.relative_sd, residuals / rows.relative_sd
+        remainder[np.isnan(beside_effects(rows))] = np.nan
         return Components(left, residuals, remainder, rows.counts)
 
     def errors(self, trials: Trials, rows: Rows) -> Floats:
