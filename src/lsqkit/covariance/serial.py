@@ -6,7 +6,7 @@ for the scores s, of rows that are l steps apart among T times. Newey-West pairs
 Driscoll-Kraay first sums the scores of each time.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -21,6 +21,7 @@ from lsqkit.model import Regression
 from lsqkit.numerics.extended import Extended, Floats, Indices
 from lsqkit.numerics.influence import Influence
 from lsqkit.numerics.rows import Rows
+from lsqkit.numerics.threads import each_in_parallel, runs
 from lsqkit.passes.calendar import FAR
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
@@ -113,41 +114,42 @@ def _meat(
             else "each unit has only one, or the step is far too short"
         )
         raise OptionError(f"se={spec['se']!r} finds no two times within {counted(lags, 'lag')}: {cause}.")
-    windows = [partial(_window_sums, own, order, places, lags) for own in scores]
+    pieces = runs(len(places), max(_PIECE_ROWS, 4 * min(lags, len(places))))
+
+    def of_pieces(task: Callable[[Floats], Floats], own: Floats) -> list[Floats]:
+        return each_in_parallel(lambda some: task(_window_sums(own, order, places, lags, some)), pieces)
+
     return Meat(
-        products=np.array([sum(piece.T @ piece for piece in pieces()) for pieces in windows]),
+        products=np.array([sum(of_pieces(lambda sums: sums.T @ sums, own)) for own in scores]),
         correction=periods / (periods - 1) * (regression.n - 1) / (regression.df_resid or np.nan),
         df=periods - 1,
         label=counted(lags, "lag"),
-        roots=lambda: [_root(pieces()) for pieces in windows],
+        roots=lambda: [
+            Extended(triangular_root(np.vstack(of_pieces(triangular_root, own)))) for own in scores
+        ],
         groups=len(places),
         leverage=(lags + 1) * leverage,
     )
 
 
-def _window_sums(scores: Floats, order: Indices | None, places: Whole, lags: int) -> Iterator[Floats]:
+def _window_sums(scores: Floats, order: Indices | None, places: Whole, lags: int, some: slice) -> Floats:
     """Rows whose cross products weigh two scores l steps apart by 1 − l/(lags + 1).
 
     That is the share of the windows of lags + 1 steps that hold one score and the other too. A window's sum
-    changes only where a score enters or leaves it, so the work does not grow with the lags.
+    changes only where a score enters or leaves it, so the work does not grow with the lags. These are the
+    windows that end from the first of `some` scores until the next score after those.
     """
-    step = max(_PIECE_ROWS, 4 * min(lags, len(places)))
-    for start in range(0, len(places), step):
-        first = int(np.searchsorted(places, places[start] - lags))
-        near = slice(first, start + step)
-        own = places[near]
-        end = places[start + step] if start + step < len(places) else own[-1] + lags + 1
-        changes = np.concatenate([own, own + (lags + 1), [end]]).clip(places[start], end)
-        changes.sort(kind="stable")
-        lasting = np.flatnonzero(np.diff(changes))
-        moments = changes[lasting]
-        lengths = np.diff(changes)[lasting]
-        running = np.zeros((len(own) + 1, scores.shape[1]))
-        np.cumsum(scores[near] if order is None else scores[order[near]], axis=0, out=running[1:])
-        entered, left = np.searchsorted(own, [moments, moments - (lags + 1)], "right")
-        yield (running.take(entered, 0) - running.take(left, 0)) * np.sqrt(lengths / (lags + 1))[:, None]
-
-
-def _root(pieces: Iterator[Floats]) -> Extended:
-    """R with R'R equal to the cross products of the pieces."""
-    return Extended(triangular_root(np.vstack([triangular_root(piece) for piece in pieces])))
+    start, stop = some.start, some.stop
+    first = int(np.searchsorted(places, places[start] - lags))
+    near = slice(first, stop)
+    own = places[near]
+    end = places[stop] if stop < len(places) else own[-1] + lags + 1
+    changes = np.concatenate([own, own + (lags + 1), [end]]).clip(places[start], end)
+    turns = changes.argsort(kind="stable")
+    lengths = np.diff(changes[turns])
+    lasting = np.flatnonzero(lengths)
+    entered = np.cumsum(turns < len(own))[lasting]
+    running = np.zeros((len(own) + 1, scores.shape[1]))
+    np.cumsum(scores[near] if order is None else scores[order[near]], axis=0, out=running[1:])
+    sums = running.take(entered, 0) - running.take(lasting + 1 - entered, 0)
+    return np.asarray(sums * np.sqrt(lengths[lasting] / (lags + 1))[:, None])

@@ -92,4 +92,8 @@ class Influence:
 
     def weighted_rows(self, rows: Rows) -> Floats:
         """√w [q, e]"""
-        return rows.weighted(np.vstack([part.T for part in self.measured(rows)]).T)
+        rank = self.whiten.rank
+        both = np.empty((rows.size, rank + len(self.unit)), order="F")
+        for at, piece in rows.pieces(rank):
+            both[at, :rank], both[at, rank:] = self.measured(piece)
+        return rows.weighted(both)

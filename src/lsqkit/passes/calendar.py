@@ -188,7 +188,8 @@ class Calendar:
 
     def _found(self) -> Step:
         # If the units' own gaps show no grid, the times of all the units together may.
-        for calendar in self, Calendar.of(self.times):
+        for together in False, True:
+            calendar = Calendar.of(self.times) if together else self
             grids = [step for code in _READINGS if (step := calendar._grid(code)) and self._follows(step)]
             if any(step.code == ISO_WEEKS for step in grids):
                 # Only a week 53 shows that the weeks are ISO's.
@@ -238,6 +239,9 @@ class Calendar:
         lengths = [_DAY] if own._has_dates else [1.0, *(_DAY * 1000**k for k in range(4))]
         if not (day := next((each for each in lengths if abs(step.length / each - 1) < 0.05), None)):
             return None
+        # Seven days in a row leave no room for a weekend.
+        if (np.diff(own._between(0, slice(7))) == day).all():
+            return None
         trading = Step("trading day", day, step.code)
         days = np.unique(own._cut(trading))
         weekdays, span = set(np.unique(days % 7).tolist()), days[-1] - days[0]
@@ -271,8 +275,9 @@ class Calendar:
         if self._has_dates:
             times = instants(self.times)
             return np.asarray((times[later] - times[earlier]) / np.timedelta64(1, "s"))
-        times = self.times.astype(np.float64 if self.times.dtype.kind == "f" else np.uint64)
-        return np.asarray(times[later] - times[earlier], np.float64)
+        wide = np.float64 if self.times.dtype.kind == "f" else np.uint64
+        apart = np.subtract(self.times[later], self.times[earlier], dtype=wide, casting="unsafe")
+        return np.asarray(apart, np.float64)
 
     def _nearest(self, length: float) -> Whole:
         """Each gap as a whole number of steps of that length."""
