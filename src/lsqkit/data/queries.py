@@ -88,7 +88,7 @@ class PolarsQuery(Source):
     def scan(self, roles: Mapping[str, Role]) -> Selection:
         wanted = {name: Wanted(self.resolve(name), role) for name, role in roles.items()}
         query = self._select(roles)
-        store = Store()
+        store = Store(batches=4)  # A frame's trip through the file takes longer than its fit.
         parts: list[StoredPart] = []
         start = 0
         with running("the lazy frame"):

@@ -15,13 +15,14 @@ import polars as pl
 from lsqkit import limits
 from lsqkit.batch import Batch
 
-_MOST_IN_MEMORY = 1 << 22  # cells
+_MOST_IN_MEMORY = 1 << 22  # cells, for each batch
 
 
 class Store:
-    """Frames, kept in memory while they are small and then in a temporary file."""
+    """Frames, kept in memory up to about so many `batches`, and then in a temporary file."""
 
-    def __init__(self) -> None:
+    def __init__(self, batches: int = 1) -> None:
+        self._most = batches * _MOST_IN_MEMORY
         self._lock = threading.Lock()
         self._cells = 0
 
@@ -35,7 +36,7 @@ class Store:
         """Keep a frame, or anything else that has so many `cells`, and give what loads it."""
         with self._lock:
             self._cells += len(frame) * len(frame.columns) if cells is None else cells
-            if self._cells <= _MOST_IN_MEMORY:
+            if self._cells <= self._most:
                 return lambda: frame
             start = self._file.seek(0, 2)
             # polars' own pickles are several times as slow.
