@@ -7,7 +7,6 @@ from functools import partial
 from itertools import count
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from lsqkit.batch import Batch, Role, RowNames, level_name
@@ -74,7 +73,7 @@ class LabelledFile(Source):
         stored = self._about.readstat_variable_types[key]
         if stored == "string":
             return pl.Series(key, values, pl.String).replace("", None)
-        return pl.Series(key, np.array(values, np.float32 if stored == "float" else float), nan_to_null=True)
+        return pl.Series(key, values, pl.Float32 if stored == "float" else pl.Float64).fill_nan(None)
 
     def scan(self, roles: Mapping[str, Role]) -> Selection:
         wanted = {name: Wanted(self.resolve(name), role) for name, role in roles.items()}
