@@ -138,9 +138,7 @@ def _from_sums(encoder: Encoder, sums: Sums, spec: Spec, *, dataset: Dataset | N
         factorization=factorization,
         replaced=basis.fixed,
         held=held,
-        free=np.array(
-            [_free_terms(restrictions, each, factorization, basis.fixed) for each in active.T], float
-        ),
+        free=_free_terms(restrictions, active, factorization, basis.fixed),
     )
 
 
@@ -160,17 +158,19 @@ def _under_equalities(
 
 def _free_terms(
     restrictions: Restrictions, active: Mask, factorization: Factorization, replaced: Mask
-) -> int:
-    """The rank, less one for each independent active inequality that aliased terms cannot make up for."""
+) -> Floats:
+    """Each output's rank, less its independent active inequalities that aliased terms cannot make up for."""
     p, cholesky = len(replaced), factorization.cholesky
     bounded, rules = active[:p], restrictions.weights / factorization.user_norms
     rules /= column_norms(rules.T)[:, None]
-    binding = active[p:] | np.isin(np.arange(p, len(active)), restrictions.equalities)
-    decided = bounded.sum() + _rank(rules[binding][:, ~bounded]) - replaced.sum()
-    relations = factorization.relation_shares[:, ~replaced[~cholesky.kept]]
-    return int(
-        cholesky.rank - decided + _rank(np.vstack([relations[bounded], rules[active[p:]] @ relations]))
-    )
+    binding = active[p:] | np.isin(np.arange(p, len(active)), restrictions.equalities)[:, None]
+    free: Floats = cholesky.rank + replaced.sum() - bounded.sum(axis=0, dtype=float)
+    for k in np.flatnonzero(binding.any(axis=0)):
+        free[k] -= _rank(rules[binding[:, k]][:, ~bounded[:, k]])
+    if (relations := factorization.relation_shares[:, ~replaced[~cholesky.kept]]).size:
+        relations = np.vstack([relations, rules @ relations])
+        free += [_rank(relations[each]) for each in active.T]
+    return free
 
 
 def _rank(matrix: Floats) -> int:
