@@ -6,7 +6,7 @@ The whole grid is never built. Each term is averaged over the combinations of it
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from operator import methodcaller
 from typing import Any
 
@@ -26,6 +26,8 @@ from lsqkit.questions.predictors import Predictors
 from lsqkit.questions.totals import Totals, design_rows
 
 _VALUES_AT_ONCE = 1 << 20
+# The distinct cells' places on each axis, their number, and which of them each cell is.
+_Distinct = tuple[dict[Node, Indices], int, Indices]
 
 
 @dataclass(frozen=True)
@@ -130,15 +132,15 @@ class Grid:
         """The number of combinations of these predictors' values."""
         return math.prod(len(self._axis(node)) for node in nodes)
 
-    def _check_size(self, nodes: Sequence[Node]) -> None:
-        if self.size(nodes) > limits.GRID_ROWS:
+    def _checked_size(self, nodes: Sequence[Node]) -> int:
+        if (size := self.size(nodes)) > limits.GRID_ROWS:
             names = listing(map(Node.title, nodes))
             raise LimitError(f"{names} have more than the limit of {limits.GRID_ROWS:,} combinations.")
+        return size
 
     def _places(self, nodes: Sequence[Node], some: slice = slice(None)) -> dict[Node, Indices]:
         """For all or `some` combinations of the predictors' values, the place of each on its axis."""
-        self._check_size(nodes)
-        rows = np.arange(*some.indices(self.size(nodes)))
+        rows = np.arange(*some.indices(self._checked_size(nodes)))
         places = {}
         stride = 1
         for node in nodes:
@@ -167,7 +169,8 @@ class Grid:
         step = family * (_VALUES_AT_ONCE // (family * self.model.columns.layout.width) + 1)
         for first in range(0, size, step):
             count = min(step, size - first)
-            mean = partial(self._mean, self._places(self.shown, slice(first, first + step)), count)
+            places = self._places(self.shown, slice(first, first + step))
+            mean = partial(self._mean, cache(partial(self._distinct, places, count)))
             cells = {
                 place: mean([v.node for v in term.variables], methodcaller("of_term", term))
                 for place, term in enumerate(design.terms)
@@ -175,26 +178,26 @@ class Grid:
             offsets = (mean([node], methodcaller("of_expression", node)) for node in design.formula.offsets)
             yield design_rows(self.model.encoder, cells, sum(offsets, Extended.zeros(count, 1)), constant=1.0)
 
+    def _distinct(self, cells: Mapping[Node, Indices], count: int, shown: Sequence[Node]) -> _Distinct:
+        """Of `count` cells, those that differ in some `shown` predictors."""
+        _, firsts, which = np.unique(self._cells(cells, shown, count), return_index=True, return_inverse=True)
+        return {node: cells[node][firsts] for node in shown}, len(firsts), which
+
     def _mean(
         self,
-        cells: Mapping[Node, Indices],
-        count: int,
+        distinct: Callable[[Sequence[Node]], _Distinct],
         expressions: Sequence[Node],
         total: Callable[[Totals], Extended],
     ) -> Extended:
-        """For `count` cells, over the combinations of the other predictors that the expressions need."""
+        """For each cell, over the combinations of the other predictors that the expressions need."""
         needed = list(dict.fromkeys(node for expression in expressions for node in self._needs(expression)))
-        shown = [node for node in self.shown if node in needed]
         others = [node for node in needed if node not in self.shown]
         # Cells that differ only in predictors that the expressions do not need have one mean.
-        _, distinct, which = np.unique(
-            self._cells(cells, shown, count), return_index=True, return_inverse=True
-        )
-        self._check_size(needed)
-        averaged = self.size(others)
-        places = {node: cells[node][distinct].repeat(averaged) for node in shown}
-        places |= {node: np.tile(at, len(distinct)) for node, at in self._places(others).items()}
-        batch = Batch({}, len(distinct) * averaged, lambda row: "the values at which the means are taken")
+        cells, count, which = distinct(tuple(node for node in self.shown if node in needed))
+        averaged = self._checked_size(needed) // self.size(list(cells))
+        places = {node: at.repeat(averaged) for node, at in cells.items()}
+        places |= {node: np.tile(at, count) for node, at in self._places(others).items()}
+        batch = Batch({}, count * averaged, lambda row: "the values at which the means are taken")
         values = self.predictors.supposing(batch, {node: self._axis(node)[at] for node, at in places.items()})
-        groups = np.arange(len(distinct)).repeat(averaged)
-        return (total(Totals(self.model.encoder.levels, values, groups, len(distinct))) / averaged)[which]
+        groups = np.arange(count).repeat(averaged)
+        return (total(Totals(self.model.encoder.levels, values, groups, count)) / averaged)[which]
