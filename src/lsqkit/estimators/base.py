@@ -130,13 +130,13 @@ class Summed:
     def shape(self) -> Shape:
         scan = self.dataset.passes.scan
         sparse = isinstance(scan, ArrayScan) and hasattr(scan.columns["X"], "nnz")
-        return replace(shape_of(self.encoder, self.row_counts), sparse=sparse)
+        return shape_of(self.encoder, self.row_counts, sparse)
 
 
-def shape_of(encoder: Encoder, row_counts: RowCounts) -> Shape:
+def shape_of(encoder: Encoder, row_counts: RowCounts, sparse: bool = False) -> Shape:
     columns = len(encoder.columns.names) - encoder.columns.layout.intercept
-    outputs = len(encoder.design.outputs)
-    return Shape(rows=min(row_counts.n, row_counts.read), n=row_counts.n, columns=columns, outputs=outputs)
+    rows, outputs = min(row_counts.n, row_counts.read), len(encoder.design.outputs)
+    return Shape(rows=rows, n=row_counts.n, columns=columns, outputs=outputs, sparse=sparse)
 
 
 def solved(dataset: Dataset, spec: Spec, finish: Callable[[Summed | Gathered, Plan], T], folds: int = 1) -> T:
@@ -195,12 +195,11 @@ def _summed(dataset: Dataset, spec: Spec, folds: int) -> Summed:
 def _float64_shift(dataset: Dataset, spec: Spec) -> Floats | None:
     """The shift for float64 sums, from a sample of the first batch. None if the sums are to be exact."""
     encoder, design = dataset.encoder, dataset.encoder.design
-    shape = Shape(
-        rows=math.inf, n=math.inf, columns=0, outputs=len(design.outputs), dense=dataset.dense_width
-    )
+    outputs, dense = len(design.outputs), dataset.dense_width
 
     def pays(parsed: bool) -> bool:
-        return choice.choose_solver(replace(shape, parsed=parsed), spec).method is Method.FLOAT64_SUMS
+        shape = Shape(rows=math.inf, n=math.inf, columns=0, outputs=outputs, dense=dense, parsed=parsed)
+        return choice.choose_solver(shape, spec).method is Method.FLOAT64_SUMS
 
     head = list(islice(dataset.passes.scan.partitions(), 2)) if pays(parsed=False) else []
     if not (head and pays(parsed=len(head) == 2 and head[1].size is None)):
