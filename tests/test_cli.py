@@ -276,6 +276,12 @@ def test_importing_loads_nothing_heavy():
     assert not {"lsqkit.estimators.lasso", "lsqkit.solvers.dual", "lsqkit.covariance.serial"} & fitted
 
 
+def test_the_command_loads_no_other_estimator_until_asked():
+    script = "import sys, lsqkit.cli.fitting; print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+    assert not {"lsqkit.solvers.dual", "lsqkit.solvers.two_stage", "lsqkit.questions.means"} & loaded
+
+
 def test_bounds_constraints_and_penalty_factors(run):
     flags = ["--bounds", "z=0,", "--bounds", "u=-9,9", "--constraints", "x + z = 1"]
     run("fit", "y ~ x + z + u", "data.csv", *flags, "--save", "tied.json")

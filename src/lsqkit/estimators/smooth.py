@@ -15,7 +15,6 @@ from lsqkit.design.smooths import Smooth
 from lsqkit.design.syntax import Node
 from lsqkit.errors import SolveError
 from lsqkit.estimators import base
-from lsqkit.estimators.bayesian import posteriors
 from lsqkit.estimators.ordinary import unpenalised
 from lsqkit.model import Oblique, Sandwich
 from lsqkit.model.notes import about_perfect
@@ -27,7 +26,6 @@ from lsqkit.numerics.working_columns import working_moments
 from lsqkit.passes.dataset import Dataset
 from lsqkit.passes.encoder import Encoder
 from lsqkit.solvers.problem import Problem
-from lsqkit.solvers.reml import Roughness, chosen_penalties
 from lsqkit.spec import Spec
 
 # A curve that uses this share of its basis might have bent more with a larger one.
@@ -140,6 +138,10 @@ class Smoothed(Oblique):
 
 
 def fit(dataset: Dataset, spec: Spec) -> Smoothed:
+    # Every summary imports `Smoothed`, and should not wait for the ridge's solvers.
+    from lsqkit.estimators.bayesian import posteriors
+    from lsqkit.solvers.reml import Roughness, chosen_penalties
+
     dataset, sums = base.summed(dataset, spec)
     if not 1e-140 < sums.moments.norms[0] < 1e140:
         raise SolveError(

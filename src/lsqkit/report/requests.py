@@ -8,13 +8,12 @@ from typing import Any
 import polars as pl
 
 from lsqkit.errors import LsqkitWarning, OptionError, listing, warn
-from lsqkit.inference import anova, instruments
+from lsqkit.inference import anova
 from lsqkit.inference.distributions import check_level
 from lsqkit.model import Model, Unbiased
 from lsqkit.options import Tables, declared
 from lsqkit.options.values import listed
 from lsqkit.passes.dataset import Dataset
-from lsqkit.questions import means
 
 # The options that change a table, by the option that asks for it.
 _SETTINGS = {"pairwise": ["against"], "trends": ["degree"], "bootstrap": ["draws", "seed", "distribution"]}
@@ -55,6 +54,9 @@ def answers(model: Model, dataset: Dataset, options: Mapping[str, Any]) -> list[
 
 
 def _answers(model: Unbiased, dataset: Dataset, name: str, options: Mapping[str, Any]) -> Iterator[Answer]:
+    from lsqkit.inference import instruments
+    from lsqkit.questions import means
+
     value, level = options[name], level_of(options)
     settings = {each: options[each] for each in _SETTINGS.get(name, ()) if options.get(each) is not None}
     match name:
