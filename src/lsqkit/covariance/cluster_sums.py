@@ -52,15 +52,17 @@ class Blocks:
         distinct, places = np.unique(np.concatenate(summed), return_inverse=True)
         flat = np.concatenate(products).reshape(len(places), width**2)
         total = level_sums([flat], places.astype(np.int32), len(distinct))
-        at = np.concatenate(kept) if sum(map(len, kept)) < len(rows) else slice(None)
-        return Blocks(rows[at], codes[at], total.reshape(len(distinct), width, width), distinct)
+        if len(at := np.concatenate(kept)) < len(rows):
+            rows, codes = rows[at], codes[at]
+        return Blocks(rows, codes, total.reshape(len(distinct), width, width), distinct)
 
     @staticmethod
     def joined(parts: list["Blocks"]) -> "Blocks":
-        """The parts give up their rows as those are copied, so that the rows are not held twice."""
+        """The first part's rows grow in place and the others give theirs up, so that none is held twice."""
         codes = np.concatenate([part.codes for part in parts])
-        rows, end = np.empty((len(codes), parts[0].rows.shape[1])), 0
-        for k, part in enumerate(parts):
+        rows, end = np.require(parts[0].rows, requirements=["C", "O", "W"]), len(parts[0].rows)
+        rows.resize((len(codes), rows.shape[1]), refcheck=False)
+        for k, part in enumerate(parts[1:], 1):
             rows[end : (end := end + len(part.rows))] = part.rows
             parts[k] = replace(part, rows=np.empty(0))
         return Blocks.of(rows, codes, parts)
