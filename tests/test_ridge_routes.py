@@ -471,13 +471,19 @@ def test_an_update_sees_a_rounded_total_among_its_new_rows_and_levels():
     close(fit.std_error, fit.statistics()["sigma"][0] * unit_errors(truth), 1e-9)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(40))
 def test_digits_allow_for_a_column_beyond_extended_precision(seed):
     rng = np.random.default_rng(seed)
     X, y = 1e-30 * rng.standard_normal((6, 14)), rng.standard_normal(6)
     X[:, 2] = 0.1
-    for ridge in 1e-36, 1e-42:
-        fit, truth = lsqkit.fit_arrays(X, y, False, ridge=ridge), exact.solve(X, y, ridge=[ridge] * 14)
+    for ridge in 1e-36, 1e-39, 1e-42:
+        try:
+            fit = lsqkit.fit_arrays(X, y, False, ridge=ridge)
+        except lsqkit.SolveError:
+            # Whether the last is beyond reach depends on the rounding in BLAS.
+            assert ridge == 1e-42
+            continue
+        truth = exact.solve(X, y, ridge=[ridge] * 14)
         assert fit.digits <= max(true_digits(fit.coef, truth, fit.std_error), 0)
 
 

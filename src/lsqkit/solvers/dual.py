@@ -13,8 +13,9 @@ gains a residual u, with the third line Z'Wu = 0.
 The error bound has two parts. `refine` bounds the corrections still to come, from the last one and the
 factorization's `rate`. The other part is what the measurement cannot see. The second line is known only to η
 ‖b‖ ‖a‖, for the largest column b and η = `PRODUCT_ERROR`. A correction cancels that in float64, which leaves
-u times it in b's coefficient, and so uη ‖b‖² ‖a‖ in the fitted values. Every coefficient is allowed the share
-of its natural size that this is of ‖y‖.
+u times it in b's coefficient, and so uη ‖b‖² ‖a‖ in the fitted values. It cancels the imbalance g that was
+last measured in the same way, which adds a few u ‖b‖ |g|. Every coefficient is allowed the share of its
+natural size that these are of ‖y‖.
 
 The coefficients are linear in y, so a standard error over σ is the norm of that coefficient over the n fits
 of an output that is 1 in one weighted row and 0 in the others.
@@ -256,6 +257,8 @@ class DualSolver:
 
         largest, norms = problem.column_norms.max(initial=0.0), column_norms(weighted)
         unseen = ROUNDING * PRODUCT_ERROR * largest * (largest * column_norms(multipliers.hi / problem.roots))
+        imbalance = np.abs(found.measured[1][problem.penalised]) / problem.scale
+        unseen += 8 * ROUNDING * (problem.column_norms[:, None] * imbalance).max(axis=0, initial=0.0)
         error = found.error + np.outer(sizes, unseen / np.where(norms > 0, norms, 1.0) * whole)
 
         residuals = multipliers.hi * ridges / problem.roots + unfitted.hi * problem.roots
