@@ -134,7 +134,7 @@ def test_an_offset_changes_no_slope(name, absorbed, seed):
 
 
 @pytest.mark.parametrize("absorbed", ["", "| a", "| a[t] + b"])
-@pytest.mark.parametrize("seed", range(2 * CASES))
+@pytest.mark.parametrize("seed", range(10 + 2 * CASES))
 def test_an_offset_changes_no_smooth(absorbed, seed):
     rng = np.random.default_rng([seed, len(absorbed)])
     data = rows(rng)

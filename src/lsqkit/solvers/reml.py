@@ -24,7 +24,7 @@ from lsqkit.numerics.cholesky import factorize
 from lsqkit.numerics.extended import Floats, Indices, Mask, column_norms
 from lsqkit.numerics.solution import Residuals
 from lsqkit.solvers.evidence import SPECTRUM_ERROR, maximised
-from lsqkit.solvers.problem import UNRESOLVED, Problem, data_error
+from lsqkit.solvers.problem import UNRESOLVED, Problem
 
 # The range of λ, in units where Z'Z is about 1 at most. The greatest leaves 1e-7 of an edf to bend with.
 _LEAST, _GREATEST = 1e-20, 1e7
@@ -61,8 +61,9 @@ def chosen_penalties(
     own = [smooths[j].columns[kept[smooths[j].columns]] for j in shrunk]
     plain = np.setdiff1d(np.flatnonzero(kept), np.concatenate(own))
     order = np.concatenate([plain, *own])
-    moments, rounding = problem.moments.select(order), data_error(problem.moments, problem.working_columns)
-    cholesky = factorize(moments, rounding[order], keep=np.isin(order, plain))
+    moments = problem.moments.select(order)
+    # Aliasing is settled, so rounding in the data must take no more columns out of this factor.
+    cholesky = factorize(moments, np.zeros(len(order)), keep=np.isin(order, plain))
     floors = Residuals.beyond(moments, cholesky.effects).norm * (problem.n > cholesky.rank)
 
     root = np.zeros((cholesky.rank - len(plain), len(kept)))
